@@ -1,0 +1,1 @@
+"""Run seeds on Slurm or a laptop, and collect their results."""
