@@ -1,0 +1,44 @@
+# The system's Python comes first: the test cluster's plain user cannot read one in root's home, and the
+# test image has the system's at the same path. Name another with `make test PYTHON=...`.
+RECENT := import sys; sys.exit(sys.version_info < (3, 10))
+PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip; $(RECENT)' 2>/dev/null && echo /usr/bin/python3 || echo python3)
+BIN := .venv/bin
+SHELL_FILES := .ci/run .ci/install-system $(wildcard containers/*.sh examples/*/*.sh examples/*/*.sbatch)
+
+.PHONY: demo test lint
+.NOTPARALLEL:
+
+demo: .venv/.robot
+	$(BIN)/hpcjobs submit eval-rollout --seeds 0-2 --site local
+	$(BIN)/hpcjobs collect eval-rollout
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy hpcjobs
+	$(BIN)/lint-imports
+	@command -v shellcheck >/dev/null || { echo "make lint needs shellcheck: apt-get install shellcheck" >&2; exit 2; }
+	shellcheck $(SHELL_FILES)
+
+# Each stamp is written last, so that an interrupted step runs again.
+.venv/.created:
+	@$(PYTHON) -c '$(RECENT)' 2>/dev/null || { \
+	  echo "hpcjobs needs Python 3.10 or later, and '$(PYTHON)' is missing or older." >&2; \
+	  echo "Install one, or name it: make $(MAKECMDGOALS) PYTHON=/path/to/python3" >&2; exit 2; }
+	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { \
+	  echo "'$(PYTHON)' cannot make a venv. On Debian and Ubuntu: apt-get install python3-venv" >&2; exit 2; }
+	$(PYTHON) -m venv --clear .venv
+	@touch $@
+
+# torch goes first, or ManiSkill would bring in the newest one, which the tests have not seen.
+.venv/.robot: setup.cfg | .venv/.created
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable '.[robot]'
+	@touch $@
+
+.venv/.dev: .venv/.robot
+	$(BIN)/python -m pip install --quiet --editable '.[robot,dev]'
+	@touch $@
