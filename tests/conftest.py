@@ -1,0 +1,50 @@
+"""What all tests share: where optional programs are, and that CI tolerates no skip."""
+
+import os
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+# Where .ci/install-system puts them.
+INSTALLED = {
+    "HPCJOBS_TEST_APPTAINER": Path("/opt/hpcjobs/apptainer"),
+    "HPCJOBS_TEST_RENDER_LIBS": Path("/opt/hpcjobs/render-libs"),
+    "HPCJOBS_TEST_OLD_PYTHON": Path("/opt/hpcjobs/python3.6/bin/python"),
+}
+CLUSTER_TESTS = Path(__file__).parent / "cluster"
+IN_CI = os.environ.get("CI") == "true"
+
+
+def pytest_configure() -> None:
+    for variable, path in INSTALLED.items():
+        if path.exists():
+            os.environ.setdefault(variable, str(path))
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if CLUSTER_TESTS in item.path.parents:
+        item.add_marker(pytest.mark.cluster)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if not item.get_closest_marker("gpu"):
+        _refuse_skip_in_ci(report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    _refuse_skip_in_ci(report)
+    return report
+
+
+def _refuse_skip_in_ci(report: pytest.TestReport | pytest.CollectReport) -> None:
+    # pytest files an expected failure under "skipped" too, but gives only a real skip as a tuple.
+    if IN_CI and report.skipped and isinstance(report.longrepr, tuple):
+        path, line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{path}:{line}: with CI=true a skip is a failure. {reason}"

@@ -1,0 +1,76 @@
+"""Builds containers/maniskill.def with no registry: mmdebstrap makes the base that one would supply."""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from testbed import needs
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+DEFINITION = CHECKOUT / "containers/maniskill.def"
+SUITE = "bookworm"
+SUITE_PYTHON = (3, 11)
+# Not under HOME, where the cluster's plain user could not read root's.
+CACHE = Path(f"/var/tmp/hpcjobs-test-images-{os.geteuid()}")
+
+
+@dataclass(frozen=True)
+class Image:
+    sif: Path
+    sandbox: Path  # the same files as a folder, which starts much faster where there is no FUSE
+    python: Path  # the Python that runs the tests, from outside the image
+    binds: tuple[Path, ...]  # what `python` needs from the host, the checkout included
+    render_libs: Path
+
+
+def provide() -> Image:
+    apptainer, render_libs, binds = needs.apptainer(), needs.render_libs(), _python_folders()
+    recipe = DEFINITION.read_bytes() + Path(__file__).read_bytes()
+    folder = CACHE / hashlib.sha256(recipe).hexdigest()[:16]
+    CACHE.mkdir(exist_ok=True)
+    if CACHE.lstat().st_uid != os.geteuid():
+        pytest.fail(f"{CACHE} belongs to another user, so its images cannot be trusted")
+    CACHE.chmod(0o755)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            _build(apptainer, folder)
+    return Image(folder / "image.sif", folder / "sandbox", Path(sys.executable), binds, render_libs)
+
+
+def _python_folders() -> tuple[Path, ...]:
+    folders = [CHECKOUT, Path(sys.prefix), Path(sys.base_prefix)]
+    if sys.base_prefix == "/usr" and sys.version_info[:2] != SUITE_PYTHON:
+        pytest.skip("this venv links to a system Python of another version than the image's (Debian 12)")
+    # The image has its own /usr, with the same Python at the same path.
+    return tuple(folder for folder in dict.fromkeys(folders) if folder != Path("/usr"))
+
+
+def _build(apptainer: Path, folder: Path) -> None:
+    needs.programs("mmdebstrap")
+    draft = CACHE / "draft"
+    shutil.rmtree(draft, ignore_errors=True)
+    (draft / "base").mkdir(parents=True)
+    from_base = ["--build-arg=bootstrap=localimage", f"--build-arg=base={draft}/base"]
+    steps = [
+        ["mmdebstrap", "--variant=minbase", SUITE, "base.tar"],
+        ["tar", "--extract", "--file=base.tar", "--directory=base", "--exclude=./dev/*"],
+        ["apptainer", "build", "--fix-perms", "--sandbox", *from_base, "sandbox", str(DEFINITION)],
+        ["apptainer", "build", "image.sif", "sandbox"],
+        ["rm", "-rf", "base", "base.tar"],
+        ["chmod", "-R", "a+rX", "."],
+    ]
+    environment = {**os.environ, "PATH": f"{apptainer}/bin:{needs.SYSTEM_PATH}"}
+    for step in steps:
+        done = subprocess.run(step, cwd=draft, env=environment, capture_output=True, text=True, timeout=1200)
+        if done.returncode:
+            pytest.fail(f"{shlex.join(step)} failed:\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
+    draft.rename(folder)

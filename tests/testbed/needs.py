@@ -1,0 +1,39 @@
+"""Finds what the tests need on this machine, and skips with the reason where it is absent."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+LMOD_INIT = Path("/usr/share/lmod/lmod/init/bash")
+REMEDY = "run .ci/install-system as root"
+
+
+def programs(*names: str) -> None:
+    if missing := [name for name in names if not shutil.which(name, path=SYSTEM_PATH)]:
+        pytest.skip(f"{', '.join(missing)} not installed; {REMEDY}")
+
+
+def lmod() -> None:
+    if not LMOD_INIT.exists():
+        pytest.skip(f"Lmod not installed; {REMEDY}")
+
+
+def apptainer() -> Path:
+    return _named_by("HPCJOBS_TEST_APPTAINER")
+
+
+def render_libs() -> Path:
+    return _named_by("HPCJOBS_TEST_RENDER_LIBS")
+
+
+def old_python() -> Path:
+    return _named_by("HPCJOBS_TEST_OLD_PYTHON")
+
+
+def _named_by(variable: str) -> Path:
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set; set it or {REMEDY}")
+    return Path(os.environ[variable])
