@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from testbed import needs
+from testbed.user import PlainUser
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 DEFINITION = CHECKOUT / "containers/maniskill.def"
@@ -55,22 +56,26 @@ def _python_folders() -> tuple[Path, ...]:
 
 
 def _build(apptainer: Path, folder: Path) -> None:
-    needs.programs("mmdebstrap")
+    needs.programs("mmdebstrap", "setpriv")
     draft = CACHE / "draft"
     shutil.rmtree(draft, ignore_errors=True)
     (draft / "base").mkdir(parents=True)
-    from_base = ["--build-arg=bootstrap=localimage", f"--build-arg=base={draft}/base"]
-    steps = [
-        ["mmdebstrap", "--variant=minbase", SUITE, "base.tar"],
-        ["tar", "--extract", "--file=base.tar", "--directory=base", "--exclude=./dev/*"],
-        ["apptainer", "build", "--fix-perms", "--sandbox", *from_base, "sandbox", str(DEFINITION)],
-        ["apptainer", "build", "image.sif", "sandbox"],
-        ["rm", "-rf", "base", "base.tar"],
-        ["chmod", "-R", "a+rX", "."],
-    ]
-    environment = {**os.environ, "PATH": f"{apptainer}/bin:{needs.SYSTEM_PATH}"}
-    for step in steps:
-        done = subprocess.run(step, cwd=draft, env=environment, capture_output=True, text=True, timeout=1200)
+    shutil.copy(DEFINITION, draft / "image.def")
+    path = f"{apptainer}/bin:{needs.SYSTEM_PATH}"
+
+    def run(*argv: str) -> None:
+        environment = {**os.environ, "PATH": path, "HOME": str(draft), "TMPDIR": "/tmp"}
+        done = subprocess.run(argv, cwd=draft, env=environment, capture_output=True, text=True, timeout=1200)
         if done.returncode:
-            pytest.fail(f"{shlex.join(step)} failed:\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
+            pytest.fail(f"{shlex.join(argv)} failed:\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
+
+    run("mmdebstrap", "--variant=minbase", SUITE, "base.tar")
+    # The rest runs without root, as it does on a login node.
+    user = PlainUser.find()
+    user.own(draft)
+    from_base = ["--build-arg=bootstrap=localimage", f"--build-arg=base={draft}/base"]
+    run(*user.command("tar", "--extract", "--file=base.tar", "--directory=base", "--exclude=./dev/*"))
+    run(*user.command("apptainer", "build", *from_base, "image.sif", "image.def"))
+    run(*user.command("apptainer", "build", "--fix-perms", "--sandbox", "sandbox", "image.sif"))
+    run(*user.command("rm", "-rf", "base", "base.tar"))
     draft.rename(folder)
