@@ -1,0 +1,115 @@
+"""Turns demonstrations into examples: a state, and the h actions that followed it."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from hpcjobs.robot import program
+from hpcjobs.robot.dataset import Demo, TaskDemos, read_trajectory
+from hpcjobs.robot.errors import InputError
+from hpcjobs.robot.network import Layout
+from hpcjobs.robot.progress import Progress, say
+from hpcjobs.robot.tasks import Array
+
+_VALIDATION_SHARE = 10
+
+
+@dataclass(frozen=True)
+class Episode:
+    task: str
+    demo: Demo
+    states: Array
+    actions: Array
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: torch.Tensor
+    actions: torch.Tensor
+    chunk_rows: torch.Tensor
+    """For each input, the h rows of `actions` that follow it."""
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def take(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.inputs[rows], self.actions[self.chunk_rows[rows]]
+
+
+def load_episodes(dataset: Sequence[TaskDemos]) -> list[Episode]:
+    progress = Progress(sum(len(part.demos) for part in dataset), "demonstrations loaded")
+    episodes: list[Episode] = []
+    for part in dataset:
+        first = len(episodes)
+        for episode in _episodes(part):
+            episodes.append(episode)
+            _check(episode, same_task=episodes[first], any_task=episodes[0])
+            progress.advance()
+    return episodes
+
+
+def split(episodes: Sequence[Episode]) -> tuple[list[Episode], list[Episode]]:
+    """Keep the last tenth of each task's starts for validation, the same for every seed."""
+    aside = set()
+    for task in {episode.task for episode in episodes}:
+        starts = list(dict.fromkeys(_start(episode) for episode in episodes if episode.task == task))
+        if len(starts) > 1:
+            aside.update(starts[-max(1, len(starts) // _VALIDATION_SHARE) :])
+    training = [episode for episode in episodes if _start(episode) not in aside]
+    return training, [episode for episode in episodes if _start(episode) in aside]
+
+
+def make_examples(episodes: Sequence[Episode], layout: Layout, device: str) -> Examples:
+    rows, first = [], 0
+    for episode in episodes:
+        steps = len(episode.actions)
+        # A chunk that runs past the end repeats the last action.
+        rows.append(first + np.minimum(np.arange(steps)[:, None] + np.arange(layout.h), steps - 1))
+        first += steps
+    inputs = [layout.encode(episode.task, episode.states) for episode in episodes]
+    actions = [episode.actions for episode in episodes]
+    return Examples(*(torch.tensor(np.concatenate(part), device=device) for part in (inputs, actions, rows)))
+
+
+def digest(episodes: Sequence[Episode]) -> str:
+    content = hashlib.sha256()
+    for episode in episodes:
+        content.update(episode.task.encode() + episode.states.tobytes() + episode.actions.tobytes())
+    return content.hexdigest()
+
+
+def _start(episode: Episode) -> tuple[str, str]:
+    demo = episode.demo
+    return episode.task, demo.start.digest if demo.restorable else f"{demo.file}:{demo.key}"
+
+
+def _episodes(part: TaskDemos) -> Iterator[Episode]:
+    replayer = None
+    for demo in part.demos:
+        trajectory = read_trajectory(demo)
+        states = trajectory.observations
+        if states is None:
+            if replayer is None:
+                program.require("mani_skill")
+                from hpcjobs.robot.replay import Replayer
+
+                say(f"{demo.file} has no state observations: replaying it")
+                replayer = Replayer(part.task)
+            states = replayer.observations(demo, trajectory)
+        yield Episode(part.task.name, demo, states[: demo.steps], trajectory.actions)
+
+
+def _check(episode: Episode, same_task: Episode, any_task: Episode) -> None:
+    where = f"{episode.demo.file}: {episode.demo.key}"
+    steps = episode.demo.steps
+    expected = (steps, same_task.states.shape[-1]), (steps, any_task.actions.shape[-1])
+    if (episode.states.shape, episode.actions.shape) != expected:
+        raise InputError(
+            f"{where} has states of shape {episode.states.shape} and actions of {episode.actions.shape}, "
+            f"not {expected[0]} and {expected[1]} like the rest. Leave it out with --dataset or --tasks."
+        )
+    if not (np.isfinite(episode.states).all() and np.isfinite(episode.actions).all()):
+        raise InputError(f"{where} holds NaN or infinity. Remove the episode, or record it again.")

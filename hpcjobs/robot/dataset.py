@@ -1,0 +1,165 @@
+"""Reads ManiSkill's trajectory files: an .h5 of episodes, and the .json beside it that lists them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hpcjobs.robot.errors import InputError, first_line
+from hpcjobs.robot.tasks import Array, Start, Task, Tree, leaves, map_leaves, resolve_names
+
+# These say how a recording was run or shown, not what the task is.
+_IGNORED_KWARGS = frozenset(
+    {
+        *("obs_mode", "control_mode", "reward_mode", "max_episode_steps", "reconfiguration_freq"),
+        *("num_envs", "sim_backend", "parallel_in_single_scene", "enhanced_determinism"),
+        *(
+            "render_mode",
+            "render_backend",
+            "shader_dir",
+            "human_render_camera_configs",
+            "viewer_camera_configs",
+        ),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Demo:
+    file: Path
+    key: str
+    steps: int
+    start: Start
+    restorable: bool
+    """False if the file has no states and the episode was reset without a seed."""
+    obs_mode: str
+
+
+@dataclass(frozen=True)
+class TaskDemos:
+    task: Task
+    demos: tuple[Demo, ...]
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    actions: Array
+    observations: Array | None
+    """Flat state observations, if they were recorded."""
+    env_states: Tree | None
+    """Read only where there are no observations."""
+
+
+def read_dataset(path: Path, names: Sequence[str] | None = None) -> list[TaskDemos]:
+    """List the episodes, by task in alphabetical order."""
+    by_task: dict[str, list[TaskDemos]] = {}
+    for part in map(_read_index, _files(path)):
+        by_task.setdefault(part.task.name, []).append(part)
+    chosen = resolve_names(names or list(by_task), by_task, f"in {path}")
+    _require_one_control_mode([part for name in chosen for part in by_task[name]])
+    return [_merge(by_task[name]) for name in chosen]
+
+
+def read_trajectory(demo: Demo) -> Trajectory:
+    with _opened(demo.file) as file:
+        group = file[demo.key]
+        if not isinstance(group["actions"], h5py.Dataset):
+            raise InputError(f"{demo.file}: the actions are of several robots. Only one is supported.")
+        observations = _state_observations(group.get("obs"), demo.obs_mode)
+        needs_states = observations is None and "env_states" in group
+        states = map_leaves(lambda leaf: leaf[()], group["env_states"]) if needs_states else None
+        return Trajectory(group["actions"][()].astype(np.float32), observations, states)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path}: no such dataset. Check --dataset, or record one with hpcjobs.robot.demos.")
+    files = [file for file in sorted(path.rglob("*.h5")) if file.name[0] != "."] if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{path}: no .h5 file in this folder. Point --dataset at ManiSkill trajectories.")
+    return files
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        # HDF5's lock fails on Lustre mounted without flock.
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, TypeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"{path}: damaged, or not the ManiSkill trajectories that {path.stem}.json lists "
+            f"({type(error).__name__}: {first_line(error)}). Copy or record it again."
+        ) from error
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{path}: cannot be read ({first_line(error)}). Each .h5 needs its .json: copy both again."
+        ) from error
+
+
+def _read_index(path: Path) -> TaskDemos:
+    with _opened(path) as file:
+        index = _read_json(path.with_suffix(".json"))
+        info, episodes = index["env_info"], index["episodes"]
+        kwargs = dict(info["env_kwargs"])
+        demos = [_read_demo(path, file, episode, kwargs.get("obs_mode") or "state") for episode in episodes]
+        if not (demos := [demo for demo in demos if demo.steps]):
+            raise InputError(f"{path}: no episodes. Remove the file, or record it again.")
+        modes = {episode.get("control_mode") or kwargs["control_mode"] for episode in episodes}
+        if len(modes) > 1:
+            raise InputError(f"{path}: mixes the control modes {sorted(modes)}. Replay it into one of them.")
+        kept = {key: value for key, value in kwargs.items() if key not in _IGNORED_KWARGS}
+        return TaskDemos(Task(info["env_id"], modes.pop(), info.get("max_episode_steps"), kept), tuple(demos))
+
+
+def _read_demo(path: Path, file: h5py.File, episode: dict[str, Any], obs_mode: str) -> Demo:
+    key = f"traj_{episode['episode_id']}"
+    group = file[key]
+    state = map_leaves(lambda leaf: leaf[0], group["env_states"]) if "env_states" in group else None
+    # After a reset without a seed, `episode_seed` is that of an earlier episode.
+    reset_seed = (episode.get("reset_kwargs") or {}).get("seed")
+    seed = int(np.ravel(episode["episode_seed"] if reset_seed is None else reset_seed)[0])
+    restorable = state is not None or reset_seed is not None
+    return Demo(path, key, len(group["actions"]), Start(seed, state), restorable, obs_mode)
+
+
+def _state_observations(obs: Any, obs_mode: str) -> Array | None:
+    if isinstance(obs, h5py.Group) and "state" in obs:
+        obs = obs["state"]
+    if isinstance(obs, h5py.Dataset) and "state" in obs_mode and obs.ndim == 2:
+        return np.asarray(obs, dtype=np.float32)
+    # The flat state follows the order of creation, which HDF5 keeps only on request.
+    if obs_mode == "state_dict" and obs and obs.id.get_create_plist().get_link_creation_order():
+        return np.hstack([np.reshape(leaf, (len(leaf), -1)) for leaf in leaves(obs)], dtype=np.float32)
+    return None
+
+
+def _require_one_control_mode(parts: Sequence[TaskDemos]) -> None:
+    first = parts[0]
+    for other in parts:
+        if other.task.control_mode != first.task.control_mode:
+            raise InputError(
+                f"{first.demos[0].file} has the control mode {first.task.control_mode}, but "
+                f"{other.demos[0].file} has {other.task.control_mode}. Point --dataset at files of one mode."
+            )
+
+
+def _merge(parts: Sequence[TaskDemos]) -> TaskDemos:
+    first = parts[0]
+    for other in parts:
+        if other.task != first.task:
+            raise InputError(
+                f"{first.demos[0].file} and {other.demos[0].file} record {first.task.name} with different "
+                "env_kwargs or step limits. Point --dataset at one of them."
+            )
+    return replace(first, demos=tuple(demo for part in parts for demo in part.demos))

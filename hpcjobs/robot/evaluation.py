@@ -1,0 +1,209 @@
+"""A rollout evaluation, from its settings to its result."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hpcjobs.robot import atomic, maniskill, results
+from hpcjobs.robot.actor import Actor, import_factory, seed_generators
+from hpcjobs.robot.backends import Renderer, choose_sim_backend, find_renderer
+from hpcjobs.robot.checkpoint import SeenStarts, load_checkpoint
+from hpcjobs.robot.cloned import ClonedPolicy
+from hpcjobs.robot.dataset import TaskDemos, read_dataset
+from hpcjobs.robot.devices import choose_device
+from hpcjobs.robot.engine import Film, start_engine
+from hpcjobs.robot.errors import InputError
+from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups
+from hpcjobs.robot.journal import Journal, fingerprint
+from hpcjobs.robot.policy import Policy
+from hpcjobs.robot.progress import Progress, say
+from hpcjobs.robot.results import Record
+from hpcjobs.robot.rollout import Outcome, Player, Rollout
+from hpcjobs.robot.settings import EvalSettings
+from hpcjobs.robot.tasks import state_digest
+from hpcjobs.robot.workers import worker_count
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Where the policy comes from. It is loaded only once the workers are forked, and so only once."""
+
+    name: str
+    load: Callable[[str], Policy]
+    seen: dict[str, SeenStarts]
+    checkpoint_digest: str
+    code_digest: str | None
+
+
+def evaluate(settings: EvalSettings) -> None:
+    source = _find_source(settings)
+    groups = plan_groups(_read_tasks(settings), settings.max_groups, source.seen)
+    _prepare_out(settings.out)
+    sim_backend, renderer = choose_sim_backend(settings.sim_backend), find_renderer(settings.render_backend)
+    progress = Progress(len(groups) * settings.k, "episodes")
+    workers = min(worker_count(settings.workers), min(len(groups), settings.group_batch_size) * settings.k)
+    with start_engine(sim_backend, workers, progress) as engine:
+        device = choose_device(settings.device)
+        actor = _load_actor(source, device, settings, groups[0].task.control_mode)
+        player = Player(engine, actor, _render_backend(renderer, actor, settings.video), settings.seed)
+        for group in {group.task.name: group for group in groups}.values():
+            player.rehearse(group)
+        recipe = _recipe(settings, source, player) | {"device": device, "sim_backend": sim_backend}
+        warnings = _warn(settings, groups)
+        journal = Journal(Path(f"{settings.out}.partial"), [recipe, [_identity(group) for group in groups]])
+        _play_rest(player, groups, journal, settings, progress)
+    paths = {"checkpoint": str(settings.checkpoint.absolute()), "dataset": str(settings.dataset.absolute())}
+    result = results.summarise(journal.records, {**paths, **recipe, "warnings": warnings})
+    atomic.write_json(settings.out, result)
+    journal.remove()
+    print(results.table(result))
+    say(f"result: {settings.out}")
+
+
+def _find_source(settings: EvalSettings) -> _Source:
+    path = settings.checkpoint
+    try:
+        digest = fingerprint(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check --checkpoint, or train it first.") from error
+    if settings.policy is None:
+        saved = load_checkpoint(path)
+        return _Source(
+            str(path), lambda device: ClonedPolicy(saved, path, device), saved.starts, digest, None
+        )
+    factory = import_factory(settings.policy)
+    code = sys.modules[settings.policy.partition(":")[0]].__file__
+    code_digest = fingerprint(Path(code)) if code else None
+    return _Source(settings.policy, lambda device: factory(str(path), device), {}, digest, code_digest)
+
+
+def _read_tasks(settings: EvalSettings) -> list[TaskDemos]:
+    dataset = []
+    for part in read_dataset(settings.dataset, settings.tasks):
+        limit = settings.max_episode_steps or maniskill.episode_steps(part.task)
+        if sum(demo.steps > limit for demo in part.demos) > len(part.demos) / 2:
+            say(f"warning: most demonstrations of {part.task.name} outlast --max-episode-steps {limit}")
+        dataset.append(replace(part, task=replace(part.task, max_episode_steps=limit)))
+    return dataset
+
+
+def _prepare_out(out: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out a file, such as {out / 'online_rollout.json'}.")
+    atomic.make_folder(out.parent)
+
+
+def _load_actor(source: _Source, device: str, settings: EvalSettings, control_mode: str) -> Actor:
+    seed_generators(settings.seed)
+    actor = Actor(source.load(device), source.name)
+    if actor.control_mode != control_mode:
+        raise InputError(
+            f"{actor.name} has the control mode {actor.control_mode}, but {settings.dataset} has "
+            f"{control_mode}. Evaluate it with a dataset of its own control mode."
+        )
+    return actor
+
+
+def _render_backend(renderer: Renderer, actor: Actor, video: int) -> str:
+    if not (actor.senses.cameras or video):
+        say("render backend: none (nothing is drawn)")
+        return "none"
+    backend = renderer.require(f"{actor.name} sees images and" if actor.senses.cameras else "--video")
+    say(f"render backend: {backend}")
+    return backend
+
+
+def _recipe(settings: EvalSettings, source: _Source, player: Player) -> dict[str, Any]:
+    """With the groups, the device and the physics, all that decides the records."""
+    return {
+        "checkpoint_digest": source.checkpoint_digest,
+        "policy": settings.policy,
+        "policy_digest": source.code_digest,
+        "obs_mode": player.actor.senses.obs_mode,
+        "control_mode": player.actor.control_mode,
+        "seed": settings.seed,
+        "max_groups": settings.max_groups,
+        "k": settings.k,
+        "video": settings.video,
+        "mani_skill": maniskill.VERSION,
+        "render_backend": player.render_backend,
+    }
+
+
+def _identity(group: Group) -> object:
+    return [asdict(group.task), group.key, group.start.seed, group.start.digest]
+
+
+def _warn(settings: EvalSettings, groups: Sequence[Group]) -> list[str]:
+    warnings = []
+    in_dist = [group for group in groups if group.split == IN_DIST]
+    if unseen := sum(group.trained_on is False for group in in_dist):
+        warnings.append(
+            f"_in_dist is NOT in distribution: {settings.checkpoint} never trained on {unseen} of its "
+            f"{len(in_dist)} starts, which come from {settings.dataset}. _held_out is still held out."
+        )
+    if settings.k > 1 and settings.policy is None:
+        warnings.append(f"the built-in policy does not sample, so a group's {settings.k} rollouts are alike.")
+    for warning in warnings:
+        say(f"warning: {warning}")
+    return warnings
+
+
+def _play_rest(
+    player: Player, groups: Sequence[Group], journal: Journal, settings: EvalSettings, progress: Progress
+) -> None:
+    if journal.records:
+        progress.advance(len(journal.records))
+        say(f"resuming at {progress}")
+    done = {record.group_key for record in journal.records}
+    filmed = Counter((record.task, record.success_once) for record in journal.records if record.video)
+    for batch in batches([group for group in groups if group.key not in done], settings.group_batch_size):
+        journal.append(_play_batch(player, batch, filmed, settings))
+        progress.advance(len(batch) * settings.k)
+        say(str(progress))
+
+
+def _play_batch(
+    player: Player, batch: Sequence[Group], filmed: Counter[tuple[str, bool]], settings: EvalSettings
+) -> list[Record]:
+    task = batch[0].task
+    rollouts = [Rollout(group, number) for group in batch for number in range(settings.k)]
+    wants_films = min(filmed[task.name, True], filmed[task.name, False]) < settings.video
+    records, films = [], []
+    for outcome in player.play(rollouts, keep_states=wants_films):
+        record = _record(outcome)
+        if filmed[task.name, record.success_once] < settings.video:
+            filmed[task.name, record.success_once] += 1
+            name = _video_name(record)
+            atomic.make_folder((settings.out.parent / name).parent)
+            films.append(Film(record.start_seed, outcome.states, settings.out.parent.absolute() / name))
+            record = replace(record, video=name)
+        records.append(record)
+    player.engine.crew.film(player.stage(task), films)
+    return records
+
+
+def _record(outcome: Outcome) -> Record:
+    group, success = outcome.rollout.group, outcome.success
+    return Record(
+        task=group.task.name,
+        split=group.split,
+        group=group.index,
+        rollout=outcome.rollout.number,
+        start_seed=group.start.seed,
+        trained_on=group.trained_on,
+        steps=len(success),
+        success_once=bool(success.any()),
+        success_at_end=bool(success[-1]),
+        first_success_step=int(success.argmax()) + 1 if success.any() else None,
+        final_state=state_digest(outcome.final_state),
+        video=None,
+    )
+
+
+def _video_name(record: Record) -> str:
+    verdict = "success" if record.success_once else "failure"
+    return f"videos/{record.task}_{verdict}_{record.split}_{record.group}_{record.rollout}.mp4"

@@ -1,0 +1,61 @@
+"""Decides which starts an evaluation rolls out from. Pure."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, groupby, islice
+
+from hpcjobs.robot.checkpoint import SeenStarts
+from hpcjobs.robot.dataset import TaskDemos
+from hpcjobs.robot.errors import InputError
+from hpcjobs.robot.tasks import Start, Task
+
+HELD_OUT, IN_DIST = "held_out", "in_dist"
+
+# Above every seed that `demos` uses or that ManiSkill draws, and below numpy's limit of 2**32.
+FIRST_HELD_OUT_SEED = 3_000_000_000
+
+
+@dataclass(frozen=True)
+class Group:
+    task: Task
+    split: str
+    index: int
+    start: Start
+    trained_on: bool | None
+    """None where the checkpoint does not say."""
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.task.name, self.split, self.index
+
+
+def plan_groups(dataset: Sequence[TaskDemos], max_groups: int, seen: Mapping[str, SeenStarts]) -> list[Group]:
+    """Each task gets an even share: half from the dataset, as far as it reaches, and the rest held out."""
+    share, spare = divmod(max_groups, len(dataset))
+    if not share:
+        raise InputError(
+            f"--max-groups {max_groups} cannot cover {len(dataset)} tasks. Raise it, or use --tasks."
+        )
+    return [
+        group
+        for index, part in enumerate(dataset)
+        for group in _task_groups(part, share + (index < spare), seen.get(part.task.name))
+    ]
+
+
+def batches(groups: Sequence[Group], size: int) -> Iterator[list[Group]]:
+    for _, of_task in groupby(groups, key=lambda group: group.task.name):
+        while batch := list(islice(of_task, size)):
+            yield batch
+
+
+def _task_groups(part: TaskDemos, share: int, seen: SeenStarts | None) -> Iterator[Group]:
+    recorded = {demo.start.digest: demo.start for demo in part.demos if demo.restorable}
+    validation, training = (set(seen.validation), set(seen.training)) if seen else (set(), set())
+    in_dist = [start for digest, start in recorded.items() if digest not in validation][: share // 2]
+    used = {demo.start.seed for demo in part.demos}.union(seen.seeds if seen else ())
+    fresh = (seed for seed in count(FIRST_HELD_OUT_SEED) if seed not in used)
+    for index, seed in enumerate(islice(fresh, share - len(in_dist))):
+        yield Group(part.task, HELD_OUT, index, Start(seed), False if seen else None)
+    for index, start in enumerate(in_dist):
+        yield Group(part.task, IN_DIST, index, start, start.digest in training if seen else None)

@@ -1,0 +1,118 @@
+"""Builds ManiSkill environments: without Vulkan, without prompts, and with errors that say what to do."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import product
+from pathlib import Path
+from typing import Any, NoReturn
+from unittest import mock
+
+from hpcjobs.robot.errors import InputError, first_line, suggest
+from hpcjobs.robot.tasks import Task
+
+with warnings.catch_warnings():
+    # SAPIEN warns about Vulkan and pinocchio on import, whether or not anything will need them.
+    warnings.simplefilter("ignore")
+    import mani_skill.envs
+    import sapien
+    from mani_skill.utils import download_asset
+    from mani_skill.utils.logging_utils import logger
+    from mani_skill.utils.registration import REGISTERED_ENVS
+
+VERSION: str = mani_skill.__version__
+
+
+# Several of ManiSkill's own tasks would log this harmless line at every episode.
+logger.addFilter(lambda record: not record.getMessage().startswith("No initial pose set"))
+
+_MAKERS_OF_MATERIALS = (
+    "sapien.render",
+    "sapien.pysapien.render",
+    "sapien.wrapper.urdf_loader",
+    "mani_skill.utils.building._mjcf_loader",
+)
+_find_component = sapien.Entity.find_component_by_type
+
+
+class _Invisible:
+    """Stands in for a material, a texture or a visual shape of a scene that is never drawn."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    def __call__(self, *args: object, **kwargs: object) -> "_Invisible":
+        return self
+
+    def __iter__(self) -> Iterator["_Invisible"]:
+        return iter(())
+
+    __getattr__ = __getitem__ = __call__
+
+
+def _component_or_invisible(entity: Any, kind: type) -> Any:
+    # PushT paints its table through this component.
+    return _Invisible() if kind is sapien.render.RenderBodyComponent else _find_component(entity, kind)
+
+
+@contextmanager
+def headless() -> Iterator[None]:
+    """With `render_backend="none"` ManiSkill still makes materials, and making one opens a Vulkan device."""
+    with ExitStack() as patches:
+        for module, name in product(_MAKERS_OF_MATERIALS, ("RenderMaterial", "RenderTexture2D")):
+            patches.enter_context(mock.patch(f"{module}.{name}", _Invisible))
+        patches.enter_context(
+            mock.patch.object(sapien.Entity, "find_component_by_type", _component_or_invisible)
+        )
+        yield
+
+
+def make_env(task: Task, **options: Any) -> Any:
+    """The bare environment: no wrapper ends an episode, and no reward is computed."""
+
+    # ManiSkill would ask on stdin, and exit with status 0 on a "no".
+    def refuse_download(question: str) -> NoReturn:
+        asset = question.split()[1] if question.startswith("Robot ") else task.name
+        raise InputError(
+            f"{task.name} needs assets that are not in {mani_skill.ASSET_DIR}. On a machine with internet, "
+            f"run: python -m mani_skill.utils.download_asset {asset}"
+        )
+
+    arguments = {**task.env_kwargs, "control_mode": task.control_mode, "reward_mode": "none", **options}
+    with mock.patch.object(download_asset, "prompt_yes_no", refuse_download):
+        try:
+            return _registration(task).make(**arguments)
+        except (AssertionError, TypeError) as error:
+            raise InputError(
+                f"ManiSkill {VERSION} cannot build {task.name} with control mode {task.control_mode} and "
+                f"{dict(task.env_kwargs)}: {first_line(error)}. Check the .json beside the dataset's .h5."
+            ) from error
+
+
+def episode_steps(task: Task) -> int:
+    steps: int | None = task.max_episode_steps or _registration(task).max_episode_steps
+    if not steps:
+        raise InputError(f"{task.name} has no limit on an episode's steps. Give --max-episode-steps.")
+    return steps
+
+
+def gpu_physics_library() -> Path:
+    return Path.home() / ".sapien" / "physx" / str(sapien.physx.version()) / "libPhysXGpu_64.so"
+
+
+def renderer_problem(backend: str) -> str | None:
+    """Why `backend` cannot draw, or None. This opens Vulkan, so call it in a process that will not fork."""
+    try:
+        sapien.render.set_log_level("off")
+        sapien.render.RenderSystem(sapien.Device(backend))
+    except RuntimeError as error:
+        return first_line(error)
+    return None
+
+
+def _registration(task: Task) -> Any:
+    if task.name not in REGISTERED_ENVS:
+        raise InputError(
+            f'ManiSkill {VERSION} has no task "{task.name}". {suggest(task.name, REGISTERED_ENVS)}'
+        )
+    return REGISTERED_ENVS[task.name]

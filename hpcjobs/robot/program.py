@@ -1,0 +1,84 @@
+"""What the three command lines share: kinds of flags, and how a program starts and ends."""
+
+import argparse
+import importlib.util
+import math
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from hpcjobs.robot import stopping
+from hpcjobs.robot.errors import InputError, RobotError, suggest
+from hpcjobs.robot.progress import say
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, module: str, description: str | None) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(
+            prog=f"python -m hpcjobs.robot.{module}", description=description, allow_abbrev=False
+        )
+        self._flags: list[str] = []
+
+    def required(self, flag: str, kind: Callable[[str], object], metavar: str, text: str) -> None:
+        self._flags.append(flag)
+        self.add_argument(flag, type=kind, metavar=metavar, required=True, help=text)
+
+    def optional(
+        self, flag: str, kind: Callable[[str], object], default: str | None, text: str, bare: object = None
+    ) -> None:
+        """`bare` is the value of a flag that may be given without one."""
+        self._flags.append(flag)
+        text += "" if default is None else f" (default: {default})"
+        self.add_argument(
+            flag, type=kind, default=default, help=text, nargs="?" if bare else None, const=bare
+        )
+
+    def values(self) -> argparse.Namespace:
+        values, unknown = self.parse_known_args()
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            raise InputError(f'unknown flag "{flag}". {suggest(flag, self._flags)}')
+        return values
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+def whole(least: int, most: float = math.inf) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if text.isdecimal() and least <= int(text) <= most:
+            return int(text)
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number {span}')
+
+    return parse
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a number above 0')
+    return float(text)
+
+
+def names(text: str) -> tuple[str, ...]:
+    if found := tuple(name.strip() for name in text.split(",") if name.strip()):
+        return found
+    raise argparse.ArgumentTypeError("expected one name or more, separated by commas")
+
+
+def require(*packages: str) -> None:
+    if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
+        raise InputError(f"{sys.executable} has no {', '.join(missing)}. Run: pip install 'hpcjobs[robot]'")
+
+
+def run(main: Callable[[], None]) -> None:
+    stopping.stop_on_signals()
+    try:
+        main()
+    except RobotError as error:
+        say(f"error: {error}")
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        say("interrupted; run the same command to continue")
+        sys.exit(130)

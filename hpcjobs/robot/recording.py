@@ -1,0 +1,165 @@
+"""Runs the experts, and writes what they did as ManiSkill's RecordEpisode would."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hpcjobs.robot import atomic, experts, maniskill
+from hpcjobs.robot.errors import RobotError
+from hpcjobs.robot.progress import Progress, say
+from hpcjobs.robot.scene import Scene
+from hpcjobs.robot.settings import DemoSettings
+from hpcjobs.robot.tasks import Start, Task, Tree, flatten, resolve_names, stack
+from hpcjobs.robot.workers import Worker, forked, spread, worker_count
+
+FORMAT_VERSION = 1
+_STARTS_PER_SEED = 100_000
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """All that decides the content of one task's files."""
+
+    version: int
+    mani_skill: str
+    seed: int
+    episodes: int
+
+
+class _Demonstrator:
+    def __init__(self) -> None:
+        self._scene: Scene | None = None
+
+    def attempt(self, order: tuple[Task, int]) -> Tree:
+        task, seed = order
+        if self._scene is None or self._scene.task != task:
+            self._scene = Scene(task)
+        moments = self._scene.reset([Start(seed)])
+        actions, successes = [], []
+        for leg in experts.route(task.name, moments[0].observation):
+            actions.append(experts.steer(leg, moments[-1].observation))
+            (stretch,) = self._scene.advance(actions[-1][None, None])
+            moments.append(stretch.end)
+            successes.append(stretch.success[0])
+        return {
+            "obs": np.stack([flatten(moment.observation) for moment in moments]),
+            "actions": np.stack(actions),
+            "terminated": np.array(successes),
+            "truncated": np.zeros(len(actions), dtype=bool),
+            "success": np.array(successes),
+            "env_states": stack([moment.state for moment in moments]),
+        }
+
+
+def record_demos(settings: DemoSettings) -> None:
+    names = resolve_names(settings.tasks, experts.ROUTES, "among the scripted experts")
+    recipe = _Recipe(FORMAT_VERSION, maniskill.VERSION, settings.seed, settings.episodes)
+    progress = Progress(len(names) * settings.episodes, "episodes")
+    count = worker_count(settings.workers)
+    atomic.make_folder(settings.out)
+    (settings.out / "demos.json").unlink(missing_ok=True)
+    tasks = {}
+    with forked(_Demonstrator(), count) as workers:
+        for name in names:
+            path = settings.out / f"{name}.h5"
+            if index := _finished_index(path, recipe):
+                progress.advance(settings.episodes)
+            else:
+                index = _record_task(path, Task(name, experts.CONTROL_MODE), recipe, workers, progress)
+            tasks[name] = _tally(index["episodes"])
+            say(f"{path}: {settings.episodes} demonstrations from {tasks[name]['attempts']} attempts")
+    summary = {**asdict(recipe), "episodes": progress.total, "control_mode": experts.CONTROL_MODE}
+    atomic.write_json(settings.out / "demos.json", {**summary, "tasks": tasks})
+
+
+def _finished_index(path: Path, recipe: _Recipe) -> dict[str, Any] | None:
+    try:
+        index: dict[str, Any] = json.loads(path.with_suffix(".json").read_text())
+        h5py.File(path, locking=False).close()
+    except (OSError, ValueError):
+        return None
+    return index if index.get("hpcjobs") == asdict(recipe) else None
+
+
+def _record_task(
+    path: Path, task: Task, recipe: _Recipe, workers: Sequence[Worker[_Demonstrator]], progress: Progress
+) -> dict[str, Any]:
+    # The .json goes first and comes back last, so that it never describes another .h5.
+    path.with_suffix(".json").unlink(missing_ok=True)
+    episodes: list[dict[str, Any]] = []
+    # HDF5's lock fails on Lustre mounted without flock.
+    with atomic.replacing(path) as draft, h5py.File(draft, "w", locking=False) as file:
+        for number, (seed, trajectory) in enumerate(_successes(task, recipe, workers)):
+            _write_tree(file, f"traj_{number}", trajectory)
+            episodes.append(_episode_entry(number, seed, task, len(trajectory["actions"])))
+            progress.advance()
+    index = {
+        "env_info": {
+            "env_id": task.name,
+            "env_kwargs": {
+                "obs_mode": "state",
+                "control_mode": task.control_mode,
+                "sim_backend": "physx_cpu",
+            },
+            "max_episode_steps": maniskill.episode_steps(task),
+        },
+        "source_type": "scripted",
+        "source_desc": "hpcjobs.robot.demos",
+        "hpcjobs": asdict(recipe),
+        "episodes": episodes,
+    }
+    atomic.write_json(path.with_suffix(".json"), index)
+    return index
+
+
+def _successes(
+    task: Task, recipe: _Recipe, workers: Sequence[Worker[_Demonstrator]]
+) -> Iterator[tuple[int, Tree]]:
+    """The first attempts to succeed, in the order of their seeds, however many workers there are."""
+    first = recipe.seed * _STARTS_PER_SEED
+    untried = range(first, first + _STARTS_PER_SEED)[: 2 * recipe.episodes + 20]
+    missing = recipe.episodes
+    while missing:
+        seeds, untried = untried[:missing], untried[missing:]
+        if not seeds:
+            raise RobotError(
+                f"the expert for {task.name} fails most attempts on ManiSkill {maniskill.VERSION}."
+            )
+        attempts = spread(workers, _Demonstrator.attempt, [(task, seed) for seed in seeds])
+        for seed, trajectory in zip(seeds, attempts, strict=True):
+            if trajectory["success"][-1]:
+                missing -= 1
+                yield seed, trajectory
+
+
+def _write_tree(parent: h5py.Group, name: str, tree: Any) -> None:
+    if not isinstance(tree, dict):
+        parent.create_dataset(name, data=tree)
+        return
+    group = parent.create_group(name, track_order=True)
+    for key, branch in tree.items():
+        _write_tree(group, key, branch)
+
+
+def _episode_entry(number: int, seed: int, task: Task, steps: int) -> dict[str, Any]:
+    return {
+        "episode_id": number,
+        "episode_seed": seed,
+        "control_mode": task.control_mode,
+        "elapsed_steps": steps,
+        "reset_kwargs": {"seed": seed, "options": {"reconfigure": True}},
+        "success": True,
+    }
+
+
+def _tally(episodes: Sequence[dict[str, Any]]) -> dict[str, int]:
+    return {
+        "episodes": len(episodes),
+        "attempts": episodes[-1]["episode_seed"] % _STARTS_PER_SEED + 1,
+        "steps": sum(episode["elapsed_steps"] for episode in episodes),
+    }

@@ -1,0 +1,39 @@
+"""Recovers state observations for episodes that were recorded without them."""
+
+import gc
+
+import numpy as np
+
+from hpcjobs.robot.dataset import Demo, Trajectory
+from hpcjobs.robot.errors import InputError
+from hpcjobs.robot.scene import Scene
+from hpcjobs.robot.tasks import Array, Task, flatten, row
+
+
+class Replayer:
+    def __init__(self, task: Task) -> None:
+        # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
+        gc.freeze()
+        self._scene = Scene(task)
+
+    def observations(self, demo: Demo, trajectory: Trajectory) -> Array:
+        self._check(demo, trajectory)
+        moments = self._scene.reset([demo.start])
+        for step, action in enumerate(trajectory.actions, start=1):
+            # A state holds no contacts. Taking the step first gives observations such as `is_grasped` theirs.
+            (stretch,) = self._scene.advance(action[None, None])
+            states = trajectory.env_states
+            moments += [stretch.end] if states is None else self._scene.restore([row(states, step)])
+        return np.stack([flatten(moment.observation) for moment in moments])
+
+    def _check(self, demo: Demo, trajectory: Trajectory) -> None:
+        if not demo.restorable:
+            raise InputError(
+                f"{demo.file}: {demo.key} has no state observations, env_states or seed to replay. "
+                "Record it with record_env_state=True."
+            )
+        if trajectory.actions.shape[1:] != (self._scene.action_size,):
+            raise InputError(
+                f"{demo.file}: {demo.key} has actions of shape {trajectory.actions.shape}, but "
+                f"{self._scene.task.control_mode} takes {self._scene.action_size} numbers. Check its .json."
+            )

@@ -1,0 +1,115 @@
+"""Draws a simulator's states, in a copy of the scene that is never stepped.
+
+ManiSkill draws a physx_cuda scene only through CUDA's Vulkan interop, which neither lavapipe nor a MIG slice
+has. A copy on physx_cpu draws anywhere. It also loads its meshes once, though the physics is rebuilt for
+each episode.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hpcjobs.robot import atomic, maniskill
+from hpcjobs.robot.actor import Senses
+from hpcjobs.robot.errors import InputError, suggest
+from hpcjobs.robot.scene import Moment
+from hpcjobs.robot.tasks import Array, Task, Tree, flatten, map_leaves
+
+_VIDEO_SIZE = 256
+
+
+@dataclass(frozen=True)
+class Stage:
+    task: Task
+    senses: Senses
+    render_backend: str
+
+
+@dataclass(frozen=True)
+class View:
+    state: Array
+    images: dict[str, Array]
+
+
+class Studio:
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self._seed: int | None = None
+        try:
+            self._env = _build(stage, _sensor_configs(stage))
+        except AttributeError:
+            # ManiSkill takes the name of an unknown camera for a setting of all cameras.
+            _check_cameras(stage, _build(stage, {}))
+            raise
+        _check_cameras(stage, self._env)
+
+    def view(self, seed: int, moment: Moment) -> View:
+        self._arrange(seed, moment.state)
+        seen = self._env.get_obs()
+        images = {name: _picture(seen["sensor_data"][name]["rgb"]) for name in self.stage.senses.cameras}
+        state = moment.observation
+        if self.stage.senses.obs_mode == "rgb":
+            # The copy knows which values ManiSkill gives with images; only the physics knows the contacts.
+            state = {"agent": state["agent"], "extra": {key: state["extra"][key] for key in seen["extra"]}}
+        return View(flatten(state), images)
+
+    def film(self, seed: int, states: Sequence[Tree], path: Path) -> None:
+        import imageio_ffmpeg
+
+        with atomic.replacing(path) as draft:
+            video = imageio_ffmpeg.write_frames(str(draft), (_VIDEO_SIZE,) * 2, fps=self._env.control_freq)
+            video.send(None)
+            for frame in self._frames(seed, states):
+                video.send(frame.tobytes())
+            video.close()
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _frames(self, seed: int, states: Sequence[Tree]) -> Iterator[Array]:
+        camera = next(iter(self._env.scene.human_render_cameras))
+        for state in states:
+            self._arrange(seed, state)
+            yield _picture(self._env.render_rgb_array(camera))
+
+    def _arrange(self, seed: int, state: Tree) -> None:
+        if seed != self._seed:
+            # A task whose objects depend on the seed rebuilds itself at each reset.
+            self._env.reset(seed=seed)
+            self._seed = seed
+        self._env.set_state_dict(map_leaves(lambda leaf: torch.tensor(leaf)[None], state))
+
+
+def _build(stage: Stage, sensor_configs: dict[str, Any]) -> Any:
+    return maniskill.make_env(
+        stage.task,
+        obs_mode="rgb" if stage.senses.cameras else "none",
+        sim_backend="physx_cpu",
+        render_backend=stage.render_backend,
+        sensor_configs=sensor_configs,
+        human_render_camera_configs={"width": _VIDEO_SIZE, "height": _VIDEO_SIZE},
+    )
+
+
+def _check_cameras(stage: Stage, env: Any) -> None:
+    for name in stage.senses.cameras:
+        if name not in env.scene.sensors:
+            raise InputError(
+                f'{stage.task.name} has no camera "{name}" for the policy. {suggest(name, env.scene.sensors)}'
+            )
+
+
+def _picture(batch: torch.Tensor) -> Array:
+    return batch[0].cpu().numpy().copy()
+
+
+def _sensor_configs(stage: Stage) -> dict[str, Any]:
+    """The dataset's settings for the cameras, with the sizes that the policy asks for."""
+    configs = dict(stage.task.env_kwargs.get("sensor_configs") or {})
+    for name, size in stage.senses.cameras.items():
+        if size:
+            configs[name] = {**configs.get(name, {}), "width": size[0], "height": size[1]}
+    return configs

@@ -1,0 +1,214 @@
+"""Behaviour cloning, which can stop at any step and go on to the same result."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hpcjobs.robot import atomic, chunks, stopping
+from hpcjobs.robot.checkpoint import Checkpoint, SeenStarts, read_tensors, save_checkpoint, write_tensors
+from hpcjobs.robot.chunks import Episode, Examples
+from hpcjobs.robot.dataset import read_dataset
+from hpcjobs.robot.devices import choose_device
+from hpcjobs.robot.errors import RobotError
+from hpcjobs.robot.network import ChunkNetwork, Layout
+from hpcjobs.robot.progress import Progress, say
+from hpcjobs.robot.settings import TrainSettings
+
+FORMAT_VERSION = 1
+_RESUME = "resume.pt"
+_OUTPUTS = ("train.json", "final.pt", "best.pt", "metrics.jsonl")
+
+
+@dataclass(frozen=True)
+class _Corpus:
+    layout: Layout
+    control_mode: str
+    training: Examples
+    validation: Examples
+    starts: dict[str, SeenStarts]
+    digest: str
+
+
+class _Learner:
+    """All that changes during training."""
+
+    def __init__(self, settings: TrainSettings, corpus: _Corpus, device: str) -> None:
+        self._settings, self._corpus = settings, corpus
+        torch.manual_seed(settings.seed)
+        self._network = ChunkNetwork(corpus.layout).to(device)
+        self._network.fit_scales(corpus.training.inputs)
+        self._optimizer = torch.optim.AdamW(self._network.parameters(), weight_decay=0.01, fused=True)
+        self._batches = torch.Generator().manual_seed(settings.seed)
+        self._best_weights: dict[str, torch.Tensor] = {}
+        self.curve: list[dict[str, Any]] = []
+        self.step = 0
+
+    @property
+    def best(self) -> dict[str, Any]:
+        return min(self.curve, key=lambda point: point["val_loss"])
+
+    def update(self) -> None:
+        examples = self._corpus.training
+        rows = torch.randint(len(examples), (self._settings.batch_size,), generator=self._batches)
+        self._optimizer.param_groups[0]["lr"] = self._settings.lr * _schedule(self.step, self._settings.steps)
+        self._optimizer.zero_grad()
+        self._loss(examples, rows).backward()
+        self._optimizer.step()
+        self.step += 1
+
+    def validate(self) -> None:
+        losses = {
+            "train_loss": self._mean_loss(self._corpus.training, limit=2048),
+            "val_loss": self._mean_loss(self._corpus.validation, limit=32768),
+        }
+        if not all(map(math.isfinite, losses.values())):
+            raise RobotError(f"the loss is NaN or infinite at step {self.step}. Lower --lr.")
+        self.curve.append({"version": FORMAT_VERSION, "step": self.step, **losses})
+        if self.best["step"] == self.step:
+            self._best_weights = self._weights()
+
+    def checkpoint(self, best: bool) -> Checkpoint:
+        weights, step = (self._best_weights, self.best["step"]) if best else (self._weights(), self.step)
+        corpus = self._corpus
+        return Checkpoint(
+            corpus.layout, weights, corpus.control_mode, corpus.starts, self._settings.seed, step
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "weights": self._weights(),
+            "optimizer": self._optimizer.state_dict(),
+            "batches": self._batches.get_state(),
+            "best_weights": self._best_weights,
+            "curve": self.curve,
+            "step": self.step,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._network.load_state_dict(state["weights"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._batches.set_state(state["batches"])
+        self._best_weights, self.curve, self.step = state["best_weights"], state["curve"], state["step"]
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        return {name: tensor.cpu().clone() for name, tensor in self._network.state_dict().items()}
+
+    def _loss(self, examples: Examples, rows: torch.Tensor) -> torch.Tensor:
+        inputs, actions = examples.take(rows)
+        return torch.nn.functional.l1_loss(self._network(inputs), actions)
+
+    @torch.no_grad()
+    def _mean_loss(self, examples: Examples, limit: int) -> float:
+        return float(self._loss(examples, torch.arange(0, len(examples), math.ceil(len(examples) / limit))))
+
+
+def train(settings: TrainSettings) -> None:
+    # Threads change the order of sums, and so the result. This network is too small to gain much from them.
+    torch.set_num_threads(1)
+    device = choose_device(settings.device)
+    corpus = _load_corpus(settings, device)
+    atomic.make_folder(settings.out)
+    learner = _Learner(settings, corpus, device)
+    recipe = _recipe(settings, corpus, device)
+    _resume_or_start(learner, settings.out, recipe)
+    _learn(learner, settings, recipe)
+    _publish(learner, settings.out)
+    save_checkpoint(settings.out / "final.pt", learner.checkpoint(best=False))
+    atomic.write_json(settings.out / "train.json", {**_scores(learner), **recipe})
+    (settings.out / _RESUME).unlink(missing_ok=True)
+    say(f"{settings.out / 'best.pt'}: val_loss {learner.best['val_loss']:.4f} at step {learner.best['step']}")
+
+
+def _load_corpus(settings: TrainSettings, device: str) -> _Corpus:
+    dataset = read_dataset(settings.dataset, settings.tasks)
+    episodes = chunks.load_episodes(dataset)
+    training, validation = chunks.split(episodes)
+    say(f"{len(dataset)} tasks: {len(training)} episodes for training, {len(validation)} for validation")
+    if not validation:
+        say("warning: no task has a second start to validate on, so val_loss is the training loss")
+    sizes = {episode.task: episode.states.shape[1] for episode in episodes}
+    layout = Layout(sizes, episodes[0].actions.shape[1], settings.h)
+    return _Corpus(
+        layout,
+        dataset[0].task.control_mode,
+        chunks.make_examples(training, layout, device),
+        chunks.make_examples(validation or training, layout, device),
+        {task: _seen_starts(task, training, validation) for task in sizes},
+        chunks.digest(episodes),
+    )
+
+
+def _seen_starts(task: str, training: Sequence[Episode], validation: Sequence[Episode]) -> SeenStarts:
+    trained, validated = ([e.demo.start for e in part if e.task == task] for part in (training, validation))
+    return SeenStarts(
+        seeds=sorted({start.seed for start in trained + validated}),
+        training=[start.digest for start in trained],
+        validation=[start.digest for start in validated],
+    )
+
+
+def _recipe(settings: TrainSettings, corpus: _Corpus, device: str) -> dict[str, Any]:
+    """All that decides the result. The dataset counts by its content, because a node may stage a copy."""
+    return {
+        "version": FORMAT_VERSION,
+        **{name: value for name, value in asdict(settings).items() if name not in ("dataset", "out")},
+        "tasks": ",".join(corpus.layout.state_sizes),
+        "device": device,
+        "control_mode": corpus.control_mode,
+        "dataset_sha256": corpus.digest,
+    }
+
+
+def _resume_or_start(learner: _Learner, out: Path, recipe: dict[str, Any]) -> None:
+    saved = read_tensors(out / _RESUME)
+    if saved and saved.get("recipe") == recipe:
+        learner.restore(saved)
+        say(f"resuming at step {learner.step}")
+        return
+    if (out / _RESUME).exists():
+        say(f"{out / _RESUME} is damaged or from other settings: starting again")
+    for name in _OUTPUTS:
+        (out / name).unlink(missing_ok=True)
+    learner.validate()
+
+
+def _learn(learner: _Learner, settings: TrainSettings, recipe: dict[str, Any]) -> None:
+    progress = Progress(settings.steps, "steps", done=learner.step)
+    interval = min(max(settings.steps // 20, 50), 1000)
+    with stopping.postponed() as stop:
+        while learner.step < settings.steps:
+            learner.update()
+            progress.advance()
+            if due := learner.step % interval == 0 or learner.step == settings.steps:
+                learner.validate()
+                _publish(learner, settings.out)
+                say(f"{progress}: val_loss {learner.curve[-1]['val_loss']:.4f}")
+            stopped = stop.is_set()
+            if due or stopped:
+                write_tensors(settings.out / _RESUME, {"recipe": recipe, **learner.state()})
+            if stopped:
+                break
+
+
+def _publish(learner: _Learner, out: Path) -> None:
+    save_checkpoint(out / "best.pt", learner.checkpoint(best=True))
+    atomic.write_text(out / "metrics.jsonl", "".join(json.dumps(point) + "\n" for point in learner.curve))
+
+
+def _scores(learner: _Learner) -> dict[str, float]:
+    return {
+        "val_loss": learner.best["val_loss"],
+        "train_loss": learner.best["train_loss"],
+        "best_step": learner.best["step"],
+        "final_val_loss": learner.curve[-1]["val_loss"],
+    }
+
+
+def _schedule(step: int, steps: int) -> float:
+    """A short linear warm-up, then a cosine down to zero."""
+    return min(1.0, (step + 1) / (0.03 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2

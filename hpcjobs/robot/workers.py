@@ -1,0 +1,148 @@
+"""Forked processes that each keep one object and call functions on it."""
+
+import ctypes
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import torch
+
+from hpcjobs.robot import stopping
+from hpcjobs.robot.errors import InputError, RobotError
+
+Held = TypeVar("Held")
+Item = TypeVar("Item")
+Reply = TypeVar("Reply")
+Arguments = ParamSpec("Arguments")
+
+_PR_SET_PDEATHSIG = 1
+_PARENTS_SIGNALS = (*stopping.SIGNALS, signal.SIGINT)
+
+
+def worker_count(requested: int) -> int:
+    """`requested`, or for 0 the cores that this process may use."""
+    if requested:
+        return requested
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("HPCJOBS_CPUS") or str(cores)
+    if not limit.isdecimal() or int(limit) < 1:
+        raise InputError(f'HPCJOBS_CPUS is "{limit}". Set it to a number of cores, or unset it.')
+    return min(cores, int(limit))
+
+
+class Worker(Generic[Held]):
+    """Start it before this process touches CUDA or Vulkan: neither survives a fork."""
+
+    def __init__(self, held: Held) -> None:
+        context = multiprocessing.get_context("fork")
+        self._pipe, far_end = context.Pipe()
+        arguments = (held, far_end, self._pipe, os.getpid())
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
+        # Until it has set its own handlers, the child would run the parent's.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PARENTS_SIGNALS)
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        far_end.close()
+
+    def submit(
+        self,
+        function: Callable[Concatenate[Held, Arguments], Reply],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Callable[[], Reply]:
+        """Start a call, and return a function that waits for it. Wait before submitting the next."""
+        try:
+            self._pipe.send((function, args, kwargs))
+        except OSError:
+            raise self._death() from None
+        return self._receive
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+    def _receive(self) -> Any:
+        try:
+            # A child of the worker, such as ffmpeg, may hold the pipe open after the worker's death.
+            while not self._pipe.poll(1):
+                if not self._process.is_alive():
+                    raise EOFError
+            reply = self._pipe.recv()
+        except (EOFError, OSError):
+            raise self._death() from None
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _death(self) -> RobotError:
+        self._process.join(timeout=5)
+        code = self._process.exitcode or 0
+        cause = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
+        hint = " If memory ran out, ask for more or lower --workers." if code == -signal.SIGKILL else ""
+        return RobotError(f"worker {self._process.pid} died ({cause}).{hint} The same command continues.")
+
+
+@contextmanager
+def forked(held: Held, count: int) -> Iterator[list[Worker[Held]]]:
+    """`count` workers, each with its own copy of `held`."""
+    workers: list[Worker[Held]] = []
+    try:
+        workers.extend(Worker(held) for _ in range(count))
+        yield workers
+    finally:
+        for worker in workers:
+            worker.close()
+
+
+def spread(
+    workers: Sequence[Worker[Held]], function: Callable[[Held, Item], Reply], items: Sequence[Item]
+) -> Iterator[Reply]:
+    """Yield the reply to each item, in order. Item i always goes to worker i modulo their number."""
+    waiting = [worker.submit(function, item) for worker, item in zip(workers, items, strict=False)]
+    for index in range(len(items)):
+        reply = waiting[index]()
+        if len(waiting) < len(items):
+            waiting.append(workers[index % len(workers)].submit(function, items[len(waiting)]))
+        yield reply
+
+
+def _serve(held: object, pipe: Connection, parents_end: Connection, parent: int) -> None:
+    parents_end.close()
+    _follow(parent)
+    torch.set_num_threads(1)
+    # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
+    gc.freeze()
+    with suppress(EOFError, OSError):
+        while True:
+            function, args, kwargs = pipe.recv()
+            pipe.send(_attempt(function, held, *args, **kwargs))
+
+
+def _follow(parent: int) -> None:
+    """Leave the signals to the parent, and die when it does."""
+    for number in _PARENTS_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _PARENTS_SIGNALS)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _attempt(function: Callable[..., object], *args: object, **kwargs: object) -> object:
+    try:
+        return function(*args, **kwargs)
+    except RobotError as error:
+        return error
+    except Exception:
+        return RuntimeError(f"in worker {os.getpid()}:\n{traceback.format_exc().rstrip()}")
