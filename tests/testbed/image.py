@@ -7,8 +7,10 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -56,22 +58,24 @@ def _python_folders() -> tuple[Path, ...]:
 
 
 def _build(apptainer: Path, folder: Path) -> None:
-    needs.programs("mmdebstrap", "setpriv")
+    needs.programs("mmdebstrap", "setpriv", "unshare")
     draft = CACHE / "draft"
     shutil.rmtree(draft, ignore_errors=True)
     (draft / "base").mkdir(parents=True)
     shutil.copy(DEFINITION, draft / "image.def")
     path = f"{apptainer}/bin:{needs.SYSTEM_PATH}"
 
-    def run(*argv: str) -> None:
+    def run(*argv: str, otherwise: Callable[[str], NoReturn] = pytest.fail) -> None:
         environment = {**os.environ, "PATH": path, "HOME": str(draft), "TMPDIR": "/tmp"}
         done = subprocess.run(argv, cwd=draft, env=environment, capture_output=True, text=True, timeout=1200)
         if done.returncode:
-            pytest.fail(f"{shlex.join(argv)} failed:\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
+            otherwise(f"{shlex.join(argv)} failed:\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
 
-    run("mmdebstrap", "--variant=minbase", SUITE, "base.tar")
-    # The rest runs without root, as it does on a login node.
     user = PlainUser.find()
+    # These two depend on the machine alone: on user namespaces, and on a Debian mirror in reach.
+    run(*user.command("unshare", "--map-root-user", "true"), otherwise=pytest.skip)
+    run("mmdebstrap", "--variant=minbase", SUITE, "base.tar", otherwise=pytest.skip)
+    # The rest runs without root, as it does on a login node.
     user.own(draft)
     from_base = ["--build-arg=bootstrap=localimage", f"--build-arg=base={draft}/base"]
     run(*user.command("tar", "--extract", "--file=base.tar", "--directory=base", "--exclude=./dev/*"))
