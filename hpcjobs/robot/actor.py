@@ -98,7 +98,9 @@ def import_factory(spec: str) -> Callable[[str, str], Policy]:
         raise InputError(
             f"--policy {spec}: {first_line(error)}. Make it importable from {os.getcwd()}."
         ) from error
-    factories = {key: value for key, value in vars(module).items() if callable(value)}
+    factories: dict[str, Callable[[str, str], Policy]] = {
+        key: value for key, value in vars(module).items() if callable(value)
+    }
     if name not in factories:
         raise InputError(
             f'--policy {spec}: {module.__file__} has no factory "{name}". {suggest(name, factories)}'

@@ -1,7 +1,6 @@
 """Checks the back ends for physics and drawing that the user names, or picks them."""
 
 import re
-from dataclasses import dataclass
 
 import torch
 
@@ -14,34 +13,30 @@ from hpcjobs.robot.workers import forked
 _FETCH = 'python -c "import sapien; sapien.physx.enable_gpu()"'
 
 
-@dataclass(frozen=True)
-class Renderer:
-    backend: str
-    problem: str | None = None
-
-    def require(self, purpose: str) -> str:
-        if self.problem:
-            raise InputError(f"{purpose} needs a renderer, but {self.problem}")
-        return self.backend
+def check_backends(sim_backend: str, render_backend: str) -> tuple[str, str]:
+    """The chosen physics, and the renderer's plain name. A child asks CUDA, so that this process can fork."""
+    with forked(sim_backend, 1) as (child,):
+        return child.submit(_check_both, render_backend)()
 
 
-def choose_sim_backend(asked: str) -> str:
-    """Asks in a child, so that this process can still fork its workers."""
-    with forked(asked, 1) as (child,):
-        return child.submit(_sim_backend)()
+def open_renderer(_: object, asked: str, purpose: str) -> str:
+    """Run in a worker, and only if something will be drawn: a broken Vulkan must not stop other work."""
+    if asked == "none":
+        raise InputError(f"{purpose} needs a renderer, but --render-backend is none. Use auto.")
+    if asked == "auto" and torch.cuda.is_available() and not maniskill.renderer_problem("cuda"):
+        return "cuda"
+    backend = "cpu" if asked == "auto" else asked
+    if problem := maniskill.renderer_problem(backend):
+        raise InputError(
+            f'{purpose} needs a renderer, but Vulkan has no usable "{backend}" device ({problem}). Install '
+            "conda-forge's mesa-lavapipe, point VK_ICD_FILENAMES at its "
+            "share/vulkan/icd.d/lvp_icd.x86_64.json, and use --render-backend cpu."
+        )
+    return backend
 
 
-def find_renderer(asked: str) -> Renderer:
-    """A problem is no error yet: an evaluation from state draws nothing, whatever the flag says."""
-    backend = asked.removeprefix("sapien_").replace("gpu", "cuda")
-    if not re.fullmatch(r"auto|none|cpu|cuda(:\d+)?", backend):
-        raise InputError(f'unknown --render-backend "{asked}". Use auto, cpu, cuda, cuda:N or none.')
-    if backend == "none":
-        return Renderer(backend, "--render-backend is none. Use auto.")
-    if backend == "auto":
-        on_gpu = _try_renderer("cuda")
-        return _try_renderer("cpu") if on_gpu.problem else on_gpu
-    return _try_renderer(backend, must_exist=backend != "cpu")
+def _check_both(sim_backend: str, render_backend: str) -> tuple[str, str]:
+    return _sim_backend(sim_backend), _render_backend(render_backend)
 
 
 def _sim_backend(asked: str) -> str:
@@ -64,20 +59,10 @@ def _sim_backend(asked: str) -> str:
     return backend
 
 
-def _try_renderer(backend: str, must_exist: bool = False) -> Renderer:
-    with forked(backend, 1) as (child,):
-        return Renderer(backend, child.submit(_renderer_problem, must_exist)())
-
-
-def _renderer_problem(backend: str, must_exist: bool) -> str | None:
-    if must_exist:
-        require_cuda("--render-backend", backend, instead="cpu")
-    if backend != "cpu" and not torch.cuda.is_available():
-        return "there is no CUDA device."
-    if problem := maniskill.renderer_problem(backend):
-        return (
-            f'Vulkan has no usable "{backend}" device ({problem}). Install conda-forge\'s mesa-lavapipe, '
-            "point VK_ICD_FILENAMES at its share/vulkan/icd.d/lvp_icd.x86_64.json, and use "
-            "--render-backend cpu."
-        )
-    return None
+def _render_backend(asked: str) -> str:
+    backend = asked.removeprefix("sapien_").replace("gpu", "cuda")
+    if not re.fullmatch(r"auto|none|cpu|cuda(:\d+)?", backend):
+        raise InputError(f'unknown --render-backend "{asked}". Use auto, cpu, cuda, cuda:N or none.')
+    if backend.startswith("cuda"):
+        require_cuda("--render-backend", asked, instead="cpu")
+    return backend

@@ -9,12 +9,12 @@ from typing import Any
 
 from hpcjobs.robot import atomic, maniskill, results
 from hpcjobs.robot.actor import Actor, import_factory, seed_generators
-from hpcjobs.robot.backends import Renderer, choose_sim_backend, find_renderer
+from hpcjobs.robot.backends import check_backends, open_renderer
 from hpcjobs.robot.checkpoint import SeenStarts, load_checkpoint
 from hpcjobs.robot.cloned import ClonedPolicy
 from hpcjobs.robot.dataset import TaskDemos, read_dataset
 from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.engine import Film, start_engine
+from hpcjobs.robot.engine import Engine, Film, start_engine
 from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups
 from hpcjobs.robot.journal import Journal, fingerprint
@@ -42,13 +42,15 @@ def evaluate(settings: EvalSettings) -> None:
     source = _find_source(settings)
     groups = plan_groups(_read_tasks(settings), settings.max_groups, source.seen)
     _prepare_out(settings.out)
-    sim_backend, renderer = choose_sim_backend(settings.sim_backend), find_renderer(settings.render_backend)
+    sim_backend, renderer = check_backends(settings.sim_backend, settings.render_backend)
     progress = Progress(len(groups) * settings.k, "episodes")
     workers = min(worker_count(settings.workers), min(len(groups), settings.group_batch_size) * settings.k)
     with start_engine(sim_backend, workers, progress) as engine:
         device = choose_device(settings.device)
         actor = _load_actor(source, device, settings, groups[0].task.control_mode)
-        player = Player(engine, actor, _render_backend(renderer, actor, settings.video), settings.seed)
+        player = Player(
+            engine, actor, _render_backend(renderer, engine, actor, settings.video), settings.seed
+        )
         for group in {group.task.name: group for group in groups}.values():
             player.rehearse(group)
         recipe = _recipe(settings, source, player) | {"device": device, "sim_backend": sim_backend}
@@ -107,12 +109,13 @@ def _load_actor(source: _Source, device: str, settings: EvalSettings, control_mo
     return actor
 
 
-def _render_backend(renderer: Renderer, actor: Actor, video: int) -> str:
+def _render_backend(asked: str, engine: Engine, actor: Actor, video: int) -> str:
     if not (actor.senses.cameras or video):
         say("render backend: none (nothing is drawn)")
         return "none"
-    backend = renderer.require(f"{actor.name} sees images and" if actor.senses.cameras else "--video")
-    say(f"render backend: {backend}")
+    purpose = f"{actor.name} sees images and" if actor.senses.cameras else "--video"
+    backend = engine.crew.workers[0].submit(open_renderer, asked, purpose)()
+    say(f"render backend: {backend}{' (auto)' if asked == 'auto' else ''}")
     return backend
 
 

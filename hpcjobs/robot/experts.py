@@ -83,4 +83,4 @@ def steer(leg: Leg, observation: Tree) -> Array:
 
 
 def _above(position: Array, height: float) -> Array:
-    return position + np.array([0, 0, height])
+    return np.array([position[0], position[1], position[2] + height], dtype=float)

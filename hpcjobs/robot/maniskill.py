@@ -104,7 +104,11 @@ def renderer_problem(backend: str) -> str | None:
     """Why `backend` cannot draw, or None. This opens Vulkan, so call it in a process that will not fork."""
     try:
         sapien.render.set_log_level("off")
-        sapien.render.RenderSystem(sapien.Device(backend))
+        device = sapien.Device(backend)
+        # A process keeps the first device that it opens, so a MIG slice has to be ruled out before that.
+        if device.is_cuda() and not device.can_render():
+            return "this GPU has no graphics API"
+        sapien.render.RenderSystem(device)
     except RuntimeError as error:
         return first_line(error)
     return None

@@ -82,3 +82,5 @@ def run(main: Callable[[], None]) -> None:
     except KeyboardInterrupt:
         say("interrupted; run the same command to continue")
         sys.exit(130)
+    finally:
+        stopping.ignore_signals()

@@ -16,6 +16,12 @@ def stop_on_signals() -> None:
     _handle(_stop)
 
 
+def ignore_signals() -> None:
+    """For a program that has its answer: a signal while Python shuts down must not change the exit status."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
 @contextmanager
 def postponed() -> Iterator[threading.Event]:
     """Turn a signal into an event, and stop only after the block, which has then had its chance to save."""

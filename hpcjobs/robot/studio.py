@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -77,8 +78,9 @@ class Studio:
 
     def _arrange(self, seed: int, state: Tree) -> None:
         if seed != self._seed:
-            # A task whose objects depend on the seed rebuilds itself at each reset.
-            self._env.reset(seed=seed)
+            # A task whose objects depend on the seed rebuilds itself at each reset. That needs no picture.
+            with mock.patch.object(self._env, "get_obs"):
+                self._env.reset(seed=seed)
             self._seed = seed
         self._env.set_state_dict(map_leaves(lambda leaf: torch.tensor(leaf)[None], state))
 

@@ -14,7 +14,7 @@ def parser() -> program.Parser:
     flags.optional("--tasks", names, None, "tasks, separated by commas (default: all in the dataset)")
     flags.optional("--seed", whole(0, 2**63 - 1), "0", "for the first weights and the order of the batches")
     flags.optional("--h", whole(1), "16", "actions in a chunk")
-    flags.optional("--steps", whole(0), "4000", "updates; 0 gives an untrained policy")
+    flags.optional("--steps", whole(0), "3000", "updates; 0 gives an untrained policy")
     flags.optional("--batch-size", whole(1), "128", "chunks in an update")
     flags.optional("--lr", positive, "0.002", "the peak learning rate")
     flags.optional("--device", str, "auto", "auto, cpu, cuda or cuda:N")
