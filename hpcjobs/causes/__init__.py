@@ -1,0 +1,77 @@
+"""Why a run failed or a submission was refused, and what to do about it.
+
+`table` holds what we know, and `log` finds the error that ended a program. When in doubt the answer is None.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hpcjobs.causes import log, table
+from hpcjobs.causes.log import ending
+from hpcjobs.causes.table import Cause, Rule
+
+__all__ = ["Cause", "Finding", "describe", "diagnose", "ending", "refusal", "slurm_verdict"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A cause, and the lines that show it."""
+
+    cause: Cause
+    lines: tuple[str, ...]
+
+
+def describe(name: str) -> Cause | None:
+    return table.CAUSES.get(name)
+
+
+def diagnose(log_tail: str) -> Finding | None:
+    """What ended a program that failed, going by its final error alone."""
+    for error in log.final_errors(log_tail):
+        for rule in table.PROGRAM:
+            if error.distance <= rule.epilogue + error.leeway and (finding := _match(rule, error)):
+                return finding
+    return None
+
+
+def _match(rule: Rule, error: log.Error) -> Finding | None:
+    if not re.search(rule.pattern, error.line):
+        return None
+    earlier = _matching(rule.after, error.context)[-1:] if rule.after else []
+    if rule.after and not earlier:
+        return None
+    # Lmod wraps its message, which puts the module's name on the next line.
+    rest = [error.next_line] if error.line.endswith((":", " exist")) and error.next_line else []
+    return _finding(rule, [*earlier, error.line, *rest])
+
+
+def slurm_verdict(log_tail: str) -> Finding | None:
+    """How slurmstepd says that the last attempt ended."""
+    lines = _matching(log.STEPD, log.last_attempt(log_tail))
+    found = [
+        _finding(rule, [line]) for line in lines for rule in table.STEPD if re.search(rule.pattern, line)
+    ]
+    # Without cgroups, Slurm enforces memory by saying so and then cancelling the job.
+    enforced = [finding for finding in found if "being killed" in finding.lines[0]]
+    # A cancellation is final. Clean-up may still report that some process had been killed for memory.
+    cancelled = [finding for finding in found if finding.cause.name == "cancelled"]
+    decisive = (cancelled and enforced) or cancelled or found
+    return decisive[-1] if decisive else None
+
+
+def refusal(sbatch_stderr: str) -> Finding | None:
+    """Why sbatch did not take a job."""
+    lines = [line for line in log.split(sbatch_stderr) if not re.match(r"sbatch: (?i:warning|note)", line)]
+    for rule in table.SBATCH:
+        if shown := _matching(rule.pattern, lines):
+            return _finding(rule, shown[-3:])
+    return None
+
+
+def _matching(pattern: str, lines: Sequence[str]) -> list[str]:
+    return list(filter(re.compile(pattern).search, lines))
+
+
+def _finding(rule: Rule, lines: Sequence[str]) -> Finding:
+    return Finding(rule.cause, tuple(log.shorten(line.strip()) for line in lines))

@@ -1,0 +1,500 @@
+"""Every cause that we know. To add one, add an entry here and a real sample to tests/test_causes.py.
+
+A pattern is searched in one line, and must stay linear: write `.{0,200}`, never `.*`. Within a table the
+first rule that matches wins, so the particular stands before the general.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Cause:
+    """`name` is stable. In `fix`, `{retry}` stands for the retry command of the runs in question."""
+
+    name: str
+    summary: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    cause: Cause
+    pattern: str
+    after: str = ""  # For a message that says too little alone: a line that must come shortly before it.
+    epilogue: int = 0  # How many lines of ordinary output may follow it.
+
+
+def _known(name: str, summary: str, fix: str, *signs: str | tuple[str, str], epilogue: int = 0) -> list[Rule]:
+    """A sign is a pattern, or the pair of an earlier line's pattern and the error's."""
+    pairs = [("", sign) if isinstance(sign, str) else sign for sign in signs]
+    return [Rule(Cause(name, summary, fix), pattern, after, epilogue) for after, pattern in pairs]
+
+
+_GPU_LIBRARY = 'python -c "import sapien; sapien.physx.enable_gpu()"'
+_BAD_NODE = "{retry} may get another node. Tell the cluster's support which node it was."
+
+# The final error of a program.
+PROGRAM = (
+    *_known(
+        "physx-buffers",
+        "a PhysX buffer on the GPU is too small for the scene",
+        "Step fewer environments at once, or raise the size that the log names in ManiSkill's "
+        "sim_config.gpu_memory_config. Then: {retry}",
+        r"(buffer|stack) overflow detected, please increase its size",
+        r"increase the Px\w{1,30}MemoryConfig::",
+        r"PxgPinnedHostLinearMemoryAllocator: overflowing",
+        (r"buffer overflow detected, please increase", r"illegal memory access|Segmentation fault"),
+    ),
+    *_known(
+        "physx-download",
+        "PhysX's GPU library is not in ~/.sapien, and the node could not fetch it",
+        f"On the login node, with the job's Python: {_GPU_LIBRARY}. Then: {{retry}}",
+        (r'physx/__init__\.py", line [0-9]+, in enable_gpu', r"^requests\.exceptions\.|BadZipFile"),
+        r"libPhysXGpu_64\.so\. Fetch it on the login node",
+    ),
+    *_known(
+        "physx-library-damaged",
+        "PhysX's GPU library is incomplete, as when several seeds download it at once",
+        f"Remove ~/.sapien/physx. On the login node, with the job's Python: {_GPU_LIBRARY}. Then: {{retry}}",
+        r"libPhysXGpu_64\.so: (file too short|invalid ELF header)",
+    ),
+    *_known(
+        "missing-assets",
+        "the ManiSkill task needs assets that have not been downloaded",
+        "On the login node: python -m mani_skill.utils.download_asset TASK. If they are elsewhere, set "
+        "MS_ASSET_DIR in `env`. Then: {retry}",
+        (r"requires asset\(s\) |download_asset\.py\", line [0-9]+, in prompt_yes_no", r"^EOFError"),
+        r"Exiting as assets are not found or downloaded",
+        r"python -m mani_skill\.utils\.download_asset",
+    ),
+    *_known(
+        "gpu-out-of-memory",
+        "the GPU ran out of memory",
+        "Use a smaller batch, fewer environments or a larger GPU: {retry} --gpu NAME (--mem is no help)",
+        r"CUDA out of memory\. Tried to allocate",
+        r"CUDA error: out of memory",
+    ),
+    *_known(
+        "gpu-allocator",
+        "torch's GPU allocator failed while asking NVML; on a MIG slice, that is how full memory shows",
+        "Use a smaller batch, or a larger slice: {retry} --gpu NAME",
+        r"NVML_SUCCESS == r INTERNAL ASSERT FAILED.{0,200}CUDACachingAllocator",
+    ),
+    *_known(
+        "cpu-only-torch",
+        "this build of torch has no CUDA",
+        "Install a CUDA build of torch for the job's Python, or run on the CPU. Then: {retry}",
+        r"Torch not compiled with CUDA enabled",
+        r"torch \S{1,30}\+cpu sees 0 CUDA devices",
+    ),
+    *_known(
+        "no-gpu",
+        "the program needs a GPU and sees none",
+        "Set `resources.gpu`, or: {retry} --gpu NAME. If it had one, see that nothing in `env` or `setup` "
+        "changes CUDA_VISIBLE_DEVICES.",
+        r"No CUDA GPUs are available",
+        r"Found no NVIDIA driver on your system",
+        r"deserialize object on a CUDA device but torch\.cuda\.is_available\(\) is False",
+        r'failed to find device "cuda',
+        r"failed to find a CUDA device for PhysX GPU",
+        r"libcuda\.so(\.1)?: cannot open shared object file",
+        r"sees 0 CUDA devices",
+    ),
+    *_known(
+        "old-gpu-driver",
+        "the node's NVIDIA driver is older than this CUDA build needs",
+        "Install a torch built for an older CUDA (nvidia-smi on a node shows the newest that works), or name "
+        "an older `container.image`. Then: {retry}",
+        r"The NVIDIA driver on your system is too old",
+        r"CUDA driver version is insufficient for CUDA runtime version",
+    ),
+    *_known(
+        "nvml-mismatch",
+        "the NVIDIA libraries do not match the node's driver",
+        "Take any copy of the driver's libraries out of `container.native_libs` and LD_LIBRARY_PATH. If "
+        f"there is none, the node is at fault: {_BAD_NODE}",
+        r"Driver/library version mismatch",
+        r"RM has detected an NVML/RM version mismatch",
+    ),
+    *_known(
+        "gpu-ecc", "the GPU's memory has a hardware fault", _BAD_NODE, r"uncorrectable ECC error encountered"
+    ),
+    *_known(
+        "gpu-architecture",
+        "the CUDA code was not built for this kind of GPU",
+        "Install a torch, and extensions, built for this GPU, or take another kind: {retry} --gpu NAME",
+        r"no kernel image is available for execution",
+    ),
+    *_known(
+        "nccl-timeout",
+        "one rank waited too long for the others in an NCCL operation",
+        "Look in the log for a rank that failed or fell behind; NCCL_DEBUG=INFO in `env` says more. "
+        "Then: {retry}",
+        r"Watchdog caught collective operation timeout",
+        epilogue=4,
+    ),
+    *_known(
+        "port-in-use",
+        "another process on the node holds the port",
+        "Seeds may share a node, so let each pick a free port (torchrun --standalone). Then: {retry}",
+        r"[Aa]ddress already in use",
+    ),
+    *_known(
+        "shared-memory",
+        "the data loader's workers ran out of shared memory",
+        "Use fewer workers or a smaller batch. /dev/shm counts as the job's memory: {retry} --mem SIZE",
+        r"workers are out of shared memory",
+        r"insufficient shared memory \(shm\)",
+        r"unable to (write to file|allocate shared memory\(shm\) for file) </torch_",
+    ),
+    *_known(
+        "allocation-refused",
+        "the program asked for more memory than the system would give",
+        "If the size in the log is what you meant: {retry} --mem SIZE",
+        r"^MemoryError\b",
+        r"DefaultCPUAllocator: can't allocate memory",
+        r"ArrayMemoryError: Unable to allocate",
+    ),
+    *_known(
+        "vulkan-device-rejected",
+        "SAPIEN rejects the Vulkan device, as it does Debian 12's lavapipe",
+        "Point `container.render_libs` at a newer lavapipe (the recipe is in docs/containers.md), with "
+        "`container.render: software`. Then: {retry}",
+        r"Failed to find a supported physical device",
+    ),
+    *_known(
+        "no-vulkan",
+        "SAPIEN found no Vulkan device; a CPU node or a MIG slice has none of its own",
+        "Set `container.render: software` and `container.render_libs` (the recipe is in docs/containers.md), "
+        "or use a whole GPU with `container.render: gpu`. Then: {retry}",
+        r"vk::createInstanceUnique: ErrorIncompatibleDriver",
+        r"failed to find a rendering device",
+        r"needs a renderer, but Vulkan has no usable",
+    ),
+    *_known(
+        "container-bind",
+        "a folder to be shown in the container could not be mounted",
+        "Create it, or take it out of `container.binds`; it must exist on the compute node. Then: {retry}",
+        r"^FATAL: .{0,1000}mount source .{1,500} doesn't exist",
+    ),
+    *_known(
+        "container-overlay",
+        "the container's overlay is missing, damaged or in use by another job",
+        "Check its path. Seeds can share an overlay only when it is read-only (FILE:ro). Then: {retry}",
+        r"^FATAL: .{0,200}while loading overlay images",
+    ),
+    *_known(
+        "container-architecture",
+        "the image was built for another kind of processor",
+        "Build it on the cluster, or for its architecture, and set `container.image`. Then: {retry}",
+        r"the image's architecture \(\w{1,20}\) could not run on the host's",
+    ),
+    *_known(
+        "container-image",
+        "the container's image is missing or unreadable",
+        "Check `container.image`. If scratch was purged, build it again (docs/containers.md). Then: {retry}",
+        r"^FATAL: .{0,200}could not open image",
+    ),
+    *_known(
+        "glibc-too-old",
+        "a library needs a newer C or C++ runtime than the one that the job has",
+        "Use a newer `container.image`, or install the packages from inside it; libraries of the host in "
+        "`container.native_libs` may be the cause too. Then: {retry}",
+        r"version `(GLIBC|GLIBCXX|CXXABI)_[0-9.]{1,12}' not found",
+    ),
+    *_known(
+        "missing-library",
+        "a shared library is missing",
+        "Add it to the image or to `container.native_libs`; with no container, to `modules`. Then: {retry}",
+        r"cannot open shared object file: No such file",
+    ),
+    *_known(
+        "unknown-module",
+        "a module does not exist here, or needs another loaded first",
+        "`module spider NAME` shows its versions and what they need. Correct `modules`, then: {retry}",
+        r"The following module\(s\) are unknown",
+        r"Lmod has detected the following error: +These module\(s\)",
+        r"Unable to locate a modulefile for",
+        epilogue=10,
+    ),
+    *_known(
+        "conda-not-initialized",
+        "`conda activate` ran in a shell that has not loaded conda; a job does not read ~/.bashrc",
+        'In `setup`, put first: eval "$(conda shell.bash hook)" (for micromamba: shell hook -s bash). '
+        "Then: {retry}",
+        r"Run 'conda init' before 'conda activate'",
+        r"shell has not been properly configured to use 'conda activate'",
+        r"critical libmamba Shell not initialized",
+        epilogue=18,
+    ),
+    *_known(
+        "command-not-found",
+        "the command does not exist where the job runs",
+        "Check its spelling, and `modules`, `setup` or `container.python`. Then: {retry}",
+        r": command not found$",
+        r"^FATAL: .{0,500}executable file not found in \$PATH",
+    ),
+    *_known(
+        "disk-full",
+        "the disk is full, or your quota of space or of files is used up",
+        "Free some space (`hpcjobs clean` keeps the results), then: {retry}",
+        r"Disk quota exceeded",
+        r"No space left on device",
+    ),
+    *_known(
+        "checkpoint-not-written",
+        "torch.save could not write the whole file",
+        "Check the free space and your quota (`hpcjobs clean` keeps the results), then: {retry}",
+        r"PytorchStreamWriter failed writing",
+        r"inline_container\.cc:[0-9]+\] \. unexpected pos",
+    ),
+    *_known(
+        "ca-bundle",
+        "TLS certificates could not be checked: the bundle is missing or lacks the issuer",
+        "Set `container.ca_bundle` to the site's bundle; with no container, set SSL_CERT_FILE and "
+        "REQUESTS_CA_BUNDLE in `env`. Then: {retry}",
+        r"Could not find a suitable TLS CA certificate bundle",
+        r"certificate verify failed: (unable to get local issuer|self.signed certificate)",
+        r"error setting certificate file: ",
+    ),
+    *_known(
+        "no-internet",
+        "the node could not reach a host; on many clusters compute nodes have no internet",
+        "Download on the login node first, and switch libraries to offline in `env` (HF_HUB_OFFLINE=1, "
+        "WANDB_MODE=offline). Then: {retry}",
+        r"Temporary failure in name resolution|Name or service not known",
+        r"Network is unreachable",
+        r"Could not resolve host: ",
+        r"Connection to \S{1,255} timed out\. \(connect timeout",
+    ),
+    *_known(
+        "weights-only",
+        "torch.load refuses a checkpoint that holds more than tensors, as it does from torch 2.6",
+        "Allow the class with torch.serialization.add_safe_globals or, if you trust the file, load it with "
+        "weights_only=False. Then: {retry}",
+        r"UnpicklingError: Weights only load failed",
+    ),
+    *_known(
+        "truncated-checkpoint",
+        "a checkpoint or data file is cut short or damaged",
+        "Copy or make it again. If it is the run's own, remove it first, then: {retry}",
+        r"PytorchStreamReader failed reading zip archive",
+        (r"torch/serialization\.py\", line [0-9]+, in _legacy_load", r"^EOFError"),
+        # Where the file is cut decides which error torch gives.
+        (r"torch\._C\.PyTorchFileReader\(", r"^OSError: \[Errno 22\]"),
+        r"UnpicklingError: pickle data was truncated",
+        r"open file \(truncated file: eof",
+        r"truncated, or not a checkpoint of hpcjobs",
+    ),
+    *_known(
+        "missing-python-module",
+        "the job's Python lacks a module",
+        "Install it, on the login node, for the Python that the job uses (`container.python`, or the one "
+        "that `setup` activates). Then: {retry}",
+        r"ModuleNotFoundError: No module named",
+        r"python[0-9.]{0,5}: No module named",
+        r"Run: pip install 'hpcjobs\[robot\]'",
+    ),
+)
+
+_ENDED = r"\*\*\* (JOB|STEP) \S{1,40} ON \S{1,255} CANCELLED AT [^*]{1,60} DUE TO "
+
+# What slurmstepd writes into a job's log.
+STEPD = (
+    *_known(
+        "cancelled",
+        "it was cancelled",
+        "To run it after all: {retry}",
+        # One step can be cancelled while its job goes on. The lower-case "to" is Slurm's, from 25.05.
+        r"\*\*\* JOB \S{1,40} ON \S{1,255} CANCELLED AT (?![^*]{0,60}DUE TO)[^*]{1,100}\*\*\*",
+    ),
+    *_known(
+        "time-limit",
+        "it ran out of time",
+        "{retry} --time LONGER. For later runs raise `resources.time`, or `restarts` if the program resumes.",
+        _ENDED + "TIME LIMIT",
+    ),
+    *_known("preempted", "a job of higher priority took its node", "{retry}", _ENDED + "PREEMPTION"),
+    *_known(
+        "requeued",
+        "it was put back in the queue",
+        "Nothing, while `hpcjobs status` shows it as pending. Otherwise: {retry}",
+        _ENDED + "JOB REQUEUE",
+    ),
+    *_known("node-failure", "its node failed", "{retry}", _ENDED + "NODE FAILURE"),
+    *_known(
+        "out-of-memory",
+        "it used more memory than it asked for",
+        "{retry} --mem MORE. For later runs raise `resources.mem`, or set `resources.max_mem` to let a run "
+        "try again with more by itself.",
+        r"Detected [0-9]+ oom[-_]kill event",
+        r"exceeded (virtual )?memory limit \([0-9]+ > [0-9]+\), being killed",
+    ),
+)
+
+# What sbatch says. A limit's own name stands on a line before the general "violates accounting/QOS policy".
+SBATCH = (
+    *_known(
+        "submit-limit",
+        "you have as many jobs in the queue as the cluster allows",
+        "When some have ended, the same `hpcjobs submit` command submits the rest.",
+        r"(Max|Grp)SubmitJobs?(PerUser|PerAccount|Limit)",
+    ),
+    *_known(
+        "time-refused",
+        "the time asked for is missing, or more than is allowed",
+        "Lower `resources.time`. A program that resumes can go on over several `restarts`.",
+        r"Requested time limit is invalid|Time limit specification required",
+        r"MaxWallDurationPerJobLimit",
+    ),
+    *_known(
+        "bad-account",
+        "the account is missing, or not one that you may use here",
+        "Set `account` to one of those that `sshare -U` lists.",
+        r"Invalid account or account/partition combination",
+        r"Please specify one of the following accounts",
+    ),
+    *_known(
+        "bad-qos",
+        "the QOS does not exist, or is not open to this account or partition",
+        "Check `account` and `resources.partition`; `sacctmgr show assoc user=$USER` lists what you may use.",
+        r"Invalid qos specification",
+    ),
+    *_known(
+        "policy-limit",
+        "the request breaks a limit of your account or QOS",
+        "Change `resources` to fit the limit, or submit fewer seeds; `sacctmgr show qos` lists the limits.",
+        r"error: (QOS|Assoc)(Max|Min|Grp)\w{1,60}$|Job violates accounting/QOS policy",
+    ),
+    *_known(
+        "bad-partition",
+        "the partition does not exist, or is closed to you",
+        "Set `resources.partition` to one that `sinfo -s` lists, or leave it out where there is a default.",
+        r"Invalid partition name specified|No partition specified or system default partition",
+        r"User's group not permitted to use this partition|Required partition not available",
+    ),
+    *_known(
+        "bad-gpu",
+        "the cluster has no such GPU",
+        "Set `resources.gpu` to a name that `sinfo -o %G` lists.",
+        r"Invalid generic resource \(gres\) specification",
+        r"Invalid Trackable RESource \(TRES\) specification|Invalid GRES specification",
+    ),
+    *_known(
+        "no-such-node",
+        "no node has that much memory, that many cores and that GPU together",
+        "Compare `resources.mem`, `resources.cpus` and `resources.gpu` with `sinfo -o '%P %m %c %G'`.",
+        r"Requested node configuration is not available",
+        r"Memory required by task is not available|More processors requested than permitted",
+    ),
+    *_known(
+        "array-too-large",
+        "the array has more tasks, or a higher index, than the cluster allows",
+        "Submit fewer seeds at a time; `scontrol show config` gives MaxArraySize.",
+        r"Invalid job array specification",
+    ),
+    *_known(
+        "memory-options",
+        "memory is asked for in two ways that exclude each other",
+        "Keep only `resources.mem`: remove --mem-per-cpu and --mem-per-gpu, also from the environment.",
+        r"--mem-per-gpu are mutually exclusive|SLURM_MEM_PER_NODE are mutually exclusive",
+    ),
+    *_known(
+        "dependency-refused",
+        "Slurm no longer knows a job that this one was to wait for",
+        "Run the same `hpcjobs submit` command again.",
+        r"Job dependency problem",
+    ),
+    *_known(
+        "controller-timeout",
+        "Slurm's controller did not answer in time; it may have taken the job all the same",
+        "Run the same `hpcjobs submit` command later. It finds the job if it exists, and repeats nothing.",
+        r"Socket timed out on send/recv operation",
+    ),
+    *_known(
+        "controller-down",
+        "Slurm's controller cannot be reached",
+        "Run the same `hpcjobs submit` command when `sinfo` answers again.",
+        r"Unable to contact slurm controller",
+    ),
+    *_known(
+        "queue-full",
+        "the cluster's queue is full",
+        "Run the same `hpcjobs submit` command later.",
+        r"submission failed: (Resource temporarily unavailable|Unable to create job record)",
+    ),
+)
+
+# Known from a run's records or from Slurm's state, with no line in a log.
+_ASSIGNED = (
+    Cause("error", "the command exited with an error", "Read `hpcjobs logs`, mend the cause, then: {retry}"),
+    Cause("killed", "a signal ended the command", "`hpcjobs logs` shows how far it got. Then: {retry}"),
+    Cause(
+        "hang",
+        "it gave no output and no heartbeat for too long, so the watchdog ended it",
+        "Look in `hpcjobs logs` for where it stood. If it was only quiet, raise `watchdog`. Then: {retry}",
+    ),
+    Cause(
+        "missing-output",
+        "the command exited 0 but did not write one of its outputs",
+        "Make the command write it, or correct `outputs` or `result`. Then: {retry}",
+    ),
+    Cause(
+        "bad-result",
+        "the result file is not valid JSON",
+        "Make the command write whole JSON to the `result` file, then: {retry}",
+    ),
+    Cause(
+        "missing-input",
+        "an input was not there when the run started",
+        "Put it where the compute node can see it, or correct `inputs`. Then: {retry}",
+    ),
+    Cause(
+        "missing-secret",
+        "a secret that the job needs is not set",
+        "Export it, or add it to the secrets file, then: {retry}",
+    ),
+    Cause(
+        "upstream-missing",
+        "a run that it needs is not done, or has lost its outputs",
+        "Use `hpcjobs submit` for this job, which runs what it needs first.",
+    ),
+    Cause(
+        "upstream-failed",
+        "a run that it needs did not succeed",
+        "Use `hpcjobs explain` on that run. `hpcjobs retry` on it also runs what waited behind it.",
+    ),
+    Cause(
+        "upstream-redone",
+        "a run that it used has been done again since",
+        "Use `hpcjobs submit` for this job to bring it up to date.",
+    ),
+    Cause(
+        "input-changed",
+        "an input has changed since it ran",
+        "Use `hpcjobs submit` for this job to bring it up to date.",
+    ),
+    Cause(
+        "outputs-gone",
+        "it finished, but its outputs are no longer there; scratch may have been purged",
+        "Use `hpcjobs submit` for this job to make them again.",
+    ),
+    Cause("lost", "it is gone from the queue and left no record of its end", "{retry}"),
+    Cause(
+        "not-submitted",
+        "it was asked for, but never reached the queue",
+        "Run the same `hpcjobs submit` command again; it submits only what is missing.",
+    ),
+    Cause(
+        "launch-failure",
+        "Slurm could not start the script on the node",
+        "See that the log folder exists and that compute nodes may write to it, then: {retry}",
+    ),
+    Cause(
+        "damaged-record",
+        "the run's record is damaged, so its state is unknown",
+        "See that the disk is not full, then: {retry}",
+    ),
+)
+
+CAUSES = {cause.name: cause for cause in (*(rule.cause for rule in (*PROGRAM, *STEPD, *SBATCH)), *_ASSIGNED)}

@@ -1,0 +1,543 @@
+"""Each rule against a message of the program that prints it, and logs that must not be given a cause."""
+
+import random
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from hpcjobs.causes import Finding, describe, diagnose, ending, refusal, slurm_verdict, table
+
+HEADER = "Traceback (most recent call last):"
+SITE = "/env/lib/python3.11/site-packages"
+
+
+def raised(exception: str, *frames: str) -> str:
+    first = '  File "/project/train.py", line 9, in <module>\n    main()'
+    return "\n".join([HEADER, first, *frames, exception, ""])
+
+
+def name(finding: Finding | None) -> str | None:
+    return finding.cause.name if finding else None
+
+
+GPU_FULL = (
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity"
+)
+CUDA_ADVICE = """
+CUDA kernel errors might be asynchronously reported at some other API call, so the stacktrace below might be
+For debugging consider passing CUDA_LAUNCH_BLOCKING=1
+Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.
+"""
+PHYSX = "[2025-03-06 18:26:36.049] [SAPIEN] [critical] "
+OVERFLOW = (
+    PHYSX + "Contact buffer overflow detected, please increase its size to at least 8649690 in the scene\n"
+)
+NO_NAME = "[Errno -3] Temporary failure in name resolution"
+SAPIEN_WARNINGS = f"""\
+{SITE}/sapien/_vulkan_tricks.py:21: UserWarning: Failed to find system libvulkan. Fallback to SAPIEN builtin
+  warn("Failed to find system libvulkan. Fallback to SAPIEN builtin libvulkan.")
+{SITE}/sapien/_vulkan_tricks.py:37: UserWarning: Failed to find Vulkan ICD file. This is probably due to an
+  warn(
+[2026-12-25 06:05:10.584] [svulkan2] [error] Your GPU driver does not support Vulkan. You may not use the
+"""
+TORCHRUN = """\
+W0101 10:00:00.000000 7 torch/distributed/elastic/multiprocessing/api.py:897] Sending process 9 closing signal
+E0101 10:00:01.000000 7 torch/distributed/elastic/multiprocessing/api.py:869] failed (exitcode: 1) local_rank
+""" + raised("""\
+torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
+============================================================
+train.py FAILED
+------------------------------------------------------------
+Failures:
+  <NO_OTHER_FAILURES>
+------------------------------------------------------------
+Root Cause (first observed failure):
+[0]:
+  exitcode  : 1 (pid: 8)
+  error_file: <N/A>
+============================================================""")
+
+# Long messages are cut short, and paths and numbers are made up.
+PROGRAM = {
+    "physx-buffers": [
+        OVERFLOW,
+        PHYSX
+        + "the application need to increase the PxgDynamicsMemoryConfig::foundLostPairsCapacity parameter",
+        PHYSX
+        + "PxgPinnedHostLinearMemoryAllocator: overflowing initial allocation size, increase capacity to",
+        OVERFLOW + raised("RuntimeError: CUDA error: an illegal memory access was encountered" + CUDA_ADVICE),
+    ],
+    "physx-download": [
+        raised(
+            "requests.exceptions.ConnectionError: HTTPSConnectionPool(host='github.com', port=443): Max "
+            f"retries exceeded (Failed to resolve 'github.com' ({NO_NAME}))",
+            f'  File "{SITE}/sapien/physx/__init__.py", line 53, in enable_gpu\n    res = requests.get(url)',
+        ),
+        "error: --sim-backend physx_cuda needs /home/a/.sapien/physx/105/libPhysXGpu_64.so. Fetch it on the "
+        "login node: python",
+    ],
+    "physx-library-damaged": [raised("OSError: /home/a/.sapien/physx/105/libPhysXGpu_64.so: file too short")],
+    "missing-assets": [
+        "(y|n): "
+        + raised(
+            "EOFError: EOF when reading a line",
+            f'  File "{SITE}/mani_skill/utils/download_asset.py", line 28, in prompt_yes_no',
+        ),
+        "(y|n): Exiting as assets are not found or downloaded",
+        raised(
+            "RuntimeError: Partnet Mobility dataset not found. Download it by running "
+            "python -m mani_skill.utils.download_asset partnet_mobility_cabinet"
+        ),
+    ],
+    "gpu-out-of-memory": [raised(GPU_FULL), raised("RuntimeError: CUDA error: out of memory" + CUDA_ADVICE)],
+    "gpu-allocator": [
+        raised(
+            "RuntimeError: NVML_SUCCESS == r INTERNAL ASSERT FAILED at "
+            '"/pytorch/c10/cuda/CUDACachingAllocator.cpp":1016, please report a bug to PyTorch.'
+        )
+    ],
+    "cpu-only-torch": [
+        raised("AssertionError: Torch not compiled with CUDA enabled"),
+        "error: --device cuda: torch 2.13.0+cpu sees 0 CUDA devices. Ask for a GPU",
+    ],
+    "no-gpu": [
+        raised("RuntimeError: No CUDA GPUs are available"),
+        raised(
+            "RuntimeError: Found no NVIDIA driver on your system. Please check that you have an NVIDIA GPU"
+        ),
+        raised(
+            "RuntimeError: Attempting to deserialize object on a CUDA device but torch.cuda.is_available() "
+            "is False."
+        ),
+        raised('RuntimeError: failed to find device "cuda:0"'),
+        raised("RuntimeError: failed to find a CUDA device for PhysX GPU"),
+        raised("OSError: libcuda.so: cannot open shared object file: No such file or directory"),
+        "error: --device cuda: torch 2.13.0 sees 0 CUDA devices. Ask for a GPU",
+    ],
+    "old-gpu-driver": [
+        raised("RuntimeError: The NVIDIA driver on your system is too old (found version 11040)."),
+        raised("RuntimeError: CUDA error: CUDA driver version is insufficient for CUDA runtime version"),
+    ],
+    "nvml-mismatch": [
+        "Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 610.43\n",
+        raised("pynvml.NVMLError_LibRmVersionMismatch: RM has detected an NVML/RM version mismatch."),
+    ],
+    "gpu-ecc": [raised("RuntimeError: CUDA error: uncorrectable ECC error encountered" + CUDA_ADVICE)],
+    "gpu-architecture": [
+        raised("torch.AcceleratorError: CUDA error: no kernel image is available for execution on the device")
+    ],
+    "nccl-timeout": [
+        "terminate called after throwing an instance of 'c10::DistBackendError'\n"
+        "  what():  [Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)\n"
+        "frame #0: c10::Error::Error(c10::SourceLocation, std::string) + 0x96\n" + TORCHRUN
+    ],
+    "port-in-use": [
+        raised(
+            "torch.distributed.DistNetworkError: The server socket has failed to listen on any local network "
+            "address. port: 29500, code: -98, name: EADDRINUSE, message: address already in use"
+        )
+    ],
+    "shared-memory": [
+        raised(
+            "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error. It is possible that "
+            "dataloader's workers are out of shared memory. Please try to raise your shared memory limit."
+        )
+        + "\nThe above exception was the direct cause of the following exception:\n\n"
+        + raised("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly"),
+        "ERROR: Unexpected bus error encountered in worker. This might be caused by insufficient shared "
+        "memory (shm).\n\0",
+        raised("RuntimeError: unable to write to file </torch_7_1_0>: No space left on device (28)"),
+    ],
+    "allocation-refused": [
+        raised("MemoryError"),
+        raised(
+            "RuntimeError: [enforce fail at alloc_cpu.cpp:127] err == 0. DefaultCPUAllocator: can't allocate "
+            "memory: you tried to allocate 1125899906842624 bytes."
+        ),
+        raised("numpy._core._exceptions._ArrayMemoryError: Unable to allocate 2.00 PiB for an array"),
+    ],
+    "vulkan-device-rejected": [raised('RuntimeError: Failed to find a supported physical device "cpu"')],
+    "no-vulkan": [
+        SAPIEN_WARNINGS + raised("RuntimeError: vk::createInstanceUnique: ErrorIncompatibleDriver"),
+        raised("RuntimeError: failed to find a rendering device"),
+        'error: a video needs a renderer, but Vulkan has no usable "cpu" device',
+    ],
+    "container-bind": [
+        "WARNING: skipping mount of /no: stat /no: no such file or directory\n"
+        "FATAL:   container creation failed: mount hook function failure: mount /no->/no error: while "
+        "mounting /no: mount source /no doesn't exist\nINFO:    Cleaning up image...\n"
+    ],
+    "container-overlay": [
+        "FATAL:   while loading overlay images: failed to open overlay image a: image format not recognized"
+    ],
+    "container-architecture": [
+        "FATAL:   While checking container encryption: could not open image /a.sif: the image's architecture "
+        "(arm64) could not run on the host's (amd64)"
+    ],
+    "container-image": [
+        "FATAL:   While checking container encryption: could not open image /a.sif: failed to retrieve path "
+        "for /a.sif: lstat /a.sif: no such file or directory"
+    ],
+    "glibc-too-old": [
+        raised("ImportError: /lib64/libc.so.6: version `GLIBC_2.34' not found (required by a.so)")
+    ],
+    "missing-library": [
+        raised("ImportError: libGL.so.1: cannot open shared object file: No such file or directory")
+    ],
+    "unknown-module": [
+        'Lmod has detected the following error: The following module(s) are unknown:\n"nosuch/1.0"\n\n'
+        'Please check the spelling or version number. Also try "module spider ..."\n'
+        "It is also possible your cache file is out-of-date; it may help to try:\n"
+        '  $ module --ignore_cache load "nosuch/1.0"\n\n'
+        "Also make sure that all modulefiles written in TCL start with the string\n#%Module\n\n",
+        "Lmod has detected the following error: These module(s) or extension(s) exist\n"
+        'but cannot be loaded as requested: "mpi/1"\n   Try: "module spider mpi/1" to see how to load\n',
+        "ERROR: Unable to locate a modulefile for 'gcc'",
+    ],
+    "conda-not-initialized": [
+        "\nCondaError: Run 'conda init' before 'conda activate'\n\n",
+        "CommandNotFoundError: Your shell has not been properly configured to use 'conda activate'.\n"
+        "To initialize your shell, run\n\n    $ conda init <SHELL_NAME>\n\nCurrently supported shells are:\n"
+        "  - bash\n\nSee 'conda init --help' for more information and options.\n",
+        "critical libmamba Shell not initialized\n"
+        "'micromamba' is running as a subprocess and can't modify the parent shell.\n",
+    ],
+    "command-not-found": [
+        "bash: line 1: module: command not found",
+        'FATAL:   "python": executable file not found in $PATH',
+    ],
+    "disk-full": [
+        raised("OSError: [Errno 122] Disk quota exceeded"),
+        "bash: line 1: echo: write error: No space left on device",
+    ],
+    "checkpoint-not-written": [
+        raised("RuntimeError: PytorchStreamWriter failed writing file data/0: file write failed"),
+        raised("RuntimeError: basic_ios::clear: iostream error")
+        + "\nDuring handling of the above exception, another exception occurred:\n\n"
+        + raised("RuntimeError: [enforce fail at inline_container.cc:672] . unexpected pos 704 vs 598"),
+    ],
+    "ca-bundle": [
+        raised("OSError: Could not find a suitable TLS CA certificate bundle, invalid path: /etc/pki/ca.crt"),
+        raised(
+            "ssl.SSLCertVerificationError: [SSL: CERTIFICATE_VERIFY_FAILED] certificate verify failed: "
+            "unable to get local issuer certificate (_ssl.c:992)"
+        ),
+        "curl: (77) error setting certificate file: /etc/pki/tls/certs/ca-bundle.crt",
+    ],
+    "no-internet": [
+        raised(f"urllib.error.URLError: <urlopen error {NO_NAME}>"),
+        raised("OSError: [Errno 101] Network is unreachable"),
+        "curl: (6) Could not resolve host: example.org",
+        raised("urllib3.exceptions.ConnectTimeoutError: Connection to a.org timed out. (connect timeout=10)"),
+    ],
+    "weights-only": [
+        raised(
+            "_pickle.UnpicklingError: Weights only load failed. This file can still be loaded, to do so you "
+            "have two options, \x1b[1mdo those steps only if you trust the source\x1b[0m. \n"
+            "\tWeightsUnpickler error: Unsupported global: GLOBAL argparse.Namespace was not an\n"
+            "\nCheck the documentation of torch.load to learn more about types accepted by default"
+        )
+    ],
+    "truncated-checkpoint": [
+        raised(
+            "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory."
+        ),
+        raised("EOFError", f'  File "{SITE}/torch/serialization.py", line 1860, in _legacy_load'),
+        raised(
+            "OSError: [Errno 22] Invalid argument",
+            "    super().__init__(torch._C.PyTorchFileReader(name_or_buffer))",
+        ),
+        raised("_pickle.UnpicklingError: pickle data was truncated"),
+        raised("OSError: Unable to synchronously open file (truncated file: eof = 5000, stored_eof = 82040)"),
+        "error: best.pt: truncated, or not a checkpoint of hpcjobs.robot.train. Copy or train it again",
+    ],
+    "missing-python-module": [
+        raised("ModuleNotFoundError: No module named 'torch'"),
+        "/env/bin/python: No module named nosuch",
+        "error: /env/bin/python has no torch. Run: pip install 'hpcjobs[robot]'",
+    ],
+}
+
+OLD, NEW = "slurmstepd-n1: error: ", "[2026-06-22T17:02:09.050] error: "
+ENDED = "*** JOB 12 ON n1 CANCELLED AT 2026-06-22T17:02:09"
+OOM_KILL = "Detected 1 oom_kill event in StepId=12.batch. Some of the step tasks have been OOM Killed."
+OVER_LIMIT = "StepId=12.batch exceeded memory limit (220340224 > 104857600), being killed"
+STEPD = {
+    "cancelled": [f"{ENDED} ***", f"{ENDED} DUE to SIGNAL Terminated ***"],
+    "time-limit": [f"{ENDED} DUE TO TIME LIMIT ***"],
+    "preempted": [f"{ENDED} DUE TO PREEMPTION ***"],
+    "requeued": [f"{ENDED} DUE TO JOB REQUEUE ***"],
+    "node-failure": [f"{ENDED} DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***"],
+    "out-of-memory": [
+        "Detected 1 oom-kill event(s) in StepId=12.batch. Some of your processes may have been killed by the "
+        "cgroup out-of-memory handler.",
+        OOM_KILL,
+        OVER_LIMIT,
+    ],
+}
+
+FAILED = "sbatch: error: Batch job submission failed: "
+POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+SUBMIT_LIMITS = [
+    "AssocMaxSubmitJobLimit",
+    "AssocGrpSubmitJobsLimit",
+    "QOSMaxSubmitJobPerUserLimit",
+    "QOSGrpSubmitJobsLimit",
+    "MaxSubmitJobsPerAccount",
+]
+SBATCH = {
+    "submit-limit": [
+        *(f"sbatch: error: {limit}\n{FAILED}{POLICY}" for limit in SUBMIT_LIMITS),
+        f"sbatch: error: AssocMaxSubmitJobLimit\nallocation failure: {POLICY}",
+    ],
+    "time-refused": [
+        FAILED + "Requested time limit is invalid (missing or exceeds some limit)",
+        f"sbatch: error: QOSMaxWallDurationPerJobLimit\n{FAILED}{POLICY}",
+    ],
+    "bad-account": [
+        FAILED + "Invalid account or account/partition combination specified",
+        "sbatch: error: You are associated with multiple _cpu allocations...\n"
+        f"sbatch: error: Please specify one of the following accounts to submit this job:\n{FAILED}",
+    ],
+    "bad-qos": [FAILED + "Invalid qos specification"],
+    "policy-limit": [f"sbatch: error: QOSMinGRES\n{FAILED}{POLICY}", FAILED + POLICY],
+    "bad-partition": [
+        FAILED + "Invalid partition name specified",
+        FAILED + "User's group not permitted to use this partition",
+    ],
+    "bad-gpu": [
+        FAILED + "Invalid generic resource (gres) specification",
+        FAILED + "Invalid Trackable RESource (TRES) specification",
+    ],
+    "no-such-node": [
+        FAILED + "Requested node configuration is not available",
+        FAILED + "More processors requested than permitted",
+    ],
+    "array-too-large": [FAILED + "Invalid job array specification"],
+    "memory-options": ["sbatch: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive."],
+    "dependency-refused": [FAILED + "Job dependency problem"],
+    "controller-timeout": [FAILED + "Socket timed out on send/recv operation"],
+    "controller-down": [FAILED + "Unable to contact slurm controller (connect failure)"],
+    "queue-full": [FAILED + "Resource temporarily unavailable"],
+}
+
+SUPERVISOR = "[hpcjobs 2026-06-22 17:02:09] "
+
+
+def cases(samples: dict[str, list[str]]) -> list[object]:
+    return [pytest.param(cause, text, id=cause) for cause, texts in samples.items() for text in texts]
+
+
+@pytest.mark.parametrize(("cause", "log"), cases(PROGRAM))
+def test_a_programs_failure_is_named_and_shown(cause: str, log: str) -> None:
+    finding = diagnose(f"{SAPIEN_WARNINGS}step 10 loss 0.5\n{log}\n{SUPERVISOR}train seed 0: exited with 1\n")
+    assert finding is not None
+    assert finding.cause == describe(cause)
+    assert all(line[:40] in log for line in finding.lines)
+
+
+@pytest.mark.parametrize("prefix", [OLD, NEW, "slurmstepd: error: ", " 45%|##  | 45/100 [2it/s]" + OLD])
+@pytest.mark.parametrize(("cause", "line"), cases(STEPD))
+def test_slurmstepds_last_word_in_every_version(cause: str, line: str, prefix: str) -> None:
+    assert name(slurm_verdict(f"step 1\n{prefix}{line}\nsaving\n")) == cause
+
+
+@pytest.mark.parametrize(("cause", "stderr"), cases(SBATCH))
+def test_sbatchs_refusals(cause: str, stderr: str) -> None:
+    assert name(refusal(f"Welcome to the cluster\n{stderr}\n")) == cause
+
+
+@pytest.mark.parametrize(
+    ("rules", "samples"), [(table.PROGRAM, PROGRAM), (table.STEPD, STEPD), (table.SBATCH, SBATCH)]
+)
+def test_every_rule_has_a_sample(rules: tuple[table.Rule, ...], samples: dict[str, list[str]]) -> None:
+    for rule in rules:
+        texts = samples.get(rule.cause.name, [])
+        assert any(re.search(rule.pattern, t, re.M) and re.search(rule.after, t) for t in texts), rule
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "",
+        SAPIEN_WARNINGS,
+        "a.py:3: FutureWarning: You are using `torch.load` with `weights_only=False` (the current default\n",
+        "a.py:3: UserWarning: CUDA initialization: The NVIDIA driver on your system is too old\n",
+        f"WARNING: Retrying (Retry(total=4)) after connection broken by 'NewConnectionError({NO_NAME})'\n",
+        "ERROR: Network is unreachable, retrying in 5 s\n",
+        "No CUDA GPUs are available, using the CPU\n",
+        "bash: line 1: nvidia-smi: command not found\nstarting\n",
+        "+ grep 'No space left on device' old.log\n",
+        raised("KeyError: 'lr'", '    raise RuntimeError("No CUDA GPUs are available")'),
+        '│ 12 │ raise RuntimeError("No CUDA GPUs are available") │\n╰────╯\nKeyError: 3\n',
+        raised(GPU_FULL) + raised("ValueError: bad shape"),
+        raised(GPU_FULL) + "\nDuring handling of the above exception, another exception occurred:\n\n"
+        + raised("NameError: name 'half' is not defined"),
+        raised(GPU_FULL) + "step 11 loss 0.4\n",
+        raised(GPU_FULL) + "fine\n" * 30,
+        raised(GPU_FULL) + "2026-01-01 INFO all is well\n" * 30,
+        raised(GPU_FULL) + " 45%|##  | 45/100 [2it/s]\r" * 30,
+        raised(GPU_FULL) + "error: the config has no key lr\n",
+        raised(GPU_FULL) + "job.sh: line 3: 99 Segmentation fault      python train.py\n",
+        raised(GPU_FULL) + f"{SUPERVISOR}attempt 2 on n1, resuming\n",
+        "Exception in thread Thread-1:\n" + raised("OSError: [Errno 101] Network is unreachable"),
+        raised("subprocess.CalledProcessError: Command '['ls']' returned non-zero exit status 2."),
+        raised("EOFError: EOF when reading a line"),
+        raised("OSError: [Errno 22] Invalid argument"),
+        raised("RuntimeError: CUDA error: an illegal memory access was encountered"),
+        OVERFLOW + raised("KeyError: 'lr'"),
+    ],
+)  # fmt: skip
+def test_what_did_not_end_the_program_is_no_cause(log: str) -> None:
+    assert diagnose(log) is None
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        raised("ModuleNotFoundError: No module named 'apex'") + raised(GPU_FULL),
+        raised(GPU_FULL) + "Exception ignored in: <function Env.__del__>\n" + raised("AttributeError: scene"),
+        raised(GPU_FULL)
+        + "wandb: Synced 5 files\n" * 30
+        + "srun: error: n1: task 0: Exited with exit code 1",
+        " 45%|##  | 45/100 [2it/s]" + raised(GPU_FULL) + "\r 45%|##  | 45/100 [2it/s]\n",
+        "".join(f"[rank0]: {line}\n" for line in raised(GPU_FULL).splitlines()) + TORCHRUN,
+        raised(GPU_FULL)
+        + raised("subprocess.CalledProcessError: Command 'x' returned non-zero exit status 1."),
+        raised("RuntimeError: Caught OutOfMemoryError in replica 0.") + "Original " + raised(GPU_FULL),
+        raised(GPU_FULL).replace("\n", "\r\n"),
+        raised(GPU_FULL)[50:],
+    ],
+)
+def test_the_final_error_is_found_among_what_surrounds_it(log: str) -> None:
+    finding = diagnose(log)
+    assert finding is not None
+    assert (finding.cause.name, finding.lines) == ("gpu-out-of-memory", (GPU_FULL,))
+
+
+def test_a_wrapped_message_shows_the_modules_name() -> None:
+    first, second = (diagnose(log) for log in PROGRAM["unknown-module"][:2])
+    assert first and "nosuch/1.0" in first.lines[-1]
+    assert second and "mpi/1" in second.lines[-1]
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("import no_such_module", "missing-python-module"),
+        ("open('/dev/full', 'wb', 0).write(b'x')", "disk-full"),
+        ("from socket import create_server as s; a = s(('127.0.0.1', 0)); s(a.getsockname())", "port-in-use"),
+        ("import ctypes; ctypes.CDLL('libnosuch.so')", "missing-library"),
+        ("try: import no_such_module\nexcept ImportError: 1 / 0", None),
+    ],
+)  # fmt: skip
+def test_this_pythons_own_tracebacks(tmp_path: Path, code: str, cause: str | None) -> None:
+    (tmp_path / "fit.py").write_text(code)
+    run = subprocess.run([sys.executable, tmp_path / "fit.py"], capture_output=True, text=True, check=False)
+    assert name(diagnose(run.stderr)) == cause
+    assert ending(run.stderr)[0] == HEADER
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (f"{OLD}{ENDED} DUE TO JOB REQUEUE ***\nstep 5\n{OLD}{ENDED} DUE TO TIME LIMIT ***", "time-limit"),
+        (f"{OLD}{ENDED} DUE TO JOB REQUEUE ***\n{SUPERVISOR}attempt 2 on n2, resuming\n", None),
+        (f"{OLD}{OVER_LIMIT}\n{OLD}Exceeded job memory limit\n{OLD}{ENDED} ***", "out-of-memory"),
+        (f"{NEW}{ENDED} DUE to SIGNAL Terminated ***\n{NEW}{OOM_KILL}", "cancelled"),
+        (f"{OLD}*** STEP 12.0 ON n1 CANCELLED AT 2026-06-22T17:02:09 ***", None),
+        (f"{NEW}{ENDED} DUE TO TASK FAILURE ***", None),
+        (f"last time it said {ENDED} DUE TO TIME LIMIT ***", None),
+        (raised(GPU_FULL), None),
+    ],
+)
+def test_which_of_slurmstepds_words_decides(log: str, cause: str | None) -> None:
+    assert name(slurm_verdict(log)) == cause
+
+
+def test_an_unknown_refusal_has_no_cause() -> None:
+    assert refusal(f"sbatch: warning: near your AssocMaxSubmitJobLimit\n{FAILED}Unspecified error") is None
+
+
+def test_ending_is_the_last_traceback_that_was_the_programs_own() -> None:
+    log = "noise\n" + raised(GPU_FULL) + raised("KeyError: 'lr'")
+    assert ending(log) == tuple(raised("KeyError: 'lr'").splitlines())
+    assert "KeyError: 'lr'" in ending(log + TORCHRUN)
+
+
+def test_ending_of_a_deep_traceback_keeps_its_error_and_the_logs_end() -> None:
+    frames = [f'  File "a.py", line {n}, in f' for n in range(500)]
+    shown = ending(raised("KeyError: 'lr'", *frames) + "more\n" * 99 + "last words")
+    assert (shown[0], shown[-1]) == (HEADER, "last words")
+    assert {"KeyError: 'lr'", frames[-1]} <= set(shown)
+
+
+def test_ending_without_a_traceback_is_the_last_lines_made_safe_to_print() -> None:
+    bar = "".join(f"\r{n}%|## | [2it/s]" for n in range(100))
+    assert ending(f"first\n{bar}\n\x1b[31mlast\x07\x1b[0m\n\n") == ("first", "99%|## | [2it/s]", "last")
+    assert ending("") == ()
+
+
+def test_any_mix_of_lines_gives_a_bounded_answer() -> None:
+    chance = random.Random(0)
+    pieces = [line for logs in PROGRAM.values() for log in logs for line in log.splitlines()]
+    pieces += ["\ufffd\udcff", "\r", "\x1b[", "x" * 5000, "Exception ignored in: x", OLD + OOM_KILL]
+    for _ in range(300):
+        log = "".join(
+            chance.choice(pieces) + chance.choice(["\n", "\n", ""]) for _ in range(chance.randrange(90))
+        )
+        for finding in (diagnose(log), slurm_verdict(log), refusal(log)):
+            assert finding is None or 0 < len(finding.lines) <= 3
+        assert len(ending(log)) <= 30
+        assert all(len(line) <= 400 for line in ending(log))
+
+
+@pytest.mark.parametrize("width", [65536, 1999])
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "a",
+        " ",
+        "[0",
+        "\x1b[1",
+        "a.",
+        "FATAL: mount source ",
+        "slurmstepd",
+        OLD + ENDED,
+        raised("E: x"),
+        TORCHRUN,
+    ],
+    ids=lambda unit: repr(unit[:20]),
+)
+def test_long_repetitive_logs_are_read_quickly(unit: str, width: int) -> None:
+    log = ((unit * width)[:width] + "\n") * (65536 // width)
+    start = time.process_time()
+    for read in (diagnose, slurm_verdict, refusal, ending):
+        read(log)
+    assert time.process_time() - start < 0.5
+
+
+ASSIGNED = """error killed hang missing-output bad-result missing-input missing-secret disk-full
+upstream-missing upstream-failed upstream-redone input-changed outputs-gone lost not-submitted
+launch-failure damaged-record cancelled requeued preempted node-failure time-limit out-of-memory"""
+
+
+def test_causes_that_records_assign_are_described() -> None:
+    assert [cause for cause in ASSIGNED.split() if describe(cause) is None] == []
+    assert describe("no-such-cause") is None
+
+
+def test_causes_are_well_formed() -> None:
+    commands = {"submit", "status", "logs", "cancel", "retry", "explain", "clean", "collect"}
+    for rule in (*table.PROGRAM, *table.STEPD, *table.SBATCH):
+        assert describe(rule.cause.name) == rule.cause, "two causes share a name"
+        assert not re.search(r"(?<!\\)\.[*+]", rule.pattern + rule.after)
+    for cause in table.CAUSES.values():
+        assert re.fullmatch(r"[a-z]+(-[a-z]+)*", cause.name)
+        assert cause.summary and cause.fix and "\n" not in cause.summary
+        assert set(re.findall(r"\{[^}]*\}", cause.fix)) <= {"{retry}"}
+        assert set(re.findall(r"hpcjobs (\w+)", cause.fix)) <= commands
