@@ -1,10 +1,11 @@
-"""What all tests share: where optional programs are, and that CI tolerates no skip."""
+"""What all tests share: a project folder, where optional programs are, and that CI tolerates no skip."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import pytest
+from lab import Lab
 
 # Where .ci/install-system puts them.
 INSTALLED = {
@@ -20,6 +21,13 @@ def pytest_configure() -> None:
     for variable, path in INSTALLED.items():
         if path.exists():
             os.environ.setdefault(variable, str(path))
+
+
+@pytest.fixture
+def lab(tmp_path: Path) -> Iterator[Lab]:
+    project = Lab(tmp_path)
+    yield project
+    project.close()
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from lab import Lab
 from testbed import Cluster, Image, needs
 from testbed.image import CHECKOUT, provide
 from testbed.user import PlainUser
@@ -41,6 +42,11 @@ def cluster() -> Iterator[Cluster]:
 @pytest.fixture(scope="session")
 def image() -> Image:
     return provide()
+
+
+@pytest.fixture
+def lab(cluster: Cluster) -> Lab:
+    return Lab(cluster.folder(), cluster)
 
 
 @pytest.fixture(autouse=True)

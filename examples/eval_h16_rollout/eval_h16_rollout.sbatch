@@ -1,0 +1,1625 @@
+#!/usr/bin/env bash
+# eval_h16_rollout, rendered by hpcjobs. From the project's folder, run it with sbatch, or with bash.
+#SBATCH --job-name=eval_h16_rollout
+#SBATCH --account=def-lab_gpu
+#SBATCH --nodes=1
+#SBATCH --ntasks=1
+#SBATCH --cpus-per-task=4
+#SBATCH --mem=32G
+#SBATCH --time=02:00:00
+#SBATCH --gpus=nvidia_h100_80gb_hbm3_1g.10gb:1
+#SBATCH --array=0-2
+#SBATCH --output=outputs/hpc/logs/%x_%A_%a.out
+#SBATCH --error=outputs/hpc/logs/%x_%A_%a.err
+#SBATCH --open-mode=append
+#SBATCH --requeue
+#SBATCH --signal=B:USR1@120
+# shellcheck disable=SC1003,SC1090,SC1091,SC2016
+set -euo pipefail
+[[ $0 == /* ]] && script=$0 || script=$PWD/$0
+cd "${PROJECT_DIR:-${SLURM_SUBMIT_DIR:-.}}"
+
+export HPCJOBS_ROOT=${HPCJOBS_ROOT:-outputs/hpc}
+export HPCJOBS_IMAGE=${HPCJOBS_IMAGE:-"/scratch/${USER}/containers/pytorch.sif"}
+export HPCJOBS_CONTAINER_PYTHON=${HPCJOBS_CONTAINER_PYTHON:-"/scratch/${USER}/envs/maniskill/bin/python"}
+export HPCJOBS_RENDER_LIBS=${HPCJOBS_RENDER_LIBS:-"/scratch/${USER}/render-libs"}
+export HPCJOBS_NATIVE_LIBS=${HPCJOBS_NATIVE_LIBS:-"/scratch/${USER}/native-libs"}
+export HPCJOBS_CA_BUNDLE=${HPCJOBS_CA_BUNDLE:-"/scratch/${USER}/ca-bundle.crt"}
+
+# The supervisor below calls this for each run, with HPCJOBS_SEED, HPCJOBS_OUT and HPCJOBS_TMP set.
+# HPCJOBS_TMP is on the node, and is removed when the run ends.
+job() {
+  set +u
+  if [[ -n $SLURM_JOB_ID ]] || type module >/dev/null 2>&1; then
+    module load StdEnv/2023 apptainer/1.4.5
+  fi
+  unset PYTHONPATH PYTHONHOME
+  set -u
+
+  options=(--nv --no-eval --pwd "$HPCJOBS_CODE" --bind "$HPCJOBS_CA_BUNDLE")
+  # The folders of the project, the runs, the venv and every path in the config.
+  export APPTAINER_MOUNT=$HPCJOBS_MOUNTS APPTAINER_TMPDIR=$HPCJOBS_TMP
+  export HPCJOBS_PYTHON=$HPCJOBS_CONTAINER_PYTHON
+  [[ $HPCJOBS_PYTHON != */* ]] || export APPTAINERENV_PREPEND_PATH=${HPCJOBS_PYTHON%/*}
+  export APPTAINERENV_LD_LIBRARY_PATH=$HPCJOBS_RENDER_LIBS/lib:$HPCJOBS_NATIVE_LIBS:/.singularity.d/libs
+  export APPTAINERENV_SSL_CERT_FILE=$HPCJOBS_CA_BUNDLE
+  export APPTAINERENV_REQUESTS_CA_BUNDLE=$HPCJOBS_CA_BUNDLE
+  # A MIG slice has no graphics API, so frames are drawn on the CPU.
+  icd=$HPCJOBS_RENDER_LIBS/share/vulkan/icd.d/lvp_icd.x86_64.json
+  mkdir -m 700 "$HPCJOBS_TMP/xdg" "$HPCJOBS_TMP/mesa"
+  export APPTAINERENV_VK_ICD_FILENAMES=$icd
+  export APPTAINERENV_VK_DRIVER_FILES=$icd
+  export APPTAINERENV_LIBGL_ALWAYS_SOFTWARE=1
+  export APPTAINERENV_LP_NUM_THREADS=1
+  export APPTAINERENV_XDG_RUNTIME_DIR=$HPCJOBS_TMP/xdg
+  export APPTAINERENV_MESA_SHADER_CACHE_DIR=$HPCJOBS_TMP/mesa
+  export APPTAINERENV_OMP_NUM_THREADS=1
+  export APPTAINERENV_OPENBLAS_NUM_THREADS=1
+  export APPTAINERENV_MKL_NUM_THREADS=1
+
+  echo "seed: $HPCJOBS_SEED"
+  printf 'runs: %s\n' runs/h16
+  printf 'checkpoint: %s\n' "runs/h16/seed_${HPCJOBS_SEED}/best.pt"
+  printf 'dataset: %s\n' six_task_h16_collection
+  printf 'result: %s\n' "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"
+  apptainer exec "${options[@]}" "$HPCJOBS_IMAGE" "${HPCJOBS_PYTHON}" online_rollout.py \
+    --checkpoint "runs/h16/seed_${HPCJOBS_SEED}/best.pt" \
+    --dataset six_task_h16_collection \
+    --out "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json" \
+    --device cuda \
+    --max-groups 700 \
+    --group-batch-size 16 \
+    --sim-backend physx_cuda:0 \
+    --render-backend cpu
+  printf 'result: %s\n' "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"
+}
+
+if [[ ${1:-} == --job ]]; then
+  job
+  exit
+fi
+
+# The run table: each array index and its seed, what identifies the runs, and how they are supervised.
+# shellcheck disable=SC2089,SC2090
+export PWD HPCJOBS_TABLE='{
+  "rows": [0, 1, 2],
+  "seeds": [0, 1, 2],
+  "group": {"job": "eval_h16_rollout", "group": "2c06d0ce45f7", "seeded": true, "params": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "values": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "overrides": {}, "upstream": [], "inputs": ["runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection"], "outputs": [], "result": "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json", "metric": "_held_out.pass1"},
+  "policy": {"cpus": 4, "gpu": true, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"]}
+}'
+# ---- hpcjobs supervisor, version 1. It is the same in every script; do not edit it. ----
+exec python3 -I -S - "$script" "$@" <<'HPCJOBS_SUPERVISOR'
+"""Where everything is kept. The login node reads through this module too."""
+
+import os
+from pathlib import Path
+from typing import List, NamedTuple, Optional
+
+
+class Run(NamedTuple):
+    job: str
+    group: str
+    seed: Optional[int]
+
+
+def run_name(seed: Optional[int]) -> str:
+    return "shared" if seed is None else f"seed_{seed}"
+
+
+def run_label(run: Run) -> str:
+    return run.job if run.seed is None else f"{run.job} seed {run.seed}"
+
+
+def names_in(folder: Path) -> List[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+class Layout:
+    """Programs write under `root`. What became of each run is kept under `records`."""
+
+    def __init__(self, project: Path, root: Path, records: Path) -> None:
+        self.project = project
+        self.root = root
+        self.records = records
+        self.runs = root / "runs"
+        self.logs = root / "logs"
+        self.snapshots = root / "snapshots"
+
+    def out(self, run: Run) -> Path:
+        return self.runs / run.job / run.group / run_name(run.seed)
+
+    def archive(self, run: Run) -> Path:
+        return self.runs / run.job / run.group / "archive" / run_name(run.seed)
+
+    def log(self, job: str, array: str, index: int, stream: str) -> Path:
+        return self.logs / f"{job}_{array}_{index}.{stream}"
+
+    def index(self, job: str) -> Path:
+        return self.records / job / "index"
+
+    def marker(self, run: Run, attempt: int, state: str, seal: str = "") -> Path:
+        return self.index(run.job) / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{seal}"
+
+    def script(self, job: str, digest: str) -> Path:
+        return self.records / job / "scripts" / f"{digest}.sbatch"
+
+    def submissions(self, job: str) -> Path:
+        return self.records / job / "submissions"
+
+    def submission(self, job: str, token: str) -> Path:
+        return self.submissions(job) / f"{token}.json"
+
+    def spec(self, job: str, group: str) -> Path:
+        return self.records / job / group / "group.json"
+
+    def record(self, run: Run) -> Path:
+        return self.records / run.job / run.group / run_name(run.seed)
+
+    def attempt(self, run: Run, number: int) -> Path:
+        return self.record(run) / f"attempt_{number}"
+
+    def verdict(self, run: Run, attempts: int, token: str) -> Path:
+        return self.record(run) / f"after_{attempts}_{token}.json"
+
+    def attempts(self, run: Run) -> int:
+        """The number of the run's last attempt; 0 if it never started."""
+        parts = (name.partition("_") for name in names_in(self.record(run)))
+        return max((int(n) for kind, _, n in parts if kind == "attempt" and n.isdecimal()), default=0)
+
+    def prepare(self) -> None:
+        for folder in (self.runs, self.records, self.logs):
+            keep_out_of_git(folder)
+
+
+def keep_out_of_git(folder: Path, rules: str = "*\n") -> None:
+    """Make a folder that git ignores. One that already exists is the user's, and is left as it is."""
+    try:
+        folder.mkdir(parents=True)
+    except FileExistsError:
+        return
+    (folder / ".gitignore").write_text(rules)
+
+
+"""The stored formats, and writes that are whole or absent on any file system."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any, Dict, List, NamedTuple, Optional, Type, TypeVar
+
+
+FORMAT = 1
+Record = TypeVar("Record")
+
+
+class Spec(NamedTuple):
+    """What the runs of a group share. Paths hold ${VARIABLES}, which expand for each run."""
+
+    job: str
+    group: str
+    seeded: bool
+    params: Dict[str, Any]
+    values: Dict[str, str]
+    overrides: Dict[str, str]
+    upstream: List[Dict[str, Any]]
+    inputs: List[str]
+    outputs: List[str]
+    result: Optional[str]
+    metric: Optional[str]
+
+
+class Submission(NamedTuple):
+    """Written before `sbatch` is called. A row is [array index, group, seed, attempts until then]."""
+
+    token: str
+    time: float
+    user: str
+    host: str
+    pid: int
+    born: str
+    on_slurm: bool
+    slurm_id: Optional[str]
+    slurm_name: str
+    rows: List[List[Any]]
+    force: bool = False
+    snapshot: Optional[str] = None
+    command: Optional[List[str]] = None
+    resources: Optional[Dict[str, str]] = None
+    refusal: Optional[str] = None
+
+
+class Start(NamedTuple):
+    """Who holds an attempt. `logs` maps each log to its size when the attempt began."""
+
+    token: str
+    time: float
+    user: str
+    host: str
+    pid: int
+    born: str
+    slurm_id: Optional[str]
+    slurm_name: str
+    logs: Dict[str, int]
+    restarts: Dict[str, int]
+    asked: Dict[str, Any]
+
+
+class End(NamedTuple):
+    """How an attempt ended. `interrupted` means that the same submission may start the run again."""
+
+    state: str
+    cause: Optional[str]
+    detail: str
+    time: float
+    peak_mb: int = 0
+    outputs: Optional[Dict[str, str]] = None
+
+
+class Basis(NamedTuple):
+    """What the files in a run's folder were built on, from attempt `first` onwards."""
+
+    first: int
+    upstream: Dict[str, int]
+    inputs: Dict[str, List[str]]
+    before: Dict[str, str]
+
+
+class Verdict(NamedTuple):
+    """What became of a submission where no attempt could say. `passed`: there was nothing to do."""
+
+    state: str
+    cause: Optional[str]
+    detail: str
+    logs: Optional[Dict[str, int]] = None
+
+
+class Failure(Exception):
+    def __init__(self, cause: str, detail: str, state: str = "failed") -> None:
+        super().__init__(detail)
+        self.cause = cause
+        self.detail = detail
+        self.state = state
+
+
+class NewerFormat(Exception):
+    """A later release wrote this file."""
+
+
+def upstream_runs(spec: Spec, seed: Optional[int]) -> List[Run]:
+    return [Run(up["job"], up["group"], seed if up["seeded"] else None) for up in spec.upstream]
+
+
+def temporary_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(path: Path, data: bytes, replace: bool = True) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = temporary_name(path)
+    try:
+        with open(draft, "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if not replace:
+            # A link never replaces a file. Where there are no links, the test below has to do.
+            with contextlib.suppress(OSError):
+                os.link(draft, path)
+        if replace or not path.exists():
+            os.replace(draft, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            draft.unlink()
+    with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
+        sync(path.parent)
+
+
+def save(path: Path, record: Any, replace: bool = True) -> None:
+    fields = record if isinstance(record, dict) else record._asdict()
+    publish(path, json.dumps(dict(fields, format=FORMAT)).encode() + b"\n", replace)
+
+
+def load_fields(path: Path) -> Dict[str, Any]:
+    """A record's fields; none if the file is missing or damaged."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+        return {}
+    if fields["format"] > FORMAT:
+        raise NewerFormat(f"{path} was written by a later hpcjobs. Upgrade, and render scripts again.")
+    return fields
+
+
+def load(kind: Type[Record], path: Path) -> Optional[Record]:
+    known = kind._fields  # type: ignore[attr-defined]
+    try:
+        return kind(**{key: value for key, value in load_fields(path).items() if key in known})
+    except TypeError:
+        return None
+
+
+"""Tell whether a file or a folder is still what a run saw."""
+
+import hashlib
+import itertools
+import json
+import os
+from pathlib import Path
+from typing import Any, Collection, Dict, Iterator, List, Tuple
+
+MOST_FILES = 2000
+MOST_HASHED_BYTES = 64 << 20
+
+
+def digest(value: Any) -> str:
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def files_under(path: Path, ignore: Collection[Path] = ()) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for folder, subfolders, files in os.walk(path):
+        here = Path(folder)
+        subfolders[:] = sorted(n for n in subfolders if n != "__pycache__" and here / n not in ignore)
+        yield from (here / name for name in sorted(files) if here / name not in ignore)
+
+
+def listing(path: Path, ignore: Collection[Path]) -> List[Tuple[str, int, int]]:
+    found = []
+    for file in itertools.islice(files_under(path, ignore), MOST_FILES):
+        try:
+            info = file.stat()
+        except OSError:
+            continue
+        found.append((str(file.relative_to(path)), info.st_size, info.st_mtime_ns))
+    return found
+
+
+def stamp(path: Path, ignore: Collection[Path] = ()) -> str:
+    """A digest of names, sizes and times; empty if nothing is there."""
+    files = listing(path, ignore)
+    return digest(files) if files else ""
+
+
+def content(path: Path, ignore: Collection[Path] = ()) -> str:
+    """A digest of the bytes, so that a touched or copied file is the same. Empty if that costs too much."""
+    files = listing(path, ignore)
+    if not files or sum(size for _, size, _ in files) > MOST_HASHED_BYTES:
+        return ""
+    try:
+        return digest([(name, digest((path / name).read_bytes())) for name, _, _ in files])
+    except OSError:
+        return ""
+
+
+def changed_inputs(inputs: Dict[str, List[str]], project: Path, ignore: Collection[Path]) -> List[str]:
+    """The inputs that now hold something else. One that is gone has not changed: scratch gets purged."""
+    return [
+        name
+        for name, (old_stamp, old_content) in inputs.items()
+        if stamp(project / name, ignore) not in ("", old_stamp)
+        and not (old_content and content(project / name, ignore) == old_content)
+    ]
+
+
+"""Which of a project's files are its code, and which version of it this is."""
+
+import hashlib
+import itertools
+import os
+import subprocess
+from pathlib import Path
+from typing import Collection, Dict, Iterator, List, Optional
+
+
+CODE_SUFFIXES = (".py", ".pyx", ".sh", ".bash", ".c", ".cc", ".cpp", ".cu", ".h", ".jl", ".R", ".rs")
+# Programs also write files of these kinds, so they count only when git tracks them.
+SETTINGS_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".gin", ".xml", ".urdf")
+
+
+def output_of(command: List[str], folder: Optional[Path] = None) -> Optional[str]:
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            timeout=30,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None
+
+
+def git_files(project: Path, *options: str) -> List[str]:
+    return (output_of(["git", "ls-files", "-z", *options], project) or "").split("\0")[:-1]
+
+
+def blob_id(path: Path) -> str:
+    """Git's name for a file's bytes, so that a commit alone changes no fingerprint."""
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return ""
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+
+
+def walk_code(project: Path, ignore: Collection[Path]) -> Iterator[str]:
+    for folder, subfolders, files in itertools.islice(os.walk(project), MOST_FILES):
+        here = Path(folder)
+        is_environment = "pyvenv.cfg" in files or "conda-meta" in subfolders
+        if is_environment and here != project:
+            subfolders[:], files = [], []
+        subfolders[:] = sorted(n for n in subfolders if n[0] != "." and here / n not in ignore)
+        yield from (str((here / n).relative_to(project)) for n in files if n.endswith(CODE_SUFFIXES))
+
+
+def code_files(project: Path, ignore: Collection[Path]) -> Dict[str, str]:
+    """Each code file's name and blob id. In a git checkout only the changed files are read."""
+    tracked = git_files(project, "--stage")
+    if not tracked:
+        return {name: blob_id(project / name) for name in walk_code(project, ignore)}
+    files = {}
+    for entry in tracked:
+        fields, name = entry.split("\t", 1)
+        mode, blob, _ = fields.split()
+        is_code = mode == "100755" or name.endswith(CODE_SUFFIXES + SETTINGS_SUFFIXES)
+        if mode == "160000" and (project / name).is_dir():
+            files.update({f"{name}/{n}": b for n, b in code_files(project / name, ignore).items()})
+        elif is_code and os.path.basename(name) != "hpcjobs.yaml" and not name.endswith(".sbatch"):
+            files[name] = blob
+    for name in git_files(project, "--modified", "--others", "--exclude-standard"):
+        ours = any(folder in ignore for folder in (project / name).parents)
+        if name in files or (name.endswith(CODE_SUFFIXES) and not ours):
+            files[name] = blob_id(project / name)
+    return {name: blob for name, blob in files.items() if blob}
+
+
+def code_version(project: Path, files: Dict[str, str]) -> Dict[str, Optional[str]]:
+    commit = (output_of(["git", "rev-parse", "HEAD"], project) or "").strip()
+    changes = None
+    if commit:
+        diff = output_of(["git", "diff", "--no-ext-diff", "HEAD", "--", "."], project)
+        new = {n: files[n] for n in git_files(project, "--others", "--exclude-standard") if n in files}
+        changes = digest([diff, new]) if diff or new else None
+    return {"code": digest(files), "commit": commit or None, "changes": changes}
+
+
+"""Find, signal and end the processes of an attempt."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
+
+
+# Apptainer catches every signal, and would pass the warning to a shell that dies of it.
+RUNTIME_NAMES = ("apptainer", "singularity", "starter", "starter-suid", "Apptainer", "Singularity", "appinit")
+FUSE_NAMES = ("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs")
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    name: str
+    born: str
+    memory: int
+
+
+def proc_file(pid: int, name: str) -> str:
+    try:
+        return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
+    except OSError:
+        return ""
+
+
+def process(pid: int) -> Optional[Process]:
+    head, _, tail = proc_file(pid, "stat").rpartition(")")
+    fields = tail.split()
+    if not fields or fields[0] in "ZX":
+        return None
+    memory = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
+    return Process(pid, int(fields[1]), head.partition("(")[2], fields[19], memory)
+
+
+def all_processes() -> List[Process]:
+    if sys.platform != "linux":
+        rows = (output_of(["ps", "-axo", "pid=,ppid=,rss=,state=,ucomm="]) or "").splitlines()
+        fields = [row.split(None, 4) for row in rows]
+        live = [f for f in fields if len(f) == 5 and f[3][0] != "Z" and f[4].strip() != "ps"]
+        return [Process(int(f[0]), int(f[1]), f[4].strip(), "", int(f[2]) << 10) for f in live]
+    found = (process(int(name)) for name in names_in(Path("/proc")) if name.isdecimal())
+    return [entry for entry in found if entry]
+
+
+def birth(pid: int) -> str:
+    """With the pid, this names one process for good."""
+    entry = process(pid)
+    return entry.born if entry else ""
+
+
+def is_alive(host: str, pid: int, born: str) -> Optional[bool]:
+    """None for a process on another machine."""
+    if host != socket.gethostname():
+        return None
+    return birth(pid) == born if born else any(entry.pid == pid for entry in all_processes())
+
+
+def descendants() -> List[Process]:
+    """Parents come before their children."""
+    children: Dict[int, List[Process]] = {}
+    for entry in all_processes():
+        children.setdefault(entry.parent, []).append(entry)
+    found = children.pop(os.getpid(), [])
+    for entry in found:
+        found.extend(children.pop(entry.pid, []))
+    return found
+
+
+def carrying(variable: str) -> List[Process]:
+    return [entry for entry in all_processes() if variable in proc_file(entry.pid, "environ").split("\0")]
+
+
+def adopt_orphans() -> None:
+    """Keep a program's daemons in our tree, so that they end with it."""
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
+
+
+def send(entries: Iterable[Process], number: int) -> None:
+    for entry in entries:
+        with contextlib.suppress(OSError):
+            os.kill(entry.pid, number)
+
+
+def programs(entries: List[Process]) -> List[Process]:
+    """Without the container's own processes, which must outlast the program while it saves."""
+    return [entry for entry in entries if entry.name not in RUNTIME_NAMES + FUSE_NAMES]
+
+
+def catches(entry: Process, number: int) -> bool:
+    for line in proc_file(entry.pid, "status").splitlines():
+        if line.startswith("SigCgt:"):
+            return bool(int(line.split()[1], 16) >> (number - 1) & 1)
+    return False
+
+
+def listeners(number: int) -> List[Process]:
+    """The topmost processes that handle a signal. It would kill the others, and workers follow a parent."""
+    tree = descendants()
+    candidates, found, covered = programs(tree), [], set()
+    for entry in tree:
+        if entry.parent in covered:
+            covered.add(entry.pid)
+        elif entry in candidates and catches(entry, number):
+            covered.add(entry.pid)
+            found.append(entry)
+    return found
+
+
+def wait_for_none(find: Callable[[], List[Process]], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while find():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def end_all(find: Callable[[], List[Process]], patience: float) -> None:
+    send(programs(find()), signal.SIGTERM)
+    if not wait_for_none(find, patience):
+        kill_all(find)
+
+
+def kill_all(find: Callable[[], List[Process]]) -> None:
+    for _ in range(20):
+        send(find(), signal.SIGKILL)
+        if wait_for_none(find, 0.25):
+            return
+
+
+"""What a running task asks of Slurm."""
+
+import contextlib
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+from typing import List, Optional, Tuple
+
+
+GONE_STATES = ("PENDING", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
+GONE_STATES_RARE = ("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REQUEUE_HOLD", "SPECIAL_EXIT")
+# What slurmstepd writes to the log on sites that poll memory and have no cgroups.
+OVER_MEMORY = re.compile(
+    r"error: (Exceeded job memory limit|(Job|Step|StepId=)\S* ?\S* exceeded memory limit)"
+)
+
+
+def ask_slurm(*command: str) -> Tuple[bool, str]:
+    env = {key: value for key, value in os.environ.items() if not key.startswith(("SQUEUE_", "SINFO_"))}
+    try:
+        done = subprocess.run(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=30,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return False, str(error)
+    return done.returncode == 0, done.stdout.decode(errors="replace").strip()
+
+
+def array_task() -> Optional[str]:
+    job, index = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+    return f"{job}_{index}" if job and index else None
+
+
+def array_indices(planned: List[int]) -> List[int]:
+    """Every index of this array, which `sbatch --array` may have changed from the script's."""
+    own = int(os.environ["SLURM_ARRAY_TASK_ID"])
+    low, high, count = (int(os.environ.get(f"SLURM_ARRAY_TASK_{n}", own)) for n in ("MIN", "MAX", "COUNT"))
+    if count == high - low + 1:
+        return list(range(low, high + 1))
+    job = os.environ["SLURM_ARRAY_JOB_ID"]
+    _, reply = ask_slurm("squeue", "-h", "-r", "-t", "all", "-j", job, "-o", "%i")
+    found = {int(index) for index in re.findall(rf"^{job}_(\d+)$", reply, re.MULTILINE)}
+    if not found and (low, high, count) == (min(planned), max(planned), len(planned)):
+        return planned
+    return sorted(found | {own})
+
+
+def task_state(task: str, name: str) -> Optional[str]:
+    """Slurm's state for a task; `GONE` if none of its processes can be left; None if Slurm does not say."""
+    answered, reply = ask_slurm("squeue", "-h", "-r", "-t", "all", "-j", task.split("_")[0], "-o", "%i|%T|%j")
+    if not answered:
+        return "GONE" if "Invalid job id" in reply else None
+    for line in reply.splitlines():
+        fields = line.split("|", 2)
+        if fields[::2] == [task, name]:
+            return "GONE" if fields[1] in GONE_STATES + GONE_STATES_RARE else fields[1]
+    return "GONE"
+
+
+def memory_mb() -> Optional[int]:
+    env = os.environ
+    if env.get("SLURM_MEM_PER_NODE", "").isdecimal():
+        return int(env["SLURM_MEM_PER_NODE"])
+    if env.get("SLURM_MEM_PER_CPU", "").isdecimal():
+        return int(env["SLURM_MEM_PER_CPU"]) * int(env.get("SLURM_CPUS_ON_NODE", 1))
+    return None
+
+
+def node_memory_mb() -> Optional[int]:
+    _, reply = ask_slurm("sinfo", "-h", "-N", "-n", os.environ.get("SLURMD_NODENAME", ""), "-o", "%m")
+    return min((int(size) for size in re.findall(r"^(\d+)\s*$", reply, re.MULTILINE)), default=None)
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory in our cgroup (v2 or v1)."""
+    for line in proc_file(os.getpid(), "cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if "memory" in controllers.split(","):
+            counters = Path(f"/sys/fs/cgroup/memory{group}/memory.oom_control")
+        else:
+            counters = Path(f"/sys/fs/cgroup{group}/memory.events")
+        with contextlib.suppress(OSError):
+            for count in re.findall(r"^oom_kill (\d+)", counters.read_text(), re.MULTILINE):
+                return int(count)
+    return 0
+
+
+def requeue(task: str, new_memory_mb: Optional[int]) -> Optional[str]:
+    """Put this task back in the queue, under the same id. Returns Slurm's reason if it would not."""
+    for pause in (1, 5, 0):
+        requeued, reply = ask_slurm("scontrol", "requeue", task)
+        if requeued:
+            break
+        time.sleep(pause)
+    else:
+        return reply
+    # The task cannot start again until this process has gone, so it needs no hold that could outlive us.
+    if new_memory_mb:
+        ask_slurm("scontrol", "update", f"JobId={task}", f"MinMemoryNode={new_memory_mb}")
+    ask_slurm("scontrol", "update", f"JobId={task}", "StartTime=now")
+    return None
+
+
+"""A run's own paths: what it reads, what it must write, and whether a finished run still stands."""
+
+import contextlib
+import json
+import os
+import re
+import string
+from pathlib import Path
+from typing import Dict, List, Optional, Tuple
+
+
+
+def out_variable(job: str) -> str:
+    return "HPCJOBS_OUT_" + re.sub(r"\W", "_", job).upper()
+
+
+class RunFiles:
+    def __init__(self, layout: Layout, spec: Spec, seed: Optional[int]) -> None:
+        self.layout = layout
+        self.spec = spec
+        self.run = Run(spec.job, spec.group, seed)
+        self.out = layout.out(self.run)
+        self.upstream = upstream_runs(spec, seed)
+        self.variables = {out_variable(up.job): str(layout.out(up)) for up in self.upstream}
+        self.variables.update(HPCJOBS_OUT=str(self.out), HPCJOBS_SEED="" if seed is None else str(seed))
+
+    def expand(self, text: str) -> str:
+        try:
+            return string.Template(text).substitute(os.environ, **self.variables)
+        except KeyError as error:
+            raise Failure("missing-input", f"${error.args[0]} is not set, and {text} needs it") from None
+
+    def inputs(self) -> List[str]:
+        return [self.expand(text) for text in self.spec.inputs]
+
+    def outputs(self) -> Dict[str, Path]:
+        """By their declared names, which hold wherever the project is moved."""
+        names = self.spec.outputs + ([self.spec.result] if self.spec.result else [])
+        return {name: self.place(name) for name in names}
+
+    def place(self, name: str) -> Path:
+        return Path(os.path.normpath(self.layout.project / self.expand(name)))
+
+    def elsewhere(self) -> Dict[str, Path]:
+        outputs = self.outputs().items()
+        return {name: path for name, path in outputs if self.out not in (path, *path.parents)}
+
+    def not_inputs(self) -> List[Path]:
+        """A folder that is an input may also hold what runs write."""
+        return [self.layout.root, self.layout.records, *self.elsewhere().values()]
+
+    def basis(self) -> Optional[Basis]:
+        return load(Basis, self.layout.record(self.run) / "basis.json")
+
+    def end(self, attempt: int) -> Optional[End]:
+        return load(End, self.layout.attempt(self.run, attempt) / "end.json")
+
+    def seal(self, upstream: Dict[str, int]) -> str:
+        """A digest that stays the same while nothing that a done run rests on changes. It opens no file."""
+        ignore, elsewhere = self.not_inputs(), self.elsewhere()
+        inputs = [stamp(self.layout.project / name, ignore) for name in self.inputs()]
+        outputs = [stamp(p) if n in elsewhere else is_there(p) for n, p in self.outputs().items()]
+        return digest([upstream, inputs, outputs])
+
+    def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
+        """The cause and its detail, if the folder was built on something that has changed since."""
+        basis = self.basis()
+        if basis is None:
+            return "damaged-record", f"{self.layout.record(self.run)}/basis.json cannot be read"
+        for job, attempt in upstream.items():
+            if basis.upstream.get(job) != attempt:
+                return "upstream-redone", f"{job} has run again since"
+        for name in changed_inputs(basis.inputs, self.layout.project, self.not_inputs()):
+            return "input-changed", f"{name} has changed since"
+        return None
+
+    def gone(self, end: End) -> List[Path]:
+        """Outputs that have been removed or, outside the run's folder, replaced."""
+        missing = [] if self.out.is_dir() else [self.out]
+        for name, old_stamp in (end.outputs or {}).items():
+            path = self.place(name)
+            if not is_there(path) or (old_stamp and stamp(path) != old_stamp):
+                missing.append(path)
+        return missing
+
+    def begin(self, attempt: int, upstream: Dict[str, int], forced_after: int) -> bool:
+        """Ready the folder. Returns whether the attempt goes on from what earlier ones left in it."""
+        basis = self.basis()
+        resumes = bool(basis and basis.first > forced_after and not self.outdated(upstream))
+        if basis and resumes:
+            ends = [self.end(number) for number in range(basis.first, attempt)]
+            resumes = not any(end and end.state == "done" for end in ends)
+        if not resumes:
+            self.start_afresh(attempt, upstream)
+        for folder in [self.out] + [path.parent for path in self.elsewhere().values()]:
+            folder.mkdir(parents=True, exist_ok=True)
+        return resumes
+
+    def start_afresh(self, attempt: int, upstream: Dict[str, int]) -> None:
+        archive = self.layout.archive(self.run) / f"before_attempt_{attempt}"
+        if names_in(self.out):
+            archive.parent.mkdir(parents=True, exist_ok=True)
+            self.out.rename(archive)
+        elsewhere, project, ignore = self.elsewhere(), self.layout.project, self.not_inputs()
+        result = elsewhere.get(self.spec.result or "")
+        if result and result.is_file():
+            publish(archive / result.name, result.read_bytes(), replace=False)
+        inputs = {n: [stamp(project / n, ignore), content(project / n, ignore)] for n in self.inputs()}
+        before = {name: stamp(path) for name, path in elsewhere.items()}
+        save(self.layout.record(self.run) / "basis.json", Basis(attempt, upstream, inputs, before))
+
+    def finish(self, attempt: int) -> Dict[str, str]:
+        """Check that the outputs are written and safe, and keep the result. Returns what `gone` checks."""
+        basis, elsewhere, kept = self.basis(), self.elsewhere(), {}
+        # A program may swallow a failed write and still exit 0.
+        probe = self.out / ".hpcjobs-probe"
+        publish(probe, bytes(4096))
+        probe.unlink()
+        for name, path in self.outputs().items():
+            if not is_there(path):
+                raise Failure("missing-output", f"the command exited 0 but did not write {path}")
+            if name in elsewhere and basis and stamp(path) == basis.before.get(name):
+                raise Failure("missing-output", f"the command exited 0 but {path} is from before this run")
+            sync(path)
+            if name not in elsewhere or name != self.spec.result:
+                kept[name] = stamp(path) if name in elsewhere else ""
+        if self.spec.result:
+            self.keep_result(self.place(self.spec.result), attempt, self.spec.result in elsewhere)
+        return kept
+
+    def keep_result(self, path: Path, attempt: int, is_elsewhere: bool) -> None:
+        try:
+            data = path.read_bytes()
+            json.loads(data)
+        except (ValueError, IsADirectoryError) as error:
+            raise Failure("bad-result", f"{path} is not whole JSON: {error}") from None
+        publish(self.layout.attempt(self.run, attempt) / "result.json", data)
+        if is_elsewhere:
+            publish(self.out / path.name, data)
+
+
+def is_there(path: Path) -> bool:
+    """A purge removes files and may leave their folders."""
+    with contextlib.suppress(OSError):
+        return bool(os.listdir(path)) if path.is_dir() else path.exists()
+    return False
+
+
+"""One writer for each run, without locks: `flock` cannot be trusted on cluster file systems."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+
+
+def take(folder: Path, name: str, record: Any) -> bool:
+    """Make `folder`, with its owner's record already in it. Of all who try, one succeeds.
+
+    A rename never replaces a folder that holds a file. Unlike `mkdir`, it leaves no moment in which a
+    claim has no owner.
+    """
+    draft = temporary_name(folder)
+    try:
+        save(draft / name, record)
+        with contextlib.suppress(OSError):
+            os.rename(draft, folder)
+        if not folder.exists() and draft.exists():
+            os.rename(draft, folder)  # Nobody else has it, so let the real error out.
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    # NFS can report a failure for a rename that it carried out, so the record decides.
+    return bool(load(type(record), folder / name) == record)
+
+
+def holder(layout: Layout, run: Run, attempt: int, me: Start) -> str:
+    """Whether the last attempt is `over`, is `running`, or is in a state that is `unsure` for now."""
+    folder = layout.attempt(run, attempt)
+    if attempt == 0 or (folder / "end.json").exists():
+        return "over"
+    start = load(Start, folder / "start.json")
+    if start is None:
+        settled = any(layout.record(run).glob(layout.verdict(run, attempt, "*").name))
+        return "over" if settled else "unsure"
+    verdict = load(Verdict, layout.verdict(run, attempt, start.token))
+    if start.slurm_id is None:
+        alive = is_alive(start.host, start.pid, start.born)
+    elif (start.slurm_id, start.token) == (me.slurm_id, me.token):
+        return "over"
+    else:
+        state = task_state(start.slurm_id, start.slurm_name)
+        if state == "COMPLETING":
+            return "unsure"
+        alive = None if state is None else state != "GONE"
+    if alive is None:
+        return "over" if verdict else "unsure"
+    if alive:
+        return "unsure" if verdict else "running"  # Cancelled, and still saving.
+    return "over"
+
+
+"""What the job is given: its variables, its secrets, and the folders that its container must see."""
+
+import os
+import re
+from pathlib import Path
+from typing import Dict, Iterable, List, Optional
+
+
+# Mounting the host's copy of these would hide the image's own.
+SYSTEM_TREES = ("usr", "etc", "bin", "sbin", "lib", "lib64", "dev", "proc", "sys")
+SYSTEM_FOLDERS = ("/", "/opt", "/var", "/run", "/opt/conda")
+
+
+def parse_secrets(text: str, file: str) -> Dict[str, str]:
+    """NAME=value lines. An error never quotes a line, and no value is ever evaluated."""
+    found = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        line = line.strip()
+        if not line or line.startswith("#"):
+            continue
+        match = re.fullmatch(r"(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(.*)", line, re.ASCII)
+        quoted = match and re.fullmatch(r"""(["'])(.*?)\1(?:\s+#.*)?""", match.group(2))
+        if not match or "\0" in line or (not quoted and match.group(2).startswith(("'", '"'))):
+            raise Failure("missing-secret", f"{file}:{number}: write NAME=value, on one line")
+        found[match.group(1)] = quoted.group(2) if quoted else re.split(r"\s+#", match.group(2))[0]
+    return found
+
+
+def read_secrets(names: List[str], file: Optional[Path]) -> Dict[str, str]:
+    """The named secrets, from the environment or else the file. With no names, all that the file holds."""
+    found = {name: os.environ[name] for name in names if os.environ.get(name)}
+    if file and (not names or len(found) < len(names)):
+        try:
+            data = file.read_bytes()
+            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+            raise Failure("missing-secret", f"cannot read the secrets file {file}: {reason}") from None
+        stored = parse_secrets(text, str(file))
+        found = dict({n: v for n, v in stored.items() if n in names or not names}, **found)
+    for name in names:
+        if not found.get(name):
+            place = f", or add it to {file}" if file else ""
+            raise Failure("missing-secret", f"the secret {name} is not set. Export it{place}")
+    return found
+
+
+def mounts(paths: Iterable[Path]) -> str:
+    """The folders that hold these paths, as APPTAINER_MOUNT, which unlike --bind takes any name."""
+    folders = set()
+    for path in paths:
+        for form in (os.path.abspath(path), os.path.realpath(path)):
+            folder = form if os.path.isdir(form) else os.path.dirname(form)
+            is_system = folder in SYSTEM_FOLDERS or folder.split("/")[1] in SYSTEM_TREES
+            if os.path.isdir(folder) and not is_system:
+                folders.add(Path(folder))
+    outermost = sorted(str(folder) for folder in folders if folders.isdisjoint(folder.parents))
+    return "\n".join('type=bind,"src={0}","dst={0}"'.format(f.replace('"', '""')) for f in outermost)
+
+
+def container_paths() -> List[Path]:
+    env = os.environ
+    paths = [env.get("HPCJOBS_RENDER_LIBS", ""), *env.get("HPCJOBS_NATIVE_LIBS", "").split(":")]
+    venv = Path(env.get("HPCJOBS_CONTAINER_PYTHON", "python")).parent.parent
+    return [Path(path) for path in paths if path] + ([venv] if (venv / "pyvenv.cfg").exists() else [])
+
+
+"""Run the job's command: pass on Slurm's signals, notice a hang, and leave no process behind."""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import stat
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, Dict, List, NamedTuple, Optional
+
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+SECONDS_TO_SAVE = 20
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError):  # A full disk must not stop the records from being tried.
+        os.write(2, os.fsencode(f"[hpcjobs {time.strftime('%Y-%m-%d %H:%M:%S')}] {message}\n"))
+
+
+def log_sizes() -> Dict[str, int]:
+    """Standard output and error, where they are files."""
+    sizes = {}
+    for descriptor, variable in ((1, "HPCJOBS_STDOUT"), (2, "HPCJOBS_STDERR")):
+        with contextlib.suppress(OSError):
+            info = os.fstat(descriptor)
+            if stat.S_ISREG(info.st_mode):
+                sizes[os.environ.get(variable) or os.readlink(f"/proc/self/fd/{descriptor}")] = info.st_size
+    return sizes
+
+
+class Signals:
+    """Notes when each signal came, and wakes `pause`."""
+
+    def __init__(self) -> None:
+        self.seen: Dict[int, float] = {}
+        self.wakeups, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        for number in (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGCONT, signal.SIGCHLD):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, self.note)
+
+    def note(self, number: int, _frame: Any) -> None:
+        self.seen[number] = time.monotonic()
+
+    def since(self, number: int) -> float:
+        return time.monotonic() - self.seen[number] if number in self.seen else float("inf")
+
+    def stopped(self) -> bool:
+        return any(number in self.seen for number in STOP_SIGNALS)
+
+    def pause(self, seconds: float) -> None:
+        if select.select([self.wakeups], [], [], seconds)[0]:
+            os.read(self.wakeups, 4096)
+
+    def await_stop(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.stopped() and time.monotonic() < deadline:
+            self.pause(0.1)
+
+
+class Exit(NamedTuple):
+    """`why` is `exited`, `stopped` (by a signal to us), `time-limit` or `hang`."""
+
+    why: str
+    status: int
+    peak_mb: int
+
+
+class Watch:
+    def __init__(
+        self, signals: Signals, attempt: Path, out: Path, watchdog: Optional[int], grace: int
+    ) -> None:
+        self.signals = signals
+        self.attempt = attempt
+        self.out = out
+        self.watchdog = watchdog
+        self.grace = grace
+        self.status: Optional[int] = None
+        self.warned = False
+        self.peak = 0
+        self.began = self.last_life = self.next_look = time.monotonic()
+        self.signs: List[Any] = []
+
+    def run(self, command: List[str], env: Dict[str, str]) -> Exit:
+        # In a session of its own, so that Ctrl-C reaches the supervisor alone.
+        self.child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
+        why = self.wait()
+        self.wind_up(why)
+        largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
+        )
+        return Exit(why, 137 if self.status is None else self.status, max(self.peak, largest) >> 20)
+
+    def reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+                if pid == self.child.pid:
+                    code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                    self.status = self.child.returncode = code
+
+    def wait(self) -> str:
+        while True:
+            self.reap()
+            if self.status is not None and (self.status == 143 or self.signals.since(signal.SIGCONT) < 2):
+                # Slurm sends CONT, then TERM to one process after another. Ours may be on its way.
+                self.signals.await_stop(2)
+            if self.signals.stopped():
+                return "stopped"
+            near_limit = signal.SIGUSR1 in self.signals.seen
+            if self.status is not None:
+                # A program that saves when warned may well exit 0 with its work half done.
+                return "time-limit" if self.warned else "exited"
+            if near_limit and self.signals.since(signal.SIGUSR1) > self.grace * 0.75:
+                return "time-limit"
+            if near_limit and not self.warned:
+                self.warn()
+            if time.monotonic() >= self.next_look and self.is_hung():
+                return "hang"
+            self.signals.pause(0.5)
+
+    def warn(self) -> None:
+        found = listeners(signal.SIGUSR1)
+        if found:
+            say("the time limit is near: sending SIGUSR1")
+            send(found, signal.SIGUSR1)
+            self.warned = True
+
+    def is_hung(self) -> bool:
+        """Also samples the memory in use: often at first, then seldom."""
+        now = time.monotonic()
+        self.next_look = now + min(0.4 + (now - self.began) / 20, 10, (self.watchdog or 40) / 4)
+        self.peak = max(self.peak, sum(entry.memory for entry in descendants()))
+        logs = log_sizes()
+        if not self.watchdog or not logs:  # On a terminal or a pipe, output cannot be seen from here.
+            return False
+        signs = [logs, stamp(self.attempt / "progress"), self.signals.seen.get(signal.SIGCONT)]
+        if signs != self.signs:
+            self.signs, self.last_life = signs, now
+        return now - self.last_life > self.watchdog and not self.wrote_lately(self.watchdog)
+
+    def wrote_lately(self, seconds: int) -> bool:
+        for folder, _, files in os.walk(self.out):
+            for name in files:
+                with contextlib.suppress(OSError):
+                    if abs(time.time() - os.stat(os.path.join(folder, name)).st_mtime) < seconds:
+                        return True
+        return False
+
+    def dump_stacks(self) -> None:
+        say(f"no output and no heartbeat for {self.watchdog} s: ending the command")
+        tree, lines = descendants(), []
+        pythons = [entry for entry in tree if "python" in proc_file(entry.pid, "maps")[:1000] + entry.name]
+        for entry in tree:
+            lines.append(
+                f"{entry.pid} {entry.name} (parent {entry.parent}) in {proc_file(entry.pid, 'wchan')}"
+            )
+        for entry in pythons[:4]:
+            lines.append(output_of(["py-spy", "dump", "--native", "--pid", str(entry.pid)]) or "")
+        with contextlib.suppress(OSError):
+            (self.attempt / "stacks.txt").write_bytes(os.fsencode("\n".join(lines) + "\n"))
+        # With PYTHONFAULTHANDLER set, Python writes every thread's stack to the log as it aborts.
+        for entry in pythons[:8]:
+            with contextlib.suppress(OSError):
+                resource.prlimit(entry.pid, resource.RLIMIT_CORE, (0, 0))
+            send([entry], signal.SIGABRT)
+            time.sleep(0.2)
+
+    def wind_up(self, why: str) -> None:
+        if why == "hang":
+            self.dump_stacks()
+        elif why == "stopped" and "SLURM_ARRAY_JOB_ID" in os.environ:
+            time.sleep(0.2)
+            self.reap()
+        elif self.status is not None:
+            wait_for_none(descendants, 1)
+        if why == "stopped" and self.status is not None:
+            # Slurm has signalled every process, and a second TERM could cut a checkpoint short.
+            wait_for_none(descendants, SECONDS_TO_SAVE)
+            kill_all(descendants)
+        else:
+            end_all(descendants, SECONDS_TO_SAVE if why == "stopped" else min(5, self.grace * 0.15))
+        self.reap()
+
+
+"""One attempt at a run: record where it comes from, run the job, and say how it ended."""
+
+import contextlib
+import errno
+import os
+import shutil
+import signal
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+
+
+
+class Policy(NamedTuple):
+    """How a script's runs are supervised. None of it is part of their identity."""
+
+    cpus: int
+    gpu: bool
+    seconds: int
+    grace: int
+    max_mem_mb: Optional[int]
+    watchdog: Optional[int]
+    restarts: int
+    retries: int
+    secrets: List[str]
+    secrets_file: Optional[str]
+    container: bool
+    paths: List[str]
+
+
+def storage_failure(error: OSError) -> Failure:
+    return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
+
+
+def log_end(logs: Dict[str, int]) -> str:
+    text = ""
+    for name, start in logs.items():
+        with contextlib.suppress(OSError), open(name, "rb") as stream:
+            stream.seek(max(start, os.path.getsize(name) - 65536))
+            text += stream.read(65536).decode(errors="replace")
+    return text
+
+
+class Attempt:
+    def __init__(
+        self, script: Path, policy: Policy, submission: Submission, files: RunFiles, number: int
+    ) -> None:
+        self.script = script
+        self.policy = policy
+        self.submission = submission
+        self.files = files
+        self.layout = files.layout
+        self.number = number
+        self.folder = self.layout.attempt(files.run, number)
+
+    def run(self, start: Start, upstream: Dict[str, int], forced_after: int, signals: Signals) -> End:
+        marker = self.layout.marker(self.files.run, self.number, "running")
+        seal, peak = "", 0
+        try:
+            marker.parent.mkdir(exist_ok=True)
+            marker.touch()
+            if self.number > 1:  # A supervisor that was killed outright leaves its command running.
+                earlier = self.layout.attempt(self.files.run, self.number - 1) / "progress"
+                end_all(lambda: carrying(f"HPCJOBS_PROGRESS={earlier}"), 2)
+            resumes = self.files.begin(self.number, upstream, forced_after)
+            save(self.folder / "provenance.json", self.provenance(upstream))
+            say(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
+            kills = oom_kills()
+            ended = self.execute(signals)
+            peak = ended.peak_mb
+            self.judge(ended, start, oom_kills() > kills)
+            end = End("done", None, "", time.time(), peak, self.files.finish(self.number))
+            seal = "" if self.files.outdated(upstream) else self.files.seal(upstream)
+        except (Failure, OSError) as error:
+            failure = error if isinstance(error, Failure) else storage_failure(error)
+            end = End(failure.state, failure.cause, failure.detail, time.time(), peak)
+        self.marker, self.seal = marker, seal
+        return end
+
+    def publish(self, end: End) -> None:
+        save(self.folder / "end.json", end)
+        with contextlib.suppress(OSError):  # The index only saves reading the record above.
+            self.marker.rename(self.layout.marker(self.files.run, self.number, end.state, self.seal))
+
+    def provenance(self, upstream: Dict[str, int]) -> Dict[str, Any]:
+        layout, snapshot, text = self.layout, self.submission.snapshot, self.script.read_bytes()
+        if not layout.script(self.files.run.job, digest(text)).exists():
+            publish(layout.script(self.files.run.job, digest(text)), text)
+        if snapshot:
+            version = load_fields(layout.snapshots / snapshot / ".hpcjobs-version.json")
+        else:
+            version = code_version(layout.project, code_files(layout.project, [layout.root, layout.records]))
+        image = os.environ.get("HPCJOBS_IMAGE") if self.policy.container else None
+        gpus = output_of(["nvidia-smi", "-L"]) if self.policy.gpu else None
+        return dict(
+            version,
+            snapshot=snapshot,
+            script=digest(text),
+            params=self.files.spec.values,
+            upstream=upstream,
+            image=image,
+            image_stamp=stamp(layout.project / image) if image else None,
+            node=os.environ.get("SLURMD_NODENAME") or os.uname().nodename,
+            gpu=gpus.strip() if gpus else None,
+            gpu_ids=os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS"),
+        )
+
+    def environment(self, scratch: str) -> Dict[str, str]:
+        layout, files, policy, snapshot = self.layout, self.files, self.policy, self.submission.snapshot
+        code = layout.snapshots / snapshot if snapshot else layout.project
+        env = dict(os.environ, **files.variables)
+        env.setdefault("HPCJOBS_CPUS", env.get("SLURM_CPUS_PER_TASK", str(policy.cpus)))
+        env.update(
+            PROJECT_DIR=str(layout.project),
+            HPCJOBS_ROOT=str(layout.root),
+            HPCJOBS_RECORDS=str(layout.records),
+            HPCJOBS_CODE=str(code),
+            HPCJOBS_ATTEMPT=str(self.number),
+            HPCJOBS_PROGRESS=str(self.folder / "progress"),
+            HPCJOBS_TMP=scratch,
+            PYTHONUNBUFFERED="1",
+            PYTHONFAULTHANDLER="1",
+        )
+        file = layout.project / files.expand(policy.secrets_file) if policy.secrets_file else None
+        secrets = read_secrets(policy.secrets, file)
+        env.update(secrets)
+        if policy.container:
+            env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
+            named = [layout.project / files.expand(text) for text in policy.paths + files.spec.inputs]
+            ours = [layout.project, layout.root, layout.records, Path(scratch)]
+            env["HPCJOBS_MOUNTS"] = mounts([*ours, *named, *files.elsewhere().values(), *container_paths()])
+        return env
+
+    def execute(self, signals: Signals) -> Exit:
+        scratch = tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)
+        try:
+            watch = Watch(signals, self.folder, self.files.out, self.policy.watchdog, self.policy.grace)
+            return watch.run(["bash", str(self.script), "--job"], self.environment(scratch))
+        finally:
+            remove_tree(scratch)
+
+    def judge(self, ended: Exit, start: Start, oom_killed: bool) -> None:
+        """Raises the failure, unless the command ran to its end and exited 0."""
+        if ended.why == "exited" and ended.status == 0:
+            return
+        if start.slurm_id:
+            out_of_memory = oom_killed or bool(OVER_MEMORY.search(log_end(start.logs)))
+        else:  # Without Slurm the cgroup is shared with other work.
+            out_of_memory = oom_killed and ended.status == 137
+        if out_of_memory:
+            raise Failure("out-of-memory", "the command ran out of memory")
+        raise Failure(*self.reason(ended, bool(start.slurm_id)))
+
+    def reason(self, ended: Exit, on_slurm: bool) -> Tuple[str, str, str]:
+        if ended.why == "stopped":
+            # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
+            return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
+        if ended.why == "time-limit":
+            return "time-limit", "the time limit came before the command finished", "failed"
+        if ended.why == "hang":
+            return "hang", f"no output and no heartbeat for {self.policy.watchdog} s", "failed"
+        names = {128 + number: number.name for number in signal.Signals}
+        if ended.status in names:
+            return "killed", f"the command was killed by {names[ended.status]}", "failed"
+        return "error", f"the command exited with status {ended.status}", "failed"
+
+
+def remove_tree(folder: str) -> None:
+    """An image that Apptainer unpacked holds read-only folders."""
+    for parent, subfolders, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in subfolders):
+            with contextlib.suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+"""The entry point: find this task's run, claim it, attempt it, and decide whether to try again."""
+
+import getpass
+import json
+import os
+import signal
+import socket
+import time
+from pathlib import Path
+from typing import Any, Dict, List, Optional, Tuple
+
+
+SECONDS_FOR_A_HOLDER_TO_END = 300
+
+
+def this_process() -> Dict[str, Any]:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    pid = os.getpid()
+    return {"time": time.time(), "user": user, "host": socket.gethostname(), "pid": pid, "born": birth(pid)}
+
+
+class Task:
+    """One row of a submission."""
+
+    def __init__(self, script: Path, policy: Policy, submission: Submission, files: RunFiles) -> None:
+        self.script = script
+        self.policy = policy
+        self.submission = submission
+        self.files = files
+        self.layout = files.layout
+        self.run = files.run
+        self.slurm_id = array_task() if submission.on_slurm else None
+        before = [row[3] for row in submission.rows if (row[1], row[2]) == self.run[1:]]
+        self.forced_after = before[0] if before and submission.force else -1
+
+    def supervise(self, signals: Signals) -> int:
+        while True:
+            try:
+                number, start, upstream = self.claim(signals)
+            except Failure as failure:
+                return self.stand_down(failure)
+            attempt = Attempt(self.script, self.policy, self.submission, self.files, number)
+            end = attempt.run(start, upstream, self.forced_after, signals)
+            again, memory = self.may_restart(end, start, signals)
+            attempt.publish(end._replace(state="interrupted") if again else end)
+            say(f"{run_label(self.run)}: " + (end.detail or "done") + (". Trying again" if again else ""))
+            if not again:
+                return 0 if end.state == "done" else 1
+            if self.slurm_id:
+                refusal = requeue(self.slurm_id, memory)
+                if refusal:
+                    detail = f"{end.detail}, and Slurm would not requeue it: {refusal}"
+                    self.stand_down(Failure(end.cause or "error", detail))
+                return 1
+            signals.seen.pop(signal.SIGUSR1, None)
+
+    def stand_down(self, failure: Failure) -> int:
+        say(f"{run_label(self.run)}: {failure.detail}")
+        path = self.layout.verdict(self.run, self.layout.attempts(self.run), self.submission.token)
+        save(
+            path, Verdict(failure.state, failure.cause, failure.detail, dict.fromkeys(log_sizes(), 0)), False
+        )
+        return 0 if failure.state == "passed" else 1
+
+    def claim(self, signals: Signals) -> Tuple[int, Start, Dict[str, int]]:
+        deadline = time.monotonic() + SECONDS_FOR_A_HOLDER_TO_END
+        while True:
+            last = self.layout.attempts(self.run)
+            start = self.start_after(last)
+            verdict = load(Verdict, self.layout.verdict(self.run, last, start.token))
+            if signals.stopped() and self.slurm_id:
+                raise SystemExit(1)  # Slurm may be requeueing the task, and knows which.
+            if signals.stopped() or (verdict and verdict.state == "cancelled" and not self.slurm_id):
+                raise Failure("cancelled", "cancelled before it started", "cancelled")
+            state = holder(self.layout, self.run, last, start)
+            if state == "running":
+                raise Failure("", "another task is running it, so there is nothing to do", "passed")
+            if state == "over":
+                upstream = self.check(last)
+                if take(self.layout.attempt(self.run, last + 1), "start.json", start):
+                    return last + 1, start, upstream
+            elif time.monotonic() > deadline:
+                raise Failure("lost", f"attempt {last} may still be running. If not: hpcjobs cancel --force")
+            else:
+                signals.await_stop(3)
+
+    def start_after(self, last: int) -> Start:
+        earlier = load(Start, self.layout.attempt(self.run, last) / "start.json")
+        restarts: Dict[str, int] = {}
+        if earlier and earlier.token == self.submission.token:
+            end, restarts = self.files.end(last), dict(earlier.restarts)
+            kind = restart_kind(end.cause if end else None)
+            restarts[kind] = restarts.get(kind, 0) + 1
+        asked = {"seconds": self.policy.seconds, "mem_mb": memory_mb() if self.slurm_id else None}
+        return Start(
+            token=self.submission.token,
+            slurm_id=self.slurm_id,
+            slurm_name=self.submission.slurm_name,
+            logs=log_sizes(),
+            restarts=restarts,
+            asked=asked,
+            **this_process(),
+        )
+
+    def check(self, last: int) -> Dict[str, int]:
+        """Raises unless there is work to do and all that it needs is there. Returns the upstream attempts."""
+        files = self.files
+        upstream = {up.job: self.layout.attempts(up) for up in files.upstream}
+        end = files.end(last)
+        is_done = end and end.state == "done" and not files.gone(end) and not files.outdated(upstream)
+        if is_done and last > self.forced_after:
+            raise Failure("", f"already done, in {files.out}", "passed")
+        # Slurm forgets a finished job after MinJobAge, and then treats it as having succeeded.
+        for up in files.upstream:
+            self.check_upstream(up, upstream[up.job])
+        for name in files.inputs():
+            if not (self.layout.project / name).exists():
+                raise Failure("missing-input", f"the input {name} does not exist")
+        return upstream
+
+    def check_upstream(self, up: Run, attempt: int) -> None:
+        spec = load(Spec, self.layout.spec(up.job, up.group))
+        files = RunFiles(self.layout, spec, up.seed) if spec else None
+        end = files.end(attempt) if files else None
+        advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: hpcjobs submit {self.run.job}"
+        if files and end and end.state == "done":
+            for path in files.gone(end):
+                raise Failure("upstream-missing", f"{path} of {run_label(up)} is gone. {advice}")
+        elif attempt:
+            raise Failure("upstream-failed", f"{run_label(up)} is not done. {advice}", "skipped")
+        else:
+            raise Failure("upstream-missing", f"{run_label(up)} has not run. {advice}")
+
+    def may_restart(self, end: End, start: Start, signals: Signals) -> Tuple[bool, Optional[int]]:
+        """Whether to try again, and with how much memory if that must change."""
+        kind = restart_kind(end.cause)
+        limits = {"time-limit": self.policy.restarts, "hang": min(self.policy.restarts, 2)}
+        limits.update({"out-of-memory": self.policy.restarts, "error": self.policy.retries})
+        if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
+            return False, None
+        if kind == "out-of-memory":
+            memory = self.more_memory(start.asked["mem_mb"])
+            return memory is not None, memory
+        if signals.stopped():
+            return False, None
+        # A requeue would revive a job that was cancelled a moment ago.
+        return not self.slurm_id or task_state(self.slurm_id, start.slurm_name) in ("RUNNING", None), None
+
+    def more_memory(self, now: Optional[int]) -> Optional[int]:
+        if not now or not self.policy.max_mem_mb:
+            return None
+        more = min(2 * now, self.policy.max_mem_mb, node_memory_mb() or 2 * now)
+        return more if more > now else None
+
+
+def restart_kind(cause: Optional[str]) -> str:
+    if cause in ("time-limit", "hang", "out-of-memory"):
+        return str(cause)
+    return "error" if cause in ("error", "killed", "missing-output", "bad-result") else "other"
+
+
+def register(
+    layout: Layout, spec: Spec, seeds: Dict[int, Optional[int]], token: str, on_slurm: bool
+) -> Submission:
+    """Under bare `sbatch` or `bash`, the first task records what was asked for."""
+    path = layout.submission(spec.job, token)
+    submission = load(Submission, path)
+    if submission:
+        return submission
+    layout.prepare()
+    save(layout.spec(spec.job, spec.group), spec)
+    submission = Submission(
+        token=token,
+        on_slurm=on_slurm,
+        slurm_id=os.environ["SLURM_ARRAY_JOB_ID"] if on_slurm else None,
+        slurm_name=os.environ.get("SLURM_JOB_NAME", spec.job),
+        rows=[[i, spec.group, s, layout.attempts(Run(spec.job, spec.group, s))] for i, s in seeds.items()],
+        **this_process(),
+    )
+    save(path, submission, replace=False)
+    return submission
+
+
+def seed_at(index: int, spec: Spec, seeds: List[Optional[int]], indices: List[int]) -> Optional[int]:
+    if index in indices:
+        return seeds[indices.index(index)]
+    if spec.seeded and seeds == list(indices):  # The index is the seed, so `sbatch --array` may name any.
+        return index
+    raise SystemExit(
+        f"hpcjobs: this script has no row {index}. Render it again with the seeds that you want."
+    )
+
+
+def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
+    spec, policy, env = Spec(**table["group"]), Policy(**table["policy"]), os.environ
+    project = Path(env["PWD"])
+    root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
+    records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
+    layout = Layout(project, root, records)
+    on_slurm = "--row" not in options and array_task() is not None
+    if on_slurm:
+        mine, token = [int(env["SLURM_ARRAY_TASK_ID"])], "slurm-" + env["SLURM_ARRAY_JOB_ID"]
+    else:
+        mine = [int(options["--row"])] if "--row" in options else table["rows"]
+        token = "bash-" + os.urandom(4).hex()
+    token = options.get("--token", token)
+    is_first = on_slurm and not layout.submission(spec.job, token).exists()
+    asked = array_indices(table["rows"]) if is_first else mine
+    seeds = {index: seed_at(index, spec, table["seeds"], table["rows"]) for index in asked}
+    signals = Signals()
+    submission = register(layout, spec, seeds, token, on_slurm)
+    adopt_orphans()
+    return max(
+        Task(script, policy, submission, RunFiles(layout, spec, seeds[i])).supervise(signals) for i in mine
+    )
+
+
+def main(arguments: List[str]) -> int:
+    """Takes the script's path, then `--token T` from `hpcjobs submit`, and `--row N` without Slurm."""
+    table = json.loads(os.environ.pop("HPCJOBS_TABLE"))
+    try:
+        return run_rows(Path(arguments[0]), table, dict(zip(arguments[1::2], arguments[2::2])))
+    except NewerFormat as error:
+        say(str(error))
+    except OSError as error:
+        say(f"cannot keep the run's records: {storage_failure(error).detail}")
+    return 1
+
+
+sys.exit(main(sys.argv[1:]))
+HPCJOBS_SUPERVISOR

@@ -1,0 +1,118 @@
+"""The Python API: what the commands do, as methods of a project."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .errors import plain_errors
+from .request import Seeds, as_text, open_project, selection, submit_request
+from .status.select import states_of
+from .status.state import RunStatus
+
+if TYPE_CHECKING:
+    import pandas
+    import submitit
+
+    from .dispatch.submit import Request
+
+__all__ = ["Project", "RunStatus", "Submitted"]
+Params = Mapping[str, object] | None
+
+
+@dataclass(frozen=True)
+class Submitted:
+    """`runs` are those asked for and those that they needed. `jobs` are the new Slurm tasks, upstream first."""
+
+    runs: list[RunStatus]
+    jobs: list[submitit.Job[Any]]
+
+
+class Project:
+    """A folder with an `hpcjobs.yaml`. By default it is found as the commands find it."""
+
+    def __init__(self, config: str | os.PathLike[str] | None = None, *, site: str | None = None) -> None:
+        self._config = open_project(Path(config) if config else None, site)
+
+    @plain_errors()
+    def render(self, job: str, seeds: Seeds = None, params: Params = None) -> str:
+        """The sbatch script of one job."""
+        from .dispatch.export import render_one
+
+        return render_one(self._config, *submit_request(self._config, job, seeds, params).targets[0])
+
+    @plain_errors()
+    def submit(
+        self,
+        job: str,
+        seeds: Seeds = None,
+        params: Params = None,
+        *,
+        resources: Params = None,
+        wait: bool = False,
+        force: bool = False,
+        deps: bool = True,
+    ) -> Submitted:
+        """Start the runs, and what they need, unless done or live. A local site always waits."""
+        return self._submit(submit_request(self._config, job, seeds, params, resources, force, deps), wait)
+
+    @plain_errors()
+    def retry(
+        self,
+        job: str | None = None,
+        seeds: Seeds = None,
+        params: Params = None,
+        *,
+        resources: Params = None,
+        wait: bool = False,
+    ) -> Submitted:
+        """Start again what did not end well, and what was skipped behind it."""
+        from .dispatch.retry import retry_request
+
+        return self._submit(
+            retry_request(self._config, selection(job, seeds, params), as_text(resources)), wait
+        )
+
+    @plain_errors()
+    def status(self, job: str | None = None, seeds: Seeds = None, params: Params = None) -> list[RunStatus]:
+        return [state.public() for state in states_of(self._config, selection(job, seeds, params))]
+
+    @plain_errors()
+    def cancel(self, job: str | None = None, seeds: Seeds = None, params: Params = None) -> list[RunStatus]:
+        """Stop live runs and what waits for them. Returns them as they were."""
+        from .dispatch.cancel import cancel
+
+        return [state.public() for state in cancel(self._config, selection(job, seeds, params))]
+
+    @plain_errors()
+    def collect(
+        self, job: str | None = None, seeds: Seeds = None, params: Params = None, *, metric: str | None = None
+    ) -> pandas.DataFrame:
+        """A row for each group: its parameters, its summary, and each seed's value."""
+        from .results.frame import as_frame
+        from .results.summary import summarise
+
+        return as_frame(
+            summarise(self._config, states_of(self._config, selection(job, seeds, params)), metric)
+        )
+
+    def _submit(self, request: Request, wait: bool) -> Submitted:
+        from .dispatch import submit
+        from .dispatch.handles import RunJob
+
+        layout = self._config.layout
+        prepared = submit.submit(self._config, request, lambda states: None)
+        runs = prepared.plan.runs
+        states = (
+            submit.wait(layout, runs, lambda states: None) if wait or self._config.site.is_local else None
+        )
+        jobs: list[submitit.Job[Any]] = [
+            RunJob(layout, run, f"{batch.submission.slurm_id}_{index}")
+            for batch in prepared.batches
+            for index, run in batch.runs.items()
+            if batch.submission.slurm_id
+        ]
+        return Submitted([state.public() for state in states or submit.look(layout, runs)], jobs)

@@ -1,0 +1,122 @@
+"""Runs as a table, with one row for the seeds of a group that are in the same state."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+import click
+
+from ..config.units import format_seconds, format_seeds
+from ..results.formats import columns
+from ..results.labels import Key, format_label, varying
+from ..status.state import RunState
+
+_COLOURS = {"done": "green", "failed": "red", "running": "cyan", "stale": "yellow", "skipped": "yellow"}
+
+
+def labels_of(states: Sequence[RunState]) -> dict[Key, dict[str, str]]:
+    return varying({key_of(state): state.record.files.spec.params for state in states})
+
+
+def key_of(state: RunState) -> Key:
+    return state.record.run.job, state.record.run.group
+
+
+def title(state: RunState, label: dict[str, str]) -> str:
+    run = state.record.run
+    return " ".join(
+        filter(None, [run.job, format_label(label), "" if run.seed is None else f"seed {run.seed}"])
+    )
+
+
+def _buckets(states: Sequence[RunState]) -> list[list[RunState]]:
+    buckets: dict[tuple[object, ...], list[RunState]] = {}
+    for state in states:
+        reason = state.detail if state.state == "pending" else None
+        buckets.setdefault((key_of(state), state.state, state.cause, state.verified, reason), []).append(
+            state
+        )
+    return list(buckets.values())
+
+
+def _note(bucket: Sequence[RunState]) -> str:
+    first = bucket[0]
+    progress = "; ".join(filter(None, (state.progress for state in bucket[:3])))
+    cause = first.cause if first.cause not in (first.state, "upstream-failed") else None
+    return ": ".join(filter(None, [cause, first.detail, progress])).split("\n")[0]
+
+
+def table(states: Sequence[RunState]) -> list[str]:
+    labels = labels_of(states)
+    rows = [["job", "seeds", "state", "elapsed", "attempts", ""]]
+    for bucket in _buckets(states):
+        first = bucket[0]
+        # A sample, so that the row for a thousand finished runs opens a few records.
+        elapsed = max(
+            (seconds for state in bucket[:20] if (seconds := state.elapsed) is not None), default=None
+        )
+        rows.append(
+            [
+                f"{first.record.run.job} {format_label(labels[key_of(first)])}".strip(),
+                format_seeds(state.record.run.seed for state in bucket) or "-",
+                first.state + "?" * (not first.verified),
+                "-" if elapsed is None else format_seconds(elapsed),
+                str(max(state.record.attempts for state in bucket)),
+                _note(bucket),
+            ]
+        )
+    return list(columns(rows))
+
+
+def advice(states: Sequence[RunState]) -> Iterator[str]:
+    """What to type next."""
+    if not all(state.verified for state in states):
+        yield "? marks the last known state, which could not be checked just now."
+    for job in dict.fromkeys(s.record.run.job for s in states if s.state == "failed"):
+        yield f"To see why: {shlex.join(['hpcjobs', 'explain', job])}    To run again: hpcjobs retry {job}"
+    kinds = {state.state for state in states}
+    if "failed" not in kinds and kinds & {"stale", "skipped"}:
+        yield "To run what is stale or skipped: hpcjobs retry"
+
+
+@contextlib.contextmanager
+def live_board() -> Iterator[Callable[[Sequence[RunState]], None]]:
+    """A table that redraws itself on a terminal. Elsewhere, a line for each change of state."""
+    if not sys.stderr.isatty():
+        yield _change_log()
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(console=Console(stderr=True, highlight=False), auto_refresh=False, transient=True) as live:
+
+        def show(states: Sequence[RunState]) -> None:
+            done = sum(state.state == "done" for state in states)
+            text = Text(
+                "\n".join([*table(states), f"{done} of {len(states)} done"]),
+                no_wrap=True,
+                overflow="ellipsis",
+            )
+            for word, colour in _COLOURS.items():
+                text.highlight_regex(rf"(?<=  ){word}\b", colour)
+            live.update(text, refresh=True)
+
+        yield show
+
+
+def _change_log() -> Callable[[Sequence[RunState]], None]:
+    seen: dict[object, str] = {}
+
+    def show(states: Sequence[RunState]) -> None:
+        labels = labels_of(states)
+        for state in states:
+            if seen.setdefault(state.record.run, "pending" if state.live else state.state) != state.state:
+                cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
+                click.echo(f"{title(state, labels[key_of(state)])}: {state.state}{cause}", err=True)
+                seen[state.record.run] = state.state
+
+    return show

@@ -1,0 +1,100 @@
+"""Arguments that several commands take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from ..config.project import Config
+    from ..status.select import Selection
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
+    if value is not None:
+        ctx.meta[f"hpcjobs.{param.name}"] = value
+
+
+def _remembered(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(*names, expose_value=False, callback=_remember, **settings)
+
+
+def _recall(name: str) -> Any:
+    return click.get_current_context().meta.get(f"hpcjobs.{name}")
+
+
+def remember_config(command: Command) -> Command:
+    text = "The project's file. By default, hpcjobs.yaml in this folder or a parent."
+    return _remembered("-c", "--config", type=click.Path(path_type=Path), metavar="FILE", help=text)(command)
+
+
+def site_option(command: Command) -> Command:
+    return _remembered("--site", metavar="NAME", help="auto, local, slurm, a cluster's name or a file.")(
+        command
+    )
+
+
+def resource_options(command: Command) -> Command:
+    for name, example in (("time", "2h"), ("mem", "32G"), ("cpus", "4"), ("gpu", "1g.10gb")):
+        command = _remembered(f"--{name}", metavar="X", help=f"Replace the job's {name}, like {example}.")(
+            command
+        )
+    return command
+
+
+def run_arguments(job_is_required: bool = False) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        metavar = "JOB [KEY=VALUE]..." if job_is_required else "[JOB] [KEY=VALUE]..."
+        text = "Like 0-2, 1,5,9351 or 0-8:2. By default, " + ("0." if job_is_required else "all.")
+        command = click.option("--seeds", "--seed", "seeds", metavar="LIST", help=text)(
+            remember_config(command)
+        )
+        return click.argument("words", nargs=-1, metavar=metavar)(command)
+
+    return decorate
+
+
+def project() -> Config:
+    from ..request import open_project
+
+    return open_project(_recall("config"), _recall("site"))
+
+
+def resources() -> dict[str, str]:
+    return {name: _recall(name) for name in ("gpu", "cpus", "mem", "time") if _recall(name) is not None}
+
+
+def split_words(words: Sequence[str]) -> tuple[str | None, dict[str, str]]:
+    job = words[0] if words and "=" not in words[0] else None
+    params: dict[str, str] = {}
+    for word in words[job is not None :]:
+        key, equals, value = word.partition("=")
+        if not key or not equals:
+            raise InputError(
+                f'"{word}" is not KEY=VALUE. Name one job, write seeds as --seeds 0,1, and quote spaces.'
+            )
+        if key in params:
+            raise InputError(f"{key} is given twice. Keep one.")
+        params[key] = value
+    return job, params
+
+
+def job_and_params(config: Config, words: Sequence[str]) -> tuple[str, dict[str, str]]:
+    job, params = split_words(words)
+    if job is None:
+        raise InputError(f"name a job: {', '.join(config.jobs)}.")
+    return job, params
+
+
+def picked(words: Sequence[str], seeds: str | None) -> Selection:
+    from ..request import selection
+
+    job, params = split_words(words)
+    return selection(job, seeds, params)

@@ -1,0 +1,154 @@
+"""Commands that start, stop or remove runs."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from ..errors import InputError
+from . import options
+
+if TYPE_CHECKING:
+    from ..config.project import Config
+    from ..dispatch.submit import Request
+
+_wait = click.option("--wait", is_flag=True, help="Stay until the runs end. A local site always does.")
+_dry_run = click.option("--dry-run", is_flag=True, help="Show what would start, and start nothing.")
+
+
+def _start(config: Config, request: Request, wait: bool, dry_run: bool) -> None:
+    from ..dispatch import submit as dispatch
+    from . import board
+
+    if dry_run:
+        plan = dispatch.prepare(config, request).plan
+        for words, runs in (("Would start", plan.start), ("Live", plan.live), ("Done", plan.done)):
+            click.echo(f"{words}: {dispatch.by_job(runs) or 'nothing'}")
+        return
+    if not (wait or config.site.is_local):
+        if dispatch.submit(config, request, lambda states: None).batches:
+            click.echo("You can log out now. To follow the runs: hpcjobs status", err=True)
+        return
+    with board.live_board() as show:
+        states = dispatch.wait(config.layout, dispatch.submit(config, request, show).plan.runs, show)
+    click.echo("\n".join([*board.table(states), *board.advice(states)]), err=True)
+    if any(state.state != "done" for state in states):
+        click.get_current_context().exit(1)
+
+
+@click.command()
+@options.run_arguments(job_is_required=True)
+@_wait
+@_dry_run
+@click.option("--no-deps", is_flag=True, help="Fail if something that the job needs is not done or live.")
+@click.option(
+    "--force", is_flag=True, help="Run the job again from an empty folder; the old one is archived."
+)
+@options.site_option
+@options.resource_options
+def submit(
+    words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, no_deps: bool, force: bool
+) -> None:
+    """Start a job, and whatever it needs that is not done.
+
+    \b
+    Example:
+      hpcjobs submit eval-rollout --seeds 0-2 max_groups=200 train.h=4
+    """
+    from ..request import submit_request
+
+    config = options.project()
+    job, params = options.job_and_params(config, words)
+    _start(
+        config,
+        submit_request(config, job, seeds, params, options.resources(), force, not no_deps),
+        wait,
+        dry_run,
+    )
+
+
+@click.command()
+@options.run_arguments()
+@_wait
+@_dry_run
+@options.site_option
+@options.resource_options
+def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool) -> None:
+    """Resume what failed, and what was skipped behind it.
+
+    It also takes runs that were cancelled or are stale.
+
+    \b
+    Example:
+      hpcjobs retry train --seeds 1 --mem 64G
+    """
+    from ..dispatch.retry import retry_request
+
+    config = options.project()
+    request = retry_request(config, options.picked(words, seeds), options.resources())
+    if request.targets:
+        _start(config, request, wait, dry_run)
+    else:
+        click.echo("Nothing to retry.", err=True)
+
+
+@click.command()
+@options.run_arguments()
+@click.option("--force", is_flag=True, help="Mark runs as cancelled even if they cannot be reached.")
+def cancel(words: tuple[str, ...], seeds: str | None, force: bool) -> None:
+    """Stop your live runs, and what waits for them.
+
+    \b
+    Example:
+      hpcjobs cancel train --seeds 2
+    """
+    from ..dispatch.cancel import cancel as cancel_runs
+    from ..dispatch.submit import by_job
+
+    runs = [state.record.run for state in cancel_runs(options.project(), options.picked(words, seeds), force)]
+    click.echo(f"Cancelled {by_job(runs)}." if runs else "No such run of yours is live.", err=True)
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.{unit != 'B':d}f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+@click.command()
+@options.run_arguments()
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.option("--dry-run", is_flag=True, help="Show the sizes, and remove nothing.")
+def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -> None:
+    """Remove the files of ended runs, but keep results and logs.
+
+    Checkpoints and datasets go too. A later submit that needs them makes them again.
+
+    \b
+    Example:
+      hpcjobs clean train h=4
+    """
+    from ..dispatch.clean import find_litter, remove_litter
+    from ..dispatch.submit import by_job
+
+    config, selection = options.project(), options.picked(words, seeds)
+    litter, kept = find_litter(config, selection)
+    if kept:
+        click.echo(f"Kept for live runs: {by_job(kept)}.", err=True)
+    if not litter:
+        click.echo("Nothing to remove.", err=True)
+        return
+    for key in dict.fromkeys(item.run and item.run[:2] for item in litter):
+        items = [item for item in litter if (item.run and item.run[:2]) == key]
+        what = f"{by_job(item.run for item in items if item.run)} ({key[1]})" if key else "code snapshots"
+        click.echo(f"{_size(sum(item.size for item in items)):>10}  {what}")
+    if dry_run:
+        return
+    if not yes and not sys.stdin.isatty():
+        raise InputError("there is no terminal to ask on. Add --yes to remove these.")
+    if yes or click.confirm(f"Remove {_size(sum(item.size for item in litter))}?", err=True):
+        click.echo(f"Removed {_size(remove_litter(config, selection, litter))}.", err=True)

@@ -1,0 +1,79 @@
+"""Commands that write the project's own files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from ..errors import Error, InputError
+from . import options
+
+
+@click.command()
+@click.option(
+    "--site", default="auto", metavar="NAME", help="auto, local, slurm, a cluster's name or a file."
+)
+def init(site: str) -> None:
+    """Write a short hpcjobs.yaml in this folder.
+
+    \b
+    Example:
+      hpcjobs init --site fir
+    """
+    from ..config.document import Node
+    from ..config.project import FILE
+    from ..config.sites import find_site
+    from ..render.script import template_environment
+
+    if Path(FILE).exists():
+        raise InputError(f"{FILE} already exists. Edit it, or remove it first.")
+    found = find_site(Node(site, "--site"), Path.cwd())
+    text = (template_environment().get_template("hpcjobs.yaml.j2")).render(
+        site=found.name if site == "auto" and found.gpus else site,
+        is_local=found.is_local,
+        gpu=found.gpus[min(1, len(found.gpus) - 1)].rpartition("_")[2] if found.gpus else None,
+    )
+    Path(FILE).write_text(text)
+    click.echo(f"Wrote {FILE} for the site {found.name}. Try: hpcjobs submit example --seeds 0-2", err=True)
+
+
+@click.command()
+@options.run_arguments(job_is_required=True)
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="Write to this file; with --all, folder."
+)
+@click.option("--all", "every_stage", is_flag=True, help="Also what the job needs, and submit_all.sh.")
+@click.option("--check", is_flag=True, help="Write nothing; fail if the file of -o has drifted.")
+@options.site_option
+@options.resource_options
+def render(
+    words: tuple[str, ...], seeds: str | None, output: Path | None, every_stage: bool, check: bool
+) -> None:
+    """Print or write a job's sbatch script.
+
+    \b
+    Example:
+      hpcjobs render eval-rollout --seeds 0-2 -o eval.sbatch
+    """
+    from ..dispatch.export import drift, render_all, render_one, write_scripts
+    from ..request import submit_request
+
+    config = options.project()
+    job, params = options.job_and_params(config, words)
+    target = submit_request(config, job, seeds, params, options.resources()).targets[0]
+    if output is None:
+        if every_stage or check:
+            raise InputError(f"{'--all needs -o FOLDER' if every_stage else '--check needs -o FILE'}.")
+        click.echo(render_one(config, *target).encode(), nl=False)
+        return
+    if every_stage:
+        scripts = {output / name: text for name, text in render_all(config, *target).items()}
+    else:
+        scripts = {output: render_one(config, *target)}
+    if not check:
+        write_scripts(config, scripts)
+        click.echo(f"Wrote {', '.join(map(str, scripts))}.", err=True)
+    elif difference := "".join(drift(path, text) for path, text in scripts.items()):
+        click.echo(difference, nl=False)
+        raise Error(f"{output} has drifted from the config. Render it again, without --check.")

@@ -1,0 +1,152 @@
+"""YAML as people type it. A scalar stays text until its key says what it is, so `2:00:00` and `010` survive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import yaml
+
+from ..errors import InputError, suggest
+
+T = TypeVar("T")
+MOST_BYTES = 1 << 20
+MOST_DEPTH = 30
+MOST_VALUES = 100_000
+
+
+@dataclass(frozen=True)
+class Node:
+    value: dict[str, Node] | list[Node] | str | None
+    where: str
+    name: str = "the file"
+    quoted: bool = False
+
+    def fail(self, message: str) -> NoReturn:
+        raise InputError(f"{self.where}: {message}")
+
+    def mapping(self, allowed: Collection[str] | None = None) -> dict[str, Node]:
+        if self.value is None:
+            return {}
+        if not isinstance(self.value, dict):
+            self.fail(f"{self.name} must hold `key: value` pairs.")
+        for key, node in self.value.items():
+            if allowed is not None and key not in allowed:
+                node.fail(f'unknown key "{key}" in {self.name}. {suggest(key, allowed)}')
+        return self.value
+
+    def settings(self, allowed: Collection[str]) -> dict[str, Node]:
+        """Like `mapping`, without the keys that are left empty."""
+        return {key: node for key, node in self.mapping(allowed).items() if node.value is not None}
+
+    def text(self) -> str:
+        if not isinstance(self.value, str):
+            self.fail(
+                f"{self.name} must be one value, not {'empty' if self.value is None else 'a list or pairs'}."
+            )
+        if "\0" in self.value:
+            self.fail(f"{self.name} holds a NUL character, which no command can be given.")
+        return self.value
+
+    def items(self) -> list[Node]:
+        """One value counts as a list of one."""
+        if isinstance(self.value, list):
+            return self.value
+        return [] if self.value is None else [self]
+
+    def parse(self, parser: Callable[[str], T]) -> T:
+        try:
+            return parser(self.text())
+        except ValueError as error:
+            self.fail(f"{self.name}: {error}")
+
+
+def read_text(path: Path, label: str) -> str:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{label}: cannot read it: {error.strerror}.") from None
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{label}: larger than {MOST_BYTES >> 20} MiB. Is it the right file?")
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{label}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def read_document(path: Path, label: str) -> Node:
+    return parse_document(read_text(path, label), label)
+
+
+def parse_document(text: str, label: str) -> Node:
+    try:
+        tree = yaml.compose(text, Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_syntax_error(error, text, label)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise InputError(f"{label}:{line}: remove the control character on this line.") from None
+    except RecursionError:
+        raise InputError(f"{label}: nested more than {MOST_DEPTH} deep.") from None
+    return Node(None, f"{label}:1") if tree is None else _Converter(label).convert(tree, "the file", 0)
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, label: str) -> str:
+    number = error.problem_mark.line if error.problem_mark else 0
+    line = "".join(text.split("\n")[number : number + 1])
+    advice = "Check the indentation, and quote a value that holds `: ` or ` #`."
+    if "\t" in line:
+        advice = "Use spaces, not tabs."
+    elif "{{" in line:
+        advice = "Quote a value that starts with {{, holds `: `, or has {{ inside [ ] or { }."
+    elif error.context_mark and error.context_mark.line != number:
+        advice = (
+            f"Check what starts on line {error.context_mark.line + 1}: its indentation, brackets and quotes."
+        )
+    return f"{label}:{number + 1}: not valid YAML: {error.problem}. {advice}"
+
+
+class _Converter:
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.count = 0
+
+    def place(self, tree: yaml.Node, name: str = "") -> Node:
+        return Node(None, f"{self.label}:{tree.start_mark.line + 1}", name)
+
+    def convert(self, tree: yaml.Node, name: str, depth: int) -> Node:
+        node = self.place(tree, name)
+        self.count += 1
+        if depth > MOST_DEPTH or self.count > MOST_VALUES:
+            node.fail(f"more than {MOST_DEPTH} levels or {MOST_VALUES:,} values, once aliases are expanded.")
+        if not tree.tag.startswith("tag:yaml.org,2002:") or "python/" in tree.tag:
+            node.fail(f"YAML tags such as {tree.tag} are not supported. Quote a value that starts with `!`.")
+        if isinstance(tree, yaml.SequenceNode):
+            return replace(node, value=[self.convert(item, name, depth + 1) for item in tree.value])
+        if isinstance(tree, yaml.MappingNode):
+            return replace(node, value=self.pairs(tree, depth))
+        # A bare ~ is kept as text: as a path it is the home folder.
+        if tree.tag.endswith(":null") and tree.value != "~":
+            return node
+        return replace(node, value=tree.value, quoted=getattr(tree, "style", None) is not None)
+
+    def pairs(self, tree: yaml.MappingNode, depth: int) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        inherited: dict[str, Node] = {}
+        for key, value in tree.value:
+            place = self.place(key)
+            if not isinstance(key, yaml.ScalarNode):
+                place.fail('quote a value that starts with {{, like "{{ seed }}".')
+            if key.value in own:
+                place.fail(f'"{key.value}" is repeated; the first is at {own[key.value].where}. Keep one.')
+            node = replace(self.convert(value, key.value, depth + 1), where=place.where)
+            if key.value == "<<":
+                for source in node.items():
+                    inherited = source.mapping() | inherited
+            else:
+                own[key.value] = node
+        return inherited | own

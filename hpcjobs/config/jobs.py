@@ -1,0 +1,134 @@
+"""One entry under `jobs:`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .container import Container, Setting, read_container, read_setting
+from .document import Node
+from .params import Param, Value, read_param
+from .resources import Resources, read_resources
+from .text import parse_template
+from .units import parse_count, parse_seconds, parse_switch, parse_word
+
+# These may also stand at the top of the file, for every job.
+SHARED_KEYS = (
+    *("modules", "setup", "container", "env", "template"),
+    *("secrets", "secrets_file", "snapshot", "watchdog", "restarts", "retries"),
+)
+KEYS = (
+    *("command", "params", "needs", "seeded", "version", "inputs", "outputs", "result", "metric"),
+    *("resources", "requires", *SHARED_KEYS),
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str = ""
+    where: str = ""
+    command: tuple[Value, ...] = ()
+    is_shell: bool = True
+    params: Mapping[str, Param] = field(default_factory=dict)
+    needs: tuple[Node, ...] = ()
+    seeded: bool = True
+    version: str = ""
+    inputs: tuple[Value, ...] = ()
+    outputs: tuple[Value, ...] = ()
+    result: Value | None = None
+    metric: str | None = None
+    resources: Resources = field(default_factory=Resources)
+    requires: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    setup: Node | None = None
+    container: Container | None = None
+    env: Mapping[str, Value] = field(default_factory=dict)
+    template: Node | None = None
+    secrets: tuple[str, ...] = ()
+    secrets_file: Setting | None = None
+    snapshot: bool = False
+    watchdog: int | None = None
+    restarts: int = 5
+    retries: int = 0
+
+
+def read_job(name: str, node: Node, base: Job) -> Job:
+    """`base` holds the file's shared settings, and the built-in job if `node` adjusts one."""
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII):
+        node.fail(
+            f'"{name}" cannot name a job. Start with a letter, then use up to 63 letters, digits, _ and -.'
+        )
+    job = apply_settings(replace(base, name=name, where=node.where), node.settings(KEYS), is_own=True)
+    if not job.command:
+        node.fail(f"the job {name} needs a `command`.")
+    _refuse_secrets_in_command(job)
+    return job
+
+
+def apply_settings(job: Job, fields: Mapping[str, Node], is_own: bool) -> Job:
+    changes = {key: _read(job, key, node, is_own) for key, node in fields.items()}
+    if "command" in fields:
+        changes["is_shell"] = not isinstance(fields["command"].value, list)
+    return replace(job, **changes)
+
+
+def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
+    match key:
+        case "command":
+            if not node.items() or not node.items()[0].text().strip():
+                node.fail("the command is empty.")
+            return tuple(_template(item, strict=True) for item in node.items())
+        case "params":
+            own = {name: read_param(name, n, job.params.get(name)) for name, n in node.mapping().items()}
+            return {**job.params, **own}
+        case "env":
+            return {**job.env, **{_variable(n, name): _template(n) for name, n in node.mapping().items()}}
+        case "inputs" | "outputs":
+            return tuple(_template(item, is_path=True, strict=True) for item in node.items())
+        case "result":
+            return _template(node, is_path=True, strict=True)
+        case "needs":
+            return tuple(node.items())
+        case "seeded" | "snapshot":
+            return node.parse(parse_switch)
+        case "version" | "metric":
+            return node.text()
+        case "resources":
+            return read_resources(node, job.resources)
+        case "modules" | "requires":
+            words = (replace(item, value=word) for item in node.items() for word in item.text().split())
+            return tuple(word.parse(parse_word) for word in words)
+        case "container":
+            return read_container(node, job.container, fixed=is_own)
+        case "secrets":
+            return tuple(_variable(item, item.text()) for item in node.items())
+        case "secrets_file":
+            return read_setting("", node)
+        case "watchdog":
+            return None if node.text().lower() in ("none", "off", "false") else node.parse(parse_seconds)
+        case "restarts" | "retries":
+            return node.parse(parse_count)
+    return replace(node, value=node.text())
+
+
+def _template(node: Node, is_path: bool = False, strict: bool = False) -> Value:
+    return Value(node.parse(lambda text: parse_template(text, is_path=is_path, strict=strict)), node.where)
+
+
+def _variable(node: Node, name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name.startswith("HPCJOBS_"):
+        # The text is not repeated, in case it is a secret's value.
+        node.fail("give a variable's name alone: letters, digits and _, not starting with HPCJOBS_.")
+    return name
+
+
+def _refuse_secrets_in_command(job: Job) -> None:
+    text = " ".join(part for word in job.command for part in word.template if isinstance(part, str))
+    for name in job.secrets:
+        if name in job.env or re.search(rf"\$\{{?{name}\b", text):
+            Node(None, (job.env.get(name) or job.command[0]).where).fail(
+                f"the secret {name} would be written into a script or an argument list, where others can "
+                "read it. Remove it here, and let the program read it from its environment."
+            )

@@ -1,0 +1,118 @@
+"""A job's parameters: their types, defaults and values."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+from ..errors import suggest
+from .document import Node
+from .text import Template, parse_template
+from .units import parse_switch
+
+Scalar = int | float | bool | str
+TYPES = ("int", "float", "bool", "str", "path", "list")
+RESERVED = ("seed", "out", "python", "flags")
+# A leading zero makes a name, not a number.
+_NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,300})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Value:
+    """The command gets the text as it was typed. Identity goes by `number`, so 3e-4 is 0.0003."""
+
+    template: Template
+    where: str
+    number: int | float | bool | None = None
+
+
+@dataclass(frozen=True)
+class Param:
+    name: str
+    type: str
+    default: Value | None
+    required: bool = False
+    identity: str = "always"
+    choices: tuple[str, ...] = ()
+
+    def parse(self, text: str, where: str) -> Value | None:
+        if text == "" and self.type != "str":
+            if self.type in ("path", "list") or self.default is None:
+                return None
+            raise ValueError("needs a value.")
+        if self.choices and read_scalar(text) not in map(read_scalar, self.choices):
+            raise ValueError(f'"{text}" is not one of its choices. {suggest(text, self.choices)}')
+        if self.type == "bool":
+            return Value((text,), where, parse_switch(text))
+        if self.type in ("int", "float"):
+            return self._number(text, where)
+        if self.type == "list":
+            text = ",".join(item.strip() for item in text.removeprefix("[").removesuffix("]").split(","))
+        return Value(parse_template(text, is_path=self.type == "path"), where)
+
+    def _number(self, text: str, where: str) -> Value:
+        number = read_scalar(text)
+        if isinstance(number, str | bool):
+            raise ValueError(f'"{text}" is not a number. For text, declare the parameter with `type: str`.')
+        if self.type == "int" and not isinstance(number, int):
+            raise ValueError(f'"{text}" is not a whole number.')
+        return Value((str(number) if self.type == "int" else text,), where, number)
+
+
+def read_scalar(text: str) -> Scalar:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
+        return text
+    if text.lstrip("+-").isdecimal():
+        return int(text)
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def read_param(name: str, node: Node, base: Param | None = None) -> Param:
+    """`base` is the built-in parameter that `node` adjusts."""
+    if not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII) or name in RESERVED:
+        node.fail(
+            f'"{name}" cannot name a parameter. Use letters, digits, _ and -; {", ".join(RESERVED)} are taken.'
+        )
+    is_long = isinstance(node.value, dict)
+    fields = node.mapping(("type", "default", "identity", "choices")) if is_long else {"default": node}
+    default = fields.get("default")
+    param = base or Param(name, _type_of(default), None, required=True)
+    if "type" in fields:
+        kind = fields["type"].text()
+        if kind not in TYPES:
+            fields["type"].fail(f'unknown type "{kind}". {suggest(kind, TYPES)}')
+        param = replace(param, type=kind)
+    if "identity" in fields:
+        param = replace(param, identity=fields["identity"].parse(_identity))
+    if "choices" in fields:
+        param = replace(param, choices=tuple(item.text() for item in fields["choices"].items()))
+    if default is None:
+        return param
+    if base and base.identity == "unless-default":
+        param = replace(param, identity="always")  # Only the original default may stay out of the hash.
+    return replace(param, required=False, default=_read_default(param, replace(default, name=name)))
+
+
+def _read_default(param: Param, node: Node) -> Value | None:
+    if node.value is None:
+        return None
+    if param.type == "list":
+        node = replace(node, value=",".join(item.text() for item in node.items()))
+    return node.parse(lambda text: param.parse(text, node.where))
+
+
+def _type_of(default: Node | None) -> str:
+    if default and isinstance(default.value, list):
+        return "list"
+    if not default or default.quoted or not isinstance(default.value, str):
+        return "str"
+    # `lr: 1` must take 0.5 later, so only a declared `int` is kept whole.
+    return {bool: "bool", str: "str"}.get(type(read_scalar(default.value)), "float")
+
+
+def _identity(text: str) -> str:
+    return text if text == "unless-default" else "always" if parse_switch(text) else "never"

@@ -1,0 +1,137 @@
+"""Find and read `hpcjobs.yaml`, and one person's `hpcjobs.local.yaml` beside it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from ..errors import InputError, suggest
+from ..node.layout import Layout
+from .container import VARIABLES, Setting, read_setting
+from .document import Node, read_document
+from .jobs import SHARED_KEYS, Job, apply_settings, read_job
+from .sites import Site, find_site
+from .text import expand
+from .units import parse_word
+
+FILE = "hpcjobs.yaml"
+LOCAL_FILE = "hpcjobs.local.yaml"
+DEFAULT_ROOT = "outputs/hpc"
+_PERSONAL_KEYS = ("site", "account", "root", "records")
+
+
+@dataclass(frozen=True)
+class Config:
+    """`personal` is kept out of scripts: `submit` passes it in the variables that a labmate would export."""
+
+    folder: Path
+    site_choice: Node
+    account: str | None
+    root: Setting
+    records: Setting | None
+    jobs: Mapping[str, Job]
+    own_jobs: tuple[str, ...]
+    personal: Mapping[str, Setting]
+
+    def job(self, name: str, where: str = "") -> Job:
+        if name not in self.jobs:
+            raise InputError(
+                f'{where + ": " if where else ""}unknown job "{name}". {suggest(name, self.jobs)}'
+            )
+        return self.jobs[name]
+
+    def source(self, setting: Setting) -> Setting:
+        """The environment wins over the local file, and that over the project's."""
+        if setting.fixed:
+            return setting
+        if os.environ.get(setting.variable):
+            return Setting(setting.variable, (os.environ[setting.variable],), f"${setting.variable}")
+        return self.personal.get(setting.variable, setting)
+
+    def value(self, setting: Setting) -> str:
+        source = self.source(setting)
+        try:
+            return expand(source.text)
+        except ValueError as error:
+            raise InputError(f"{source.where}: {error}") from None
+
+    @cached_property
+    def site(self) -> Site:
+        return find_site(self.site_choice, self.folder)
+
+    @cached_property
+    def layout(self) -> Layout:
+        root = Path(os.path.normpath(self.folder / self.value(self.root)))
+        records = self.value(self.records or Setting("HPCJOBS_RECORDS", (), ""))
+        return Layout(self.folder, root, Path(os.path.normpath(self.folder / (records or root / "records"))))
+
+
+def find_config(start: Path) -> Path | None:
+    return next((folder / FILE for folder in (start, *start.parents) if os.path.isfile(folder / FILE)), None)
+
+
+def load_config(path: Path | None = None, site: str | None = None) -> Config:
+    path = path or find_config(Path.cwd())
+    if path and path.is_dir():
+        path = path / FILE
+    folder = Path(os.path.abspath(path)).parent if path else Path.cwd()
+    top = _read(path).settings((*_PERSONAL_KEYS, *SHARED_KEYS, "jobs")) if path else {}
+    local = (
+        _read(folder / LOCAL_FILE).settings((*_PERSONAL_KEYS, "container"))
+        if (folder / LOCAL_FILE).exists()
+        else {}
+    )
+    own = top["jobs"].mapping() if "jobs" in top else {}
+    jobs = _read_jobs({key: node for key, node in top.items() if key in SHARED_KEYS}, own)
+    if "container" in local and local["container"].value == "none":
+        jobs = {name: replace(job, container=None) for name, job in jobs.items()}
+        del local["container"]
+    return Config(
+        folder=folder,
+        site_choice=Node(site, "--site")
+        if site
+        else local.get("site") or top.get("site") or Node("auto", FILE),
+        account=top["account"].parse(parse_word) if "account" in top else None,
+        root=read_setting("HPCJOBS_ROOT", top.get("root") or Node(DEFAULT_ROOT, FILE)),
+        records=read_setting("HPCJOBS_RECORDS", top["records"]) if "records" in top else None,
+        jobs=jobs,
+        own_jobs=tuple(own),
+        personal=_read_personal(local, top.get("container")),
+    )
+
+
+def _read(path: Path) -> Node:
+    return read_document(path, os.path.relpath(path))
+
+
+def _read_jobs(shared: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str, Job]:
+    built_in = read_document(Path(__file__).with_name("jobs.yaml"), "the built-in jobs").mapping()
+    jobs = {name: apply_settings(read_job(name, n, Job()), shared, False) for name, n in built_in.items()}
+    blank = apply_settings(Job(), shared, is_own=False)
+    for name, node in own.items():
+        # With a command of its own, a job only shares a built-in job's name.
+        adjusts = name in jobs and "command" not in node.mapping()
+        if not adjusts and "command" not in node.mapping() and suggest(name, built_in).startswith("Did"):
+            node.fail(
+                f"the job {name} needs a `command`, or a built-in job's name. {suggest(name, built_in)}"
+            )
+        jobs[name] = read_job(name, node, jobs[name] if adjusts else blank)
+    return jobs
+
+
+def _read_personal(local: Mapping[str, Node], container: Node | None) -> dict[str, Setting]:
+    settings = [
+        read_setting(f"HPCJOBS_{key.upper()}", local[key]) for key in ("root", "records") if key in local
+    ]
+    if "account" in local:
+        settings.append(
+            Setting("SBATCH_ACCOUNT", (local["account"].parse(parse_word),), local["account"].where)
+        )
+    for key, node in (local["container"].settings(VARIABLES) if "container" in local else {}).items():
+        if not (container and isinstance(container.value, dict) and key in container.value):
+            node.fail(f"container.{key} can only replace a value from {FILE}, which has none. Add one there.")
+        settings.append(read_setting(VARIABLES[key], node))
+    return {setting.variable: setting for setting in settings}

@@ -1,0 +1,1 @@
+"""Start, stop and tidy runs: through submitit on Slurm, or under bash on this machine."""

@@ -1,0 +1,136 @@
+"""A plan as the submissions that carry it out. Each is recorded before it is made."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import slurm
+from ..config.project import Config
+from ..errors import InputError
+from ..node.fingerprints import digest
+from ..node.layout import Layout, Run, run_label
+from ..node.outputs import RunFiles
+from ..node.records import Submission, publish, save
+from ..node.supervisor import this_process
+from ..plan.arrays import Plan, Table, by_dependency
+from ..plan.groups import Group
+from ..status.state import RunState
+from ..store.snapshots import take_snapshot
+from .scripts import Scripts
+
+# These set what no script of ours does, or what a labmate is meant to replace.
+_KEPT = ("SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_RESERVATION", "SBATCH_CONSTRAINT", "SBATCH_WCKEY")
+_OF_AN_ATTEMPT = ("HPCJOBS_CPUS", "HPCJOBS_STDOUT", "HPCJOBS_STDERR")
+
+
+@dataclass
+class Batch:
+    """One array. Until they are submitted, `dependencies` name other batches by token."""
+
+    group: Group
+    text: str
+    submission: Submission
+    dependencies: tuple[str, ...] = ()
+    runs: dict[int, Run] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.runs = {index: self.group.run(seed) for index, _, seed, _ in self.submission.rows}
+
+    def script(self, layout: Layout) -> Path:
+        return layout.script(self.group.job.name, digest(self.text.encode()))
+
+    def record(self, layout: Layout, **changes: object) -> None:
+        self.submission = self.submission._replace(**changes)  # type: ignore[arg-type]
+        save(layout.submission(self.group.job.name, self.submission.token), self.submission)
+
+    def withdraw(self, layout: Layout) -> None:
+        layout.submission(self.group.job.name, self.submission.token).unlink(missing_ok=True)
+
+
+def new_token() -> str:
+    return "h" + os.urandom(5).hex()
+
+
+def make_batches(
+    config: Config, plan: Plan, states: Mapping[Run, RunState], resources: Mapping[str, Mapping[str, str]]
+) -> list[Batch]:
+    """Renders every script, and writes nothing."""
+    on_slurm = not config.site.is_local
+    scripts, batches, starting = Scripts(config), [], set(plan.start)
+    tasks = {run: states[run].slurm_id for run in plan.live}
+    for table in _tables(scripts, plan, on_slurm):
+        group = table.group
+        runs = {index: group.run(seed) for index, seed in table.seeds.items() if group.run(seed) in starting}
+        text = scripts.text(table) if runs else ""
+        parents = {index: _parents(plan, run, tasks) if on_slurm else [] for index, run in runs.items()}
+        for dependencies, indices in by_dependency(parents).items():
+            submission = Submission(
+                token=new_token(),
+                on_slurm=on_slurm,
+                slurm_id=None,
+                slurm_name=group.job.name,
+                rows=[[i, group.name, runs[i].seed, states[runs[i]].record.attempts] for i in indices],
+                force=runs[indices[0]] in plan.forced,
+                resources=dict(resources.get(group.job.name, {})),
+                **this_process(),
+            )
+            batches.append(Batch(group, text, submission, dependencies))
+            tasks |= {runs[index]: f"{submission.token}_{index}" for index in indices}
+    return batches
+
+
+def _tables(scripts: Scripts, plan: Plan, on_slurm: bool) -> Iterator[Table]:
+    """A table holds all the seeds that were asked for, so that it is the script that `render` shows."""
+    seeds: dict[Group, list[int | None]] = {}
+    for run, group in plan.groups.items():
+        seeds.setdefault(group, []).append(run.seed)
+    for group, asked in seeds.items():
+        yield from scripts.tables(group, asked, ask_slurm=on_slurm)
+
+
+def _parents(plan: Plan, run: Run, tasks: Mapping[Run, str | None]) -> list[str]:
+    for up in plan.upstream(run):
+        if up in tasks and tasks[up] is None:
+            raise InputError(
+                f"{run_label(up)} is live outside Slurm, so no job can wait for it. Submit when it is done."
+            )
+    return [str(tasks[up]) for up in plan.upstream(run) if up in tasks]
+
+
+def record_intent(layout: Layout, batches: list[Batch]) -> None:
+    snapshot = None
+    if any(batch.group.job.snapshot for batch in batches):
+        for batch in batches:  # They must exist to be linked, or the files would land in the snapshot.
+            for run in batch.runs.values():
+                for path in RunFiles(layout, batch.group.spec, run.seed).elsewhere().values():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+        snapshot = take_snapshot(layout)
+    try:
+        for batch in batches:
+            if not batch.script(layout).exists():
+                publish(batch.script(layout), batch.text.encode())
+            save(layout.spec(batch.group.job.name, batch.group.name), batch.group.spec)
+            batch.record(layout, snapshot=snapshot if batch.group.job.snapshot else None)
+    except BaseException:
+        for batch in batches:
+            batch.withdraw(layout)
+        raise
+
+
+def job_environment(config: Config, group: Group) -> dict[str, str]:
+    """What a script takes from its environment: the checkout, and one person's own paths."""
+    env = slurm.environment(keep=_KEPT + (() if group.job.resources.partition else ("SBATCH_PARTITION",)))
+    for name in _OF_AN_ATTEMPT:
+        env.pop(name, None)
+    env.setdefault("HPCJOBS_PYTHON", sys.executable)
+    env |= {variable: config.value(setting) for variable, setting in config.personal.items()}
+    layout = config.layout
+    return env | {
+        "PROJECT_DIR": str(config.folder),
+        "HPCJOBS_ROOT": str(layout.root),
+        "HPCJOBS_RECORDS": str(layout.records),
+    }

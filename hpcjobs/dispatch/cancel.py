@@ -1,0 +1,64 @@
+"""Stop runs, and what waits for them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Sequence
+
+from .. import slurm
+from ..config.project import Config
+from ..errors import Error
+from ..node.layout import run_label
+from ..node.processes import is_alive
+from ..node.records import Verdict
+from ..node.supervisor import this_process
+from ..status.select import Selection, select, with_downstream
+from ..status.state import RunState
+from ..status.survey import survey
+from ..store.catalog import Catalog
+
+
+def cancel(config: Config, selection: Selection, force: bool = False) -> list[RunState]:
+    """`force` marks runs as cancelled even where nothing can confirm that they have stopped."""
+    catalog = Catalog(config.layout)
+    runs = select(config, catalog, selection)
+    states = survey(catalog, with_downstream(catalog, runs))
+    user = this_process()["user"]
+    chosen = {run for run in runs if any(carrier.user == user for carrier in states[run].live)}
+    for run, state in states.items():
+        if state.live and state.state != "running" and not chosen.isdisjoint(state.record.files.upstream):
+            chosen.add(run)
+    doomed = [state for run, state in states.items() if run in chosen]
+    for state in doomed:
+        if not state.verified and not force:
+            raise Error(
+                f"cannot reach {run_label(state.record.run)} ({state.detail}), so nothing was cancelled. "
+                "Try again later. If you know that it has ended, add --force."
+            )
+    stop(doomed, "cancelled with hpcjobs cancel")
+    return doomed
+
+
+def stop(states: Sequence[RunState], reason: str) -> None:
+    """Only what the survey has just seen to be ours, and this user's."""
+    user = this_process()["user"]
+    carriers = [(state, carrier) for state in states for carrier in state.live if carrier.user == user]
+    try:
+        slurm.cancel(c.slurm_id for state, c in carriers if c.slurm_id and state.verified)
+    except slurm.Unreachable as error:
+        raise Error(f"{error}. Nothing was cancelled; try again later.") from None
+    for state, carrier in carriers:
+        # Read anew, because a run that was pending may have started since.
+        record = state.record.reread()
+        start = record.start if record.is_unfinished else None
+        record.settle(carrier.token, Verdict("cancelled", "cancelled", reason))
+        if (
+            start
+            and start.token == carrier.token
+            and not start.slurm_id
+            and is_alive(start.host, start.pid, start.born)
+        ):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(start.pid, signal.SIGTERM)

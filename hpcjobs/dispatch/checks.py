@@ -1,0 +1,150 @@
+"""What can be found wrong on the login node, before anything waits in a queue."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..config.jobs import Job
+from ..config.project import Config
+from ..config.text import for_node, spell
+from ..errors import InputError
+from ..node.environment import read_secrets
+from ..node.layout import Run, run_label
+from ..node.outputs import RunFiles
+from ..node.records import Failure
+from ..plan.arrays import Plan
+from ..plan.groups import Filled
+from ..status.state import LIVE, RunState
+
+log = logging.getLogger("hpcjobs")
+ICD = "share/vulkan/icd.d/lvp_icd.x86_64.json"
+_ROBOT_EXTRA = ("torch", "mani_skill", "h5py")
+
+
+def check_plan(config: Config, plan: Plan) -> None:
+    for job in {run.job: plan.groups[run].job for run in plan.start}.values():
+        _check_container(config, job)
+        _check_modules(config, job)
+        _check_secrets(config, job)
+    for run in plan.start:
+        group = plan.groups[run]
+        files = RunFiles(config.layout, group.spec, run.seed)
+        for value in (*group.outputs, *filter(None, [group.result])):
+            _expand(files, value)
+        for value in group.inputs:
+            path = _expand(files, value)
+            if not path.exists():
+                raise InputError(
+                    f"{value.where}: {path} does not exist, and {run_label(run)} needs it. Correct the path."
+                )
+
+
+def _expand(files: RunFiles, value: Filled) -> Path:
+    try:
+        return files.place(for_node(value.text))
+    except Failure as failure:
+        raise InputError(f"{value.where}: {failure.detail}. Export it, or write the path out.") from None
+
+
+def _check_container(config: Config, job: Job) -> None:
+    if not job.container:
+        return
+    paths = job.container.paths
+    wanted = [("image", ""), ("ca_bundle", ""), ("native_libs", "")]
+    for key, inside in wanted + [("render_libs", ICD)] * (job.container.render == "software"):
+        value = config.value(paths[key]) if key in paths else ""
+        for name in filter(None, value.split(":") if key == "native_libs" else [value]):
+            if "://" not in name and not (config.folder / name / inside).exists():
+                raise InputError(
+                    f"{config.source(paths[key]).where}: container.{key}: {Path(name, inside)} does not exist. "
+                    "Correct the path, or build it as docs/containers.md shows."
+                )
+    for bind in job.container.binds:
+        for source in (entry.split(":")[0] for entry in spell(bind.text).split(",") if "$" not in entry):
+            if not (config.folder / source).exists():
+                log.warning("%s: %s does not exist here. It must on the node.", bind.where, source)
+    may_be_loaded = (
+        job.setup or job.template or (job.modules and (not config.site.is_local or "LMOD_CMD" in os.environ))
+    )
+    if not may_be_loaded and not shutil.which("apptainer"):
+        raise InputError(
+            f"{paths['image'].where}: {job.name} runs in a container, but apptainer is not on PATH. Add its module "
+            "to `modules`, or put `container: none` in hpcjobs.local.yaml to run without."
+        )
+
+
+def _check_modules(config: Config, job: Job) -> None:
+    """Looks for what `requires` names without importing it."""
+    if job.container:
+        setting = job.container.paths.get("python")
+        venv = (config.folder / config.value(setting)).parent.parent if setting else None
+        if not venv or "PYTHONPATH" in job.env or job.setup or not _is_closed_venv(venv):
+            return
+        missing = [name for name in job.requires if not any(venv.glob(f"lib*/python*/site-packages/{name}*"))]
+        python = f"{venv}/bin/python"
+    elif os.environ.get("HPCJOBS_PYTHON") or "PYTHONPATH" in job.env or job.modules or job.setup:
+        return
+    else:
+        missing = [name for name in job.requires if importlib.util.find_spec(name.split(".")[0]) is None]
+        python = "this Python"
+    if missing:
+        is_extra = set(missing) <= set(_ROBOT_EXTRA)
+        fix = (
+            "Install the robot extra: pip install '.[robot]', in hpcjobs' checkout"
+            if is_extra
+            else "Install that"
+        )
+        raise InputError(f"{job.name} needs {' and '.join(missing)}, which {python} does not have. {fix}.")
+
+
+def _is_closed_venv(venv: Path) -> bool:
+    """One that sees nothing of the image's packages, nor, through a .pth file, anything elsewhere."""
+    settings = venv / "pyvenv.cfg"
+    links = {path.name for path in venv.glob("lib*/python*/site-packages/*.pth")} - {
+        "distutils-precedence.pth"
+    }
+    return (
+        settings.is_file() and "site-packages = false" in settings.read_text(errors="replace") and not links
+    )
+
+
+def _check_secrets(config: Config, job: Job) -> None:
+    file = config.folder / config.value(job.secrets_file) if job.secrets_file else None
+    try:
+        read_secrets(list(job.secrets), file)
+    except Failure as failure:
+        raise InputError(f"{job.name}: {failure.detail}.") from None
+    if file and file.exists() and file.stat().st_mode & 0o044:
+        log.warning("Others can read the secrets in %s. Type: chmod 600 %s", file, file)
+
+
+def check_outputs_differ(config: Config, plan: Plan, others: Mapping[Run, RunState]) -> None:
+    """Two runs that write one file outside their folders would report each other's numbers."""
+    writers: dict[Path, Run] = {}
+    for run, state in others.items():
+        if state.state in LIVE or (state.state == "done" and not plan.forced):
+            writers |= dict.fromkeys(_elsewhere(state.record.files), run)
+    for run in plan.start:
+        group = plan.groups[run]
+        for path in _elsewhere(RunFiles(config.layout, group.spec, run.seed)):
+            other = writers.setdefault(path, run)
+            if other != run:
+                where = (group.result or group.outputs[0]).where
+                fix = "Put {{ seed }} in the path."
+                if other.group != run.group:
+                    fix = "Its parameters differ: put them in the path, or use --force to replace the file."
+                raise InputError(
+                    f"{where}: {run_label(run)} would write {path}, as {run_label(other)} does. {fix}"
+                )
+
+
+def _elsewhere(files: RunFiles) -> Sequence[Path]:
+    try:
+        return list(files.elsewhere().values())
+    except Failure:
+        return []

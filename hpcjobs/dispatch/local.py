@@ -1,0 +1,161 @@
+"""Run batches under bash on this machine, as many runs at once as its cores and memory allow."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.project import Config
+from ..node.layout import Run, run_label
+from ..node.records import Verdict
+from ..plan.arrays import Plan
+from ..status.state import LIVE, RunState
+from ..status.survey import survey
+from ..store.catalog import Catalog
+from .batches import Batch, job_environment
+
+Progress = Callable[[Sequence[RunState]], None]
+
+
+@dataclass(frozen=True)
+class Share:
+    cpus: int
+    mem: int
+
+
+def machine() -> Share:
+    """What this process may use, within the limits of a container or an allocation."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cpus = min(cpus, max(1, int(quota) // int(period)))
+    with contextlib.suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return Share(cpus, memory >> 20)
+
+
+@dataclass(frozen=True)
+class _Task:
+    batch: Batch
+    index: int
+    share: Share
+
+
+@contextlib.contextmanager
+def _signals_as_interrupts() -> Iterator[None]:
+    """A closed terminal or a `kill` stops the runs as Ctrl-C does. Under nohup, a hangup does not."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [
+        n for n in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(n) == signal.SIG_DFL
+    ]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+class LocalRunner:
+    def __init__(self, config: Config, plan: Plan, batches: Sequence[Batch], progress: Progress) -> None:
+        self.config = config
+        self.layout = config.layout
+        self.plan = plan
+        self.progress = progress
+        self.capacity = machine()
+        self.waiting = {run: _Task(b, i, self.share(b)) for b in batches for i, run in b.runs.items()}
+        self.running: dict[Run, tuple[_Task, subprocess.Popen[bytes]]] = {}
+        self.states: dict[Run, RunState] = {}
+
+    def share(self, batch: Batch) -> Share:
+        """A run that asks for more than there is gets the whole machine."""
+        asked = batch.group.job.resources
+        return Share(min(asked.cpus, self.capacity.cpus), min(asked.mem, self.capacity.mem))
+
+    def run(self) -> None:
+        with _signals_as_interrupts():
+            try:
+                while self.waiting or self.running:
+                    self.look()
+                    self.start_what_fits()
+                    self.wait_a_moment()
+            finally:
+                self.stop()
+
+    def look(self) -> None:
+        shown = self.plan.runs
+        unsettled = [run for run in shown if run not in self.states or self.states[run].state in LIVE]
+        self.states |= survey(Catalog(self.layout), [*unsettled, *self.waiting])
+        self.progress([self.states[run] for run in shown])
+
+    def start_what_fits(self) -> None:
+        for run, task in list(self.waiting.items()):
+            state, upstream = self.states[run], self.plan.upstream(run)
+            if state.state == "skipped":
+                self.settle(run, self.waiting.pop(run), Verdict("skipped", "upstream-failed", state.detail))
+            elif not state.live:  # Cancelled from another terminal.
+                del self.waiting[run]
+            elif self.fits(task.share) and not any(self.states[up].state in LIVE for up in upstream):
+                self.running[run] = task, self.start(run, task)
+                del self.waiting[run]
+
+    def fits(self, share: Share) -> bool:
+        shares = [share, *(task.share for task, _ in self.running.values())]
+        return (
+            sum(s.cpus for s in shares) <= self.capacity.cpus
+            and sum(s.mem for s in shares) <= self.capacity.mem
+        )
+
+    def start(self, run: Run, task: _Task) -> subprocess.Popen[bytes]:
+        token = task.batch.submission.token
+        out, err = (self.layout.log(run.job, token, task.index, stream) for stream in ("out", "err"))
+        env = job_environment(self.config, task.batch.group)
+        env |= {"HPCJOBS_CPUS": str(task.share.cpus), "HPCJOBS_STDOUT": str(out), "HPCJOBS_STDERR": str(err)}
+        command = ["bash", str(task.batch.script(self.layout)), "--token", token, "--row", str(task.index)]
+        with out.open("ab") as stdout, err.open("ab") as stderr:
+            return subprocess.Popen(
+                command,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+
+    def wait_a_moment(self) -> None:
+        for _ in range(25):
+            ended = [run for run, (_, process) in self.running.items() if process.poll() is not None]
+            for run in ended:
+                detail = f"the script of {run_label(run)} failed before the run could start"
+                self.settle(run, self.running.pop(run)[0], Verdict("failed", "launch-failure", detail))
+            if ended or not (self.running or self.waiting):
+                return
+            time.sleep(0.02)
+
+    def settle(self, run: Run, task: _Task, verdict: Verdict) -> None:
+        """Speaks only for a run that has left no word of its own."""
+        record, submission = Catalog(self.layout).record(run), task.batch.submission
+        is_open = any(row.submission.token == submission.token for row in record.open_rows)
+        if is_open and not record.verdict(submission.token):
+            record.settle(submission.token, verdict)
+
+    def stop(self) -> None:
+        cancelled = Verdict("cancelled", "cancelled", "stopped before it started")
+        for _, process in self.running.values():
+            process.terminate()
+        try:
+            for run, task in self.waiting.items():
+                self.settle(run, task, cancelled)
+        finally:
+            for run, (task, process) in self.running.items():
+                process.wait()
+                self.settle(run, task, cancelled)

@@ -1,0 +1,139 @@
+"""From a request to started runs: look, plan, check, record, and only then dispatch."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..config.project import Config
+from ..config.units import format_seeds
+from ..errors import Error
+from ..node.fingerprints import digest
+from ..node.layout import Layout, Run, run_label
+from ..node.sources import code_files
+from ..plan.arrays import Plan, Standing, make_plan, runs_of
+from ..plan.groups import Group
+from ..status.state import LIVE, RunState
+from ..status.survey import survey
+from ..store.catalog import Catalog
+from ..store.lock import submit_lock
+from .batches import Batch, make_batches, record_intent
+from .cancel import stop
+from .checks import check_outputs_differ, check_plan
+from .local import LocalRunner, Progress
+
+log = logging.getLogger("hpcjobs")
+
+
+@dataclass(frozen=True)
+class Request:
+    """`resources` holds the options that each job was given, which `retry` keeps."""
+
+    targets: Sequence[tuple[Group, Sequence[int | None]]]
+    resources: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    force: bool = False
+    deps: bool = True
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    states: Mapping[Run, RunState]
+    batches: list[Batch]
+
+
+def prepare(config: Config, request: Request) -> Prepared:
+    groups = runs_of(request.targets)
+    catalog = Catalog(config.layout, {group: group.spec for group in groups.values()}.values())
+    writes_elsewhere = {g.job.name for g in set(groups.values()) if g.writes_elsewhere}
+    rivals = [run for job in sorted(writes_elsewhere) for run in catalog.runs(job)]
+    states = survey(catalog, [*groups, *rivals])
+    standing = Standing(
+        reusable={run for run, state in states.items() if state.is_reusable},
+        waiting={run for run, state in states.items() if state.state == "pending"},
+        running={run for run, state in states.items() if state.state == "running"},
+    )
+    wanted = {group.run(seed) for group, seeds in request.targets for seed in seeds}
+    plan = make_plan(groups, wanted, standing, request.force, request.deps)
+    for run in (run for run in plan.live if not states[run].verified):
+        raise Error(
+            f"cannot tell whether {run_label(run)} is still live ({states[run].detail}). Nothing was submitted."
+        )
+    check_plan(config, plan)
+    check_outputs_differ(config, plan, {run: states[run] for run in rivals})
+    return Prepared(plan, states, make_batches(config, plan, states, request.resources))
+
+
+def submit(config: Config, request: Request, progress: Progress) -> Prepared:
+    """On Slurm this returns at once. Here, it returns when the runs have ended."""
+    layout = config.layout
+    if not config.site.is_local:
+        from .cluster import Dispatcher, require_slurm
+
+        require_slurm(config)
+    if not layout.records.exists():
+        prepare(config, request)  # So that bad input leaves no folder behind.
+    with submit_lock(layout):
+        prepared = prepare(config, request)
+        plan, states = prepared.plan, prepared.states
+        report_skipped(layout, prepared)
+        # These wait behind an upstream run that has failed or is about to be redone.
+        stop([states[run] for run in plan.start if states[run].live], "replaced by a new submission")
+        record_intent(layout, prepared.batches)
+        if not config.site.is_local:
+            Dispatcher(config, prepared.batches).dispatch()
+    if config.site.is_local:
+        LocalRunner(config, plan, prepared.batches, progress).run()
+    return prepared
+
+
+def by_job(runs: Iterable[Run]) -> str:
+    seeds: dict[str, list[int | None]] = {}
+    for run in runs:
+        seeds.setdefault(run.job, []).append(run.seed)
+    named = ((job, format_seeds(s), "s" * (len(set(s)) > 1)) for job, s in seeds.items())
+    return "; ".join(f"{job} seed{plural} {text}" if text else job for job, text, plural in named)
+
+
+def report_skipped(layout: Layout, prepared: Prepared) -> None:
+    plan = prepared.plan
+    if plan.live:
+        log.info("Already queued or running: %s.", by_job(plan.live))
+    if not plan.done:
+        return
+    log.info("Already done: %s.", by_job(plan.done))
+    # One run stands for its group, so that skipping a thousand runs opens a few files.
+    samples = {run[:2]: run for run in plan.done}.values()
+    with contextlib.suppress(OSError):
+        code = digest(code_files(layout.project, [layout.root, layout.records]))
+        older = [
+            run.job for run in samples if prepared.states[run].record.provenance().get("code", code) != code
+        ]
+        if older:
+            log.warning(
+                "The code has changed since %s ran. To run again, use --force, or change the job's `version`.",
+                " and ".join(dict.fromkeys(older)),
+            )
+
+
+def pause_after(seconds_waited: float) -> float:
+    """Sites ask that the controller is not polled every few seconds."""
+    return min(60, 1 + seconds_waited / 8)
+
+
+def look(layout: Layout, runs: Sequence[Run]) -> list[RunState]:
+    found = survey(Catalog(layout), runs)
+    return [found[run] for run in runs]
+
+
+def wait(layout: Layout, runs: Sequence[Run], progress: Progress) -> list[RunState]:
+    began = time.monotonic()
+    while True:
+        states = look(layout, runs)
+        progress(states)
+        if not any(state.state in LIVE for state in states):
+            return states
+        time.sleep(pause_after(time.monotonic() - began))

@@ -1,0 +1,44 @@
+"""The errors that users see. Each says what is wrong, where, and what to do."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+
+class Error(Exception):
+    """Something could not be done. The command line exits with `exit_status`."""
+
+    exit_status = 1
+
+
+class InputError(Error):
+    """The request is wrong, and nothing was submitted."""
+
+    exit_status = 2
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Trouble with files, as an `Error`."""
+    from .node.records import NewerFormat
+
+    try:
+        yield
+    except NewerFormat as error:
+        raise Error(str(error)) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise Error(
+            f"{place}{error.strerror or error}. Check the folder's permissions and free space."
+        ) from None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    import difflib
+
+    known = sorted(choices)
+    close = difflib.get_close_matches(word, known, n=1)
+    if close:
+        return f'Did you mean "{close[0]}"?'
+    return f"Choose from: {', '.join(known)}." if known else "There are none."

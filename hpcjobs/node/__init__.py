@@ -1,0 +1,21 @@
+"""The supervisor that every script carries to the compute node.
+
+These modules use the standard library alone and run on Python 3.6. `render` copies them into the script,
+in the order below and without their relative imports, so their top-level names must not collide.
+"""
+
+VERSION = 1
+MODULES = (
+    "layout",
+    "records",
+    "fingerprints",
+    "sources",
+    "processes",
+    "scheduler",
+    "outputs",
+    "claim",
+    "environment",
+    "watch",
+    "attempt",
+    "supervisor",
+)

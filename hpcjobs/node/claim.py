@@ -1,0 +1,57 @@
+"""One writer for each run, without locks: `flock` cannot be trusted on cluster file systems."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from .layout import Layout, Run
+from .processes import is_alive
+from .records import Start, Verdict, load, save, temporary_name
+from .scheduler import task_state
+
+
+def take(folder: Path, name: str, record: Any) -> bool:
+    """Make `folder`, with its owner's record already in it. Of all who try, one succeeds.
+
+    A rename never replaces a folder that holds a file. Unlike `mkdir`, it leaves no moment in which a
+    claim has no owner.
+    """
+    draft = temporary_name(folder)
+    try:
+        save(draft / name, record)
+        with contextlib.suppress(OSError):
+            os.rename(draft, folder)
+        if not folder.exists() and draft.exists():
+            os.rename(draft, folder)  # Nobody else has it, so let the real error out.
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    # NFS can report a failure for a rename that it carried out, so the record decides.
+    return bool(load(type(record), folder / name) == record)
+
+
+def holder(layout: Layout, run: Run, attempt: int, me: Start) -> str:
+    """Whether the last attempt is `over`, is `running`, or is in a state that is `unsure` for now."""
+    folder = layout.attempt(run, attempt)
+    if attempt == 0 or (folder / "end.json").exists():
+        return "over"
+    start = load(Start, folder / "start.json")
+    if start is None:
+        settled = any(layout.record(run).glob(layout.verdict(run, attempt, "*").name))
+        return "over" if settled else "unsure"
+    verdict = load(Verdict, layout.verdict(run, attempt, start.token))
+    if start.slurm_id is None:
+        alive = is_alive(start.host, start.pid, start.born)
+    elif (start.slurm_id, start.token) == (me.slurm_id, me.token):
+        return "over"
+    else:
+        state = task_state(start.slurm_id, start.slurm_name)
+        if state == "COMPLETING":
+            return "unsure"
+        alive = None if state is None else state != "GONE"
+    if alive is None:
+        return "over" if verdict else "unsure"
+    if alive:
+        return "unsure" if verdict else "running"  # Cancelled, and still saving.
+    return "over"

@@ -1,0 +1,92 @@
+"""Where everything is kept. The login node reads through this module too."""
+
+import os
+from pathlib import Path
+from typing import List, NamedTuple, Optional
+
+
+class Run(NamedTuple):
+    job: str
+    group: str
+    seed: Optional[int]
+
+
+def run_name(seed: Optional[int]) -> str:
+    return "shared" if seed is None else f"seed_{seed}"
+
+
+def run_label(run: Run) -> str:
+    return run.job if run.seed is None else f"{run.job} seed {run.seed}"
+
+
+def names_in(folder: Path) -> List[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+class Layout:
+    """Programs write under `root`. What became of each run is kept under `records`."""
+
+    def __init__(self, project: Path, root: Path, records: Path) -> None:
+        self.project = project
+        self.root = root
+        self.records = records
+        self.runs = root / "runs"
+        self.logs = root / "logs"
+        self.snapshots = root / "snapshots"
+
+    def out(self, run: Run) -> Path:
+        return self.runs / run.job / run.group / run_name(run.seed)
+
+    def archive(self, run: Run) -> Path:
+        return self.runs / run.job / run.group / "archive" / run_name(run.seed)
+
+    def log(self, job: str, array: str, index: int, stream: str) -> Path:
+        return self.logs / f"{job}_{array}_{index}.{stream}"
+
+    def index(self, job: str) -> Path:
+        return self.records / job / "index"
+
+    def marker(self, run: Run, attempt: int, state: str, seal: str = "") -> Path:
+        return self.index(run.job) / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{seal}"
+
+    def script(self, job: str, digest: str) -> Path:
+        return self.records / job / "scripts" / f"{digest}.sbatch"
+
+    def submissions(self, job: str) -> Path:
+        return self.records / job / "submissions"
+
+    def submission(self, job: str, token: str) -> Path:
+        return self.submissions(job) / f"{token}.json"
+
+    def spec(self, job: str, group: str) -> Path:
+        return self.records / job / group / "group.json"
+
+    def record(self, run: Run) -> Path:
+        return self.records / run.job / run.group / run_name(run.seed)
+
+    def attempt(self, run: Run, number: int) -> Path:
+        return self.record(run) / f"attempt_{number}"
+
+    def verdict(self, run: Run, attempts: int, token: str) -> Path:
+        return self.record(run) / f"after_{attempts}_{token}.json"
+
+    def attempts(self, run: Run) -> int:
+        """The number of the run's last attempt; 0 if it never started."""
+        parts = (name.partition("_") for name in names_in(self.record(run)))
+        return max((int(n) for kind, _, n in parts if kind == "attempt" and n.isdecimal()), default=0)
+
+    def prepare(self) -> None:
+        for folder in (self.runs, self.records, self.logs):
+            keep_out_of_git(folder)
+
+
+def keep_out_of_git(folder: Path, rules: str = "*\n") -> None:
+    """Make a folder that git ignores. One that already exists is the user's, and is left as it is."""
+    try:
+        folder.mkdir(parents=True)
+    except FileExistsError:
+        return
+    (folder / ".gitignore").write_text(rules)

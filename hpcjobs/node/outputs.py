@@ -1,0 +1,149 @@
+"""A run's own paths: what it reads, what it must write, and whether a finished run still stands."""
+
+import contextlib
+import json
+import os
+import re
+import string
+from pathlib import Path
+from typing import Dict, List, Optional, Tuple
+
+from .fingerprints import changed_inputs, content, digest, stamp
+from .layout import Layout, Run, names_in
+from .records import Basis, End, Failure, Spec, load, publish, save, sync, upstream_runs
+
+
+def out_variable(job: str) -> str:
+    return "HPCJOBS_OUT_" + re.sub(r"\W", "_", job).upper()
+
+
+class RunFiles:
+    def __init__(self, layout: Layout, spec: Spec, seed: Optional[int]) -> None:
+        self.layout = layout
+        self.spec = spec
+        self.run = Run(spec.job, spec.group, seed)
+        self.out = layout.out(self.run)
+        self.upstream = upstream_runs(spec, seed)
+        self.variables = {out_variable(up.job): str(layout.out(up)) for up in self.upstream}
+        self.variables.update(HPCJOBS_OUT=str(self.out), HPCJOBS_SEED="" if seed is None else str(seed))
+
+    def expand(self, text: str) -> str:
+        try:
+            return string.Template(text).substitute(os.environ, **self.variables)
+        except KeyError as error:
+            raise Failure("missing-input", f"${error.args[0]} is not set, and {text} needs it") from None
+
+    def inputs(self) -> List[str]:
+        return [self.expand(text) for text in self.spec.inputs]
+
+    def outputs(self) -> Dict[str, Path]:
+        """By their declared names, which hold wherever the project is moved."""
+        names = self.spec.outputs + ([self.spec.result] if self.spec.result else [])
+        return {name: self.place(name) for name in names}
+
+    def place(self, name: str) -> Path:
+        return Path(os.path.normpath(self.layout.project / self.expand(name)))
+
+    def elsewhere(self) -> Dict[str, Path]:
+        outputs = self.outputs().items()
+        return {name: path for name, path in outputs if self.out not in (path, *path.parents)}
+
+    def not_inputs(self) -> List[Path]:
+        """A folder that is an input may also hold what runs write."""
+        return [self.layout.root, self.layout.records, *self.elsewhere().values()]
+
+    def basis(self) -> Optional[Basis]:
+        return load(Basis, self.layout.record(self.run) / "basis.json")
+
+    def end(self, attempt: int) -> Optional[End]:
+        return load(End, self.layout.attempt(self.run, attempt) / "end.json")
+
+    def seal(self, upstream: Dict[str, int]) -> str:
+        """A digest that stays the same while nothing that a done run rests on changes. It opens no file."""
+        ignore, elsewhere = self.not_inputs(), self.elsewhere()
+        inputs = [stamp(self.layout.project / name, ignore) for name in self.inputs()]
+        outputs = [stamp(p) if n in elsewhere else is_there(p) for n, p in self.outputs().items()]
+        return digest([upstream, inputs, outputs])
+
+    def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
+        """The cause and its detail, if the folder was built on something that has changed since."""
+        basis = self.basis()
+        if basis is None:
+            return "damaged-record", f"{self.layout.record(self.run)}/basis.json cannot be read"
+        for job, attempt in upstream.items():
+            if basis.upstream.get(job) != attempt:
+                return "upstream-redone", f"{job} has run again since"
+        for name in changed_inputs(basis.inputs, self.layout.project, self.not_inputs()):
+            return "input-changed", f"{name} has changed since"
+        return None
+
+    def gone(self, end: End) -> List[Path]:
+        """Outputs that have been removed or, outside the run's folder, replaced."""
+        missing = [] if self.out.is_dir() else [self.out]
+        for name, old_stamp in (end.outputs or {}).items():
+            path = self.place(name)
+            if not is_there(path) or (old_stamp and stamp(path) != old_stamp):
+                missing.append(path)
+        return missing
+
+    def begin(self, attempt: int, upstream: Dict[str, int], forced_after: int) -> bool:
+        """Ready the folder. Returns whether the attempt goes on from what earlier ones left in it."""
+        basis = self.basis()
+        resumes = bool(basis and basis.first > forced_after and not self.outdated(upstream))
+        if basis and resumes:
+            ends = [self.end(number) for number in range(basis.first, attempt)]
+            resumes = not any(end and end.state == "done" for end in ends)
+        if not resumes:
+            self.start_afresh(attempt, upstream)
+        for folder in [self.out] + [path.parent for path in self.elsewhere().values()]:
+            folder.mkdir(parents=True, exist_ok=True)
+        return resumes
+
+    def start_afresh(self, attempt: int, upstream: Dict[str, int]) -> None:
+        archive = self.layout.archive(self.run) / f"before_attempt_{attempt}"
+        if names_in(self.out):
+            archive.parent.mkdir(parents=True, exist_ok=True)
+            self.out.rename(archive)
+        elsewhere, project, ignore = self.elsewhere(), self.layout.project, self.not_inputs()
+        result = elsewhere.get(self.spec.result or "")
+        if result and result.is_file():
+            publish(archive / result.name, result.read_bytes(), replace=False)
+        inputs = {n: [stamp(project / n, ignore), content(project / n, ignore)] for n in self.inputs()}
+        before = {name: stamp(path) for name, path in elsewhere.items()}
+        save(self.layout.record(self.run) / "basis.json", Basis(attempt, upstream, inputs, before))
+
+    def finish(self, attempt: int) -> Dict[str, str]:
+        """Check that the outputs are written and safe, and keep the result. Returns what `gone` checks."""
+        basis, elsewhere, kept = self.basis(), self.elsewhere(), {}
+        # A program may swallow a failed write and still exit 0.
+        probe = self.out / ".hpcjobs-probe"
+        publish(probe, bytes(4096))
+        probe.unlink()
+        for name, path in self.outputs().items():
+            if not is_there(path):
+                raise Failure("missing-output", f"the command exited 0 but did not write {path}")
+            if name in elsewhere and basis and stamp(path) == basis.before.get(name):
+                raise Failure("missing-output", f"the command exited 0 but {path} is from before this run")
+            sync(path)
+            if name not in elsewhere or name != self.spec.result:
+                kept[name] = stamp(path) if name in elsewhere else ""
+        if self.spec.result:
+            self.keep_result(self.place(self.spec.result), attempt, self.spec.result in elsewhere)
+        return kept
+
+    def keep_result(self, path: Path, attempt: int, is_elsewhere: bool) -> None:
+        try:
+            data = path.read_bytes()
+            json.loads(data)
+        except (ValueError, IsADirectoryError) as error:
+            raise Failure("bad-result", f"{path} is not whole JSON: {error}") from None
+        publish(self.layout.attempt(self.run, attempt) / "result.json", data)
+        if is_elsewhere:
+            publish(self.out / path.name, data)
+
+
+def is_there(path: Path) -> bool:
+    """A purge removes files and may leave their folders."""
+    with contextlib.suppress(OSError):
+        return bool(os.listdir(path)) if path.is_dir() else path.exists()
+    return False

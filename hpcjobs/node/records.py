@@ -1,0 +1,168 @@
+"""The stored formats, and writes that are whole or absent on any file system."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any, Dict, List, NamedTuple, Optional, Type, TypeVar
+
+from .layout import Run
+
+FORMAT = 1
+Record = TypeVar("Record")
+
+
+class Spec(NamedTuple):
+    """What the runs of a group share. Paths hold ${VARIABLES}, which expand for each run."""
+
+    job: str
+    group: str
+    seeded: bool
+    params: Dict[str, Any]
+    values: Dict[str, str]
+    overrides: Dict[str, str]
+    upstream: List[Dict[str, Any]]
+    inputs: List[str]
+    outputs: List[str]
+    result: Optional[str]
+    metric: Optional[str]
+
+
+class Submission(NamedTuple):
+    """Written before `sbatch` is called. A row is [array index, group, seed, attempts until then]."""
+
+    token: str
+    time: float
+    user: str
+    host: str
+    pid: int
+    born: str
+    on_slurm: bool
+    slurm_id: Optional[str]
+    slurm_name: str
+    rows: List[List[Any]]
+    force: bool = False
+    snapshot: Optional[str] = None
+    command: Optional[List[str]] = None
+    resources: Optional[Dict[str, str]] = None
+    refusal: Optional[str] = None
+
+
+class Start(NamedTuple):
+    """Who holds an attempt. `logs` maps each log to its size when the attempt began."""
+
+    token: str
+    time: float
+    user: str
+    host: str
+    pid: int
+    born: str
+    slurm_id: Optional[str]
+    slurm_name: str
+    logs: Dict[str, int]
+    restarts: Dict[str, int]
+    asked: Dict[str, Any]
+
+
+class End(NamedTuple):
+    """How an attempt ended. `interrupted` means that the same submission may start the run again."""
+
+    state: str
+    cause: Optional[str]
+    detail: str
+    time: float
+    peak_mb: int = 0
+    outputs: Optional[Dict[str, str]] = None
+
+
+class Basis(NamedTuple):
+    """What the files in a run's folder were built on, from attempt `first` onwards."""
+
+    first: int
+    upstream: Dict[str, int]
+    inputs: Dict[str, List[str]]
+    before: Dict[str, str]
+
+
+class Verdict(NamedTuple):
+    """What became of a submission where no attempt could say. `passed`: there was nothing to do."""
+
+    state: str
+    cause: Optional[str]
+    detail: str
+    logs: Optional[Dict[str, int]] = None
+
+
+class Failure(Exception):
+    def __init__(self, cause: str, detail: str, state: str = "failed") -> None:
+        super().__init__(detail)
+        self.cause = cause
+        self.detail = detail
+        self.state = state
+
+
+class NewerFormat(Exception):
+    """A later release wrote this file."""
+
+
+def upstream_runs(spec: Spec, seed: Optional[int]) -> List[Run]:
+    return [Run(up["job"], up["group"], seed if up["seeded"] else None) for up in spec.upstream]
+
+
+def temporary_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(path: Path, data: bytes, replace: bool = True) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = temporary_name(path)
+    try:
+        with open(draft, "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if not replace:
+            # A link never replaces a file. Where there are no links, the test below has to do.
+            with contextlib.suppress(OSError):
+                os.link(draft, path)
+        if replace or not path.exists():
+            os.replace(draft, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            draft.unlink()
+    with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
+        sync(path.parent)
+
+
+def save(path: Path, record: Any, replace: bool = True) -> None:
+    fields = record if isinstance(record, dict) else record._asdict()
+    publish(path, json.dumps(dict(fields, format=FORMAT)).encode() + b"\n", replace)
+
+
+def load_fields(path: Path) -> Dict[str, Any]:
+    """A record's fields; none if the file is missing or damaged."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
+        return {}
+    if fields["format"] > FORMAT:
+        raise NewerFormat(f"{path} was written by a later hpcjobs. Upgrade, and render scripts again.")
+    return fields
+
+
+def load(kind: Type[Record], path: Path) -> Optional[Record]:
+    known = kind._fields  # type: ignore[attr-defined]
+    try:
+        return kind(**{key: value for key, value in load_fields(path).items() if key in known})
+    except TypeError:
+        return None

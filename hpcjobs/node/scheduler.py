@@ -1,0 +1,109 @@
+"""What a running task asks of Slurm."""
+
+import contextlib
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+from typing import List, Optional, Tuple
+
+from .processes import proc_file
+
+GONE_STATES = ("PENDING", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
+GONE_STATES_RARE = ("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REQUEUE_HOLD", "SPECIAL_EXIT")
+# What slurmstepd writes to the log on sites that poll memory and have no cgroups.
+OVER_MEMORY = re.compile(
+    r"error: (Exceeded job memory limit|(Job|Step|StepId=)\S* ?\S* exceeded memory limit)"
+)
+
+
+def ask_slurm(*command: str) -> Tuple[bool, str]:
+    env = {key: value for key, value in os.environ.items() if not key.startswith(("SQUEUE_", "SINFO_"))}
+    try:
+        done = subprocess.run(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=30,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return False, str(error)
+    return done.returncode == 0, done.stdout.decode(errors="replace").strip()
+
+
+def array_task() -> Optional[str]:
+    job, index = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+    return f"{job}_{index}" if job and index else None
+
+
+def array_indices(planned: List[int]) -> List[int]:
+    """Every index of this array, which `sbatch --array` may have changed from the script's."""
+    own = int(os.environ["SLURM_ARRAY_TASK_ID"])
+    low, high, count = (int(os.environ.get(f"SLURM_ARRAY_TASK_{n}", own)) for n in ("MIN", "MAX", "COUNT"))
+    if count == high - low + 1:
+        return list(range(low, high + 1))
+    job = os.environ["SLURM_ARRAY_JOB_ID"]
+    _, reply = ask_slurm("squeue", "-h", "-r", "-t", "all", "-j", job, "-o", "%i")
+    found = {int(index) for index in re.findall(rf"^{job}_(\d+)$", reply, re.MULTILINE)}
+    if not found and (low, high, count) == (min(planned), max(planned), len(planned)):
+        return planned
+    return sorted(found | {own})
+
+
+def task_state(task: str, name: str) -> Optional[str]:
+    """Slurm's state for a task; `GONE` if none of its processes can be left; None if Slurm does not say."""
+    answered, reply = ask_slurm("squeue", "-h", "-r", "-t", "all", "-j", task.split("_")[0], "-o", "%i|%T|%j")
+    if not answered:
+        return "GONE" if "Invalid job id" in reply else None
+    for line in reply.splitlines():
+        fields = line.split("|", 2)
+        if fields[::2] == [task, name]:
+            return "GONE" if fields[1] in GONE_STATES + GONE_STATES_RARE else fields[1]
+    return "GONE"
+
+
+def memory_mb() -> Optional[int]:
+    env = os.environ
+    if env.get("SLURM_MEM_PER_NODE", "").isdecimal():
+        return int(env["SLURM_MEM_PER_NODE"])
+    if env.get("SLURM_MEM_PER_CPU", "").isdecimal():
+        return int(env["SLURM_MEM_PER_CPU"]) * int(env.get("SLURM_CPUS_ON_NODE", 1))
+    return None
+
+
+def node_memory_mb() -> Optional[int]:
+    _, reply = ask_slurm("sinfo", "-h", "-N", "-n", os.environ.get("SLURMD_NODENAME", ""), "-o", "%m")
+    return min((int(size) for size in re.findall(r"^(\d+)\s*$", reply, re.MULTILINE)), default=None)
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory in our cgroup (v2 or v1)."""
+    for line in proc_file(os.getpid(), "cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if "memory" in controllers.split(","):
+            counters = Path(f"/sys/fs/cgroup/memory{group}/memory.oom_control")
+        else:
+            counters = Path(f"/sys/fs/cgroup{group}/memory.events")
+        with contextlib.suppress(OSError):
+            for count in re.findall(r"^oom_kill (\d+)", counters.read_text(), re.MULTILINE):
+                return int(count)
+    return 0
+
+
+def requeue(task: str, new_memory_mb: Optional[int]) -> Optional[str]:
+    """Put this task back in the queue, under the same id. Returns Slurm's reason if it would not."""
+    for pause in (1, 5, 0):
+        requeued, reply = ask_slurm("scontrol", "requeue", task)
+        if requeued:
+            break
+        time.sleep(pause)
+    else:
+        return reply
+    # The task cannot start again until this process has gone, so it needs no hold that could outlive us.
+    if new_memory_mb:
+        ask_slurm("scontrol", "update", f"JobId={task}", f"MinMemoryNode={new_memory_mb}")
+    ask_slurm("scontrol", "update", f"JobId={task}", "StartTime=now")
+    return None

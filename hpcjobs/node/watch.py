@@ -1,0 +1,191 @@
+"""Run the job's command: pass on Slurm's signals, notice a hang, and leave no process behind."""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import stat
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, Dict, List, NamedTuple, Optional
+
+from .fingerprints import stamp
+from .processes import descendants, end_all, kill_all, listeners, proc_file, send, wait_for_none
+from .sources import output_of
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+SECONDS_TO_SAVE = 20
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError):  # A full disk must not stop the records from being tried.
+        os.write(2, os.fsencode(f"[hpcjobs {time.strftime('%Y-%m-%d %H:%M:%S')}] {message}\n"))
+
+
+def log_sizes() -> Dict[str, int]:
+    """Standard output and error, where they are files."""
+    sizes = {}
+    for descriptor, variable in ((1, "HPCJOBS_STDOUT"), (2, "HPCJOBS_STDERR")):
+        with contextlib.suppress(OSError):
+            info = os.fstat(descriptor)
+            if stat.S_ISREG(info.st_mode):
+                sizes[os.environ.get(variable) or os.readlink(f"/proc/self/fd/{descriptor}")] = info.st_size
+    return sizes
+
+
+class Signals:
+    """Notes when each signal came, and wakes `pause`."""
+
+    def __init__(self) -> None:
+        self.seen: Dict[int, float] = {}
+        self.wakeups, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        for number in (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGCONT, signal.SIGCHLD):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, self.note)
+
+    def note(self, number: int, _frame: Any) -> None:
+        self.seen[number] = time.monotonic()
+
+    def since(self, number: int) -> float:
+        return time.monotonic() - self.seen[number] if number in self.seen else float("inf")
+
+    def stopped(self) -> bool:
+        return any(number in self.seen for number in STOP_SIGNALS)
+
+    def pause(self, seconds: float) -> None:
+        if select.select([self.wakeups], [], [], seconds)[0]:
+            os.read(self.wakeups, 4096)
+
+    def await_stop(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.stopped() and time.monotonic() < deadline:
+            self.pause(0.1)
+
+
+class Exit(NamedTuple):
+    """`why` is `exited`, `stopped` (by a signal to us), `time-limit` or `hang`."""
+
+    why: str
+    status: int
+    peak_mb: int
+
+
+class Watch:
+    def __init__(
+        self, signals: Signals, attempt: Path, out: Path, watchdog: Optional[int], grace: int
+    ) -> None:
+        self.signals = signals
+        self.attempt = attempt
+        self.out = out
+        self.watchdog = watchdog
+        self.grace = grace
+        self.status: Optional[int] = None
+        self.warned = False
+        self.peak = 0
+        self.began = self.last_life = self.next_look = time.monotonic()
+        self.signs: List[Any] = []
+
+    def run(self, command: List[str], env: Dict[str, str]) -> Exit:
+        # In a session of its own, so that Ctrl-C reaches the supervisor alone.
+        self.child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
+        why = self.wait()
+        self.wind_up(why)
+        largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
+        )
+        return Exit(why, 137 if self.status is None else self.status, max(self.peak, largest) >> 20)
+
+    def reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+                if pid == self.child.pid:
+                    code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                    self.status = self.child.returncode = code
+
+    def wait(self) -> str:
+        while True:
+            self.reap()
+            if self.status is not None and (self.status == 143 or self.signals.since(signal.SIGCONT) < 2):
+                # Slurm sends CONT, then TERM to one process after another. Ours may be on its way.
+                self.signals.await_stop(2)
+            if self.signals.stopped():
+                return "stopped"
+            near_limit = signal.SIGUSR1 in self.signals.seen
+            if self.status is not None:
+                # A program that saves when warned may well exit 0 with its work half done.
+                return "time-limit" if self.warned else "exited"
+            if near_limit and self.signals.since(signal.SIGUSR1) > self.grace * 0.75:
+                return "time-limit"
+            if near_limit and not self.warned:
+                self.warn()
+            if time.monotonic() >= self.next_look and self.is_hung():
+                return "hang"
+            self.signals.pause(0.5)
+
+    def warn(self) -> None:
+        found = listeners(signal.SIGUSR1)
+        if found:
+            say("the time limit is near: sending SIGUSR1")
+            send(found, signal.SIGUSR1)
+            self.warned = True
+
+    def is_hung(self) -> bool:
+        """Also samples the memory in use: often at first, then seldom."""
+        now = time.monotonic()
+        self.next_look = now + min(0.4 + (now - self.began) / 20, 10, (self.watchdog or 40) / 4)
+        self.peak = max(self.peak, sum(entry.memory for entry in descendants()))
+        logs = log_sizes()
+        if not self.watchdog or not logs:  # On a terminal or a pipe, output cannot be seen from here.
+            return False
+        signs = [logs, stamp(self.attempt / "progress"), self.signals.seen.get(signal.SIGCONT)]
+        if signs != self.signs:
+            self.signs, self.last_life = signs, now
+        return now - self.last_life > self.watchdog and not self.wrote_lately(self.watchdog)
+
+    def wrote_lately(self, seconds: int) -> bool:
+        for folder, _, files in os.walk(self.out):
+            for name in files:
+                with contextlib.suppress(OSError):
+                    if abs(time.time() - os.stat(os.path.join(folder, name)).st_mtime) < seconds:
+                        return True
+        return False
+
+    def dump_stacks(self) -> None:
+        say(f"no output and no heartbeat for {self.watchdog} s: ending the command")
+        tree, lines = descendants(), []
+        pythons = [entry for entry in tree if "python" in proc_file(entry.pid, "maps")[:1000] + entry.name]
+        for entry in tree:
+            lines.append(
+                f"{entry.pid} {entry.name} (parent {entry.parent}) in {proc_file(entry.pid, 'wchan')}"
+            )
+        for entry in pythons[:4]:
+            lines.append(output_of(["py-spy", "dump", "--native", "--pid", str(entry.pid)]) or "")
+        with contextlib.suppress(OSError):
+            (self.attempt / "stacks.txt").write_bytes(os.fsencode("\n".join(lines) + "\n"))
+        # With PYTHONFAULTHANDLER set, Python writes every thread's stack to the log as it aborts.
+        for entry in pythons[:8]:
+            with contextlib.suppress(OSError):
+                resource.prlimit(entry.pid, resource.RLIMIT_CORE, (0, 0))
+            send([entry], signal.SIGABRT)
+            time.sleep(0.2)
+
+    def wind_up(self, why: str) -> None:
+        if why == "hang":
+            self.dump_stacks()
+        elif why == "stopped" and "SLURM_ARRAY_JOB_ID" in os.environ:
+            time.sleep(0.2)
+            self.reap()
+        elif self.status is not None:
+            wait_for_none(descendants, 1)
+        if why == "stopped" and self.status is not None:
+            # Slurm has signalled every process, and a second TERM could cut a checkpoint short.
+            wait_for_none(descendants, SECONDS_TO_SAVE)
+            kill_all(descendants)
+        else:
+            end_all(descendants, SECONDS_TO_SAVE if why == "stopped" else min(5, self.grace * 0.15))
+        self.reap()

@@ -1,0 +1,156 @@
+"""One table of runs, through the templates, to an sbatch script."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ..config.container import Setting
+from ..config.project import DEFAULT_ROOT, Config
+from ..config.sites import full_gpu_name
+from ..config.text import PYTHON, Text, spell
+from ..config.units import format_megabytes, format_seconds, format_seeds
+from ..errors import InputError
+from ..plan.arrays import Table
+from ..plan.groups import Group
+from .shell import fill_command, format_words, plain_words, quote, words_of
+from .supervisor import run_table, supervisor
+
+_PACKAGE = Path(__file__).parent.parent
+# In a checkout the templates are beside the package; a wheel has them inside it.
+TEMPLATES = _PACKAGE / "templates" if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent / "templates"
+
+
+def log_folder(config: Config) -> str:
+    """#SBATCH lines expand no variable, so a root that is not plain gets its bare-sbatch logs here instead."""
+    root = spell(config.root.text).rstrip("/")
+    return f"{root if re.fullmatch(r'[A-Za-z0-9_.][A-Za-z0-9_./-]*', root) else DEFAULT_ROOT}/logs"
+
+
+def template_environment(*folders: Path) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([*folders, TEMPLATES], encoding="utf-8-sig"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["quote"] = lambda value: quote(value if isinstance(value, tuple) else str(value))
+    return environment
+
+
+class Renderer:
+    def __init__(self, config: Config, gpu_names: Sequence[str]) -> None:
+        self.config = config
+        self.gpu_names = gpu_names
+        self.environment = template_environment()
+
+    def render(self, table: Table) -> str:
+        job = table.group.job
+        context = self.context(table)
+        if job.template:
+            head = self.render_own(job.template.text(), job.template.where, context)
+        else:
+            head = self.environment.get_template("job.sbatch.j2").render(context)
+        entry = self.environment.get_template("entry.sh.j2").render(table=run_table(table))
+        return head + entry + supervisor()
+
+    def render_own(self, name: str, where: str, context: dict[str, Any]) -> str:
+        path = self.config.folder / name
+        if not path.is_file():
+            raise InputError(
+                f"{where}: the template {name} does not exist. Give its path from the project's folder."
+            )
+        environment = template_environment()
+        # The shipped templates come first, so that a project's job.sbatch.j2 can extend the one it is named for.
+        environment.loader = jinja2.FileSystemLoader([TEMPLATES, path.parent], encoding="utf-8-sig")
+        try:
+            code = environment.compile(path.read_text("utf-8-sig"), name, str(path))
+            template = environment.template_class.from_code(environment, code, environment.make_globals(None))
+            self.check_blocks(template, name)
+            return template.render(context)
+        except jinja2.TemplateSyntaxError as error:
+            raise InputError(f"{error.name}:{error.lineno}: {error.message}") from None
+        except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError, RecursionError) as error:
+            lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+            what = f"there is no template {error}" if isinstance(error, jinja2.TemplateNotFound) else error
+            known = f" Templates can use: {', '.join(sorted(context))}." * isinstance(
+                error, jinja2.UndefinedError
+            )
+            raise InputError(f"{name}:{lines[-1] if lines else 1}: {what}.{known}") from None
+
+    def check_blocks(self, template: jinja2.Template, name: str) -> None:
+        """Jinja drops a block that the parent lacks, without a word."""
+        known = self.environment.get_template("job.sbatch.j2").blocks
+        for block in template.blocks.keys() - known.keys():
+            raise InputError(f'{name}: there is no block "{block}". Choose from: {", ".join(known)}.')
+
+    def context(self, table: Table) -> dict[str, Any]:
+        config, group, job = self.config, table.group, table.group.job
+        resources, container = job.resources, job.container
+        settings = [
+            config.root,
+            *filter(None, [config.records]),
+            *(container.paths.values() if container else ()),
+        ]
+        gpu = resources.gpu
+        return {
+            "job": job.name,
+            "seeded": job.seeded,
+            "account": config.account,
+            "resources": {
+                "gpu": full_gpu_name(gpu, self.gpu_names, config.site.name) if gpu else None,
+                "cpus": resources.cpus,
+                "mem": format_megabytes(resources.mem),
+                "time": format_seconds(resources.time),
+                "partition": resources.partition,
+                "grace": resources.grace,
+            },
+            "array": format_seeds(table.seeds),
+            "logs": log_folder(config),
+            "settings": {setting.variable: _setting(setting) for setting in settings},
+            "modules": job.modules,
+            "setup": job.setup.text().strip() if job.setup else None,
+            "container": container
+            and {
+                "render": container.render,
+                "binds": [bind.text for bind in container.binds],
+                **{key: key in container.paths for key in ("python", "native_libs", "ca_bundle")},
+            },
+            "snapshot": job.snapshot,
+            "env": group.env,
+            "params": {name: value.text for name, value in group.values.items() if value},
+            "result": group.result.text if group.result else None,
+            "command": _command(group),
+        }
+
+
+def _setting(setting: Setting) -> str:
+    word = quote(setting.text)
+    return word if setting.fixed else f"${{{setting.variable}:-{word}}}"
+
+
+def _command(group: Group) -> dict[str, Any]:
+    """`is_plain` commands are a program and its arguments, and need no shell inside the container."""
+    job = group.job
+    try:
+        if job.is_shell:
+            parts = list(group.command[0])
+            if isinstance(parts[-1], str):
+                parts[-1] = parts[-1].rstrip()
+            words = plain_words(parts)
+            if words is None:
+                return {"is_plain": False, "text": fill_command(parts)}
+        else:
+            words = [word for item in group.command for word in words_of(item)]
+    except ValueError as error:
+        raise InputError(f"{job.command[0].where}: {error}") from None
+    program: list[Text] = (
+        [(PYTHON,)] if job.container and words[:1] in ([("python",)], [("python3",)]) else words[:1]
+    )
+    return {"is_plain": True, "text": format_words([quote(word) for word in program + words[1:]] or ["true"])}

@@ -1,0 +1,1 @@
+"""From result files to per-seed values, their summary, and tables."""

@@ -1,0 +1,38 @@
+"""Tell a job's groups apart in few words."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+Key = tuple[str, str]
+
+
+def show(value: Any) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def varying(groups: Mapping[Key, Mapping[str, Any]]) -> dict[Key, dict[str, str]]:
+    """For each (job, group), the parameters that differ among that job's groups.
+
+    Groups with equal parameters have different definitions, and are told apart by their folder.
+    """
+    labels: dict[Key, dict[str, str]] = {}
+    for job in dict.fromkeys(job for job, _ in groups):
+        siblings = {key: params for key, params in groups.items() if key[0] == job}
+        names = dict.fromkeys(name for params in siblings.values() for name in params)
+        differing = [name for name in names if len({show(p.get(name)) for p in siblings.values()}) > 1]
+        own = {
+            key: {n: show(params[n]) for n in differing if n in params} for key, params in siblings.items()
+        }
+        is_ambiguous = len({tuple(label.items()) for label in own.values()}) < len(own)
+        labels |= {
+            key: label | ({"group": key[1][-12:]} if is_ambiguous else {}) for key, label in own.items()
+        }
+    return labels
+
+
+def format_label(label: Mapping[str, str]) -> str:
+    return " ".join(
+        f"{name}={value if value.isprintable() else repr(value)}" for name, value in label.items()
+    )

@@ -1,0 +1,59 @@
+"""Summaries over seeds. A seed is the unit: episodes of one seed share its luck."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Interval = tuple[float, float]
+Z95 = statistics.NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Score:
+    """One seed's value, with the counts behind it where it is a success rate."""
+
+    value: float
+    counts: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    n: int
+    mean: float | None
+    std: float | None
+    ci: Interval | None
+
+
+def wilson(successes: int, episodes: int) -> Interval:
+    rate, weight = successes / episodes, Z95**2 / episodes
+    centre = (rate + weight / 2) / (1 + weight)
+    half = Z95 * math.sqrt(rate * (1 - rate) / episodes + weight / (4 * episodes)) / (1 + weight)
+    return (centre - half if successes else 0.0), (centre + half if successes < episodes else 1.0)
+
+
+def t_interval(values: Sequence[float]) -> Interval:
+    from scipy.special import stdtrit
+
+    half = float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / math.sqrt(len(values))
+    return statistics.fmean(values) - half, statistics.fmean(values) + half
+
+
+def estimate(scores: Sequence[Score], is_rate: bool = False) -> Estimate:
+    """The t interval over seeds, widened to hold the pooled Wilson interval where counts are known.
+
+    t alone has no width when seeds agree by chance, and Wilson alone ignores the spread between seeds.
+    """
+    values = [score.value for score in scores]
+    if len(values) < 2:
+        return Estimate(len(values), values[0] if values else None, None, None)
+    low, high = t_interval(values)
+    counts = [score.counts for score in scores if score.counts]
+    if len(counts) == len(scores):
+        pooled = wilson(sum(s for s, _ in counts), sum(e for _, e in counts))
+        low, high, is_rate = min(low, pooled[0]), max(high, pooled[1]), True
+    if is_rate and all(0 <= value <= 1 for value in values):
+        low, high = max(0.0, low), min(1.0, high)
+    return Estimate(len(values), statistics.fmean(values), statistics.stdev(values), (low, high))

@@ -1,0 +1,1 @@
+"""What has become of each run, from its files, one `squeue` and one `sacct`."""

@@ -1,0 +1,75 @@
+"""Why a run is as it is, with the evidence and what to do next."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Iterator
+
+from .. import causes
+from ..config.units import format_megabytes, format_seconds
+from .logs import OWN_LINE, log_tail
+from .state import LIVE, RunState
+
+# For these the record says it all, and the log's end would only mislead.
+_NOT_IN_THE_LOG = ("upstream-failed", "upstream-redone", "input-changed", "outputs-gone", "not-submitted")
+
+
+def command_for(verb: str, state: RunState, params: dict[str, str] | None = None) -> str:
+    run = state.record.run
+    seeds = [] if run.seed is None else ["--seeds", str(run.seed)]
+    return shlex.join(["hpcjobs", verb, run.job, *seeds, *(f"{k}={v}" for k, v in (params or {}).items())])
+
+
+def explain(state: RunState, params: dict[str, str]) -> Iterator[str]:
+    """`params` tell this run's group from the job's others."""
+    cause = causes.describe(state.cause or "")
+    if state.detail:
+        yield f"{'Now' if state.state in LIVE else 'Cause'}: {state.detail}"
+    if cause and cause.name not in _NOT_IN_THE_LOG:
+        yield from _evidence(state)
+    if cause:
+        yield "Fix: " + cause.fix.replace("{retry}", command_for("retry", state, params))
+    yield from _earlier_attempts(state)
+    yield from _usage(state)
+    if state.state not in ("done", "stale"):
+        yield from (f"Log: {path}" for path in state.log_files if state.record.attempts or state.logs)
+    if state.record.stacks():
+        yield f"Processes: {state.record.stacks()}"
+
+
+def _evidence(state: RunState) -> Iterator[str]:
+    tail = "".join(
+        line for line in log_tail(state.log_files).splitlines(True) if not line.startswith(OWN_LINE)
+    )
+    findings = [
+        f for f in (causes.diagnose(tail), causes.slurm_verdict(tail)) if f and f.cause.name == state.cause
+    ]
+    lines = findings[0].lines if findings else causes.ending(tail)
+    if lines:
+        yield "The log shows it:" if findings else "The log ends:"
+        yield from ("    " + "".join(c if c.isprintable() else " " for c in line) for line in lines)
+
+
+def _earlier_attempts(state: RunState) -> Iterator[str]:
+    ends = [end for _, end in state.record.history()[:-1]]
+    if ends:
+        words = [
+            (end.cause or end.state).replace("cancelled", "stopped") if end else "cut off" for end in ends
+        ]
+        yield f"Earlier attempts: {', '.join(words[-10:])}"
+
+
+def _usage(state: RunState) -> Iterator[str]:
+    start, end, basis = state.record.start, state.record.end, state.record.files.basis()
+    if not start or not end or state.state in LIVE or state.elapsed is None:
+        return
+    asked = f" of {format_megabytes(start.asked['mem_mb'])}" if start.asked.get("mem_mb") else ""
+    limit = f" of {format_seconds(start.asked['seconds'])}" if start.slurm_id else ""
+    yield f"Used: {end.peak_mb}M{asked} of memory at its peak, and {format_seconds(state.elapsed)}{limit}"
+    if end.state == "done" and basis:
+        series = [(s, e) for s, e in state.record.history()[basis.first - 1 :] if s and e]
+        seconds = sum(e.time - s.time for s, e in series)
+        memory = math.ceil(max(e.peak_mb for _, e in series) * 1.25 / 512) * 512
+        duration = max(600, math.ceil(seconds * 1.5 / 300) * 300)
+        yield f"Next time, ask for about: mem {format_megabytes(max(memory, 512))}, time {format_seconds(duration)}"

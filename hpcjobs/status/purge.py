@@ -1,0 +1,45 @@
+"""Warn before a site purges the outputs of finished runs from scratch."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+
+from ..config.sites import Site
+from ..node.records import Failure
+from ..store.catalog import last_used
+from .state import RunState
+
+DAYS_OF_NOTICE = 14
+
+
+def purge_warning(site: Site, states: Sequence[RunState]) -> str | None:
+    if not site.purge_days or not states:
+        return None
+    layout = states[0].record.layout
+    if not _is_scratch(str(layout.root)):
+        return None
+    ages = []
+    for state in states:
+        with contextlib.suppress(Failure):
+            used = last_used(state.record) if state.is_reusable else None
+            ages += [(time.time() - used) / 86400] if used else []
+    old = [age for age in ages if age > site.purge_days - min(DAYS_OF_NOTICE, site.purge_days / 2)]
+    if not old:
+        return None
+    records = (
+        " The scores are on scratch too: move `records` off it." if _is_scratch(str(layout.records)) else ""
+    )
+    return (
+        f"{len(old)} of these runs have outputs up to {max(old):.0f} days old, and {site.name} purges scratch "
+        f"after {site.purge_days}. Copy what you need out of {layout.root}.{records}"
+    )
+
+
+def _is_scratch(path: str) -> bool:
+    real, scratch = os.path.realpath(path), os.environ.get("SCRATCH")
+    return "scratch" in real.split("/") or bool(
+        scratch and f"{real}/".startswith(f"{os.path.realpath(scratch)}/")
+    )

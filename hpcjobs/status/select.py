@@ -1,0 +1,72 @@
+"""Pick among the recorded runs by job, seed and parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from ..config.project import Config
+from ..errors import InputError, suggest
+from ..node.layout import Run
+from ..node.records import Spec
+from ..plan.overrides import matches
+from ..store.catalog import Catalog
+from .state import RunState
+from .survey import survey
+
+
+@dataclass(frozen=True)
+class Selection:
+    job: str | None = None
+    seeds: Collection[int] | None = None
+    params: Mapping[str, str] = field(default_factory=dict)
+
+
+def all_runs(catalog: Catalog) -> list[Run]:
+    return [run for job in catalog.jobs() for run in catalog.runs(job)]
+
+
+def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
+    job, seeds = selection.job, selection.seeds
+    if job and job not in config.jobs and job not in catalog.jobs():
+        raise InputError(f'unknown job "{job}". {suggest(job, {*config.jobs, *catalog.jobs()})}')
+    runs = catalog.runs(job) if job else all_runs(catalog)
+    specs = {(run.job, run.group): catalog.spec(run.job, run.group) for run in runs}
+    chosen = set(specs)
+    for key, text in selection.params.items():
+        answers = {name: matches(_pickable(spec), spec.job, key, text) for name, spec in specs.items()}
+        if specs and all(answer is None for answer in answers.values()):
+            known = {name for spec in specs.values() for name in (*spec.values, *spec.params)}
+            raise InputError(f'no run has a parameter "{key}". {suggest(key, known)}')
+        chosen &= {name for name, answer in answers.items() if answer}
+    # Seeds pick an unseeded run only when its job is named: all seeds share it.
+    return [
+        r for r in runs if r[:2] in chosen and (seeds is None or r.seed in seeds or (job and r.seed is None))
+    ]
+
+
+def _pickable(spec: Spec) -> dict[str, object]:
+    return {"group": spec.group[-12:], **spec.values, **spec.params}
+
+
+def states_of(config: Config, selection: Selection) -> list[RunState]:
+    catalog = Catalog(config.layout)
+    runs = select(config, catalog, selection)
+    states, chosen = survey(catalog, runs), set(runs)
+    jobs = {job: place for place, job in enumerate(dict.fromkeys(run.job for run in states))}
+    order = {run: (jobs[run.job], place) for place, run in enumerate(runs)}
+    return [states[run] for run in sorted(chosen, key=order.__getitem__)]
+
+
+def with_downstream(catalog: Catalog, runs: Collection[Run]) -> list[Run]:
+    """These runs, and every recorded run that rests on one of them."""
+    below: dict[Run, list[Run]] = {}
+    for run in all_runs(catalog):
+        for up in catalog.record(run).files.upstream:
+            below.setdefault(up, []).append(run)
+    found, seen = list(runs), set(runs)
+    for run in found:
+        new = [other for other in below.get(run, []) if other not in seen]
+        seen.update(new)
+        found += new
+    return found

@@ -1,0 +1,157 @@
+"""Put the files and Slurm's word together into each run's state."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+from .. import causes
+from ..node.layout import Run, run_label
+from ..node.records import Failure, Verdict
+from ..store.catalog import Catalog, RunRecord
+from .carriers import Fate, Witness, carriers_of
+from .logs import log_tail
+from .state import LIVE, UNSUCCESSFUL, Carrier, RunState
+
+# An `sbatch` that timed out may still be taken up by the controller.
+SECONDS_IN_FLIGHT = 120
+
+
+def survey(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
+    """The states of these runs and of all that they rest on, upstream first."""
+    records: dict[Run, RunRecord] = {}
+
+    def visit(run: Run) -> None:
+        if run not in records:
+            record = catalog.record(run)
+            for up in record.files.upstream:
+                visit(up)
+            records[run] = record
+
+    for run in runs:
+        visit(run)
+    unsettled = {run: [c for c in carriers_of(r) if not r.verdict(c.token)] for run, r in records.items()}
+    witness = Witness([carrier for carriers in unsettled.values() for carrier in carriers])
+    states: dict[Run, RunState] = {}
+    for run, record in records.items():
+        # A task may have ended, and written its end, between the reading of its files and of the queue.
+        has_left = any(witness.fate(witness.identify(c)).kind == "gone" for c in unsettled[run])
+        upstream = [states[up] for up in record.files.upstream]
+        states[run] = _state(record.reread() if has_left else record, upstream, witness)
+    return states
+
+
+def _state(record: RunRecord, upstream: list[RunState], witness: Witness) -> RunState:
+    live: list[tuple[Carrier, Fate]] = []
+    ended: list[tuple[Carrier, Verdict]] = []
+    for carrier in map(witness.identify, carriers_of(record)):
+        verdict, fate = record.verdict(carrier.token), witness.fate(carrier)
+        if verdict is None and fate.kind != "gone":
+            live.append((carrier, fate))
+        else:
+            ended.append((carrier, verdict or _settle(record, carrier, fate, upstream)))
+    finished = _finished(record, upstream) if record.is_done else None
+    forced = {row.submission.token for row in record.open_rows if row.submission.force}
+    if finished and finished.is_reusable and not any(carrier.token in forced for carrier, _ in live):
+        return finished
+    if live:
+        return _live(record, live, upstream)
+    if finished:
+        return finished
+    for carrier, verdict in reversed(ended):
+        if verdict.state != "passed":
+            return RunState(
+                record, verdict.state, verdict.cause, verdict.detail, last=carrier, logs=verdict.logs or {}
+            )
+    return _unsuccessful(record)
+
+
+def _live(record: RunRecord, live: list[tuple[Carrier, Fate]], upstream: list[RunState]) -> RunState:
+    carrier, fate = live[0]
+    state = RunState(record, "pending", None, "", fate.kind != "unknown", tuple(c for c, _ in live), carrier)
+    if fate.task.started if fate.task else carrier.has_attempt and not record.end:
+        return replace(state, state="running", detail=fate.task.waiting if fate.task else fate.why)
+    blocker = _blocker(upstream)
+    if not carrier.has_attempt and (blocker or _never_satisfied(fate)):
+        return replace(state, state="skipped", cause="upstream-failed", detail=blocker)
+    waits_for = next((f"waiting for {up.record.run.job}" for up in upstream if up.state in LIVE), "")
+    restart = f"after {record.end.cause}: " if record.end and record.end.state == "interrupted" else ""
+    reason = fate.why or waits_for or (fate.task.waiting if fate.task else "waiting to start")
+    return replace(state, detail=restart.replace("cancelled", "an interruption") + reason)
+
+
+def _blocker(upstream: list[RunState]) -> str:
+    return next(
+        (f"{run_label(up.record.run)} is {up.state}" for up in upstream if up.state in UNSUCCESSFUL), ""
+    )
+
+
+def _never_satisfied(fate: Fate) -> bool:
+    return bool(fate.task and fate.task.reason == "DependencyNeverSatisfied")
+
+
+def _settle(record: RunRecord, carrier: Carrier, fate: Fate, upstream: list[RunState]) -> Verdict:
+    """Why a submission ended without finishing its run."""
+    if carrier.on_slurm and not carrier.slurm_id:
+        verdict = Verdict("failed", "not-submitted", carrier.refusal or "the submission did not reach Slurm")
+        if carrier.refusal or time.time() - carrier.time < SECONDS_IN_FLIGHT:
+            return verdict
+    elif not carrier.has_attempt and (_blocker(upstream) or _never_satisfied(fate)):
+        verdict = Verdict("skipped", "upstream-failed", _blocker(upstream) or "a run that it needs failed")
+    else:
+        verdict = _last_word(record, carrier, fate)
+    record.settle(carrier.token, verdict)
+    return verdict
+
+
+def _last_word(record: RunRecord, carrier: Carrier, fate: Fate) -> Verdict:
+    state, cause = (fate.task.outcome if fate.task else None) or ("failed", "lost")
+    if cause != "lost" and fate.task:
+        return Verdict(state, cause, f"Slurm ended it as {fate.task.state}")
+    tail = log_tail(carrier.logs)
+    finding = causes.slurm_verdict(tail) if carrier.on_slurm else None
+    if finding and finding.cause.name != "requeued":
+        cause = finding.cause.name
+        return Verdict("cancelled" if cause == "cancelled" else "failed", cause, finding.cause.summary)
+    if "No space left on device" in tail[-2000:] or "Disk quota exceeded" in tail[-2000:]:
+        return Verdict("failed", "disk-full", "its records could not be written")
+    if fate.task and fate.task.exit_code and not carrier.has_attempt:
+        return Verdict("failed", "launch-failure", "the script failed before the run could start")
+    where = "Slurm no longer has it" if carrier.on_slurm else "its process is gone"
+    return Verdict("failed", "lost", f"{where}, and it left no record of an end")
+
+
+def _finished(record: RunRecord, upstream: list[RunState]) -> RunState:
+    files = record.files
+    for up in upstream:
+        if up.state == "stale" or up.state in LIVE:
+            change = "is stale" if up.state == "stale" else "is being run again"
+            return RunState(record, "stale", "upstream-redone", f"{run_label(up.record.run)} {change}")
+    attempts = {up.record.run.job: up.record.attempts for up in upstream}
+    try:
+        seal = files.seal(attempts)
+        if record.marker and record.marker.seal == seal:
+            return RunState(record, "done")
+        if not record.end or record.end.state != "done":
+            return _unsuccessful(record)
+        outdated = files.outdated(attempts)
+        if outdated:
+            return RunState(record, "stale", *outdated)
+        for path in files.gone(record.end):
+            return RunState(record, "done", "outputs-gone", f"{path} is gone or has been replaced")
+    except Failure as failure:
+        return RunState(
+            record, "done", None, f"its files cannot be checked: {failure.detail}", verified=False
+        )
+    record.index(seal)
+    return RunState(record, "done")
+
+
+def _unsuccessful(record: RunRecord) -> RunState:
+    end = record.end
+    if end is None or end.state == "interrupted":
+        return RunState(record, "failed", "lost", "there is no record of its end")
+    state = RunState(record, end.state, end.cause, end.detail)
+    finding = causes.diagnose(log_tail(state.log_files)) if end.cause in ("error", "killed") else None
+    return replace(state, cause=finding.cause.name, detail=finding.cause.summary) if finding else state

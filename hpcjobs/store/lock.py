@@ -1,0 +1,76 @@
+"""One `submit` or `clean` at a time. It saves duplicate jobs; the claim on the node is what keeps runs safe."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..node.claim import take
+from ..node.layout import Layout
+from ..node.processes import is_alive
+from ..node.records import load, temporary_name
+from ..node.supervisor import this_process
+
+log = logging.getLogger("hpcjobs")
+SECONDS_UNTIL_ABANDONED = 120
+
+
+class Holder(NamedTuple):
+    time: float
+    user: str
+    host: str
+    pid: int
+    born: str
+
+
+@contextlib.contextmanager
+def submit_lock(layout: Layout) -> Iterator[None]:
+    layout.prepare()
+    folder, me = layout.records / ".lock", Holder(**this_process())
+    announce_at = time.monotonic() + 3
+    while not take(folder, "holder.json", me):
+        holder = load(Holder, folder / "holder.json")
+        if _is_abandoned(folder, holder):
+            _release(folder, holder)
+        elif holder and time.monotonic() > announce_at:
+            log.info("Waiting for another hpcjobs (process %s on %s) to finish.", holder.pid, holder.host)
+            announce_at = float("inf")
+        time.sleep(0.1)
+    released = threading.Event()
+    threading.Thread(target=_keep_fresh, args=(folder, released), daemon=True).start()
+    try:
+        yield
+    finally:
+        released.set()
+        _release(folder, me)
+
+
+def _keep_fresh(folder: Path, released: threading.Event) -> None:
+    while not released.wait(SECONDS_UNTIL_ABANDONED / 8):
+        with contextlib.suppress(OSError):
+            os.utime(folder)
+
+
+def _is_abandoned(folder: Path, holder: Holder | None) -> bool:
+    alive = is_alive(holder.host, holder.pid, holder.born) if holder else None
+    if alive is not None:
+        return not alive
+    try:
+        return time.time() - folder.stat().st_mtime > (SECONDS_UNTIL_ABANDONED if holder else 2)
+    except OSError:
+        return False
+
+
+def _release(folder: Path, holder: Holder | None) -> None:
+    if load(Holder, folder / "holder.json") == holder:
+        aside = temporary_name(folder)
+        with contextlib.suppress(FileNotFoundError):
+            folder.rename(aside)
+        shutil.rmtree(aside, ignore_errors=True)
