@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import imageio.v3
+import numpy as np
 import torch
 
 from hpcjobs.robot import atomic, maniskill
@@ -58,14 +60,9 @@ class Studio:
         return View(flatten(state), images)
 
     def film(self, seed: int, states: Sequence[Tree], path: Path) -> None:
-        import imageio_ffmpeg
-
+        frames = np.stack(list(self._frames(seed, states)))
         with atomic.replacing(path) as draft:
-            video = imageio_ffmpeg.write_frames(str(draft), (_VIDEO_SIZE,) * 2, fps=self._env.control_freq)
-            video.send(None)
-            for frame in self._frames(seed, states):
-                video.send(frame.tobytes())
-            video.close()
+            imageio.v3.imwrite(draft, frames, plugin="FFMPEG", fps=self._env.control_freq)
 
     def close(self) -> None:
         self._env.close()
