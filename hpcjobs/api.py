@@ -25,7 +25,7 @@ Params = Mapping[str, object] | None
 
 @dataclass(frozen=True)
 class Submitted:
-    """`runs` are those asked for and those that they needed. `jobs` are the new Slurm tasks, upstream first."""
+    """`runs` were asked for or needed. `jobs` are the new Slurm tasks. Upstream ones come first."""
 
     runs: list[RunStatus]
     jobs: list[submitit.Job[Any]]

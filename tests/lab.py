@@ -166,7 +166,7 @@ AWKWARD = [
     "`touch pwned`",
     "$HOME ${USER}",
     "a,b, c",
-    "line one\nline two\r\n",
+    "line one\nline\rtwo\n",
     "back\\slash\\",
     "*; echo & | > <",
     "",
@@ -179,7 +179,11 @@ AWKWARD = [
 def awkward_jobs():
     """Jobs that write the arguments and variables that they were given, for each form of command."""
     names = [f"v{i}" for i in range(len(AWKWARD))]
-    program = "import json, os, sys; json.dump([sys.argv[2:], [os.environ[f'V{i}'] for i in range(%d)]], open(sys.argv[1], 'w'))"
+    program = f"""
+        import json, os, sys
+        variables = [os.environ["V%d" % i] for i in range({len(names)})]
+        json.dump([sys.argv[2:], variables], open(sys.argv[1], "w"))
+    """
     places = {
         "words": ["python3", "given.py", "{{ out }}/given.json", *(f"{{{{ {n} }}}}" for n in names)],
         "plain": "python3 given.py {{ out }}/given.json " + " ".join(f"{{{{ {n} }}}}" for n in names),
@@ -191,4 +195,4 @@ def awkward_jobs():
     jobs = {
         job: {"command": command, "resources": {"mem": "500M"}, **shared} for job, command in places.items()
     }
-    return jobs, program % len(names), [f"{name}={value}" for name, value in zip(names, AWKWARD, strict=True)]
+    return jobs, program, [f"{name}={value}" for name, value in zip(names, AWKWARD, strict=True)]

@@ -14,7 +14,7 @@
 #SBATCH --open-mode=append
 #SBATCH --requeue
 #SBATCH --signal=B:USR1@120
-# shellcheck disable=SC1003,SC1090,SC1091,SC2016
+# shellcheck disable=SC1003,SC1090,SC1091,SC2016,SC2153
 set -euo pipefail
 [[ $0 == /* ]] && script=$0 || script=$PWD/$0
 cd "${PROJECT_DIR:-${SLURM_SUBMIT_DIR:-.}}"
@@ -62,7 +62,9 @@ job() {
   printf 'checkpoint: %s\n' "runs/h16/seed_${HPCJOBS_SEED}/best.pt"
   printf 'dataset: %s\n' six_task_h16_collection
   printf 'result: %s\n' "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"
-  apptainer exec "${options[@]}" "$HPCJOBS_IMAGE" "${HPCJOBS_PYTHON}" online_rollout.py \
+  # Slurm sends TERM to every process. This shell absorbs the second one that Apptainer passes on.
+  outlast=(/bin/sh -c 'trap : TERM; "$@"; exit' sh)
+  apptainer exec "${options[@]}" "$HPCJOBS_IMAGE" "${outlast[@]}" "${HPCJOBS_PYTHON}" online_rollout.py \
     --checkpoint "runs/h16/seed_${HPCJOBS_SEED}/best.pt" \
     --dataset six_task_h16_collection \
     --out "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json" \
@@ -189,7 +191,7 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Type, TypeVar
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Type, TypeVar, Union
 
 
 FORMAT = 1
@@ -197,7 +199,7 @@ Record = TypeVar("Record")
 
 
 class Spec(NamedTuple):
-    """What the runs of a group share. Paths hold ${VARIABLES}, which expand for each run."""
+    """What a group's runs share. Paths hold ${VARIABLES}. An upstream is (job, group, whether seeded)."""
 
     job: str
     group: str
@@ -205,7 +207,7 @@ class Spec(NamedTuple):
     params: Dict[str, Any]
     values: Dict[str, str]
     overrides: Dict[str, str]
-    upstream: List[Dict[str, Any]]
+    upstream: List[Tuple[str, str, bool]]
     inputs: List[str]
     outputs: List[str]
     result: Optional[str]
@@ -224,7 +226,7 @@ class Submission(NamedTuple):
     on_slurm: bool
     slurm_id: Optional[str]
     slurm_name: str
-    rows: List[List[Any]]
+    rows: List[Tuple[int, str, Optional[int], int]]
     force: bool = False
     snapshot: Optional[str] = None
     command: Optional[List[str]] = None
@@ -264,7 +266,7 @@ class Basis(NamedTuple):
 
     first: int
     upstream: Dict[str, int]
-    inputs: Dict[str, List[str]]
+    inputs: Dict[str, Tuple[str, str]]
     before: Dict[str, str]
 
 
@@ -290,7 +292,7 @@ class NewerFormat(Exception):
 
 
 def upstream_runs(spec: Spec, seed: Optional[int]) -> List[Run]:
-    return [Run(up["job"], up["group"], seed if up["seeded"] else None) for up in spec.upstream]
+    return [Run(job, group, seed if seeded else None) for job, group, seeded in spec.upstream]
 
 
 def temporary_name(path: Path) -> Path:
@@ -344,10 +346,25 @@ def load_fields(path: Path) -> Dict[str, Any]:
     return fields
 
 
+def fits(value: Any, kind: Any) -> bool:
+    """Whether a value from JSON has the type that a record declares for it."""
+    origin, inner = getattr(kind, "__origin__", None), getattr(kind, "__args__", ())
+    if origin is Union:
+        return any(fits(value, option) for option in inner)
+    if origin in (tuple, Tuple):
+        return isinstance(value, list) and len(value) == len(inner) and all(map(fits, value, inner))
+    if origin in (list, List):
+        return isinstance(value, list) and all(fits(item, inner[0]) for item in value)
+    if origin in (dict, Dict):
+        return isinstance(value, dict) and all(fits(item, inner[1]) for item in value.values())
+    return kind is Any or isinstance(value, (int, float) if kind is float else kind)
+
+
 def load(kind: Type[Record], path: Path) -> Optional[Record]:
-    known = kind._fields  # type: ignore[attr-defined]
+    types = kind.__annotations__
+    fields = {key: value for key, value in load_fields(path).items() if key in types}
     try:
-        return kind(**{key: value for key, value in load_fields(path).items() if key in known})
+        return kind(**fields) if all(fits(value, types[key]) for key, value in fields.items()) else None
     except TypeError:
         return None
 
@@ -407,7 +424,7 @@ def content(path: Path, ignore: Collection[Path] = ()) -> str:
         return ""
 
 
-def changed_inputs(inputs: Dict[str, List[str]], project: Path, ignore: Collection[Path]) -> List[str]:
+def changed_inputs(inputs: Dict[str, Tuple[str, str]], project: Path, ignore: Collection[Path]) -> List[str]:
     """The inputs that now hold something else. One that is gone has not changed: scratch gets purged."""
     return [
         name
@@ -513,7 +530,6 @@ from pathlib import Path
 from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
 
 
-# Apptainer catches every signal, and would pass the warning to a shell that dies of it.
 RUNTIME_NAMES = ("apptainer", "singularity", "starter", "starter-suid", "Apptainer", "Singularity", "appinit")
 FUSE_NAMES = ("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs")
 
@@ -600,20 +616,21 @@ def programs(entries: List[Process]) -> List[Process]:
 
 
 def catches(entry: Process, number: int) -> bool:
+    """On purpose. Programs in Go, and a shell with an EXIT trap, catch every signal, even SIGVTALRM."""
     for line in proc_file(entry.pid, "status").splitlines():
         if line.startswith("SigCgt:"):
-            return bool(int(line.split()[1], 16) >> (number - 1) & 1)
+            caught = int(line.split()[1], 16)
+            return bool(caught & 1 << (number - 1)) and not caught & 1 << (signal.SIGVTALRM - 1)
     return False
 
 
 def listeners(number: int) -> List[Process]:
     """The topmost processes that handle a signal. It would kill the others, and workers follow a parent."""
-    tree = descendants()
-    candidates, found, covered = programs(tree), [], set()
-    for entry in tree:
+    found, covered = [], set()
+    for entry in descendants():
         if entry.parent in covered:
             covered.add(entry.pid)
-        elif entry in candidates and catches(entry, number):
+        elif catches(entry, number):
             covered.add(entry.pid)
             found.append(entry)
     return found
@@ -654,10 +671,6 @@ from typing import List, Optional, Tuple
 
 GONE_STATES = ("PENDING", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
 GONE_STATES_RARE = ("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REQUEUE_HOLD", "SPECIAL_EXIT")
-# What slurmstepd writes to the log on sites that poll memory and have no cgroups.
-OVER_MEMORY = re.compile(
-    r"error: (Exceeded job memory limit|(Job|Step|StepId=)\S* ?\S* exceeded memory limit)"
-)
 
 
 def ask_slurm(*command: str) -> Tuple[bool, str]:
@@ -719,6 +732,17 @@ def memory_mb() -> Optional[int]:
 def node_memory_mb() -> Optional[int]:
     _, reply = ask_slurm("sinfo", "-h", "-N", "-n", os.environ.get("SLURMD_NODENAME", ""), "-o", "%m")
     return min((int(size) for size in re.findall(r"^(\d+)\s*$", reply, re.MULTILINE)), default=None)
+
+
+def kills_whole_job_for_memory() -> bool:
+    """Sites without cgroups may poll a job's memory, and then SIGKILL all of it, the supervisor too."""
+    try:
+        settings = Path(os.environ["SLURM_CONF"]).read_text(errors="replace")
+    except (KeyError, OSError):
+        settings = "include"
+    if re.search(r"(?im)^\s*include\b", settings):
+        settings = ask_slurm("scontrol", "show", "config")[1]
+    return bool(re.search(r"(?im)^\s*JobAcctGatherParams *=[^#\n]*\bOverMemoryKill", settings))
 
 
 def oom_kills() -> int:
@@ -858,7 +882,7 @@ class RunFiles:
         result = elsewhere.get(self.spec.result or "")
         if result and result.is_file():
             publish(archive / result.name, result.read_bytes(), replace=False)
-        inputs = {n: [stamp(project / n, ignore), content(project / n, ignore)] for n in self.inputs()}
+        inputs = {n: (stamp(project / n, ignore), content(project / n, ignore)) for n in self.inputs()}
         before = {name: stamp(path) for name, path in elsewhere.items()}
         save(self.layout.record(self.run) / "basis.json", Basis(attempt, upstream, inputs, before))
 
@@ -1088,22 +1112,25 @@ class Signals:
 
 
 class Exit(NamedTuple):
-    """`why` is `exited`, `stopped` (by a signal to us), `time-limit` or `hang`."""
+    """`why` is `exited`, `stopped` (by a signal to us), `time-limit`, `memory` or `hang`."""
 
     why: str
     status: int
     peak_mb: int
 
 
+class Limits(NamedTuple):
+    watchdog: Optional[int]
+    grace: int
+    memory: Optional[int]
+
+
 class Watch:
-    def __init__(
-        self, signals: Signals, attempt: Path, out: Path, watchdog: Optional[int], grace: int
-    ) -> None:
+    def __init__(self, signals: Signals, attempt: Path, out: Path, limits: Limits) -> None:
         self.signals = signals
         self.attempt = attempt
         self.out = out
-        self.watchdog = watchdog
-        self.grace = grace
+        self.watchdog, self.grace, self.most_memory = limits
         self.status: Optional[int] = None
         self.warned = False
         self.peak = 0
@@ -1145,7 +1172,23 @@ class Watch:
                 self.warn()
             if time.monotonic() >= self.next_look and self.is_hung():
                 return "hang"
-            self.signals.pause(0.5)
+            pause = self.memory_pause()
+            if pause is None:
+                return "memory"
+            self.signals.pause(pause)
+
+    def sample_memory(self) -> int:
+        used = sum(entry.memory for entry in descendants())
+        self.peak = max(self.peak, used)
+        return used
+
+    def memory_pause(self) -> Optional[float]:
+        """How long until the next look: less as the limit nears, and None once it is reached."""
+        if not self.most_memory:
+            return 0.5
+        began, myself = time.monotonic(), process(os.getpid())
+        room = self.most_memory - self.sample_memory() - (myself.memory if myself else 0)
+        return max(min(0.5, room / 4e9), 10 * (time.monotonic() - began)) if room > 0 else None
 
     def warn(self) -> None:
         found = listeners(signal.SIGUSR1)
@@ -1158,7 +1201,7 @@ class Watch:
         """Also samples the memory in use: often at first, then seldom."""
         now = time.monotonic()
         self.next_look = now + min(0.4 + (now - self.began) / 20, 10, (self.watchdog or 40) / 4)
-        self.peak = max(self.peak, sum(entry.memory for entry in descendants()))
+        self.sample_memory()
         logs = log_sizes()
         if not self.watchdog or not logs:  # On a terminal or a pipe, output cannot be seen from here.
             return False
@@ -1197,6 +1240,8 @@ class Watch:
     def wind_up(self, why: str) -> None:
         if why == "hang":
             self.dump_stacks()
+        elif why == "memory":
+            kill_all(descendants)
         elif why == "stopped" and "SLURM_ARRAY_JOB_ID" in os.environ:
             time.sleep(0.2)
             self.reap()
@@ -1246,13 +1291,12 @@ def storage_failure(error: OSError) -> Failure:
     return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
 
 
-def log_end(logs: Dict[str, int]) -> str:
-    text = ""
-    for name, start in logs.items():
-        with contextlib.suppress(OSError), open(name, "rb") as stream:
-            stream.seek(max(start, os.path.getsize(name) - 65536))
-            text += stream.read(65536).decode(errors="replace")
-    return text
+def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
+    """Twice as much, as far as the job's ceiling and the node allow."""
+    if not now or not policy.max_mem_mb:
+        return None
+    more = min(2 * now, policy.max_mem_mb, node_memory_mb() or 2 * now)
+    return more if more > now else None
 
 
 class Attempt:
@@ -1280,7 +1324,7 @@ class Attempt:
             save(self.folder / "provenance.json", self.provenance(upstream))
             say(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
             kills = oom_kills()
-            ended = self.execute(signals)
+            ended = self.execute(signals, start)
             peak = ended.peak_mb
             self.judge(ended, start, oom_kills() > kills)
             end = End("done", None, "", time.time(), peak, self.files.finish(self.number))
@@ -1345,23 +1389,30 @@ class Attempt:
             env["HPCJOBS_MOUNTS"] = mounts([*ours, *named, *files.elsewhere().values(), *container_paths()])
         return env
 
-    def execute(self, signals: Signals) -> Exit:
+    def execute(self, signals: Signals, start: Start) -> Exit:
         scratch = tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)
         try:
-            watch = Watch(signals, self.folder, self.files.out, self.policy.watchdog, self.policy.grace)
+            limits = Limits(self.policy.watchdog, self.policy.grace, self.memory_guard(start))
+            watch = Watch(signals, self.folder, self.files.out, limits)
             return watch.run(["bash", str(self.script), "--job"], self.environment(scratch))
         finally:
             remove_tree(scratch)
+
+    def memory_guard(self, start: Start) -> Optional[int]:
+        """Where Slurm would leave us no chance to ask for more, end the command just before it does."""
+        memory = start.asked["mem_mb"]
+        may_restart = start.restarts.get("out-of-memory", 0) < self.policy.restarts
+        if memory and may_restart and kills_whole_job_for_memory() and more_memory(self.policy, memory):
+            return int(memory * 0.92) << 20
+        return None
 
     def judge(self, ended: Exit, start: Start, oom_killed: bool) -> None:
         """Raises the failure, unless the command ran to its end and exited 0."""
         if ended.why == "exited" and ended.status == 0:
             return
-        if start.slurm_id:
-            out_of_memory = oom_killed or bool(OVER_MEMORY.search(log_end(start.logs)))
-        else:  # Without Slurm the cgroup is shared with other work.
-            out_of_memory = oom_killed and ended.status == 137
-        if out_of_memory:
+        # Without Slurm the cgroup is shared with other work.
+        was_killed = oom_killed and ended.why == "exited" and (start.slurm_id or ended.status == 137)
+        if was_killed or ended.why == "memory":
             raise Failure("out-of-memory", "the command ran out of memory")
         raise Failure(*self.reason(ended, bool(start.slurm_id)))
 
@@ -1533,18 +1584,12 @@ class Task:
         if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
             return False, None
         if kind == "out-of-memory":
-            memory = self.more_memory(start.asked["mem_mb"])
+            memory = more_memory(self.policy, start.asked["mem_mb"])
             return memory is not None, memory
         if signals.stopped():
             return False, None
         # A requeue would revive a job that was cancelled a moment ago.
         return not self.slurm_id or task_state(self.slurm_id, start.slurm_name) in ("RUNNING", None), None
-
-    def more_memory(self, now: Optional[int]) -> Optional[int]:
-        if not now or not self.policy.max_mem_mb:
-            return None
-        more = min(2 * now, self.policy.max_mem_mb, node_memory_mb() or 2 * now)
-        return more if more > now else None
 
 
 def restart_kind(cause: Optional[str]) -> str:
@@ -1568,7 +1613,7 @@ def register(
         on_slurm=on_slurm,
         slurm_id=os.environ["SLURM_ARRAY_JOB_ID"] if on_slurm else None,
         slurm_name=os.environ.get("SLURM_JOB_NAME", spec.job),
-        rows=[[i, spec.group, s, layout.attempts(Run(spec.job, spec.group, s))] for i, s in seeds.items()],
+        rows=[(i, spec.group, s, layout.attempts(Run(spec.job, spec.group, s))) for i, s in seeds.items()],
         **this_process(),
     )
     save(path, submission, replace=False)

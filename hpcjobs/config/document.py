@@ -1,4 +1,4 @@
-"""YAML as people type it. A scalar stays text until its key says what it is, so `2:00:00` and `010` survive."""
+"""YAML as people type it. A scalar is text until its key says otherwise, so `2:00:00` and `010` survive."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ def parse_document(text: str, label: str) -> Node:
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"{label}:{line}: remove the control character on this line.") from None
     except RecursionError:
-        raise InputError(f"{label}: nested more than {MOST_DEPTH} deep.") from None
+        raise InputError(f"{label}:1: nested more than {MOST_DEPTH} deep.") from None
     return Node(None, f"{label}:1") if tree is None else _Converter(label).convert(tree, "the file", 0)
 
 

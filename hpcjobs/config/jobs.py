@@ -62,7 +62,7 @@ def read_job(name: str, node: Node, base: Job) -> Job:
         )
     job = apply_settings(replace(base, name=name, where=node.where), node.settings(KEYS), is_own=True)
     if not job.command:
-        node.fail(f"the job {name} needs a `command`.")
+        node.fail(f"the command of {name} is empty.")
     _refuse_secrets_in_command(job)
     return job
 

@@ -35,6 +35,7 @@ class Param:
     required: bool = False
     identity: str = "always"
     choices: tuple[str, ...] = ()
+    neutral: Value | None = None  # The first default, which `unless-default` keeps out of identity.
 
     def parse(self, text: str, where: str) -> Value | None:
         if text == "" and self.type != "str":
@@ -75,7 +76,7 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
     """`base` is the built-in parameter that `node` adjusts."""
     if not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII) or name in RESERVED:
         node.fail(
-            f'"{name}" cannot name a parameter. Use letters, digits, _ and -; {", ".join(RESERVED)} are taken.'
+            f'"{name}" cannot name a parameter. Use letters, digits, _ and -, but not {", ".join(RESERVED)}.'
         )
     is_long = isinstance(node.value, dict)
     fields = node.mapping(("type", "default", "identity", "choices")) if is_long else {"default": node}
@@ -92,9 +93,8 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
         param = replace(param, choices=tuple(item.text() for item in fields["choices"].items()))
     if default is None:
         return param
-    if base and base.identity == "unless-default":
-        param = replace(param, identity="always")  # Only the original default may stay out of the hash.
-    return replace(param, required=False, default=_read_default(param, replace(default, name=name)))
+    value = _read_default(param, replace(default, name=name))
+    return replace(param, required=False, default=value, neutral=base.neutral if base else value)
 
 
 def _read_default(param: Param, node: Node) -> Value | None:

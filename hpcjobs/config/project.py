@@ -12,7 +12,7 @@ from ..errors import InputError, suggest
 from ..node.layout import Layout
 from .container import VARIABLES, Setting, read_setting
 from .document import Node, read_document
-from .jobs import SHARED_KEYS, Job, apply_settings, read_job
+from .jobs import KEYS, SHARED_KEYS, Job, apply_settings, read_job
 from .sites import Site, find_site
 from .text import expand
 from .units import parse_word
@@ -113,13 +113,21 @@ def _read_jobs(shared: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str,
     blank = apply_settings(Job(), shared, is_own=False)
     for name, node in own.items():
         # With a command of its own, a job only shares a built-in job's name.
-        adjusts = name in jobs and "command" not in node.mapping()
-        if not adjusts and "command" not in node.mapping() and suggest(name, built_in).startswith("Did"):
-            node.fail(
-                f"the job {name} needs a `command`, or a built-in job's name. {suggest(name, built_in)}"
-            )
+        adjusts = "command" not in node.mapping()
+        if adjusts:
+            _check_adjustment(name, node, {known: jobs[known] for known in built_in})
         jobs[name] = read_job(name, node, jobs[name] if adjusts else blank)
     return jobs
+
+
+def _check_adjustment(name: str, node: Node, built_in: Mapping[str, Job]) -> None:
+    fields = node.settings(KEYS)
+    if name not in built_in:
+        node.fail(f"the job {name} needs a `command`, or a built-in job's name. {suggest(name, built_in)}")
+    known = built_in[name].params
+    for key, param in (fields["params"].mapping() if "params" in fields else {}).items():
+        if key not in known:
+            param.fail(f'{name} has no parameter "{key}". {suggest(key, known)}')
 
 
 def _read_personal(local: Mapping[str, Node], container: Node | None) -> dict[str, Setting]:

@@ -43,7 +43,8 @@ def parse_template(source: str, *, is_path: bool = False, strict: bool = False) 
         if strict and "{{" in literal:
             raise ValueError(
                 f'"{literal[literal.index("{{") :][:30]}" is not a placeholder. Only a name goes between the '
-                "braces; compute in the shell, like $(( {{ seed }} + 1 )), and write {{ '{{' }} for the braces."
+                "braces; compute in the shell, like $(( {{ seed }} + 1 )), "
+                "and write {{ '{{' }} for the braces."
             )
         parts.extend(parse_path(literal, at_start=position == 0) if is_path else [literal])
         if position + 1 < len(pieces):

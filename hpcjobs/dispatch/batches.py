@@ -73,7 +73,7 @@ def make_batches(
                 on_slurm=on_slurm,
                 slurm_id=None,
                 slurm_name=group.job.name,
-                rows=[[i, group.name, runs[i].seed, states[runs[i]].record.attempts] for i in indices],
+                rows=[(i, group.name, runs[i].seed, states[runs[i]].record.attempts) for i in indices],
                 force=runs[indices[0]] in plan.forced,
                 resources=dict(resources.get(group.job.name, {})),
                 **this_process(),

@@ -61,7 +61,8 @@ def _check_container(config: Config, job: Job) -> None:
         for name in filter(None, value.split(":") if key == "native_libs" else [value]):
             if "://" not in name and not (config.folder / name / inside).exists():
                 raise InputError(
-                    f"{config.source(paths[key]).where}: container.{key}: {Path(name, inside)} does not exist. "
+                    f"{config.source(paths[key]).where}: container.{key}: "
+                    f"{Path(name, inside)} does not exist. "
                     "Correct the path, or build it as docs/containers.md shows."
                 )
     for bind in job.container.binds:
@@ -73,7 +74,8 @@ def _check_container(config: Config, job: Job) -> None:
     )
     if not may_be_loaded and not shutil.which("apptainer"):
         raise InputError(
-            f"{paths['image'].where}: {job.name} runs in a container, but apptainer is not on PATH. Add its module "
+            f"{paths['image'].where}: {job.name} runs in a container, but apptainer is not on PATH. "
+            "Add its module "
             "to `modules`, or put `container: none` in hpcjobs.local.yaml to run without."
         )
 

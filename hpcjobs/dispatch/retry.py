@@ -69,7 +69,8 @@ def _as_recorded(config: Config, catalog: Catalog, job: str, name: str) -> Group
 def _report_changed(runs: list[Run], total: int) -> None:
     if runs:
         message = (
-            f"{by_job(runs)} cannot be retried: the command or the parameters in hpcjobs.yaml have changed since. "
+            f"{by_job(runs)} cannot be retried: "
+            "the command or the parameters in hpcjobs.yaml have changed since. "
             f"To run today's definition: hpcjobs submit {runs[-1].job}"
         )
         if len(runs) == total:

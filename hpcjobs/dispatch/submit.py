@@ -60,7 +60,8 @@ def prepare(config: Config, request: Request) -> Prepared:
     plan = make_plan(groups, wanted, standing, request.force, request.deps)
     for run in (run for run in plan.live if not states[run].verified):
         raise Error(
-            f"cannot tell whether {run_label(run)} is still live ({states[run].detail}). Nothing was submitted."
+            f"cannot tell whether {run_label(run)} is still live ({states[run].detail}). "
+            "Nothing was submitted."
         )
     check_plan(config, plan)
     check_outputs_differ(config, plan, {run: states[run] for run in rivals})
@@ -114,7 +115,8 @@ def report_skipped(layout: Layout, prepared: Prepared) -> None:
         ]
         if older:
             log.warning(
-                "The code has changed since %s ran. To run again, use --force, or change the job's `version`.",
+                "The code has changed since %s ran. To run again, use --force, "
+                "or change the job's `version`.",
                 " and ".join(dict.fromkeys(older)),
             )
 

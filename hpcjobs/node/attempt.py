@@ -15,9 +15,9 @@ from .fingerprints import digest, stamp
 from .outputs import RunFiles
 from .processes import carrying, end_all
 from .records import End, Failure, Start, Submission, load_fields, publish, save
-from .scheduler import OVER_MEMORY, oom_kills
+from .scheduler import kills_whole_job_for_memory, node_memory_mb, oom_kills
 from .sources import code_files, code_version, output_of
-from .watch import Exit, Signals, Watch, say
+from .watch import Exit, Limits, Signals, Watch, say
 
 
 class Policy(NamedTuple):
@@ -41,13 +41,12 @@ def storage_failure(error: OSError) -> Failure:
     return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
 
 
-def log_end(logs: Dict[str, int]) -> str:
-    text = ""
-    for name, start in logs.items():
-        with contextlib.suppress(OSError), open(name, "rb") as stream:
-            stream.seek(max(start, os.path.getsize(name) - 65536))
-            text += stream.read(65536).decode(errors="replace")
-    return text
+def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
+    """Twice as much, as far as the job's ceiling and the node allow."""
+    if not now or not policy.max_mem_mb:
+        return None
+    more = min(2 * now, policy.max_mem_mb, node_memory_mb() or 2 * now)
+    return more if more > now else None
 
 
 class Attempt:
@@ -75,7 +74,7 @@ class Attempt:
             save(self.folder / "provenance.json", self.provenance(upstream))
             say(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
             kills = oom_kills()
-            ended = self.execute(signals)
+            ended = self.execute(signals, start)
             peak = ended.peak_mb
             self.judge(ended, start, oom_kills() > kills)
             end = End("done", None, "", time.time(), peak, self.files.finish(self.number))
@@ -140,23 +139,30 @@ class Attempt:
             env["HPCJOBS_MOUNTS"] = mounts([*ours, *named, *files.elsewhere().values(), *container_paths()])
         return env
 
-    def execute(self, signals: Signals) -> Exit:
+    def execute(self, signals: Signals, start: Start) -> Exit:
         scratch = tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)
         try:
-            watch = Watch(signals, self.folder, self.files.out, self.policy.watchdog, self.policy.grace)
+            limits = Limits(self.policy.watchdog, self.policy.grace, self.memory_guard(start))
+            watch = Watch(signals, self.folder, self.files.out, limits)
             return watch.run(["bash", str(self.script), "--job"], self.environment(scratch))
         finally:
             remove_tree(scratch)
+
+    def memory_guard(self, start: Start) -> Optional[int]:
+        """Where Slurm would leave us no chance to ask for more, end the command just before it does."""
+        memory = start.asked["mem_mb"]
+        may_restart = start.restarts.get("out-of-memory", 0) < self.policy.restarts
+        if memory and may_restart and kills_whole_job_for_memory() and more_memory(self.policy, memory):
+            return int(memory * 0.92) << 20
+        return None
 
     def judge(self, ended: Exit, start: Start, oom_killed: bool) -> None:
         """Raises the failure, unless the command ran to its end and exited 0."""
         if ended.why == "exited" and ended.status == 0:
             return
-        if start.slurm_id:
-            out_of_memory = oom_killed or bool(OVER_MEMORY.search(log_end(start.logs)))
-        else:  # Without Slurm the cgroup is shared with other work.
-            out_of_memory = oom_killed and ended.status == 137
-        if out_of_memory:
+        # Without Slurm the cgroup is shared with other work.
+        was_killed = oom_killed and ended.why == "exited" and (start.slurm_id or ended.status == 137)
+        if was_killed or ended.why == "memory":
             raise Failure("out-of-memory", "the command ran out of memory")
         raise Failure(*self.reason(ended, bool(start.slurm_id)))
 

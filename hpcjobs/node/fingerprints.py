@@ -53,7 +53,7 @@ def content(path: Path, ignore: Collection[Path] = ()) -> str:
         return ""
 
 
-def changed_inputs(inputs: Dict[str, List[str]], project: Path, ignore: Collection[Path]) -> List[str]:
+def changed_inputs(inputs: Dict[str, Tuple[str, str]], project: Path, ignore: Collection[Path]) -> List[str]:
     """The inputs that now hold something else. One that is gone has not changed: scratch gets purged."""
     return [
         name

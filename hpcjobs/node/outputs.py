@@ -108,7 +108,7 @@ class RunFiles:
         result = elsewhere.get(self.spec.result or "")
         if result and result.is_file():
             publish(archive / result.name, result.read_bytes(), replace=False)
-        inputs = {n: [stamp(project / n, ignore), content(project / n, ignore)] for n in self.inputs()}
+        inputs = {n: (stamp(project / n, ignore), content(project / n, ignore)) for n in self.inputs()}
         before = {name: stamp(path) for name, path in elsewhere.items()}
         save(self.layout.record(self.run) / "basis.json", Basis(attempt, upstream, inputs, before))
 

@@ -12,7 +12,6 @@ from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
 from .layout import names_in
 from .sources import output_of
 
-# Apptainer catches every signal, and would pass the warning to a shell that dies of it.
 RUNTIME_NAMES = ("apptainer", "singularity", "starter", "starter-suid", "Apptainer", "Singularity", "appinit")
 FUSE_NAMES = ("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs")
 
@@ -99,20 +98,21 @@ def programs(entries: List[Process]) -> List[Process]:
 
 
 def catches(entry: Process, number: int) -> bool:
+    """On purpose. Programs in Go, and a shell with an EXIT trap, catch every signal, even SIGVTALRM."""
     for line in proc_file(entry.pid, "status").splitlines():
         if line.startswith("SigCgt:"):
-            return bool(int(line.split()[1], 16) >> (number - 1) & 1)
+            caught = int(line.split()[1], 16)
+            return bool(caught & 1 << (number - 1)) and not caught & 1 << (signal.SIGVTALRM - 1)
     return False
 
 
 def listeners(number: int) -> List[Process]:
     """The topmost processes that handle a signal. It would kill the others, and workers follow a parent."""
-    tree = descendants()
-    candidates, found, covered = programs(tree), [], set()
-    for entry in tree:
+    found, covered = [], set()
+    for entry in descendants():
         if entry.parent in covered:
             covered.add(entry.pid)
-        elif entry in candidates and catches(entry, number):
+        elif catches(entry, number):
             covered.add(entry.pid)
             found.append(entry)
     return found

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Type, TypeVar
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Type, TypeVar, Union
 
 from .layout import Run
 
@@ -13,7 +13,7 @@ Record = TypeVar("Record")
 
 
 class Spec(NamedTuple):
-    """What the runs of a group share. Paths hold ${VARIABLES}, which expand for each run."""
+    """What a group's runs share. Paths hold ${VARIABLES}. An upstream is (job, group, whether seeded)."""
 
     job: str
     group: str
@@ -21,7 +21,7 @@ class Spec(NamedTuple):
     params: Dict[str, Any]
     values: Dict[str, str]
     overrides: Dict[str, str]
-    upstream: List[Dict[str, Any]]
+    upstream: List[Tuple[str, str, bool]]
     inputs: List[str]
     outputs: List[str]
     result: Optional[str]
@@ -40,7 +40,7 @@ class Submission(NamedTuple):
     on_slurm: bool
     slurm_id: Optional[str]
     slurm_name: str
-    rows: List[List[Any]]
+    rows: List[Tuple[int, str, Optional[int], int]]
     force: bool = False
     snapshot: Optional[str] = None
     command: Optional[List[str]] = None
@@ -80,7 +80,7 @@ class Basis(NamedTuple):
 
     first: int
     upstream: Dict[str, int]
-    inputs: Dict[str, List[str]]
+    inputs: Dict[str, Tuple[str, str]]
     before: Dict[str, str]
 
 
@@ -106,7 +106,7 @@ class NewerFormat(Exception):
 
 
 def upstream_runs(spec: Spec, seed: Optional[int]) -> List[Run]:
-    return [Run(up["job"], up["group"], seed if up["seeded"] else None) for up in spec.upstream]
+    return [Run(job, group, seed if seeded else None) for job, group, seeded in spec.upstream]
 
 
 def temporary_name(path: Path) -> Path:
@@ -160,9 +160,24 @@ def load_fields(path: Path) -> Dict[str, Any]:
     return fields
 
 
+def fits(value: Any, kind: Any) -> bool:
+    """Whether a value from JSON has the type that a record declares for it."""
+    origin, inner = getattr(kind, "__origin__", None), getattr(kind, "__args__", ())
+    if origin is Union:
+        return any(fits(value, option) for option in inner)
+    if origin in (tuple, Tuple):
+        return isinstance(value, list) and len(value) == len(inner) and all(map(fits, value, inner))
+    if origin in (list, List):
+        return isinstance(value, list) and all(fits(item, inner[0]) for item in value)
+    if origin in (dict, Dict):
+        return isinstance(value, dict) and all(fits(item, inner[1]) for item in value.values())
+    return kind is Any or isinstance(value, (int, float) if kind is float else kind)
+
+
 def load(kind: Type[Record], path: Path) -> Optional[Record]:
-    known = kind._fields  # type: ignore[attr-defined]
+    types = kind.__annotations__
+    fields = {key: value for key, value in load_fields(path).items() if key in types}
     try:
-        return kind(**{key: value for key, value in load_fields(path).items() if key in known})
+        return kind(**fields) if all(fits(value, types[key]) for key, value in fields.items()) else None
     except TypeError:
         return None

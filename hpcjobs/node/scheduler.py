@@ -12,10 +12,6 @@ from .processes import proc_file
 
 GONE_STATES = ("PENDING", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
 GONE_STATES_RARE = ("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REQUEUE_HOLD", "SPECIAL_EXIT")
-# What slurmstepd writes to the log on sites that poll memory and have no cgroups.
-OVER_MEMORY = re.compile(
-    r"error: (Exceeded job memory limit|(Job|Step|StepId=)\S* ?\S* exceeded memory limit)"
-)
 
 
 def ask_slurm(*command: str) -> Tuple[bool, str]:
@@ -77,6 +73,17 @@ def memory_mb() -> Optional[int]:
 def node_memory_mb() -> Optional[int]:
     _, reply = ask_slurm("sinfo", "-h", "-N", "-n", os.environ.get("SLURMD_NODENAME", ""), "-o", "%m")
     return min((int(size) for size in re.findall(r"^(\d+)\s*$", reply, re.MULTILINE)), default=None)
+
+
+def kills_whole_job_for_memory() -> bool:
+    """Sites without cgroups may poll a job's memory, and then SIGKILL all of it, the supervisor too."""
+    try:
+        settings = Path(os.environ["SLURM_CONF"]).read_text(errors="replace")
+    except (KeyError, OSError):
+        settings = "include"
+    if re.search(r"(?im)^\s*include\b", settings):
+        settings = ask_slurm("scontrol", "show", "config")[1]
+    return bool(re.search(r"(?im)^\s*JobAcctGatherParams *=[^#\n]*\bOverMemoryKill", settings))
 
 
 def oom_kills() -> int:

@@ -9,13 +9,13 @@ import time
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
-from .attempt import Attempt, Policy, storage_failure
+from .attempt import Attempt, Policy, more_memory, storage_failure
 from .claim import holder, take
 from .layout import Layout, Run, run_label
 from .outputs import RunFiles
 from .processes import adopt_orphans, birth
 from .records import End, Failure, NewerFormat, Spec, Start, Submission, Verdict, load, save
-from .scheduler import array_indices, array_task, memory_mb, node_memory_mb, requeue, task_state
+from .scheduler import array_indices, array_task, memory_mb, requeue, task_state
 from .watch import Signals, log_sizes, say
 
 SECONDS_FOR_A_HOLDER_TO_END = 300
@@ -150,18 +150,12 @@ class Task:
         if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
             return False, None
         if kind == "out-of-memory":
-            memory = self.more_memory(start.asked["mem_mb"])
+            memory = more_memory(self.policy, start.asked["mem_mb"])
             return memory is not None, memory
         if signals.stopped():
             return False, None
         # A requeue would revive a job that was cancelled a moment ago.
         return not self.slurm_id or task_state(self.slurm_id, start.slurm_name) in ("RUNNING", None), None
-
-    def more_memory(self, now: Optional[int]) -> Optional[int]:
-        if not now or not self.policy.max_mem_mb:
-            return None
-        more = min(2 * now, self.policy.max_mem_mb, node_memory_mb() or 2 * now)
-        return more if more > now else None
 
 
 def restart_kind(cause: Optional[str]) -> str:
@@ -185,7 +179,7 @@ def register(
         on_slurm=on_slurm,
         slurm_id=os.environ["SLURM_ARRAY_JOB_ID"] if on_slurm else None,
         slurm_name=os.environ.get("SLURM_JOB_NAME", spec.job),
-        rows=[[i, spec.group, s, layout.attempts(Run(spec.job, spec.group, s))] for i, s in seeds.items()],
+        rows=[(i, spec.group, s, layout.attempts(Run(spec.job, spec.group, s))) for i, s in seeds.items()],
         **this_process(),
     )
     save(path, submission, replace=False)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from .fingerprints import stamp
-from .processes import descendants, end_all, kill_all, listeners, proc_file, send, wait_for_none
+from .processes import descendants, end_all, kill_all, listeners, proc_file, process, send, wait_for_none
 from .sources import output_of
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -68,22 +68,25 @@ class Signals:
 
 
 class Exit(NamedTuple):
-    """`why` is `exited`, `stopped` (by a signal to us), `time-limit` or `hang`."""
+    """`why` is `exited`, `stopped` (by a signal to us), `time-limit`, `memory` or `hang`."""
 
     why: str
     status: int
     peak_mb: int
 
 
+class Limits(NamedTuple):
+    watchdog: Optional[int]
+    grace: int
+    memory: Optional[int]
+
+
 class Watch:
-    def __init__(
-        self, signals: Signals, attempt: Path, out: Path, watchdog: Optional[int], grace: int
-    ) -> None:
+    def __init__(self, signals: Signals, attempt: Path, out: Path, limits: Limits) -> None:
         self.signals = signals
         self.attempt = attempt
         self.out = out
-        self.watchdog = watchdog
-        self.grace = grace
+        self.watchdog, self.grace, self.most_memory = limits
         self.status: Optional[int] = None
         self.warned = False
         self.peak = 0
@@ -125,7 +128,23 @@ class Watch:
                 self.warn()
             if time.monotonic() >= self.next_look and self.is_hung():
                 return "hang"
-            self.signals.pause(0.5)
+            pause = self.memory_pause()
+            if pause is None:
+                return "memory"
+            self.signals.pause(pause)
+
+    def sample_memory(self) -> int:
+        used = sum(entry.memory for entry in descendants())
+        self.peak = max(self.peak, used)
+        return used
+
+    def memory_pause(self) -> Optional[float]:
+        """How long until the next look: less as the limit nears, and None once it is reached."""
+        if not self.most_memory:
+            return 0.5
+        began, myself = time.monotonic(), process(os.getpid())
+        room = self.most_memory - self.sample_memory() - (myself.memory if myself else 0)
+        return max(min(0.5, room / 4e9), 10 * (time.monotonic() - began)) if room > 0 else None
 
     def warn(self) -> None:
         found = listeners(signal.SIGUSR1)
@@ -138,7 +157,7 @@ class Watch:
         """Also samples the memory in use: often at first, then seldom."""
         now = time.monotonic()
         self.next_look = now + min(0.4 + (now - self.began) / 20, 10, (self.watchdog or 40) / 4)
-        self.peak = max(self.peak, sum(entry.memory for entry in descendants()))
+        self.sample_memory()
         logs = log_sizes()
         if not self.watchdog or not logs:  # On a terminal or a pipe, output cannot be seen from here.
             return False
@@ -177,6 +196,8 @@ class Watch:
     def wind_up(self, why: str) -> None:
         if why == "hang":
             self.dump_stacks()
+        elif why == "memory":
+            kill_all(descendants)
         elif why == "stopped" and "SLURM_ARRAY_JOB_ID" in os.environ:
             time.sleep(0.2)
             self.reap()

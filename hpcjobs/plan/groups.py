@@ -74,9 +74,7 @@ class Group:
             params=dict(self.params),
             values={name: spell(value.text) for name, value in self.values.items() if value},
             overrides=dict(self.overrides),
-            upstream=[
-                {"job": up.job.name, "group": up.name, "seeded": up.job.seeded} for up in self.upstream
-            ],
+            upstream=[(up.job.name, up.name, up.job.seeded) for up in self.upstream],
             inputs=[for_node(path.text) for path in self.inputs],
             outputs=[for_node(path.text) for path in self.outputs],
             result=for_node(self.result.text) if self.result else None,
@@ -178,7 +176,7 @@ class _Resolver:
     def is_identity(self, job: Job, param: Param, value: Filled | None) -> bool:
         if param.identity != "unless-default":
             return param.identity == "always"
-        return _canonical(value) != _canonical(self.fill(job, param.default) if param.default else None)
+        return _canonical(value) != _canonical(self.fill(job, param.neutral) if param.neutral else None)
 
     def value(self, job: Job, param: Param) -> Filled | None:
         key = f"{job.name}.{param.name}"
@@ -244,7 +242,7 @@ class _Resolver:
                 yield str(part)
 
     def output(self, job: Job, value: Value) -> Filled:
-        """Relative to the run's folder, unless it starts with /, ./, ../, a variable or a `path` parameter."""
+        """In the run's folder, unless it starts with /, ./, ../, a variable or a `path` parameter."""
         filled, first = self.fill(job, value), value.template[0] if value.template else ""
         if not filled.text and not self.lenient:
             raise InputError(f"{value.where}: an output of {job.name} is empty. Name a file.")

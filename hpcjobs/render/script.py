@@ -27,7 +27,7 @@ TEMPLATES = _PACKAGE / "templates" if (_PACKAGE / "templates").is_dir() else _PA
 
 
 def log_folder(config: Config) -> str:
-    """#SBATCH lines expand no variable, so a root that is not plain gets its bare-sbatch logs here instead."""
+    """Where bare `sbatch` logs to. #SBATCH lines expand no variable, so only a plain root will do."""
     root = spell(config.root.text).rstrip("/")
     return f"{root if re.fullmatch(r'[A-Za-z0-9_.][A-Za-z0-9_./-]*', root) else DEFAULT_ROOT}/logs"
 
@@ -67,7 +67,7 @@ class Renderer:
                 f"{where}: the template {name} does not exist. Give its path from the project's folder."
             )
         environment = template_environment()
-        # The shipped templates come first, so that a project's job.sbatch.j2 can extend the one it is named for.
+        # Ours come first, so that a project's job.sbatch.j2 can extend the one that it is named for.
         environment.loader = jinja2.FileSystemLoader([TEMPLATES, path.parent], encoding="utf-8-sig")
         try:
             code = environment.compile(path.read_text("utf-8-sig"), name, str(path))
@@ -99,6 +99,10 @@ class Renderer:
             *(container.paths.values() if container else ()),
         ]
         gpu = resources.gpu
+        for name in (name for name, text in group.env.items() if container and "\r\n" in spell(text)):
+            raise InputError(
+                f"{job.env[name].where}: Apptainer would drop the CR of CR LF in {name}. Remove it."
+            )
         return {
             "job": job.name,
             "seeded": job.seeded,

@@ -72,4 +72,5 @@ def _usage(state: RunState) -> Iterator[str]:
         seconds = sum(e.time - s.time for s, e in series)
         memory = math.ceil(max(e.peak_mb for _, e in series) * 1.25 / 512) * 512
         duration = max(600, math.ceil(seconds * 1.5 / 300) * 300)
-        yield f"Next time, ask for about: mem {format_megabytes(max(memory, 512))}, time {format_seconds(duration)}"
+        advice = f"mem {format_megabytes(max(memory, 512))}, time {format_seconds(duration)}"
+        yield f"Next time, ask for about: {advice}"

@@ -33,7 +33,8 @@ def purge_warning(site: Site, states: Sequence[RunState]) -> str | None:
         " The scores are on scratch too: move `records` off it." if _is_scratch(str(layout.records)) else ""
     )
     return (
-        f"{len(old)} of these runs have outputs up to {max(old):.0f} days old, and {site.name} purges scratch "
+        f"{len(old)} of these runs have outputs up to {max(old):.0f} days old, "
+        f"and {site.name} purges scratch "
         f"after {site.purge_days}. Copy what you need out of {layout.root}.{records}"
     )
 

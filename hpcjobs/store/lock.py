@@ -1,4 +1,4 @@
-"""One `submit` or `clean` at a time. It saves duplicate jobs; the claim on the node is what keeps runs safe."""
+"""One `submit` or `clean` at a time. This spares duplicate jobs; the node's claim keeps runs safe."""
 
 from __future__ import annotations
 

@@ -73,7 +73,7 @@ def test_1_a_real_time_limit_warns_saves_requeues_and_resumes(lab, image):
 
 
 def test_1_the_warning_passes_through_a_shell_and_requeues_are_bounded(lab, where, cluster):
-    submit_work(lab, where, "python3 work.py {{ out }} | cat", hold=(1, 2), restarts=1)
+    submit_work(lab, where, "trap 'echo tidy' EXIT; python3 work.py {{ out }} | cat", hold=(1, 2), restarts=1)
     for attempt in (1, 2):
         lab.run(["scancel", "--batch", "--signal=USR1", working(lab, attempt)])
     cluster.wait_idle()
@@ -85,8 +85,8 @@ def test_1_the_warning_passes_through_a_shell_and_requeues_are_bounded(lab, wher
 
 
 def test_1_a_program_that_knows_no_warning_is_left_to_finish(lab, where):
-    command = "touch {{ out }}/ready_1; while [ -e flags/hold_1 ]; do sleep 0.1; done; echo 7 > {{ out }}/result.json"
-    submit_work(lab, where, command)
+    waits = "while [ -e flags/hold_1 ]; do sleep 0.1; done"
+    submit_work(lab, where, "touch {{ out }}/ready_1; " + waits + "; echo 7 > {{ out }}/result.json")
     lab.run(["scancel", "--batch", "--signal=USR1", working(lab)])
     time.sleep(2)
     (lab.folder / "flags/hold_1").unlink()
@@ -137,7 +137,7 @@ def test_4_a_run_resumes_on_another_node(lab, where, cluster):
 
 GREEDY = """
 import os, sys, time
-block = b"x" * (300 << 20)
+blocks = [time.sleep(0.05) or b"x" * (5 << 20) for _ in range(60)]
 time.sleep(8)
 open(sys.argv[1] + "/result.json", "w").write(os.environ["SLURM_MEM_PER_NODE"])
 """

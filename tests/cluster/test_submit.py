@@ -147,7 +147,8 @@ def test_status_asks_slurm_once_at_most_and_not_at_all_when_finished(lab, cluste
 def test_logs_follow_a_run_to_its_end(lab):
     lab.configure("jobs: {talk: {command: 'for i in 1 2 3; do echo line $i; sleep 1; done'}}")
     lab("submit", "talk")
-    assert "line 1\nline 2\nline 3\n" in lab("logs", "talk", "--follow").stdout
+    lines = lab("logs", "talk", "--follow").stdout.splitlines()
+    assert [line for line in lines if line.startswith("line")] == ["line 1", "line 2", "line 3"]
 
 
 def test_every_stage_runs_under_bare_sbatch(lab, cluster):
@@ -206,7 +207,8 @@ def test_a_secret_reaches_the_program_and_nothing_else(lab, cluster, image):
         "check.py",
         """
         import hashlib, os, subprocess, sys, time
-        assert hashlib.md5((os.environ["FROM_FILE"] + os.environ["FROM_ENV"]).encode()).hexdigest() == sys.argv[1]
+        both = os.environ["FROM_FILE"] + os.environ["FROM_ENV"]
+        assert hashlib.md5(both.encode()).hexdigest() == sys.argv[1]
         open("running", "w").close()
         while os.path.exists("flags/hold"):
             time.sleep(0.1)

@@ -1,0 +1,152 @@
+"""No number outlives what it was built on, and no result is destroyed."""
+
+import json
+import os
+import shutil
+import time
+
+READS = """
+    jobs:
+      a:
+        command: cat in.txt >> {{ out }}/seen; test -e fail || cp in.txt {{ out }}/r.json
+        inputs: [in.txt]
+        result: r.json
+"""
+
+
+def test_an_overwritten_input_makes_a_run_stale_but_a_touched_one_does_not(lab):
+    lab.configure(READS)
+    lab.write("in.txt", "1")
+    lab("submit", "a")
+    lab.write("in.txt", "1")
+    assert lab.one("a")["state"] == "done"
+    lab.write("in.txt", "2")
+    assert (lab.one("a")["state"], lab.one("a")["cause"]) == ("stale", "input-changed")
+    assert lab.groups()[0]["missing"] == [0]
+    lab("submit", "a")
+    assert lab.groups()[0]["seeds"] == {"0": 2}
+    assert (lab.out("a") / "seen").read_text() == "2"
+
+
+def test_retry_resumes_unless_an_input_has_changed(lab):
+    lab.configure(READS)
+    lab.write("in.txt", "1")
+    lab.write("fail", "")
+    lab("submit", "a", status=1)
+    lab("retry", status=1)
+    assert (lab.out("a") / "seen").read_text() == "11"
+    lab.write("in.txt", "2")
+    lab("retry", status=1)
+    assert (lab.out("a") / "seen").read_text() == "2"
+
+
+def test_force_archives_the_folder_and_makes_what_was_built_on_it_stale(lab):
+    lab.pipeline()
+    lab("submit", "score", "--seeds", "0-1")
+    (lab.out("fit") / "note").write_text("mine")
+    lab("submit", "fit", "--force")
+    assert os.listdir(lab.out("fit")) == ["best.pt"]
+    assert [path.read_text() for path in lab.out("fit").parent.glob("archive/seed_0/*/note")] == ["mine"]
+    assert list(lab.states("score").values()) == ["stale", "done"]
+    assert "upstream-redone" in lab("collect").stdout
+    lab("submit", "score", "--seeds", "0-1")
+    assert [lab.starts("fit", 0), lab.starts("score", 0), lab.starts("score", 1)] == [2, 2, 1]
+    assert (lab.attempt("score") / "result.json").exists()
+
+
+def test_changed_code_reruns_nothing_but_is_told(lab):
+    lab.pipeline()
+    lab.write("model.py", "old")
+    lab.commit()
+    lab.write("model.py", "new")
+    lab("submit", "score")
+    made = json.loads((lab.attempt("fit") / "provenance.json").read_text())
+    assert (made["commit"], made["params"]) == (lab.git("rev-parse", "HEAD"), {"lr": "0.5"})
+    assert made["changes"]
+    assert (lab.folder / f"outputs/hpc/records/fit/scripts/{made['script']}.sbatch").read_text() == lab(
+        "render", "fit"
+    ).stdout
+    lab.write("README.md", "words")
+    lab.commit()
+    assert "code has changed" not in lab("submit", "score").stderr
+    lab.write("model.py", "newer")
+    assert "The code has changed since score ran" in lab("submit", "score", "--seeds", "0-1").stderr
+    assert lab.starts("score", 0) == 1
+    assert "mixes code versions" in lab("collect").stderr
+
+
+def test_runs_of_an_earlier_definition_stay_as_their_own_group(lab):
+    lab.pipeline()
+    lab.flag("fail_score_1")
+    lab("submit", "score", "--seeds", "0-1", status=1)
+    lab.pipeline("    version: 2")
+    assert "cannot be retried" in lab.refuses("retry")
+    lab("submit", "score")
+    assert [group["expected"] for group in lab.groups()] == [2, 1]
+    assert lab("collect").stdout.count("group=") == 2
+
+
+def test_a_result_elsewhere_must_be_written_by_this_run(lab):
+    lab.configure("""
+        jobs:
+          a:
+            command: test -e skip || echo {{ n }} > ck/{{ seed }}.json
+            params: {n: 1}
+            result: ./ck/{{ seed }}.json
+    """)
+    lab.write("ck/0.json", "99")
+    skip = lab.write("skip", "")
+    assert "from before this run" in lab("submit", "a", status=1).stderr
+    skip.unlink()
+    lab("retry")
+    assert (lab.out("a") / "0.json").read_text() == "1\n"
+    assert [path.read_text() for path in lab.out("a").parent.glob("archive/*/*/0.json")] == ["99"]
+    assert "Its parameters differ" in lab.refuses("submit", "a", "n=2")
+    lab("submit", "a", "n=2", "--force")
+    assert [group["mean"] for group in lab.groups()] == [1, 2]
+
+
+def test_a_cut_off_result_fails_the_run(lab):
+    lab.configure("""jobs: {a: {command: 'echo [1, > {{ out }}/r.json', result: r.json}}""")
+    lab("submit", "a", status=1)
+    assert lab.one("a")["cause"] == "bad-result"
+
+
+def test_after_a_purge_scores_survive_and_outputs_are_not_reused(lab):
+    lab.pipeline("root: scratch\nrecords: kept")
+    lab("submit", "score")
+    shutil.rmtree(lab.folder / "scratch")
+    assert [(run["state"], run["cause"]) for run in lab.runs()] == [("done", "outputs-gone")] * 2
+    assert lab.groups()[0]["seeds"] == {"0": 0.5}
+    lab("submit", "score")
+    assert lab.starts("fit", 0) == 2
+
+
+def test_status_warns_before_a_purge(lab):
+    lab.pipeline("root: scratch/runs\nsite: site.yaml")
+    lab.write("site.yaml", "purge_days: 60")
+    lab("submit", "fit", "--site", "local")
+    assert "purges" not in lab("status").stderr
+    os.utime(lab.out("fit") / "best.pt", (time.time() - 50 * 86400,) * 2)
+    assert "50 days old, and site.yaml purges scratch after 60" in lab("status").stderr
+
+
+def test_clean_asks_keeps_results_and_spares_what_a_live_run_needs(lab):
+    lab.pipeline()
+    lab("submit", "score")
+    hold = lab.flag("hold_score_1")
+    submit = lab.spawn("submit", "score", "--seeds", "1")
+    lab.until(lambda: lab.starts("score", 1))
+    (lab.out("score") / "data").symlink_to(lab.folder / "starts")
+    unasked = lab("clean", status=2)
+    assert "4 B  fit seed 0" in unasked.stdout
+    assert (lab.out("fit") / "best.pt").exists()
+
+    assert "Kept for live runs: fit seed 1; score seed 1" in lab("clean", "--yes").stderr
+    hold.unlink()
+    assert submit.wait() == 0
+    assert not (lab.out("fit") / "best.pt").exists()
+    assert os.listdir(lab.out("score")) == ["result.json"]
+    assert lab.groups()[0]["seeds"] == {"0": 0.5, "1": 0.51}
+    lab("submit", "score", "--seeds", "0-1")
+    assert lab.starts("fit", 0) == 1

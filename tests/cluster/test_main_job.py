@@ -1,0 +1,40 @@
+"""The main job through Slurm, inside Apptainer, on a slice."""
+
+import json
+
+import pytest
+
+
+@pytest.mark.robot
+def test_demos_train_eval_rollout_and_collect(lab, image):
+    imageio = pytest.importorskip("imageio.v3")
+    container = {
+        "image": str(image.sif),
+        "python": str(image.python),
+        "render": "software",
+        "render_libs": str(image.render_libs),
+        "binds": [str(path) for path in image.binds],
+    }
+    jobs = {job: {"resources": {"gpu": "1g.10gb", "cpus": 1}} for job in ("train", "eval-rollout")}
+    modules = ["StdEnv/2023", "apptainer/1.4.5"]
+    lab.configure(
+        json.dumps({"account": "def-lab_gpu", "modules": modules, "container": container, "jobs": jobs})
+    )
+    small = [
+        "demos.tasks=PushCube-v1",
+        "episodes=30",
+        "steps=1000",
+        "max_groups=20",
+        "video=1",
+        "demos.workers=2",
+    ]
+    lab("submit", "eval-rollout", "--seeds", "0-2", *small, "--wait", timeout=1200)
+
+    (group,) = lab.groups("eval-rollout")
+    assert (group["n"], list(group["tasks"])) == (3, ["PushCube-v1"])
+    assert group["mean"] >= 0.7
+    made = json.loads((lab.attempt("eval-rollout") / "provenance.json").read_text())
+    assert made["image"] == str(image.sif)
+    assert made["gpu_ids"]
+    frame = imageio.imread(next((lab.out("eval-rollout") / "videos").iterdir()), index=0)
+    assert frame.std() > 10

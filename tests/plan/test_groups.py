@@ -1,0 +1,76 @@
+import pytest
+
+from hpcjobs import InputError
+from hpcjobs.plan.groups import stages
+from hpcjobs.plan.overrides import resolve_request
+from hpcjobs.request import open_project
+
+
+@pytest.fixture
+def group(tmp_path):
+    def resolve(job, text="", **params):
+        (tmp_path / "hpcjobs.yaml").write_text(text)
+        return resolve_request(open_project(tmp_path), job, params)
+
+    return resolve
+
+
+def jobs(group):
+    return [stage.job.name for stage in stages(group)]
+
+
+def test_the_identities_of_the_built_in_jobs_never_change(group):
+    assert [stage.name[-12:] for stage in stages(group("eval-rollout"))] == [
+        "9a092ed08443",
+        "407edf46f586",
+        "9c88dff15788",
+    ]
+
+
+def test_identity_follows_parameters_upstream_command_and_version(group):
+    plain = group("eval-rollout").name
+    changed = [
+        group("eval-rollout", k="2"),
+        group("eval-rollout", h="4"),
+        group("eval-rollout", episodes="9"),
+        group("eval-rollout", video="1"),
+        group("eval-rollout", "jobs: {train: {version: 2}}"),
+    ]
+    assert len({plain, *(g.name for g in changed)}) == 6
+    assert group("a", "jobs: {a: {command: x}}").name != group("a", "jobs: {a: {command: y}}").name
+
+
+def test_identity_ignores_spelling_resources_site_and_workers(group):
+    text = "site: fir\nroot: /x\njobs: {train: {resources: {gpu: h100, mem: 9G}}}"
+    same = group("eval-rollout", text, workers="3", video="0", **{"train.lr": "2e-3", "train.h": "16.0"})
+    assert same.name == group("eval-rollout").name
+
+
+def test_a_default_set_in_the_file_is_the_same_run_as_an_override(group):
+    text = "jobs: {eval-rollout: {params: {video: 2}}}"
+    assert group("eval-rollout", text).name == group("eval-rollout", video="2").name
+    assert group("eval-rollout", text, video="0").name == group("eval-rollout").name
+
+
+def test_an_existing_checkpoint_and_dataset_need_no_training(group):
+    assert jobs(group("eval-rollout")) == ["demos", "train", "eval-rollout"]
+    assert jobs(group("eval-rollout", checkpoint="c_{{ seed }}.pt")) == ["demos", "eval-rollout"]
+    assert jobs(group("eval-rollout", checkpoint="c_{{ seed }}.pt", dataset="d")) == ["eval-rollout"]
+    assert jobs(group("eval-rollout", **{"train.dataset": "d"})) == ["train", "eval-rollout"]
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"max_group": "1"}, 'Did you mean "max_groups"'),
+        ({"trian.h": "1"}, 'Did you mean "train"'),
+        ({"h": "1.5"}, "not a whole number"),
+        ({"h": "1", "train.h": "2"}, "given twice"),
+        ({"checkpoint": "c", "h": "1"}, "would have no effect"),
+        ({"checkpoint": "c_{{ sed }}"}, 'Did you mean "seed"'),
+        ({"seeds": "0-2"}, "--seeds"),
+    ],
+)
+def test_bad_overrides(group, params, message):
+    with pytest.raises(InputError, match=message):
+        group("eval-rollout", **params)

@@ -1,0 +1,81 @@
+import json
+import math
+
+import pytest
+
+import hpcjobs
+
+CONFIG = "jobs: {e: {command: 'cp {{ seed }}.json {{ out }}/r.json', result: r.json, params: {n: 1}}}"
+
+
+def rollout(push, pick):
+    def figures(successes, episodes):
+        return {"successes": successes, "episodes": episodes, "pass1": successes / episodes}
+
+    tasks = {
+        name: figures(n, 50) | {"_in_dist": figures(50, 50)}
+        for name, n in (("Push-v1", push), ("Pick.v1", pick))
+    }
+    return tasks | {"_held_out": figures(push + pick, 100), "_in_dist": figures(100, 100)}
+
+
+@pytest.fixture
+def evaluated(lab):
+    lab.configure(CONFIG)
+    for seed, result in enumerate(
+        [rollout(42, 20), rollout(45, 25), rollout(48, 10), {"_held_out": {"pass1": math.nan}}]
+    ):
+        lab.write(f"{seed}.json", json.dumps(result))
+    lab("submit", "e", "--seeds", "0-4", status=1)
+    return lab
+
+
+def test_the_table_shows_each_seed_the_tasks_and_what_is_missing(evaluated):
+    assert evaluated("collect").stdout.splitlines() == [
+        "e: _held_out.pass1, 3 of 5 seeds",
+        "           seed 0  seed 1  seed 2  seed 3  seed 4   mean    std  95% interval",
+        "Push-v1     0.840   0.900   0.960       -       -  0.900  0.060  [0.751, 1.000]",
+        "Pick.v1     0.400   0.500   0.200       -       -  0.367  0.153  [0.000, 0.746]",
+        "all tasks   0.620   0.700   0.580       -       -  0.633  0.061  [0.482, 0.785]",
+        "seed 3 is missing: its _held_out.pass1 is NaN, not a finite number",
+        "seed 4 is missing: failed (error): the command exited with status 1",
+    ]
+
+
+def test_json_has_the_contracts_fields(evaluated):
+    (group,) = evaluated.groups()
+    expected = {
+        "job": "e",
+        "params": {"n": 1},
+        "metric": "_held_out.pass1",
+        "n": 3,
+        "expected": 5,
+        "missing": [3, 4],
+    }
+    assert group.items() >= (expected | {"seeds": {"0": 0.62, "1": 0.7, "2": 0.58}}).items()
+    assert [group["mean"], group["std"], *group["ci"]] == pytest.approx(
+        [0.633333, 0.061101, 0.481550, 0.785117], abs=1e-6
+    )
+    (one,) = evaluated.groups("--seeds", "0")
+    assert (one["mean"], one["std"], one["ci"]) == (0.62, None, None)
+
+
+def test_seeds_that_agree_keep_the_width_that_their_episodes_allow(evaluated):
+    (group,) = evaluated.groups("--metric", "_in_dist.pass1")
+    assert group["ci"] == pytest.approx([300 / (300 + 1.959964**2), 1])
+    assert group["tasks"]["Pick.v1"]["mean"] == 1
+
+
+def test_an_unknown_metric_or_parameter_is_refused(evaluated):
+    assert "Write it in full: _held_out.pass1, _in_dist.pass1" in evaluated.refuses(
+        "collect", "--metric", "pass1"
+    )
+    assert 'no run has a parameter "m"' in evaluated.refuses("collect", "m=1")
+
+
+def test_the_api_gives_a_data_frame(evaluated):
+    project = hpcjobs.Project(evaluated.folder)
+    (row,) = project.collect("e").to_dict("records")
+    assert row.items() >= {"params.n": 1, "n": 3, "expected": 5, "seed_1": 0.7, "missing": [3, 4]}.items()
+    assert [run.state for run in project.status(seeds=[3, 4])] == ["done", "failed"]
+    assert project.collect("train").empty

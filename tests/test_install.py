@@ -1,0 +1,42 @@
+"""hpcjobs as users get it: from a wheel or a git URL, away from the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from lab import CHECKOUT
+
+pytestmark = pytest.mark.install
+SMALL = ["demos.tasks=PushCube-v1", "episodes=10", "steps=200", "max_groups=4"]
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_main_job_runs_from_an_install(lab, source):
+    pytest.importorskip("mani_skill")
+    home = lab.folder
+    left_out = shutil.ignore_patterns(".*", "outputs", "build", "*.egg-info", "__pycache__")
+    lab.folder = shutil.copytree(CHECKOUT, home / "source", ignore=left_out)
+    lab.commit()
+    if source == "wheel":
+        lab.run([sys.executable, "-m", "build", "--outdir", home / "dist"])
+    requirement = next(home.glob("dist/*.whl"), f"git+file://{lab.folder}")
+    subprocess.run([sys.executable, "-m", "venv", home / "venv"], check=True)
+    lab.run([home / "venv/bin/pip", "install", "--quiet", "--no-compile", requirement], timeout=900)
+    shutil.rmtree(lab.folder)
+    lab.folder = home
+    lab.configure("")
+    command = home / "venv/bin/hpcjobs"
+
+    assert "Install the robot extra" in lab.run([command, "submit", "eval-rollout"], status=2).stderr
+    (packages,) = home.glob("venv/lib/python*/site-packages")
+    assert (packages / "hpcjobs/containers/maniskill.def").is_file()
+    # The extra is borrowed from the test environment, which saves installing gigabytes again.
+    (packages / "robot.pth").write_text(sysconfig.get_path("purelib"))
+    lab.run([command, "submit", "eval-rollout", "--seeds", "0-1", *SMALL], timeout=900)
+    assert (
+        json.loads(lab.run([command, "collect", "eval-rollout", "--format", "json"]).stdout)["groups"][0]["n"]
+        == 2
+    )
