@@ -1,15 +1,17 @@
 """The stored formats, and writes that are whole or absent on any file system."""
 
 import contextlib
+import functools
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Type, TypeVar, Union
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Type, TypeVar, Union, get_type_hints
 
 from .layout import Run
 
 FORMAT = 1
 Record = TypeVar("Record")
+field_types = functools.lru_cache(None)(get_type_hints)
 
 
 class Spec(NamedTuple):
@@ -162,7 +164,7 @@ def load_fields(path: Path) -> Dict[str, Any]:
 
 def fits(value: Any, kind: Any) -> bool:
     """Whether a value from JSON has the type that a record declares for it."""
-    origin, inner = getattr(kind, "__origin__", None), getattr(kind, "__args__", ())
+    origin, inner = getattr(kind, "__origin__", None), getattr(kind, "__args__", [])
     if origin is Union:
         return any(fits(value, option) for option in inner)
     if origin in (tuple, Tuple):
@@ -175,7 +177,7 @@ def fits(value: Any, kind: Any) -> bool:
 
 
 def load(kind: Type[Record], path: Path) -> Optional[Record]:
-    types = kind.__annotations__
+    types = field_types(kind)  # type: ignore[arg-type]
     fields = {key: value for key, value in load_fields(path).items() if key in types}
     try:
         return kind(**fields) if all(fits(value, types[key]) for key, value in fields.items()) else None
