@@ -38,7 +38,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     import difflib
 
     known = sorted(choices)
-    close = difflib.get_close_matches(word, known, n=1)
+    close = [name for name in known if name.lower() == word.lower().strip()] or difflib.get_close_matches(
+        word, known
+    )
     if close:
         return f'Did you mean "{close[0]}"?'
     return f"Choose from: {', '.join(known)}." if known else "There are none."

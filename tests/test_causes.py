@@ -258,7 +258,7 @@ PROGRAM = {
     "missing-python-module": [
         raised("ModuleNotFoundError: No module named 'torch'"),
         "/env/bin/python: No module named nosuch",
-        "error: /env/bin/python has no torch. Run: pip install 'hpcjobs[robot]'",
+        "error: /env/bin/python has no torch. In hpcjobs' checkout: pip install '.[robot]'",
     ],
 }
 

@@ -87,7 +87,7 @@ export PWD HPCJOBS_TABLE='{
   "rows": [0, 1, 2],
   "seeds": [0, 1, 2],
   "group": {"job": "eval_h16_rollout", "group": "2c06d0ce45f7", "seeded": true, "params": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "values": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "overrides": {}, "upstream": [], "inputs": ["runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection"], "outputs": [], "result": "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json", "metric": "_held_out.pass1"},
-  "policy": {"cpus": 4, "gpu": true, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"]}
+  "policy": {"cpus": 4, "gpus": 1, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"], "setting": "75dcab7c110cb0cd"}
 }'
 # ---- hpcjobs supervisor, version 1. It is the same in every script; do not edit it. ----
 exec python3 -I -S - "$script" "$@" <<'HPCJOBS_SUPERVISOR'
@@ -264,9 +264,11 @@ class End(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """What the files in a run's folder were built on, from attempt `first` onwards."""
+    """What a run's folder was built on, from attempt `first` onwards. Paths are as they were declared."""
 
     first: int
+    time: float
+    result: Optional[str]
     upstream: Dict[str, int]
     inputs: Dict[str, Tuple[str, str]]
     before: Dict[str, str]
@@ -378,7 +380,7 @@ import itertools
 import json
 import os
 from pathlib import Path
-from typing import Any, Collection, Dict, Iterator, List, Tuple
+from typing import Any, Collection, Iterator, List, Tuple
 
 MOST_FILES = 2000
 MOST_HASHED_BYTES = 64 << 20
@@ -392,8 +394,12 @@ def digest(value: Any) -> str:
 def files_under(path: Path, ignore: Collection[Path] = ()) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    for folder, subfolders, files in os.walk(path):
-        here = Path(folder)
+    visited = set()
+    for folder, subfolders, files in os.walk(path, followlinks=True):
+        here, real = Path(folder), os.path.realpath(folder)
+        if real in visited:
+            subfolders[:], files = [], []
+        visited.add(real)
         subfolders[:] = sorted(n for n in subfolders if n != "__pycache__" and here / n not in ignore)
         yield from (here / name for name in sorted(files) if here / name not in ignore)
 
@@ -426,14 +432,13 @@ def content(path: Path, ignore: Collection[Path] = ()) -> str:
         return ""
 
 
-def changed_inputs(inputs: Dict[str, Tuple[str, str]], project: Path, ignore: Collection[Path]) -> List[str]:
-    """The inputs that now hold something else. One that is gone has not changed: scratch gets purged."""
-    return [
-        name
-        for name, (old_stamp, old_content) in inputs.items()
-        if stamp(project / name, ignore) not in ("", old_stamp)
-        and not (old_content and content(project / name, ignore) == old_content)
-    ]
+def has_changed(path: Path, old: Tuple[str, str], ignore: Collection[Path]) -> bool:
+    """Against a stamp and a content digest. What is gone has not changed: scratch gets purged."""
+    return stamp(path, ignore) not in ("", old[0]) and not (old[1] and content(path, ignore) == old[1])
+
+
+def is_newer(path: Path, moment: float, ignore: Collection[Path]) -> bool:
+    return any(changed > moment * 1e9 for _, _, changed in listing(path, ignore))
 
 
 """Which of a project's files are its code, and which version of it this is."""
@@ -443,9 +448,10 @@ import itertools
 import os
 import subprocess
 from pathlib import Path
-from typing import Collection, Dict, Iterator, List, Optional
+from typing import Collection, Dict, Iterator, List, Optional, Tuple
 
 
+VERSION_FILE = ".hpcjobs-version.json"
 CODE_SUFFIXES = (".py", ".pyx", ".sh", ".bash", ".c", ".cc", ".cpp", ".cu", ".h", ".jl", ".R", ".rs")
 # Programs also write files of these kinds, so they count only when git tracks them.
 SETTINGS_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".gin", ".xml", ".urdf")
@@ -479,14 +485,16 @@ def blob_id(path: Path) -> str:
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
-def walk_code(project: Path, ignore: Collection[Path]) -> Iterator[str]:
+def walk_code(
+    project: Path, ignore: Collection[Path], suffixes: Tuple[str, ...] = CODE_SUFFIXES
+) -> Iterator[str]:
     for folder, subfolders, files in itertools.islice(os.walk(project), MOST_FILES):
         here = Path(folder)
         is_environment = "pyvenv.cfg" in files or "conda-meta" in subfolders
         if is_environment and here != project:
             subfolders[:], files = [], []
         subfolders[:] = sorted(n for n in subfolders if n[0] != "." and here / n not in ignore)
-        yield from (str((here / n).relative_to(project)) for n in files if n.endswith(CODE_SUFFIXES))
+        yield from (str((here / n).relative_to(project)) for n in files if n.endswith(suffixes))
 
 
 def code_files(project: Path, ignore: Collection[Path]) -> Dict[str, str]:
@@ -783,10 +791,14 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import string
+import time
 from pathlib import Path
-from typing import Dict, List, Optional, Tuple
+from typing import Callable, Dict, List, Optional, Tuple
 
+
+CLEANED = ".hpcjobs-cleaned"
 
 
 def out_variable(job: str) -> str:
@@ -809,8 +821,8 @@ class RunFiles:
         except KeyError as error:
             raise Failure("missing-input", f"${error.args[0]} is not set, and {text} needs it") from None
 
-    def inputs(self) -> List[str]:
-        return [self.expand(text) for text in self.spec.inputs]
+    def inputs(self) -> Dict[str, Path]:
+        return {name: self.layout.project / self.expand(name) for name in self.spec.inputs}
 
     def outputs(self) -> Dict[str, Path]:
         """By their declared names, which hold wherever the project is moved."""
@@ -834,12 +846,12 @@ class RunFiles:
     def end(self, attempt: int) -> Optional[End]:
         return load(End, self.layout.attempt(self.run, attempt) / "end.json")
 
-    def seal(self, upstream: Dict[str, int]) -> str:
+    def seal(self, upstream: Dict[str, int], stamp_of: Callable[..., str] = stamp) -> str:
         """A digest that stays the same while nothing that a done run rests on changes. It opens no file."""
-        ignore, elsewhere = self.not_inputs(), self.elsewhere()
-        inputs = [stamp(self.layout.project / name, ignore) for name in self.inputs()]
+        ignore, elsewhere = tuple(self.not_inputs()), self.elsewhere()
+        inputs = [stamp_of(path, ignore) for path in self.inputs().values()]
         outputs = [stamp(p) if n in elsewhere else is_there(p) for n, p in self.outputs().items()]
-        return digest([upstream, inputs, outputs])
+        return digest([upstream, inputs, outputs, self.spec.result, self.out.is_dir()])
 
     def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
         """The cause and its detail, if the folder was built on something that has changed since."""
@@ -849,9 +861,18 @@ class RunFiles:
         for job, attempt in upstream.items():
             if basis.upstream.get(job) != attempt:
                 return "upstream-redone", f"{job} has run again since"
-        for name in changed_inputs(basis.inputs, self.layout.project, self.not_inputs()):
-            return "input-changed", f"{name} has changed since"
+        if basis.result and self.spec.result not in (None, basis.result):
+            return "result-changed", "the job now names another file as its result"
+        ignore = self.not_inputs()
+        for name, path in self.inputs().items():
+            old = basis.inputs.get(name)  # There is none for an input that was declared later.
+            if has_changed(path, old, ignore) if old else is_newer(path, basis.time, ignore):
+                return "input-changed", f"{self.expand(name)} has changed since"
         return None
+
+    def is_cleaned(self) -> bool:
+        """Its result stands, but files that a later job might read are gone."""
+        return (self.out / CLEANED).exists()
 
     def gone(self, end: End) -> List[Path]:
         """Outputs that have been removed or, outside the run's folder, replaced."""
@@ -870,23 +891,35 @@ class RunFiles:
             ends = [self.end(number) for number in range(basis.first, attempt)]
             resumes = not any(end and end.state == "done" for end in ends)
         if not resumes:
-            self.start_afresh(attempt, upstream)
+            self.start_afresh(attempt, upstream, forced_after >= 0)
         for folder in [self.out] + [path.parent for path in self.elsewhere().values()]:
             folder.mkdir(parents=True, exist_ok=True)
         return resumes
 
-    def start_afresh(self, attempt: int, upstream: Dict[str, int]) -> None:
+    def start_afresh(self, attempt: int, upstream: Dict[str, int], is_forced: bool) -> None:
         archive = self.layout.archive(self.run) / f"before_attempt_{attempt}"
         if names_in(self.out):
             archive.parent.mkdir(parents=True, exist_ok=True)
             self.out.rename(archive)
-        elsewhere, project, ignore = self.elsewhere(), self.layout.project, self.not_inputs()
-        result = elsewhere.get(self.spec.result or "")
-        if result and result.is_file():
-            publish(archive / result.name, result.read_bytes(), replace=False)
-        inputs = {n: (stamp(project / n, ignore), content(project / n, ignore)) for n in self.inputs()}
-        before = {name: stamp(path) for name, path in elsewhere.items()}
-        save(self.layout.record(self.run) / "basis.json", Basis(attempt, upstream, inputs, before))
+        self.archive_elsewhere(archive, is_forced)
+        ignore = self.not_inputs()
+        inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in self.inputs().items()}
+        before = {name: stamp(path) for name, path in self.elsewhere().items()}
+        basis = Basis(attempt, time.time(), self.spec.result, upstream, inputs, before)
+        save(self.layout.record(self.run) / "basis.json", basis)
+
+    def archive_elsewhere(self, archive: Path, is_forced: bool) -> None:
+        """Copy what the command will overwrite: any result, and the outputs of a run that is redone."""
+        earlier = self.basis()
+        for name, path in self.elsewhere().items():
+            was_written = earlier is not None and stamp(path) != earlier.before.get(name)
+            if path.exists() and (name == self.spec.result or was_written or is_forced):
+                copy = archive / "elsewhere" / digest(name)[:6] / path.name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if path.is_file():
+                    shutil.copy(path, copy)
+                elif path not in archive.parents:
+                    shutil.copytree(path, copy, symlinks=True)
 
     def finish(self, attempt: int) -> Dict[str, str]:
         """Check that the outputs are written and safe, and keep the result. Returns what `gone` checks."""
@@ -996,16 +1029,24 @@ SYSTEM_FOLDERS = ("/", "/opt", "/var", "/run", "/opt/conda")
 def parse_secrets(text: str, file: str) -> Dict[str, str]:
     """NAME=value lines. An error never quotes a line, and no value is ever evaluated."""
     found = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         line = line.strip()
         if not line or line.startswith("#"):
             continue
-        match = re.fullmatch(r"(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(.*)", line, re.ASCII)
-        quoted = match and re.fullmatch(r"""(["'])(.*?)\1(?:\s+#.*)?""", match.group(2))
-        if not match or "\0" in line or (not quoted and match.group(2).startswith(("'", '"'))):
+        match = re.fullmatch(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=(.*)", line)
+        value = secret_value(match.group(2)) if match and "\0" not in line else None
+        if not match or value is None:
             raise Failure("missing-secret", f"{file}:{number}: write NAME=value, on one line")
-        found[match.group(1)] = quoted.group(2) if quoted else re.split(r"\s+#", match.group(2))[0]
+        found[match.group(1)] = value
     return found
+
+
+def secret_value(text: str) -> Optional[str]:
+    """Quoted as in a shell. None for a quote that is not closed."""
+    quoted = re.fullmatch(r"""\s*(?:'([^']*)'|"((?:[^"\\]|\\.)*)")(?:\s+#.*)?""", text)
+    if quoted:
+        return quoted.group(1) or re.sub(r'\\(["\\$`])', r"\1", quoted.group(2) or "")
+    return None if text.lstrip().startswith(("'", '"')) else re.split(r"\s#", text)[0].strip()
 
 
 def read_secrets(names: List[str], file: Optional[Path]) -> Dict[str, str]:
@@ -1125,6 +1166,7 @@ class Limits(NamedTuple):
     watchdog: Optional[int]
     grace: int
     memory: Optional[int]
+    warns: bool
 
 
 class Watch:
@@ -1132,7 +1174,7 @@ class Watch:
         self.signals = signals
         self.attempt = attempt
         self.out = out
-        self.watchdog, self.grace, self.most_memory = limits
+        self.watchdog, self.grace, self.most_memory, self.warns = limits
         self.status: Optional[int] = None
         self.warned = False
         self.peak = 0
@@ -1144,14 +1186,14 @@ class Watch:
         self.child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
         why = self.wait()
         self.wind_up(why)
-        largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
-        return Exit(why, 137 if self.status is None else self.status, max(self.peak, largest) >> 20)
+        return Exit(why, 137 if self.status is None else self.status, self.peak >> 20)
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+            for pid, status, usage in iter(lambda: os.wait4(-1, os.WNOHANG), None):
+                if not pid:
+                    return
+                self.peak = max(self.peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
                 if pid == self.child.pid:
                     code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
                     self.status = self.child.returncode = code
@@ -1170,7 +1212,7 @@ class Watch:
                 return "time-limit" if self.warned else "exited"
             if near_limit and self.signals.since(signal.SIGUSR1) > self.grace * 0.75:
                 return "time-limit"
-            if near_limit and not self.warned:
+            if near_limit and self.warns and not self.warned:
                 self.warn()
             if time.monotonic() >= self.next_look and self.is_hung():
                 return "hang"
@@ -1276,7 +1318,7 @@ class Policy(NamedTuple):
     """How a script's runs are supervised. None of it is part of their identity."""
 
     cpus: int
-    gpu: bool
+    gpus: int
     seconds: int
     grace: int
     max_mem_mb: Optional[int]
@@ -1287,10 +1329,16 @@ class Policy(NamedTuple):
     secrets_file: Optional[str]
     container: bool
     paths: List[str]
+    setting: str
 
 
 def storage_failure(error: OSError) -> Failure:
     return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
+
+
+def allotted_cpus(policy: Policy) -> int:
+    given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return int(given) if given.isdecimal() else policy.cpus
 
 
 def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
@@ -1347,13 +1395,14 @@ class Attempt:
         if not layout.script(self.files.run.job, digest(text)).exists():
             publish(layout.script(self.files.run.job, digest(text)), text)
         if snapshot:
-            version = load_fields(layout.snapshots / snapshot / ".hpcjobs-version.json")
+            version = load_fields(layout.snapshots / snapshot / VERSION_FILE)
         else:
             version = code_version(layout.project, code_files(layout.project, [layout.root, layout.records]))
         image = os.environ.get("HPCJOBS_IMAGE") if self.policy.container else None
-        gpus = output_of(["nvidia-smi", "-L"]) if self.policy.gpu else None
+        gpus = output_of(["nvidia-smi", "-L"]) if self.policy.gpus else None
         return dict(
             version,
+            setting=self.policy.setting,
             snapshot=snapshot,
             script=digest(text),
             params=self.files.spec.values,
@@ -1369,8 +1418,8 @@ class Attempt:
         layout, files, policy, snapshot = self.layout, self.files, self.policy, self.submission.snapshot
         code = layout.snapshots / snapshot if snapshot else layout.project
         env = dict(os.environ, **files.variables)
-        env.setdefault("HPCJOBS_CPUS", env.get("SLURM_CPUS_PER_TASK", str(policy.cpus)))
         env.update(
+            HPCJOBS_CPUS=str(allotted_cpus(policy)),
             PROJECT_DIR=str(layout.project),
             HPCJOBS_ROOT=str(layout.root),
             HPCJOBS_RECORDS=str(layout.records),
@@ -1394,7 +1443,8 @@ class Attempt:
     def execute(self, signals: Signals, start: Start) -> Exit:
         scratch = tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)
         try:
-            limits = Limits(self.policy.watchdog, self.policy.grace, self.memory_guard(start))
+            policy = self.policy
+            limits = Limits(policy.watchdog, policy.grace, self.memory_guard(start), policy.restarts > 0)
             watch = Watch(signals, self.folder, self.files.out, limits)
             return watch.run(["bash", str(self.script), "--job"], self.environment(scratch))
         finally:
@@ -1538,7 +1588,12 @@ class Task:
             end, restarts = self.files.end(last), dict(earlier.restarts)
             kind = restart_kind(end.cause if end else None)
             restarts[kind] = restarts.get(kind, 0) + 1
-        asked = {"seconds": self.policy.seconds, "mem_mb": memory_mb() if self.slurm_id else None}
+        asked = {
+            "seconds": self.policy.seconds,
+            "mem_mb": memory_mb() if self.slurm_id else None,
+            "cpus": allotted_cpus(self.policy),
+            "gpus": self.policy.gpus,
+        }
         return Start(
             token=self.submission.token,
             slurm_id=self.slurm_id,
@@ -1560,9 +1615,9 @@ class Task:
         # Slurm forgets a finished job after MinJobAge, and then treats it as having succeeded.
         for up in files.upstream:
             self.check_upstream(up, upstream[up.job])
-        for name in files.inputs():
-            if not (self.layout.project / name).exists():
-                raise Failure("missing-input", f"the input {name} does not exist")
+        for path in files.inputs().values():
+            if not path.exists():
+                raise Failure("missing-input", f"the input {path} does not exist")
         return upstream
 
     def check_upstream(self, up: Run, attempt: int) -> None:
@@ -1573,6 +1628,10 @@ class Task:
         if files and end and end.state == "done":
             for path in files.gone(end):
                 raise Failure("upstream-missing", f"{path} of {run_label(up)} is gone. {advice}")
+            if files.is_cleaned():
+                raise Failure(
+                    "upstream-missing", f"{run_label(up)} was cleaned. Run: hpcjobs submit {self.run.job}"
+                )
         elif attempt:
             raise Failure("upstream-failed", f"{run_label(up)} is not done. {advice}", "skipped")
         else:

@@ -325,8 +325,8 @@ STEPD = (
     *_known(
         "out-of-memory",
         "it used more memory than it asked for",
-        "{retry} --mem MORE. For later runs raise `resources.mem`, or set `resources.max_mem` to let a run "
-        "try again with more by itself.",
+        "{retry} --mem MORE. For later runs raise `resources.mem`, or `resources.max_mem`, up to which a "
+        "run on Slurm tries again by itself.",
         r"Detected [0-9]+ oom[-_]kill event",
         r"exceeded (virtual )?memory limit \([0-9]+ > [0-9]+\), being killed",
     ),
@@ -472,6 +472,11 @@ _ASSIGNED = (
     Cause(
         "input-changed",
         "an input has changed since it ran",
+        "Use `hpcjobs submit` for this job to bring it up to date.",
+    ),
+    Cause(
+        "result-changed",
+        "the job now names another file as its result",
         "Use `hpcjobs submit` for this job to bring it up to date.",
     ),
     Cause(

@@ -101,6 +101,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, label: str) -> str:
     advice = "Check the indentation, and quote a value that holds `: ` or ` #`."
     if "\t" in line:
         advice = "Use spaces, not tabs."
+    elif "\xa0" in "".join(text.split("\n")[max(0, number - 1) : number + 1]):
+        advice = "Replace the no-break spaces here with plain ones."
     elif "{{" in line:
         advice = "Quote a value that starts with {{, holds `: `, or has {{ inside [ ] or { }."
     elif error.context_mark and error.context_mark.line != number:

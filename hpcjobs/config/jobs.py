@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..node.fingerprints import digest
 from .container import Container, Setting, read_container, read_setting
 from .document import Node
 from .params import Param, Value, read_param
 from .resources import Resources, read_resources
-from .text import parse_template
+from .text import Placeholder, parse_template
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
 # These may also stand at the top of the file, for every job.
@@ -52,6 +53,19 @@ class Job:
     watchdog: int | None = None
     restarts: int = 5
     retries: int = 0
+
+    def placeholders(self, with_params: bool) -> list[str]:
+        values = [*self.command, *self.env.values(), *self.inputs, *self.outputs, self.result]
+        values += [param.default for param in self.params.values() if with_params]
+        return [part.name for v in values if v for part in v.template if isinstance(part, Placeholder)]
+
+    @property
+    def setting(self) -> str:
+        """A digest of what surrounds the command. Like the code, it may change a result but not identity."""
+        env = {
+            name: [p if isinstance(p, str) else [p.name] for p in v.template] for name, v in self.env.items()
+        }
+        return digest([env, self.modules, self.setup.text().strip() if self.setup else ""])
 
 
 def read_job(name: str, node: Node, base: Job) -> Job:

@@ -1,5 +1,5 @@
 # The built-in jobs, in the format of any project's. A run's identity is a hash of its command and its
-# parameters, so a command here never changes, and a new parameter gets `identity: unless-default`.
+# parameters, so a command here never changes, and a new parameter gets `identity: {unless: DEFAULT}`.
 demos:
   seeded: false
   command: "{{ python }} -m hpcjobs.robot.demos --out={{ out }} {{ flags }}"
@@ -39,8 +39,8 @@ eval-rollout:
     policy: null
     max_groups: {type: int, default: 100}
     k: {type: int, default: 1}
-    max_episode_steps: {type: int, default: 0, identity: unless-default}
-    video: {type: int, default: 0, identity: unless-default}
+    max_episode_steps: {type: int, default: 0, identity: {unless: 0}}
+    video: {type: int, default: 0, identity: {unless: 0}}
     group_batch_size: {type: int, default: 16, identity: false}
     workers: {type: int, default: 0, identity: false}
     device: {default: auto, identity: false}

@@ -35,7 +35,7 @@ class Param:
     required: bool = False
     identity: str = "always"
     choices: tuple[str, ...] = ()
-    neutral: Value | None = None  # The first default, which `unless-default` keeps out of identity.
+    neutral: Value | None = None  # With `identity: {unless: X}`, the value that stays out of identity.
 
     def parse(self, text: str, where: str) -> Value | None:
         if text == "" and self.type != "str":
@@ -87,14 +87,19 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
         if kind not in TYPES:
             fields["type"].fail(f'unknown type "{kind}". {suggest(kind, TYPES)}')
         param = replace(param, type=kind)
-    if "identity" in fields:
-        param = replace(param, identity=fields["identity"].parse(_identity))
     if "choices" in fields:
         param = replace(param, choices=tuple(item.text() for item in fields["choices"].items()))
+    if "identity" in fields:
+        param = _read_identity(param, fields["identity"])
     if default is None:
         return param
-    value = _read_default(param, replace(default, name=name))
-    return replace(param, required=False, default=value, neutral=base.neutral if base else value)
+    return replace(param, required=False, default=_read_default(param, replace(default, name=name)))
+
+
+def _read_identity(param: Param, node: Node) -> Param:
+    if isinstance(node.value, dict) and "unless" in node.mapping(["unless"]):
+        return replace(param, identity="unless", neutral=_read_default(param, node.value["unless"]))
+    return replace(param, identity="always" if node.parse(parse_switch) else "never")
 
 
 def _read_default(param: Param, node: Node) -> Value | None:
@@ -112,7 +117,3 @@ def _type_of(default: Node | None) -> str:
         return "str"
     # `lr: 1` must take 0.5 later, so only a declared `int` is kept whole.
     return {bool: "bool", str: "str"}.get(type(read_scalar(default.value)), "float")
-
-
-def _identity(text: str) -> str:
-    return text if text == "unless-default" else "always" if parse_switch(text) else "never"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -14,7 +16,7 @@ from ..errors import InputError
 from ..node.fingerprints import digest
 from ..node.layout import Layout, Run, run_label
 from ..node.outputs import RunFiles
-from ..node.records import Submission, publish, save
+from ..node.records import FORMAT, Submission, load_fields, publish, save
 from ..node.supervisor import this_process
 from ..plan.arrays import Plan, Table, by_dependency
 from ..plan.groups import Group
@@ -67,7 +69,8 @@ def make_batches(
         runs = {index: group.run(seed) for index, seed in table.seeds.items() if group.run(seed) in starting}
         text = scripts.text(table) if runs else ""
         parents = {index: _parents(plan, run, tasks) if on_slurm else [] for index, run in runs.items()}
-        for dependencies, indices in by_dependency(parents).items():
+        kinds = ({i: p for i, p in parents.items() if (runs[i] in plan.forced) == f} for f in (False, True))
+        for dependencies, indices in (entry for kind in kinds for entry in by_dependency(kind).items()):
             submission = Submission(
                 token=new_token(),
                 on_slurm=on_slurm,
@@ -101,19 +104,30 @@ def _parents(plan: Plan, run: Run, tasks: Mapping[Run, str | None]) -> list[str]
     return [str(tasks[up]) for up in plan.upstream(run) if up in tasks]
 
 
-def record_intent(layout: Layout, batches: list[Batch]) -> None:
-    snapshot = None
-    if any(batch.group.job.snapshot for batch in batches):
-        for batch in batches:  # They must exist to be linked, or the files would land in the snapshot.
-            for run in batch.runs.values():
-                for path in RunFiles(layout, batch.group.spec, run.seed).elsewhere().values():
-                    path.parent.mkdir(parents=True, exist_ok=True)
-        snapshot = take_snapshot(layout)
+def _snapshot(config: Config, plan: Plan) -> str | None:
+    groups = {run: plan.groups[run] for run in plan.start if plan.groups[run].job.snapshot}
+    live: set[Path] = set()
+    for run, group in groups.items():
+        files = RunFiles(config.layout, group.spec, run.seed)
+        for path in files.elsewhere().values():  # A folder must exist to be linked.
+            path.parent.mkdir(parents=True, exist_ok=True)
+        live |= {*files.elsewhere().values(), *map(files.place, group.spec.inputs)}
+    secrets = filter(None, (job.secrets_file for job in config.jobs.values()))
+    with contextlib.suppress(InputError):
+        live.update(Path(os.path.normpath(config.folder / config.value(setting))) for setting in secrets)
+    return take_snapshot(config.layout, live) if groups else None
+
+
+def record_intent(config: Config, plan: Plan, batches: list[Batch]) -> None:
+    layout, snapshot = config.layout, _snapshot(config, plan)
+    for group in {run[:2]: plan.groups[run] for run in plan.runs}.values():
+        path = layout.spec(group.job.name, group.name)
+        if load_fields(path) != json.loads(json.dumps({**group.spec._asdict(), "format": FORMAT})):
+            save(path, group.spec)
     try:
         for batch in batches:
             if not batch.script(layout).exists():
                 publish(batch.script(layout), batch.text.encode())
-            save(layout.spec(batch.group.job.name, batch.group.name), batch.group.spec)
             batch.record(layout, snapshot=snapshot if batch.group.job.snapshot else None)
     except BaseException:
         for batch in batches:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
 import logging
 import os
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from string import Template
 
 from ..config.jobs import Job
 from ..config.project import Config
 from ..config.text import for_node, spell
 from ..errors import InputError
 from ..node.environment import read_secrets
-from ..node.layout import Run, run_label
+from ..node.fingerprints import MOST_FILES, files_under
+from ..node.layout import Layout, Run, run_label
 from ..node.outputs import RunFiles
 from ..node.records import Failure
 from ..plan.arrays import Plan
@@ -31,6 +34,7 @@ def check_plan(config: Config, plan: Plan) -> None:
         _check_container(config, job)
         _check_modules(config, job)
         _check_secrets(config, job)
+    inputs: dict[Path, str] = {}
     for run in plan.start:
         group = plan.groups[run]
         files = RunFiles(config.layout, group.spec, run.seed)
@@ -42,6 +46,16 @@ def check_plan(config: Config, plan: Plan) -> None:
                 raise InputError(
                     f"{value.where}: {path} does not exist, and {run_label(run)} needs it. Correct the path."
                 )
+            inputs.setdefault(path, value.where)
+    for path, where in inputs.items():
+        if next(itertools.islice(files_under(path), MOST_FILES, None), None):
+            log.warning(
+                "%s: only the first %d files of %s are watched for changes. "
+                "To be sure, add a manifest to `inputs`.",
+                where,
+                MOST_FILES,
+                path,
+            )
 
 
 def _expand(files: RunFiles, value: Filled) -> Path:
@@ -125,15 +139,17 @@ def _check_secrets(config: Config, job: Job) -> None:
         log.warning("Others can read the secrets in %s. Type: chmod 600 %s", file, file)
 
 
-def check_outputs_differ(config: Config, plan: Plan, others: Mapping[Run, RunState]) -> None:
+def check_outputs_differ(
+    layout: Layout, plan: Plan, others: Mapping[Run, RunState], force: bool = False
+) -> None:
     """Two runs that write one file outside their folders would report each other's numbers."""
     writers: dict[Path, Run] = {}
     for run, state in others.items():
-        if state.state in LIVE or (state.state == "done" and not plan.forced):
+        if state.state in LIVE or (state.state == "done" and not force):
             writers |= dict.fromkeys(_elsewhere(state.record.files), run)
     for run in plan.start:
         group = plan.groups[run]
-        for path in _elsewhere(RunFiles(config.layout, group.spec, run.seed)):
+        for path in _elsewhere(RunFiles(layout, group.spec, run.seed)):
             other = writers.setdefault(path, run)
             if other != run:
                 where = (group.result or group.outputs[0]).where
@@ -148,5 +164,6 @@ def check_outputs_differ(config: Config, plan: Plan, others: Mapping[Run, RunSta
 def _elsewhere(files: RunFiles) -> Sequence[Path]:
     try:
         return list(files.elsewhere().values())
-    except Failure:
-        return []
+    except Failure:  # A variable is not set here. Under its name, paths can still be told apart.
+        names = [name for name in [*files.spec.outputs, files.spec.result] if name]
+        return [Path(Template(name).safe_substitute(files.variables)) for name in names]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.project import Config
 from ..node.layout import Run, names_in
+from ..node.outputs import CLEANED
 from ..node.records import Failure
+from ..node.sources import VERSION_FILE
 from ..status.select import Selection, all_runs, select
 from ..status.state import RunState
 from ..status.survey import survey
@@ -38,7 +40,10 @@ def find_litter(config: Config, selection: Selection) -> tuple[list[Litter], lis
     if selection == Selection():
         in_use = {row.submission.snapshot for s in states.values() if s.live for row in s.record.rows}
         spare = set(names_in(layout.snapshots)) - in_use - {".gitignore"}
-        found += [_litter(None, [layout.snapshots / name], ()) for name in sorted(spare)]
+        found += [
+            _litter(None, [layout.snapshots / name], _of_snapshot(layout.snapshots / name))
+            for name in sorted(spare)
+        ]
     return [litter for litter in found if litter.files], [run for run in runs if run in needed]
 
 
@@ -49,7 +54,7 @@ def _needed(states: Mapping[Run, RunState]) -> set[Run]:
     named = [text for record in live for text in record.files.spec.values.values()]
     for record in live:
         with contextlib.suppress(Failure):
-            named += [os.path.realpath(record.layout.project / name) for name in record.files.inputs()]
+            named += map(os.path.realpath, record.files.inputs().values())
     mentions = "\n".join(set(named))
     return needed | {run for run in states if run.group in mentions}
 
@@ -60,12 +65,20 @@ def _of_run(state: RunState) -> Litter:
     kept = [os.path.basename(result).replace("${HPCJOBS_SEED}", str(files.run.seed))] if result else []
     with contextlib.suppress(Failure):
         kept += [files.place(result).name] if result else []
-    return _litter(files.run, [files.out, files.layout.archive(files.run)], kept)
+    folders = [files.out, files.layout.archive(files.run)]
+    found = (path for folder in folders for path in _files_in(folder))
+    return _litter(files.run, folders, [path for path in found if path.name not in (*kept, CLEANED)])
 
 
-def _litter(run: Run | None, folders: Sequence[Path], kept: Collection[str]) -> Litter:
-    files = tuple(path for folder in folders for path in _files_in(folder) if path.name not in kept)
-    return Litter(run, tuple(folders), files, sum(path.lstat().st_size for path in files))
+def _of_snapshot(folder: Path) -> list[Path]:
+    """Without what a command has written into its working folder since."""
+    version = folder / VERSION_FILE
+    taken = version.stat().st_mtime_ns if version.exists() else 0
+    return [path for path in _files_in(folder) if path.is_symlink() or path.stat().st_mtime_ns <= taken]
+
+
+def _litter(run: Run | None, folders: Sequence[Path], files: Sequence[Path]) -> Litter:
+    return Litter(run, tuple(folders), tuple(files), sum(path.lstat().st_size for path in files))
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -80,7 +93,10 @@ def remove_litter(config: Config, selection: Selection, agreed: Sequence[Litter]
     allowed, freed = {path for litter in agreed for path in litter.files}, 0
     with submit_lock(config.layout):
         for litter in find_litter(config, selection)[0]:
-            for path in allowed.intersection(litter.files):
+            doomed = allowed.intersection(litter.files)
+            if litter.run and any(litter.folders[0] in path.parents for path in doomed):
+                (litter.folders[0] / CLEANED).touch()
+            for path in doomed:
                 freed += path.lstat().st_size
                 path.unlink()
             for parent, _, _ in (

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import io
 import logging
 import shutil
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from submitit.core.utils import FailedJobError
 from submitit.helpers import CommandFunction
@@ -27,10 +28,10 @@ AGAIN = "The same command, later, submits what is missing and repeats nothing."
 
 
 class _Refused(Exception):
-    def __init__(self, reply: str) -> None:
+    def __init__(self, reply: str, is_uncertain: bool = False) -> None:
         self.finding = causes.refusal(reply)
         self.is_limit = bool(self.finding and self.finding.cause.name == "submit-limit")
-        self.is_uncertain = slurm.may_have_run(reply)
+        self.is_uncertain = is_uncertain or slurm.may_have_run(reply)
         self.is_unreachable = self.is_uncertain or "Unable to contact slurm controller" in reply
         lines = self.finding.lines if self.finding else reply.strip().splitlines()[-3:]
         super().__init__(" ".join(line.removeprefix("sbatch: error: ") for line in lines))
@@ -103,12 +104,16 @@ class Dispatcher:
 
     def sbatch(self, batch: Batch, indices: Sequence[int], test_only: bool = False) -> str:
         env = job_environment(self.config, batch.group)
-        call = CommandFunction(self.command(batch, indices, test_only), verbose=False, env=env)
-        try:
-            with contextlib.redirect_stderr(io.StringIO()):
-                return str(call())
-        except FailedJobError as error:
-            raise _Refused(str(error)) from None
+        with tempfile.TemporaryDirectory(prefix="hpcjobs-") as folder:
+            # Through files, because submitit kills a command that prints a banner which is not UTF-8.
+            redirect = ["/bin/sh", "-c", 'exec "$@" >"$0/out" 2>"$0/err"', folder]
+            try:
+                CommandFunction(redirect + self.command(batch, indices, test_only), verbose=False, env=env)()
+            except FailedJobError as error:
+                was_killed = getattr(error.__cause__, "returncode", -1) not in range(124)
+                reply = Path(folder, "err").read_text("utf-8", "replace").strip()
+                raise _Refused(reply or "sbatch ended without a word", was_killed) from None
+            return Path(folder, "out").read_text("utf-8", "replace")
 
     def send(self, batch: Batch) -> None:
         indices = list(batch.runs)
@@ -119,9 +124,7 @@ class Dispatcher:
             if not array:
                 raise
         if not array:
-            unclear = _Refused("sbatch's reply held no job id")
-            unclear.is_uncertain = unclear.is_unreachable = True
-            raise unclear
+            raise _Refused("sbatch's reply held no job id", is_uncertain=True)
         self.arrays[batch.submission.token] = array
         self.sent.append(self.waiting.pop(0))
         batch.record(self.layout, slurm_id=array, command=self.command(batch, indices, False))

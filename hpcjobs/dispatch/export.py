@@ -8,14 +8,16 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..config.project import Config
+from ..config.project import DEFAULT_ROOT, Config
 from ..errors import InputError
-from ..node.layout import keep_out_of_git
+from ..node.layout import Layout, keep_out_of_git
 from ..node.records import publish
 from ..node.sources import output_of
+from ..plan.arrays import Plan
 from ..plan.groups import Group, stages
 from ..render.script import log_folder, template_environment
 from ..render.supervisor import HEADING
+from .checks import check_outputs_differ
 from .scripts import Scripts
 
 log = logging.getLogger("hpcjobs")
@@ -29,6 +31,9 @@ def render_one(config: Config, group: Group, seeds: Sequence[int | None]) -> str
         raise InputError(
             f"one script holds at most {len(tables[0].seeds)} seeds. Render fewer, or use submit."
         )
+    groups = {group.run(seed): group for seed in seeds}
+    root = config.folder / DEFAULT_ROOT  # Any will do, and the real one may need a variable.
+    check_outputs_differ(Layout(config.folder, root, root), Plan(groups, list(groups)), {})
     gpu = group.job.resources.gpu
     if gpu and gpu.name and not scripts.gpu_names:
         log.warning(

@@ -7,15 +7,17 @@ import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from ..config.project import Config
 from ..config.units import format_seeds
-from ..errors import Error
+from ..errors import Error, InputError
 from ..node.fingerprints import digest
 from ..node.layout import Layout, Run, run_label
 from ..node.sources import code_files
 from ..plan.arrays import Plan, Standing, make_plan, runs_of
 from ..plan.groups import Group
+from ..status.select import with_downstream
 from ..status.state import LIVE, RunState
 from ..status.survey import survey
 from ..store.catalog import Catalog
@@ -43,6 +45,7 @@ class Prepared:
     plan: Plan
     states: Mapping[Run, RunState]
     batches: list[Batch]
+    outdated: list[Run]
 
 
 def prepare(config: Config, request: Request) -> Prepared:
@@ -55,6 +58,8 @@ def prepare(config: Config, request: Request) -> Prepared:
         reusable={run for run, state in states.items() if state.is_reusable},
         waiting={run for run, state in states.items() if state.state == "pending"},
         running={run for run, state in states.items() if state.state == "running"},
+        disowned={run for run, state in states.items() if state.record.is_forced},
+        is_cleaned=cache(lambda run: states[run].record.files.is_cleaned()),
     )
     wanted = {group.run(seed) for group, seeds in request.targets for seed in seeds}
     plan = make_plan(groups, wanted, standing, request.force, request.deps)
@@ -64,8 +69,23 @@ def prepare(config: Config, request: Request) -> Prepared:
             "Nothing was submitted."
         )
     check_plan(config, plan)
-    check_outputs_differ(config, plan, {run: states[run] for run in rivals})
-    return Prepared(plan, states, make_batches(config, plan, states, request.resources))
+    check_outputs_differ(config.layout, plan, {run: states[run] for run in rivals}, request.force)
+    outdated = _built_on(catalog, plan, [run for run in plan.start if states[run].record.is_done])
+    return Prepared(plan, states, make_batches(config, plan, states, request.resources), outdated)
+
+
+def _built_on(catalog: Catalog, plan: Plan, redone: Sequence[Run]) -> list[Run]:
+    """The done runs that will be stale once these are redone. None may be reading their folders."""
+    starting = set(plan.start)
+    below = [run for run in with_downstream(catalog, redone) if run not in starting] if redone else []
+    states = survey(catalog, below)
+    for run in (run for run in below if states[run].state == "running"):
+        for up in starting.intersection(states[run].record.files.upstream):
+            raise InputError(
+                f"{run_label(up)} would be redone while {run_label(run)} is reading it. "
+                f"Wait for that, or: hpcjobs cancel {run.job}"
+            )
+    return [run for run in below if states[run].state == "done"]
 
 
 def submit(config: Config, request: Request, progress: Progress) -> Prepared:
@@ -83,7 +103,7 @@ def submit(config: Config, request: Request, progress: Progress) -> Prepared:
         report_skipped(layout, prepared)
         # These wait behind an upstream run that has failed or is about to be redone.
         stop([states[run] for run in plan.start if states[run].live], "replaced by a new submission")
-        record_intent(layout, prepared.batches)
+        record_intent(config, plan, prepared.batches)
         if not config.site.is_local:
             Dispatcher(config, prepared.batches).dispatch()
     if config.site.is_local:
@@ -101,6 +121,8 @@ def by_job(runs: Iterable[Run]) -> str:
 
 def report_skipped(layout: Layout, prepared: Prepared) -> None:
     plan = prepared.plan
+    if prepared.outdated:
+        log.warning("These rest on a run that is redone, and become stale: %s.", by_job(prepared.outdated))
     if plan.live:
         log.info("Already queued or running: %s.", by_job(plan.live))
     if not plan.done:
@@ -110,15 +132,16 @@ def report_skipped(layout: Layout, prepared: Prepared) -> None:
     samples = {run[:2]: run for run in plan.done}.values()
     with contextlib.suppress(OSError):
         code = digest(code_files(layout.project, [layout.root, layout.records]))
-        older = [
-            run.job for run in samples if prepared.states[run].record.provenance().get("code", code) != code
-        ]
-        if older:
-            log.warning(
-                "The code has changed since %s ran. To run again, use --force, "
-                "or change the job's `version`.",
-                " and ".join(dict.fromkeys(older)),
-            )
+        made = {run: prepared.states[run].record.provenance() for run in samples}
+        for key, words in (("code", "The code"), ("setting", "`env`, `setup` or `modules`")):
+            now = {run: code if key == "code" else plan.groups[run].job.setting for run in samples}
+            older = dict.fromkeys(run.job for run in samples if made[run].get(key, now[run]) != now[run])
+            if older:
+                log.warning(
+                    "%s has changed since %s ran. To run again, use --force, or change the job's `version`.",
+                    words,
+                    " and ".join(older),
+                )
 
 
 def pause_after(seconds_waited: float) -> float:

@@ -16,7 +16,7 @@ from .outputs import RunFiles
 from .processes import carrying, end_all
 from .records import End, Failure, Start, Submission, load_fields, publish, save
 from .scheduler import kills_whole_job_for_memory, node_memory_mb, oom_kills
-from .sources import code_files, code_version, output_of
+from .sources import VERSION_FILE, code_files, code_version, output_of
 from .watch import Exit, Limits, Signals, Watch, say
 
 
@@ -24,7 +24,7 @@ class Policy(NamedTuple):
     """How a script's runs are supervised. None of it is part of their identity."""
 
     cpus: int
-    gpu: bool
+    gpus: int
     seconds: int
     grace: int
     max_mem_mb: Optional[int]
@@ -35,10 +35,16 @@ class Policy(NamedTuple):
     secrets_file: Optional[str]
     container: bool
     paths: List[str]
+    setting: str
 
 
 def storage_failure(error: OSError) -> Failure:
     return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
+
+
+def allotted_cpus(policy: Policy) -> int:
+    given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return int(given) if given.isdecimal() else policy.cpus
 
 
 def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
@@ -95,13 +101,14 @@ class Attempt:
         if not layout.script(self.files.run.job, digest(text)).exists():
             publish(layout.script(self.files.run.job, digest(text)), text)
         if snapshot:
-            version = load_fields(layout.snapshots / snapshot / ".hpcjobs-version.json")
+            version = load_fields(layout.snapshots / snapshot / VERSION_FILE)
         else:
             version = code_version(layout.project, code_files(layout.project, [layout.root, layout.records]))
         image = os.environ.get("HPCJOBS_IMAGE") if self.policy.container else None
-        gpus = output_of(["nvidia-smi", "-L"]) if self.policy.gpu else None
+        gpus = output_of(["nvidia-smi", "-L"]) if self.policy.gpus else None
         return dict(
             version,
+            setting=self.policy.setting,
             snapshot=snapshot,
             script=digest(text),
             params=self.files.spec.values,
@@ -117,8 +124,8 @@ class Attempt:
         layout, files, policy, snapshot = self.layout, self.files, self.policy, self.submission.snapshot
         code = layout.snapshots / snapshot if snapshot else layout.project
         env = dict(os.environ, **files.variables)
-        env.setdefault("HPCJOBS_CPUS", env.get("SLURM_CPUS_PER_TASK", str(policy.cpus)))
         env.update(
+            HPCJOBS_CPUS=str(allotted_cpus(policy)),
             PROJECT_DIR=str(layout.project),
             HPCJOBS_ROOT=str(layout.root),
             HPCJOBS_RECORDS=str(layout.records),
@@ -142,7 +149,8 @@ class Attempt:
     def execute(self, signals: Signals, start: Start) -> Exit:
         scratch = tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)
         try:
-            limits = Limits(self.policy.watchdog, self.policy.grace, self.memory_guard(start))
+            policy = self.policy
+            limits = Limits(policy.watchdog, policy.grace, self.memory_guard(start), policy.restarts > 0)
             watch = Watch(signals, self.folder, self.files.out, limits)
             return watch.run(["bash", str(self.script), "--job"], self.environment(scratch))
         finally:

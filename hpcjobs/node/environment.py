@@ -15,16 +15,24 @@ SYSTEM_FOLDERS = ("/", "/opt", "/var", "/run", "/opt/conda")
 def parse_secrets(text: str, file: str) -> Dict[str, str]:
     """NAME=value lines. An error never quotes a line, and no value is ever evaluated."""
     found = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         line = line.strip()
         if not line or line.startswith("#"):
             continue
-        match = re.fullmatch(r"(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(.*)", line, re.ASCII)
-        quoted = match and re.fullmatch(r"""(["'])(.*?)\1(?:\s+#.*)?""", match.group(2))
-        if not match or "\0" in line or (not quoted and match.group(2).startswith(("'", '"'))):
+        match = re.fullmatch(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=(.*)", line)
+        value = secret_value(match.group(2)) if match and "\0" not in line else None
+        if not match or value is None:
             raise Failure("missing-secret", f"{file}:{number}: write NAME=value, on one line")
-        found[match.group(1)] = quoted.group(2) if quoted else re.split(r"\s+#", match.group(2))[0]
+        found[match.group(1)] = value
     return found
+
+
+def secret_value(text: str) -> Optional[str]:
+    """Quoted as in a shell. None for a quote that is not closed."""
+    quoted = re.fullmatch(r"""\s*(?:'([^']*)'|"((?:[^"\\]|\\.)*)")(?:\s+#.*)?""", text)
+    if quoted:
+        return quoted.group(1) or re.sub(r'\\(["\\$`])', r"\1", quoted.group(2) or "")
+    return None if text.lstrip().startswith(("'", '"')) else re.split(r"\s#", text)[0].strip()
 
 
 def read_secrets(names: List[str], file: Optional[Path]) -> Dict[str, str]:

@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 from pathlib import Path
-from typing import Any, Collection, Dict, Iterator, List, Tuple
+from typing import Any, Collection, Iterator, List, Tuple
 
 MOST_FILES = 2000
 MOST_HASHED_BYTES = 64 << 20
@@ -19,8 +19,12 @@ def digest(value: Any) -> str:
 def files_under(path: Path, ignore: Collection[Path] = ()) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    for folder, subfolders, files in os.walk(path):
-        here = Path(folder)
+    visited = set()
+    for folder, subfolders, files in os.walk(path, followlinks=True):
+        here, real = Path(folder), os.path.realpath(folder)
+        if real in visited:
+            subfolders[:], files = [], []
+        visited.add(real)
         subfolders[:] = sorted(n for n in subfolders if n != "__pycache__" and here / n not in ignore)
         yield from (here / name for name in sorted(files) if here / name not in ignore)
 
@@ -53,11 +57,10 @@ def content(path: Path, ignore: Collection[Path] = ()) -> str:
         return ""
 
 
-def changed_inputs(inputs: Dict[str, Tuple[str, str]], project: Path, ignore: Collection[Path]) -> List[str]:
-    """The inputs that now hold something else. One that is gone has not changed: scratch gets purged."""
-    return [
-        name
-        for name, (old_stamp, old_content) in inputs.items()
-        if stamp(project / name, ignore) not in ("", old_stamp)
-        and not (old_content and content(project / name, ignore) == old_content)
-    ]
+def has_changed(path: Path, old: Tuple[str, str], ignore: Collection[Path]) -> bool:
+    """Against a stamp and a content digest. What is gone has not changed: scratch gets purged."""
+    return stamp(path, ignore) not in ("", old[0]) and not (old[1] and content(path, ignore) == old[1])
+
+
+def is_newer(path: Path, moment: float, ignore: Collection[Path]) -> bool:
+    return any(changed > moment * 1e9 for _, _, changed in listing(path, ignore))

@@ -4,13 +4,17 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import string
+import time
 from pathlib import Path
-from typing import Dict, List, Optional, Tuple
+from typing import Callable, Dict, List, Optional, Tuple
 
-from .fingerprints import changed_inputs, content, digest, stamp
+from .fingerprints import content, digest, has_changed, is_newer, stamp
 from .layout import Layout, Run, names_in
 from .records import Basis, End, Failure, Spec, load, publish, save, sync, upstream_runs
+
+CLEANED = ".hpcjobs-cleaned"
 
 
 def out_variable(job: str) -> str:
@@ -33,8 +37,8 @@ class RunFiles:
         except KeyError as error:
             raise Failure("missing-input", f"${error.args[0]} is not set, and {text} needs it") from None
 
-    def inputs(self) -> List[str]:
-        return [self.expand(text) for text in self.spec.inputs]
+    def inputs(self) -> Dict[str, Path]:
+        return {name: self.layout.project / self.expand(name) for name in self.spec.inputs}
 
     def outputs(self) -> Dict[str, Path]:
         """By their declared names, which hold wherever the project is moved."""
@@ -58,12 +62,12 @@ class RunFiles:
     def end(self, attempt: int) -> Optional[End]:
         return load(End, self.layout.attempt(self.run, attempt) / "end.json")
 
-    def seal(self, upstream: Dict[str, int]) -> str:
+    def seal(self, upstream: Dict[str, int], stamp_of: Callable[..., str] = stamp) -> str:
         """A digest that stays the same while nothing that a done run rests on changes. It opens no file."""
-        ignore, elsewhere = self.not_inputs(), self.elsewhere()
-        inputs = [stamp(self.layout.project / name, ignore) for name in self.inputs()]
+        ignore, elsewhere = tuple(self.not_inputs()), self.elsewhere()
+        inputs = [stamp_of(path, ignore) for path in self.inputs().values()]
         outputs = [stamp(p) if n in elsewhere else is_there(p) for n, p in self.outputs().items()]
-        return digest([upstream, inputs, outputs])
+        return digest([upstream, inputs, outputs, self.spec.result, self.out.is_dir()])
 
     def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
         """The cause and its detail, if the folder was built on something that has changed since."""
@@ -73,9 +77,18 @@ class RunFiles:
         for job, attempt in upstream.items():
             if basis.upstream.get(job) != attempt:
                 return "upstream-redone", f"{job} has run again since"
-        for name in changed_inputs(basis.inputs, self.layout.project, self.not_inputs()):
-            return "input-changed", f"{name} has changed since"
+        if basis.result and self.spec.result not in (None, basis.result):
+            return "result-changed", "the job now names another file as its result"
+        ignore = self.not_inputs()
+        for name, path in self.inputs().items():
+            old = basis.inputs.get(name)  # There is none for an input that was declared later.
+            if has_changed(path, old, ignore) if old else is_newer(path, basis.time, ignore):
+                return "input-changed", f"{self.expand(name)} has changed since"
         return None
+
+    def is_cleaned(self) -> bool:
+        """Its result stands, but files that a later job might read are gone."""
+        return (self.out / CLEANED).exists()
 
     def gone(self, end: End) -> List[Path]:
         """Outputs that have been removed or, outside the run's folder, replaced."""
@@ -94,23 +107,35 @@ class RunFiles:
             ends = [self.end(number) for number in range(basis.first, attempt)]
             resumes = not any(end and end.state == "done" for end in ends)
         if not resumes:
-            self.start_afresh(attempt, upstream)
+            self.start_afresh(attempt, upstream, forced_after >= 0)
         for folder in [self.out] + [path.parent for path in self.elsewhere().values()]:
             folder.mkdir(parents=True, exist_ok=True)
         return resumes
 
-    def start_afresh(self, attempt: int, upstream: Dict[str, int]) -> None:
+    def start_afresh(self, attempt: int, upstream: Dict[str, int], is_forced: bool) -> None:
         archive = self.layout.archive(self.run) / f"before_attempt_{attempt}"
         if names_in(self.out):
             archive.parent.mkdir(parents=True, exist_ok=True)
             self.out.rename(archive)
-        elsewhere, project, ignore = self.elsewhere(), self.layout.project, self.not_inputs()
-        result = elsewhere.get(self.spec.result or "")
-        if result and result.is_file():
-            publish(archive / result.name, result.read_bytes(), replace=False)
-        inputs = {n: (stamp(project / n, ignore), content(project / n, ignore)) for n in self.inputs()}
-        before = {name: stamp(path) for name, path in elsewhere.items()}
-        save(self.layout.record(self.run) / "basis.json", Basis(attempt, upstream, inputs, before))
+        self.archive_elsewhere(archive, is_forced)
+        ignore = self.not_inputs()
+        inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in self.inputs().items()}
+        before = {name: stamp(path) for name, path in self.elsewhere().items()}
+        basis = Basis(attempt, time.time(), self.spec.result, upstream, inputs, before)
+        save(self.layout.record(self.run) / "basis.json", basis)
+
+    def archive_elsewhere(self, archive: Path, is_forced: bool) -> None:
+        """Copy what the command will overwrite: any result, and the outputs of a run that is redone."""
+        earlier = self.basis()
+        for name, path in self.elsewhere().items():
+            was_written = earlier is not None and stamp(path) != earlier.before.get(name)
+            if path.exists() and (name == self.spec.result or was_written or is_forced):
+                copy = archive / "elsewhere" / digest(name)[:6] / path.name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if path.is_file():
+                    shutil.copy(path, copy)
+                elif path not in archive.parents:
+                    shutil.copytree(path, copy, symlinks=True)
 
     def finish(self, attempt: int) -> Dict[str, str]:
         """Check that the outputs are written and safe, and keep the result. Returns what `gone` checks."""

@@ -78,9 +78,11 @@ class End(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """What the files in a run's folder were built on, from attempt `first` onwards."""
+    """What a run's folder was built on, from attempt `first` onwards. Paths are as they were declared."""
 
     first: int
+    time: float
+    result: Optional[str]
     upstream: Dict[str, int]
     inputs: Dict[str, Tuple[str, str]]
     before: Dict[str, str]

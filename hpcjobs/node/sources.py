@@ -5,10 +5,11 @@ import itertools
 import os
 import subprocess
 from pathlib import Path
-from typing import Collection, Dict, Iterator, List, Optional
+from typing import Collection, Dict, Iterator, List, Optional, Tuple
 
 from .fingerprints import MOST_FILES, digest
 
+VERSION_FILE = ".hpcjobs-version.json"
 CODE_SUFFIXES = (".py", ".pyx", ".sh", ".bash", ".c", ".cc", ".cpp", ".cu", ".h", ".jl", ".R", ".rs")
 # Programs also write files of these kinds, so they count only when git tracks them.
 SETTINGS_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".gin", ".xml", ".urdf")
@@ -42,14 +43,16 @@ def blob_id(path: Path) -> str:
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
-def walk_code(project: Path, ignore: Collection[Path]) -> Iterator[str]:
+def walk_code(
+    project: Path, ignore: Collection[Path], suffixes: Tuple[str, ...] = CODE_SUFFIXES
+) -> Iterator[str]:
     for folder, subfolders, files in itertools.islice(os.walk(project), MOST_FILES):
         here = Path(folder)
         is_environment = "pyvenv.cfg" in files or "conda-meta" in subfolders
         if is_environment and here != project:
             subfolders[:], files = [], []
         subfolders[:] = sorted(n for n in subfolders if n[0] != "." and here / n not in ignore)
-        yield from (str((here / n).relative_to(project)) for n in files if n.endswith(CODE_SUFFIXES))
+        yield from (str((here / n).relative_to(project)) for n in files if n.endswith(suffixes))
 
 
 def code_files(project: Path, ignore: Collection[Path]) -> Dict[str, str]:

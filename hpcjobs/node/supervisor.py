@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
-from .attempt import Attempt, Policy, more_memory, storage_failure
+from .attempt import Attempt, Policy, allotted_cpus, more_memory, storage_failure
 from .claim import holder, take
 from .layout import Layout, Run, run_label
 from .outputs import RunFiles
@@ -102,7 +102,12 @@ class Task:
             end, restarts = self.files.end(last), dict(earlier.restarts)
             kind = restart_kind(end.cause if end else None)
             restarts[kind] = restarts.get(kind, 0) + 1
-        asked = {"seconds": self.policy.seconds, "mem_mb": memory_mb() if self.slurm_id else None}
+        asked = {
+            "seconds": self.policy.seconds,
+            "mem_mb": memory_mb() if self.slurm_id else None,
+            "cpus": allotted_cpus(self.policy),
+            "gpus": self.policy.gpus,
+        }
         return Start(
             token=self.submission.token,
             slurm_id=self.slurm_id,
@@ -124,9 +129,9 @@ class Task:
         # Slurm forgets a finished job after MinJobAge, and then treats it as having succeeded.
         for up in files.upstream:
             self.check_upstream(up, upstream[up.job])
-        for name in files.inputs():
-            if not (self.layout.project / name).exists():
-                raise Failure("missing-input", f"the input {name} does not exist")
+        for path in files.inputs().values():
+            if not path.exists():
+                raise Failure("missing-input", f"the input {path} does not exist")
         return upstream
 
     def check_upstream(self, up: Run, attempt: int) -> None:
@@ -137,6 +142,10 @@ class Task:
         if files and end and end.state == "done":
             for path in files.gone(end):
                 raise Failure("upstream-missing", f"{path} of {run_label(up)} is gone. {advice}")
+            if files.is_cleaned():
+                raise Failure(
+                    "upstream-missing", f"{run_label(up)} was cleaned. Run: hpcjobs submit {self.run.job}"
+                )
         elif attempt:
             raise Failure("upstream-failed", f"{run_label(up)} is not done. {advice}", "skipped")
         else:

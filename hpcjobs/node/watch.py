@@ -79,6 +79,7 @@ class Limits(NamedTuple):
     watchdog: Optional[int]
     grace: int
     memory: Optional[int]
+    warns: bool
 
 
 class Watch:
@@ -86,7 +87,7 @@ class Watch:
         self.signals = signals
         self.attempt = attempt
         self.out = out
-        self.watchdog, self.grace, self.most_memory = limits
+        self.watchdog, self.grace, self.most_memory, self.warns = limits
         self.status: Optional[int] = None
         self.warned = False
         self.peak = 0
@@ -98,14 +99,14 @@ class Watch:
         self.child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
         why = self.wait()
         self.wind_up(why)
-        largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
-        return Exit(why, 137 if self.status is None else self.status, max(self.peak, largest) >> 20)
+        return Exit(why, 137 if self.status is None else self.status, self.peak >> 20)
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+            for pid, status, usage in iter(lambda: os.wait4(-1, os.WNOHANG), None):
+                if not pid:
+                    return
+                self.peak = max(self.peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
                 if pid == self.child.pid:
                     code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
                     self.status = self.child.returncode = code
@@ -124,7 +125,7 @@ class Watch:
                 return "time-limit" if self.warned else "exited"
             if near_limit and self.signals.since(signal.SIGUSR1) > self.grace * 0.75:
                 return "time-limit"
-            if near_limit and not self.warned:
+            if near_limit and self.warns and not self.warned:
                 self.warn()
             if time.monotonic() >= self.next_look and self.is_hung():
                 return "hang"

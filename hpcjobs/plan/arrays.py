@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..config.units import format_seeds
@@ -28,6 +28,8 @@ class Standing:
     reusable: Collection[Run] = ()
     waiting: Collection[Run] = ()
     running: Collection[Run] = ()
+    disowned: Collection[Run] = ()
+    is_cleaned: Callable[[Run], bool] = lambda _: False
 
 
 @dataclass(frozen=True)
@@ -68,15 +70,16 @@ def make_plan(
     force: bool = False,
     deps: bool = True,
 ) -> Plan:
-    plan = Plan(groups, forced=set(wanted) if force else ())
-    for run in plan.forced:
+    forced = set(wanted) if force else set()
+    plan = Plan(groups, forced=forced)
+    for run in forced:
         if run in known.waiting or run in known.running:
             raise InputError(f"{run_label(run)} is still live. Wait for it, or: hpcjobs cancel {run.job}")
     needed, start = set(wanted), set[Run]()
     size = -1
     # A run that must start needs its upstream, and an upstream run that is redone outdates what rests on it.
-    while size != len(needed) + len(start):
-        size = len(needed) + len(start)
+    while size != len(needed) + len(start) + len(forced):
+        size = len(needed) + len(start) + len(forced)
         for run in reversed(list(groups)):
             if run not in needed or run in known.running:
                 continue
@@ -85,6 +88,10 @@ def make_plan(
                 start.add(run)
             if run in start or run in known.waiting:
                 needed.update(plan.upstream(run))
+                forced.update(
+                    up for up in plan.upstream(run) if up in known.reusable and known.is_cleaned(up)
+                )
+    forced.update(start.intersection(known.disowned))
     if not deps:
         for run in (run for run in groups if run in start and run not in wanted):
             seeds = f" --seeds {format_seeds(r.seed for r in start if r.job == run.job)}" * (

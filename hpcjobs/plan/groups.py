@@ -145,6 +145,7 @@ class _Resolver:
         ]
         upstream = self.upstream(job, texts)
         identity = {n: v for n, v in values.items() if self.is_identity(job, job.params[n], v)}
+        identity |= self.borrowed(job, upstream)
         params = {name: value.scalar if value else None for name, value in identity.items()}
         for up in upstream:
             used.update(up.overrides)
@@ -173,8 +174,20 @@ class _Resolver:
             )
         return groups
 
+    def borrowed(self, job: Job, upstream: tuple[Group, ...]) -> dict[str, Filled | None]:
+        """Parameters that a job takes from one that it does not need. No upstream identity covers them."""
+        covered = {job.name, *(group.job.name for group in stages(*upstream))}
+        found: dict[str, Filled | None] = {}
+        for name in job.placeholders(with_params=False):
+            owner, _, key = name.rpartition(".")
+            other = self.config.jobs.get(owner)
+            if other and owner not in covered and key in other.params:
+                value = self.value(other, other.params[key])
+                found |= {name: value} if self.is_identity(other, other.params[key], value) else {}
+        return found
+
     def is_identity(self, job: Job, param: Param, value: Filled | None) -> bool:
-        if param.identity != "unless-default":
+        if param.identity != "unless":
             return param.identity == "always"
         return _canonical(value) != _canonical(self.fill(job, param.neutral) if param.neutral else None)
 

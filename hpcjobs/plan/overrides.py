@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from ..config.jobs import Job
 from ..config.params import read_scalar
 from ..config.project import Config
-from ..config.text import Placeholder
 from ..errors import InputError, suggest
 from .groups import Group, resolve
 
@@ -23,26 +22,35 @@ def resolve_request(config: Config, name: str, overrides: Mapping[str, str]) -> 
 
 
 def qualify(config: Config, job: Job, overrides: Mapping[str, str]) -> dict[str, str]:
-    """A bare key is the job's own parameter, or else the only one of that name upstream."""
-    known = [f"{other.name}.{param}" for other in _reachable(config, job) for param in other.params]
     qualified: dict[str, str] = {}
     for key, text in overrides.items():
-        owner, _, param = key.rpartition(".")
-        if owner:
-            known += [f"{owner}.{name}" for name in config.job(owner, f"{key}={text}").params]
-        spellings = [key, f"{job.name}.{key}", key[: -len(param)] + param.replace("-", "_")]
-        spellings.append(f"{job.name}.{spellings[-1]}")
-        matches = [k for k in spellings if k in known][:1] or [k for k in known if k.endswith(f".{key}")]
-        if len(matches) > 1:
-            raise InputError(f"{key} is a parameter of several jobs. Write {' or '.join(matches)}.")
-        if not matches:
-            raise InputError(f'unknown parameter "{key}" for {job.name}. {_advice(key, job, known)}')
-        if matches[0] in qualified:
-            raise InputError(f"{matches[0]} is given twice. Keep one.")
+        name = full_key(config, job, key)
+        if name in qualified:
+            raise InputError(f"{name} is given twice. Keep one.")
         if "\0" in text:
             raise InputError(f"{key} holds a NUL character, which no command can be given.")
-        qualified[matches[0]] = text
+        qualified[name] = text
     return qualified
+
+
+def full_key(config: Config, job: Job, key: str) -> str:
+    """A bare key is the job's own parameter, or else the only one of that name upstream."""
+    owner, _, param = key.rpartition(".")
+    jobs = [config.job(owner, key)] if owner else _reachable(config, job)
+    known = {
+        f"{other.name}.{name}": other for other in jobs for name in other.params if name in _spellings(param)
+    }
+    matches = [name for name, other in known.items() if other is jobs[0]][:1] or list(known)
+    if len(matches) > 1:
+        raise InputError(f"{key} is a parameter of several jobs. Write {' or '.join(matches)}.")
+    if not matches:
+        names = [f"{other.name}.{name}" for other in jobs for name in other.params]
+        raise InputError(f'unknown parameter "{key}" for {job.name}. {_advice(key, job, names)}')
+    return f"{jobs[0].name}.{param}" if param in jobs[0].params else matches[0]
+
+
+def _spellings(param: str) -> tuple[str, str]:
+    return param, param.replace("-", "_")
 
 
 def _advice(key: str, job: Job, known: list[str]) -> str:
@@ -54,13 +62,7 @@ def _advice(key: str, job: Job, known: list[str]) -> str:
 def _reachable(config: Config, job: Job) -> list[Job]:
     found = [job]
     for other in found:
-        values = [
-            *other.command,
-            *other.env.values(),
-            *other.inputs,
-            *(p.default for p in other.params.values()),
-        ]
-        names = [p.name for value in values if value for p in value.template if isinstance(p, Placeholder)]
+        names = other.placeholders(with_params=True)
         for name in [node.text() for node in other.needs] + [name.rpartition(".")[0] for name in names]:
             if name in config.jobs and all(name != known.name for known in found):
                 found.append(config.jobs[name])

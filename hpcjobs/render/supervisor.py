@@ -34,7 +34,7 @@ def run_table(table: Table) -> str:
     paths = [value.text for name, value in group.values.items() if value and job.params[name].type == "path"]
     policy = Policy(
         cpus=job.resources.cpus,
-        gpu=job.resources.gpu is not None,
+        gpus=job.resources.gpu.count if job.resources.gpu else 0,
         seconds=job.resources.time,
         grace=job.resources.grace,
         max_mem_mb=job.resources.ceiling,
@@ -45,6 +45,7 @@ def run_table(table: Table) -> str:
         secrets_file=for_node(job.secrets_file.text) if job.secrets_file else None,
         container=job.container is not None,
         paths=[for_node(path) for path in paths] if job.container else [],
+        setting=job.setting,
     )
     fields = {
         "rows": list(table.seeds),

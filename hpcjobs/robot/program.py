@@ -69,7 +69,9 @@ def names(text: str) -> tuple[str, ...]:
 
 def require(*packages: str) -> None:
     if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
-        raise InputError(f"{sys.executable} has no {', '.join(missing)}. Run: pip install 'hpcjobs[robot]'")
+        raise InputError(
+            f"{sys.executable} has no {', '.join(missing)}. In hpcjobs' checkout: pip install '.[robot]'"
+        )
 
 
 def run(main: Callable[[], None]) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from .. import slurm
 from ..node.processes import is_alive
+from ..node.supervisor import this_process
 from ..store.catalog import Row, RunRecord
 from .state import Carrier
 
@@ -26,8 +27,9 @@ class Fate:
 
 
 def carriers_of(record: RunRecord) -> list[Carrier]:
-    """The holder of an unfinished attempt, then each open request, oldest first."""
-    found = [_of_row(record, row) for row in record.open_rows]
+    """The holder of an unfinished attempt, then each request that has had no answer, oldest first."""
+    found = [replace(_of_row(record, row), is_overtaken=True) for row in record.overtaken_rows]
+    found += [_of_row(record, row) for row in record.open_rows]
     if not record.is_unfinished:
         return found
     start = record.start
@@ -67,12 +69,14 @@ class Witness:
         self.queue: dict[str, slurm.Task] = {}
         self.history: dict[str, list[slurm.Task]] = {}
         self.trouble = ""
+        self.user = this_process()["user"]
         try:
             self.queue = slurm.queue({c.user for c in carriers if c.on_slurm and not c.refusal})
         except slurm.Unreachable as error:
             self.trouble = str(error)
         self.arrays = {task.comment: task.id.split("_")[0] for task in self.queue.values()}
-        forgotten = {c.slurm_id for c in carriers if c.slurm_id and self.fate(c) == Fate("gone")}
+        asked = [c for c in carriers if not c.refusal and not self.trouble]
+        forgotten = {c.slurm_id for c in asked if c.slurm_id and not self.queued(c)}
         with contextlib.suppress(slurm.Unreachable):
             self.history = slurm.history({task.split("_")[0] for task in forgotten})
 
@@ -85,6 +89,10 @@ class Witness:
             else carrier
         )
 
+    def queued(self, carrier: Carrier) -> slurm.Task | None:
+        task = self.queue.get(carrier.slurm_id or "")
+        return task if task and _is_ours(task, carrier) else None
+
     def fate(self, carrier: Carrier) -> Fate:
         if carrier.refusal:
             return Fate("gone")
@@ -94,11 +102,16 @@ class Witness:
             return Fate("unknown", why=self.trouble)
         if not carrier.slurm_id:
             return self._process_fate(carrier)
-        task = self.queue.get(carrier.slurm_id)
-        if task and _is_ours(task, carrier):
+        if task := self.queued(carrier):
             return Fate("live" if task.live else "gone", task)
         ended = [t for t in self.history.get(carrier.slurm_id, []) if _is_ours(t, carrier)]
-        return Fate("gone", ended[-1] if ended and not ended[-1].live else None)
+        if ended and ended[-1].live:
+            return Fate(
+                "unknown", why=f"the queue does not list it, but accounting has it as {ended[-1].state}"
+            )
+        if not ended and carrier.user != self.user:  # Sites may hide others' jobs.
+            return Fate("unknown", why=f"it is {carrier.user}'s, and Slurm does not show it")
+        return Fate("gone", ended[-1] if ended else None)
 
     def _process_fate(self, carrier: Carrier) -> Fate:
         alive = self.processes.get((carrier.host, carrier.pid, carrier.born), True)

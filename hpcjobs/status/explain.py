@@ -12,7 +12,14 @@ from .logs import OWN_LINE, log_tail
 from .state import LIVE, RunState
 
 # For these the record says it all, and the log's end would only mislead.
-_NOT_IN_THE_LOG = ("upstream-failed", "upstream-redone", "input-changed", "outputs-gone", "not-submitted")
+_NOT_IN_THE_LOG = (
+    "upstream-failed",
+    "upstream-redone",
+    "input-changed",
+    "result-changed",
+    "outputs-gone",
+    "not-submitted",
+)
 
 
 def command_for(verb: str, state: RunState, params: dict[str, str] | None = None) -> str:
@@ -62,9 +69,14 @@ def _earlier_attempts(state: RunState) -> Iterator[str]:
 
 def _usage(state: RunState) -> Iterator[str]:
     start, end, basis = state.record.start, state.record.end, state.record.files.basis()
-    if not start or not end or state.state in LIVE or state.elapsed is None:
+    if not start or state.state in LIVE:
         return
-    asked = f" of {format_megabytes(start.asked['mem_mb'])}" if start.asked.get("mem_mb") else ""
+    memory_asked = format_megabytes(start.asked["mem_mb"]) if start.asked.get("mem_mb") else ""
+    if not end or state.elapsed is None:
+        if memory_asked:
+            yield f"Asked for: {memory_asked} of memory, and {format_seconds(start.asked['seconds'])}"
+        return
+    asked = memory_asked and f" of {memory_asked}"
     limit = f" of {format_seconds(start.asked['seconds'])}" if start.slurm_id else ""
     yield f"Used: {end.peak_mb}M{asked} of memory at its peak, and {format_seconds(state.elapsed)}{limit}"
     if end.state == "done" and basis:

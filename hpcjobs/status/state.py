@@ -31,6 +31,7 @@ class Carrier:
     has_attempt: bool
     logs: Mapping[str, int]
     refusal: str | None = None
+    is_overtaken: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from .. import causes
+from ..node.fingerprints import stamp
 from ..node.layout import Run, run_label
 from ..node.records import Failure, Verdict
 from ..store.catalog import Catalog, RunRecord
@@ -34,26 +36,34 @@ def survey(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     unsettled = {run: [c for c in carriers_of(r) if not r.verdict(c.token)] for run, r in records.items()}
     witness = Witness([carrier for carriers in unsettled.values() for carrier in carriers])
     states: dict[Run, RunState] = {}
+    stamp_once = functools.cache(stamp)  # Many runs share one dataset.
     for run, record in records.items():
         # A task may have ended, and written its end, between the reading of its files and of the queue.
         has_left = any(witness.fate(witness.identify(c)).kind == "gone" for c in unsettled[run])
         upstream = [states[up] for up in record.files.upstream]
-        states[run] = _state(record.reread() if has_left else record, upstream, witness)
+        states[run] = _state(record.reread() if has_left else record, upstream, witness, stamp_once)
+        if states[run].state == "done" and run[:2] in catalog.undescribed:
+            detail = f"{catalog.layout.spec(*run[:2])} cannot be read. Submit the job again to mend it"
+            states[run] = RunState(record, "failed", "damaged-record", detail)
     return states
 
 
-def _state(record: RunRecord, upstream: list[RunState], witness: Witness) -> RunState:
+def _state(
+    record: RunRecord, upstream: list[RunState], witness: Witness, stamp_of: Callable[..., str]
+) -> RunState:
     live: list[tuple[Carrier, Fate]] = []
     ended: list[tuple[Carrier, Verdict]] = []
     for carrier in map(witness.identify, carriers_of(record)):
         verdict, fate = record.verdict(carrier.token), witness.fate(carrier)
+        if verdict and verdict.cause == "lost" and (task := witness.queued(carrier)) and task.live:
+            verdict, fate = None, Fate("live", task)
         if verdict is None and fate.kind != "gone":
             live.append((carrier, fate))
         else:
-            ended.append((carrier, verdict or _settle(record, carrier, fate, upstream)))
-    finished = _finished(record, upstream) if record.is_done else None
-    forced = {row.submission.token for row in record.open_rows if row.submission.force}
-    if finished and finished.is_reusable and not any(carrier.token in forced for carrier, _ in live):
+            verdict = verdict or _settle(record, carrier, fate, upstream)
+            ended += [] if carrier.is_overtaken else [(carrier, verdict)]
+    finished = _finished(record, upstream, stamp_of) if record.is_done and not record.is_forced else None
+    if finished and finished.is_reusable:
         return finished
     if live:
         return _live(record, live, upstream)
@@ -122,7 +132,7 @@ def _last_word(record: RunRecord, carrier: Carrier, fate: Fate) -> Verdict:
     return Verdict("failed", "lost", f"{where}, and it left no record of an end")
 
 
-def _finished(record: RunRecord, upstream: list[RunState]) -> RunState:
+def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..., str]) -> RunState:
     files = record.files
     for up in upstream:
         if up.state == "stale" or up.state in LIVE:
@@ -130,7 +140,7 @@ def _finished(record: RunRecord, upstream: list[RunState]) -> RunState:
             return RunState(record, "stale", "upstream-redone", f"{run_label(up.record.run)} {change}")
     attempts = {up.record.run.job: up.record.attempts for up in upstream}
     try:
-        seal = files.seal(attempts)
+        seal = files.seal(attempts, stamp_of)
         if record.marker and record.marker.seal == seal:
             return RunState(record, "done")
         if not record.end or record.end.state != "done":
@@ -150,7 +160,7 @@ def _finished(record: RunRecord, upstream: list[RunState]) -> RunState:
 
 def _unsuccessful(record: RunRecord) -> RunState:
     end = record.end
-    if end is None or end.state == "interrupted":
+    if end is None or end.state in ("interrupted", "done"):
         return RunState(record, "failed", "lost", "there is no record of its end")
     state = RunState(record, end.state, end.cause, end.detail)
     finding = causes.diagnose(log_tail(state.log_files)) if end.cause in ("error", "killed") else None

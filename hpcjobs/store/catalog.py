@@ -77,6 +77,23 @@ class RunRecord:
         """Requests that no attempt has answered yet."""
         return [row for row in self.rows if row.attempts >= self.attempts]
 
+    @cached_property
+    def overtaken_rows(self) -> list[Row]:
+        """Requests that may still be queued, though another has started an attempt since they were made."""
+        earlier = [row for row in self.rows if row.attempts < self.attempts and row.submission.slurm_id]
+        if len(earlier) < 2 or self.is_done:
+            return []
+        answered = {start.token for start, _ in self.history() if start}
+        answered |= {
+            name.split("_")[-1].removesuffix(".json") for name in names_in(self.layout.record(self.run))
+        }
+        return [row for row in earlier if row.submission.token not in answered]
+
+    @property
+    def is_forced(self) -> bool:
+        """`--force` has disowned what the run holds, and no attempt has replaced it yet."""
+        return any(row.submission.force for row in self.open_rows)
+
     @property
     def result_file(self) -> Path:
         return self.folder / "result.json"
@@ -128,6 +145,7 @@ class Catalog:
         self._specs = {(spec.job, spec.group): spec for spec in specs}
         self._jobs: dict[str, tuple[dict[Run, list[Row]], dict[Run, Marker]]] = {}
         self._records: dict[Run, RunRecord] = {}
+        self.undescribed: set[tuple[str, str]] = set()
 
     def jobs(self) -> list[str]:
         return sorted(name for name in names_in(self.layout.records) if not name.startswith("."))
@@ -135,8 +153,12 @@ class Catalog:
     def spec(self, job: str, group: str) -> Spec:
         if (job, group) not in self._specs:
             # With its description damaged, a group is still listed; the next submit writes it again.
-            blank = Spec(job, group, True, {"group": group}, {}, {}, [], [], [], None, None)
-            self._specs[job, group] = load(Spec, self.layout.spec(job, group)) or blank
+            spec = load(Spec, self.layout.spec(job, group))
+            self._specs[job, group] = spec or Spec(
+                job, group, True, {"group": group}, {}, {}, [], [], [], None, None
+            )
+            if spec is None:
+                self.undescribed.add((job, group))
         return self._specs[job, group]
 
     def record(self, run: Run) -> RunRecord:

@@ -100,7 +100,7 @@ def test_a_result_elsewhere_must_be_written_by_this_run(lab):
     skip.unlink()
     lab("retry")
     assert (lab.out("a") / "0.json").read_text() == "1\n"
-    assert [path.read_text() for path in lab.out("a").parent.glob("archive/*/*/0.json")] == ["99"]
+    assert [path.read_text() for path in lab.out("a").parent.glob("archive/**/0.json")] == ["99"]
     assert "Its parameters differ" in lab.refuses("submit", "a", "n=2")
     lab("submit", "a", "n=2", "--force")
     assert [group["mean"] for group in lab.groups()] == [1, 2]
@@ -146,7 +146,109 @@ def test_clean_asks_keeps_results_and_spares_what_a_live_run_needs(lab):
     hold.unlink()
     assert submit.wait() == 0
     assert not (lab.out("fit") / "best.pt").exists()
-    assert os.listdir(lab.out("score")) == ["result.json"]
+    assert [path.name for path in lab.out("score").glob("[!.]*")] == ["result.json"]
     assert lab.groups()[0]["seeds"] == {"0": 0.5, "1": 0.51}
     lab("submit", "score", "--seeds", "0-1")
     assert lab.starts("fit", 0) == 1
+
+
+def test_a_cleaned_run_is_made_again_only_for_a_job_that_needs_it(lab):
+    lab.configure("""
+        jobs:
+          a: {command: "echo 1 | tee {{ out }}/model > {{ out }}/r.json", result: r.json}
+          b: {command: "cp {{ a.out }}/model {{ out }}"}
+    """)
+    lab("submit", "a")
+    lab("clean", "--yes")
+    assert "Already done" in lab("submit", "a").stderr
+    lab("submit", "b")
+    assert (lab.out("b") / "model").read_text() == "1\n"
+
+
+def test_a_run_with_no_declared_output_notices_that_its_folder_is_gone(lab):
+    lab.configure("jobs: {a: {command: 'touch {{ out }}/x'}}")
+    lab("submit", "a")
+    shutil.rmtree(lab.out("a"))
+    assert lab.one("a")["cause"] == "outputs-gone"
+
+
+def test_an_interrupted_force_does_not_bring_the_old_numbers_back(lab):
+    lab.pipeline()
+    lab("submit", "fit", "--seeds", "0-1")
+    hold = lab.flag("hold_fit_0")
+    submit = lab.spawn("submit", "fit", "--seeds", "0-1", "--force", "--cpus", "9999")
+    lab.until(lambda: lab.starts("fit", 0) == 2)
+    submit.terminate()
+    submit.wait()
+    assert list(lab.states().values()) == ["cancelled", "cancelled"]
+    hold.unlink()
+    lab("retry")
+    assert lab.starts("fit", 1) == 2
+
+
+def test_force_names_what_goes_stale_and_spares_a_run_that_is_being_read(lab):
+    lab.pipeline()
+    lab("submit", "score")
+    hold = lab.flag("hold_score_1")
+    submit = lab.spawn("submit", "score", "--seeds", "1")
+    lab.until(lambda: lab.starts("score", 1))
+    assert "score seed 1 is reading it" in lab.refuses("submit", "fit", "--seeds", "1", "--force")
+    hold.unlink()
+    assert submit.wait() == 0
+    assert "become stale: score seed 0" in lab("submit", "fit", "--force").stderr
+
+
+def test_force_keeps_a_copy_of_outputs_elsewhere(lab):
+    lab.configure("jobs: {a: {command: 'echo $HPCJOBS_ATTEMPT > m{{ seed }}', outputs: ['./m{{ seed }}']}}")
+    lab("submit", "a")
+    lab("submit", "a", "--force")
+    assert [path.read_text() for path in lab.out("a").parent.glob("archive/**/m0")] == ["1\n"]
+
+
+def test_inputs_are_followed_through_links_variables_and_later_declarations(lab):
+    job = "jobs: {a: {command: 'true', inputs: [%s]}}"
+    for name in ("one/real/x", "two/x", "late"):
+        lab.write(name, name)
+    (lab.folder / "one/link").symlink_to(lab.write("far/y", "1").parent)
+    (lab.folder / "one/loop").symlink_to(".")
+    lab.configure(job % "$DATA")
+    lab.env["DATA"] = "one"
+    lab("submit", "a")
+    assert "Would start: a" in lab("submit", "a", "--dry-run", env={"DATA": "two"}).stdout
+    lab.write("far/y", "2")
+    assert lab.one("a")["state"] == "stale"
+    lab("submit", "a")
+    lab.configure(job % "$DATA, late")
+    assert "Already done" in lab("submit", "a").stderr
+    lab.write("late", "changed")
+    assert lab.one("a")["state"] == "stale"
+
+
+def test_a_change_around_the_command_is_told_and_another_result_file_is_another_number(lab):
+    job = "jobs: {a: {command: 'cd {{ out }}; echo 1 > x; echo 2 > y', result: %s, env: {N: %d}}}"
+    lab.configure(job % ("x", 1))
+    lab("submit", "a")
+    lab.configure(job % ("x", 2))
+    assert "`env`, `setup` or `modules` has changed since a ran" in lab("submit", "a").stderr
+    lab.configure(job % ("y", 2))
+    lab("submit", "a", "--seeds", "1")
+    assert lab.one("a", 0)["cause"] == "result-changed"
+
+
+def test_a_snapshot_freezes_settings_links_secrets_and_lets_outputs_out(lab):
+    lab.configure("""
+        secrets_file: keys.sh
+        jobs:
+          a:
+            command: echo 1 > r{{ seed }}.json; echo mine > stray; test ! -L conf/a.yaml -a ! -L conf
+            result: ./r{{ seed }}.json
+            snapshot: true
+    """)
+    lab.write("keys.sh", "KEY=hunter2").chmod(0o600)
+    lab.write("conf/a.yaml", "lr: 1")
+    lab("submit", "a")
+    (snapshot,) = lab.folder.glob("outputs/hpc/snapshots/[!.]*")
+    assert (snapshot / "keys.sh").is_symlink()
+    lab("clean", "--yes")
+    assert os.listdir(snapshot) == ["stray"]
+    assert (lab.folder / "r0.json").read_text() == "1\n"

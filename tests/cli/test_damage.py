@@ -78,3 +78,11 @@ def test_a_log_of_a_gigabyte_that_is_not_utf8_is_read_only_at_its_end(mixed):
     assert bytes_read() - before < 1 << 25
     assert [result.exit_code for result in outputs] == [0] * 4
     assert "No module named 'gym'" in outputs[1].stdout
+
+
+def test_a_damaged_description_does_not_turn_stale_into_done_and_submit_mends_it(mixed):
+    (path,) = mixed.folder.glob("outputs/hpc/records/score/*/group.json")
+    path.write_text("")
+    assert mixed.one("score")["cause"] == "damaged-record"
+    mixed("submit", "score")
+    assert (mixed.one("score")["state"], mixed.starts("score", 0)) == ("done", 1)

@@ -137,22 +137,24 @@ def test_4_a_run_resumes_on_another_node(lab, where, cluster):
 
 GREEDY = """
 import os, sys, time
-blocks = [time.sleep(0.05) or b"x" * (5 << 20) for _ in range(60)]
+blocks = [time.sleep(0.05) or b"x" * (5 << 20) for _ in range(int(sys.argv[2]) // 5)]
 time.sleep(8)
 open(sys.argv[1] + "/result.json", "w").write(os.environ["SLURM_MEM_PER_NODE"])
 """
 
 
 def test_5_out_of_memory_is_tried_again_with_more(lab, where):
-    submit_work(lab, where, program=GREEDY, resources={"mem": "250M"})
-    assert finish(lab) == 500
+    submit_work(lab, where, "python3 work.py {{ out }} 450", GREEDY, resources={"mem": "400M"})
+    assert finish(lab) == 800
 
 
 def test_5_memory_stops_at_its_ceiling(lab, cluster):
-    submit_work(lab, program=GREEDY, resources={"mem": "150M", "max_mem": "200M"})
+    submit_work(
+        lab, "", "python3 work.py {{ out }} 300", GREEDY, resources={"mem": "150M", "max_mem": "200M"}
+    )
     lab("status", "--watch", status=1)
     assert (lab.one("work")["cause"], lab.one("work")["attempts"]) == ("out-of-memory", 2)
-    assert "of 200M" in lab("explain", "work").stdout
+    assert "200M of memory" in lab("explain", "work").stdout
     cluster.wait_idle()
 
 

@@ -250,3 +250,39 @@ def test_a_snapshot_runs_the_code_as_it_was_at_submission(lab):
     assert (lab.out("show") / "seen").read_text() == "olddata"
     made = json.loads((lab.attempt("show") / "provenance.json").read_text())
     assert (made["commit"], made["changes"]) == (lab.git("rev-parse", "HEAD"), None)
+
+
+def test_a_banner_that_is_not_utf8_and_an_sbatch_that_is_killed_lose_no_job(lab, cluster):
+    lab.pipeline()
+    env = {"PATH": f"{lab.folder}/bin:{cluster.environment['PATH']}"}
+    scripts = [
+        "printf 'R\\351seau\\n' | tee /dev/fd/2; sleep 0.2; exec /usr/bin/sbatch \"$@\"",
+        '/usr/bin/sbatch "$@" >/dev/null; kill -9 $$',
+    ]
+    for seed, script in enumerate(scripts):
+        lab.write("bin/sbatch", f"#!/bin/bash\n{script}\n").chmod(0o755)
+        lab("submit", "fit", "--seeds", str(seed), "--wait", env=env)
+    assert [lab.starts("fit", seed) for seed in (0, 1)] == [1, 1]
+
+
+def test_a_job_that_the_queue_leaves_out_once_is_not_lost(lab, cluster):
+    lab.pipeline()
+    lab.flag("hold_fit_0")
+    lab("submit", "fit")
+    lab.until(lambda: "RUNNING" in lab.run(["sacct", "-j", lab.one("fit")["slurm_id"]]).stdout)
+    lab.write("bin/squeue", "#!/bin/sh\n").chmod(0o755)
+    blind = lab("status", "--json", env={"PATH": f"{lab.folder}/bin:{cluster.environment['PATH']}"})
+    assert json.loads(blind.stdout)["runs"][0]["verified"] is False
+    assert (lab.one("fit")["state"], lab.one("fit")["verified"]) == ("running", True)
+
+
+def test_a_queued_task_is_seen_and_cancelled_after_another_has_tried_its_run(lab, cluster):
+    lab.pipeline()
+    lab.flag("fail_fit_0")
+    lab.write("bin/sbatch", '#!/bin/sh\nexec /usr/bin/sbatch --hold "$@"\n').chmod(0o755)
+    lab("submit", "fit", env={"PATH": f"{lab.folder}/bin:{cluster.environment['PATH']}"})
+    lab("render", "fit", "-o", "fit.sbatch")
+    lab.run(["sbatch", "--wait", "fit.sbatch"], status=1)
+    assert lab.one("fit")["state"] == "pending"
+    lab("cancel")
+    cluster.wait_idle()

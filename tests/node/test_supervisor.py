@@ -110,7 +110,9 @@ def test_secrets_read_back_however_they_are_written():
     for _ in range(500):
         value = "".join(chance.choices("ab$=#\\( )`é", k=chance.randint(1, 8)))
         form = chance.choice(['K="%s"', "export K='%s'", " K = '%s' # note\r", "# c\n\nK='%s'\n"])
-        assert environment.parse_secrets(form % value, "f") == {"K": value}
+        typed = value.replace("\\", "\\\\") if '"' in form else value
+        assert environment.parse_secrets(form % typed, "f") == {"K": value}
+    assert environment.parse_secrets('A= # none\rB="x\\"y"\rC=a#b', "f") == {"A": "", "B": 'x"y', "C": "a#b"}
     with pytest.raises(records.Failure, match=r"^f:2: write NAME=value, on one line$"):
         environment.parse_secrets("A=1\nhunter2", "f")
 

@@ -74,3 +74,22 @@ def test_an_existing_checkpoint_and_dataset_need_no_training(group):
 def test_bad_overrides(group, params, message):
     with pytest.raises(InputError, match=message):
         group("eval-rollout", **params)
+
+
+def test_a_bare_key_finds_its_job_beside_a_qualified_one(group):
+    both = group("eval-rollout", **{"demos.tasks": "A", "episodes": "3", "batch-size": "8"})
+    assert both.overrides == {"demos.tasks": "A", "demos.episodes": "3", "train.batch_size": "8"}
+
+
+def test_a_parameter_borrowed_from_a_job_that_is_not_needed_is_part_of_identity(group):
+    text = "jobs: {a: {command: x, params: {lr: 1}}, b: {command: 'y {{ a.lr }}'}}"
+    assert group("b", text, lr="2").params == {"a.lr": 2}
+    assert group("b", text, lr="2").name != group("b", text).name
+
+
+def test_a_new_parameter_keeps_earlier_runs_only_at_its_stated_value(group):
+    text = "jobs: {a: {command: 'x {{ flags }}', params: {%s}}}"
+    new = "n: {default: %d, identity: {unless: 0}}"
+    assert (
+        group("a", text % "").name == group("a", text % (new % 0)).name != group("a", text % (new % 1)).name
+    )

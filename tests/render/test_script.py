@@ -90,3 +90,8 @@ def test_a_bad_template_is_refused(lab, body, message):
     lab.configure("template: t.j2")
     lab.write("t.j2", '{% extends "job.sbatch.j2" %}\n' + body)
     assert message in lab.refuses("render", "train")
+
+
+def test_seeds_that_would_write_one_file_are_refused_in_a_script_too(lab):
+    lab.configure("jobs: {a: {command: x, result: $NOT_SET_HERE/r.json}}")
+    assert "Put {{ seed }} in the path" in lab.refuses("render", "a", "--seeds", "0-1")
