@@ -293,7 +293,7 @@ PROGRAM = (
         "that `setup` activates). Then: {retry}",
         r"ModuleNotFoundError: No module named",
         r"python[0-9.]{0,5}: No module named",
-        r"Run: pip install 'hpcjobs\[robot\]'",
+        r"checkout: pip install '\.\[robot\]'",
     ),
 )
 
