@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import plain_errors
-from .request import Seeds, as_text, open_project, selection, submit_request
+from .request import Seeds, SweepSource, as_text, open_project, selection, submit_request
 from .status.select import states_of
 from .status.state import RunStatus
 
@@ -38,11 +38,13 @@ class Project:
         self._config = open_project(Path(config) if config else None, site)
 
     @plain_errors()
-    def render(self, job: str, seeds: Seeds = None, params: Params = None) -> str:
+    def render(
+        self, job: str, seeds: Seeds = None, params: Params = None, *, sweep: SweepSource = None
+    ) -> str:
         """The sbatch script of one job."""
         from .dispatch.export import render_one
 
-        return render_one(self._config, *submit_request(self._config, job, seeds, params).targets[0])
+        return render_one(self._config, submit_request(self._config, job, seeds, params, sweep=sweep))
 
     @plain_errors()
     def submit(
@@ -51,13 +53,29 @@ class Project:
         seeds: Seeds = None,
         params: Params = None,
         *,
+        sweep: SweepSource = None,
         resources: Params = None,
+        max_running: int | None = None,
         wait: bool = False,
         force: bool = False,
         deps: bool = True,
     ) -> Submitted:
-        """Start the runs, and what they need, unless done or live. A local site always waits."""
-        return self._submit(submit_request(self._config, job, seeds, params, resources, force, deps), wait)
+        """Start the runs, and what they need, unless done or live. A local site always waits.
+
+        `sweep` is a sweep's file, or a grid like `{"lr": [1e-3, 1e-4]}`. A value in `params` is never split.
+        """
+        request = submit_request(
+            self._config,
+            job,
+            seeds,
+            params,
+            sweep=sweep,
+            resources=resources,
+            max_running=max_running,
+            force=force,
+            deps=deps,
+        )
+        return self._submit(request, wait)
 
     @plain_errors()
     def retry(

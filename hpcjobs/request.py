@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .config.project import Config, load_config
+from .config.document import Node
+from .config.project import Config, load_config, shipped
+from .config.resources import option_nodes
+from .config.sweeps import Sweep, grid_axis, read_sweep
 from .config.units import parse_seeds
-from .errors import InputError
-from .plan.groups import check_jobs
-from .plan.overrides import resolve_request
+from .errors import InputError, suggest
+from .plan.resolving import check_jobs
 from .status.select import Selection
 
 if TYPE_CHECKING:
     from .dispatch.submit import Request
 
 Seeds = str | int | Iterable[int] | None
+SweepSource = str | os.PathLike[str] | Mapping[str, Iterable[object]] | None
 
 
 def open_project(path: Path | None, site: str | None = None) -> Config:
@@ -47,18 +51,53 @@ def selection(job: str | None, seeds: Seeds, params: Mapping[str, object] | None
     return Selection(job, read_seeds(seeds), as_text(params))
 
 
+def find_sweep(config: Config, name: str | os.PathLike[str]) -> Path:
+    """A file, or the name of one in the project's `sweeps/` or in ours."""
+    folders = [config.folder / "sweeps", shipped("sweeps")]
+    places = [
+        Path(name),
+        *(folder / f"{name}{suffix}" for folder in folders for suffix in ("", ".yaml", ".yml")),
+    ]
+    for place in filter(os.path.isfile, places):
+        return place
+    known = {path.stem for folder in folders for path in folder.glob("*.y*ml")}
+    raise InputError(f'there is no sweep file "{name}". {suggest(Path(name).stem, known)}')
+
+
 def submit_request(
     config: Config,
-    job: str,
+    job: str | None,
     seeds: Seeds,
     params: Mapping[str, object] | None,
+    *,
+    sweep: SweepSource = None,
+    split: bool = False,
     resources: Mapping[str, object] | None = None,
+    max_running: int | None = None,
     force: bool = False,
     deps: bool = True,
 ) -> Request:
-    from .dispatch.retry import with_resources
+    """Arguments win over the sweep's file. With `split`, a value of `params` like `a,b` is two points."""
     from .dispatch.submit import Request
+    from .plan.points import expand, typed_values
 
-    options = {job: as_text(resources)}
-    group = resolve_request(with_resources(config, options), job, as_text(params))
-    return Request([(group, read_seeds(seeds) or (0,))], options, force, deps)
+    stored = Sweep() if sweep is None or isinstance(sweep, Mapping) else read_sweep(find_sweep(config, sweep))
+    if stored.job and job not in (None, stored.job.text()):
+        stored.job.fail(f"this sweep is for {stored.job.text()}, not {job}. Remove one of the names.")
+    if not job and not stored.job:
+        raise InputError(f"name a job: {', '.join(config.jobs)}.")
+    if max_running is not None and max_running < 1:
+        raise InputError("max_running must be 1 or more.")
+    target = config.job(stored.job.text(), stored.job.where) if stored.job else config.job(str(job))
+    given = [(k, typed_values(config, target, k, v) if split else [v]) for k, v in as_text(params).items()]
+    for key, values in sweep.items() if isinstance(sweep, Mapping) else ():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise InputError(f"sweep: give {key} a list of values, or put it in params.")
+        given.append((key, [as_text({key: value})[key] for value in values]))
+    axes = [grid_axis(key, [Node(text, "", key) for text in texts], "") for key, texts in given]
+    axes += [
+        grid_axis(f"resources.{key}", [node], "") for key, node in option_nodes(as_text(resources)).items()
+    ]
+    chosen = read_seeds(seeds) or stored.seeds or (0,)
+    groups = expand(config, target, stored, axes, chosen)
+    return Request([(group, chosen) for group in groups], force, deps, max_running or stored.max_running)

@@ -397,13 +397,14 @@ def parse_array_size(config: str) -> int:
 # sbatch
 
 
-def array_spec(indices: Iterable[int]) -> str:
-    """The indices as --array takes them: "0-2,5"."""
+def array_spec(indices: Iterable[int], max_running: int | None = None) -> str:
+    """The indices as --array takes them: "0-2,5", or "0-9%4" for four at a time."""
     ordered = sorted(set(indices))
     if not ordered or ordered[0] < 0:
         raise ValueError("an array needs at least one index, and none below 0")
     spans = ([i for _, i in span] for _, span in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]))
-    return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+    text = ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+    return f"{text}%{max_running}" if max_running else text
 
 
 def sbatch_command(
@@ -416,13 +417,14 @@ def sbatch_command(
     logs: Path,
     job_name: str,
     dependencies: Sequence[str],
+    max_running: int | None = None,
     test_only: bool = False,
 ) -> list[str]:
     """The words of one submission. Raises ValueError for a log folder that Slurm cannot be told of."""
     log = _log_pattern(folder, logs, job_name)
     options = [
         "--parsable",
-        f"--array={array_spec(indices)}",
+        f"--array={array_spec(indices, max_running)}",
         f"--comment={comment}",
         f"--chdir={folder.absolute()}",
         "--export=ALL",

@@ -28,6 +28,29 @@ jobs:
     metric: success
     resources: {mem: 200M}
 """
+GATED = """
+jobs:
+  warm: {command: "bash step.sh warm {{ seed }}; echo new > {{ out }}/best.pt", resources: {mem: 200M}}
+  check:
+    needs: warm
+    command: bash step.sh check {{ seed }}; cp scores/{{ seed }} {{ out }}/r.json
+    result: r.json
+    resources: {mem: 200M}
+  rl:
+    gate:
+      job: check
+      metric: _in_dist.pass1
+      at_least: 0.894
+      tolerance: 0.05
+      then: {checkpoint: "{{ warm.out }}/best.pt", baseline: "{{ gate.score }}"}
+      else: {checkpoint: old.pt, baseline: 0.61}
+      if_failed: warm
+    inputs: ["{{ gate.checkpoint }}"]
+    command: |
+      bash step.sh rl {{ seed }}
+      echo "$(cat {{ gate.checkpoint }})" {{ gate.baseline }} > {{ out }}/used
+    resources: {mem: 200M}
+"""
 STEP = """
 mkdir -p starts
 echo x >> "starts/$1_$2"

@@ -81,14 +81,17 @@ if [[ ${1:-} == --job ]]; then
   exit
 fi
 
-# The run table: each array index and its seed, what identifies the runs, and how they are supervised.
-# shellcheck disable=SC2089,SC2090
-export PWD HPCJOBS_TABLE='{
-  "rows": [0, 1, 2],
-  "seeds": [0, 1, 2],
-  "group": {"job": "eval_h16_rollout", "group": "2c06d0ce45f7", "seeded": true, "params": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "values": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "overrides": {}, "upstream": [], "inputs": ["runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection"], "outputs": [], "result": "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json", "metric": "_held_out.pass1"},
-  "policy": {"cpus": 4, "gpus": 1, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"], "setting": "75dcab7c110cb0cd"}
-}'
+# The run table: the groups, how they are supervised, and rows of [array index, group, seed].
+export PWD
+exec 3<<'HPCJOBS_TABLE'
+{
+  "groups": [
+    {"job": "eval_h16_rollout", "group": "2c06d0ce45f7", "seeded": true, "params": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "values": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "overrides": {}, "upstream": [], "inputs": ["runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection"], "outputs": [], "result": "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json", "metric": "_held_out.pass1", "gathered": [], "awaited": [], "excusable": [], "gate": null, "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"]}
+  ],
+  "policy": {"cpus": 4, "gpus": 1, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "wait_seconds": 0, "setting": "75dcab7c110cb0cd"},
+  "rows": [[0, 0, 0], [1, 0, 1], [2, 0, 2]]
+}
+HPCJOBS_TABLE
 # ---- hpcjobs supervisor, version 1. It is the same in every script; do not edit it. ----
 exec python3 -I -S - "$script" "$@" <<'HPCJOBS_SUPERVISOR'
 """Where everything is kept. The login node reads through this module too."""
@@ -166,6 +169,9 @@ class Layout:
     def verdict(self, run: Run, attempts: int, token: str) -> Path:
         return self.record(run) / f"after_{attempts}_{token}.json"
 
+    def waiting(self, run: Run, token: str) -> Path:
+        return self.record(run) / f"waiting.{token}"
+
     def attempts(self, run: Run) -> int:
         """The number of the run's last attempt; 0 if it never started."""
         parts = (name.partition("_") for name in names_in(self.record(run)))
@@ -201,7 +207,11 @@ field_types = functools.lru_cache(None)(get_type_hints)
 
 
 class Spec(NamedTuple):
-    """What a group's runs share. Paths hold ${VARIABLES}. An upstream is (job, group, whether seeded)."""
+    """What a group's runs share. Paths hold ${VARIABLES}. An upstream is (job, group, whether seeded).
+
+    `gathered` are the seeds that an unseeded job, this one or one upstream, takes in. `excusable` names
+    the job whose failure makes the gate fall back, then those that rest on it. `awaited` are among `inputs`.
+    """
 
     job: str
     group: str
@@ -214,6 +224,11 @@ class Spec(NamedTuple):
     outputs: List[str]
     result: Optional[str]
     metric: Optional[str]
+    gathered: List[int]
+    awaited: List[str]
+    excusable: List[str]
+    gate: Optional[Dict[str, Any]]
+    paths: List[str]
 
 
 class Submission(NamedTuple):
@@ -234,6 +249,7 @@ class Submission(NamedTuple):
     command: Optional[List[str]] = None
     resources: Optional[Dict[str, str]] = None
     refusal: Optional[str] = None
+    max_running: Optional[int] = None
 
 
 class Start(NamedTuple):
@@ -283,6 +299,14 @@ class Verdict(NamedTuple):
     logs: Optional[Dict[str, int]] = None
 
 
+class Waiting(NamedTuple):
+    """What a submission's task is waiting for, before any attempt."""
+
+    since: float
+    detail: str
+    is_timed: bool
+
+
 class Failure(Exception):
     def __init__(self, cause: str, detail: str, state: str = "failed") -> None:
         super().__init__(detail)
@@ -296,7 +320,8 @@ class NewerFormat(Exception):
 
 
 def upstream_runs(spec: Spec, seed: Optional[int]) -> List[Run]:
-    return [Run(job, group, seed if seeded else None) for job, group, seeded in spec.upstream]
+    seeds: List[Any] = [seed] if spec.seeded else spec.gathered
+    return [Run(job, group, s) for job, group, seeded in spec.upstream for s in (seeds if seeded else [None])]
 
 
 def temporary_name(path: Path) -> Path:
@@ -679,8 +704,11 @@ from pathlib import Path
 from typing import List, Optional, Tuple
 
 
-GONE_STATES = ("PENDING", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
-GONE_STATES_RARE = ("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REQUEUE_HOLD", "SPECIAL_EXIT")
+WAITING_STATES = ("PENDING", "REQUEUE_HOLD", "SPECIAL_EXIT")
+ENDED_STATES = (
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL"),
+    *("PREEMPTED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"),
+)
 
 
 def ask_slurm(*command: str) -> Tuple[bool, str]:
@@ -718,16 +746,26 @@ def array_indices(planned: List[int]) -> List[int]:
     return sorted(found | {own})
 
 
-def task_state(task: str, name: str) -> Optional[str]:
-    """Slurm's state for a task; `GONE` if none of its processes can be left; None if Slurm does not say."""
+def queue_state(task: str, name: str) -> Optional[str]:
+    """`GONE` if Slurm does not know the task; None if it does not answer."""
     answered, reply = ask_slurm("squeue", "-h", "-r", "-t", "all", "-j", task.split("_")[0], "-o", "%i|%T|%j")
     if not answered:
         return "GONE" if "Invalid job id" in reply else None
     for line in reply.splitlines():
         fields = line.split("|", 2)
         if fields[::2] == [task, name]:
-            return "GONE" if fields[1] in GONE_STATES + GONE_STATES_RARE else fields[1]
+            return fields[1]
     return "GONE"
+
+
+def task_state(task: str, name: str) -> Optional[str]:
+    """`GONE` also where none of the task's processes can be left."""
+    state = queue_state(task, name)
+    return "GONE" if state in ENDED_STATES + WAITING_STATES else state
+
+
+def is_queued(task: str, name: str) -> bool:
+    return queue_state(task, name) not in (None, "GONE", *ENDED_STATES)
 
 
 def memory_mb() -> Optional[int]:
@@ -769,7 +807,7 @@ def oom_kills() -> int:
     return 0
 
 
-def requeue(task: str, new_memory_mb: Optional[int]) -> Optional[str]:
+def requeue(task: str, new_memory_mb: Optional[int], delay: int = 0) -> Optional[str]:
     """Put this task back in the queue, under the same id. Returns Slurm's reason if it would not."""
     for pause in (1, 5, 0):
         requeued, reply = ask_slurm("scontrol", "requeue", task)
@@ -781,7 +819,7 @@ def requeue(task: str, new_memory_mb: Optional[int]) -> Optional[str]:
     # The task cannot start again until this process has gone, so it needs no hold that could outlive us.
     if new_memory_mb:
         ask_slurm("scontrol", "update", f"JobId={task}", f"MinMemoryNode={new_memory_mb}")
-    ask_slurm("scontrol", "update", f"JobId={task}", "StartTime=now")
+    ask_slurm("scontrol", "update", f"JobId={task}", f"StartTime=now+{delay}")
     return None
 
 
@@ -813,6 +851,9 @@ class RunFiles:
         self.out = layout.out(self.run)
         self.upstream = upstream_runs(spec, seed)
         self.variables = {out_variable(up.job): str(layout.out(up)) for up in self.upstream}
+        for job, group, seeded in spec.upstream:
+            if seeded and not spec.seeded:  # It gathers them, from the folder that holds every seed's.
+                self.variables[out_variable(job)] = str(layout.out(Run(job, group, 0)).parent)
         self.variables.update(HPCJOBS_OUT=str(self.out), HPCJOBS_SEED="" if seed is None else str(seed))
 
     def expand(self, text: str) -> str:
@@ -858,9 +899,9 @@ class RunFiles:
         basis = self.basis()
         if basis is None:
             return "damaged-record", f"{self.layout.record(self.run)}/basis.json cannot be read"
-        for job, attempt in upstream.items():
-            if basis.upstream.get(job) != attempt:
-                return "upstream-redone", f"{job} has run again since"
+        for label, attempt in upstream.items():
+            if basis.upstream.get(label) != attempt:
+                return "upstream-redone", f"{label} has run again since"
         if basis.result and self.spec.result not in (None, basis.result):
             return "result-changed", "the job now names another file as its result"
         ignore = self.not_inputs()
@@ -1011,6 +1052,195 @@ def holder(layout: Layout, run: Run, attempt: int, me: Start) -> str:
     if alive:
         return "unsure" if verdict else "running"  # Cancelled, and still saving.
     return "over"
+
+
+"""Whether a run can start: its upstream runs, its inputs, and the files that it waits for."""
+
+import time
+from typing import Dict, Optional
+
+
+SECONDS_TO_SETTLE = 5
+
+
+class NotYet(Exception):
+    """Something else is still at work on what the run needs."""
+
+    def __init__(self, detail: str, is_timed: bool) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.is_timed = is_timed
+
+
+def upstream_attempts(files: RunFiles) -> Dict[str, int]:
+    return {run_label(up): files.layout.attempts(up) for up in files.upstream}
+
+
+def files_of(files: RunFiles, up: Run) -> Optional[RunFiles]:
+    spec = load(Spec, files.layout.spec(up.job, up.group))
+    return RunFiles(files.layout, spec, up.seed) if spec else None
+
+
+def last_verdicts(files: RunFiles, up: Run, attempt: int) -> Dict[str, Optional[str]]:
+    paths = files.layout.record(up).glob(files.layout.verdict(up, attempt, "*").name)
+    return {found.state: found.cause for found in (load(Verdict, path) for path in paths) if found}
+
+
+def is_at_work(files: RunFiles, up: Run, attempt: int, me: Start) -> bool:
+    """A duplicate task exits at once, so Slurm may start us while the real one runs or is requeued."""
+    start = load(Start, files.layout.attempt(up, attempt) / "start.json")
+    theirs = files_of(files, up)
+    end = theirs.end(attempt) if theirs else None
+    if not start or (end and end.state != "interrupted"):
+        return False
+    if start.slurm_id:
+        return is_queued(start.slurm_id, start.slurm_name)
+    return holder(files.layout, up, attempt, me) == "running"
+
+
+def has_failed(files: RunFiles, up: Run, attempt: int, me: Start) -> bool:
+    """It started and died. One that was cancelled, or never started, has not failed."""
+    theirs, verdicts = files_of(files, up), last_verdicts(files, up, attempt)
+    end = theirs.end(attempt) if theirs else None
+    if not theirs or not attempt or "cancelled" in verdicts:
+        return False
+    if end:
+        return end.state == "failed" or (end.state == "interrupted" and "failed" in verdicts)
+    return (
+        not (files.layout.attempt(up, attempt) / "end.json").exists()
+        and holder(files.layout, up, attempt, me) == "over"
+    )
+
+
+def check_upstream(files: RunFiles, attempts: Dict[str, int], me: Start) -> Optional[Run]:
+    """Returns the run whose failure the gate excuses, if it has failed."""
+    for up in files.upstream:
+        if is_at_work(files, up, attempts[run_label(up)], me):
+            raise NotYet(f"waiting for {run_label(up)}", is_timed=False)
+    excusable = [up for up in files.upstream if up.job in files.spec.excusable]
+    feared = [up for up in excusable if up.job == files.spec.excusable[0]]
+    fallen = next((up for up in feared if has_failed(files, up, attempts[run_label(up)], me)), None)
+    for up in files.upstream:
+        if not (fallen and up in excusable):
+            check_done(files, up, attempts[run_label(up)])
+    return fallen
+
+
+def check_done(files: RunFiles, up: Run, attempt: int) -> None:
+    """Slurm forgets a finished job after MinJobAge, and then treats it as having succeeded."""
+    theirs, label = files_of(files, up), run_label(up)
+    end = theirs.end(attempt) if theirs else None
+    verdicts = last_verdicts(files, up, attempt)
+    advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: hpcjobs submit {files.run.job}"
+    if theirs and end and end.state == "done":
+        for path in theirs.gone(end):
+            raise Failure("upstream-missing", f"{path} of {label} is gone. {advice}")
+        if theirs.is_cleaned():
+            raise Failure("upstream-missing", f"{label} was cleaned. Run: hpcjobs submit {files.run.job}")
+        if theirs.outdated(upstream_attempts(theirs)):
+            raise Failure("upstream-failed", f"{label} is stale. {advice}", "skipped")
+    elif "gate-closed" in (end and end.cause, verdicts.get("skipped")):
+        raise Failure("gate-closed", f"{label} is behind a closed gate", "skipped")
+    elif attempt or verdicts or was_asked_for(files, up):
+        raise Failure("upstream-failed", f"{label} is not done. {advice}", "skipped")
+    else:
+        raise Failure("upstream-missing", f"{label} has not run. {advice}")
+
+
+def was_asked_for(files: RunFiles, up: Run) -> bool:
+    folder = files.layout.submissions(up.job)
+    submissions = filter(None, (load(Submission, folder / name) for name in names_in(folder)))
+    return any(tuple(row[1:3]) == up[1:] for submission in submissions for row in submission.rows)
+
+
+def check_inputs(files: RunFiles) -> None:
+    inputs = files.inputs()
+    for name, path in inputs.items():
+        if name not in files.spec.awaited and not path.exists():
+            raise Failure("missing-input", f"the input {path} does not exist")
+    for path in (inputs[name] for name in files.spec.awaited):
+        found = listing(path, files.not_inputs())
+        if not found:
+            raise NotYet(f"waiting for {path}", is_timed=True)
+        if any(abs(time.time() - changed / 1e9) < SECONDS_TO_SETTLE for _, _, changed in found):
+            raise NotYet(f"waiting for {path} to stop changing", is_timed=True)
+
+
+"""Decide from an upstream run's score whether a run starts, or which inputs it gets."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any, Dict, NamedTuple, Optional
+
+
+SCORE_VARIABLE = "HPCJOBS_GATE_score"
+
+
+class Gate(NamedTuple):
+    """With no `otherwise`, a score that misses the threshold stops the run."""
+
+    job: str
+    metric: str
+    threshold: str
+    at_least: bool
+    then: Dict[str, str]
+    otherwise: Optional[Dict[str, str]]
+    if_failed: Optional[str]
+
+
+class Decision(NamedTuple):
+    job: str
+    metric: str
+    value: Optional[float]
+    threshold: float
+    passed: bool
+    why: str
+    chosen: Dict[str, str]
+
+
+def gate_variable(name: str) -> str:
+    return "HPCJOBS_GATE_" + re.sub(r"\W", "_", name)
+
+
+def dotted(value: Any, name: str) -> Any:
+    """Keys may have dots of their own."""
+    if not isinstance(value, dict):
+        return None
+    inner = (dotted(value[key], name[len(key) + 1 :]) for key in value if name.startswith(key + "."))
+    return value[name] if name in value else next((found for found in inner if found is not None), None)
+
+
+def gate_score(path: Path, metric: str, up: Run) -> float:
+    try:
+        result = json.loads(path.read_bytes())
+        value = dotted(result if isinstance(result, dict) else {"value": result}, metric)
+        if isinstance(value, (int, float)) and math.isfinite(value):
+            return float(value)
+    except (OSError, ValueError, OverflowError, RecursionError):
+        raise Failure("bad-metric", f"the result of {run_label(up)} cannot be read: {path}") from None
+    found = "missing" if value is None else f"{json.dumps(value)[:40]}, not a finite number"
+    raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, which is {found}")
+
+
+def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:
+    """`fallen` is the run of `if_failed`, if that has failed."""
+    value, threshold = None, float(gate.threshold)
+    if fallen:
+        passed, why = False, f"{run_label(fallen)} failed"
+    else:
+        up = next(run for run in files.upstream if run.job == gate.job)
+        folder = files.layout.attempt(up, files.layout.attempts(up))
+        value = gate_score(folder / "result.json", gate.metric, up)
+        passed = value >= threshold if gate.at_least else value <= threshold
+        words = (("above", "at most"), ("below", "at least"))[gate.at_least][passed]
+        why = f"{gate.metric} of {run_label(up)} is {value!r}, {words} {gate.threshold}"
+        files.variables[SCORE_VARIABLE] = repr(value)
+    branch = gate.then if passed else gate.otherwise or {}
+    chosen = {name: files.expand(text) for name, text in branch.items()}
+    files.variables.update({gate_variable(name): text for name, text in chosen.items()})
+    return Decision(gate.job, gate.metric, value, threshold, passed, why, chosen)
 
 
 """What the job is given: its variables, its secrets, and the folders that its container must see."""
@@ -1328,7 +1558,7 @@ class Policy(NamedTuple):
     secrets: List[str]
     secrets_file: Optional[str]
     container: bool
-    paths: List[str]
+    wait_seconds: int
     setting: str
 
 
@@ -1360,8 +1590,16 @@ class Attempt:
         self.layout = files.layout
         self.number = number
         self.folder = self.layout.attempt(files.run, number)
+        self.decision: Optional[Decision] = None
 
-    def run(self, start: Start, upstream: Dict[str, int], forced_after: int, signals: Signals) -> End:
+    def run(
+        self,
+        start: Start,
+        upstream: Dict[str, int],
+        fallen: Optional[Run],
+        forced_after: int,
+        signals: Signals,
+    ) -> End:
         marker = self.layout.marker(self.files.run, self.number, "running")
         seal, peak = "", 0
         try:
@@ -1371,8 +1609,12 @@ class Attempt:
                 earlier = self.layout.attempt(self.files.run, self.number - 1) / "progress"
                 end_all(lambda: carrying(f"HPCJOBS_PROGRESS={earlier}"), 2)
             resumes = self.files.begin(self.number, upstream, forced_after)
+            gate = Gate(**self.files.spec.gate) if self.files.spec.gate else None
+            self.decision = decide(gate, self.files, fallen) if gate else None
             save(self.folder / "provenance.json", self.provenance(upstream))
             say(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
+            if gate and self.decision:
+                self.obey(gate, self.decision)
             kills = oom_kills()
             ended = self.execute(signals, start)
             peak = ended.peak_mb
@@ -1384,6 +1626,12 @@ class Attempt:
             end = End(failure.state, failure.cause, failure.detail, time.time(), peak)
         self.marker, self.seal = marker, seal
         return end
+
+    def obey(self, gate: Gate, decision: Decision) -> None:
+        save(self.files.out / "gate.json", decision)
+        if not decision.passed and gate.otherwise is None:
+            raise Failure("gate-closed", decision.why, "skipped")
+        say(f"the gate {'passes' if decision.passed else 'falls back'}: {decision.why}")
 
     def publish(self, end: End) -> None:
         save(self.folder / "end.json", end)
@@ -1404,6 +1652,7 @@ class Attempt:
             version,
             setting=self.policy.setting,
             snapshot=snapshot,
+            gate=self.decision._asdict() if self.decision else None,
             script=digest(text),
             params=self.files.spec.values,
             upstream=upstream,
@@ -1423,6 +1672,7 @@ class Attempt:
             PROJECT_DIR=str(layout.project),
             HPCJOBS_ROOT=str(layout.root),
             HPCJOBS_RECORDS=str(layout.records),
+            HPCJOBS_GROUP=files.run.group,
             HPCJOBS_CODE=str(code),
             HPCJOBS_ATTEMPT=str(self.number),
             HPCJOBS_PROGRESS=str(self.folder / "progress"),
@@ -1435,7 +1685,10 @@ class Attempt:
         env.update(secrets)
         if policy.container:
             env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
-            named = [layout.project / files.expand(text) for text in policy.paths + files.spec.inputs]
+            named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
+            named += [
+                layout.project / text for text in (self.decision.chosen.values() if self.decision else ())
+            ]
             ours = [layout.project, layout.root, layout.records, Path(scratch)]
             env["HPCJOBS_MOUNTS"] = mounts([*ours, *named, *files.elsewhere().values(), *container_paths()])
         return env
@@ -1492,19 +1745,21 @@ def remove_tree(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-"""The entry point: find this task's run, claim it, attempt it, and decide whether to try again."""
+"""One row of a submission: claim its run, attempt it, and decide whether to try again."""
 
 import getpass
-import json
 import os
 import signal
 import socket
 import time
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, Optional, Tuple
 
 
 SECONDS_FOR_A_HOLDER_TO_END = 300
+SECONDS_TO_WAIT_ON_A_NODE = 15
+# The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
+Claim = Tuple[int, Start, Dict[str, int], Optional[Run]]
 
 
 def this_process() -> Dict[str, Any]:
@@ -1517,8 +1772,6 @@ def this_process() -> Dict[str, Any]:
 
 
 class Task:
-    """One row of a submission."""
-
     def __init__(self, script: Path, policy: Policy, submission: Submission, files: RunFiles) -> None:
         self.script = script
         self.policy = policy
@@ -1533,11 +1786,11 @@ class Task:
     def supervise(self, signals: Signals) -> int:
         while True:
             try:
-                number, start, upstream = self.claim(signals)
+                number, start, upstream, fallen = self.claim_when_ready(signals)
             except Failure as failure:
                 return self.stand_down(failure)
             attempt = Attempt(self.script, self.policy, self.submission, self.files, number)
-            end = attempt.run(start, upstream, self.forced_after, signals)
+            end = attempt.run(start, upstream, fallen, self.forced_after, signals)
             again, memory = self.may_restart(end, start, signals)
             attempt.publish(end._replace(state="interrupted") if again else end)
             say(f"{run_label(self.run)}: " + (end.detail or "done") + (". Trying again" if again else ""))
@@ -1559,7 +1812,39 @@ class Task:
         )
         return 0 if failure.state == "passed" else 1
 
-    def claim(self, signals: Signals) -> Tuple[int, Start, Dict[str, int]]:
+    def claim_when_ready(self, signals: Signals) -> Claim:
+        leave_at: Optional[float] = time.monotonic() + SECONDS_TO_WAIT_ON_A_NODE if self.slurm_id else None
+        while True:
+            try:
+                return self.claim(signals)
+            except NotYet as reason:
+                waited, limit = self.note_waiting(reason), self.policy.wait_seconds
+                if reason.is_timed and waited >= limit:
+                    raise Failure("wait-timeout", f"gave up {reason.detail} after {limit} s") from None
+                is_leaving = leave_at and time.monotonic() > leave_at and not signals.stopped()
+                if is_leaving and self.slurm_id and self.may_requeue():
+                    # The wait goes on in the queue, where it holds no GPU.
+                    delay = min(900, 10 + waited / 2, limit - waited if reason.is_timed else 900)
+                    if not requeue(self.slurm_id, None, int(delay)):
+                        raise SystemExit(1) from None
+                    leave_at = None
+                signals.await_stop(1 if reason.is_timed else 5)
+
+    def note_waiting(self, reason: NotYet) -> float:
+        """Returns how long this submission has waited, over all its requeues."""
+        path = self.layout.waiting(self.run, self.submission.token)
+        earlier = load(Waiting, path)
+        since = earlier.since if earlier and earlier.is_timed == reason.is_timed else time.time()
+        if not earlier or earlier.detail != reason.detail:
+            say(f"{run_label(self.run)}: {reason.detail}")
+            save(path, Waiting(since, reason.detail, reason.is_timed))
+        return time.time() - since
+
+    def may_requeue(self) -> bool:
+        """A requeue would revive a job that was cancelled a moment ago."""
+        return not self.slurm_id or task_state(self.slurm_id, self.submission.slurm_name) in ("RUNNING", None)
+
+    def claim(self, signals: Signals) -> Claim:
         deadline = time.monotonic() + SECONDS_FOR_A_HOLDER_TO_END
         while True:
             last = self.layout.attempts(self.run)
@@ -1573,9 +1858,12 @@ class Task:
             if state == "running":
                 raise Failure("", "another task is running it, so there is nothing to do", "passed")
             if state == "over":
-                upstream = self.check(last)
+                upstream = upstream_attempts(self.files)
+                self.check_undone(last, upstream)
+                fallen = check_upstream(self.files, upstream, start)
+                check_inputs(self.files)
                 if take(self.layout.attempt(self.run, last + 1), "start.json", start):
-                    return last + 1, start, upstream
+                    return last + 1, start, upstream, fallen
             elif time.monotonic() > deadline:
                 raise Failure("lost", f"attempt {last} may still be running. If not: hpcjobs cancel --force")
             else:
@@ -1604,38 +1892,11 @@ class Task:
             **this_process(),
         )
 
-    def check(self, last: int) -> Dict[str, int]:
-        """Raises unless there is work to do and all that it needs is there. Returns the upstream attempts."""
-        files = self.files
-        upstream = {up.job: self.layout.attempts(up) for up in files.upstream}
-        end = files.end(last)
+    def check_undone(self, last: int, upstream: Dict[str, int]) -> None:
+        files, end = self.files, self.files.end(last)
         is_done = end and end.state == "done" and not files.gone(end) and not files.outdated(upstream)
         if is_done and last > self.forced_after:
             raise Failure("", f"already done, in {files.out}", "passed")
-        # Slurm forgets a finished job after MinJobAge, and then treats it as having succeeded.
-        for up in files.upstream:
-            self.check_upstream(up, upstream[up.job])
-        for path in files.inputs().values():
-            if not path.exists():
-                raise Failure("missing-input", f"the input {path} does not exist")
-        return upstream
-
-    def check_upstream(self, up: Run, attempt: int) -> None:
-        spec = load(Spec, self.layout.spec(up.job, up.group))
-        files = RunFiles(self.layout, spec, up.seed) if spec else None
-        end = files.end(attempt) if files else None
-        advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: hpcjobs submit {self.run.job}"
-        if files and end and end.state == "done":
-            for path in files.gone(end):
-                raise Failure("upstream-missing", f"{path} of {run_label(up)} is gone. {advice}")
-            if files.is_cleaned():
-                raise Failure(
-                    "upstream-missing", f"{run_label(up)} was cleaned. Run: hpcjobs submit {self.run.job}"
-                )
-        elif attempt:
-            raise Failure("upstream-failed", f"{run_label(up)} is not done. {advice}", "skipped")
-        else:
-            raise Failure("upstream-missing", f"{run_label(up)} has not run. {advice}")
 
     def may_restart(self, end: End, start: Start, signals: Signals) -> Tuple[bool, Optional[int]]:
         """Whether to try again, and with how much memory if that must change."""
@@ -1649,8 +1910,7 @@ class Task:
             return memory is not None, memory
         if signals.stopped():
             return False, None
-        # A requeue would revive a job that was cancelled a moment ago.
-        return not self.slurm_id or task_state(self.slurm_id, start.slurm_name) in ("RUNNING", None), None
+        return self.may_requeue(), None
 
 
 def restart_kind(cause: Optional[str]) -> str:
@@ -1659,40 +1919,53 @@ def restart_kind(cause: Optional[str]) -> str:
     return "error" if cause in ("error", "killed", "missing-output", "bad-result") else "other"
 
 
-def register(
-    layout: Layout, spec: Spec, seeds: Dict[int, Optional[int]], token: str, on_slurm: bool
-) -> Submission:
+"""The entry point: read the script's run table, and supervise this task's rows."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Dict, List, Optional, Tuple
+
+
+TABLE_DESCRIPTOR = 3
+TableRow = Tuple[Spec, Optional[int]]
+
+
+def register(layout: Layout, job: str, rows: Dict[int, TableRow], token: str, on_slurm: bool) -> Submission:
     """Under bare `sbatch` or `bash`, the first task records what was asked for."""
-    path = layout.submission(spec.job, token)
+    path = layout.submission(job, token)
     submission = load(Submission, path)
     if submission:
         return submission
     layout.prepare()
-    save(layout.spec(spec.job, spec.group), spec)
+    for group, spec in {spec.group: spec for spec, _ in rows.values()}.items():
+        save(layout.spec(job, group), spec)
     submission = Submission(
         token=token,
         on_slurm=on_slurm,
         slurm_id=os.environ["SLURM_ARRAY_JOB_ID"] if on_slurm else None,
-        slurm_name=os.environ.get("SLURM_JOB_NAME", spec.job),
-        rows=[(i, spec.group, s, layout.attempts(Run(spec.job, spec.group, s))) for i, s in seeds.items()],
+        slurm_name=os.environ.get("SLURM_JOB_NAME", job),
+        rows=[(i, s.group, seed, layout.attempts(Run(job, s.group, seed))) for i, (s, seed) in rows.items()],
         **this_process(),
     )
     save(path, submission, replace=False)
     return submission
 
 
-def seed_at(index: int, spec: Spec, seeds: List[Optional[int]], indices: List[int]) -> Optional[int]:
-    if index in indices:
-        return seeds[indices.index(index)]
-    if spec.seeded and seeds == list(indices):  # The index is the seed, so `sbatch --array` may name any.
-        return index
+def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
+    if index in rows:
+        return rows[index]
+    spec = next(iter(rows.values()))[0]
+    if all(row == (spec, other) for other, row in rows.items()):
+        return spec, index  # The index is the seed, so `sbatch --array` may name any.
     raise SystemExit(
         f"hpcjobs: this script has no row {index}. Render it again with the seeds that you want."
     )
 
 
 def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
-    spec, policy, env = Spec(**table["group"]), Policy(**table["policy"]), os.environ
+    specs, policy, env = [Spec(**fields) for fields in table["groups"]], Policy(**table["policy"]), os.environ
+    job, rows = specs[0].job, {index: (specs[group], seed) for index, group, seed in table["rows"]}
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
     records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
@@ -1701,23 +1974,21 @@ def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> in
     if on_slurm:
         mine, token = [int(env["SLURM_ARRAY_TASK_ID"])], "slurm-" + env["SLURM_ARRAY_JOB_ID"]
     else:
-        mine = [int(options["--row"])] if "--row" in options else table["rows"]
+        mine = [int(options["--row"])] if "--row" in options else list(rows)
         token = "bash-" + os.urandom(4).hex()
     token = options.get("--token", token)
-    is_first = on_slurm and not layout.submission(spec.job, token).exists()
-    asked = array_indices(table["rows"]) if is_first else mine
-    seeds = {index: seed_at(index, spec, table["seeds"], table["rows"]) for index in asked}
+    is_first = on_slurm and not layout.submission(job, token).exists()
+    asked = {index: row_at(index, rows) for index in (array_indices(list(rows)) if is_first else mine)}
     signals = Signals()
-    submission = register(layout, spec, seeds, token, on_slurm)
+    submission = register(layout, job, asked, token, on_slurm)
     adopt_orphans()
-    return max(
-        Task(script, policy, submission, RunFiles(layout, spec, seeds[i])).supervise(signals) for i in mine
-    )
+    return max(Task(script, policy, submission, RunFiles(layout, *asked[i])).supervise(signals) for i in mine)
 
 
 def main(arguments: List[str]) -> int:
     """Takes the script's path, then `--token T` from `hpcjobs submit`, and `--row N` without Slurm."""
-    table = json.loads(os.environ.pop("HPCJOBS_TABLE"))
+    with open(TABLE_DESCRIPTOR, "rb") as stream:
+        table = json.loads(stream.read())
     try:
         return run_rows(Path(arguments[0]), table, dict(zip(arguments[1::2], arguments[2::2])))
     except NewerFormat as error:

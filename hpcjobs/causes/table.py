@@ -465,6 +465,21 @@ _ASSIGNED = (
         "Use `hpcjobs explain` on that run. `hpcjobs retry` on it also runs what waited behind it.",
     ),
     Cause(
+        "gate-closed",
+        "a score that a gate reads missed its threshold",
+        "Nothing is broken. To run it all the same, change the gate's threshold.",
+    ),
+    Cause(
+        "bad-metric",
+        "the gate found no number to judge",
+        "Correct the gate's `metric`, or what the job before it writes. Then use `hpcjobs submit`.",
+    ),
+    Cause(
+        "wait-timeout",
+        "a file that it waits for did not come in time",
+        "See to whatever should write it, or raise `wait_for.timeout`. Then: {retry}",
+    ),
+    Cause(
         "upstream-redone",
         "a run that it used has been done again since",
         "Use `hpcjobs submit` for this job to bring it up to date.",

@@ -35,7 +35,7 @@ def title(state: RunState, label: dict[str, str]) -> str:
 def _buckets(states: Sequence[RunState]) -> list[list[RunState]]:
     buckets: dict[tuple[object, ...], list[RunState]] = {}
     for state in states:
-        reason = state.detail if state.state == "pending" else None
+        reason = state.detail if state.state == "pending" or state.is_closed else None
         buckets.setdefault((key_of(state), state.state, state.cause, state.verified, reason), []).append(
             state
         )
@@ -77,7 +77,7 @@ def advice(states: Sequence[RunState]) -> Iterator[str]:
         yield "? marks the last known state, which could not be checked just now."
     for job in dict.fromkeys(s.record.run.job for s in states if s.state == "failed"):
         yield f"To see why: {shlex.join(['hpcjobs', 'explain', job])}    To run again: hpcjobs retry {job}"
-    kinds = {state.state for state in states}
+    kinds = {state.state for state in states if not state.is_closed}
     if "failed" not in kinds and kinds & {"stale", "skipped"}:
         yield "To run what is stale or skipped: hpcjobs retry"
 

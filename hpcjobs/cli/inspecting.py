@@ -59,7 +59,7 @@ def status(words: tuple[str, ...], seeds: str | None, as_json: bool, watch: bool
         click.echo(line, err=True)
     if warning := purge_warning(config.site, states):
         log.warning("%s", warning)
-    if watch and any(state.state != "done" for state in states):
+    if watch and any(state.state != "done" and not state.is_closed for state in states):
         click.get_current_context().exit(1)
 
 

@@ -12,6 +12,7 @@ from ..errors import InputError
 
 if TYPE_CHECKING:
     from ..config.project import Config
+    from ..dispatch.submit import Request
     from ..status.select import Selection
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -86,11 +87,31 @@ def split_words(words: Sequence[str]) -> tuple[str | None, dict[str, str]]:
     return job, params
 
 
-def job_and_params(config: Config, words: Sequence[str]) -> tuple[str, dict[str, str]]:
+def sweep_options(command: Command) -> Command:
+    cap = _remembered("--max-running", type=click.IntRange(1), metavar="N", help="At most N runs at once.")
+    return _remembered("--sweep", metavar="FILE", help="A sweep's file, or its name in sweeps/.")(
+        cap(command)
+    )
+
+
+def request(
+    config: Config, words: Sequence[str], seeds: str | None, force: bool = False, deps: bool = True
+) -> Request:
+    from ..request import submit_request
+
     job, params = split_words(words)
-    if job is None:
-        raise InputError(f"name a job: {', '.join(config.jobs)}.")
-    return job, params
+    return submit_request(
+        config,
+        job,
+        seeds,
+        params,
+        sweep=_recall("sweep"),
+        split=True,
+        resources=resources(),
+        max_running=_recall("max_running"),
+        force=force,
+        deps=deps,
+    )
 
 
 def picked(words: Sequence[str], seeds: str | None) -> Selection:

@@ -23,9 +23,9 @@ def _start(config: Config, request: Request, wait: bool, dry_run: bool) -> None:
     from . import board
 
     if dry_run:
-        plan = dispatch.prepare(config, request).plan
-        for words, runs in (("Would start", plan.start), ("Live", plan.live), ("Done", plan.done)):
-            click.echo(f"{words}: {dispatch.by_job(runs) or 'nothing'}")
+        from .preview import preview
+
+        click.echo("\n".join(preview(dispatch.prepare(config, request))))
         return
     if not (wait or config.site.is_local):
         if dispatch.submit(config, request, lambda states: None).batches:
@@ -34,12 +34,13 @@ def _start(config: Config, request: Request, wait: bool, dry_run: bool) -> None:
     with board.live_board() as show:
         states = dispatch.wait(config.layout, dispatch.submit(config, request, show).plan.runs, show)
     click.echo("\n".join([*board.table(states), *board.advice(states)]), err=True)
-    if any(state.state != "done" for state in states):
+    if any(state.state != "done" and not state.is_closed for state in states):
         click.get_current_context().exit(1)
 
 
 @click.command()
 @options.run_arguments(job_is_required=True)
+@options.sweep_options
 @_wait
 @_dry_run
 @click.option("--no-deps", is_flag=True, help="Fail if something that the job needs is not done or live.")
@@ -55,18 +56,10 @@ def submit(
 
     \b
     Example:
-      hpcjobs submit eval-rollout --seeds 0-2 max_groups=200 train.h=4
+      hpcjobs submit eval-rollout --seeds 0-2 max_groups=200 train.h=1,4,16
     """
-    from ..request import submit_request
-
     config = options.project()
-    job, params = options.job_and_params(config, words)
-    _start(
-        config,
-        submit_request(config, job, seeds, params, options.resources(), force, not no_deps),
-        wait,
-        dry_run,
-    )
+    _start(config, options.request(config, words, seeds, force, not no_deps), wait, dry_run)
 
 
 @click.command()
@@ -105,7 +98,7 @@ def cancel(words: tuple[str, ...], seeds: str | None, force: bool) -> None:
       hpcjobs cancel train --seeds 2
     """
     from ..dispatch.cancel import cancel as cancel_runs
-    from ..dispatch.submit import by_job
+    from ..plan.runs import by_job
 
     runs = [state.record.run for state in cancel_runs(options.project(), options.picked(words, seeds), force)]
     click.echo(f"Cancelled {by_job(runs)}." if runs else "No such run of yours is live.", err=True)
@@ -133,7 +126,7 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
       hpcjobs clean train h=4
     """
     from ..dispatch.clean import find_litter, remove_litter
-    from ..dispatch.submit import by_job
+    from ..plan.runs import by_job
 
     config, selection = options.project(), options.picked(words, seeds)
     litter, kept = find_litter(config, selection)

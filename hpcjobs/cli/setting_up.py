@@ -45,6 +45,7 @@ def init(site: str) -> None:
 )
 @click.option("--all", "every_stage", is_flag=True, help="Also what the job needs, and submit_all.sh.")
 @click.option("--check", is_flag=True, help="Write nothing; fail if the file of -o has drifted.")
+@options.sweep_options
 @options.site_option
 @options.resource_options
 def render(
@@ -57,20 +58,18 @@ def render(
       hpcjobs render eval-rollout --seeds 0-2 -o eval.sbatch
     """
     from ..dispatch.export import drift, render_all, render_one, write_scripts
-    from ..request import submit_request
 
     config = options.project()
-    job, params = options.job_and_params(config, words)
-    target = submit_request(config, job, seeds, params, options.resources()).targets[0]
+    request = options.request(config, words, seeds)
     if output is None:
         if every_stage or check:
             raise InputError(f"{'--all needs -o FOLDER' if every_stage else '--check needs -o FILE'}.")
-        click.echo(render_one(config, *target).encode(), nl=False)
+        click.echo(render_one(config, request).encode(), nl=False)
         return
     if every_stage:
-        scripts = {output / name: text for name, text in render_all(config, *target).items()}
+        scripts = {output / name: text for name, text in render_all(config, request).items()}
     else:
-        scripts = {output: render_one(config, *target)}
+        scripts = {output: render_one(config, request)}
     if not check:
         write_scripts(config, scripts)
         click.echo(f"Wrote {', '.join(map(str, scripts))}.", err=True)

@@ -10,9 +10,10 @@ from typing import Any
 from ..node.fingerprints import digest
 from .container import Container, Setting, read_container, read_setting
 from .document import Node
-from .params import Param, Value, read_param
+from .gates import Gate, Wait, read_gate, read_wait
+from .params import Param, Value, read_param, read_value
 from .resources import Resources, read_resources
-from .text import Placeholder, parse_template
+from .text import Placeholder
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
 # These may also stand at the top of the file, for every job.
@@ -22,7 +23,7 @@ SHARED_KEYS = (
 )
 KEYS = (
     *("command", "params", "needs", "seeded", "version", "inputs", "outputs", "result", "metric"),
-    *("resources", "requires", *SHARED_KEYS),
+    *("resources", "requires", "gate", "wait_for", *SHARED_KEYS),
 )
 
 
@@ -53,11 +54,18 @@ class Job:
     watchdog: int | None = None
     restarts: int = 5
     retries: int = 0
+    gate: Gate | None = None
+    wait_for: Wait | None = None
 
     def placeholders(self, with_params: bool) -> list[str]:
         values = [*self.command, *self.env.values(), *self.inputs, *self.outputs, self.result]
+        values += [*(self.gate.values if self.gate else ()), *(self.wait_for.paths if self.wait_for else ())]
         values += [param.default for param in self.params.values() if with_params]
         return [part.name for v in values if v for part in v.template if isinstance(part, Placeholder)]
+
+    @property
+    def named_needs(self) -> list[Node]:
+        return [*self.needs, *filter(None, [self.gate.job, self.gate.if_failed] if self.gate else [])]
 
     @property
     def setting(self) -> str:
@@ -73,6 +81,10 @@ def read_job(name: str, node: Node, base: Job) -> Job:
     if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII):
         node.fail(
             f'"{name}" cannot name a job. Start with a letter, then use up to 63 letters, digits, _ and -.'
+        )
+    if name in ("gate", "resources"):
+        node.fail(
+            f'"{name}" cannot name a job: it has a meaning of its own in names like {name}.x. Rename it.'
         )
     job = apply_settings(replace(base, name=name, where=node.where), node.settings(KEYS), is_own=True)
     if not job.command:
@@ -93,18 +105,22 @@ def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
         case "command":
             if not node.items() or not node.items()[0].text().strip():
                 node.fail("the command is empty.")
-            return tuple(_template(item, strict=True) for item in node.items())
+            return tuple(read_value(item, strict=True) for item in node.items())
         case "params":
             own = {name: read_param(name, n, job.params.get(name)) for name, n in node.mapping().items()}
             return {**job.params, **own}
         case "env":
-            return {**job.env, **{_variable(n, name): _template(n) for name, n in node.mapping().items()}}
+            return {**job.env, **{_variable(n, name): read_value(n) for name, n in node.mapping().items()}}
         case "inputs" | "outputs":
-            return tuple(_template(item, is_path=True, strict=True) for item in node.items())
+            return tuple(read_value(item, is_path=True, strict=True) for item in node.items())
         case "result":
-            return _template(node, is_path=True, strict=True)
+            return read_value(node, is_path=True, strict=True)
         case "needs":
             return tuple(node.items())
+        case "gate":
+            return read_gate(node)
+        case "wait_for":
+            return read_wait(node)
         case "seeded" | "snapshot":
             return node.parse(parse_switch)
         case "version" | "metric":
@@ -125,10 +141,6 @@ def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
         case "restarts" | "retries":
             return node.parse(parse_count)
     return replace(node, value=node.text())
-
-
-def _template(node: Node, is_path: bool = False, strict: bool = False) -> Value:
-    return Value(node.parse(lambda text: parse_template(text, is_path=is_path, strict=strict)), node.where)
 
 
 def _variable(node: Node, name: str) -> str:

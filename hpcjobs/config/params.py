@@ -13,7 +13,7 @@ from .units import parse_switch
 
 Scalar = int | float | bool | str
 TYPES = ("int", "float", "bool", "str", "path", "list")
-RESERVED = ("seed", "out", "python", "flags")
+RESERVED = ("seed", "out", "outs", "python", "flags")
 # A leading zero makes a name, not a number.
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,300})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
@@ -59,6 +59,10 @@ class Param:
         if self.type == "int" and not isinstance(number, int):
             raise ValueError(f'"{text}" is not a whole number.')
         return Value((str(number) if self.type == "int" else text,), where, number)
+
+
+def read_value(node: Node, is_path: bool = False, strict: bool = False) -> Value:
+    return Value(node.parse(lambda text: parse_template(text, is_path=is_path, strict=strict)), node.where)
 
 
 def read_scalar(text: str) -> Scalar:

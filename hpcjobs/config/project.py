@@ -13,6 +13,7 @@ from ..node.layout import Layout
 from .container import VARIABLES, Setting, read_setting
 from .document import Node, read_document
 from .jobs import KEYS, SHARED_KEYS, Job, apply_settings, read_job
+from .resources import override_resources
 from .sites import Site, find_site
 from .text import expand
 from .units import parse_word
@@ -43,6 +44,14 @@ class Config:
             )
         return self.jobs[name]
 
+    def with_resources(self, changes: Mapping[str, Mapping[str, Node]]) -> Config:
+        jobs = dict(self.jobs)
+        for name, options in changes.items():
+            jobs[name] = replace(
+                self.job(name), resources=override_resources(self.job(name).resources, options)
+            )
+        return replace(self, jobs=jobs)
+
     def source(self, setting: Setting) -> Setting:
         """The environment wins over the local file, and that over the project's."""
         if setting.fixed:
@@ -67,6 +76,12 @@ class Config:
         root = Path(os.path.normpath(self.folder / self.value(self.root)))
         records = self.value(self.records or Setting("HPCJOBS_RECORDS", (), ""))
         return Layout(self.folder, root, Path(os.path.normpath(self.folder / (records or root / "records"))))
+
+
+def shipped(name: str) -> Path:
+    """One of our data folders. In a checkout it is beside the package; a wheel has it inside."""
+    package = Path(__file__).parent.parent
+    return package / name if (package / name).is_dir() else package.parent / name
 
 
 def find_config(start: Path) -> Path | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .document import Node
@@ -15,17 +15,20 @@ from .units import format_megabytes, parse_count, parse_megabytes, parse_seconds
 class Gpu:
     name: str | None
     count: int
-    where: str = ""
+    where: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
 class Resources:
+    """`given` holds what the command line or a sweep changed, which `retry` keeps."""
+
     gpu: Gpu | None = None
     cpus: int = 1
     mem: int = 4096
     max_mem: int | None = None
     time: int = 3600
     partition: str | None = None
+    given: tuple[tuple[str, str], ...] = ()
 
     @property
     def ceiling(self) -> int:
@@ -62,7 +65,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 
 def read_resources(node: Node, base: Resources) -> Resources:
     fields = node.settings(_PARSERS)
-    changes = {key: field.parse(_PARSERS[key]) for key, field in fields.items()}
+    changes = {key: value.parse(_PARSERS[key]) for key, value in fields.items()}
     if changes.get("gpu"):
         changes["gpu"] = replace(changes["gpu"], where=fields["gpu"].where)
     resources = replace(base, **changes)
@@ -71,6 +74,11 @@ def read_resources(node: Node, base: Resources) -> Resources:
     return resources
 
 
-def override_resources(base: Resources, options: Mapping[str, str]) -> Resources:
-    fields = {key: Node(text, "the command line", f"--{key}") for key, text in options.items()}
-    return read_resources(Node(fields, "the command line", "resources"), base)
+def override_resources(base: Resources, options: Mapping[str, Node]) -> Resources:
+    given = dict(base.given) | {key: node.text() for key, node in options.items()}
+    resources = read_resources(Node(dict(options), "", "resources"), base)
+    return replace(resources, given=tuple(sorted(given.items())))
+
+
+def option_nodes(options: Mapping[str, str]) -> dict[str, Node]:
+    return {key: Node(text, "the command line", f"--{key}") for key, text in options.items()}

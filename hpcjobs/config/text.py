@@ -20,10 +20,11 @@ class Placeholder:
 
 @dataclass(frozen=True)
 class Variable:
-    """A variable of the job's environment, and how the user writes it."""
+    """A variable of the job's environment, and how the user writes it. An optional one may be no word."""
 
     name: str
     spelling: str
+    is_optional: bool = False
 
 
 Template = tuple[str | Placeholder | Variable, ...]

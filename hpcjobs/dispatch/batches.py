@@ -6,20 +6,22 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from .. import slurm
+from ..config.jobs import Job
 from ..config.project import Config
 from ..errors import InputError
 from ..node.fingerprints import digest
 from ..node.layout import Layout, Run, run_label
 from ..node.outputs import RunFiles
 from ..node.records import FORMAT, Submission, load_fields, publish, save
-from ..node.supervisor import this_process
-from ..plan.arrays import Plan, Table, by_dependency
-from ..plan.groups import Group
+from ..node.task import this_process
+from ..plan.arrays import arrays
+from ..plan.runs import Plan
 from ..status.state import RunState
 from ..store.snapshots import take_snapshot
 from .scripts import Scripts
@@ -33,24 +35,24 @@ _OF_AN_ATTEMPT = ("HPCJOBS_CPUS", "HPCJOBS_STDOUT", "HPCJOBS_STDERR")
 class Batch:
     """One array. Until they are submitted, `dependencies` name other batches by token."""
 
-    group: Group
+    job: Job
     text: str
     submission: Submission
     dependencies: tuple[str, ...] = ()
     runs: dict[int, Run] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.runs = {index: self.group.run(seed) for index, _, seed, _ in self.submission.rows}
+        self.runs = {index: Run(self.job.name, group, seed) for index, group, seed, _ in self.submission.rows}
 
     def script(self, layout: Layout) -> Path:
-        return layout.script(self.group.job.name, digest(self.text.encode()))
+        return layout.script(self.job.name, digest(self.text.encode()))
 
     def record(self, layout: Layout, **changes: object) -> None:
         self.submission = self.submission._replace(**changes)  # type: ignore[arg-type]
-        save(layout.submission(self.group.job.name, self.submission.token), self.submission)
+        save(layout.submission(self.job.name, self.submission.token), self.submission)
 
     def withdraw(self, layout: Layout) -> None:
-        layout.submission(self.group.job.name, self.submission.token).unlink(missing_ok=True)
+        layout.submission(self.job.name, self.submission.token).unlink(missing_ok=True)
 
 
 def new_token() -> str:
@@ -58,50 +60,36 @@ def new_token() -> str:
 
 
 def make_batches(
-    config: Config, plan: Plan, states: Mapping[Run, RunState], resources: Mapping[str, Mapping[str, str]]
+    config: Config, plan: Plan, states: Mapping[Run, RunState], max_running: int | None
 ) -> list[Batch]:
     """Renders every script, and writes nothing."""
-    on_slurm = not config.site.is_local
-    scripts, batches, starting = Scripts(config), [], set(plan.start)
-    tasks = {run: states[run].slurm_id for run in plan.live}
-    for table in _tables(scripts, plan, on_slurm):
-        group = table.group
-        runs = {index: group.run(seed) for index, seed in table.seeds.items() if group.run(seed) in starting}
-        text = scripts.text(table) if runs else ""
-        parents = {index: _parents(plan, run, tasks) if on_slurm else [] for index, run in runs.items()}
-        kinds = ({i: p for i, p in parents.items() if (runs[i] in plan.forced) == f} for f in (False, True))
-        for dependencies, indices in (entry for kind in kinds for entry in by_dependency(kind).items()):
-            submission = Submission(
-                token=new_token(),
-                on_slurm=on_slurm,
-                slurm_id=None,
-                slurm_name=group.job.name,
-                rows=[(i, group.name, runs[i].seed, states[runs[i]].record.attempts) for i in indices],
-                force=runs[indices[0]] in plan.forced,
-                resources=dict(resources.get(group.job.name, {})),
-                **this_process(),
-            )
-            batches.append(Batch(group, text, submission, dependencies))
-            tasks |= {runs[index]: f"{submission.token}_{index}" for index in indices}
+    on_slurm, scripts, batches = not config.site.is_local, Scripts(config), []
+    text = cache(lambda table: scripts.text(table, max_running))
+    rules = scripts.rules(new_token, ask_slurm=on_slurm, is_capped=bool(max_running))
+    for array in arrays(plan, _live_tasks(plan, states) if on_slurm else {}, rules):
+        job, runs = array.table.groups[0].job, {index: array.table.run(index) for index in array.indices}
+        submission = Submission(
+            token=array.name,
+            on_slurm=on_slurm,
+            slurm_id=None,
+            slurm_name=job.name,
+            rows=[(index, run.group, run.seed, states[run].record.attempts) for index, run in runs.items()],
+            force=runs[array.indices[0]] in plan.forced,
+            resources=dict(job.resources.given),
+            max_running=max_running,
+            **this_process(),
+        )
+        batches.append(Batch(job, text(array.table), submission, array.dependencies))
     return batches
 
 
-def _tables(scripts: Scripts, plan: Plan, on_slurm: bool) -> Iterator[Table]:
-    """A table holds all the seeds that were asked for, so that it is the script that `render` shows."""
-    seeds: dict[Group, list[int | None]] = {}
-    for run, group in plan.groups.items():
-        seeds.setdefault(group, []).append(run.seed)
-    for group, asked in seeds.items():
-        yield from scripts.tables(group, asked, ask_slurm=on_slurm)
-
-
-def _parents(plan: Plan, run: Run, tasks: Mapping[Run, str | None]) -> list[str]:
-    for up in plan.upstream(run):
-        if up in tasks and tasks[up] is None:
-            raise InputError(
-                f"{run_label(up)} is live outside Slurm, so no job can wait for it. Submit when it is done."
-            )
-    return [str(tasks[up]) for up in plan.upstream(run) if up in tasks]
+def _live_tasks(plan: Plan, states: Mapping[Run, RunState]) -> dict[Run, str]:
+    tasks = {run: states[run].slurm_id for run in plan.live}
+    for up in (up for run in plan.start for up in plan.upstream(run) if tasks.get(up, "") is None):
+        raise InputError(
+            f"{run_label(up)} is live outside Slurm, so no job can wait for it. Submit when it is done."
+        )
+    return {run: task for run, task in tasks.items() if task}
 
 
 def _snapshot(config: Config, plan: Plan) -> str | None:
@@ -128,16 +116,16 @@ def record_intent(config: Config, plan: Plan, batches: list[Batch]) -> None:
         for batch in batches:
             if not batch.script(layout).exists():
                 publish(batch.script(layout), batch.text.encode())
-            batch.record(layout, snapshot=snapshot if batch.group.job.snapshot else None)
+            batch.record(layout, snapshot=snapshot if batch.job.snapshot else None)
     except BaseException:
         for batch in batches:
             batch.withdraw(layout)
         raise
 
 
-def job_environment(config: Config, group: Group) -> dict[str, str]:
+def job_environment(config: Config, job: Job) -> dict[str, str]:
     """What a script takes from its environment: the checkout, and one person's own paths."""
-    env = slurm.environment(keep=_KEPT + (() if group.job.resources.partition else ("SBATCH_PARTITION",)))
+    env = slurm.environment(keep=_KEPT + (() if job.resources.partition else ("SBATCH_PARTITION",)))
     for name in _OF_AN_ATTEMPT:
         env.pop(name, None)
     env.setdefault("HPCJOBS_PYTHON", sys.executable)

@@ -13,7 +13,7 @@ from ..errors import Error
 from ..node.layout import run_label
 from ..node.processes import is_alive
 from ..node.records import Verdict
-from ..node.supervisor import this_process
+from ..node.task import this_process
 from ..status.select import Selection, select, with_downstream
 from ..status.state import RunState
 from ..status.survey import survey

@@ -20,8 +20,8 @@ from ..node.fingerprints import MOST_FILES, files_under
 from ..node.layout import Layout, Run, run_label
 from ..node.outputs import RunFiles
 from ..node.records import Failure
-from ..plan.arrays import Plan
 from ..plan.groups import Filled
+from ..plan.runs import Plan
 from ..status.state import LIVE, RunState
 
 log = logging.getLogger("hpcjobs")
@@ -38,7 +38,7 @@ def check_plan(config: Config, plan: Plan) -> None:
     for run in plan.start:
         group = plan.groups[run]
         files = RunFiles(config.layout, group.spec, run.seed)
-        for value in (*group.outputs, *filter(None, [group.result])):
+        for value in (*group.awaited, *group.outputs, *filter(None, [group.result])):
             _expand(files, value)
         for value in group.inputs:
             path = _expand(files, value)

@@ -17,8 +17,8 @@ from submitit.helpers import CommandFunction
 
 from .. import causes, slurm
 from ..config.project import Config
-from ..config.units import format_seeds
 from ..errors import Error, InputError
+from ..plan.runs import by_job
 from ..status.carriers import COMMENT
 from .batches import Batch, job_environment, new_token
 
@@ -67,7 +67,7 @@ class Dispatcher:
 
     def rehearse(self) -> None:
         """Find out that a later stage would be refused before the first one starts."""
-        firsts = {batch.group.job.name: batch for batch in reversed(self.waiting)}
+        firsts = {(batch.job.name, batch.job.resources): batch for batch in reversed(self.waiting)}
         for batch in firsts.values():
             if batch is self.waiting[0]:
                 continue
@@ -92,8 +92,9 @@ class Dispatcher:
                 comment=COMMENT + batch.submission.token,
                 folder=self.config.folder,
                 logs=self.layout.logs,
-                job_name=batch.group.job.name,
+                job_name=batch.job.name,
                 dependencies=[] if test_only else dependencies,
+                max_running=batch.submission.max_running,
                 test_only=test_only,
             )
         except ValueError as error:
@@ -103,10 +104,11 @@ class Dispatcher:
             raise InputError(str(error)) from None
 
     def sbatch(self, batch: Batch, indices: Sequence[int], test_only: bool = False) -> str:
-        env = job_environment(self.config, batch.group)
+        env = job_environment(self.config, batch.job)
         with tempfile.TemporaryDirectory(prefix="hpcjobs-") as folder:
             # Through files, because submitit kills a command that prints a banner which is not UTF-8.
-            redirect = ["/bin/sh", "-c", 'exec "$@" >"$0/out" 2>"$0/err"', folder]
+            # Through bash, because other shells drop exported functions such as `module`.
+            redirect = ["bash", "-c", 'exec "$@" >"$0/out" 2>"$0/err"', folder]
             try:
                 CommandFunction(redirect + self.command(batch, indices, test_only), verbose=False, env=env)()
             except FailedJobError as error:
@@ -177,9 +179,7 @@ class Dispatcher:
                 batch.withdraw(self.layout)
             fix = refused.finding.cause.fix.replace("{retry}", "the same command") if refused.finding else ""
             kind = Error if refused.is_unreachable else InputError
-            return kind(
-                f"Slurm refused {culprit.group.job.name}: {refused}. Nothing was submitted. {fix}".strip()
-            )
+            return kind(f"Slurm refused {culprit.job.name}: {refused}. Nothing was submitted. {fix}".strip())
         self.let_go(self.waiting[:1])
         for batch in self.waiting[refused.is_uncertain :]:
             batch.record(self.layout, refusal=f"Slurm refused it: {refused}")
@@ -195,5 +195,4 @@ class Dispatcher:
 
 
 def describe(batch: Batch) -> str:
-    seeds = format_seeds(run.seed for run in batch.runs.values())
-    return batch.group.job.name + (f" seed{'s' * (len(batch.runs) > 1)} {seeds}" if seeds else "")
+    return by_job(batch.runs.values())

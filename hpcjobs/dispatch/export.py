@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..config.project import DEFAULT_ROOT, Config
@@ -13,54 +15,68 @@ from ..errors import InputError
 from ..node.layout import Layout, keep_out_of_git
 from ..node.records import publish
 from ..node.sources import output_of
-from ..plan.arrays import Plan
-from ..plan.groups import Group, stages
+from ..plan.arrays import Array, Table, arrays
+from ..plan.runs import Plan, runs_of
 from ..render.script import log_folder, template_environment
 from ..render.supervisor import HEADING
+from ..slurm import array_spec
 from .checks import check_outputs_differ
 from .scripts import Scripts
+from .submit import Request
 
 log = logging.getLogger("hpcjobs")
 KEEP_THE_FOLDER = "# Slurm needs this folder before a job starts.\n*\n!.gitignore\n"
 
 
-def render_one(config: Config, group: Group, seeds: Sequence[int | None]) -> str:
-    scripts = Scripts(config)
-    tables = scripts.tables(group, seeds if group.job.seeded else [None], ask_slurm=False)
-    if len(tables) > 1:
+def render_one(config: Config, request: Request) -> str:
+    """The script of the job that was asked for, without what it needs."""
+    groups = {group.run(seed): group for group, seeds in request.targets for seed in seeds}
+    texts, _ = _render(config, Plan(groups, list(groups)), request.max_running)
+    if len(texts) > 1:
         raise InputError(
-            f"one script holds at most {len(tables[0].seeds)} seeds. Render fewer, or use submit."
+            f"these runs need {len(texts)} scripts: their resources differ, or one array cannot hold them. "
+            "Use --all -o FOLDER, or submit."
         )
-    groups = {group.run(seed): group for seed in seeds}
-    root = config.folder / DEFAULT_ROOT  # Any will do, and the real one may need a variable.
-    check_outputs_differ(Layout(config.folder, root, root), Plan(groups, list(groups)), {})
-    gpu = group.job.resources.gpu
-    if gpu and gpu.name and not scripts.gpu_names:
-        log.warning(
-            'The GPU "%s" is left as typed. For its full name, choose a cluster with --site.', gpu.name
-        )
-    return scripts.text(tables[0])
+    return next(iter(texts.values()))
 
 
-def render_all(config: Config, target: Group, seeds: Sequence[int | None]) -> dict[str, str]:
+def render_all(config: Config, request: Request) -> dict[str, str]:
     """Each stage's script, and one that submits them in order, by file name."""
-    groups = stages(target)
-    place = {group.job.name: position for position, group in enumerate(groups)}
-    rows = [
+    groups = runs_of(request.targets)
+    texts, found = _render(config, Plan(groups, list(groups)), request.max_running)
+    files: dict[Table, str] = {}
+    counts: Counter[str] = Counter()
+    for table in texts:
+        job = table.groups[0].job.name
+        counts[job] += 1
+        files[table] = f"{job}.sbatch" if counts[job] == 1 else f"{job}.{counts[job]}.sbatch"
+    needed = {need.partition(":")[2].split("_")[0] for array in found for need in array.dependencies}
+    stages = [
         {
-            "file": f"{group.job.name}.sbatch",
-            "after": [
-                f"{'aftercorr' if up.job.seeded else 'afterok'}:$id{place[up.job.name]}"
-                for up in group.upstream
-            ],
-            "is_needed": group is not target,
+            "file": files[array.table],
+            "variable": array.name.strip("${}") if array.name in needed else None,
+            "after": array.dependencies,
+            "array": len(array.indices) < len(array.table.rows)
+            and array_spec(array.indices, request.max_running),
         }
-        for group in groups
+        for array in found
     ]
-    driver = template_environment().get_template("submit_all.sh.j2").render(job=target.job.name, stages=rows)
-    return {f"{group.job.name}.sbatch": render_one(config, group, seeds) for group in groups} | {
-        "submit_all.sh": driver
-    }
+    template = template_environment().get_template("submit_all.sh.j2")
+    driver = template.render(job=request.targets[0][0].job.name, stages=stages)
+    return {files[table]: text for table, text in texts.items()} | {"submit_all.sh": driver}
+
+
+def _render(config: Config, plan: Plan, max_running: int | None) -> tuple[dict[Table, str], list[Array]]:
+    root = config.folder / DEFAULT_ROOT  # Any will do, and the real one may need a variable.
+    check_outputs_differ(Layout(config.folder, root, root), plan, {})
+    scripts, names = Scripts(config), (f"${{id{number}}}" for number in itertools.count())
+    found = arrays(plan, {}, scripts.rules(names.__next__, ask_slurm=False, is_capped=bool(max_running)))
+    for name in sorted({gpu.name for g in plan.groups.values() if (gpu := g.job.resources.gpu) and gpu.name}):
+        if not scripts.gpu_names:
+            log.warning(
+                'The GPU "%s" is left as typed. For its full name, choose a cluster with --site.', name
+            )
+    return {table: scripts.text(table, max_running) for table in dict.fromkeys(a.table for a in found)}, found
 
 
 def write_scripts(config: Config, scripts: Mapping[Path, str]) -> None:

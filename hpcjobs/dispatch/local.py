@@ -15,7 +15,7 @@ from pathlib import Path
 from ..config.project import Config
 from ..node.layout import Run, run_label
 from ..node.records import Verdict
-from ..plan.arrays import Plan
+from ..plan.runs import Plan
 from ..status.state import LIVE, RunState
 from ..status.survey import survey
 from ..store.catalog import Catalog
@@ -72,13 +72,14 @@ class LocalRunner:
         self.plan = plan
         self.progress = progress
         self.capacity = machine()
+        self.max_running = batches[0].submission.max_running if batches else None
         self.waiting = {run: _Task(b, i, self.share(b)) for b in batches for i, run in b.runs.items()}
         self.running: dict[Run, tuple[_Task, subprocess.Popen[bytes]]] = {}
         self.states: dict[Run, RunState] = {}
 
     def share(self, batch: Batch) -> Share:
         """A run that asks for more than there is gets the whole machine."""
-        asked = batch.group.job.resources
+        asked = batch.job.resources
         return Share(min(asked.cpus, self.capacity.cpus), min(asked.mem, self.capacity.mem))
 
     def run(self) -> None:
@@ -101,7 +102,7 @@ class LocalRunner:
         for run, task in list(self.waiting.items()):
             state, upstream = self.states[run], self.plan.upstream(run)
             if state.state == "skipped":
-                self.settle(run, self.waiting.pop(run), Verdict("skipped", "upstream-failed", state.detail))
+                self.settle(run, self.waiting.pop(run), Verdict("skipped", state.cause, state.detail))
             elif not state.live:  # Cancelled from another terminal.
                 del self.waiting[run]
             elif self.fits(task.share) and not any(self.states[up].state in LIVE for up in upstream):
@@ -111,14 +112,15 @@ class LocalRunner:
     def fits(self, share: Share) -> bool:
         shares = [share, *(task.share for task, _ in self.running.values())]
         return (
-            sum(s.cpus for s in shares) <= self.capacity.cpus
+            len(shares) <= (self.max_running or len(shares))
+            and sum(s.cpus for s in shares) <= self.capacity.cpus
             and sum(s.mem for s in shares) <= self.capacity.mem
         )
 
     def start(self, run: Run, task: _Task) -> subprocess.Popen[bytes]:
         token = task.batch.submission.token
         out, err = (self.layout.log(run.job, token, task.index, stream) for stream in ("out", "err"))
-        env = job_environment(self.config, task.batch.group)
+        env = job_environment(self.config, task.batch.job)
         env |= {"HPCJOBS_CPUS": str(task.share.cpus), "HPCJOBS_STDOUT": str(out), "HPCJOBS_STDERR": str(err)}
         command = ["bash", str(task.batch.script(self.layout)), "--token", token, "--row", str(task.index)]
         with out.open("ab") as stdout, err.open("ab") as stderr:

@@ -5,25 +5,28 @@ from __future__ import annotations
 import contextlib
 import re
 import subprocess
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, cached_property
 
 from .. import slurm
 from ..config.project import Config
 from ..errors import InputError
-from ..plan.arrays import DEFAULT_MAX_ARRAY, Table, tables
+from ..plan.arrays import DEFAULT_MAX_ARRAY, Rules, Table
 from ..plan.groups import Group
+from ..render.merging import script_kind
 from ..render.script import Renderer
 from ..render.supervisor import HEADING
 
 # No site's arrays are smaller than this, so small seeds need no question to the controller.
 SURELY_ALLOWED = 10
+MOST_SCRIPT_BYTES = 4 << 20
 
 
 class Scripts:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.site = config.site
+        self.reads_params = cache(self._reads_params)
 
     @cached_property
     def gpu_names(self) -> Sequence[str]:
@@ -36,17 +39,36 @@ class Scripts:
     def cluster_max_array(self) -> int:
         return max(1, slurm.max_array_size())
 
-    def tables(self, group: Group, seeds: Sequence[int | None], ask_slurm: bool) -> list[Table]:
-        limit = self.site.max_array or DEFAULT_MAX_ARRAY
-        if ask_slurm and not self.site.max_array and max(seed or 0 for seed in seeds) >= SURELY_ALLOWED:
-            limit = self.cluster_max_array
-        return list(tables(group, seeds, limit))
+    def rules(self, new_name: Callable[[], str], ask_slurm: bool, is_capped: bool) -> Rules:
+        def size(largest: int) -> int:
+            if ask_slurm and not self.site.max_array and largest >= SURELY_ALLOWED:
+                return self.cluster_max_array
+            return self.site.max_array or DEFAULT_MAX_ARRAY
 
-    def text(self, table: Table) -> str:
-        job = table.group.job
+        return Rules(cache(self.kind), size, new_name, is_capped)
+
+    def kind(self, group: Group) -> Hashable:
+        """A project's template may use a parameter where no variable can stand, as in a directive."""
+        template = group.job.template
+        return script_kind(group), group.name if template and self.reads_params(template.text()) else None
+
+    def _reads_params(self, template: str) -> bool:
+        with contextlib.suppress(OSError):
+            text = (self.config.folder / template).read_text(errors="replace")
+            return bool(re.search(r"\b(params|env|include|import)\b|extends\s+.(?!job\.sbatch)", text))
+        return False
+
+    def text(self, table: Table, max_running: int | None = None) -> str:
+        job = table.groups[0].job
         needs_names = job.resources.gpu and job.resources.gpu.name
-        script = Renderer(self.config, self.gpu_names if needs_names else ()).render(table)
+        script = Renderer(self.config, self.gpu_names if needs_names else ()).render(
+            table, slurm.array_spec(table.rows, max_running)
+        )
         head = script[: script.rindex(HEADING)].encode(errors="surrogateescape")
+        if len(script.encode(errors="surrogateescape")) > MOST_SCRIPT_BYTES:
+            raise InputError(
+                f"the script of {job.name} is larger than Slurm takes. Lower the site's `max_array`."
+            )
         check = subprocess.run(["bash", "-n"], input=head, capture_output=True, check=False)
         if check.returncode or check.stderr:
             message = re.sub(r"^bash: line \d+: ", "", check.stderr.decode(errors="replace").split("\n")[0])

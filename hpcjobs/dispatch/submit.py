@@ -5,21 +5,19 @@ from __future__ import annotations
 import contextlib
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 
 from ..config.project import Config
-from ..config.units import format_seeds
 from ..errors import Error, InputError
 from ..node.fingerprints import digest
 from ..node.layout import Layout, Run, run_label
 from ..node.sources import code_files
-from ..plan.arrays import Plan, Standing, make_plan, runs_of
-from ..plan.groups import Group
+from ..plan.runs import Plan, Standing, Targets, by_job, make_plan, runs_of
 from ..status.select import with_downstream
 from ..status.state import LIVE, RunState
-from ..status.survey import survey
+from ..status.survey import fallen_upstream, survey
 from ..store.catalog import Catalog
 from ..store.lock import submit_lock
 from .batches import Batch, make_batches, record_intent
@@ -32,12 +30,10 @@ log = logging.getLogger("hpcjobs")
 
 @dataclass(frozen=True)
 class Request:
-    """`resources` holds the options that each job was given, which `retry` keeps."""
-
-    targets: Sequence[tuple[Group, Sequence[int | None]]]
-    resources: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    targets: Targets
     force: bool = False
     deps: bool = True
+    max_running: int | None = None
 
 
 @dataclass(frozen=True)
@@ -55,10 +51,11 @@ def prepare(config: Config, request: Request) -> Prepared:
     rivals = [run for job in sorted(writes_elsewhere) for run in catalog.runs(job)]
     states = survey(catalog, [*groups, *rivals])
     standing = Standing(
-        reusable={run for run, state in states.items() if state.is_reusable},
+        reusable={run for run, state in states.items() if state.is_reusable or state.is_closed},
         waiting={run for run, state in states.items() if state.state == "pending"},
         running={run for run, state in states.items() if state.state == "running"},
         disowned={run for run, state in states.items() if state.record.is_forced},
+        has_fallen_back=cache(lambda run: _has_fallen_back(states, run)),
         is_cleaned=cache(lambda run: states[run].record.files.is_cleaned()),
     )
     wanted = {group.run(seed) for group, seeds in request.targets for seed in seeds}
@@ -71,7 +68,13 @@ def prepare(config: Config, request: Request) -> Prepared:
     check_plan(config, plan)
     check_outputs_differ(config.layout, plan, {run: states[run] for run in rivals}, request.force)
     outdated = _built_on(catalog, plan, [run for run in plan.start if states[run].record.is_done])
-    return Prepared(plan, states, make_batches(config, plan, states, request.resources), outdated)
+    return Prepared(plan, states, make_batches(config, plan, states, request.max_running), outdated)
+
+
+def _has_fallen_back(states: Mapping[Run, RunState], run: Run) -> bool:
+    record = states[run].record
+    fallen = fallen_upstream(record, [states[up] for up in record.files.upstream])
+    return bool(fallen) and states[run].state != "stale" and bool(record.provenance().get("gate"))
 
 
 def _built_on(catalog: Catalog, plan: Plan, redone: Sequence[Run]) -> list[Run]:
@@ -111,25 +114,21 @@ def submit(config: Config, request: Request, progress: Progress) -> Prepared:
     return prepared
 
 
-def by_job(runs: Iterable[Run]) -> str:
-    seeds: dict[str, list[int | None]] = {}
-    for run in runs:
-        seeds.setdefault(run.job, []).append(run.seed)
-    named = ((job, format_seeds(s), "s" * (len(set(s)) > 1)) for job, s in seeds.items())
-    return "; ".join(f"{job} seed{plural} {text}" if text else job for job, text, plural in named)
-
-
 def report_skipped(layout: Layout, prepared: Prepared) -> None:
     plan = prepared.plan
     if prepared.outdated:
         log.warning("These rest on a run that is redone, and become stale: %s.", by_job(prepared.outdated))
     if plan.live:
         log.info("Already queued or running: %s.", by_job(plan.live))
-    if not plan.done:
+    closed = [run for run in plan.done if prepared.states[run].is_closed]
+    done = [run for run in plan.done if not prepared.states[run].is_closed]
+    if closed:
+        log.info("Behind a closed gate: %s.", by_job(closed))
+    if not done:
         return
-    log.info("Already done: %s.", by_job(plan.done))
+    log.info("Already done: %s.", by_job(done))
     # One run stands for its group, so that skipping a thousand runs opens a few files.
-    samples = {run[:2]: run for run in plan.done}.values()
+    samples = {run[:2]: run for run in done}.values()
     with contextlib.suppress(OSError):
         code = digest(code_files(layout.project, [layout.root, layout.records]))
         made = {run: prepared.states[run].record.provenance() for run in samples}

@@ -14,8 +14,11 @@ MODULES = (
     "scheduler",
     "outputs",
     "claim",
+    "readiness",
+    "gates",
     "environment",
     "watch",
     "attempt",
+    "task",
     "supervisor",
 )

@@ -12,6 +12,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from .environment import container_paths, mounts, read_secrets
 from .fingerprints import digest, stamp
+from .gates import Decision, Gate, decide
+from .layout import Run
 from .outputs import RunFiles
 from .processes import carrying, end_all
 from .records import End, Failure, Start, Submission, load_fields, publish, save
@@ -34,7 +36,7 @@ class Policy(NamedTuple):
     secrets: List[str]
     secrets_file: Optional[str]
     container: bool
-    paths: List[str]
+    wait_seconds: int
     setting: str
 
 
@@ -66,8 +68,16 @@ class Attempt:
         self.layout = files.layout
         self.number = number
         self.folder = self.layout.attempt(files.run, number)
+        self.decision: Optional[Decision] = None
 
-    def run(self, start: Start, upstream: Dict[str, int], forced_after: int, signals: Signals) -> End:
+    def run(
+        self,
+        start: Start,
+        upstream: Dict[str, int],
+        fallen: Optional[Run],
+        forced_after: int,
+        signals: Signals,
+    ) -> End:
         marker = self.layout.marker(self.files.run, self.number, "running")
         seal, peak = "", 0
         try:
@@ -77,8 +87,12 @@ class Attempt:
                 earlier = self.layout.attempt(self.files.run, self.number - 1) / "progress"
                 end_all(lambda: carrying(f"HPCJOBS_PROGRESS={earlier}"), 2)
             resumes = self.files.begin(self.number, upstream, forced_after)
+            gate = Gate(**self.files.spec.gate) if self.files.spec.gate else None
+            self.decision = decide(gate, self.files, fallen) if gate else None
             save(self.folder / "provenance.json", self.provenance(upstream))
             say(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
+            if gate and self.decision:
+                self.obey(gate, self.decision)
             kills = oom_kills()
             ended = self.execute(signals, start)
             peak = ended.peak_mb
@@ -90,6 +104,12 @@ class Attempt:
             end = End(failure.state, failure.cause, failure.detail, time.time(), peak)
         self.marker, self.seal = marker, seal
         return end
+
+    def obey(self, gate: Gate, decision: Decision) -> None:
+        save(self.files.out / "gate.json", decision)
+        if not decision.passed and gate.otherwise is None:
+            raise Failure("gate-closed", decision.why, "skipped")
+        say(f"the gate {'passes' if decision.passed else 'falls back'}: {decision.why}")
 
     def publish(self, end: End) -> None:
         save(self.folder / "end.json", end)
@@ -110,6 +130,7 @@ class Attempt:
             version,
             setting=self.policy.setting,
             snapshot=snapshot,
+            gate=self.decision._asdict() if self.decision else None,
             script=digest(text),
             params=self.files.spec.values,
             upstream=upstream,
@@ -129,6 +150,7 @@ class Attempt:
             PROJECT_DIR=str(layout.project),
             HPCJOBS_ROOT=str(layout.root),
             HPCJOBS_RECORDS=str(layout.records),
+            HPCJOBS_GROUP=files.run.group,
             HPCJOBS_CODE=str(code),
             HPCJOBS_ATTEMPT=str(self.number),
             HPCJOBS_PROGRESS=str(self.folder / "progress"),
@@ -141,7 +163,10 @@ class Attempt:
         env.update(secrets)
         if policy.container:
             env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
-            named = [layout.project / files.expand(text) for text in policy.paths + files.spec.inputs]
+            named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
+            named += [
+                layout.project / text for text in (self.decision.chosen.values() if self.decision else ())
+            ]
             ours = [layout.project, layout.root, layout.records, Path(scratch)]
             env["HPCJOBS_MOUNTS"] = mounts([*ours, *named, *files.elsewhere().values(), *container_paths()])
         return env

@@ -73,6 +73,9 @@ class Layout:
     def verdict(self, run: Run, attempts: int, token: str) -> Path:
         return self.record(run) / f"after_{attempts}_{token}.json"
 
+    def waiting(self, run: Run, token: str) -> Path:
+        return self.record(run) / f"waiting.{token}"
+
     def attempts(self, run: Run) -> int:
         """The number of the run's last attempt; 0 if it never started."""
         parts = (name.partition("_") for name in names_in(self.record(run)))

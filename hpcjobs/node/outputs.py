@@ -29,6 +29,9 @@ class RunFiles:
         self.out = layout.out(self.run)
         self.upstream = upstream_runs(spec, seed)
         self.variables = {out_variable(up.job): str(layout.out(up)) for up in self.upstream}
+        for job, group, seeded in spec.upstream:
+            if seeded and not spec.seeded:  # It gathers them, from the folder that holds every seed's.
+                self.variables[out_variable(job)] = str(layout.out(Run(job, group, 0)).parent)
         self.variables.update(HPCJOBS_OUT=str(self.out), HPCJOBS_SEED="" if seed is None else str(seed))
 
     def expand(self, text: str) -> str:
@@ -74,9 +77,9 @@ class RunFiles:
         basis = self.basis()
         if basis is None:
             return "damaged-record", f"{self.layout.record(self.run)}/basis.json cannot be read"
-        for job, attempt in upstream.items():
-            if basis.upstream.get(job) != attempt:
-                return "upstream-redone", f"{job} has run again since"
+        for label, attempt in upstream.items():
+            if basis.upstream.get(label) != attempt:
+                return "upstream-redone", f"{label} has run again since"
         if basis.result and self.spec.result not in (None, basis.result):
             return "result-changed", "the job now names another file as its result"
         ignore = self.not_inputs()

@@ -15,7 +15,11 @@ field_types = functools.lru_cache(None)(get_type_hints)
 
 
 class Spec(NamedTuple):
-    """What a group's runs share. Paths hold ${VARIABLES}. An upstream is (job, group, whether seeded)."""
+    """What a group's runs share. Paths hold ${VARIABLES}. An upstream is (job, group, whether seeded).
+
+    `gathered` are the seeds that an unseeded job, this one or one upstream, takes in. `excusable` names
+    the job whose failure makes the gate fall back, then those that rest on it. `awaited` are among `inputs`.
+    """
 
     job: str
     group: str
@@ -28,6 +32,11 @@ class Spec(NamedTuple):
     outputs: List[str]
     result: Optional[str]
     metric: Optional[str]
+    gathered: List[int]
+    awaited: List[str]
+    excusable: List[str]
+    gate: Optional[Dict[str, Any]]
+    paths: List[str]
 
 
 class Submission(NamedTuple):
@@ -48,6 +57,7 @@ class Submission(NamedTuple):
     command: Optional[List[str]] = None
     resources: Optional[Dict[str, str]] = None
     refusal: Optional[str] = None
+    max_running: Optional[int] = None
 
 
 class Start(NamedTuple):
@@ -97,6 +107,14 @@ class Verdict(NamedTuple):
     logs: Optional[Dict[str, int]] = None
 
 
+class Waiting(NamedTuple):
+    """What a submission's task is waiting for, before any attempt."""
+
+    since: float
+    detail: str
+    is_timed: bool
+
+
 class Failure(Exception):
     def __init__(self, cause: str, detail: str, state: str = "failed") -> None:
         super().__init__(detail)
@@ -110,7 +128,8 @@ class NewerFormat(Exception):
 
 
 def upstream_runs(spec: Spec, seed: Optional[int]) -> List[Run]:
-    return [Run(job, group, seed if seeded else None) for job, group, seeded in spec.upstream]
+    seeds: List[Any] = [seed] if spec.seeded else spec.gathered
+    return [Run(job, group, s) for job, group, seeded in spec.upstream for s in (seeds if seeded else [None])]
 
 
 def temporary_name(path: Path) -> Path:

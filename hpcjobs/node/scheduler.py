@@ -10,8 +10,11 @@ from typing import List, Optional, Tuple
 
 from .processes import proc_file
 
-GONE_STATES = ("PENDING", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED")
-GONE_STATES_RARE = ("OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REQUEUE_HOLD", "SPECIAL_EXIT")
+WAITING_STATES = ("PENDING", "REQUEUE_HOLD", "SPECIAL_EXIT")
+ENDED_STATES = (
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL"),
+    *("PREEMPTED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"),
+)
 
 
 def ask_slurm(*command: str) -> Tuple[bool, str]:
@@ -49,16 +52,26 @@ def array_indices(planned: List[int]) -> List[int]:
     return sorted(found | {own})
 
 
-def task_state(task: str, name: str) -> Optional[str]:
-    """Slurm's state for a task; `GONE` if none of its processes can be left; None if Slurm does not say."""
+def queue_state(task: str, name: str) -> Optional[str]:
+    """`GONE` if Slurm does not know the task; None if it does not answer."""
     answered, reply = ask_slurm("squeue", "-h", "-r", "-t", "all", "-j", task.split("_")[0], "-o", "%i|%T|%j")
     if not answered:
         return "GONE" if "Invalid job id" in reply else None
     for line in reply.splitlines():
         fields = line.split("|", 2)
         if fields[::2] == [task, name]:
-            return "GONE" if fields[1] in GONE_STATES + GONE_STATES_RARE else fields[1]
+            return fields[1]
     return "GONE"
+
+
+def task_state(task: str, name: str) -> Optional[str]:
+    """`GONE` also where none of the task's processes can be left."""
+    state = queue_state(task, name)
+    return "GONE" if state in ENDED_STATES + WAITING_STATES else state
+
+
+def is_queued(task: str, name: str) -> bool:
+    return queue_state(task, name) not in (None, "GONE", *ENDED_STATES)
 
 
 def memory_mb() -> Optional[int]:
@@ -100,7 +113,7 @@ def oom_kills() -> int:
     return 0
 
 
-def requeue(task: str, new_memory_mb: Optional[int]) -> Optional[str]:
+def requeue(task: str, new_memory_mb: Optional[int], delay: int = 0) -> Optional[str]:
     """Put this task back in the queue, under the same id. Returns Slurm's reason if it would not."""
     for pause in (1, 5, 0):
         requeued, reply = ask_slurm("scontrol", "requeue", task)
@@ -112,5 +125,5 @@ def requeue(task: str, new_memory_mb: Optional[int]) -> Optional[str]:
     # The task cannot start again until this process has gone, so it needs no hold that could outlive us.
     if new_memory_mb:
         ask_slurm("scontrol", "update", f"JobId={task}", f"MinMemoryNode={new_memory_mb}")
-    ask_slurm("scontrol", "update", f"JobId={task}", "StartTime=now")
+    ask_slurm("scontrol", "update", f"JobId={task}", f"StartTime=now+{delay}")
     return None

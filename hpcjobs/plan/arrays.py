@@ -1,125 +1,142 @@
-"""Which runs to start, in which arrays, and behind what."""
+"""In which arrays the runs of a plan start, and behind what."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from ..config.units import format_seeds
-from ..errors import InputError
-from ..node.layout import Run, run_label
-from .groups import Group, stages
+from ..node.layout import Run
+from .groups import Group
+from .runs import Plan
 
 DEFAULT_MAX_ARRAY = 1001
+MOST_GROUPS = 1000  # Each adds two lines to a script, and Slurm takes 4 MB.
+Row = tuple[Group, int | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
-    """The runs of one script: each array index, and its seed."""
+    """The runs of one script, by array index."""
 
-    group: Group
-    seeds: Mapping[int, int | None]
-
-
-@dataclass(frozen=True)
-class Standing:
-    """What planning needs to know of earlier runs."""
-
-    reusable: Collection[Run] = ()
-    waiting: Collection[Run] = ()
-    running: Collection[Run] = ()
-    disowned: Collection[Run] = ()
-    is_cleaned: Callable[[Run], bool] = lambda _: False
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Each list is in the order of `groups`, upstream first."""
-
-    groups: Mapping[Run, Group]
-    start: list[Run] = field(default_factory=list)
-    done: list[Run] = field(default_factory=list)
-    live: list[Run] = field(default_factory=list)
-    forced: Collection[Run] = ()
+    rows: Mapping[int, Row]
 
     @property
-    def runs(self) -> list[Run]:
-        needed = {*self.start, *self.done, *self.live}
-        return [run for run in self.groups if run in needed]
+    def groups(self) -> list[Group]:
+        return list({group.name: group for group, _ in self.rows.values()}.values())
 
-    def upstream(self, run: Run) -> list[Run]:
-        return [up.run(run.seed) for up in self.groups[run].upstream]
-
-
-def runs_of(targets: Sequence[tuple[Group, Sequence[int | None]]]) -> dict[Run, Group]:
-    """Every run that the targets rest on, upstream first."""
-    seeds: dict[tuple[str, str], set[int | None]] = {}
-    for target, wanted in targets:
-        for group in stages(target):
-            seeds.setdefault((group.job.name, group.name), set()).update(
-                wanted if group.job.seeded else [None]
-            )
-    ordered = stages(*(target for target, _ in targets))
-    return {g.run(s): g for g in ordered for s in sorted(seeds[g.job.name, g.name], key=lambda s: s or 0)}
+    def run(self, index: int) -> Run:
+        group, seed = self.rows[index]
+        return group.run(seed)
 
 
-def make_plan(
-    groups: Mapping[Run, Group],
-    wanted: Collection[Run],
-    known: Standing,
-    force: bool = False,
-    deps: bool = True,
-) -> Plan:
-    forced = set(wanted) if force else set()
-    plan = Plan(groups, forced=forced)
-    for run in forced:
-        if run in known.waiting or run in known.running:
-            raise InputError(f"{run_label(run)} is still live. Wait for it, or: hpcjobs cancel {run.job}")
-    needed, start = set(wanted), set[Run]()
-    size = -1
-    # A run that must start needs its upstream, and an upstream run that is redone outdates what rests on it.
-    while size != len(needed) + len(start) + len(forced):
-        size = len(needed) + len(start) + len(forced)
-        for run in reversed(list(groups)):
-            if run not in needed or run in known.running:
-                continue
-            is_settled = run in known.reusable or run in known.waiting
-            if not is_settled or run in plan.forced or not start.isdisjoint(plan.upstream(run)):
-                start.add(run)
-            if run in start or run in known.waiting:
-                needed.update(plan.upstream(run))
-                forced.update(
-                    up for up in plan.upstream(run) if up in known.reusable and known.is_cleaned(up)
-                )
-    forced.update(start.intersection(known.disowned))
-    if not deps:
-        for run in (run for run in groups if run in start and run not in wanted):
-            seeds = f" --seeds {format_seeds(r.seed for r in start if r.job == run.job)}" * (
-                run.seed is not None
-            )
-            raise InputError(
-                f"{run_label(run)} is not done. Drop --no-deps, or first: hpcjobs submit {run.job}{seeds}"
-            )
-    for run in (run for run in groups if run in needed):
-        (plan.start if run in start else plan.done if run in known.reusable else plan.live).append(run)
-    return plan
+@dataclass(frozen=True)
+class Array:
+    """One call of sbatch. `dependencies` name earlier arrays by `name`, and live ones by Slurm's id."""
+
+    name: str
+    table: Table
+    indices: list[int]
+    dependencies: tuple[str, ...]
 
 
-def tables(group: Group, seeds: Sequence[int | None], max_array: int) -> Iterator[Table]:
+@dataclass(frozen=True)
+class Rules:
+    """`kind` is equal for groups that may share a script. `size` is asked about the largest index wanted."""
+
+    kind: Callable[[Group], Hashable]
+    size: Callable[[int], int]
+    new_name: Callable[[], str]
+    is_capped: bool = False
+
+
+def arrays(plan: Plan, live: Mapping[Run, str], rules: Rules) -> list[Array]:
+    """`live` holds the Slurm task of each live run.
+
+    Under a cap the arrays run one after another, since Slurm limits only the tasks of one array.
+    """
+    found: list[Array] = []
+    tasks, starting = dict(live), set(plan.start)
+    kinds: dict[Hashable, list[Row]] = {}
+    for run, group in plan.groups.items():
+        kinds.setdefault((group.depth, rules.kind(group)), []).append((group, run.seed))
+    earlier = dict.fromkeys(task.split("_")[0] for task in live.values() if rules.is_capped)
+    for rows in kinds.values():
+        if starting.isdisjoint(group.run(seed) for group, seed in rows):
+            continue
+        sizes = {array.name: len(array.indices) for array in found}
+        known = {} if rules.is_capped else tasks
+        needs = {g.run(s): _needs(plan, g.run(s), known, sizes) for g, s in rows if g.run(s) in starting}
+        # A table holds all the runs that were asked for, so that it is the script that `render` shows.
+        layouts = [list(tables(rows, rules.size)), list(_following_parents(rows, needs))]
+        for table, dependencies, indices in min(
+            (list(_split(plan, t, needs)) for t in layouts if t), key=len
+        ):
+            name = rules.new_name()
+            found.append(Array(name, table, indices, dependencies + tuple(f"afterany:{e}" for e in earlier)))
+            tasks |= {table.run(index): f"{name}_{index}" for index in indices}
+            earlier |= {name: None} if rules.is_capped else {}
+    return found
+
+
+def _needs(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, int]) -> list[str]:
+    """As `afterok:ARRAY_INDEX`. A job that gathers a whole array names just that."""
+    group = plan.groups[run]
+    parents = {tasks[up]: up.job in group.excusable for up in plan.upstream(run) if up in tasks}
+    counts = Counter(task.split("_")[0] for task in parents)
+    whole = {array for array, count in counts.items() if count == sizes.get(array) and count > 1}
+    named = (
+        (task.split("_")[0] if task.split("_")[0] in whole else task, any_end)
+        for task, any_end in parents.items()
+    )
+    return list(dict.fromkeys(f"{'afterany' if any_end else 'afterok'}:{task}" for task, any_end in named))
+
+
+def tables(rows: Sequence[Row], size: Callable[[int], int]) -> Iterator[Table]:
     """Where the seeds allow it, the index is the seed."""
-    if all((seed or 0) < max_array for seed in seeds):
-        yield Table(group, {seed or 0: seed for seed in seeds})
+    largest = max(seed or 0 for _, seed in rows)
+    if len({group.name for group, _ in rows}) == 1 and largest < size(largest):
+        yield Table({seed or 0: (group, seed) for group, seed in rows})
         return
-    for first in range(0, len(seeds), max_array):
-        yield Table(group, dict(enumerate(seeds[first : first + max_array])))
+    step = size(len(rows) - 1)
+    if len({group.name for group, _ in rows}) > MOST_GROUPS:
+        step = min(step, MOST_GROUPS)
+    for first in range(0, len(rows), step):
+        yield Table(dict(enumerate(rows[first : first + step])))
+
+
+def _following_parents(rows: Sequence[Row], needs: Mapping[Run, Sequence[str]]) -> Iterator[Table]:
+    """Each row at its parent's index, so that many points on the same upstream runs make few arrays."""
+    uses = Counter(need for run_needs in needs.values() for need in run_needs)
+    layers: dict[tuple[str, int], dict[int, Row]] = {}
+    placed: Counter[str] = Counter()
+    for group, seed in (row for row in rows if row[0].run(row[1]) in needs):
+        parent = min((n for n in needs[group.run(seed)] if "_" in n), key=uses.__getitem__, default="")
+        array, _, index = parent.partition("_")
+        place = (array, placed[parent]) if parent else ("", placed[parent] // 10)
+        layers.setdefault(place, {})[int(index) if parent else placed[parent] % 10] = group, seed
+        placed[parent] += 1
+    yield from (Table(dict(sorted(layer.items()))) for layer in layers.values())
+
+
+def _split(
+    plan: Plan, layout: Sequence[Table], needs: Mapping[Run, Sequence[str]]
+) -> Iterator[tuple[Table, tuple[str, ...], list[int]]]:
+    for table in layout:
+        runs = {index: table.run(index) for index in table.rows if table.run(index) in needs}
+        for is_forced in (False, True):
+            rows = {index: needs[run] for index, run in runs.items() if (run in plan.forced) == is_forced}
+            yield from (
+                (table, dependencies, indices) for dependencies, indices in by_dependency(rows).items()
+            )
 
 
 def by_dependency(rows: Mapping[int, Sequence[str]]) -> dict[tuple[str, ...], list[int]]:
-    """Share out rows, given the Slurm tasks that each waits for, into arrays with one dependency each."""
-    shared = set.intersection(*map(set, rows.values())) if len(rows) > 1 else set()
-    arrays: dict[tuple[str, ...], list[int]] = {}
-    for index, parents in rows.items():
-        is_aligned = {p: p.endswith(f"_{index}") and p not in shared and len(rows) > 1 for p in parents}
-        needs = (f"aftercorr:{p.split('_')[0]}" if is_aligned[p] else f"afterok:{p}" for p in parents)
-        arrays.setdefault(tuple(sorted(needs)), []).append(index)
-    return arrays
+    """Share out rows, given what each waits for, into arrays with one dependency each."""
+    shared = set.intersection(*map(set, rows.values())) if rows else set()
+    found: dict[tuple[str, ...], list[int]] = {}
+    for index, needs in rows.items():
+        aligned = {n for n in needs if n.startswith("afterok:") and n.endswith(f"_{index}")} - shared
+        words = (f"aftercorr:{n.partition(':')[2].split('_')[0]}" if n in aligned else n for n in needs)
+        found.setdefault(tuple(sorted(words)), []).append(index)
+    return found

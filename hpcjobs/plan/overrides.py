@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..config.jobs import Job
 from ..config.params import read_scalar
 from ..config.project import Config
 from ..errors import InputError, suggest
-from .groups import Group, resolve
+from .groups import Group
+from .resolving import resolve
 
 
-def resolve_request(config: Config, name: str, overrides: Mapping[str, str]) -> Group:
+def resolve_request(
+    config: Config, name: str, overrides: Mapping[str, str], seeds: Sequence[int] = (0,)
+) -> Group:
     qualified = qualify(config, config.job(name), overrides)
-    group = resolve(config, name, qualified)
+    group = resolve(config, name, qualified, seeds)
     for key in qualified.keys() - group.overrides.keys():
         raise InputError(
             f"{key} would have no effect: this {name} does not need {key.split('.')[0]}. Remove it."
@@ -63,7 +66,7 @@ def _reachable(config: Config, job: Job) -> list[Job]:
     found = [job]
     for other in found:
         names = other.placeholders(with_params=True)
-        for name in [node.text() for node in other.needs] + [name.rpartition(".")[0] for name in names]:
+        for name in [node.text() for node in other.named_needs] + [name.rpartition(".")[0] for name in names]:
             if name in config.jobs and all(name != known.name for known in found):
                 found.append(config.jobs[name])
     return found
@@ -75,7 +78,11 @@ def matches(recorded: Mapping[str, object], job: str, key: str, text: str) -> bo
     names = [key] if key in recorded else [name for name in recorded if name.endswith(f".{key}")]
     if not names:
         return None
-    return any(read_scalar(_shown(recorded[name])) == read_scalar(_shown(text)) for name in names)
+    return any(is_same_value(recorded[name], text) for name in names)
+
+
+def is_same_value(one: object, other: object) -> bool:
+    return read_scalar(_shown(one)) == read_scalar(_shown(other))
 
 
 def _shown(value: object) -> str:

@@ -11,19 +11,18 @@ from typing import Any
 import jinja2
 
 from ..config.container import Setting
-from ..config.project import DEFAULT_ROOT, Config
+from ..config.project import DEFAULT_ROOT, Config, shipped
 from ..config.sites import full_gpu_name
 from ..config.text import PYTHON, Text, spell
-from ..config.units import format_megabytes, format_seconds, format_seeds
+from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
 from ..plan.arrays import Table
 from ..plan.groups import Group
+from .merging import Merger
 from .shell import fill_command, format_words, plain_words, quote, words_of
 from .supervisor import run_table, supervisor
 
-_PACKAGE = Path(__file__).parent.parent
-# In a checkout the templates are beside the package; a wheel has them inside it.
-TEMPLATES = _PACKAGE / "templates" if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent / "templates"
+TEMPLATES = shipped("templates")
 
 
 def log_folder(config: Config) -> str:
@@ -50,9 +49,9 @@ class Renderer:
         self.gpu_names = gpu_names
         self.environment = template_environment()
 
-    def render(self, table: Table) -> str:
-        job = table.group.job
-        context = self.context(table)
+    def render(self, table: Table, array: str) -> str:
+        job = table.groups[0].job
+        context = self.context(table) | {"array": array}
         if job.template:
             head = self.render_own(job.template.text(), job.template.where, context)
         else:
@@ -91,7 +90,9 @@ class Renderer:
             raise InputError(f'{name}: there is no block "{block}". Choose from: {", ".join(known)}.')
 
     def context(self, table: Table) -> dict[str, Any]:
-        config, group, job = self.config, table.group, table.group.job
+        groups = table.groups
+        merger = Merger(groups)
+        config, group, job = self.config, merger.group, merger.group.job
         resources, container = job.resources, job.container
         settings = [
             config.root,
@@ -99,7 +100,9 @@ class Renderer:
             *(container.paths.values() if container else ()),
         ]
         gpu = resources.gpu
-        for name in (name for name, text in group.env.items() if container and "\r\n" in spell(text)):
+        for name in (
+            name for each in groups for name, text in each.env.items() if container and "\r\n" in spell(text)
+        ):
             raise InputError(
                 f"{job.env[name].where}: Apptainer would drop the CR of CR LF in {name}. Remove it."
             )
@@ -115,7 +118,11 @@ class Renderer:
                 "partition": resources.partition,
                 "grace": resources.grace,
             },
-            "array": format_seeds(table.seeds),
+            "points": {
+                each.name: " ".join(f"{name}={quote(texts[place])}" for name, texts in merger.values.items())
+                for place, each in enumerate(groups)
+                if merger.values
+            },
             "logs": log_folder(config),
             "settings": {setting.variable: _setting(setting) for setting in settings},
             "modules": job.modules,

@@ -52,6 +52,8 @@ def _inside(text: Text, quote: str) -> str:
 def quote(text: Text | str) -> str:
     """One shell word."""
     text = join([text] if isinstance(text, str) else text)
+    if len(text) == 1 and isinstance(text[0], Variable) and text[0].is_optional:
+        return f'${{{text[0].name}:+"${text[0].name}"}}'
     first = text[0] if text and isinstance(text[0], str) else ""
     flag = _FLAG.match(first)
     if flag:
@@ -66,8 +68,8 @@ def words_of(parts: Sequence[str | Slot]) -> list[Text]:
     """One item of a command that is written as a list."""
     if len(parts) == 1 and isinstance(parts[0], Slot):
         return list(parts[0].words)
-    if any(isinstance(part, Slot) and part.name == "flags" for part in parts):
-        raise ValueError("{{ flags }} must be an item of its own.")
+    for slot in (part for part in parts if isinstance(part, Slot) and part.is_list):
+        raise ValueError(f"{{{{ {slot.name} }}}} stands for several words, so nothing can be joined to it.")
     return [join(p for part in parts for p in (part.words[0] if isinstance(part, Slot) else [part]))]
 
 
@@ -119,9 +121,11 @@ def _fill(slot: Slot, context: str, before: str, after: str) -> str:
         return _inside(slot.words[0], '"')
     if context in _UNSAFE:
         raise ValueError(f"{{{{ {slot.name} }}}} cannot be quoted safely {_UNSAFE[context]}.")
-    if slot.name == "flags":
-        if context in ('"', "'"):
-            raise ValueError("{{ flags }} stands for several words, so it cannot be inside quotes.")
+    if slot.is_list:
+        if context in ('"', "'") or re.search(r"[^\s(]$", before) or re.match(r"[^\s;&|)<>]", after):
+            raise ValueError(
+                f"{{{{ {slot.name} }}}} stands for several words, so no quotes or text may touch it."
+            )
         return _BREAK.join(map(quote, slot.words))
     text = slot.words[0]
     joins_a_name = bool(re.search(r"\$\w+$", before))

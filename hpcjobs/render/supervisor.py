@@ -29,9 +29,9 @@ def supervisor() -> str:
 
 
 def run_table(table: Table) -> str:
-    """JSON for single quotes: it is ASCII, and holds no quote of that kind."""
-    group, job = table.group, table.group.job
-    paths = [value.text for name, value in group.values.items() if value and job.params[name].type == "path"]
+    """JSON, in ASCII, with a line for each group."""
+    groups = table.groups
+    job = groups[0].job
     policy = Policy(
         cpus=job.resources.cpus,
         gpus=job.resources.gpu.count if job.resources.gpu else 0,
@@ -44,14 +44,11 @@ def run_table(table: Table) -> str:
         secrets=list(job.secrets),
         secrets_file=for_node(job.secrets_file.text) if job.secrets_file else None,
         container=job.container is not None,
-        paths=[for_node(path) for path in paths] if job.container else [],
+        wait_seconds=job.wait_for.seconds if job.wait_for else 0,
         setting=job.setting,
     )
-    fields = {
-        "rows": list(table.seeds),
-        "seeds": list(table.seeds.values()),
-        "group": group.spec._replace(overrides=dict(sorted(group.overrides.items())))._asdict(),
-        "policy": policy._asdict(),
-    }
-    lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in fields.items())
-    return "{\n" + lines.replace("'", "\\u0027") + "\n}"
+    places = {group.name: place for place, group in enumerate(groups)}
+    rows = [[index, places[group.name], seed] for index, (group, seed) in table.rows.items()]
+    specs = ",\n".join(f"    {json.dumps(group.spec._asdict())}" for group in groups)
+    rest = f'"policy": {json.dumps(policy._asdict())},\n  "rows": {json.dumps(rows)}'
+    return f'{{\n  "groups": [\n{specs}\n  ],\n  {rest}\n}}'

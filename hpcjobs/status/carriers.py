@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from .. import slurm
 from ..node.processes import is_alive
-from ..node.supervisor import this_process
+from ..node.task import this_process
 from ..store.catalog import Row, RunRecord
 from .state import Carrier
 

@@ -19,6 +19,9 @@ _NOT_IN_THE_LOG = (
     "result-changed",
     "outputs-gone",
     "not-submitted",
+    "gate-closed",
+    "bad-metric",
+    "wait-timeout",
 )
 
 
@@ -37,9 +40,12 @@ def explain(state: RunState, params: dict[str, str]) -> Iterator[str]:
         yield from _evidence(state)
     if cause:
         yield "Fix: " + cause.fix.replace("{retry}", command_for("retry", state, params))
+    decision = state.record.provenance().get("gate") if not state.is_closed else None
+    if isinstance(decision, dict):
+        yield f"The gate {'passed' if decision.get('passed') else 'fell back'}: {decision.get('why')}"
     yield from _earlier_attempts(state)
     yield from _usage(state)
-    if state.state not in ("done", "stale"):
+    if state.state not in ("done", "stale") and not state.is_closed:
         yield from (f"Log: {path}" for path in state.log_files if state.record.attempts or state.logs)
     if state.record.stacks():
         yield f"Processes: {state.record.stacks()}"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ..config.project import Config
+from ..config.sweeps import alternatives
 from ..errors import InputError, suggest
 from ..node.layout import Run
 from ..node.records import Spec
@@ -38,11 +39,29 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
         if specs and all(answer is None for answer in answers.values()):
             known = {name for spec in specs.values() for name in (*spec.values, *spec.params)}
             raise InputError(f'no run has a parameter "{key}". {suggest(key, known)}')
+        if not any(answers.values()):
+            values = alternatives(text)
+            answers = {n: any(matches(_pickable(s), s.job, key, v) for v in values) for n, s in specs.items()}
         chosen &= {name for name, answer in answers.items() if answer}
     # Seeds pick an unseeded run only when its job is named: all seeds share it.
-    return [
-        r for r in runs if r[:2] in chosen and (seeds is None or r.seed in seeds or (job and r.seed is None))
-    ]
+    picked = (r for r in runs if seeds is None or r.seed in seeds or (job and r.seed is None))
+    order = _order(specs)
+    return sorted((run for run in picked if run[:2] in chosen), key=lambda run: order[run[:2]])
+
+
+def _order(specs: Mapping[tuple[str, str], Spec]) -> dict[tuple[str, str], list[tuple[int, float]]]:
+    """Groups go by their parameters: numbers by size, and anything else as it was first asked for."""
+    firsts: dict[tuple[str, ...], int] = {}
+
+    def rank(job: str, name: str, value: object) -> tuple[int, float]:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return 0, value
+        return 1, firsts.setdefault((job, name, str(value)), len(firsts))
+
+    return {
+        key: [rank("", "", spec.job), *(rank(spec.job, *pair) for pair in spec.params.items())]
+        for key, spec in specs.items()
+    }
 
 
 def _pickable(spec: Spec) -> dict[str, object]:

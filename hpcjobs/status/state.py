@@ -66,6 +66,11 @@ class RunState:
         return self.state == "done" and self.cause is None
 
     @property
+    def is_closed(self) -> bool:
+        """A gate has stopped it, or a run that it needs. That is an answer, not a failure."""
+        return self.state == "skipped" and self.cause == "gate-closed"
+
+    @property
     def slurm_id(self) -> str | None:
         if self.last:
             return self.last.slurm_id

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterable
@@ -70,35 +71,53 @@ def _state(
     if finished:
         return finished
     for carrier, verdict in reversed(ended):
+        if verdict.cause == "gate-closed" and not any(up.is_closed for up in upstream):
+            return RunState(record, "stale", "upstream-redone", "the gate before it is no longer closed")
         if verdict.state != "passed":
             return RunState(
                 record, verdict.state, verdict.cause, verdict.detail, last=carrier, logs=verdict.logs or {}
             )
+    if record.end and record.end.cause == "gate-closed":
+        return _outdated(record, upstream) or RunState(record, "skipped", "gate-closed", record.end.detail)
     return _unsuccessful(record)
 
 
 def _live(record: RunRecord, live: list[tuple[Carrier, Fate]], upstream: list[RunState]) -> RunState:
     carrier, fate = live[0]
     state = RunState(record, "pending", None, "", fate.kind != "unknown", tuple(c for c, _ in live), carrier)
+    may_wait = not carrier.has_attempt and (record.files.spec.awaited or (fate.task and fate.task.started))
+    if may_wait and (awaited := record.waiting_for(carrier.token)):
+        return replace(state, detail=awaited)
     if fate.task.started if fate.task else carrier.has_attempt and not record.end:
         return replace(state, state="running", detail=fate.task.waiting if fate.task else fate.why)
-    blocker = _blocker(upstream)
-    if not carrier.has_attempt and (blocker or _never_satisfied(fate)):
-        return replace(state, state="skipped", cause="upstream-failed", detail=blocker)
+    if not carrier.has_attempt and (blocked := _blocked(record, upstream, fate)):
+        return replace(state, state="skipped", cause=blocked.cause, detail=blocked.detail)
     waits_for = next((f"waiting for {up.record.run.job}" for up in upstream if up.state in LIVE), "")
     restart = f"after {record.end.cause}: " if record.end and record.end.state == "interrupted" else ""
     reason = fate.why or waits_for or (fate.task.waiting if fate.task else "waiting to start")
     return replace(state, detail=restart.replace("cancelled", "an interruption") + reason)
 
 
-def _blocker(upstream: list[RunState]) -> str:
-    return next(
-        (f"{run_label(up.record.run)} is {up.state}" for up in upstream if up.state in UNSUCCESSFUL), ""
+def fallen_upstream(record: RunRecord, upstream: list[RunState]) -> list[RunState]:
+    """The upstream runs that the gate does without, because the one that it names has failed."""
+    jobs = record.files.spec.excusable
+    excusable = [up for up in upstream if up.record.run.job in jobs]
+    has_failed = any(
+        up.record.run.job == jobs[0] and up.state == "failed" and up.record.attempts for up in excusable
     )
+    return excusable if has_failed else []
 
 
-def _never_satisfied(fate: Fate) -> bool:
-    return bool(fate.task and fate.task.reason == "DependencyNeverSatisfied")
+def _blocked(record: RunRecord, upstream: list[RunState], fate: Fate) -> Verdict | None:
+    excused = {up.record.run for up in fallen_upstream(record, upstream)}
+    blockers = [up for up in upstream if up.state in UNSUCCESSFUL and up.record.run not in excused]
+    for up in sorted(blockers, key=lambda up: up.is_closed):
+        if up.is_closed:
+            return Verdict("skipped", "gate-closed", f"{run_label(up.record.run)} is behind a closed gate")
+        return Verdict("skipped", "upstream-failed", f"{run_label(up.record.run)} is {up.state}")
+    if fate.task and fate.task.reason == "DependencyNeverSatisfied":
+        return Verdict("skipped", "upstream-failed", "a run that it needs failed")
+    return None
 
 
 def _settle(record: RunRecord, carrier: Carrier, fate: Fate, upstream: list[RunState]) -> Verdict:
@@ -107,8 +126,8 @@ def _settle(record: RunRecord, carrier: Carrier, fate: Fate, upstream: list[RunS
         verdict = Verdict("failed", "not-submitted", carrier.refusal or "the submission did not reach Slurm")
         if carrier.refusal or time.time() - carrier.time < SECONDS_IN_FLIGHT:
             return verdict
-    elif not carrier.has_attempt and (_blocker(upstream) or _never_satisfied(fate)):
-        verdict = Verdict("skipped", "upstream-failed", _blocker(upstream) or "a run that it needs failed")
+    elif not carrier.has_attempt and (blocked := _blocked(record, upstream, fate)):
+        verdict = blocked
     else:
         verdict = _last_word(record, carrier, fate)
     record.settle(carrier.token, verdict)
@@ -132,13 +151,30 @@ def _last_word(record: RunRecord, carrier: Carrier, fate: Fate) -> Verdict:
     return Verdict("failed", "lost", f"{where}, and it left no record of an end")
 
 
-def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..., str]) -> RunState:
-    files = record.files
+def _attempts(upstream: list[RunState]) -> dict[str, int]:
+    return {run_label(up.record.run): up.record.attempts for up in upstream}
+
+
+def _overturned(record: RunRecord, upstream: list[RunState]) -> RunState | None:
+    excused = {up.record.run for up in fallen_upstream(record, upstream)}
     for up in upstream:
-        if up.state == "stale" or up.state in LIVE:
+        if (up.state == "stale" or up.state in LIVE) and up.record.run not in excused:
             change = "is stale" if up.state == "stale" else "is being run again"
             return RunState(record, "stale", "upstream-redone", f"{run_label(up.record.run)} {change}")
-    attempts = {up.record.run.job: up.record.attempts for up in upstream}
+    return None
+
+
+def _outdated(record: RunRecord, upstream: list[RunState]) -> RunState | None:
+    with contextlib.suppress(Failure):
+        if outdated := record.files.outdated(_attempts(upstream)):
+            return RunState(record, "stale", *outdated)
+    return _overturned(record, upstream)
+
+
+def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..., str]) -> RunState:
+    files, attempts = record.files, _attempts(upstream)
+    if overturned := _overturned(record, upstream):
+        return overturned
     try:
         seal = files.seal(attempts, stamp_of)
         if record.marker and record.marker.seal == seal:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..node.layout import Layout, Run, names_in
 from ..node.outputs import RunFiles
-from ..node.records import End, Spec, Start, Submission, Verdict, load, load_fields, save
+from ..node.records import End, Spec, Start, Submission, Verdict, Waiting, load, load_fields, save
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,10 @@ class RunRecord:
     def verdict(self, token: str) -> Verdict | None:
         return load(Verdict, self.layout.verdict(self.run, self.attempts, token))
 
+    def waiting_for(self, token: str) -> str:
+        waiting = load(Waiting, self.layout.waiting(self.run, token))
+        return waiting.detail if waiting else ""
+
     def settle(self, token: str, verdict: Verdict) -> None:
         """Keep what Slurm will forget. Someone who may only read the records asks again next time."""
         with contextlib.suppress(OSError):
@@ -155,7 +159,7 @@ class Catalog:
             # With its description damaged, a group is still listed; the next submit writes it again.
             spec = load(Spec, self.layout.spec(job, group))
             self._specs[job, group] = spec or Spec(
-                job, group, True, {"group": group}, {}, {}, [], [], [], None, None
+                job, group, True, {"group": group}, {}, {}, [], [], [], None, None, [], [], [], None, []
             )
             if spec is None:
                 self.undescribed.add((job, group))

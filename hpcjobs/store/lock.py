@@ -16,7 +16,7 @@ from ..node.claim import take
 from ..node.layout import Layout
 from ..node.processes import is_alive
 from ..node.records import load, temporary_name
-from ..node.supervisor import this_process
+from ..node.task import this_process
 
 log = logging.getLogger("hpcjobs")
 SECONDS_UNTIL_ABANDONED = 120

@@ -14,7 +14,7 @@ BAD = [
     (JOB + "    command: again", ':4: "command" is repeated'),
     (JOB + "    needs: trian", ':4: unknown job "trian". Did you mean "train"?'),
     (JOB + "    needs: b\n  b: {command: x, needs: a}", ":5: the jobs need each other: a -> b -> a"),
-    (JOB + "    needs: train\n    seeded: false", ":4: a is unseeded"),
+    ("jobs:\n  a:\n    command: x {{ train.out }}\n    seeded: false", ":3: a is unseeded"),
     (
         "jobs:\n  a:\n    command: run {{ lrr }}\n    params: {lr: 1}",
         ':3: "lrr" is not defined for a. Did you mean "lr"?',

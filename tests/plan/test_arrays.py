@@ -1,9 +1,14 @@
+import itertools
+import random
+
 import pytest
 
 from hpcjobs import InputError
-from hpcjobs.plan.arrays import Standing, by_dependency, make_plan, runs_of, tables
+from hpcjobs.plan.arrays import Rules, arrays, by_dependency, tables
 from hpcjobs.plan.overrides import resolve_request
-from hpcjobs.request import open_project
+from hpcjobs.plan.runs import Standing, make_plan, runs_of
+from hpcjobs.render.merging import script_kind
+from hpcjobs.request import open_project, submit_request
 
 
 @pytest.fixture
@@ -46,14 +51,83 @@ def test_no_deps_and_force_refuse_what_they_cannot_do(target):
 
 
 def test_the_index_is_the_seed_where_it_can_be(target):
-    assert [dict(t.seeds) for t in tables(target, [1, 5], 10)] == [{1: 1, 5: 5}]
-    assert [dict(t.seeds) for t in tables(target, [1, 5, 9351], 2)] == [{0: 1, 1: 5}, {0: 9351}]
+    def indexed(seeds, size):
+        found = tables([(target, seed) for seed in seeds], lambda _: size)
+        return [{index: seed for index, (_, seed) in table.rows.items()} for table in found]
+
+    assert indexed([1, 5], 10) == [{1: 1, 5: 5}]
+    assert indexed([1, 5, 9351], 2) == [{0: 1, 1: 5}, {0: 9351}]
 
 
 def test_aligned_rows_share_an_array_and_others_are_split_by_parent():
     rows = {0: ["7_0", "8_0"], 1: ["7_0", "8_1"], 2: ["7_0", "9_0"], 3: ["7_0"]}
-    assert by_dependency(rows) == {
+    assert by_dependency({index: [f"afterok:{task}" for task in tasks] for index, tasks in rows.items()}) == {
         ("aftercorr:8", "afterok:7_0"): [0, 1],
         ("afterok:7_0", "afterok:9_0"): [2],
         ("afterok:7_0",): [3],
     }
+
+
+def laid_out(folder, job, seeds, config="", size=1001, is_capped=False, **params):
+    (folder / "hpcjobs.yaml").write_text(config)
+    targets = submit_request(open_project(folder), job, seeds, params, split=True).targets
+    wanted = {group.run(seed) for group, asked in targets for seed in asked}
+    plan = make_plan(runs_of(targets), wanted, Standing())
+    names = (f"A{number}" for number in itertools.count())
+    return plan, arrays(plan, {}, Rules(script_kind, lambda _: size, names.__next__, is_capped))
+
+
+def shapes(*args, **options):
+    return [(len(array.indices), *array.dependencies) for array in laid_out(*args, **options)[1]]
+
+
+def test_the_points_of_a_sweep_share_an_array_for_each_job(tmp_path):
+    assert shapes(tmp_path, "eval-rollout", "0-2", h="1,4,16") == [
+        (1,),
+        (9, "afterok:A0_0"),
+        (9, "aftercorr:A1", "afterok:A0_0"),
+    ]
+
+
+def test_few_points_on_many_shared_runs_follow_their_parents(tmp_path):
+    assert (
+        shapes(tmp_path, "eval-rollout", "0-99", k="1,2")[2:] == [(100, "aftercorr:A1", "afterok:A0_0")] * 2
+    )
+
+
+def test_under_a_cap_each_array_waits_for_all_before_it(tmp_path):
+    assert shapes(tmp_path, "eval-rollout", "0-2", is_capped=True, k="1,2") == [
+        (1,),
+        (3, "afterany:A0"),
+        (6, "afterany:A0", "afterany:A1"),
+    ]
+
+
+def test_in_any_sweep_each_run_starts_once_and_waits_for_exactly_its_upstream(tmp_path):
+    config = """jobs:
+      a: {command: x, params: {p: 0}}
+      b: {command: x, params: {q: 0}, needs: a}
+      all: {command: x, seeded: false, needs: b}
+      c: {command: x, params: {r: 0}, needs: [a, b, all]}"""
+    chance = random.Random(0)
+    for _ in range(60):
+        values = {key: ",".join(map(str, range(chance.randint(1, 3)))) for key in "pqr"}
+        size = chance.choice([10, 13, 1001])
+        plan, found = laid_out(
+            tmp_path, "c", chance.sample(range(30), chance.randint(1, 7)), config, size, **values
+        )
+        tasks = {}
+        for array in found:
+            assert max(array.indices) < size
+            for index in array.indices:
+                awaited = set()
+                for kind, _, task in (need.partition(":") for need in array.dependencies):
+                    task += f"_{index}" * (kind == "aftercorr")
+                    awaited |= (
+                        {tasks[task]}
+                        if "_" in task
+                        else {r for t, r in tasks.items() if t.startswith(task + "_")}
+                    )
+                assert awaited == set(plan.upstream(array.table.run(index)))
+            tasks |= {f"{array.name}_{index}": array.table.run(index) for index in array.indices}
+        assert sorted(tasks.values(), key=str) == sorted(plan.start, key=str)

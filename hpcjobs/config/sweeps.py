@@ -1,0 +1,165 @@
+"""A sweep: which values of which parameters to try. Nothing is expanded here."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InputError
+from .document import Node, read_document
+from .params import read_scalar
+from .units import parse_count, parse_seeds
+
+Point = Mapping[str, Node]
+KEYS = ("job", "seeds", "params", "grid", "zip", "points", "random", "exclude", "max_running")
+_RANGES = ("uniform", "log_uniform", "int", "log_int")
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A sweep is the product of its axes. `keys` maps each name that this one sets to where it is written."""
+
+    keys: Mapping[str, str]
+    size: int
+    point: Callable[[int], Point]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    job: Node | None = None
+    seeds: tuple[int, ...] = ()
+    axes: tuple[Axis, ...] = ()
+    exclude: tuple[Point, ...] = ()
+    max_running: int | None = None
+    label: str = ""
+
+
+def alternatives(text: str) -> list[str]:
+    r"""Split at each comma that is not in brackets, or written `\,`."""
+    values, depth = [""], 0
+    for token in re.findall(r"\\,|.", text, re.DOTALL):
+        depth += (token in "[{(") - (token in "]})")
+        if token == "," and depth <= 0:
+            values.append("")
+        else:
+            values[-1] += "," if token == "\\," else token
+    return values
+
+
+def grid_axis(key: str, values: Sequence[Node], where: str) -> Axis:
+    if not values:
+        raise InputError(f"{where + ': ' if where else ''}{key} has no values. List some, or remove it.")
+    return Axis({key: where}, len(values), lambda place: {key: values[place]})
+
+
+def read_sweep(path: Path) -> Sweep:
+    label = os.path.relpath(path)
+    fields = read_document(path, label).settings(KEYS)
+    axes = [grid_axis(key, [node], node.where) for key, node in _pairs(fields.get("params")).items()]
+    axes += [grid_axis(key, node.items(), node.where) for key, node in _pairs(fields.get("grid")).items()]
+    for key, read in (("zip", _read_zip), ("points", _read_points), ("random", _read_random)):
+        axes += [read(fields[key])] if key in fields else []
+    exclude = fields["exclude"].items() if "exclude" in fields else []
+    for rule in (rule for rule in exclude if not rule.mapping()):
+        rule.fail("an empty exclusion would match every point. Name a parameter in it.")
+    return Sweep(
+        job=fields.get("job"),
+        seeds=_read_seeds(fields["seeds"]) if "seeds" in fields else (),
+        axes=tuple(axes),
+        exclude=tuple(_pairs(rule) for rule in exclude),
+        max_running=fields["max_running"].parse(lambda text: parse_count(text, 1))
+        if "max_running" in fields
+        else None,
+        label=label,
+    )
+
+
+def _pairs(node: Node | None) -> dict[str, Node]:
+    """`resources: {mem: 8G}` is short for `resources.mem: 8G`."""
+    pairs: dict[str, Node] = {}
+    for key, value in (node.mapping() if node else {}).items():
+        is_nested = key.rpartition(".")[2] == "resources"
+        pairs |= {f"{key}.{k}": inner for k, inner in value.mapping().items()} if is_nested else {key: value}
+    return pairs
+
+
+def _read_seeds(node: Node) -> tuple[int, ...]:
+    return Node(",".join(item.text() for item in node.items()), node.where, node.name).parse(parse_seeds)
+
+
+def _read_zip(node: Node) -> Axis:
+    lists = {key: value.items() for key, value in _pairs(node).items()}
+    sizes = {key: len(values) for key, values in lists.items()}
+    if len(set(sizes.values())) != 1 or 0 in sizes.values():
+        counts = ", ".join(f"{key} has {size}" for key, size in sizes.items()) or "it has none"
+        node.fail(f"zip needs lists of one length, but {counts}.")
+    keys = {key: value.where for key, value in _pairs(node).items()}
+    return Axis(
+        keys, max(sizes.values()), lambda place: {key: values[place] for key, values in lists.items()}
+    )
+
+
+def _read_points(node: Node) -> Axis:
+    points = [_pairs(item) for item in node.items()]
+    if not points:
+        node.fail("points is empty. List some, like `- {lr: 1e-3, h: 4}`, or remove it.")
+    return Axis(
+        {key: value.where for point in points for key, value in point.items()},
+        len(points),
+        points.__getitem__,
+    )
+
+
+def _read_random(node: Node) -> Axis:
+    fields = node.settings(("count", "seed", "params"))
+    if "count" not in fields or not _pairs(fields.get("params")):
+        node.fail("random needs `count` and `params`, like: params: {lr: {log_uniform: [1e-5, 1e-2]}}")
+    seed = fields["seed"].parse(parse_count) if "seed" in fields else 0
+    pairs = _pairs(fields["params"])
+    draws = {key: _read_distribution(value) for key, value in pairs.items()}
+    return Axis(
+        {key: value.where for key, value in pairs.items()},
+        fields["count"].parse(lambda text: parse_count(text, 1)),
+        lambda place: {key: draw(_chance(seed, key, place)) for key, draw in draws.items()},
+    )
+
+
+def _chance(seed: int, key: str, place: int) -> float:
+    """From a hash, so that no release of Python, larger count or further parameter changes a draw."""
+    return (
+        int.from_bytes(hashlib.sha256(f"{seed} {key} {place}".encode()).digest()[:8], "big") >> 11
+    ) / 2**53
+
+
+def _read_distribution(node: Node) -> Callable[[float], Node]:
+    if isinstance(node.value, list) and node.value:
+        choices = node.value
+        return lambda chance: choices[int(chance * len(choices))]
+    if not isinstance(node.value, dict) or len(node.mapping(_RANGES)) != 1:
+        node.fail(f"{node.name} needs a list of choices, or one range like {{log_uniform: [1e-5, 1e-2]}}.")
+    ((kind, bounds),) = node.mapping().items()
+    numbers = [read_scalar(item.text()) for item in bounds.items()]
+    limits = [
+        n for n in numbers if type(n) in ((int,) if "int" in kind else (int, float)) and abs(float(n)) < 1e100
+    ]
+    if len(numbers) != 2 or len(limits) != 2 or float(limits[0]) >= float(limits[1]):
+        bounds.fail(f"{kind} needs [low, high]: two {'whole ' * ('int' in kind)}numbers, the lower first.")
+    low, high = map(float, limits)
+    if kind.startswith("log") and low < 1e-100:
+        bounds.fail(f"{kind} needs bounds above 0.")
+    return lambda chance: Node(_draw(kind, low, high, chance), node.where, node.name)
+
+
+def _draw(kind: str, low: float, high: float, chance: float) -> str:
+    """Rounded to a thousandth of the range or finer, so that it reads well and is the same on any machine."""
+    top = high + 1 if "int" in kind else high
+    value = low * (top / low) ** chance if kind.startswith("log") else low + (top - low) * chance
+    if "int" in kind:
+        return str(int(min(high, math.floor(value))))
+    scale = min(high - low, value) if kind.startswith("log") else high - low
+    return repr(min(high, max(low, round(value, 3 - math.floor(math.log10(scale))))))

@@ -1,0 +1,78 @@
+"""Decide from an upstream run's score whether a run starts, or which inputs it gets."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any, Dict, NamedTuple, Optional
+
+from .layout import Run, run_label
+from .outputs import RunFiles
+from .records import Failure
+
+SCORE_VARIABLE = "HPCJOBS_GATE_score"
+
+
+class Gate(NamedTuple):
+    """With no `otherwise`, a score that misses the threshold stops the run."""
+
+    job: str
+    metric: str
+    threshold: str
+    at_least: bool
+    then: Dict[str, str]
+    otherwise: Optional[Dict[str, str]]
+    if_failed: Optional[str]
+
+
+class Decision(NamedTuple):
+    job: str
+    metric: str
+    value: Optional[float]
+    threshold: float
+    passed: bool
+    why: str
+    chosen: Dict[str, str]
+
+
+def gate_variable(name: str) -> str:
+    return "HPCJOBS_GATE_" + re.sub(r"\W", "_", name)
+
+
+def dotted(value: Any, name: str) -> Any:
+    """Keys may have dots of their own."""
+    if not isinstance(value, dict):
+        return None
+    inner = (dotted(value[key], name[len(key) + 1 :]) for key in value if name.startswith(key + "."))
+    return value[name] if name in value else next((found for found in inner if found is not None), None)
+
+
+def gate_score(path: Path, metric: str, up: Run) -> float:
+    try:
+        result = json.loads(path.read_bytes())
+        value = dotted(result if isinstance(result, dict) else {"value": result}, metric)
+        if isinstance(value, (int, float)) and math.isfinite(value):
+            return float(value)
+    except (OSError, ValueError, OverflowError, RecursionError):
+        raise Failure("bad-metric", f"the result of {run_label(up)} cannot be read: {path}") from None
+    found = "missing" if value is None else f"{json.dumps(value)[:40]}, not a finite number"
+    raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, which is {found}")
+
+
+def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:
+    """`fallen` is the run of `if_failed`, if that has failed."""
+    value, threshold = None, float(gate.threshold)
+    if fallen:
+        passed, why = False, f"{run_label(fallen)} failed"
+    else:
+        up = next(run for run in files.upstream if run.job == gate.job)
+        folder = files.layout.attempt(up, files.layout.attempts(up))
+        value = gate_score(folder / "result.json", gate.metric, up)
+        passed = value >= threshold if gate.at_least else value <= threshold
+        words = (("above", "at most"), ("below", "at least"))[gate.at_least][passed]
+        why = f"{gate.metric} of {run_label(up)} is {value!r}, {words} {gate.threshold}"
+        files.variables[SCORE_VARIABLE] = repr(value)
+    branch = gate.then if passed else gate.otherwise or {}
+    chosen = {name: files.expand(text) for name, text in branch.items()}
+    files.variables.update({gate_variable(name): text for name, text in chosen.items()})
+    return Decision(gate.job, gate.metric, value, threshold, passed, why, chosen)

@@ -1,0 +1,116 @@
+"""Whether a run can start: its upstream runs, its inputs, and the files that it waits for."""
+
+import time
+from typing import Dict, Optional
+
+from .claim import holder
+from .fingerprints import listing
+from .layout import Run, names_in, run_label
+from .outputs import RunFiles
+from .records import Failure, Spec, Start, Submission, Verdict, load
+from .scheduler import is_queued
+
+SECONDS_TO_SETTLE = 5
+
+
+class NotYet(Exception):
+    """Something else is still at work on what the run needs."""
+
+    def __init__(self, detail: str, is_timed: bool) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.is_timed = is_timed
+
+
+def upstream_attempts(files: RunFiles) -> Dict[str, int]:
+    return {run_label(up): files.layout.attempts(up) for up in files.upstream}
+
+
+def files_of(files: RunFiles, up: Run) -> Optional[RunFiles]:
+    spec = load(Spec, files.layout.spec(up.job, up.group))
+    return RunFiles(files.layout, spec, up.seed) if spec else None
+
+
+def last_verdicts(files: RunFiles, up: Run, attempt: int) -> Dict[str, Optional[str]]:
+    paths = files.layout.record(up).glob(files.layout.verdict(up, attempt, "*").name)
+    return {found.state: found.cause for found in (load(Verdict, path) for path in paths) if found}
+
+
+def is_at_work(files: RunFiles, up: Run, attempt: int, me: Start) -> bool:
+    """A duplicate task exits at once, so Slurm may start us while the real one runs or is requeued."""
+    start = load(Start, files.layout.attempt(up, attempt) / "start.json")
+    theirs = files_of(files, up)
+    end = theirs.end(attempt) if theirs else None
+    if not start or (end and end.state != "interrupted"):
+        return False
+    if start.slurm_id:
+        return is_queued(start.slurm_id, start.slurm_name)
+    return holder(files.layout, up, attempt, me) == "running"
+
+
+def has_failed(files: RunFiles, up: Run, attempt: int, me: Start) -> bool:
+    """It started and died. One that was cancelled, or never started, has not failed."""
+    theirs, verdicts = files_of(files, up), last_verdicts(files, up, attempt)
+    end = theirs.end(attempt) if theirs else None
+    if not theirs or not attempt or "cancelled" in verdicts:
+        return False
+    if end:
+        return end.state == "failed" or (end.state == "interrupted" and "failed" in verdicts)
+    return (
+        not (files.layout.attempt(up, attempt) / "end.json").exists()
+        and holder(files.layout, up, attempt, me) == "over"
+    )
+
+
+def check_upstream(files: RunFiles, attempts: Dict[str, int], me: Start) -> Optional[Run]:
+    """Returns the run whose failure the gate excuses, if it has failed."""
+    for up in files.upstream:
+        if is_at_work(files, up, attempts[run_label(up)], me):
+            raise NotYet(f"waiting for {run_label(up)}", is_timed=False)
+    excusable = [up for up in files.upstream if up.job in files.spec.excusable]
+    feared = [up for up in excusable if up.job == files.spec.excusable[0]]
+    fallen = next((up for up in feared if has_failed(files, up, attempts[run_label(up)], me)), None)
+    for up in files.upstream:
+        if not (fallen and up in excusable):
+            check_done(files, up, attempts[run_label(up)])
+    return fallen
+
+
+def check_done(files: RunFiles, up: Run, attempt: int) -> None:
+    """Slurm forgets a finished job after MinJobAge, and then treats it as having succeeded."""
+    theirs, label = files_of(files, up), run_label(up)
+    end = theirs.end(attempt) if theirs else None
+    verdicts = last_verdicts(files, up, attempt)
+    advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: hpcjobs submit {files.run.job}"
+    if theirs and end and end.state == "done":
+        for path in theirs.gone(end):
+            raise Failure("upstream-missing", f"{path} of {label} is gone. {advice}")
+        if theirs.is_cleaned():
+            raise Failure("upstream-missing", f"{label} was cleaned. Run: hpcjobs submit {files.run.job}")
+        if theirs.outdated(upstream_attempts(theirs)):
+            raise Failure("upstream-failed", f"{label} is stale. {advice}", "skipped")
+    elif "gate-closed" in (end and end.cause, verdicts.get("skipped")):
+        raise Failure("gate-closed", f"{label} is behind a closed gate", "skipped")
+    elif attempt or verdicts or was_asked_for(files, up):
+        raise Failure("upstream-failed", f"{label} is not done. {advice}", "skipped")
+    else:
+        raise Failure("upstream-missing", f"{label} has not run. {advice}")
+
+
+def was_asked_for(files: RunFiles, up: Run) -> bool:
+    folder = files.layout.submissions(up.job)
+    submissions = filter(None, (load(Submission, folder / name) for name in names_in(folder)))
+    return any(tuple(row[1:3]) == up[1:] for submission in submissions for row in submission.rows)
+
+
+def check_inputs(files: RunFiles) -> None:
+    inputs = files.inputs()
+    for name, path in inputs.items():
+        if name not in files.spec.awaited and not path.exists():
+            raise Failure("missing-input", f"the input {path} does not exist")
+    for path in (inputs[name] for name in files.spec.awaited):
+        found = listing(path, files.not_inputs())
+        if not found:
+            raise NotYet(f"waiting for {path}", is_timed=True)
+        if any(abs(time.time() - changed / 1e9) < SECONDS_TO_SETTLE for _, _, changed in found):
+            raise NotYet(f"waiting for {path} to stop changing", is_timed=True)

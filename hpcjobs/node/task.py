@@ -1,0 +1,181 @@
+"""One row of a submission: claim its run, attempt it, and decide whether to try again."""
+
+import getpass
+import os
+import signal
+import socket
+import time
+from pathlib import Path
+from typing import Any, Dict, Optional, Tuple
+
+from .attempt import Attempt, Policy, allotted_cpus, more_memory
+from .claim import holder, take
+from .layout import Run, run_label
+from .outputs import RunFiles
+from .processes import birth
+from .readiness import NotYet, check_inputs, check_upstream, upstream_attempts
+from .records import End, Failure, Start, Submission, Verdict, Waiting, load, save
+from .scheduler import array_task, memory_mb, requeue, task_state
+from .watch import Signals, log_sizes, say
+
+SECONDS_FOR_A_HOLDER_TO_END = 300
+SECONDS_TO_WAIT_ON_A_NODE = 15
+# The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
+Claim = Tuple[int, Start, Dict[str, int], Optional[Run]]
+
+
+def this_process() -> Dict[str, Any]:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    pid = os.getpid()
+    return {"time": time.time(), "user": user, "host": socket.gethostname(), "pid": pid, "born": birth(pid)}
+
+
+class Task:
+    def __init__(self, script: Path, policy: Policy, submission: Submission, files: RunFiles) -> None:
+        self.script = script
+        self.policy = policy
+        self.submission = submission
+        self.files = files
+        self.layout = files.layout
+        self.run = files.run
+        self.slurm_id = array_task() if submission.on_slurm else None
+        before = [row[3] for row in submission.rows if (row[1], row[2]) == self.run[1:]]
+        self.forced_after = before[0] if before and submission.force else -1
+
+    def supervise(self, signals: Signals) -> int:
+        while True:
+            try:
+                number, start, upstream, fallen = self.claim_when_ready(signals)
+            except Failure as failure:
+                return self.stand_down(failure)
+            attempt = Attempt(self.script, self.policy, self.submission, self.files, number)
+            end = attempt.run(start, upstream, fallen, self.forced_after, signals)
+            again, memory = self.may_restart(end, start, signals)
+            attempt.publish(end._replace(state="interrupted") if again else end)
+            say(f"{run_label(self.run)}: " + (end.detail or "done") + (". Trying again" if again else ""))
+            if not again:
+                return 0 if end.state == "done" else 1
+            if self.slurm_id:
+                refusal = requeue(self.slurm_id, memory)
+                if refusal:
+                    detail = f"{end.detail}, and Slurm would not requeue it: {refusal}"
+                    self.stand_down(Failure(end.cause or "error", detail))
+                return 1
+            signals.seen.pop(signal.SIGUSR1, None)
+
+    def stand_down(self, failure: Failure) -> int:
+        say(f"{run_label(self.run)}: {failure.detail}")
+        path = self.layout.verdict(self.run, self.layout.attempts(self.run), self.submission.token)
+        save(
+            path, Verdict(failure.state, failure.cause, failure.detail, dict.fromkeys(log_sizes(), 0)), False
+        )
+        return 0 if failure.state == "passed" else 1
+
+    def claim_when_ready(self, signals: Signals) -> Claim:
+        leave_at: Optional[float] = time.monotonic() + SECONDS_TO_WAIT_ON_A_NODE if self.slurm_id else None
+        while True:
+            try:
+                return self.claim(signals)
+            except NotYet as reason:
+                waited, limit = self.note_waiting(reason), self.policy.wait_seconds
+                if reason.is_timed and waited >= limit:
+                    raise Failure("wait-timeout", f"gave up {reason.detail} after {limit} s") from None
+                is_leaving = leave_at and time.monotonic() > leave_at and not signals.stopped()
+                if is_leaving and self.slurm_id and self.may_requeue():
+                    # The wait goes on in the queue, where it holds no GPU.
+                    delay = min(900, 10 + waited / 2, limit - waited if reason.is_timed else 900)
+                    if not requeue(self.slurm_id, None, int(delay)):
+                        raise SystemExit(1) from None
+                    leave_at = None
+                signals.await_stop(1 if reason.is_timed else 5)
+
+    def note_waiting(self, reason: NotYet) -> float:
+        """Returns how long this submission has waited, over all its requeues."""
+        path = self.layout.waiting(self.run, self.submission.token)
+        earlier = load(Waiting, path)
+        since = earlier.since if earlier and earlier.is_timed == reason.is_timed else time.time()
+        if not earlier or earlier.detail != reason.detail:
+            say(f"{run_label(self.run)}: {reason.detail}")
+            save(path, Waiting(since, reason.detail, reason.is_timed))
+        return time.time() - since
+
+    def may_requeue(self) -> bool:
+        """A requeue would revive a job that was cancelled a moment ago."""
+        return not self.slurm_id or task_state(self.slurm_id, self.submission.slurm_name) in ("RUNNING", None)
+
+    def claim(self, signals: Signals) -> Claim:
+        deadline = time.monotonic() + SECONDS_FOR_A_HOLDER_TO_END
+        while True:
+            last = self.layout.attempts(self.run)
+            start = self.start_after(last)
+            verdict = load(Verdict, self.layout.verdict(self.run, last, start.token))
+            if signals.stopped() and self.slurm_id:
+                raise SystemExit(1)  # Slurm may be requeueing the task, and knows which.
+            if signals.stopped() or (verdict and verdict.state == "cancelled" and not self.slurm_id):
+                raise Failure("cancelled", "cancelled before it started", "cancelled")
+            state = holder(self.layout, self.run, last, start)
+            if state == "running":
+                raise Failure("", "another task is running it, so there is nothing to do", "passed")
+            if state == "over":
+                upstream = upstream_attempts(self.files)
+                self.check_undone(last, upstream)
+                fallen = check_upstream(self.files, upstream, start)
+                check_inputs(self.files)
+                if take(self.layout.attempt(self.run, last + 1), "start.json", start):
+                    return last + 1, start, upstream, fallen
+            elif time.monotonic() > deadline:
+                raise Failure("lost", f"attempt {last} may still be running. If not: hpcjobs cancel --force")
+            else:
+                signals.await_stop(3)
+
+    def start_after(self, last: int) -> Start:
+        earlier = load(Start, self.layout.attempt(self.run, last) / "start.json")
+        restarts: Dict[str, int] = {}
+        if earlier and earlier.token == self.submission.token:
+            end, restarts = self.files.end(last), dict(earlier.restarts)
+            kind = restart_kind(end.cause if end else None)
+            restarts[kind] = restarts.get(kind, 0) + 1
+        asked = {
+            "seconds": self.policy.seconds,
+            "mem_mb": memory_mb() if self.slurm_id else None,
+            "cpus": allotted_cpus(self.policy),
+            "gpus": self.policy.gpus,
+        }
+        return Start(
+            token=self.submission.token,
+            slurm_id=self.slurm_id,
+            slurm_name=self.submission.slurm_name,
+            logs=log_sizes(),
+            restarts=restarts,
+            asked=asked,
+            **this_process(),
+        )
+
+    def check_undone(self, last: int, upstream: Dict[str, int]) -> None:
+        files, end = self.files, self.files.end(last)
+        is_done = end and end.state == "done" and not files.gone(end) and not files.outdated(upstream)
+        if is_done and last > self.forced_after:
+            raise Failure("", f"already done, in {files.out}", "passed")
+
+    def may_restart(self, end: End, start: Start, signals: Signals) -> Tuple[bool, Optional[int]]:
+        """Whether to try again, and with how much memory if that must change."""
+        kind = restart_kind(end.cause)
+        limits = {"time-limit": self.policy.restarts, "hang": min(self.policy.restarts, 2)}
+        limits.update({"out-of-memory": self.policy.restarts, "error": self.policy.retries})
+        if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
+            return False, None
+        if kind == "out-of-memory":
+            memory = more_memory(self.policy, start.asked["mem_mb"])
+            return memory is not None, memory
+        if signals.stopped():
+            return False, None
+        return self.may_requeue(), None
+
+
+def restart_kind(cause: Optional[str]) -> str:
+    if cause in ("time-limit", "hang", "out-of-memory"):
+        return str(cause)
+    return "error" if cause in ("error", "killed", "missing-output", "bad-result") else "other"

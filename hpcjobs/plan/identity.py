@@ -1,0 +1,41 @@
+"""The name of a group. Users' folders carry it, so what goes into it must never change."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+
+from ..config.jobs import Job
+from .groups import Filled, Group
+
+IDENTITY_VERSION = 1
+
+
+def canonical(value: Filled | None) -> object:
+    if value is None or value.number is not None:
+        return value and value.number
+    return [part if isinstance(part, str) else {"variable": part.name} for part in value.text]
+
+
+def group_name(
+    job: Job, identity: Mapping[str, Filled | None], upstream: tuple[Group, ...], extra: Mapping[str, object]
+) -> str:
+    """A few parameters for people to read, then the hash. Both depend on the identity alone."""
+    command = [[p if isinstance(p, str) else {"name": p.name} for p in word.template] for word in job.command]
+    document = {
+        "identity": IDENTITY_VERSION,
+        "job": job.name,
+        "command": command[0] if job.is_shell else command,
+        "version": job.version,
+        "params": {name: canonical(value) for name, value in identity.items()},
+        "upstream": {up.job.name: up.name for up in upstream},
+        **{key: value for key, value in extra.items() if value},
+    }
+    label = ""
+    for name, value in sorted(identity.items()):
+        part = f"{name}-{value.scalar}_" if value else ""
+        if re.fullmatch(r"[\w.-]{1,28}", part, re.ASCII) and len(label + part) <= 48:
+            label += part
+    return label + hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:12]

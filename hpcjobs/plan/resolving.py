@@ -1,0 +1,241 @@
+"""From a job and its overrides to a group, with every placeholder filled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ..config.jobs import Job
+from ..config.params import RESERVED, Param, Value
+from ..config.project import Config
+from ..config.text import OUT, PYTHON, SEED, Placeholder, Text, Variable, join
+from ..config.units import format_seeds
+from ..errors import InputError, suggest
+from ..node.layout import run_name
+from ..node.outputs import out_variable
+from .gating import branches_of, each_way, gate_value, node_gate
+from .groups import Filled, Group, Slot, flags, is_from_gate, stages
+from .identity import canonical, group_name
+
+
+def resolve(config: Config, name: str, overrides: Mapping[str, str], seeds: Sequence[int] = (0,)) -> Group:
+    """`overrides` maps `job.parameter` to text. `seeds` matter only to a job that gathers them."""
+    return _Resolver(config, overrides, seeds).group(config.job(name))
+
+
+def check_jobs(config: Config) -> None:
+    """Find undefined names and cycles in every job of the file, whichever of them is asked for."""
+    resolver = _Resolver(config, {}, (0,), lenient=True)
+    for name in config.own_jobs:
+        resolver.group(config.jobs[name])
+
+
+class _Resolver:
+    def __init__(
+        self, config: Config, overrides: Mapping[str, str], seeds: Sequence[int], lenient: bool = False
+    ) -> None:
+        self.config = config
+        self.overrides = overrides
+        self.seeds = tuple(seeds)
+        self.lenient = lenient
+        self.groups: dict[str, Group] = {}
+        self.open_jobs: list[str] = []
+        self.open_values: list[str] = []
+        self.producers: dict[Variable, tuple[str, str]] = {}
+        self.used: dict[str, dict[str, str]] = {}
+
+    def group(self, job: Job, where: str = "") -> Group:
+        if job.name in self.open_jobs:
+            cycle = " -> ".join([*self.open_jobs[self.open_jobs.index(job.name) :], job.name])
+            raise InputError(f"{where}: the jobs need each other: {cycle}. Remove one of these needs.")
+        if job.name not in self.groups:
+            self.open_jobs.append(job.name)
+            self.groups[job.name] = self.build(job)
+            self.open_jobs.pop()
+        return self.groups[job.name]
+
+    def build(self, job: Job) -> Group:
+        used = self.used[job.name] = {}
+        values = {name: self.value(job, param) for name, param in job.params.items()}
+        command = tuple(tuple(self.slots(job, word, values)) for word in job.command)
+        env = {name: self.fill(job, value).text for name, value in job.env.items()}
+        branches = branches_of(job.gate, partial(self.fill, job))
+        inputs = [path for value in job.inputs for path in each_way(self.fill(job, value), branches)]
+        awaited = tuple(self.fill(job, value) for value in (job.wait_for.paths if job.wait_for else ()))
+        outputs = tuple(self.output(job, value) for value in job.outputs)
+        result = self.output(job, job.result) if job.result else None
+        for path in (
+            path for path in (*awaited, *outputs, result) if path and any(map(is_from_gate, path.text))
+        ):
+            raise InputError(f"{path.where}: this path cannot depend on the gate. Write it out.")
+        texts = [value.text for value in (*values.values(), *inputs, *awaited, *outputs, result) if value]
+        texts += [text for branch in branches for text in branch.values()]
+        texts += [
+            *env.values(),
+            *(t for word in command for s in word if isinstance(s, Slot) for t in s.words),
+        ]
+        upstream = self.upstream(job, texts)
+        identity = {n: v for n, v in values.items() if self.is_identity(job, job.params[n], v)}
+        identity |= self.borrowed(job, upstream)
+        params = {name: value.scalar if value else None for name, value in identity.items()}
+        for up in upstream:
+            used.update(up.overrides)
+            params |= {key if "." in key else f"{up.job.name}.{key}": v for key, v in up.params.items()}
+        # What an upstream run writes is checked through that run.
+        outside = tuple(path for path in inputs if path.text and path.text[0] not in self.producers)
+        gathers = not job.seeded and any(up.job.seeded for up in upstream)
+        gathered = self.seeds if gathers or any(up.gathered for up in upstream) else ()
+        if gathers:
+            params.setdefault("seeds", format_seeds(gathered))
+        gate = node_gate(job, job.gate, partial(self.fill, job), upstream) if job.gate else None
+        name = group_name(job, identity, upstream, {"gate": gate, "seeds": gathers and gathered})
+        awaited = tuple(path for path in awaited if path.text)
+        return Group(
+            job,
+            name,
+            values,
+            params,
+            used,
+            upstream,
+            command,
+            env,
+            outside,
+            outputs,
+            result,
+            awaited,
+            gathered,
+            gate,
+        )
+
+    def folder(self, other: Job, key: str, where: str) -> Variable:
+        """`out` is one run's folder. `outs`, for a job that gathers seeds, is the one that holds them."""
+        name, gathers = other.name, other.seeded and not self.config.jobs[self.open_jobs[-1]].seeded
+        if gathers and key == "out":
+            raise InputError(
+                f"{where}: {self.open_jobs[-1]} is unseeded, so it cannot tell which seed of {name} is meant. "
+                f"For all of them, write {{{{ {name}.outs }}}} in the command."
+            )
+        if key == "outs" and not gathers:
+            raise InputError(
+                f"{where}: {{{{ {name}.outs }}}} gathers a seeded job into one with `seeded: false`. "
+                f"Write {{{{ {name}.out }}}}."
+            )
+        variable = Variable(out_variable(name), f"{{{{ {name}.out }}}}")
+        self.producers[variable] = (name, where)
+        return variable
+
+    def upstream(self, job: Job, texts: list[Text]) -> tuple[Group, ...]:
+        """A job needs what `needs` names, and every job whose folder it uses."""
+        needs = {node.text(): node.where for node in job.named_needs}
+        needs |= dict(self.producers[part] for text in texts for part in text if part in self.producers)
+        groups = tuple(
+            self.group(self.config.job(name, where), where) for name, where in sorted(needs.items())
+        )
+        if len({out_variable(name) for name in needs}) < len(needs):
+            raise InputError(
+                f"{job.where}: {job.name} needs jobs whose names differ only in case, - or _. Rename one."
+            )
+        return groups
+
+    def borrowed(self, job: Job, upstream: tuple[Group, ...]) -> dict[str, Filled | None]:
+        """Parameters that a job takes from one that it does not need. No upstream identity covers them."""
+        covered = {job.name, *(group.job.name for group in stages(*upstream))}
+        found: dict[str, Filled | None] = {}
+        for name in job.placeholders(with_params=False):
+            owner, _, key = name.rpartition(".")
+            other = self.config.jobs.get(owner)
+            if other and owner not in covered and key in other.params:
+                value = self.value(other, other.params[key])
+                found |= {name: value} if self.is_identity(other, other.params[key], value) else {}
+        return found
+
+    def is_identity(self, job: Job, param: Param, value: Filled | None) -> bool:
+        if param.identity != "unless":
+            return param.identity == "always"
+        return canonical(value) != canonical(self.fill(job, param.neutral) if param.neutral else None)
+
+    def value(self, job: Job, param: Param) -> Filled | None:
+        key = f"{job.name}.{param.name}"
+        value = param.default
+        if key in self.overrides:
+            text = self.used[self.open_jobs[-1]][key] = self.overrides[key]
+            try:
+                value = param.parse(text, key)
+            except ValueError as error:
+                raise InputError(f"{key}: {error}") from None
+        if value is None:
+            if param.required and self.lenient and param.type in ("int", "float"):
+                return Filled(("0",), number=0)
+            if param.required and not self.lenient:
+                raise InputError(f"{job.where}: {key} has no default. Give it a value: {key}=VALUE.")
+            return None
+        if key in self.open_values:
+            raise InputError(f"{value.where}: {' -> '.join([*self.open_values, key])} refers to itself.")
+        self.open_values.append(key)
+        filled = self.fill(job, value)
+        self.open_values.pop()
+        return filled if filled.text or not value.template else None  # It only named another that is unset.
+
+    def fill(self, job: Job, value: Value) -> Filled:
+        parts: list[str | Variable] = []
+        for part in value.template:
+            parts.extend(
+                self.lookup(job, part.name, value.where).text if isinstance(part, Placeholder) else [part]
+            )
+        return Filled(join(parts), value.where, value.number)
+
+    def lookup(self, job: Job, name: str, where: str) -> Filled:
+        owner, _, key = name.rpartition(".")
+        if owner == "gate":
+            if job.name != self.open_jobs[-1]:
+                raise InputError(
+                    f"{where}: {self.open_jobs[-1]} cannot use what the gate of {job.name} picks."
+                )
+            return gate_value(job, key, where)
+        other = self.config.job(owner, where) if owner else job
+        if key == "out":
+            return Filled((OUT if other.name == self.open_jobs[-1] else self.folder(other, key, where),))
+        if name == "python":
+            return Filled((PYTHON,))
+        if name == "seed":
+            if not (job.seeded and self.config.jobs[self.open_jobs[-1]].seeded):
+                raise InputError(
+                    f"{where}: {{{{ seed }}}} is used by a job with `seeded: false`. Remove one."
+                )
+            return Filled((SEED,), number=0)
+        if name == "flags" or key == "outs":
+            raise InputError(f"{where}: {{{{ {name} }}}} can only stand in a command, as a word of its own.")
+        if key not in other.params:
+            known = [*other.params, *(["out"] if owner else RESERVED)]
+            raise InputError(f'{where}: "{name}" is not defined for {job.name}. {suggest(key, known)}')
+        return self.value(other, other.params[key]) or Filled(())
+
+    def slots(self, job: Job, word: Value, values: Mapping[str, Filled | None]) -> Iterator[str | Slot]:
+        for part in word.template:
+            if part == Placeholder("flags"):
+                yield Slot("flags", tuple(flags(values).values()))
+            elif isinstance(part, Placeholder) and part.name.endswith(".outs"):
+                folder = self.folder(
+                    self.config.job(part.name.removesuffix(".outs"), word.where), "outs", word.where
+                )
+                yield Slot(part.name, tuple((folder, f"/{run_name(seed)}") for seed in self.seeds))
+            elif isinstance(part, Placeholder):
+                filled = self.lookup(job, part.name, word.where)
+                is_whole = type(filled.number) is int and filled.text in ((SEED,), (str(filled.number),))
+                yield Slot(part.name, (filled.text,), is_whole or self.lenient)
+            else:
+                yield str(part)
+
+    def output(self, job: Job, value: Value) -> Filled:
+        """In the run's folder, unless it starts with /, ./, ../, a variable or a `path` parameter."""
+        filled, first = self.fill(job, value), value.template[0] if value.template else ""
+        if not filled.text and not self.lenient:
+            raise InputError(f"{value.where}: an output of {job.name} is empty. Name a file.")
+        start = filled.text[0] if filled.text else ""
+        owner, _, key = first.name.rpartition(".") if isinstance(first, Placeholder) else ("", "", "")
+        param = self.config.jobs.get(owner, job).params.get(key)
+        is_anchored = start.startswith(("/", "./", "../")) if isinstance(start, str) else start != SEED
+        if is_anchored or (param and param.type == "path"):
+            return filled
+        return replace(filled, text=join((OUT, "/", *filled.text)))
