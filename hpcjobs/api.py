@@ -107,15 +107,56 @@ class Project:
 
     @plain_errors()
     def collect(
-        self, job: str | None = None, seeds: Seeds = None, params: Params = None, *, metric: str | None = None
+        self,
+        job: str | None = None,
+        seeds: Seeds = None,
+        params: Params = None,
+        *,
+        metric: str | list[str] | None = None,
+        by_task: bool = False,
+        strict: bool = False,
+        files: str | None = None,
+        group_by: str | list[str] | None = None,
     ) -> pandas.DataFrame:
-        """A row for each group: its parameters, its summary, and each seed's value."""
-        from .results.frame import as_frame
-        from .results.summary import summarise
+        """A row for each group and metric: its parameters, its summary, and each seed's value.
 
-        return as_frame(
-            summarise(self._config, states_of(self._config, selection(job, seeds, params)), metric)
+        `files` is the pattern of `--from`.
+        """
+        from .results import formats, frame, source, summary
+
+        origin = source.files_of(files, group_by or ()) or self._config
+        metrics = [metric] if isinstance(metric, str) else metric or []
+        summaries = source.collect(origin, selection(job, seeds, params), metrics)
+        frame.warn(formats.warning_lines(summaries))
+        if strict:
+            summary.require_complete(summaries)
+        return frame.as_frame(summaries, by_task)
+
+    @plain_errors()
+    def compare(
+        self,
+        job: str | None = None,
+        seeds: Seeds = None,
+        params: Params = None,
+        *,
+        against: Params = None,
+        against_job: str | None = None,
+        baseline: float | None = None,
+        metric: str | None = None,
+        lower_is_better: bool = False,
+        files: str | None = None,
+        group_by: str | list[str] | None = None,
+    ) -> pandas.DataFrame:
+        """A row for each comparison, with the fields of `compare --format json`."""
+        from .results import comparison, frame, source
+
+        reference = selection(against_job, None, against) if against or against_job else None
+        question = comparison.Question(
+            selection(job, seeds, params), metric, reference, baseline, lower_is_better
         )
+        found = comparison.compare(source.files_of(files, group_by or ()) or self._config, question)
+        frame.warn(comparison.cautions(found))
+        return frame.comparison_frame(found)
 
     def _submit(self, request: Request, wait: bool) -> Submitted:
         from .dispatch import submit

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..errors import Error, plain_errors, suggest
-from . import inspecting, running, setting_up
+from . import collecting, inspecting, running, setting_up
 from .options import remember_config
 
 COMMANDS = (
@@ -23,7 +23,8 @@ COMMANDS = (
     running.retry,
     running.cancel,
     inspecting.path,
-    inspecting.collect,
+    collecting.collect,
+    collecting.compare,
     running.clean,
 )
 

@@ -134,28 +134,3 @@ def path(words: tuple[str, ...], seeds: str | None) -> None:
         raise InputError(NO_RUNS)
     for run in runs:
         click.echo(bytes(config.layout.out(run)))
-
-
-@click.command()
-@options.run_arguments()
-@click.option("--metric", metavar="KEY", help="A key of the result; nested keys are dotted.")
-@click.option("--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True)
-def collect(words: tuple[str, ...], seeds: str | None, metric: str | None, form: str) -> None:
-    """Show each seed's result, the mean, the spread and the 95% interval.
-
-    \b
-    Example:
-      hpcjobs collect eval-rollout --metric _in_dist.pass1
-    """
-    from ..results.formats import as_json, as_table
-    from ..results.summary import summarise
-    from ..status.select import states_of
-
-    config = options.project()
-    summaries = summarise(config, states_of(config, options.picked(words, seeds)), metric)
-    if not summaries and form != "json":
-        raise InputError(NO_RUNS)
-    click.echo((as_json if form == "json" else as_table)(summaries), nl=False)
-    for summary in summaries:
-        for warning in summary.warnings:
-            log.warning("%s (%s) %s.", summary.job, summary.group, warning)

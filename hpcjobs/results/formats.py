@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .labels import format_label, varying
+from .labels import format_label, printable, varying
 from .statistics import Estimate
 from .summary import Seed, Series, Summary
 
@@ -36,31 +36,85 @@ def columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> Iterator[
         yield "  ".join(cells).rstrip()
 
 
-def as_table(summaries: Sequence[Summary]) -> str:
+def labels_of(summaries: Sequence[Summary]) -> list[dict[str, str]]:
     labels = varying({(s.job, s.group): s.params for s in summaries})
-    return "\n\n".join("\n".join(_block(s, format_label(labels[s.job, s.group]))) for s in summaries) + "\n"
+    return [labels[s.job, s.group] for s in summaries]
+
+
+def seeds_of(summaries: Sequence[Summary]) -> list[Seed]:
+    return sorted({seed for s in summaries for seed in (*s.overall.scores, *s.missing)}, key=lambda s: s or 0)
+
+
+def as_table(summaries: Sequence[Summary], by_task: bool = False) -> str:
+    sections: dict[tuple[str, str], list[tuple[Summary, dict[str, str]]]] = {}
+    for summary, label in zip(summaries, labels_of(summaries), strict=True):
+        sections.setdefault((summary.job, summary.metric), []).append((summary, label))
+    blocks: list[Iterator[str]] = []
+    for members in sections.values():
+        if by_task or len(members) == 1:
+            blocks += [_block(summary, format_label(label)) for summary, label in members]
+        else:
+            blocks.append(_sweep(members))
+    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+
+
+def _sweep(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[str]:
+    summaries = [summary for summary, _ in members]
+    found, expected = sum(s.overall.estimate.n for s in summaries), sum(s.expected for s in summaries)
+    yield f"{summaries[0].job}: {summaries[0].metric}, {len(members)} groups, {found} of {expected} seeds"
+    names = list(dict.fromkeys(name for _, label in members for name in label))
+    seeds = seeds_of(summaries)
+    shown = seeds if len(seeds) <= MOST_SEED_COLUMNS else []
+    rows = [[*names, "seeds", *(f"seed {seed_name(seed)}" for seed in shown), "mean", "std", "95% interval"]]
+    for summary, label in members:
+        count = f"{summary.overall.estimate.n}/{summary.expected}"
+        rows.append(
+            [*(_cell(summary, label, name) for name in names), count, *_figures(summary.overall, shown)]
+        )
+    yield from columns(rows, right=range(len(names), len(rows[0]) - 1))
+    for summary, label in members:
+        yield from (f"{format_label(label)}: {line}" for line in _notes(summary, list_seeds=not shown))
+
+
+def _cell(summary: Summary, label: dict[str, str], name: str) -> str:
+    if name not in label:
+        return "-"
+    # A folder's name is no parameter, so it is shown as the word that picks it.
+    return printable(label[name]) if name in summary.params else f"{name}={label[name]}"
+
+
+def _figures(series: Series, seeds: Sequence[Seed]) -> list[str]:
+    values = [number(series.scores[seed].value if seed in series.scores else None) for seed in seeds]
+    return [*values, number(series.estimate.mean), number(series.estimate.std), interval(series.estimate)]
 
 
 def _block(summary: Summary, label: str) -> Iterator[str]:
     title = f"{summary.job} {label}".strip()
     yield f"{title}: {summary.metric}, {summary.overall.estimate.n} of {summary.expected} seeds"
-    seeds = sorted([*summary.overall.scores, *summary.missing], key=lambda seed: seed or 0)
-    shown = seeds if len(seeds) <= MOST_SEED_COLUMNS else []
+    shown = seeds_of([summary]) if summary.expected <= MOST_SEED_COLUMNS else []
     rows = [["", *(f"seed {seed_name(seed)}" for seed in shown), "mean", "std", "95% interval"]]
-    for name, series in [
-        *summary.tasks.items(),
-        ("all tasks" if summary.tasks else summary.metric, summary.overall),
-    ]:
-        values = [number(series.scores[seed].value if seed in series.scores else None) for seed in shown]
-        found = series.estimate
-        rows.append([name, *values, number(found.mean), number(found.std), interval(found)])
+    rows += [[printable(task), *_figures(series, shown)] for task, series in summary.tasks.items()]
+    rows.append(["all tasks" if summary.tasks else summary.metric, *_figures(summary.overall, shown)])
     yield from columns(rows, right=range(1, len(rows[0]) - 1))
-    if not shown:
+    yield from _notes(summary, list_seeds=not shown)
+
+
+def _notes(summary: Summary, list_seeds: bool) -> Iterator[str]:
+    if list_seeds:
         pairs = [
             f"{seed_name(seed)}: {number(score.value)}" for seed, score in summary.overall.scores.items()
         ]
         yield from ("  ".join(pairs[first : first + 8]) for first in range(0, len(pairs), 8))
-    yield from (f"seed {seed_name(seed)} is missing: {why}" for seed, why in summary.missing.items())
+    yield from missing_lines(summary)
+
+
+def missing_lines(summary: Summary) -> list[str]:
+    return [f"seed {seed_name(seed)} is missing: {why}" for seed, why in summary.missing.items()]
+
+
+def warning_lines(summaries: Sequence[Summary]) -> list[str]:
+    lines = (f"{s.job}{f' ({s.group})' * bool(s.group)} {text}." for s in summaries for text in s.warnings)
+    return list(dict.fromkeys(lines))
 
 
 def _series_fields(series: Series) -> dict[str, Any]:
@@ -69,20 +123,21 @@ def _series_fields(series: Series) -> dict[str, Any]:
     return {"n": found.n, "mean": found.mean, "std": found.std, "ci": found.ci, "seeds": seeds}
 
 
+def group_fields(summary: Summary) -> dict[str, Any]:
+    return {
+        "job": summary.job,
+        "group": summary.group,
+        "params": summary.params,
+        "metric": summary.metric,
+        "expected": summary.expected,
+        **_series_fields(summary.overall),
+        "missing": list(summary.missing),
+        "why_missing": {seed_name(seed): why for seed, why in summary.missing.items()},
+        "tasks": {task: _series_fields(series) for task, series in summary.tasks.items()},
+        "warnings": summary.warnings,
+    }
+
+
 def as_json(summaries: Sequence[Summary]) -> str:
-    groups = [
-        {
-            "job": summary.job,
-            "group": summary.group,
-            "params": summary.params,
-            "metric": summary.metric,
-            "expected": summary.expected,
-            **_series_fields(summary.overall),
-            "missing": list(summary.missing),
-            "why_missing": {seed_name(seed): why for seed, why in summary.missing.items()},
-            "tasks": {task: _series_fields(series) for task, series in summary.tasks.items()},
-            "warnings": summary.warnings,
-        }
-        for summary in summaries
-    ]
+    groups = [group_fields(summary) for summary in summaries]
     return json.dumps({"groups": groups}, indent=2, allow_nan=False) + "\n"

@@ -1,33 +1,37 @@
-"""Summaries as a pandas DataFrame."""
+"""Summaries and comparisons as pandas DataFrames."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 
 import pandas
 
+from .comparison import Comparison
+from .exports import FIGURES, column_name, lines_of
 from .formats import seed_name
 from .summary import Summary
+from .verdicts import comparison_fields
 
-_FIGURES = ["mean", "std", "ci_low", "ci_high"]
-_FIELDS = ["metric", "n", "expected", *_FIGURES, "missing"]
+_FIELDS = ["metric", "n", "expected", *FIGURES, "missing"]
 
 
-def as_frame(summaries: Sequence[Summary]) -> pandas.DataFrame:
-    """A parameter with the name of another column becomes `params.NAME`."""
+def warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        logging.getLogger("hpcjobs").warning("%s", line)
+
+
+def as_frame(summaries: Sequence[Summary], by_task: bool = False) -> pandas.DataFrame:
     params, figures, seeds = [], [], []
-    for summary in summaries:
-        found = summary.overall.estimate
-        is_taken = {name: name in (*_FIELDS, "job") or name.startswith("seed_") for name in summary.params}
-        params.append(
-            {"job": summary.job} | {"params." * is_taken[n] + n: v for n, v in summary.params.items()}
-        )
-        interval = found.ci or (None, None)
-        figures.append(
-            [summary.metric, found.n, summary.expected, found.mean, found.std, *interval, [*summary.missing]]
-        )
-        seeds.append(
-            {f"seed_{seed_name(seed)}": score.value for seed, score in summary.overall.scores.items()}
-        )
-    middle = pandas.DataFrame(figures, columns=_FIELDS).astype(dict.fromkeys(_FIGURES, float))
+    for line in lines_of(summaries, by_task):
+        summary, scores = line.summary, line.series.scores
+        own = {column_name(name): value for name, value in summary.params.items()}
+        params.append({"job": summary.job} | own | ({"task": line.task} if by_task else {}))
+        figures.append([summary.metric, len(scores), summary.expected, *line.figures, [*summary.missing]])
+        seeds.append({f"seed_{seed_name(seed)}": score.value for seed, score in scores.items()})
+    middle = pandas.DataFrame(figures, columns=_FIELDS).astype(dict.fromkeys(FIGURES, float))
     return pandas.concat([pandas.DataFrame(params or {"job": []}), middle, pandas.DataFrame(seeds)], axis=1)
+
+
+def comparison_frame(comparisons: Sequence[Comparison]) -> pandas.DataFrame:
+    return pandas.DataFrame([comparison_fields(comparison) for comparison in comparisons])

@@ -32,7 +32,9 @@ def varying(groups: Mapping[Key, Mapping[str, Any]]) -> dict[Key, dict[str, str]
     return labels
 
 
+def printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
 def format_label(label: Mapping[str, str]) -> str:
-    return " ".join(
-        f"{name}={value if value.isprintable() else repr(value)}" for name, value in label.items()
-    )
+    return " ".join(f"{name}={printable(value)}" for name, value in label.items())

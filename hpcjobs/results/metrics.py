@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import re
@@ -9,10 +10,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from .rows import as_columns, by_task, is_rows, reduce_rows
 from .statistics import Score
+from .values import is_number, is_truth, to_number
 
 _RATE_NAME = re.compile(r"success|pass(@|_at_)?\d|accuracy|(^|_)acc($|_)", re.IGNORECASE)
-_LARGEST = 1e150  # Squares of anything larger overflow.
 
 
 class Unreadable(Exception):
@@ -26,14 +28,25 @@ def read_result(path: Path) -> Mapping[str, Any]:
         raise Unreadable(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise Unreadable(f"{path} is not valid JSON: {error}") from None
-    return result if isinstance(result, dict) else {"value": result}
+    return as_result(result)
 
 
-def metric_names(result: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def as_result(data: Any) -> Mapping[str, Any]:
+    return data if isinstance(data, dict) else as_columns(data) if is_rows(data) else {"value": data}
+
+
+def metric_names(result: Mapping[str, Any], prefix: str = "", plain: bool = False) -> Iterator[str]:
+    """`plain` leaves out lists, and numbers written as text."""
     for key, value in result.items():
         if isinstance(value, dict):
-            yield from metric_names(value, f"{prefix}{key}.")
+            yield from metric_names(value, f"{prefix}{key}.", plain)
         elif isinstance(value, int | float):
+            yield prefix + key
+        elif plain or key == "_episodes":
+            continue
+        elif is_rows(value):
+            yield from metric_names(as_columns(value), f"{prefix}{key}.")
+        elif any(map(is_number, value if isinstance(value, list) else [value])):
             yield prefix + key
 
 
@@ -42,11 +55,20 @@ def locate(result: Mapping[str, Any], metric: str) -> tuple[Mapping[str, Any], s
     if metric in result:
         return result, metric
     for key, value in result.items():
-        if isinstance(value, dict) and metric.startswith(f"{key}."):
-            found = locate(value, metric[len(key) + 1 :])
+        if metric.startswith(f"{key}.") and (isinstance(value, dict) or is_rows(value)):
+            found = locate(as_result(value), metric[len(key) + 1 :])
             if found:
                 return found
     return None
+
+
+def resolve(result: Mapping[str, Any], metric: str) -> tuple[Mapping[str, Any], str, str | None] | None:
+    """As `locate`, and how a list becomes one number, where the name ends in `:mean` or `:last`."""
+    if found := locate(result, metric):
+        return *found, None
+    name, _, how = metric.rpartition(":")
+    found = locate(result, name) if how in ("mean", "last") else None
+    return (*found, how) if found else None
 
 
 def is_rate(metric: str) -> bool:
@@ -54,22 +76,44 @@ def is_rate(metric: str) -> bool:
 
 
 def read_score(result: Mapping[str, Any], metric: str) -> Score:
-    found = locate(result, metric)
+    found = resolve(result, metric)
     if not found:
         raise Unreadable(f"its result has no {metric}")
-    holder, key = found
-    value = holder[key]
-    if not isinstance(value, int | float) or not abs(value) < _LARGEST:
-        raise Unreadable(f"its {metric} is {json.dumps(value)[:40]}, not a finite number")
-    return Score(float(value), _counts(holder, float(value)) if is_rate(key) else None)
+    return _score(*found, metric)
+
+
+def _score(holder: Mapping[str, Any], key: str, how: str | None, metric: str) -> Score:
+    try:
+        if isinstance(holder[key], list):
+            return reduce_rows(holder, key, how, metric)
+        value = to_number(holder[key])
+    except ValueError as error:
+        raise Unreadable(f"its {metric} {error}") from None
+    return Score(value, _counts(holder, value) if is_rate(key) else None)
 
 
 def _counts(holder: Mapping[str, Any], rate: float) -> tuple[int, int] | None:
-    episodes = holder.get("episodes")
-    if type(episodes) is not int or episodes < 1 or not 0 <= rate <= 1:
+    written = holder.get("episodes")
+    episodes = int(to_number(written)) if is_number(written) and not is_truth(written) else 0
+    if episodes < 1 or not 0 <= rate <= 1:
         return None
     successes = round(rate * episodes)
     return (successes, episodes) if math.isclose(successes / episodes, rate, abs_tol=5e-4) else None
+
+
+def task_scores(result: Mapping[str, Any], metric: str) -> dict[str, Score]:
+    """From each task's own section, or from rows that name their task."""
+    places = {task: resolve(result, name) for task, name in task_metrics(result, metric).items()}
+    found = resolve(result, metric)
+    if found and isinstance(found[0][found[1]], list):
+        holder, key, how = found
+        places = {task: (rows, key, how) for task, rows in by_task(holder, key).items()}
+    scores = {}
+    for task, place in places.items():
+        with contextlib.suppress(Unreadable):
+            if place:
+                scores[task] = _score(*place, metric)
+    return scores
 
 
 def task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:

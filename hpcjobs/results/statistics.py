@@ -13,10 +13,11 @@ Z95 = statistics.NormalDist().inv_cdf(0.975)
 
 @dataclass(frozen=True)
 class Score:
-    """One seed's value, with the counts behind it where it is a success rate."""
+    """One seed's value, with the counts behind it where it is a success rate, and the step where it ends a log."""
 
     value: float
     counts: tuple[int, int] | None = None
+    step: float | None = None
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,10 @@ class Estimate:
     ci: Interval | None
 
 
-def wilson(successes: int, episodes: int) -> Interval:
-    rate, weight = successes / episodes, Z95**2 / episodes
+def wilson(successes: int, episodes: int, z: float = Z95) -> Interval:
+    rate, weight = successes / episodes, z**2 / episodes
     centre = (rate + weight / 2) / (1 + weight)
-    half = Z95 * math.sqrt(rate * (1 - rate) / episodes + weight / (4 * episodes)) / (1 + weight)
+    half = z * math.sqrt(rate * (1 - rate) / episodes + weight / (4 * episodes)) / (1 + weight)
     return (centre - half if successes else 0.0), (centre + half if successes < episodes else 1.0)
 
 
@@ -39,6 +40,11 @@ def t_interval(values: Sequence[float]) -> Interval:
 
     half = float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / math.sqrt(len(values))
     return statistics.fmean(values) - half, statistics.fmean(values) + half
+
+
+def pooled_counts(scores: Sequence[Score]) -> tuple[int, int] | None:
+    counts = [score.counts for score in scores if score.counts]
+    return (sum(s for s, _ in counts), sum(e for _, e in counts)) if len(counts) == len(scores) > 0 else None
 
 
 def estimate(scores: Sequence[Score], is_rate: bool = False) -> Estimate:
@@ -50,9 +56,8 @@ def estimate(scores: Sequence[Score], is_rate: bool = False) -> Estimate:
     if len(values) < 2:
         return Estimate(len(values), values[0] if values else None, None, None)
     low, high = t_interval(values)
-    counts = [score.counts for score in scores if score.counts]
-    if len(counts) == len(scores):
-        pooled = wilson(sum(s for s, _ in counts), sum(e for _, e in counts))
+    if counts := pooled_counts(scores):
+        pooled = wilson(*counts)
         low, high, is_rate = min(low, pooled[0]), max(high, pooled[1]), True
     if is_rate and all(0 <= value <= 1 for value in values):
         low, high = max(0.0, low), min(1.0, high)

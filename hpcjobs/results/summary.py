@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..config.project import Config
 from ..config.units import format_seeds
-from ..errors import InputError, suggest
+from ..errors import Error, InputError, suggest
 from ..status.state import RunState
-from .metrics import Unreadable, is_rate, locate, metric_names, read_result, read_score, task_metrics
+from .groups import Group, Result, Seed, recorded_groups
+from .metrics import Unreadable, is_rate, read_score, task_scores
 from .statistics import Estimate, Score, estimate
 
-Seed = int | None
+__all__ = ["Seed", "Series", "Summary", "require_complete", "summarise", "summarise_groups"]
+_USUAL = ("_held_out.pass1", "success", "success_rate", "episodes.success")
 
 
 @dataclass(frozen=True)
@@ -35,122 +36,105 @@ class Summary:
     tasks: Mapping[str, Series]
     missing: Mapping[Seed, str]
     warnings: Sequence[str]
+    results: Mapping[Seed, Result] = field(default_factory=dict, repr=False)
 
     @property
     def expected(self) -> int:
         return len(self.overall.scores) + len(self.missing)
 
 
-@dataclass(frozen=True)
-class _Group:
-    states: Sequence[RunState]
-    results: Mapping[Seed, Mapping[str, Any]]
-    missing: Mapping[Seed, str]
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for result in self.results.values() for name in metric_names(result)))
-
-    def has(self, metric: str) -> bool:
-        return any(locate(result, metric) for result in self.results.values())
-
-
 def summarise(config: Config, states: Sequence[RunState], metric: str | None) -> list[Summary]:
-    grouped: dict[tuple[str, str], list[RunState]] = {}
-    for state in states:
-        if state.record.files.spec.result or state.record.result_file.exists():
-            grouped.setdefault((state.record.run.job, state.record.run.group), []).append(state)
-    if states and not grouped:
-        job = states[-1].record.run.job
-        raise InputError(
-            f"{job} has no `result` to collect. Name its JSON file in hpcjobs.yaml, and submit with --force."
-        )
-    groups = [_read(members) for members in grouped.values()]
+    return summarise_groups(recorded_groups(config, states), metric)
+
+
+def summarise_groups(groups: Sequence[Group], metric: str | None) -> list[Summary]:
     if metric and any(group.results for group in groups):
-        jobs = {group.states[0].record.run.job for group in groups if group.has(metric)}
+        jobs = {group.job for group in groups if group.has(metric)}
         if not jobs:
-            raise InputError(
-                f'no result has "{metric}". {_advice(metric, [n for g in groups for n in g.names])}'
-            )
-        groups = [group for group in groups if group.states[0].record.run.job in jobs]
-    return [_summary(group, metric or _default_metric(config, group)) for group in groups]
+            raise InputError(f'no result has "{metric}". {_advice(metric, groups)}')
+        groups = [group for group in groups if group.job in jobs]
+    # One metric for a job, so that a group with no result yet still has its row in the job's table.
+    chosen = {
+        job: metric or _default_metric([group for group in groups if group.job == job])
+        for job in dict.fromkeys(group.job for group in groups)
+    }
+    return [_summary(group, metric or _own_metric(group, chosen[group.job])) for group in groups]
 
 
-def _advice(metric: str, names: Sequence[str]) -> str:
-    endings = [name for name in dict.fromkeys(names) if name.endswith(f".{metric}")]
+def require_complete(summaries: Sequence[Summary]) -> None:
+    missing = {(s.job, s.group, seed) for s in summaries for seed in s.missing}
+    warned = {(s.job, s.group) for s in summaries if s.warnings}
+    if missing or warned or not summaries:
+        expected = {(s.job, s.group, seed) for s in summaries for seed in (*s.overall.scores, *s.missing)}
+        raise Error(
+            f"--strict: {len(missing)} of {len(expected)} seeds are missing; groups with warnings: {len(warned)}."
+        )
+
+
+def _advice(metric: str, groups: Sequence[Group]) -> str:
+    names = list(dict.fromkeys(name for group in groups for name in group.names()))
+    endings = [name for name in names if name.endswith(f".{metric}")]
     overall = [name for name in endings if name.startswith("_")] or endings
     return f"Write it in full: {', '.join(overall[:6])}." if endings else suggest(metric, set(names[:200]))
 
 
-def _read(states: Sequence[RunState]) -> _Group:
-    results, missing = {}, {}
-    for state in states:
-        seed = state.record.run.seed
-        if state.state != "done":
-            cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
-            missing[seed] = state.state + cause + (f": {state.detail}" if state.detail else "")
-            continue
-        try:
-            results[seed] = read_result(state.record.result_file)
-        except Unreadable as error:
-            missing[seed] = str(error)
-    return _Group(states, results, missing)
-
-
-def _default_metric(config: Config, group: _Group) -> str:
-    spec = group.states[0].record.files.spec
-    declared = [
-        m for m in (config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric) if m
-    ]
-    names = group.names
-    for metric in [*declared, *(() if declared else ("_held_out.pass1", "success", "success_rate"))]:
-        if group.has(metric):
+def _default_metric(groups: Sequence[Group]) -> str:
+    declared = [metric for group in groups for metric in group.declared]
+    for metric in declared or _USUAL:
+        if any(group.has(metric) for group in groups):
             return metric
+    names = [n for g in groups for n in g.names(plain=True)] or [n for g in groups for n in g.names()]
+    names = list(dict.fromkeys(names))
     if declared or len(names) < 2:
         return (declared or names or ["none"])[0]
     raise InputError(
-        f"{spec.job} has several metrics. Choose with --metric, or set `metric`: {', '.join(names[:20])}."
+        f"{groups[0].job} has several metrics. Choose with --metric, or set `metric`: {', '.join(names[:20])}."
     )
 
 
-def _summary(group: _Group, metric: str) -> Summary:
-    spec = group.states[0].record.files.spec
+def _own_metric(group: Group, usual: str) -> str:
+    """Runs of an earlier definition may have declared another metric."""
+    return next((metric for metric in (usual, *group.declared) if group.has(metric)), usual)
+
+
+def _summary(group: Group, metric: str) -> Summary:
     scores, missing = {}, dict(group.missing)
     tasks: dict[str, dict[Seed, Score]] = {}
+    advice = "" if group.has(metric) else f". {_advice(metric, [group])}"
     for seed, result in group.results.items():
         try:
-            scores[seed] = read_score(result, metric)
+            scores[seed] = read_score(result.data, metric)
         except Unreadable as error:
-            missing[seed] = (
-                f"{error}. {_advice(metric, group.names)}" if not group.has(metric) else str(error)
-            )
+            missing[seed] = (f"{result.path}: " if result.path else "") + f"{error}{advice}"
             continue
-        for task, name in task_metrics(result, metric).items():
-            with contextlib.suppress(Unreadable):
-                tasks.setdefault(task, {})[seed] = read_score(result, name)
+        for task, score in task_scores(result.data, metric).items():
+            tasks.setdefault(task, {})[seed] = score
 
     def series(values: Mapping[Seed, Score]) -> Series:
         return Series(values, estimate(list(values.values()), is_rate(metric)))
 
     return Summary(
-        job=spec.job,
-        group=spec.group,
-        params=spec.params,
+        job=group.job,
+        group=group.name,
+        params=group.params,
         metric=metric,
         overall=series(scores),
         tasks={task: series(values) for task, values in tasks.items()},
         missing=dict(sorted(missing.items(), key=lambda item: item[0] or 0)),
-        warnings=list(_mixtures(group, scores)),
+        warnings=[*group.warnings, *_mixtures(group, scores, tasks), *_scales(metric, scores)],
+        results=group.results,
     )
 
 
-def _mixtures(group: _Group, scores: Mapping[Seed, Score]) -> Iterator[str]:
+def _mixtures(
+    group: Group, scores: Mapping[Seed, Score], tasks: Mapping[str, Mapping[Seed, Score]]
+) -> Iterator[str]:
     kinds: dict[str, dict[str, list[Seed]]] = {}
-    for state in (state for state in group.states if state.record.run.seed in scores):
-        seed, made = state.record.run.seed, state.record.provenance()
-        meta = group.results[seed].get("_meta")
-        traits = {"code versions": made.get("code"), "images": made.get("image_stamp")}
-        if isinstance(meta, dict):
+    for seed, score in scores.items():
+        traits = dict(group.results[seed].traits)
+        traits["last steps"] = None if score.step is None else f"{score.step:.12g}"
+        traits["sets of tasks"] = ", ".join(task for task in tasks if seed in tasks[task])
+        if isinstance(meta := group.results[seed].data.get("_meta"), dict):
             traits |= {
                 f"values of {key}": meta.get(key) for key in ("device", "sim_backend", "render_backend")
             }
@@ -162,3 +146,13 @@ def _mixtures(group: _Group, scores: Mapping[Seed, Score]) -> Iterator[str]:
             yield f"mixes {trait}: " + "; ".join(
                 f"seeds {format_seeds(s)} have {v}" for v, s in values.items()
             )
+
+
+def _scales(metric: str, scores: Mapping[Seed, Score]) -> Iterator[str]:
+    small = {seed: score.value for seed, score in scores.items() if 0 < score.value <= 1}
+    large = {seed: score.value for seed, score in scores.items() if 1 < score.value <= 100}
+    if small and large and min(large.values()) > (5 if is_rate(metric) else 30) * max(small.values()):
+        yield (
+            f"may mix fractions and percentages: {metric} is at most 1 in seeds {format_seeds(small)}, "
+            f"and up to {max(large.values()):g} in seeds {format_seeds(large)}"
+        )

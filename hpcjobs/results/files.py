@@ -1,0 +1,125 @@
+"""Read a result file that some other program wrote: JSON, JSON Lines or CSV."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .metrics import Unreadable
+from .values import decimal_mark, is_number, settle
+
+_SEPARATORS = "\t;,|"
+_CUT_OFF = "{path}:{line} is cut off, and was left out"
+
+
+@dataclass(frozen=True)
+class Content:
+    """A JSON value; the rows of a table are a list of objects."""
+
+    data: Any
+    warning: str | None = None
+
+
+def read_file(path: Path) -> Content:
+    try:
+        text = _decode(path.read_bytes())
+    except OSError as error:
+        raise Unreadable(f"{path}: {error.strerror}") from None
+    if not text.strip():
+        raise Unreadable(f"{path} is empty")
+    if "\0" in text.rstrip("\0"):
+        raise Unreadable(f"{path} is not text. Save it as JSON, JSON Lines or CSV")
+    suffix = path.suffix.lower()
+    if suffix in (".json", ".jsonl", ".ndjson") or (
+        suffix not in (".csv", ".tsv") and text.lstrip()[0] in "{["
+    ):
+        return _json(path, text)
+    return _table(path, text)
+
+
+def _decode(data: bytes) -> str:
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a")
+
+
+def _json(path: Path, text: str) -> Content:
+    """One value, or one after another."""
+    decoder, space, values = json.JSONDecoder(), re.compile(r"[\s\ufeff]*"), []
+    place = len(text) - len(text.lstrip())
+    while place < len(text):
+        try:
+            value, end = decoder.raw_decode(text, place)
+        except (ValueError, RecursionError) as error:
+            if values and all(isinstance(v, dict) for v in values) and "\n" not in text[place:].rstrip():
+                return Content(values, _CUT_OFF.format(path=path, line=text.count("\n", 0, place) + 1))
+            raise Unreadable(f"{path} is not valid JSON: {error}") from None
+        values.append(value)
+        place = gap.end() if (gap := space.match(text, end)) else end
+    return Content(values[0] if len(values) == 1 else values)
+
+
+def _table(path: Path, text: str) -> Content:
+    lines = max((_split(path, text, separator) for separator in _SEPARATORS), key=_fit)
+    # Titles above the header have fewer cells than the table.
+    width = _width(lines)
+    first = next((i for i, (_, cells) in enumerate(lines) if sum(map(bool, cells)) > width / 2), 0)
+    if len(lines) < first + 2:
+        raise Unreadable(f"{path} has no rows below its header")
+    (top, header), *body = lines[first:]
+    _check_header(f"{path}:{top}", header)
+    warning = None
+    if len(body) > 1 and len(body[-1][1]) < len(header) and not text.endswith("\n"):
+        warning = _CUT_OFF.format(path=path, line=body.pop()[0])
+    mark = decimal_mark(cell for _, cells in body for cell in cells)
+    rows = [_row(f"{path}:{line}", header, cells, mark) for line, cells in body if cells != header]
+    return Content(rows, warning)
+
+
+def _split(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text.rstrip("\0")), delimiter=separator, skipinitialspace=True)
+    try:
+        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise Unreadable(f"{path}:{reader.line_num} is not valid CSV: {error}") from None
+    return [(n, cells) for n, cells in lines if any(cells) and not re.match(r"#( |$)|sep=.?$", cells[0])]
+
+
+def _width(lines: Sequence[tuple[int, list[str]]]) -> int:
+    counts = Counter(len(cells) for _, cells in lines)
+    return max(counts, key=lambda width: (counts[width] > 1, width > 1, counts[width], width), default=0)
+
+
+def _fit(lines: Sequence[tuple[int, list[str]]]) -> tuple[bool, int]:
+    """How well a separator splits. One that splits no header, such as a decimal comma, is no separator."""
+    width = _width(lines)
+    full = [cells for _, cells in lines if len(cells) == width]
+    has_header = width > 1 and not any(map(is_number, full[0]))
+    return has_header, len(full) if has_header or width == 1 else 0
+
+
+def _check_header(place: str, header: Sequence[str]) -> None:
+    if all(is_number(name) for name in header if name):
+        raise Unreadable(f"{place} has numbers where the header should be. Add a line that names the columns")
+    for name, count in Counter(filter(None, header)).items():
+        if count > 1:
+            raise Unreadable(f'{place} has {count} columns named "{name}". Rename one')
+
+
+def _row(place: str, header: Sequence[str], cells: Sequence[str], mark: str | None) -> dict[str, str | None]:
+    if any(cells[len(header) :]):
+        raise Unreadable(
+            f"{place} has {len(cells)} cells, but the header has {len(header)}. Quote cells that hold a separator"
+        )
+    return {name: settle(cell, mark) or None for name, cell in zip(header, cells, strict=False) if name}

@@ -1,0 +1,74 @@
+"""The results of one job with one set of parameters, before a metric is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..config.project import Config
+from ..errors import InputError
+from ..status.state import RunState
+from .metrics import Unreadable, metric_names, read_result, resolve
+
+Seed = int | None
+
+
+@dataclass(frozen=True)
+class Result:
+    """`traits` should be the same for all seeds. `path` is given where job and seed do not tell it."""
+
+    data: Mapping[str, Any]
+    traits: Mapping[str, object] = field(default_factory=dict)
+    path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    job: str
+    name: str
+    params: Mapping[str, Any]
+    results: Mapping[Seed, Result]
+    missing: Mapping[Seed, str]
+    declared: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+    def names(self, plain: bool = False) -> list[str]:
+        found = (name for result in self.results.values() for name in metric_names(result.data, plain=plain))
+        return list(dict.fromkeys(found))
+
+    def has(self, metric: str) -> bool:
+        return any(resolve(result.data, metric) for result in self.results.values())
+
+
+def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
+    grouped: dict[tuple[str, str], list[RunState]] = {}
+    for state in states:
+        if state.record.files.spec.result or state.record.result_file.exists():
+            grouped.setdefault((state.record.run.job, state.record.run.group), []).append(state)
+    if states and not grouped:
+        job = states[-1].record.run.job
+        raise InputError(
+            f"{job} has no `result` to collect. Name its JSON file in hpcjobs.yaml, and submit with --force."
+        )
+    return [_read(config, members) for members in grouped.values()]
+
+
+def _read(config: Config, states: Sequence[RunState]) -> Group:
+    results, missing = {}, {}
+    for state in states:
+        seed = state.record.run.seed
+        if state.state != "done":
+            cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
+            missing[seed] = state.state + cause + (f": {state.detail}" if state.detail else "")
+            continue
+        made = state.record.provenance()
+        traits = {"code versions": made.get("code"), "images": made.get("image_stamp")}
+        try:
+            results[seed] = Result(read_result(state.record.result_file), traits)
+        except Unreadable as error:
+            missing[seed] = str(error)
+    spec = states[0].record.files.spec
+    declared = (config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric)
+    return Group(spec.job, spec.group, spec.params, results, missing, [name for name in declared if name])

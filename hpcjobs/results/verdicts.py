@@ -1,0 +1,120 @@
+"""Comparisons in plain words, and as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from .comparison import UNDECIDED, Comparison
+from .difference import ALPHA, MOST_SEEDS, mcnemar
+from .formats import columns, group_fields, missing_lines, number
+from .labels import Key, format_label, varying
+from .statistics import Interval
+from .summary import Summary
+
+
+def comparison_fields(one: Comparison) -> dict[str, Any]:
+    discordant = one.pairing.discordant() if one.pairing else None
+    return {
+        "metric": one.group.metric,
+        "group": group_fields(one.group),
+        "against": group_fields(one.against) if isinstance(one.against, Summary) else None,
+        "baseline": None if isinstance(one.against, Summary) else one.against,
+        "difference": one.difference,
+        "ci": one.evidence.ci if one.evidence else None,
+        "p": one.evidence.p if one.evidence else None,
+        "p_adjusted": one.p_adjusted,
+        "verdict": one.verdict,
+        "paired_starts": len(one.pairing.tasks) if one.pairing else 0,
+        "mcnemar_p": mcnemar(*discordant) if discordant else None,
+        "seeds_needed": one.seeds_needed,
+        "across_tasks": asdict(one.tasks) if one.tasks else None,
+    }
+
+
+def as_json(comparisons: Sequence[Comparison]) -> str:
+    fields = [comparison_fields(one) for one in comparisons]
+    return json.dumps({"comparisons": fields}, indent=2, allow_nan=False) + "\n"
+
+
+def as_table(comparisons: Sequence[Comparison]) -> str:
+    labels = varying({(s.job, s.group): s.params for one in comparisons for s in one.sides})
+    has_jobs = len({job for job, _ in labels}) > 1
+    names = {
+        key: f"{key[0] * has_jobs} {format_label(label)}".strip() or key[0] for key, label in labels.items()
+    }
+    tests = sum(one.evidence is not None for one in comparisons)
+    return "\n\n".join("\n".join(_block(one, names, tests)) for one in comparisons) + "\n"
+
+
+def _block(one: Comparison, names: Mapping[Key, str], tests: int) -> Iterator[str]:
+    ours = names[one.group.job, one.group.group]
+    against = one.against
+    theirs = (
+        names[against.job, against.group] if isinstance(against, Summary) else f"the baseline {against:g}"
+    )
+    yield f"{ours} against {theirs}: {one.group.metric}, {'lower' if one.lower_is_better else 'higher'} is better"
+    rows = [[names[side.job, side.group], _seeds(side)] for side in one.sides]
+    rows += [[names[side.job, side.group], line] for side in one.sides for line in missing_lines(side)]
+    yield from (f"  {line}" for line in columns([*rows, *_findings(one, tests)]))
+    yield _verdict(one, ours, theirs)
+
+
+def _seeds(summary: Summary) -> str:
+    found = summary.overall.estimate
+    each = ", ".join(number(score.value) for score in summary.overall.scores.values())
+    return f"{number(found.mean)} from {found.n} of {summary.expected} seeds" + f" ({each})" * bool(each)
+
+
+def _span(value: float | None, ci: Interval | None) -> str:
+    return number(value) + (f" [{number(ci[0])}, {number(ci[1])}]" if ci else "")
+
+
+def _findings(one: Comparison, tests: int) -> Iterator[list[str]]:
+    paired = f", paired on {len(one.pairing.tasks)} starts" if one.pairing else ""
+    if one.evidence:
+        corrected = f"; {one.p_adjusted:.3g} after Holm's correction for {tests} comparisons" * (tests > 1)
+        yield ["difference", f"{_span(one.difference, one.evidence.ci)} at 95%{paired}"]
+        yield ["p", f"{one.evidence.p:.3g}{corrected}"]
+    else:
+        yield ["difference", number(one.difference)]
+    if one.pairing and (counts := one.pairing.discordant()):
+        yield [
+            "these two runs",
+            f"{counts[0]} starts won and {counts[1]} lost, McNemar's p = {mcnemar(*counts):.3g}",
+        ]
+    if tasks := one.tasks:
+        other = (
+            "" if tasks.against_iqm is None else f" against {_span(tasks.against_iqm, tasks.against_iqm_ci)}"
+        )
+        yield [f"IQM of {tasks.tasks} tasks", _span(tasks.iqm, tasks.iqm_ci) + other]
+        if tasks.probability_of_improvement is not None:
+            yield ["improvement", f"probability {tasks.probability_of_improvement:.2f} on a random task"]
+    if one.evidence:
+        yield ["a fresh study", _plan(one)]
+
+
+def _plan(one: Comparison) -> str:
+    if one.seeds_needed is None:
+        return f"would need more episodes, or over {MOST_SEEDS:,} seeds, to find a difference of this size"
+    each = " in each group" * (len(one.sides) > 1)
+    return f"needs about {one.seeds_needed} seeds{each} to find a difference of this size 4 times in 5"
+
+
+def _verdict(one: Comparison, ours: str, theirs: str) -> str:
+    caveat = " Missing seeds could change this." * any(side.missing for side in one.sides)
+    if one.verdict != UNDECIDED:
+        return f"Verdict: {ours} is {one.verdict} than {theirs}.{caveat}"
+    if any(side.overall.estimate.n < 2 for side in one.sides):
+        reason = "Each group needs at least 2 seeds."
+    elif not one.evidence:
+        reason = (
+            "All seeds gave the same value, so the noise is unknown. Check that the program uses its seed."
+        )
+    elif one.evidence.p < ALPHA:
+        reason = "Among this many comparisons, the difference could be luck."
+    else:
+        reason = "That does not show that they are equal."
+    return f"Verdict: {UNDECIDED} that {ours} differs from {theirs}. {reason}"
