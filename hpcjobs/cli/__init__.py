@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..errors import Error, plain_errors, suggest
-from . import collecting, inspecting, running, setting_up
+from . import collecting, inspecting, reporting, running, setting_up
 from .options import remember_config
 
 COMMANDS = (
@@ -25,6 +25,7 @@ COMMANDS = (
     inspecting.path,
     collecting.collect,
     collecting.compare,
+    reporting.report,
     running.clean,
 )
 

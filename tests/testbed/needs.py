@@ -21,6 +21,13 @@ def lmod() -> None:
         pytest.skip(f"Lmod not installed; {REMEDY}")
 
 
+def chromium() -> str:
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not found:
+        pytest.skip(f"Chromium not installed; {REMEDY}")
+    return found
+
+
 def apptainer() -> Path:
     return _named_by("HPCJOBS_TEST_APPTAINER")
 

@@ -1,0 +1,105 @@
+"""Read learning curves from files that may be huge, damaged or still being written."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+FILE = "metrics.jsonl"
+MOST_BYTES = 4 << 20
+WINDOWS = 128
+MOST_POINTS = 600
+STEP_KEYS = ("step", "global_step", "_step", "env_steps", "timesteps", "iteration", "iter", "epoch")
+_NOT_METRICS = (*STEP_KEYS, "version", "seed", "time", "timestamp", "_timestamp", "_runtime")
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One run's. A value that is not finite is NaN, which leaves a gap in the line."""
+
+    axis: str
+    lines: Mapping[str, Sequence[Point]]
+    notes: Sequence[str]
+
+
+def read_curves(folder: Path) -> Curves | None:
+    path = folder / FILE
+    try:
+        if not path.is_file():
+            return None
+        size = path.stat().st_size
+        texts = [text for text in _lines(path, size) if text.strip()]
+    except OSError as error:
+        return Curves("line", {}, [f"{FILE} cannot be read: {error.strerror}"])
+    rows = [row for row in map(_parse, texts) if row is not None]
+    axis = next((key for key in STEP_KEYS if any(key in row for row in rows)), "line")
+    # In a sample, a line's number can only be estimated.
+    lines = _by_metric(rows, axis, stretch=max(1, size / MOST_BYTES))
+    gaps = sum(math.isnan(value) for points in lines.values() for _, value in points)
+    counts = {
+        "unreadable lines left out": len(texts) - len(rows),
+        "values that are NaN or infinite": gaps,
+        "lines with no step left out": sum(axis not in row for row in rows) if axis != "line" else 0,
+    }
+    notes = [f"{what}: {count}" for what, count in counts.items() if count]
+    if size > MOST_BYTES:
+        notes.append(f"sampled evenly from {size / 2**20:.0f} MiB")
+    return Curves(axis, {name: _thin(points) for name, points in lines.items()}, notes)
+
+
+def _lines(path: Path, size: int) -> Iterator[bytes]:
+    with path.open("rb") as stream:
+        if size <= MOST_BYTES:
+            yield from stream.read(MOST_BYTES).splitlines()
+            return
+        width = MOST_BYTES // WINDOWS
+        for window in range(WINDOWS):
+            stream.seek((size - width) * window // (WINDOWS - 1))
+            # A window cuts the lines at its edges, except where the file's own edges are.
+            yield from stream.read(width).splitlines()[window > 0 : -1 if window < WINDOWS - 1 else None]
+
+
+def _parse(text: bytes) -> dict[str, float] | None:
+    try:
+        row = json.loads(text)
+        return dict(_numbers(row)) if isinstance(row, dict) else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _numbers(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in row.items():
+        if isinstance(value, dict):
+            yield from _numbers(value, f"{prefix}{key}.")
+        elif isinstance(value, int | float):
+            yield prefix + key, float(value) if abs(value) < 1e150 else math.nan
+
+
+def _by_metric(rows: Sequence[Mapping[str, float]], axis: str, stretch: float) -> dict[str, list[Point]]:
+    lines: dict[str, dict[float, float]] = {}
+    for position, row in enumerate(rows, 1):
+        step = position * stretch if axis == "line" else row.get(axis, math.nan)
+        for name, value in row.items():
+            if name not in _NOT_METRICS and not math.isnan(step):
+                # A resumed run repeats steps, and its later values are the ones that it went on from.
+                lines.setdefault(name, {})[step] = value
+    return {name: sorted(points.items()) for name, points in lines.items()}
+
+
+def _thin(points: Sequence[Point]) -> Sequence[Point]:
+    """Keep each stretch's extremes, so that a spike still shows."""
+    if len(points) <= MOST_POINTS:
+        return points
+    width = math.ceil(2 * len(points) / MOST_POINTS)
+    kept = dict([points[0], points[-1]])
+    for first in range(0, len(points), width):
+        stretch = points[first : first + width]
+        finite = sorted((p for p in stretch if not math.isnan(p[1])), key=lambda p: p[1]) or stretch
+        kept.update([finite[0], finite[-1]])
+    return sorted(kept.items())
