@@ -124,9 +124,10 @@ class Project:
         """
         from .results import formats, frame, source, summary
 
-        origin = source.files_of(files, group_by or ()) or self._config
-        metrics = [metric] if isinstance(metric, str) else metric or []
-        summaries = source.collect(origin, selection(job, seeds, params), metrics)
+        groups = source.groups_of(
+            source.files_of(files, group_by) or self._config, selection(job, seeds, params)
+        )
+        summaries = summary.summarise(groups, [metric] if isinstance(metric, str) else metric or [])
         frame.warn(formats.warning_lines(summaries))
         if strict:
             summary.require_complete(summaries)
@@ -147,16 +148,38 @@ class Project:
         files: str | None = None,
         group_by: str | list[str] | None = None,
     ) -> pandas.DataFrame:
-        """A row for each comparison, with the fields of `compare --format json`."""
+        """A row for each comparison: the difference, its interval and the verdict."""
         from .results import comparison, frame, source
 
         reference = selection(against_job, None, against) if against or against_job else None
         question = comparison.Question(
             selection(job, seeds, params), metric, reference, baseline, lower_is_better
         )
-        found = comparison.compare(source.files_of(files, group_by or ()) or self._config, question)
+        found = comparison.compare(source.files_of(files, group_by) or self._config, question)
         frame.warn(comparison.cautions(found))
         return frame.comparison_frame(found)
+
+    @plain_errors()
+    def report(
+        self,
+        job: str | None = None,
+        seeds: Seeds = None,
+        params: Params = None,
+        *,
+        output: str | os.PathLike[str] = "report.html",
+        plots: str | os.PathLike[str] | None = None,
+        metric: str | list[str] | None = None,
+        files: str | None = None,
+        group_by: str | list[str] | None = None,
+    ) -> list[Path]:
+        """Write one HTML page, and its plots as PDF and PNG in `plots`. Returns the files, page first."""
+        from .report import write_report
+        from .results.source import files_of
+
+        source = files_of(files, group_by) or self._config
+        metrics = [metric] if isinstance(metric, str) else metric or []
+        folder = Path(plots) if plots else None
+        return write_report(source, selection(job, seeds, params), Path(output), metrics, folder)
 
     def _submit(self, request: Request, wait: bool) -> Submitted:
         from .dispatch import submit

@@ -18,17 +18,22 @@ log = logging.getLogger("hpcjobs")
 METRIC = "A key of the result; nested keys are dotted. For a list, KEY:mean or KEY:last."
 
 
-def _source_options(command: options.Command) -> options.Command:
+def source_options(command: options.Command) -> options.Command:
     text = "With --from: a column or key that is a parameter. May repeat."
     command = click.option("--group-by", metavar="KEY", multiple=True, help=text)(command)
     text = "Read JSON, JSON Lines or CSV made elsewhere, like 'runs/{method}/seed_{seed}/result.json'."
     return click.option("--from", "pattern", metavar="PATTERN", help=text)(command)
 
 
-def _source(pattern: str | None, group_by: tuple[str, ...]) -> Source:
+def source(pattern: str | None, group_by: tuple[str, ...]) -> Source:
     from ..results.source import files_of
 
     return files_of(pattern, group_by) or options.project()
+
+
+def _print(text: str) -> None:
+    # A name that is not UTF-8 reaches Python as lone surrogates.
+    click.echo(text.encode(errors="backslashreplace").decode(), nl=False)
 
 
 @click.command()
@@ -43,7 +48,7 @@ def _source(pattern: str | None, group_by: tuple[str, ...]) -> Source:
 )
 @click.option("--by-task", is_flag=True, help="A row for each task of each group.")
 @click.option("--strict", is_flag=True, help="Exit with 1 if a seed is missing or a group has a warning.")
-@_source_options
+@source_options
 def collect(
     words: tuple[str, ...],
     seeds: str | None,
@@ -61,10 +66,11 @@ def collect(
       hpcjobs collect eval-rollout --metric _in_dist.pass1 --format latex
       hpcjobs collect --from 'runs/{method}/seed_{seed}/result.json'
     """
-    from ..results import exports, formats, source
-    from ..results.summary import require_complete
+    from ..results import exports, formats
+    from ..results.source import groups_of
+    from ..results.summary import require_complete, summarise
 
-    summaries = source.collect(_source(pattern, group_by), options.picked(words, seeds), metrics)
+    summaries = summarise(groups_of(source(pattern, group_by), options.picked(words, seeds)), metrics)
     if not summaries and form != "json":
         raise InputError(
             "no file matches those parameters. Leave them out to list all." if pattern else NO_RUNS
@@ -75,7 +81,7 @@ def collect(
         "md": exports.as_markdown,
         "latex": exports.as_latex,
     }
-    click.echo(formats.as_json(summaries) if form == "json" else writers[form](summaries, by_task), nl=False)
+    _print(formats.as_json(summaries) if form == "json" else writers[form](summaries, by_task))
     for line in formats.warning_lines(summaries):
         log.warning("%s", line)
     if strict:
@@ -94,7 +100,7 @@ def collect(
 @click.option("--metric", metavar="KEY", help=METRIC)
 @click.option("--lower-is-better", is_flag=True, help="For a loss, an error or a time.")
 @click.option("--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True)
-@_source_options
+@source_options
 def compare(
     words: tuple[str, ...],
     seeds: str | None,
@@ -119,7 +125,7 @@ def compare(
 
     reference = options.picked(sorted(against, key=lambda word: "=" in word), None) if against else None
     question = comparison.Question(options.picked(words, seeds), metric, reference, baseline, lower_is_better)
-    found = comparison.compare(_source(pattern, group_by), question)
-    click.echo((verdicts.as_json if form == "json" else verdicts.as_table)(found), nl=False)
+    found = comparison.compare(source(pattern, group_by), question)
+    _print((verdicts.as_json if form == "json" else verdicts.as_table)(found))
     for line in comparison.cautions(found):
         log.warning("%s", line)

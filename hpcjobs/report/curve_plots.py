@@ -35,10 +35,10 @@ def learning_of(job: str, groups: Sequence[Group]) -> Learning | None:
     by_axis: dict[str, list[_Bundle]] = {}
     notes = []
     for group in groups:
-        read = [(state, curves) for state in group.states if (curves := read_curves(state.record.files.out))]
-        for state, curves in read:
-            remarks = [*([f"the run is {state.state}"] if state.state != "done" else []), *curves.notes]
-            notes += [f"{group.run_title(state)}: {'; '.join(remarks)}"] if remarks else []
+        read = [(folder, curves) for folder in group.folders if (curves := read_curves(folder.path))]
+        for folder, curves in read:
+            remarks = [*[f"the run is {folder.state}"] * folder.is_unfinished, *curves.notes]
+            notes += [f"{group.run_title(folder.seed)}: {'; '.join(remarks)}"] if remarks else []
         for axis in dict.fromkeys(curves.axis for _, curves in read if curves.lines):
             runs = [curves for _, curves in read if curves.lines and curves.axis == axis]
             by_axis.setdefault(axis, []).append(_Bundle(group, runs))
@@ -51,7 +51,7 @@ def learning_of(job: str, groups: Sequence[Group]) -> Learning | None:
 def _plot(name: str, bundles: Sequence[_Bundle]) -> Plot:
     metrics = list(dict.fromkeys(m for bundle in bundles for run in bundle.runs for m in run.lines))
     shown = metrics[:MOST_METRICS]
-    titles = [f"{lettering(b.group.short_title)} (n={len(b.runs)}/{len(b.group.states)})" for b in bundles]
+    titles = [f"{lettering(b.group.short_title)} (n={len(b.runs)}/{b.group.expected})" for b in bundles]
     figure, grid = panels(len(shown), 2 if len(shown) == 4 else 3, (PAGE_WIDTH, 2.1))
     for axes, metric in zip(grid, shown, strict=True):
         _panel(axes, metric, bundles)

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..results.rows import STEPS
+
 FILE = "metrics.jsonl"
 MOST_BYTES = 4 << 20
 WINDOWS = 128
 MOST_POINTS = 600
-STEP_KEYS = ("step", "global_step", "_step", "env_steps", "timesteps", "iteration", "iter", "epoch")
-_NOT_METRICS = (*STEP_KEYS, "version", "seed", "time", "timestamp", "_timestamp", "_runtime")
+_NOT_METRICS = (*STEPS, "version", "seed", "time", "timestamp", "_timestamp", "_runtime")
 
 Point = tuple[float, float]
 
@@ -38,7 +39,7 @@ def read_curves(folder: Path) -> Curves | None:
     except OSError as error:
         return Curves("line", {}, [f"{FILE} cannot be read: {error.strerror}"])
     rows = [row for row in map(_parse, texts) if row is not None]
-    axis = next((key for key in STEP_KEYS if any(key in row for row in rows)), "line")
+    axis = next((key for key in STEPS if any(key in row for row in rows)), "line")
     # In a sample, a line's number can only be estimated.
     lines = _by_metric(rows, axis, stretch=max(1, size / MOST_BYTES))
     gaps = sum(math.isnan(value) for points in lines.values() for _, value in points)

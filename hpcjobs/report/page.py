@@ -17,7 +17,7 @@ from .canvas import Plot
 from .compute import usage_of
 from .curve_plots import Learning, learning_of
 from .failures import troubles_of
-from .provenance import moment, origins_of
+from .provenance import decisions_of, moment, origins_of
 from .score_plots import overall_plot, task_plot
 from .scores import Scores, scores_of
 from .study import Group
@@ -50,6 +50,7 @@ def build_page(title: str, jobs: Mapping[str, Sequence[Group]]) -> Page:
         unverified=sum(not state.verified for state in states),
         sections=sections,
         learning=learning,
+        decisions=decisions_of(groups),
         troubles=troubles_of(groups),
         reel=videos.choose_videos(groups),
         video_budget=f"{videos.MOST_VIDEOS} videos and {videos.MOST_BYTES >> 20} MiB",

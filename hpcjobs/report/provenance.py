@@ -5,9 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..config.units import format_seeds
+from ..results.gates import Decision, decision_of
 from ..results.labels import show
+from ..status.state import RunState
 from .study import Group
 
 _TRAITS = {
@@ -15,6 +18,7 @@ _TRAITS = {
     "changes": "uncommitted changes",
     "code": "code fingerprint",
     "script": "script",
+    "setting": "env, setup and modules",
     "image": "image",
     "image_stamp": "image fingerprint",
     "node": "node",
@@ -33,7 +37,26 @@ class Origin:
 
 
 def origins_of(groups: Sequence[Group]) -> list[Origin]:
-    return [_origin(group) for group in groups]
+    return [_origin(group) if group.states else _foreign_origin(group) for group in groups]
+
+
+def decisions_of(groups: Sequence[Group]) -> list[tuple[str, RunState, Decision]]:
+    """Each gated run's title, its state, and what its gate decided in the last attempt."""
+    return [
+        (group.run_title(state.record.run.seed), state, decision)
+        for group in groups
+        for state in group.states
+        if (decision := decision_of(state.record.provenance()))
+    ]
+
+
+def _foreign_origin(group: Group) -> Origin:
+    files: dict[str, list[int | None]] = {}
+    for seed, path in group.files.items():
+        files.setdefault(str(path), []).append(seed)
+    params = {name: show(value) for name, value in group.summaries[0].params.items()}
+    read = {path: format_seeds(seeds) for path, seeds in files.items()}
+    return Origin(group.title, str(Path.cwd()), params, {"files": read})
 
 
 def _origin(group: Group) -> Origin:

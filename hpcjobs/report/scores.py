@@ -28,13 +28,10 @@ class Scores:
 
 
 def scores_of(job: str, groups: Sequence[Group]) -> Iterator[Scores]:
-    """Groups from an earlier definition may have another metric, which must not share an axis."""
+    """One for each metric. Even with none asked for, groups of an earlier definition may have their own."""
     by_metric: dict[str, list[tuple[Group, Summary]]] = {}
-    summarised = [(group, group.summary) for group in groups if group.summary]
-    # With no metric declared, a group that has no result yet cannot know the metric's name.
-    usual = next((summary.metric for _, summary in summarised if summary.overall.scores), None)
-    for group, summary in summarised:
-        metric = usual if usual and not summary.overall.scores else summary.metric
-        by_metric.setdefault(metric, []).append((group, summary))
+    for group in groups:
+        for summary in group.summaries:
+            by_metric.setdefault(summary.metric, []).append((group, summary))
     for position, (metric, rows) in enumerate(by_metric.items(), 1):
         yield Scores(job if position == 1 else f"{job}-metric{position}", job, metric, rows)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..config.project import Config
 from ..errors import InputError
+from ..results.foreign import Files, foreign_groups
+from ..results.groups import Seed, recorded_groups
 from ..results.labels import Key, format_label, varying
+from ..results.source import Source
 from ..results.summary import Summary, summarise
 from ..status.select import Selection, select
 from ..status.state import RunState
@@ -19,15 +24,36 @@ Label = Mapping[str, str]
 
 
 @dataclass(frozen=True)
+class Folder:
+    """Where one run keeps its curves and videos. A run made elsewhere has no state."""
+
+    seed: Seed
+    path: Path
+    state: str | None = None
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.state not in (None, "done")
+
+
+@dataclass(frozen=True)
 class Group:
-    """`label` tells it from the report's other groups, and `address` from all that were ever recorded."""
+    """`label` tells it from the report's other groups, and `address` from all that were ever recorded.
+
+    It has `states` if hpcjobs made its runs, and `files` if not.
+    """
 
     job: str
-    name: str
     label: Label
-    address: Label
-    states: Sequence[RunState]
-    summary: Summary | None
+    summaries: Sequence[Summary]
+    folders: Sequence[Folder]
+    address: Label = field(default_factory=dict)
+    states: Sequence[RunState] = ()
+    files: Mapping[Seed, Path] = field(default_factory=dict)
+
+    @property
+    def expected(self) -> int:
+        return len(self.states) or self.summaries[0].expected
 
     @property
     def short_title(self) -> str:
@@ -37,35 +63,67 @@ class Group:
     def title(self) -> str:
         return f"{self.job} {format_label(self.label)}".strip()
 
-    def run_title(self, state: RunState) -> str:
-        seed = state.record.run.seed
+    def run_title(self, seed: Seed) -> str:
         return self.title if seed is None else f"{self.title} seed {seed}"
 
 
-def gather(config: Config, selection: Selection, metric: str | None) -> dict[str, list[Group]]:
+def gather(source: Source, selection: Selection, metrics: Sequence[str]) -> dict[str, list[Group]]:
     """Each job's groups: the chosen ones and all that they rest on. The last stage comes first."""
+    if isinstance(source, Files):
+        groups = _foreign(source, selection, metrics)
+    else:
+        groups = _recorded(source, selection, metrics)
+    jobs = reversed(dict.fromkeys(group.job for group in groups))
+    groups.sort(key=lambda group: _place(group.label))
+    return {job: [group for group in groups if group.job == job] for job in jobs}
+
+
+def _recorded(config: Config, selection: Selection, metrics: Sequence[str]) -> list[Group]:
     catalog = Catalog(config.layout)
     runs = select(config, catalog, selection)
     if not runs:
         raise InputError("no run matches, so there is nothing to report. `hpcjobs status` lists the runs.")
     states = survey(catalog, runs)
-    summaries = _summaries(config, [states[run] for run in runs], metric)
+    chosen = [states[run] for run in runs]
+    # A job with no result still has curves, failures and costs.
+    has_results = metrics or any(s.record.files.spec.result or s.record.result_file.exists() for s in chosen)
+    summaries = _by_group(summarise(recorded_groups(config, chosen), metrics) if has_results else [])
     members: dict[Key, list[RunState]] = {}
     for run, state in states.items():
         members.setdefault((run.job, run.group), []).append(state)
-    jobs = list(dict.fromkeys(job for job, _ in members))
+    jobs = dict.fromkeys(job for job, _ in members)
     labels = _labels(catalog, members)
     addresses = _labels(catalog, [*members, *((job, r.group) for job in jobs for r in catalog.runs(job))])
-    groups = [Group(*k, labels[k], addresses[k], found, summaries.get(k)) for k, found in members.items()]
-    groups.sort(key=lambda group: _place(group.label))
-    return {job: [group for group in groups if group.job == job] for job in reversed(jobs)}
+    groups = []
+    for key, own in members.items():
+        folders = [Folder(s.record.run.seed, s.record.files.out, s.state) for s in own]
+        groups.append(Group(key[0], labels[key], summaries.get(key, []), folders, addresses[key], own))
+    return groups
 
 
-def _summaries(config: Config, states: Sequence[RunState], metric: str | None) -> dict[Key, Summary]:
-    # A job with no result still has curves, failures and costs.
-    if not metric and not any(s.record.files.spec.result or s.record.result_file.exists() for s in states):
-        return {}
-    return {(summary.job, summary.group): summary for summary in summarise(config, states, metric)}
+def _foreign(files: Files, selection: Selection, metrics: Sequence[str]) -> list[Group]:
+    found = foreign_groups(files, selection)
+    if not found:
+        raise InputError("no file matches those parameters. Leave them out to report on all.")
+    summaries = _by_group(summarise(found, metrics))
+    labels = varying({(group.job, group.name): group.params for group in found})
+    # What lies in a folder that several runs share belongs to none of them.
+    owners = Counter(path.parent for group in found for path in group.files.values())
+    groups = []
+    for group in found:
+        key = group.job, group.name
+        folders = [
+            Folder(seed, path.parent) for seed, path in group.files.items() if owners[path.parent] == 1
+        ]
+        groups.append(Group("results", labels[key], summaries[key], folders, files=group.files))
+    return groups
+
+
+def _by_group(summaries: Iterable[Summary]) -> dict[Key, list[Summary]]:
+    found: dict[Key, list[Summary]] = {}
+    for summary in summaries:
+        found.setdefault((summary.job, summary.group), []).append(summary)
+    return found
 
 
 def _labels(catalog: Catalog, keys: Iterable[Key]) -> dict[Key, dict[str, str]]:

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ..status.state import RunState
-from .study import Group
+from .study import Folder, Group
 
 MOST_BYTES = 20 << 20
 MOST_VIDEOS = 48  # Browsers limit the players on a page.
@@ -33,7 +32,7 @@ class Reel:
 
 def choose_videos(groups: Sequence[Group]) -> Reel:
     """Groups take turns, and so do a group's seeds, so that the first run does not use up the budget."""
-    by_group = [[_files(group, state) for state in group.states] for group in groups]
+    by_group = [[_files(group, folder) for folder in group.folders] for group in groups]
     files = _in_turn(map(_in_turn, by_group))
     shown: list[Video] = []
     damaged, room = [], MOST_BYTES
@@ -53,9 +52,9 @@ def choose_videos(groups: Sequence[Group]) -> Reel:
     return Reel(sorted(shown, key=lambda video: places[video.run]), len(files), damaged)
 
 
-def _files(group: Group, state: RunState) -> list[tuple[str, Path]]:
-    title = group.run_title(state) + ("" if state.state == "done" else f" ({state.state})")
-    walk = os.walk(state.record.files.out / "videos")
+def _files(group: Group, run: Folder) -> list[tuple[str, Path]]:
+    title = group.run_title(run.seed) + f" ({run.state})" * run.is_unfinished
+    walk = os.walk(run.path / "videos")
     paths = (Path(folder, name) for folder, _, names in walk for name in names if not name.startswith("."))
     return [(title, path) for path in sorted(paths) if path.suffix in (".mp4", ".webm")]
 

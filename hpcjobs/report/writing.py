@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..config.project import Config
 from ..config.units import format_seeds
 from ..errors import InputError
+from ..results.foreign import Files
 from ..results.labels import format_label
+from ..results.source import Source
 from ..status.select import Selection
 from .study import gather
 
 
 def write_report(
-    config: Config, selection: Selection, output: Path, metric: str | None = None, plots: Path | None = None
+    source: Source, selection: Selection, output: Path, metrics: Sequence[str], plots: Path | None
 ) -> list[Path]:
     """Write the page, and each plot as PDF and PNG in the folder `plots`. Returns the files, page first."""
     # A slip such as `-o hpcjobs.yaml` or `-o report.pdf` must not replace that file with HTML.
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output} does not end in .html. Name the page so; --plots DIR writes PDF and PNG.")
-    jobs = gather(config, selection, metric)
+    jobs = gather(source, selection, metrics)
     for folder in filter(None, (output.parent, plots)):
         with _writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -30,7 +31,7 @@ def write_report(
     from .page import build_page
 
     with house_style():
-        page = build_page(_title(config, selection), jobs)
+        page = build_page(_title(source, selection), jobs)
         # A name that is not UTF-8 reaches Python as lone surrogates.
         files = {output: page.html.encode(errors="backslashreplace")}
         if plots:
@@ -41,9 +42,10 @@ def write_report(
     return list(files)
 
 
-def _title(config: Config, selection: Selection) -> str:
+def _title(source: Source, selection: Selection) -> str:
     seeds = f"seeds {format_seeds(selection.seeds)}" if selection.seeds else ""
-    words = [selection.job or config.layout.project.name, format_label(selection.params), seeds]
+    whole = source.pattern if isinstance(source, Files) else source.layout.project.name
+    words = [selection.job or whole, format_label(selection.params), seeds]
     return " ".join(filter(None, words))
 
 

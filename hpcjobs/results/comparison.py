@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,7 +18,7 @@ from .metrics import is_rate
 from .pairing import Pairing, pair
 from .source import Source, groups_of
 from .statistics import pooled_counts
-from .summary import Summary, summarise_groups
+from .summary import Summary, summarise
 from .values import to_number
 
 _COST = re.compile(r"loss|error|perplexity|regret|(^|_)(mse|mae|rmse|nll)($|_)", re.IGNORECASE)
@@ -84,7 +85,7 @@ def _opponents(source: Source, question: Question) -> Sequence[tuple[Summary, Su
     groups = groups_of(source, question.picked)
     if not groups:
         raise InputError("no run matches. `hpcjobs collect` lists the groups.")
-    picked = summarise_groups(groups, question.metric)
+    picked = summarise(groups, [question.metric] if question.metric else [])
     if len(jobs := dict.fromkeys(summary.job for summary in picked)) > 1:
         raise InputError(f"name a job: {', '.join(jobs)}. For two jobs, write JOB --against OTHER.")
     if question.baseline is not None:
@@ -99,7 +100,8 @@ def _opponents(source: Source, question: Question) -> Sequence[tuple[Summary, Su
 
 
 def _example(summaries: Sequence[Summary]) -> str:
-    return " ".join(f"--against {format_label({k: v})}" for k, v in labels_of(summaries)[0].items())
+    label = labels_of(summaries)[0]
+    return " ".join(f"--against {shlex.quote(format_label({k: v}))}" for k, v in label.items())
 
 
 def _figure(baseline: str | float) -> float:
@@ -113,14 +115,16 @@ def _against(
     source: Source, selection: Selection, against: Selection, picked: Sequence[Summary]
 ) -> list[tuple[Summary, Summary]]:
     job = against.job or (None if isinstance(source, Files) else picked[0].job)
-    inherited = selection.params if against.job in (None, picked[0].job) else {}
-    inherited = {
-        key: text for key, text in inherited.items() if key != "group" and "group" not in against.params
-    }
-    groups = groups_of(source, Selection(job, selection.seeds, {**inherited, **against.params}))
+    # `h=16 lr=0.1 --against h=1` means the h=1 that has that lr too, if there is one.
+    replaced = {"group", *(key.rpartition(".")[2] for key in against.params)}
+    kept = {key: text for key, text in selection.params.items() if key.rpartition(".")[2] not in replaced}
+    groups = []
+    if kept and against.job in (None, picked[0].job):
+        groups = groups_of(source, Selection(job, selection.seeds, {**kept, **against.params}))
+    groups = groups or groups_of(source, Selection(job, selection.seeds, against.params))
     if not groups:
         raise InputError("no run matches --against. `hpcjobs collect` lists the groups.")
-    references = summarise_groups(groups, picked[0].metric)
+    references = summarise(groups, [picked[0].metric])
     taken = {(summary.job, summary.group) for summary in references}
     others = [summary for summary in picked if (summary.job, summary.group) not in taken]
     if not others:

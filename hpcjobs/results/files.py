@@ -56,7 +56,8 @@ def _decode(data: bytes) -> str:
 
 def _json(path: Path, text: str) -> Content:
     """One value, or one after another."""
-    decoder, space, values = json.JSONDecoder(), re.compile(r"[\s\ufeff]*"), []
+    decoder, space = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+    values: list[Any] = []
     place = len(text) - len(text.lstrip())
     while place < len(text):
         try:
@@ -120,6 +121,7 @@ def _check_header(place: str, header: Sequence[str]) -> None:
 def _row(place: str, header: Sequence[str], cells: Sequence[str], mark: str | None) -> dict[str, str | None]:
     if any(cells[len(header) :]):
         raise Unreadable(
-            f"{place} has {len(cells)} cells, but the header has {len(header)}. Quote cells that hold a separator"
+            f"{place} has {len(cells)} cells, but the header has {len(header)}. "
+            "Quote cells that hold a separator"
         )
     return {name: settle(cell, mark) or None for name, cell in zip(header, cells, strict=False) if name}

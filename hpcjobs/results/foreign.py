@@ -17,8 +17,8 @@ from .groups import Group, Result, Seed
 from .labels import format_label, show
 from .metrics import Unreadable, as_result
 from .pattern import Match, find
-from .rows import EPISODES, TASKS, Row, flatten, is_rows
-from .values import is_number, to_number
+from .rows import EPISODES, STEPS, TASKS, Row, flatten, is_rows
+from .values import is_blank, is_number, to_number
 
 Label = tuple[tuple[str, str], ...]
 
@@ -110,9 +110,10 @@ def _group(pattern: str, runs: Sequence[_Run], selection: Selection) -> Group:
         job=pattern,
         name=format_label(dict(runs[0].label)),
         params={name: _typed(text) for name, text in runs[0].label},
-        results={run.seed: Result(as_result(run.data), path=run.path) for run in read},
+        results={run.seed: Result(as_result(run.data)) for run in read},
         missing=missing,
         warnings=[*dict.fromkeys(f"is incomplete: {r.warning}" for r in read if r.warning), *_mixed(read)],
+        files={seed: run.path for seed, run in seeds.items()},
     )
 
 
@@ -123,12 +124,17 @@ def _typed(text: str) -> object:
 
 
 def _mixed(runs: Sequence[_Run]) -> Iterator[str]:
-    """A column of a few repeated words is likely a parameter, whose values must not be averaged."""
+    """A column of a few repeated words is likely a parameter, whose values must not be averaged.
+
+    Rows that number their episodes or steps need no such guess: two groups among them repeat a number.
+    """
     words: dict[str, list[str]] = {}
     for run in runs:
         for row in run.data if is_rows(run.data) else [as_result(run.data)]:
+            if is_rows(run.data) and any(name.lower() in (*EPISODES, *STEPS) for name in row):
+                continue
             for name, value in row.items():
-                if isinstance(value, str) and name.lower() not in (*TASKS, *EPISODES):
+                if isinstance(value, str) and name.lower() not in TASKS and not is_blank(value):
                     words.setdefault(name, []).append(value)
     for name, values in words.items():
         distinct = list(dict.fromkeys(values))

@@ -6,9 +6,10 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .groups import Seed
 from .labels import format_label, printable, varying
 from .statistics import Estimate
-from .summary import Seed, Series, Summary
+from .summary import Series, Summary
 
 MOST_SEED_COLUMNS = 8
 

@@ -34,4 +34,15 @@ def as_frame(summaries: Sequence[Summary], by_task: bool = False) -> pandas.Data
 
 
 def comparison_frame(comparisons: Sequence[Comparison]) -> pandas.DataFrame:
-    return pandas.DataFrame([comparison_fields(comparison) for comparison in comparisons])
+    rows = []
+    for one in comparisons:
+        row = comparison_fields(one)
+        del row["group"], row["against"]
+        low, high = row.pop("ci") or (None, None)
+        row |= {"ci_low": low, "ci_high": high} | (row.pop("across_tasks") or {})
+        for prefix, side in zip(("", "against_"), one.sides, strict=False):
+            found = side.overall.estimate
+            own = {"job": side.job, "n": found.n, "expected": side.expected, "mean": found.mean}
+            row |= {prefix + name: value for name, value in (own | {"params": dict(side.params)}).items()}
+        rows.append(row)
+    return pandas.DataFrame(rows)

@@ -10,22 +10,26 @@ from typing import Any
 from ..config.project import Config
 from ..errors import InputError
 from ..status.state import RunState
+from ..store.catalog import Catalog
+from .gates import Branches
 from .metrics import Unreadable, metric_names, read_result, resolve
 
 Seed = int | None
+_TRAITS = {"code": "code versions", "image_stamp": "images", "setting": "settings (env, setup or modules)"}
 
 
 @dataclass(frozen=True)
 class Result:
-    """`traits` should be the same for all seeds. `path` is given where job and seed do not tell it."""
+    """`traits` should be the same for all seeds."""
 
     data: Mapping[str, Any]
     traits: Mapping[str, object] = field(default_factory=dict)
-    path: Path | None = None
 
 
 @dataclass(frozen=True)
 class Group:
+    """`files` has each seed's path, where job and seed do not tell it."""
+
     job: str
     name: str
     params: Mapping[str, Any]
@@ -33,6 +37,7 @@ class Group:
     missing: Mapping[Seed, str]
     declared: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    files: Mapping[Seed, Path] = field(default_factory=dict)
 
     def names(self, plain: bool = False) -> list[str]:
         found = (name for result in self.results.values() for name in metric_names(result.data, plain=plain))
@@ -52,10 +57,11 @@ def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
         raise InputError(
             f"{job} has no `result` to collect. Name its JSON file in hpcjobs.yaml, and submit with --force."
         )
-    return [_read(config, members) for members in grouped.values()]
+    branches = Branches(Catalog(config.layout))
+    return [_read(config, members, branches) for members in grouped.values()]
 
 
-def _read(config: Config, states: Sequence[RunState]) -> Group:
+def _read(config: Config, states: Sequence[RunState], branches: Branches) -> Group:
     results, missing = {}, {}
     for state in states:
         seed = state.record.run.seed
@@ -64,7 +70,9 @@ def _read(config: Config, states: Sequence[RunState]) -> Group:
             missing[seed] = state.state + cause + (f": {state.detail}" if state.detail else "")
             continue
         made = state.record.provenance()
-        traits = {"code versions": made.get("code"), "images": made.get("image_stamp")}
+        traits = {trait: made.get(key) for key, trait in _TRAITS.items()}
+        for job, taken in branches.behind(state.record, made).items():
+            traits[f"branches at the gate of {job}"] = " and ".join(sorted(taken))
         try:
             results[seed] = Result(read_result(state.record.result_file), traits)
         except Unreadable as error:

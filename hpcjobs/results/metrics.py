@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .rows import as_columns, by_task, is_rows, reduce_rows
+from .rows import Rows, as_columns, is_rows
 from .statistics import Score
 from .values import is_number, is_truth, to_number
 
-_RATE_NAME = re.compile(r"success|pass(@|_at_)?\d|accuracy|(^|_)acc($|_)", re.IGNORECASE)
+_RATE_NAME = re.compile(r"success|pass(@|_at_)?\d|accuracy|(?<![a-z])acc(?![a-z])", re.IGNORECASE)
+_AMOUNT_NAME = re.compile(r"successes|(?<![a-z])(n|num|count|steps?|time)(?![a-z])", re.IGNORECASE)
 
 
 class Unreadable(Exception):
@@ -72,7 +73,8 @@ def resolve(result: Mapping[str, Any], metric: str) -> tuple[Mapping[str, Any], 
 
 
 def is_rate(metric: str) -> bool:
-    return bool(_RATE_NAME.search(metric.rpartition(".")[2]))
+    name = metric.rpartition(".")[2]
+    return bool(_RATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)
 
 
 def read_score(result: Mapping[str, Any], metric: str) -> Score:
@@ -85,7 +87,7 @@ def read_score(result: Mapping[str, Any], metric: str) -> Score:
 def _score(holder: Mapping[str, Any], key: str, how: str | None, metric: str) -> Score:
     try:
         if isinstance(holder[key], list):
-            return reduce_rows(holder, key, how, metric)
+            return Rows(holder, key).score(how, metric)
         value = to_number(holder[key])
     except ValueError as error:
         raise Unreadable(f"its {metric} {error}") from None
@@ -107,7 +109,7 @@ def task_scores(result: Mapping[str, Any], metric: str) -> dict[str, Score]:
     found = resolve(result, metric)
     if found and isinstance(found[0][found[1]], list):
         holder, key, how = found
-        places = {task: (rows, key, how) for task, rows in by_task(holder, key).items()}
+        places = {task: (rows, key, how) for task, rows in Rows(holder, key).by_task().items()}
     scores = {}
     for task, place in places.items():
         with contextlib.suppress(Unreadable):

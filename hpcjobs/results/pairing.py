@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,14 @@ import numpy
 from numpy.typing import NDArray
 
 from .difference import Starts, Variance
-from .rows import is_rows
+from .labels import show
+from .metrics import resolve
+from .rows import TASKS, Rows, is_rows
 from .summary import Summary
+from .values import is_number, to_number
 
 Matrix = NDArray[numpy.float64]
-Start = tuple[str, int]
+Start = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -72,19 +75,26 @@ def pair(ours: Summary, theirs: Summary) -> Pairing | None:
 
 def _outcomes(result: Mapping[str, Any], metric: str, score: float) -> dict[Start, float]:
     """Each start's success over its rollouts. Empty unless the episodes account for the score."""
+    rollouts: dict[Start, list[float]] = {}
+    for task, start, outcome in _episodes(result, metric):
+        if start is None or not is_number(outcome) or to_number(outcome) not in (0, 1):
+            return {}
+        rollouts.setdefault((show(task), show(start)), []).append(to_number(outcome))
+    outcomes = {start: statistics.fmean(values) for start, values in rollouts.items()}
+    is_whole = outcomes and math.isclose(statistics.fmean(outcomes.values()), score, abs_tol=5e-4)
+    return outcomes if is_whole else {}
+
+
+def _episodes(result: Mapping[str, Any], metric: str) -> Iterator[tuple[object, object, object]]:
+    """Task, start and outcome: from the metric's own rows, or from the records of `eval-rollout`."""
+    found = resolve(result, metric)
+    if found and isinstance(found[0][found[1]], list):
+        rows = Rows(found[0], found[1])
+        yield from zip(rows.column(TASKS), rows.column(["start_seed"]), rows.values, strict=True)
+        return
     section, _, key = metric.rpartition(".")
     task, split = section.removesuffix("._in_dist"), "in_dist" if section.endswith("_in_dist") else "held_out"
     field = "success_once" if key == "pass1" else key
-    rollouts: dict[Start, list[float]] = {}
     for episode in result["_episodes"] if is_rows(result.get("_episodes")) else ():
-        if episode.get("split") != split or (not section.startswith("_") and episode.get("task") != task):
-            continue
-        if not isinstance(episode.get("start_seed"), int) or episode.get(field) not in (0, 1):
-            return {}
-        rollouts.setdefault((str(episode.get("task")), episode["start_seed"]), []).append(episode[field])
-    outcomes = {start: statistics.fmean(values) for start, values in rollouts.items()}
-    return (
-        outcomes
-        if outcomes and math.isclose(statistics.fmean(outcomes.values()), score, abs_tol=5e-4)
-        else {}
-    )
+        if episode.get("split") == split and (section.startswith("_") or episode.get("task") == task):
+            yield episode.get("task"), episode.get("start_seed"), episode.get(field)

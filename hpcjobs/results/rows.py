@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from .labels import printable, show
 from .statistics import Score
 from .values import is_number, is_truth, to_number
 
-STEPS = ("step", "global_step", "_step", "timestep", "timesteps", "iteration", "iter", "epoch")
+STEPS = ("step", "global_step", "_step", "env_steps", "timestep", "timesteps", "iteration", "iter", "epoch")
 EPISODES = ("episode", "episode_id", "episode_index", "rollout", "trial", "start_seed")
-TASKS = ("task", "env_id", "env")
+TASKS = ("task", "task_name", "task_id", "env_id", "env_name", "env")
 Row = Mapping[str, Any]
 
 
@@ -32,65 +33,109 @@ def flatten(row: Row, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def column(holder: Row, names: Sequence[str], length: int) -> list[Any] | None:
-    """The first of these columns, in any letter case, that runs beside one of this length."""
-    lists = {key.lower(): v for key, v in holder.items() if isinstance(v, list) and len(v) == length}
-    return next((lists[name] for name in names if name in lists), None)
+class Rows:
+    """A list of values, and the lists that run beside it. Methods raise ValueError as `to_number` does."""
 
+    def __init__(self, holder: Row, key: str) -> None:
+        self.key = key
+        self.values: list[Any] = holder[key]
+        self.columns = {n: v for n, v in holder.items() if isinstance(v, list) and len(v) == len(self.values)}
+        self._spellings = {name.lower(): name for name in self.columns}
 
-def by_task(holder: Row, key: str) -> dict[str, dict[str, list[Any]]]:
-    length = len(holder[key])
-    places: dict[str, list[int]] = {}
-    for place, task in enumerate(column(holder, TASKS, length) or []):
-        if task is not None:
-            places.setdefault(str(task), []).append(place)
-    lists = {name: v for name, v in holder.items() if isinstance(v, list) and len(v) == length}
-    return {task: {name: [v[i] for i in own] for name, v in lists.items()} for task, own in places.items()}
+    def named(self, names: Iterable[str]) -> list[str]:
+        """Those of these columns that it has, in any letter case."""
+        return [self._spellings[name] for name in names if name in self._spellings]
 
+    def column(self, names: Iterable[str]) -> list[Any]:
+        return next((self.columns[name] for name in self.named(names)), [None] * len(self.values))
 
-def reduce_rows(holder: Row, key: str, how: str | None, metric: str) -> Score:
-    """Raises ValueError as `to_number` does. `how` is "mean", "last", or None to tell from the rows."""
-    values = holder[key]
-    given = [value for value in values if value is not None]
-    if not given:
-        raise ValueError("is empty")
-    if how == "last":
-        return Score(to_number(given[-1]))
-    if how == "mean":
-        return _mean(values)
-    is_episodes = bool(column(holder, EPISODES, len(values))) or "episodes" in metric.lower()
-    steps = column(holder, STEPS, len(values))
-    step, last = _last_step(values, steps) if steps else (None, [])
-    # Beside each episode, a step is more likely its length than a place in training.
-    if last and (len(last) > 1 or not all(map(is_truth, given))):
-        score = _mean(last)
-        return Score(score.value, score.counts, step)
-    numbers = {to_number(value) for value in given}
-    if is_episodes or len(values) == 1 or numbers <= {0, 1} or column(holder, TASKS, len(values)):
-        return _mean(values)
-    raise ValueError(
-        f"has {len(values)} values. Ask for {metric}:mean if they are episodes, or {metric}:last for a log"
-    )
+    def by_task(self) -> dict[str, dict[str, list[Any]]]:
+        return {
+            task: {name: [cells[place] for place in places] for name, cells in self.columns.items()}
+            for task, places in self._task_places(range(len(self.values))).items()
+            if task
+        }
 
+    def score(self, how: str | None, metric: str) -> Score:
+        """`how` is "mean", "last", or None to tell from the rows. Where they do not tell, it refuses."""
+        every = range(len(self.values))
+        given = [place for place in every if self.values[place] is not None]
+        if not given:
+            raise ValueError("is empty")
+        if how == "mean":
+            return self._mean(every)
+        end = self._end(given)
+        if how == "last":
+            return self._mean(*end or (given[-1:], None))
+        is_episodes = bool(self.named(EPISODES)) or "episodes" in metric.removesuffix(self.key).lower()
+        is_truths = all(is_truth(self.values[place]) for place in given)
+        places: Sequence[int] = every
+        step = None
+        if len({show(cell) for cell in self.column(STEPS)}) > 1:
+            # Beside each episode, a step may be its length, or a place in training.
+            is_each_once = (is_episodes or is_truths) and not (self.named(EPISODES) and self._repeat(every))
+            if end and not is_each_once:
+                places, step = end
+            elif end or not is_each_once:
+                raise ValueError(self._doubt(metric, given))
+        score = self._mean(places, step)
+        may_repeat = not self.named(EPISODES) and (is_episodes or score.counts)
+        if not may_repeat and self._repeat(places):
+            raise ValueError(self._doubt(metric, places))
+        return score
 
-def _last_step(values: Sequence[Any], steps: Sequence[Any]) -> tuple[float | None, list[Any]]:
-    """The values at the latest step, where the rows run through their steps one way or the other."""
-    pairs = [(step, value) for step, value in zip(steps, values, strict=True) if value is not None]
-    if not all(is_number(step) for step, _ in pairs):
-        return None, []
-    order = [to_number(step) for step, _ in pairs]
-    if order not in (sorted(order), sorted(order, reverse=True)):
-        return None, []
-    latest = max(order)
-    return latest, [value for step, (_, value) in zip(order, pairs, strict=True) if step == latest]
+    def _task_places(self, places: Iterable[int]) -> dict[str, list[int]]:
+        tasks = self.column(TASKS)
+        found: dict[str, list[int]] = {}
+        for place in places:
+            found.setdefault(show(tasks[place]), []).append(place)
+        return found
 
+    def _end(self, given: Sequence[int]) -> tuple[list[int], float] | None:
+        """Each task's rows at its latest step, where they run through their steps one way or the other."""
+        steps = self.column(STEPS)
+        if not all(is_number(steps[place]) for place in given):
+            return None
+        last, ends = [], []
+        for places in self._task_places(given).values():
+            order = [to_number(steps[place]) for place in places]
+            if order not in (sorted(order), sorted(order, reverse=True)):
+                return None
+            ends.append(max(order))
+            last += [place for place, step in zip(places, order, strict=True) if step == ends[-1]]
+        return last, min(ends)
 
-def _mean(values: Sequence[Any]) -> Score:
-    numbers = []
-    for place, value in enumerate(values, 1):
-        try:
-            numbers.append(to_number(value))
-        except ValueError as error:
-            raise ValueError(f"in row {place} {error}" if len(values) > 1 else str(error)) from None
-    is_outcomes = len(numbers) > 1 and set(numbers) <= {0, 1}
-    return Score(statistics.fmean(numbers), (int(sum(numbers)), len(numbers)) if is_outcomes else None)
+    def _repeat(self, places: Iterable[int], also: Sequence[str] = ()) -> bool:
+        """Whether two rows claim the same task and episode."""
+        names = [*self.named((*TASKS, *EPISODES)), *also]
+        keys = [tuple(show(self.columns[name][place]) for name in names) for place in places]
+        return len(set(keys)) < len(keys)
+
+    def _doubt(self, metric: str, places: Sequence[int]) -> str:
+        steps = self.named(STEPS)
+        # A parameter tells the rows apart, and comes before the figures in most tables.
+        parting = (
+            name
+            for name in self.columns
+            if name not in (self.key, *steps) and self._repeat(places, steps)
+            if not self._repeat(places, [*steps, name])
+        )
+        name = min(parting, key=lambda name: is_number(self.columns[name][places[0]]), default=None)
+        grouping = f"If {printable(name)} is a parameter, add --group-by {printable(name)}. " if name else ""
+        return (
+            f"has {len(self.values)} values. {grouping}"
+            f"Ask for {metric}:mean if they are episodes, or {metric}:last for a log"
+        )
+
+    def _mean(self, places: Sequence[int], step: float | None = None) -> Score:
+        numbers = []
+        for place in places:
+            try:
+                numbers.append(to_number(self.values[place]))
+            except ValueError as error:
+                raise ValueError(f"in row {place + 1} " * (len(self.values) > 1) + str(error)) from None
+        # One row for each task holds that task's rate, even where all the rates are 0 or 1.
+        is_outcomes = set(numbers) <= {0, 1} and len(numbers) > len(self._task_places(places))
+        return Score(
+            statistics.fmean(numbers), (int(sum(numbers)), len(numbers)) if is_outcomes else None, step
+        )

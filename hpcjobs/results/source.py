@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from os import PathLike
 
 from ..config.project import Config
 from ..errors import InputError
 from ..status.select import Selection, states_of
 from .foreign import Files, foreign_groups
 from .groups import Group, recorded_groups
-from .summary import Summary, summarise_groups
 
 Source = Config | Files
 
 
-def files_of(pattern: str | None, group_by: str | Sequence[str]) -> Files | None:
+def files_of(pattern: str | PathLike[str] | None, group_by: str | Sequence[str] | None) -> Files | None:
     if group_by and pattern is None:
         raise InputError(
             "--group-by is for --from. A project's runs are grouped by their parameters already."
         )
-    return None if pattern is None else Files(pattern, [group_by] if isinstance(group_by, str) else group_by)
+    names = [group_by] if isinstance(group_by, str) else group_by or []
+    return None if pattern is None else Files(str(pattern), [*dict.fromkeys(names)])
 
 
 def groups_of(source: Source, selection: Selection) -> list[Group]:
     if isinstance(source, Files):
         return foreign_groups(source, selection)
     return recorded_groups(source, states_of(source, selection))
-
-
-def collect(source: Source, selection: Selection, metrics: Sequence[str]) -> list[Summary]:
-    groups = groups_of(source, selection)
-    chosen: list[str | None] = [*dict.fromkeys(metrics)]
-    return [summary for metric in chosen or [None] for summary in summarise_groups(groups, metric)]

@@ -13,7 +13,7 @@ Z95 = statistics.NormalDist().inv_cdf(0.975)
 
 @dataclass(frozen=True)
 class Score:
-    """One seed's value, with the counts behind it where it is a success rate, and the step where it ends a log."""
+    """One seed's value. A success rate has the counts behind it, and the end of a log has its step."""
 
     value: float
     counts: tuple[int, int] | None = None

@@ -6,15 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..config.project import Config
 from ..config.units import format_seeds
 from ..errors import Error, InputError, suggest
-from ..status.state import RunState
-from .groups import Group, Result, Seed, recorded_groups
+from .groups import Group, Result, Seed
 from .metrics import Unreadable, is_rate, read_score, task_scores
+from .rows import STEPS
 from .statistics import Estimate, Score, estimate
+from .values import is_number, to_number
 
-__all__ = ["Seed", "Series", "Summary", "require_complete", "summarise", "summarise_groups"]
 _USUAL = ("_held_out.pass1", "success", "success_rate", "episodes.success")
 
 
@@ -43,11 +42,19 @@ class Summary:
         return len(self.overall.scores) + len(self.missing)
 
 
-def summarise(config: Config, states: Sequence[RunState], metric: str | None) -> list[Summary]:
-    return summarise_groups(recorded_groups(config, states), metric)
+def summarise(groups: Sequence[Group], metrics: Sequence[str]) -> list[Summary]:
+    """A summary for each metric and group. With no metric, each job has its default."""
+    chosen: list[str | None] = [*dict.fromkeys(metrics)]
+    summaries = [summary for metric in chosen or [None] for summary in _on_metric(groups, metric)]
+    # No status tells what went wrong with files made elsewhere, so a table of dashes would be no answer.
+    if any(group.files for group in groups) and not any(s.overall.scores for s in summaries):
+        for summary in summaries:
+            for seed in summary.results:
+                raise InputError(f"{summary.missing[seed].removesuffix('.')}.")
+    return summaries
 
 
-def summarise_groups(groups: Sequence[Group], metric: str | None) -> list[Summary]:
+def _on_metric(groups: Sequence[Group], metric: str | None) -> list[Summary]:
     if metric and any(group.results for group in groups):
         jobs = {group.job for group in groups if group.has(metric)}
         if not jobs:
@@ -64,10 +71,13 @@ def summarise_groups(groups: Sequence[Group], metric: str | None) -> list[Summar
 def require_complete(summaries: Sequence[Summary]) -> None:
     missing = {(s.job, s.group, seed) for s in summaries for seed in s.missing}
     warned = {(s.job, s.group) for s in summaries if s.warnings}
-    if missing or warned or not summaries:
+    if not summaries:
+        raise Error("--strict: no run matches.")
+    if missing or warned:
         expected = {(s.job, s.group, seed) for s in summaries for seed in (*s.overall.scores, *s.missing)}
         raise Error(
-            f"--strict: {len(missing)} of {len(expected)} seeds are missing; groups with warnings: {len(warned)}."
+            f"--strict: {len(missing)} of {len(expected)} seeds are missing; "
+            f"groups with warnings: {len(warned)}."
         )
 
 
@@ -87,9 +97,8 @@ def _default_metric(groups: Sequence[Group]) -> str:
     names = list(dict.fromkeys(names))
     if declared or len(names) < 2:
         return (declared or names or ["none"])[0]
-    raise InputError(
-        f"{groups[0].job} has several metrics. Choose with --metric, or set `metric`: {', '.join(names[:20])}."
-    )
+    ways = "--metric" if any(group.files for group in groups) else "--metric, or set `metric`"
+    raise InputError(f"{groups[0].job} has several metrics. Choose with {ways}: {', '.join(names[:20])}.")
 
 
 def _own_metric(group: Group, usual: str) -> str:
@@ -105,7 +114,7 @@ def _summary(group: Group, metric: str) -> Summary:
         try:
             scores[seed] = read_score(result.data, metric)
         except Unreadable as error:
-            missing[seed] = (f"{result.path}: " if result.path else "") + f"{error}{advice}"
+            missing[seed] = (f"{group.files[seed]}: " if group.files else "") + f"{error}{advice}"
             continue
         for task, score in task_scores(result.data, metric).items():
             tasks.setdefault(task, {})[seed] = score
@@ -130,11 +139,14 @@ def _mixtures(
     group: Group, scores: Mapping[Seed, Score], tasks: Mapping[str, Mapping[Seed, Score]]
 ) -> Iterator[str]:
     kinds: dict[str, dict[str, list[Seed]]] = {}
+    has_logs = any(score.step is not None for score in scores.values())
     for seed, score in scores.items():
-        traits = dict(group.results[seed].traits)
-        traits["last steps"] = None if score.step is None else f"{score.step:.12g}"
+        data, traits = group.results[seed].data, dict(group.results[seed].traits)
+        # A log that stopped after one line reads as a plain result.
+        steps = [score.step, *(value for name, value in data.items() if has_logs and name.lower() in STEPS)]
+        traits["last steps"] = next((f"{to_number(step):.12g}" for step in steps if is_number(step)), None)
         traits["sets of tasks"] = ", ".join(task for task in tasks if seed in tasks[task])
-        if isinstance(meta := group.results[seed].data.get("_meta"), dict):
+        if isinstance(meta := data.get("_meta"), dict):
             traits |= {
                 f"values of {key}": meta.get(key) for key in ("device", "sim_backend", "render_backend")
             }

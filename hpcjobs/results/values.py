@@ -34,6 +34,11 @@ def is_truth(value: object) -> bool:
     return isinstance(value, bool) or (isinstance(value, str) and value.strip().lower() in _TRUTHS)
 
 
+def is_blank(text: str) -> bool:
+    """Whether it is one of the ways to write that there is no value."""
+    return _tidy(text) in ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf")
+
+
 def _tidy(text: str) -> str:
     return " ".join(text.split()).lower().replace("\u2212", "-").replace(" %", "%")
 

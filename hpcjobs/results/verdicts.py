@@ -55,7 +55,8 @@ def _block(one: Comparison, names: Mapping[Key, str], tests: int) -> Iterator[st
     theirs = (
         names[against.job, against.group] if isinstance(against, Summary) else f"the baseline {against:g}"
     )
-    yield f"{ours} against {theirs}: {one.group.metric}, {'lower' if one.lower_is_better else 'higher'} is better"
+    direction = "lower" if one.lower_is_better else "higher"
+    yield f"{ours} against {theirs}: {one.group.metric}, {direction} is better"
     rows = [[names[side.job, side.group], _seeds(side)] for side in one.sides]
     rows += [[names[side.job, side.group], line] for side in one.sides for line in missing_lines(side)]
     yield from (f"  {line}" for line in columns([*rows, *_findings(one, tests)]))

@@ -7,8 +7,7 @@ import pytest
 from lab import Lab
 
 import hpcjobs
-from hpcjobs.report import videos, write_report
-from hpcjobs.request import open_project, selection
+from hpcjobs.report import videos
 
 JOBS = """
 jobs:
@@ -49,8 +48,8 @@ def submit(lab, seeds, **params):
 
 
 def report(lab, job="score", seeds=None, params=None, **options):
-    config = open_project(lab.folder / "hpcjobs.yaml")
-    return write_report(config, selection(job, seeds, params), lab.folder / "report.html", **options)[0]
+    project = hpcjobs.Project(lab.folder / "hpcjobs.yaml")
+    return project.report(job, seeds, params, output=lab.folder / "report.html", **options)[0]
 
 
 def record(lab, job, h, seed, name):
@@ -122,7 +121,8 @@ def test_hostile_parameters_tasks_and_log_lines_stay_text(lab, browser):
     assert browser.evaluate("[typeof ran, document.scripts.length]") == ["undefined", 0]
     assert browser.each("[onerror]", "e.outerHTML") == []
     assert {row[1] for row in browser.rows("results")} == set(HOSTILE)
-    assert set(HOSTILE) <= set(browser.each("#tasks th", "e.textContent"))
+    # The last starts with an underscore, so it is no task.
+    assert set(HOSTILE[:-1]) <= set(browser.each("#tasks th", "e.textContent"))
     assert HOSTILE[0] in browser.text("#failures pre")
     for plot in ("score", "score-tasks", "train-curves"):
         drawn = "".join(browser.lettering(plot)).replace(" ", "")
