@@ -33,7 +33,7 @@ def source(pattern: str | None, group_by: tuple[str, ...]) -> Source:
 
 def _print(text: str) -> None:
     # A name that is not UTF-8 reaches Python as lone surrogates.
-    click.echo(text.encode(errors="backslashreplace").decode(), nl=False)
+    click.echo(text.encode(errors="backslashreplace"), nl=False)
 
 
 @click.command()

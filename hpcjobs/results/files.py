@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ class Content:
 
 def read_file(path: Path) -> Content:
     try:
+        if path.is_fifo():  # Reading one would wait for ever.
+            raise Unreadable(f"{path} is a pipe. Save the results in a file")
         text = _decode(path.read_bytes())
     except OSError as error:
         raise Unreadable(f"{path}: {error.strerror}") from None
@@ -63,12 +66,20 @@ def _json(path: Path, text: str) -> Content:
         try:
             value, end = decoder.raw_decode(text, place)
         except (ValueError, RecursionError) as error:
-            if values and all(isinstance(v, dict) for v in values) and "\n" not in text[place:].rstrip():
+            if values and all(isinstance(v, dict) for v in values) and _is_cut_off(text[place:]):
                 return Content(values, _CUT_OFF.format(path=path, line=text.count("\n", 0, place) + 1))
-            raise Unreadable(f"{path} is not valid JSON: {error}") from None
+            raise Unreadable(
+                f"{path} is not valid JSON: {error}. "
+                "Mend it there: JSON has double quotes, no comments and no comma before a closing bracket"
+            ) from None
         values.append(value)
         place = gap.end() if (gap := space.match(text, end)) else end
     return Content(values[0] if len(values) == 1 else values)
+
+
+def _is_cut_off(rest: str) -> bool:
+    """A last line that its writer did not finish, as against one that is whole and wrong."""
+    return "\n" not in rest.rstrip() and not re.search(r"\} *\n", rest)
 
 
 def _table(path: Path, text: str) -> Content:
@@ -94,7 +105,7 @@ def _split(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]
         lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise Unreadable(f"{path}:{reader.line_num} is not valid CSV: {error}") from None
-    return [(n, cells) for n, cells in lines if any(cells) and not re.match(r"#( |$)|sep=.?$", cells[0])]
+    return [(n, cells) for n, cells in lines if any(cells) and not re.match(r"#( |$)|sep=.?$|```", cells[0])]
 
 
 def _width(lines: Sequence[tuple[int, list[str]]]) -> int:
@@ -124,4 +135,6 @@ def _row(place: str, header: Sequence[str], cells: Sequence[str], mark: str | No
             f"{place} has {len(cells)} cells, but the header has {len(header)}. "
             "Quote cells that hold a separator"
         )
-    return {name: settle(cell, mark) or None for name, cell in zip(header, cells, strict=False) if name}
+    return {
+        name: settle(cell, mark) or None for name, cell in zip_longest(header, cells, fillvalue="") if name
+    }

@@ -7,20 +7,21 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from ..errors import InputError, suggest
 from ..plan.overrides import matches
 from ..status.select import Selection
+from .doubts import doubts
 from .files import read_file
 from .groups import Group, Result, Seed
-from .labels import format_label, show
+from .labels import format_label, lookalikes, name_of, printable, show, spelling_in
 from .metrics import Unreadable, as_result
 from .pattern import Match, find
-from .rows import EPISODES, STEPS, TASKS, Row, flatten, is_rows
-from .values import is_blank, is_number, to_number
+from .rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows
+from .values import is_number, to_number
 
 Label = tuple[tuple[str, str], ...]
+_SUMMARY = re.compile(r"(grand )?total:?|sum|mean|average|avg|median|std|overall|all", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class _Run:
     path: Path
     label: Label
     seed: Seed
-    data: Any = None
+    rows: Sequence[Row] = ()
     fault: str | None = None
     warning: str | None = None
 
@@ -54,7 +55,7 @@ def foreign_groups(files: Files, selection: Selection) -> list[Group]:
     for run in sorted(runs, key=lambda run: ([_order(value) for _, value in run.label], run.seed or 0)):
         labelled.setdefault(run.label, []).append(run)
     groups = [_group(files.pattern, members, selection) for members in labelled.values()]
-    return _picked(groups, selection.params)
+    return _picked(_with_lookalikes(groups), selection.params)
 
 
 def _order(text: str) -> tuple[float, str]:
@@ -71,28 +72,42 @@ def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
         return
     rows = content.data if is_rows(content.data) else [as_result(content.data)]
     parts: dict[tuple[Label, Seed], list[Row]] = {}
-    for row in rows:
+    for row in _without_summaries(rows, ("seed",)):
         own, seed, rest = _identify(whole, row, group_by)
         parts.setdefault((label + own, seed), []).append(rest)
     for (own, seed), part in parts.items():
-        yield _Run(match.path, own, seed, part[0] if len(part) == 1 else part, None, content.warning)
+        kept = _without_summaries(part, (*TASKS, *EPISODES, *STEPS))
+        yield _Run(match.path, own, seed, kept, None, content.warning)
+
+
+def _without_summaries(rows: list[Row], columns: Sequence[str]) -> list[Row]:
+    """A row that sums up the others would count them twice. Elsewhere, "mean" may be a parameter's value."""
+
+    def is_summary(row: Row) -> bool:
+        names = (show(value) for name, value in row.items() if name.lower() in columns)
+        first = show(next(iter(row.values()), None))
+        return any(map(_SUMMARY.fullmatch, names)) or (row is rows[-1] and first.lower() == "total")
+
+    return [row for row in rows if not is_summary(row)] or rows
 
 
 def _identify(file: _Run, row: Row, group_by: Sequence[str]) -> tuple[Label, Seed, Row]:
     """A row's parameters, its seed, and the rest of it. A seed in the path outranks one in the row."""
     flat = flatten(row) if group_by else row
+    own = {}
     for name in group_by:
-        if name not in flat:
+        if (spelling := spelling_in(flat, name)) is None:
             raise InputError(f'--group-by: {file.path} has no "{name}". {suggest(name, list(flat)[:200])}')
+        own[spelling] = name, name_of(flat[spelling])
     seed, key = file.seed, next((key for key in row if key.lower() == "seed"), None)
     if seed is None and key:
-        if not re.fullmatch(r"[0-9]{1,20}([.,]0+)?", text := show(row[key])):
+        if not re.fullmatch(r"[0-9]{1,20}([.,]0+)?", text := name_of(row[key])):
             raise InputError(
-                f'{file.path} has a row whose seed is "{text}". Give it a whole number, or remove the row.'
+                f'{file.path} has a row whose seed is "{printable(text)}". Give it a whole number, or remove the row.'
             )
         seed = int(re.split("[.,]", text)[0])
-    rest = {name: value for name, value in row.items() if name not in group_by and name != key}
-    return tuple((name, show(flat[name])) for name in group_by), seed, rest
+    rest = {name: value for name, value in row.items() if name not in own and name != key}
+    return tuple(own.values()), seed, rest
 
 
 def _group(pattern: str, runs: Sequence[_Run], selection: Selection) -> Group:
@@ -110,9 +125,14 @@ def _group(pattern: str, runs: Sequence[_Run], selection: Selection) -> Group:
         job=pattern,
         name=format_label(dict(runs[0].label)),
         params={name: _typed(text) for name, text in runs[0].label},
-        results={run.seed: Result(as_result(run.data)) for run in read},
+        results={
+            run.seed: Result(run.rows[0] if len(run.rows) == 1 else as_columns(run.rows)) for run in read
+        },
         missing=missing,
-        warnings=[*dict.fromkeys(f"is incomplete: {r.warning}" for r in read if r.warning), *_mixed(read)],
+        warnings=[
+            *dict.fromkeys(f"is incomplete: {r.warning}" for r in read if r.warning),
+            *doubts([r.rows for r in read]),
+        ],
         files={seed: run.path for seed, run in seeds.items()},
     )
 
@@ -123,23 +143,14 @@ def _typed(text: str) -> object:
     return json.loads(text) if is_plain and str(json.loads(text)) == text else text
 
 
-def _mixed(runs: Sequence[_Run]) -> Iterator[str]:
-    """A column of a few repeated words is likely a parameter, whose values must not be averaged.
-
-    Rows that number their episodes or steps need no such guess: two groups among them repeat a number.
-    """
-    words: dict[str, list[str]] = {}
-    for run in runs:
-        for row in run.data if is_rows(run.data) else [as_result(run.data)]:
-            if is_rows(run.data) and any(name.lower() in (*EPISODES, *STEPS) for name in row):
-                continue
-            for name, value in row.items():
-                if isinstance(value, str) and name.lower() not in TASKS and not is_blank(value):
-                    words.setdefault(name, []).append(value)
-    for name, values in words.items():
-        distinct = list(dict.fromkeys(values))
-        if 1 < len(distinct) <= len(values) / 2 and not any(map(is_number, distinct)):
-            yield f"mixes values of {name}: {', '.join(distinct[:5])}. Part them with --group-by {name}"
+def _with_lookalikes(groups: list[Group]) -> list[Group]:
+    twins = {name: names for names in lookalikes(group.name for group in groups) for name in names}
+    return [
+        replace(g, warnings=[*g.warnings, f"is one of several spellings: {', '.join(twins[g.name])}"])
+        if g.name in twins
+        else g
+        for g in groups
+    ]
 
 
 def _picked(groups: list[Group], params: Mapping[str, str]) -> list[Group]:

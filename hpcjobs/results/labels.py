@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 Key = tuple[str, str]
@@ -10,6 +11,25 @@ Key = tuple[str, str]
 
 def show(value: Any) -> str:
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def name_of(value: Any) -> str:
+    """A task or a parameter from a file, without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", show(value)).strip()
+
+
+def lookalikes(names: Iterable[str]) -> Iterator[list[str]]:
+    """Names that may be one, typed in different ways."""
+    alike: dict[str, list[str]] = {}
+    for name in dict.fromkeys(names):
+        alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
+    return (found for found in alike.values() if len(found) > 1)
+
+
+def spelling_in(names: Iterable[str], wanted: str) -> str | None:
+    """The name itself, or else the only one that differs from it just in letter case."""
+    found = [name for name in names if name.casefold() == wanted.casefold()]
+    return wanted if wanted in found else found[0] if len(found) == 1 else None
 
 
 def varying(groups: Mapping[Key, Mapping[str, Any]]) -> dict[Key, dict[str, str]]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from .labels import spelling_in
 from .rows import Rows, as_columns, is_rows
 from .statistics import Score
 from .values import is_number, is_truth, to_number
@@ -60,7 +61,8 @@ def locate(result: Mapping[str, Any], metric: str) -> tuple[Mapping[str, Any], s
             found = locate(as_result(value), metric[len(key) + 1 :])
             if found:
                 return found
-    return None
+    spelling = spelling_in(result, metric)
+    return None if spelling is None else (result, spelling)
 
 
 def resolve(result: Mapping[str, Any], metric: str) -> tuple[Mapping[str, Any], str, str | None] | None:
@@ -95,7 +97,7 @@ def _score(holder: Mapping[str, Any], key: str, how: str | None, metric: str) ->
 
 
 def _counts(holder: Mapping[str, Any], rate: float) -> tuple[int, int] | None:
-    written = holder.get("episodes")
+    written = holder.get(spelling_in(holder, "episodes") or "episodes")
     episodes = int(to_number(written)) if is_number(written) and not is_truth(written) else 0
     if episodes < 1 or not 0 <= rate <= 1:
         return None

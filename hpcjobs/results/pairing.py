@@ -12,7 +12,7 @@ import numpy
 from numpy.typing import NDArray
 
 from .difference import Starts, Variance
-from .labels import show
+from .labels import name_of
 from .metrics import resolve
 from .rows import TASKS, Rows, is_rows
 from .summary import Summary
@@ -79,7 +79,7 @@ def _outcomes(result: Mapping[str, Any], metric: str, score: float) -> dict[Star
     for task, start, outcome in _episodes(result, metric):
         if start is None or not is_number(outcome) or to_number(outcome) not in (0, 1):
             return {}
-        rollouts.setdefault((show(task), show(start)), []).append(to_number(outcome))
+        rollouts.setdefault((name_of(task), name_of(start)), []).append(to_number(outcome))
     outcomes = {start: statistics.fmean(values) for start, values in rollouts.items()}
     is_whole = outcomes and math.isclose(statistics.fmean(outcomes.values()), score, abs_tol=5e-4)
     return outcomes if is_whole else {}

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .labels import printable, show
+from .labels import name_of, printable, show
 from .statistics import Score
 from .values import is_number, is_truth, to_number
 
@@ -88,7 +88,7 @@ class Rows:
         tasks = self.column(TASKS)
         found: dict[str, list[int]] = {}
         for place in places:
-            found.setdefault(show(tasks[place]), []).append(place)
+            found.setdefault(name_of(tasks[place]), []).append(place)
         return found
 
     def _end(self, given: Sequence[int]) -> tuple[list[int], float] | None:
@@ -113,6 +113,9 @@ class Rows:
 
     def _doubt(self, metric: str, places: Sequence[int]) -> str:
         steps = self.named(STEPS)
+        for place in places if steps else ():
+            if not is_number(step := self.columns[steps[0]][place]):
+                return f'in row {place + 1} has the {steps[0]} "{printable(show(step))}". Give it a number'
         # A parameter tells the rows apart, and comes before the figures in most tables.
         parting = (
             name

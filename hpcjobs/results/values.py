@@ -9,6 +9,8 @@ from decimal import Decimal
 
 _LARGEST = 1e150  # Squares of anything larger overflow.
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+# The minus sign, and the wide forms of East Asian keyboards. NFKC would also turn 10² into 102.
+_LOOKALIKES = {0x2212: "-"} | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}%?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '\u2019])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
@@ -16,6 +18,8 @@ _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '\u2019])[0-9]{3}(?:\1[0-9]{3})
 
 def to_number(value: object) -> float:
     """Raises ValueError with the end of a sentence that begins with the metric's name."""
+    if value is None:
+        raise ValueError("is null or empty")
     number = _parse(value) if isinstance(value, str) else value
     if not isinstance(number, int | float) or not abs(number) < _LARGEST:
         raise ValueError(f"is {json.dumps(value, ensure_ascii=False)[:40]}, not a finite number")
@@ -40,7 +44,7 @@ def is_blank(text: str) -> bool:
 
 
 def _tidy(text: str) -> str:
-    return " ".join(text.split()).lower().replace("\u2212", "-").replace(" %", "%")
+    return " ".join(text.split()).translate(_LOOKALIKES).lower().replace(" %", "%")
 
 
 def _parse(written: str) -> float | None:

@@ -195,6 +195,45 @@ def test_compute_counts_every_attempt_of_a_job_with_no_result(sweep, browser):
     ]
 
 
+def test_the_decisions_of_gates_are_shown(sweep, browser):
+    gate = {"job": "warm", "metric": "pass1", "threshold": 0.844}
+    decisions = [
+        {"value": 0.84401, "passed": True, "why": "high enough", "chosen": {"start": HOSTILE[0]}},
+        {"value": None, "passed": False, "why": "warm failed", "chosen": {"start": "old.pt"}},
+    ]
+    for seed, decision in enumerate(decisions):
+        change(record(sweep, "train", 1, seed, "attempt_1/provenance.json")[0], gate=gate | decision)
+    browser.open(report(sweep))
+    assert browser.rows("gates") == [
+        ["train h=1 seed 0", "warm: pass1", "0.84401", "0.844", "passed high enough", f"start={HOSTILE[0]}"],
+        ["train h=1 seed 1", "warm: pass1", "-", "0.844", "not passed warm failed", "start=old.pt"],
+    ]
+    assert "seeds 1 have fallen back" in browser.text("#results")
+
+
+def test_files_made_elsewhere_on_several_metrics(lab, browser):
+    for method, success in (("bc", 0.4), ("rl", 0.6)):
+        for seed in range(2):
+            lab.write(f"runs/{method}/{seed}/r.csv", f"success;return\n{success + seed / 10};{seed},5\n")
+            lab.write(f"runs/{method}/{seed}/metrics.jsonl", '{"step": 1, "loss": 2}')
+    (lab.folder / "runs/rl/1/r.csv").unlink()
+    metrics = ["--metric", "success", "--metric", "return"]
+    lab("report", "--from", "runs/{method}/{seed}/r.csv", *metrics, "--plots", "figures")
+    browser.open(lab.folder / "report.html")
+    assert_self_contained(browser)
+    assert [row[:3] for row in browser.rows("results")] == [
+        ["bc", "2 of 2", "0.450"],
+        ["rl", "1 of 2", "0.600"],
+        ["bc", "2 of 2", "1.000"],
+        ["rl", "1 of 2", "0.500"],
+    ]
+    assert "runs/rl/1/r.csv: No such file" in browser.text("#results li")
+    assert browser.each("section", "e.id") == ["results", "curves", "provenance"]
+    assert browser.each("nav a", "e.hash") == ["#results", "#curves", "#provenance"]
+    plots = {path.stem for path in lab.folder.glob("figures/*.pdf")}
+    assert plots == {"results", "results-metric2", "results-curves"}
+
+
 @pytest.mark.robot
 def test_videos_play_and_share_the_budget(sweep, browser, monkeypatch):
     imageio, numpy = pytest.importorskip("imageio.v3"), pytest.importorskip("numpy")

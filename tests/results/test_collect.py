@@ -79,3 +79,42 @@ def test_the_api_gives_a_data_frame(evaluated):
     assert row.items() >= {"params.n": 1, "n": 3, "expected": 5, "seed_1": 0.7, "missing": [3, 4]}.items()
     assert [run.state for run in project.status(seeds=[3, 4])] == ["done", "failed"]
     assert project.collect("train").empty
+
+
+def note(lab, job, seed, **fields):
+    path = lab.attempt(job, seed) / "provenance.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def test_seeds_made_in_different_ways_get_a_warning_and_fail_strict(lab):
+    lab.pipeline()
+    lab("submit", "score", "--seeds", "0-2")
+    for seed in range(3):
+        note(lab, "score", seed, setting="aa")
+        note(lab, "fit", seed, gate={"passed": True, "chosen": {"start": f"seed_{seed}/best.pt"}})
+    assert lab("collect", "--strict").stderr == ""
+    note(lab, "score", 0, setting="bb")
+    note(lab, "fit", 2, gate={"passed": False})
+    warnings = lab("collect", "--strict", status=1).stderr
+    assert "mixes settings (env, setup or modules): seeds 0 have bb; seeds 1-2 have aa" in warnings
+    assert "mixes branches at the gate of fit: seeds 0-1 have passed; seeds 2 have fallen back" in warnings
+
+
+def test_groups_are_kept_apart_and_compared_by_an_upstream_parameter(lab):
+    lab.pipeline()
+    for lr in ("0.2", "0.5"):
+        lab("submit", "score", "--seeds", "0-1", f"lr={lr}")
+    assert [group["mean"] for group in lab.groups()] == pytest.approx([0.205, 0.505])
+    verdict = lab("compare", "score", "lr=0.2", "--against", "fit.lr=0.5").stdout.splitlines()[-1]
+    assert verdict == "Verdict: fit.lr=0.2 is worse than fit.lr=0.5."
+
+
+def test_an_unseeded_job_has_one_value_and_can_be_another_jobs_reference(lab):
+    job = {"command": "echo '{\"success\": 0.5}' > {{ out }}/r.json", "result": "r.json"}
+    lab.configure(f"jobs: {json.dumps({'expert': job | {'seeded': False}, 'ours': job})}")
+    lab("submit", "expert")
+    lab("submit", "ours")
+    (group,) = lab.groups("expert", "--strict")
+    assert (group["seeds"], group["expected"], group["ci"]) == ({"shared": 0.5}, 1, None)
+    assert "name a job: " in lab.refuses("compare")
+    assert lab("compare", "ours", "--against", "expert").stdout.startswith("ours against expert: success")

@@ -1,0 +1,148 @@
+import math
+
+import pytest
+
+import hpcjobs
+from hpcjobs.robot.results import Record, summarise
+
+OURS, THEIRS = [0.62, 0.70, 0.58], [0.50, 0.44, 0.56]
+X = [[0.9, 0.5, 0.1, 0.7], [0.8, 0.6, 0, 0.7], [1, 0.4, 0.2, 0.3]]
+Y = [[0.8, 0.5, 0, 0.2], [0.7, 0.3, 0, 0.9], [0.6, 0.4, 0.1, 0.4]]
+
+
+def rollout(won, starts=range(100)):
+    """A result of eval-rollout that succeeds from the first `won` of its held-out starts."""
+    records = [
+        Record("Push", split, n, 0, start, None, 50, n < most, n < most, None, "", None)
+        for split, most in (("held_out", won), ("in_dist", 3))
+        for n, start in enumerate(starts)
+    ]
+    return summarise(records, {})
+
+
+def test_a_gap_that_looks_large_may_be_not_enough_evidence(desk):
+    desk.study(a=THEIRS, b=OURS)
+    assert desk("compare").stdout.splitlines() == [
+        "method=b against method=a: success, higher is better",
+        "  method=b       0.633 from 3 of 3 seeds (0.620, 0.700, 0.580)",
+        "  method=a       0.500 from 3 of 3 seeds (0.500, 0.440, 0.560)",
+        "  difference     0.133 [-0.004, 0.271] at 95%",
+        "  p              0.0543",
+        "  a fresh study  needs about 5 seeds in each group to find a difference of this size 4 times in 5",
+        "Verdict: not enough evidence that method=b differs from method=a. "
+        "That does not show that they are equal.",
+    ]
+
+
+def test_the_verdict_follows_the_direction_of_the_metric(desk):
+    desk.study(a=[{"loss": v} for v in (5, 5.1, 5.2)], b=[{"loss": v} for v in (1, 1.1, 1.2)])
+    assert "add --lower-is-better" in desk("compare").stderr
+    assert "method=b is worse than method=a" in desk("compare").stdout
+    assert "method=b is better than method=a" in desk("compare", "--lower-is-better").stdout
+    assert "method=a is worse" in desk("compare", "--lower-is-better", "--against", "method=b").stdout
+
+
+@pytest.mark.parametrize("figure", ["0.2967", "29.67%"])
+def test_against_a_published_figure(desk, figure):
+    desk.study(a=OURS)
+    (found,) = desk.comparisons("--baseline", figure)
+    assert (found["baseline"], found["against"], found["verdict"]) == (0.2967, None, "better")
+    assert found["ci"] == pytest.approx([0.481550 - 0.2967, 0.785117 - 0.2967], abs=1e-6)
+
+
+def test_many_comparisons_are_corrected(desk):
+    desk.study(a=THEIRS, b=[0.64, 0.72, 0.60], c=THEIRS, d=THEIRS)
+    assert desk.comparisons("method=b", "--against", "method=a")[0]["verdict"] == "better"
+    found = desk.comparisons("--against", "method=a")[0]
+    assert (found["p_adjusted"], found["verdict"]) == (pytest.approx(3 * found["p"]), "not enough evidence")
+    assert "could be luck" in desk("compare", "--against", "method=a").stdout
+
+
+def test_each_group_meets_the_reference_that_shares_its_other_parameters(desk):
+    desk.study(a_1=THEIRS, a_2=THEIRS, b_1=OURS, b_2=OURS, c_3=OURS)
+    pattern = "runs/{method}_{lr}/seed_{seed}/result.json"
+
+    def pairs(*words):
+        found = desk.comparisons(*words, pattern=pattern)
+        return [(one["group"]["params"]["lr"], one["against"]["params"]["lr"]) for one in found]
+
+    assert pairs("method=b", "--against", "method=a") == [(1, 1), (2, 2)]
+    assert pairs("method=b", "lr=2", "--against", "method=a") == [(2, 2)]
+    assert pairs("method=b", "lr=2", "--against", "method=c") == [(2, 3)]
+    assert "Add --against lr=1" in desk.refuses(
+        "compare", "method=c", "--against", "method=a", pattern=pattern
+    )
+
+
+def test_figures_across_tasks(desk):
+    a, b = ([[{"task": t, "success": v} for t, v in enumerate(row)] for row in side] for side in (Y, X))
+    desk.study(a=a, b=b)
+    tasks = desk.comparisons()[0]["across_tasks"]
+    assert [tasks["iqm"], tasks["probability_of_improvement"]] == pytest.approx([0.533333, 0.75], abs=1e-6)
+    assert desk.comparisons("--lower-is-better")[0]["across_tasks"]["probability_of_improvement"] == 0.25
+    assert "IQM of 4 tasks  0.533 [0.417, 0.633] against" in desk("compare").stdout
+
+
+def test_shared_starts_find_what_unshared_ones_cannot(desk):
+    theirs = [rollout(won) for won in (50, 50, 51)]
+    desk.study(a=theirs, b=[rollout(won) for won in (57, 58, 58)])
+    (paired,) = desk.comparisons()
+    assert (paired["paired_starts"], paired["verdict"]) == (100, "better")
+    assert desk.comparisons("--metric", "_in_dist.pass1")[0]["paired_starts"] == 100
+    desk.study(b=[rollout(won, range(100, 200)) for won in (57, 58, 58)])
+    (unpaired,) = desk.comparisons()
+    assert (unpaired["paired_starts"], unpaired["verdict"]) == (0, "not enough evidence")
+
+
+def test_one_seed_a_side_compares_two_policies_and_gives_no_verdict_on_the_methods(desk):
+    a, b = ([[{"start_seed": n, "success": n in won} for n in range(40)]] for won in (range(7), range(2, 17)))
+    desk.study(a=a, b=b)
+    (found,) = desk.comparisons()
+    assert found["mcnemar_p"] == pytest.approx(0.038574, abs=1e-6)
+    assert (found["ci"], found["verdict"]) == (None, "not enough evidence")
+    assert "10 starts won and 2 lost" in desk("compare").stdout
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "words"),
+    [
+        ([0.9, 0.9], [0.1, 0.1], "the noise is unknown"),
+        ([0.9], THEIRS, "needs at least 2 seeds"),
+        ([math.nan], THEIRS, "seed 0 is missing"),
+        ([0.9, 0.91, 0.92, math.nan], THEIRS, "Missing seeds could change this"),
+        ([62, 70, 58], THEIRS, "a fraction on one side and a percentage on the other"),
+        ([rollout(3, range(3))] * 2, [rollout(2, range(3))] * 2, "not enough evidence"),
+    ],
+)
+def test_weak_evidence_is_named(desk, ours, theirs, words):
+    desk.study(a=theirs, b=ours)
+    assert words in desk("compare").output
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "3 groups match. Say which is the reference, like --against method=a"),
+        (["method=a"], "only one group matches"),
+        (["method=z"], "no run matches"),
+        (["--against", "method=z"], "no run matches --against"),
+        (["method=a", "--against", "method=a"], "leaves none to compare"),
+        (["--against", "method=a", "--baseline", "1"], "Keep one"),
+        (["--baseline", "nan"], "not a finite number"),
+        (["--baseline", "29.67"], "write --baseline 29.67%"),
+    ],
+)
+def test_bad_requests(desk, words, message):
+    desk.study(**dict.fromkeys("abc", [{"success": 0.5, "episodes": 10}] * 2))
+    assert message in desk.refuses("compare", *words)
+
+
+def test_the_api_gives_a_flat_data_frame(desk):
+    desk.study(a=THEIRS, b=OURS)
+    project = hpcjobs.Project()
+    (row,) = project.compare(files=desk.PATTERN, against={"method": "a"}).to_dict("records")
+    assert (row["params"], row["against_params"], row["against_n"]) == ({"method": "b"}, {"method": "a"}, 3)
+    assert [row["p"], row["ci_low"], row["ci_high"]] == pytest.approx(
+        [0.054293, -0.003956, 0.270622], abs=1e-6
+    )
+    assert project.compare(files=desk.PATTERN, baseline=1).verdict.tolist() == ["worse", "worse"]

@@ -1,0 +1,116 @@
+"""`--from`: which files are which runs, and what is said of them."""
+
+import math
+
+import pytest
+
+import hpcjobs
+
+TABLE = "method,seed,success\nbc,0,0.5\nbc,1,0.44\nrl,0,0.62\nrl,1,0.7\nrl,mean,0.66\nTotal,2,2.26\n"
+
+
+def test_holes_become_parameters_in_order_of_value(desk):
+    for h in (16, 1, 4):
+        for seed in (0, 9351):
+            desk.write(f"[old] runs/h{h}_lr1e-3/2026-{seed}/s{seed}.json", {"success": h / 100})
+    groups = desk.groups(pattern="[old] runs/h{h}_lr{lr}/*/s{seed}.json")
+    assert [(g["params"], g["seeds"]) for g in groups] == [
+        ({"h": h, "lr": "1e-3"}, {"0": h / 100, "9351": h / 100}) for h in (1, 4, 16)
+    ]
+
+
+def test_every_seed_is_accounted_for(desk):
+    desk.study(a=[0.6, 0.7, math.nan, '{"succ'])
+    (desk.folder / "runs/a/seed_4").mkdir()
+    (group,) = desk.groups("--seeds", "0-5")
+    assert (group["n"], group["expected"], group["missing"]) == (2, 6, [2, 3, 4, 5])
+    causes = ["is NaN", "not valid JSON", "No such file"]
+    for seed, cause in enumerate(causes, 2):
+        assert f"runs/a/seed_{seed}/result.json" in group["why_missing"][str(seed)]
+        assert cause in group["why_missing"][str(seed)]
+    strict = desk("collect", "--strict", status=1)
+    assert "3 of 5 seeds are missing" in strict.stderr and "0.650" in strict.stdout
+    desk("collect", "--strict", "--seeds", "0-1")
+
+
+def test_one_table_may_hold_all_the_runs(desk):
+    desk.write("all.csv", TABLE)
+    groups = desk.groups("--group-by", "method", pattern="all.csv")
+    assert [(g["params"], g["seeds"]) for g in groups] == [
+        ({"method": "bc"}, {"0": 0.5, "1": 0.44}),
+        ({"method": "rl"}, {"0": 0.62, "1": 0.7}),
+    ]
+    assert "add --group-by method" in desk.refuses("collect", pattern="all.csv")
+
+
+def test_parameters_pick_groups(desk):
+    desk.study(a=[0.1], b=[0.2], c=[0.3])
+    assert [group["mean"] for group in desk.groups("method=a,c")] == [0.1, 0.3]
+
+
+@pytest.mark.parametrize(
+    ("results", "warning"),
+    [
+        ([0.62, 62, 0.58], "may mix fractions and percentages"),
+        ([{"algo": name, "success": 0.5} for name in "aabb"], "--group-by algo"),
+        ([[{"step": n, "success": 0.5} for n in range(last)] for last in (3, 3, 2)], "seeds 2 have 1"),
+        ([[{"step": n, "success": 0.5} for n in range(last)] for last in (3, 1)], "seeds 1 have 0"),
+        ([[{"task": t, "success": 0.5} for t in tasks] for tasks in ("AB", "AC")], "mixes sets of tasks"),
+        ([[{"task": t, "success": 0.5} for t in ("Pick", "pick")]], "spelt almost alike"),
+        ([[{"task": t, "success": 0.5} for t in ("Pick", None)]], "rows with no task"),
+        ([{"success": 0.5, "_meta": {"sim_backend": b}} for b in ("cpu", "cuda")], "values of sim_backend"),
+    ],
+)
+def test_seeds_that_may_not_belong_together_get_a_warning(desk, results, warning):
+    desk.study(a=results)
+    assert warning in desk("collect").stderr
+    desk("collect", "--strict", status=1)
+
+
+def test_words_beside_numbered_episodes_get_no_warning(desk):
+    desk.study(a=[[{"episode": n, "end": "ab"[n % 2], "success": n % 2} for n in range(8)]])
+    assert desk("collect", "--strict").stderr == ""
+
+
+def test_groups_that_are_spelt_almost_alike_get_a_warning(desk):
+    desk.write("r.csv", "method,seed,success\nCafé,0,1\nCafe\u0301,1,1\ncafé,2,1\n")
+    groups = desk.groups("--group-by", "method", pattern="r.csv")
+    assert [(g["n"], "several spellings" in g["warnings"][0]) for g in groups] == [(2, True), (1, True)]
+
+
+@pytest.mark.parametrize(
+    ("words", "pattern", "message"),
+    [
+        ([], "run/{method}/seed_{seed}/result.json", "no file matches run/"),
+        ([], "", "no file matches"),
+        ([], "runs/{}/result.json", "only a name goes between braces"),
+        ([], "runs/*/seed_{seed}/result.json", "would be the same run"),
+        (["runs/b/seed_0/result.json"], "runs/a/seed_0/result.json", "quote the pattern"),
+        (["metod=a"], "runs/{method}/seed_0/result.json", 'Did you mean "method"?'),
+        (["method=z"], "runs/{method}/seed_0/result.json", "no file matches those parameters"),
+        (["--group-by", "lr"], "runs/a/seed_0/result.json", 'result.json has no "lr"'),
+        (["--metric", "sucess"], "runs/a/seed_0/result.json", 'Did you mean "success"?'),
+        ([], "seeds.csv", 'seeds.csv has a row whose seed is "one"'),
+        ([], "two.json", "Choose with --metric: loss, reward"),
+    ],
+)
+def test_bad_requests(desk, words, pattern, message):
+    desk.study(a=[0.5], b=[0.6])
+    desk.write("seeds.csv", "seed,success\n0,1\none,1\n")
+    desk.write("two.json", {"loss": 1, "reward": 2})
+    assert message in desk.refuses("collect", *words, pattern=pattern)
+
+
+def test_the_data_frame_has_a_row_for_each_group_metric_and_task(desk):
+    rows = [{"task": "A", "success": 0.2, "loss": 3}, {"task": "B", "success": 0.6, "loss": 5}]
+    desk.study(a=[rows, rows], b=[rows, "{"])
+    project = hpcjobs.Project()
+    frame = project.collect(files=desk.PATTERN, metric=["success", "loss"], by_task=True)
+    assert len(frame) == 12
+    means = frame[frame.method == "b"].set_index(["metric", "task"])["mean"]
+    assert (means["loss", "B"], means["success", "all tasks"]) == (5, 0.4)
+    assert frame.seed_1.isna().tolist() == (frame.method == "b").tolist()
+    with pytest.raises(hpcjobs.Error, match="1 of 4 seeds"):
+        project.collect(files=desk.PATTERN, strict=True)
+    with pytest.raises(hpcjobs.InputError, match="--group-by is for --from"):
+        project.collect(group_by="method")
