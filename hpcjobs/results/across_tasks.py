@@ -10,8 +10,6 @@ from .pairing import Matrix
 from .statistics import Interval
 from .summary import Summary
 
-RESAMPLES = 5000
-
 
 @dataclass(frozen=True)
 class AcrossTasks:
@@ -38,7 +36,9 @@ def iqm_interval(scores: Matrix) -> Interval | None:
     if seeds < 2:
         return None
     random = numpy.random.default_rng(0)
-    batches = (random.integers(seeds, size=(100, seeds, tasks)) for _ in range(RESAMPLES // 100))
+    # A small matrix has few possible means, so a quantile jumps between them unless there are many draws.
+    resamples = min(100_000, max(2000, 2_000_000 // scores.size))
+    batches = (random.integers(seeds, size=(100, seeds, tasks)) for _ in range(resamples // 100))
     means = [_middle_means(scores[picks, numpy.arange(tasks)].reshape(100, -1)) for picks in batches]
     low, high = numpy.quantile(numpy.concatenate(means), [0.025, 0.975])
     return float(low), float(high)

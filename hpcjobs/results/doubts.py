@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from .labels import lookalikes, name_of, printable
 from .rows import EPISODES, STEPS, TASKS, Row
 from .values import is_blank, is_number
+
+_INCIDENTAL = re.compile(r"date|time|host|node", re.IGNORECASE)
 
 
 def doubts(runs: Sequence[Sequence[Row]]) -> list[str]:
@@ -28,9 +31,10 @@ def _mixed(runs: Sequence[Sequence[Row]]) -> Iterator[str]:
                 if isinstance(value, str) and name.lower() not in TASKS and not is_blank(value):
                     words.setdefault(name, []).append(value)
     for name, values in words.items():
-        distinct = list(dict.fromkeys(values))
+        distinct = [] if _INCIDENTAL.search(name) else list(dict.fromkeys(values))
         if 1 < len(distinct) <= len(values) / 2 and not any(map(is_number, distinct)):
-            yield f"mixes values of {name}: {', '.join(map(printable, distinct[:5]))}. Part them with --group-by {name}"
+            shown = ", ".join(map(printable, distinct[:5]))
+            yield f"mixes values of {name}: {shown}. Part them with --group-by {name}"
 
 
 def _odd_tasks(runs: Sequence[Sequence[Row]]) -> Iterator[str]:

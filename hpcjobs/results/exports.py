@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .formats import interval, labels_of, missing_lines, number, seed_name, seeds_of
-from .labels import format_label, printable
+from .formats import interval, labels_of, missing_lines, number, seed_name, seeds_of, titles_of
+from .labels import printable
 from .summary import Series, Summary
 
 FIGURES = ("mean", "std", "ci_low", "ci_high")
@@ -110,11 +110,8 @@ def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]],
 
 
 def _footnotes(summaries: Sequence[Summary]) -> Iterator[str]:
-    notes = (
-        f"{f'{summary.job} {format_label(label)}'.strip()}: {text}"
-        for summary, label in zip(summaries, labels_of(summaries), strict=True)
-        for text in missing_lines(summary)
-    )
+    titled = zip(titles_of(summaries), summaries, strict=True)
+    notes = (f"{title}: {text}" for title, summary in titled for text in missing_lines(summary))
     yield from dict.fromkeys(notes)
 
 

@@ -122,7 +122,7 @@ def _fit(lines: Sequence[tuple[int, list[str]]]) -> tuple[bool, int]:
 
 
 def _check_header(place: str, header: Sequence[str]) -> None:
-    if all(is_number(name) for name in header if name):
+    if all(is_number(name) or not any(map(str.isalpha, name)) for name in header):
         raise Unreadable(f"{place} has numbers where the header should be. Add a line that names the columns")
     for name, count in Counter(filter(None, header)).items():
         if count > 1:

@@ -103,7 +103,8 @@ def _identify(file: _Run, row: Row, group_by: Sequence[str]) -> tuple[Label, See
     if seed is None and key:
         if not re.fullmatch(r"[0-9]{1,20}([.,]0+)?", text := name_of(row[key])):
             raise InputError(
-                f'{file.path} has a row whose seed is "{printable(text)}". Give it a whole number, or remove the row.'
+                f'{file.path} has a row whose seed is "{printable(text)}". '
+                "Give it a whole number, or remove the row."
             )
         seed = int(re.split("[.,]", text)[0])
     rest = {name: value for name, value in row.items() if name not in own and name != key}

@@ -113,9 +113,14 @@ def missing_lines(summary: Summary) -> list[str]:
     return [f"seed {seed_name(seed)} is missing: {why}" for seed, why in summary.missing.items()]
 
 
+def titles_of(summaries: Sequence[Summary]) -> list[str]:
+    labels = zip(summaries, labels_of(summaries), strict=True)
+    return [f"{summary.job} {format_label(label)}".strip() for summary, label in labels]
+
+
 def warning_lines(summaries: Sequence[Summary]) -> list[str]:
-    lines = (f"{s.job}{f' ({s.group})' * bool(s.group)} {text}." for s in summaries for text in s.warnings)
-    return list(dict.fromkeys(lines))
+    titled = zip(titles_of(summaries), summaries, strict=True)
+    return list(dict.fromkeys(f"{title} {text}." for title, summary in titled for text in summary.warnings))
 
 
 def _series_fields(series: Series) -> dict[str, Any]:

@@ -58,7 +58,8 @@ def _on_metric(groups: Sequence[Group], metric: str | None) -> list[Summary]:
     if metric and any(group.results for group in groups):
         jobs = {group.job for group in groups if group.has(metric)}
         if not jobs:
-            raise InputError(f'no result has "{metric}". {_advice(metric, groups)}')
+            place = f" in {groups[0].job}" if groups[0].files else ""
+            raise InputError(f'no result{place} has "{metric}". {_advice(metric, groups)}')
         groups = [group for group in groups if group.job in jobs]
     # One metric for a job, so that a group with no result yet still has its row in the job's table.
     chosen = {

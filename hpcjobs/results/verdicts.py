@@ -90,7 +90,9 @@ def _findings(one: Comparison, tests: int) -> Iterator[list[str]]:
         other = (
             "" if tasks.against_iqm is None else f" against {_span(tasks.against_iqm, tasks.against_iqm_ci)}"
         )
-        yield [f"IQM of {tasks.tasks} tasks", _span(tasks.iqm, tasks.iqm_ci) + other]
+        is_few = tasks.iqm_ci and min(side.overall.estimate.n for side in one.sides) < 10
+        rough = "; too narrow with so few seeds" if is_few else ""
+        yield [f"IQM of {tasks.tasks} tasks", _span(tasks.iqm, tasks.iqm_ci) + other + rough]
         if tasks.probability_of_improvement is not None:
             yield ["improvement", f"probability {tasks.probability_of_improvement:.2f} on a random task"]
     if one.evidence:

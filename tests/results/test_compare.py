@@ -26,7 +26,7 @@ def test_a_gap_that_looks_large_may_be_not_enough_evidence(desk):
         "method=b against method=a: success, higher is better",
         "  method=b       0.633 from 3 of 3 seeds (0.620, 0.700, 0.580)",
         "  method=a       0.500 from 3 of 3 seeds (0.500, 0.440, 0.560)",
-        "  difference     0.133 [-0.004, 0.271] at 95%",
+        "  difference     0.133 [-0.00396, 0.271] at 95%",
         "  p              0.0543",
         "  a fresh study  needs about 5 seeds in each group to find a difference of this size 4 times in 5",
         "Verdict: not enough evidence that method=b differs from method=a. "

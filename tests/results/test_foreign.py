@@ -67,7 +67,8 @@ def test_seeds_that_may_not_belong_together_get_a_warning(desk, results, warning
     desk("collect", "--strict", status=1)
 
 
-def test_words_beside_numbered_episodes_get_no_warning(desk):
+def test_words_that_are_no_parameter_get_no_warning(desk):
+    desk.study(b=[{"hostname": name, "success": 0.5} for name in "aabb"])
     desk.study(a=[[{"episode": n, "end": "ab"[n % 2], "success": n % 2} for n in range(8)]])
     assert desk("collect", "--strict").stderr == ""
 
@@ -99,6 +100,14 @@ def test_bad_requests(desk, words, pattern, message):
     desk.write("seeds.csv", "seed,success\n0,1\none,1\n")
     desk.write("two.json", {"loss": 1, "reward": 2})
     assert message in desk.refuses("collect", *words, pattern=pattern)
+
+
+def test_collect_loads_no_library_that_it_does_not_need(desk, lab):
+    desk.study(a=[0.5, 0.6])
+    log = lab("collect", "--from", desk.PATTERN, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "hpcjobs.results.summary" in loaded
+    assert not loaded & {"pandas", "matplotlib", "scipy.stats", "torch"}
 
 
 def test_the_data_frame_has_a_row_for_each_group_metric_and_task(desk):
