@@ -9,7 +9,7 @@ from .labels import lookalikes, name_of, printable
 from .rows import EPISODES, STEPS, TASKS, Row
 from .values import is_blank, is_number
 
-_INCIDENTAL = re.compile(r"date|time|host|node", re.IGNORECASE)
+_INCIDENTAL = re.compile(r"(?<![a-z])(date|time|host|node)", re.IGNORECASE)
 
 
 def doubts(runs: Sequence[Sequence[Row]]) -> list[str]:

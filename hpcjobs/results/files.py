@@ -83,7 +83,9 @@ def _is_cut_off(rest: str) -> bool:
 
 
 def _table(path: Path, text: str) -> Content:
-    lines = max((_split(path, text, separator) for separator in _SEPARATORS), key=_fit)
+    # The tab always has its turn: in a table of one column, it splits nothing.
+    separators = [separator for separator in _SEPARATORS if separator == "\t" or separator in text]
+    lines = max((_split(path, text, separator) for separator in separators), key=_fit)
     # Titles above the header have fewer cells than the table.
     width = _width(lines)
     first = next((i for i, (_, cells) in enumerate(lines) if sum(map(bool, cells)) > width / 2), 0)
@@ -94,7 +96,7 @@ def _table(path: Path, text: str) -> Content:
     warning = None
     if len(body) > 1 and len(body[-1][1]) < len(header) and not text.endswith("\n"):
         warning = _CUT_OFF.format(path=path, line=body.pop()[0])
-    mark = decimal_mark(cell for _, cells in body for cell in cells)
+    mark = decimal_mark({cell for _, cells in body for cell in cells})
     rows = [_row(f"{path}:{line}", header, cells, mark) for line, cells in body if cells != header]
     return Content(rows, warning)
 

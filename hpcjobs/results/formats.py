@@ -52,7 +52,9 @@ def as_table(summaries: Sequence[Summary], by_task: bool = False) -> str:
         sections.setdefault((summary.job, summary.metric), []).append((summary, label))
     blocks: list[Iterator[str]] = []
     for members in sections.values():
-        if by_task or len(members) == 1:
+        # Groups that differ in their definition alone are no sweep.
+        is_sweep = len(members) > 1 and any(label.keys() & s.params.keys() for s, label in members)
+        if by_task or not is_sweep:
             blocks += [_block(summary, format_label(label)) for summary, label in members]
         else:
             blocks.append(_sweep(members))
@@ -70,18 +72,11 @@ def _sweep(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[str]:
     for summary, label in members:
         count = f"{summary.overall.estimate.n}/{summary.expected}"
         rows.append(
-            [*(_cell(summary, label, name) for name in names), count, *_figures(summary.overall, shown)]
+            [*(printable(label.get(name, "-")) for name in names), count, *_figures(summary.overall, shown)]
         )
     yield from columns(rows, right=range(len(names), len(rows[0]) - 1))
     for summary, label in members:
         yield from (f"{format_label(label)}: {line}" for line in _notes(summary, list_seeds=not shown))
-
-
-def _cell(summary: Summary, label: dict[str, str], name: str) -> str:
-    if name not in label:
-        return "-"
-    # A folder's name is no parameter, so it is shown as the word that picks it.
-    return printable(label[name]) if name in summary.params else f"{name}={label[name]}"
 
 
 def _figures(series: Series, seeds: Sequence[Seed]) -> list[str]:

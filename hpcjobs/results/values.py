@@ -80,7 +80,6 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 def settle(cell: str, mark: str | None) -> str:
     """Spell 1,234 or 1.234 so that it reads as the rest of its table does."""
-    text = _tidy(cell)
-    if not mark or not _EITHER.fullmatch(text):
+    if not mark or not _EITHER.fullmatch(text := _tidy(cell)):
         return cell
     return text.replace(",", ".") if mark in text else re.sub("[.,]", "", text)

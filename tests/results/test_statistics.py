@@ -91,11 +91,20 @@ def test_seeds_needed_are_those_of_the_power_tables(effect, seeds):
     assert seeds_needed(effect, [plain(-1, 0, 1)] * 2) == seeds
 
 
+def coverage(random, rates, mean):
+    intervals = (estimate(counted(study)).ci for study in random.binomial(100, rates))
+    return numpy.mean([low <= mean <= high for low, high in intervals])
+
+
 def test_the_default_interval_covers_the_truth_at_three_seeds():
     random = numpy.random.default_rng(0)
-    studies = random.binomial(100, random.normal(0.6, 0.1, (10_000, 3)).clip(0, 1))
-    intervals = (estimate(counted(study)).ci for study in studies)
-    assert 0.93 <= numpy.mean([low <= 0.6 <= high for low, high in intervals]) <= 0.97
+    assert 0.93 <= coverage(random, random.normal(0.6, 0.1, (10_000, 3)).clip(0, 1), 0.6) <= 0.97
+
+
+def test_near_a_rate_of_one_it_covers_nine_in_ten():
+    random = numpy.random.default_rng(0)
+    rates = random.beta(17.1, 0.9, (10_000, 3))  # Mean 0.95, spread 0.05.
+    assert coverage(random, rates, 0.95) == pytest.approx(0.9, abs=0.01)
 
 
 @pytest.mark.parametrize(("between_seeds", "between_starts"), [(0, 0), (0.5, 0), (0, 1.5), (0.5, 1.5)])
