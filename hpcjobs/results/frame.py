@@ -45,4 +45,6 @@ def comparison_frame(comparisons: Sequence[Comparison]) -> pandas.DataFrame:
             own = {"job": side.job, "n": found.n, "expected": side.expected, "mean": found.mean}
             row |= {prefix + name: value for name, value in (own | {"params": dict(side.params)}).items()}
         rows.append(row)
-    return pandas.DataFrame(rows)
+    frame = pandas.DataFrame(rows)
+    # pandas would not take a column of nothing but None for numbers.
+    return frame.astype({name: float for name in frame.columns if frame[name].isna().all()})

@@ -62,7 +62,7 @@ def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
 
 
 def _read(config: Config, states: Sequence[RunState], branches: Branches) -> Group:
-    results, missing = {}, {}
+    results, missing, warnings = {}, {}, []
     for state in states:
         seed = state.record.run.seed
         if state.state != "done":
@@ -73,10 +73,13 @@ def _read(config: Config, states: Sequence[RunState], branches: Branches) -> Gro
         traits = {trait: made.get(key) for key, trait in _TRAITS.items()}
         for job, taken in branches.behind(state.record, made).items():
             traits[f"branches at the gate of {job}"] = " and ".join(sorted(taken))
+            if len(taken) > 1:
+                warnings.append(f"gathers seeds that took different branches at the gate of {job}")
         try:
             results[seed] = Result(read_result(state.record.result_file), traits)
         except Unreadable as error:
             missing[seed] = str(error)
     spec = states[0].record.files.spec
     declared = (config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric)
-    return Group(spec.job, spec.group, spec.params, results, missing, [name for name in declared if name])
+    metrics = [name for name in declared if name]
+    return Group(spec.job, spec.group, spec.params, results, missing, metrics, warnings)

@@ -195,20 +195,41 @@ def test_compute_counts_every_attempt_of_a_job_with_no_result(sweep, browser):
     ]
 
 
-def test_the_decisions_of_gates_are_shown(sweep, browser):
-    gate = {"job": "warm", "metric": "pass1", "threshold": 0.844}
-    decisions = [
-        {"value": 0.84401, "passed": True, "why": "high enough", "chosen": {"start": HOSTILE[0]}},
-        {"value": None, "passed": False, "why": "warm failed", "chosen": {"start": "old.pt"}},
+def test_the_decisions_of_gates_are_shown(lab, browser):
+    lab.configure("""
+        jobs:
+          check:
+            command: |
+              echo '{"pass1": 0.8440{{ seed }}}' > {{ out }}/r.json
+            result: r.json
+            metric: pass1
+          stops:
+            command: "true"
+            gate: {job: check, at_most: 0.844}
+          picks:
+            command: cp {{ check.out }}/r.json {{ out }}/r.json; echo {{ gate.start }}
+            result: r.json
+            gate: {job: check, at_most: 0.844, then: {start: <b>new}, else: {start: old}}
+          gathers:
+            seeded: false
+            needs: picks
+            command: echo 1 > {{ out }}/r.json
+            result: r.json
+    """)
+    for job in ("stops", "gathers"):
+        lab("submit", job, "--seeds", "0-1")
+    browser.open(report(lab, None))
+    assert sorted([*row[:4], row[4].split(" pass1")[0], row[5]] for row in browser.rows("gates")) == [
+        ["picks seed 0", "check: pass1", "0.844", "0.844", "passed", "start=<b>new"],
+        ["picks seed 1", "check: pass1", "0.84401", "0.844", "fell back", "start=old"],
+        ["stops seed 0", "check: pass1", "0.844", "0.844", "passed", ""],
+        ["stops seed 1 skipped", "check: pass1", "0.84401", "0.844", "closed", ""],
     ]
-    for seed, decision in enumerate(decisions):
-        change(record(sweep, "train", 1, seed, "attempt_1/provenance.json")[0], gate=gate | decision)
-    browser.open(report(sweep))
-    assert browser.rows("gates") == [
-        ["train h=1 seed 0", "warm: pass1", "0.84401", "0.844", "passed high enough", f"start={HOSTILE[0]}"],
-        ["train h=1 seed 1", "warm: pass1", "-", "0.844", "not passed warm failed", "start=old.pt"],
-    ]
-    assert "seeds 1 have fallen back" in browser.text("#results")
+    warnings = browser.text("#results")
+    assert (
+        "picks mixes branches at the gate of picks: seeds 0 have passed; seeds 1 have fallen back" in warnings
+    )
+    assert "gathers gathers seeds that took different branches at the gate of picks" in warnings
 
 
 def test_files_made_elsewhere_on_several_metrics(lab, browser):
