@@ -43,7 +43,7 @@ def site_option(command: Command) -> Command:
 
 
 def resource_options(command: Command) -> Command:
-    for name, example in (("time", "2h"), ("mem", "32G"), ("cpus", "4"), ("gpu", "1g.10gb")):
+    for name, example in (("nodes", "2"), ("time", "2h"), ("mem", "32G"), ("cpus", "4"), ("gpu", "1g.10gb")):
         command = _remembered(f"--{name}", metavar="X", help=f"Replace the job's {name}, like {example}.")(
             command
         )
@@ -69,7 +69,9 @@ def project() -> Config:
 
 
 def resources() -> dict[str, str]:
-    return {name: _recall(name) for name in ("gpu", "cpus", "mem", "time") if _recall(name) is not None}
+    return {
+        name: _recall(name) for name in ("gpu", "cpus", "mem", "time", "nodes") if _recall(name) is not None
+    }
 
 
 def split_words(words: Sequence[str]) -> tuple[str | None, dict[str, str]]:

@@ -33,13 +33,14 @@ def _table(plan: Plan) -> Iterator[str]:
             seeds[run[:2]][place].append(run)
     groups = {run[:2]: plan.groups[run] for run in plan.runs}
     labels = varying({key: group.params for key, group in groups.items()})
-    rows = [["job", "start", "live", "done", "gpu", "cpus", "mem", "time"]]
+    rows = [["job", "start", "live", "done", "nodes", "gpu", "cpus", "mem", "time"]]
     for key, group in groups.items():
         asked = group.job.resources
         rows.append(
             [
                 f"{key[0]} {format_label(labels[key])}".strip(),
                 *(format_seeds(run.seed for run in runs) or ("yes" if runs else "-") for runs in seeds[key]),
+                str(asked.nodes),
                 ":".join(filter(None, [asked.gpu.name, str(asked.gpu.count)])) if asked.gpu else "-",
                 *(str(asked.cpus), format_megabytes(asked.mem), format_seconds(asked.time)),
             ]
@@ -53,9 +54,9 @@ def _asked(plan: Plan) -> str:
     gpus: Counter[str | None] = Counter()
     for resources in asked:
         if resources.gpu:
-            gpus[resources.gpu.name] += resources.gpu.count * resources.time
+            gpus[resources.gpu.name] += resources.nodes * resources.gpu.count * resources.time
     kinds = ", ".join(f"{_hours(seconds)} on {name or 'any'}" for name, seconds in gpus.items())
-    cores = _hours(sum(resources.cpus * resources.time for resources in asked))
+    cores = _hours(sum(resources.nodes * resources.cpus * resources.time for resources in asked))
     return (
         f"Asked for: {_hours(gpus.total())} GPU hours{f' ({kinds})' if any(gpus) else ''}, {cores} core hours"
     )

@@ -7,10 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..errors import suggest
 from ..node.fingerprints import digest
 from .container import Container, Setting, read_container, read_setting
 from .document import Node
+from .expressions import Expression, read_expression
 from .gates import Gate, Wait, read_gate, read_wait
+from .hydra import Override, read_overrides
 from .params import Param, Value, read_param, read_value
 from .resources import Resources, read_resources
 from .text import Placeholder
@@ -23,7 +26,7 @@ SHARED_KEYS = (
 )
 KEYS = (
     *("command", "params", "needs", "seeded", "version", "inputs", "outputs", "result", "metric"),
-    *("resources", "requires", "gate", "wait_for", *SHARED_KEYS),
+    *("resources", "requires", "gate", "wait_for", "rules", "hydra", "ray", "torchrun", *SHARED_KEYS),
 )
 
 
@@ -56,10 +59,24 @@ class Job:
     retries: int = 0
     gate: Gate | None = None
     wait_for: Wait | None = None
+    rules: tuple[Expression, ...] = ()
+    hydra: tuple[Override, ...] = ()
+    ray: bool = False
+    torchrun: bool = False
+    trial: tuple[int, int] | None = (
+        None  # In a preflight: how many steps to run, and for how many seconds at most.
+    )
+
+    def param_named(self, name: str) -> Param:
+        """In an expression, _ stands for - too."""
+        return self.params.get(name) or next(
+            p for p in self.params.values() if p.name.replace("-", "_") == name
+        )
 
     def placeholders(self, with_params: bool) -> list[str]:
         values = [*self.command, *self.env.values(), *self.inputs, *self.outputs, self.result]
         values += [*(self.gate.values if self.gate else ()), *(self.wait_for.paths if self.wait_for else ())]
+        values += [value for override in self.hydra for value, _ in override.items]
         values += [param.default for param in self.params.values() if with_params]
         return [part.name for v in values if v for part in v.template if isinstance(part, Placeholder)]
 
@@ -89,7 +106,12 @@ def read_job(name: str, node: Node, base: Job) -> Job:
     job = apply_settings(replace(base, name=name, where=node.where), node.settings(KEYS), is_own=True)
     if not job.command:
         node.fail(f"the command of {name} is empty.")
+    if job.ray and job.torchrun:
+        node.fail(f"{name} has both `ray` and `torchrun`. Keep one.")
+    if bool(job.hydra) != ("hydra" in job.placeholders(with_params=False)):
+        node.fail(f"{name} needs both a `hydra` section and {{{{ hydra }}}} in its command, or neither.")
     _refuse_secrets_in_command(job)
+    _check_expressions(job)
     return job
 
 
@@ -121,7 +143,11 @@ def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
             return read_gate(node)
         case "wait_for":
             return read_wait(node)
-        case "seeded" | "snapshot":
+        case "rules":
+            return (*job.rules, *map(read_expression, node.items()))
+        case "hydra":
+            return tuple(read_overrides(node))
+        case "seeded" | "snapshot" | "ray" | "torchrun":
             return node.parse(parse_switch)
         case "version" | "metric":
             return node.text()
@@ -148,6 +174,17 @@ def _variable(node: Node, name: str) -> str:
         # The text is not repeated, in case it is a secret's value.
         node.fail("give a variable's name alone: letters, digits and _, not starting with HPCJOBS_.")
     return name
+
+
+def _check_expressions(job: Job) -> None:
+    params = {name.replace("-", "_") for name in job.params}
+    others = [e for param in job.params.values() for e in (param.when, param.derive) if e]
+    others += [condition for override in job.hydra for condition in override.conditions]
+    # Resources are no part of identity, so only a rule, which changes nothing, may read them.
+    for expressions, known in ((job.rules, params | set(job.resources.counts)), (others, params)):
+        for where, name in ((e.where, name) for e in expressions for name in e.names if name not in known):
+            advice = suggest(name, known) + f" Text needs quotes: '{name}'." * ("." not in name)
+            Node(None, where).fail(f'{job.name} has no parameter "{name}". {advice}')
 
 
 def _refuse_secrets_in_command(job: Job) -> None:

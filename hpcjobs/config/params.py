@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..errors import suggest
 from .document import Node
+from .expressions import Expression, read_expression
 from .text import Template, parse_template
 from .units import parse_switch
 
 Scalar = int | float | bool | str
 TYPES = ("int", "float", "bool", "str", "path", "list")
-RESERVED = ("seed", "out", "outs", "python", "flags")
+RESERVED = ("seed", "out", "outs", "python", "flags", "hydra")
+_BOUNDS = {
+    "min": ("at least", operator.ge),
+    "max": ("at most", operator.le),
+    "above": ("above", operator.gt),
+    "below": ("below", operator.lt),
+}
 # A leading zero makes a name, not a number.
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,300})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
@@ -36,6 +45,9 @@ class Param:
     identity: str = "always"
     choices: tuple[str, ...] = ()
     neutral: Value | None = None  # With `identity: {unless: X}`, the value that stays out of identity.
+    bounds: tuple[tuple[str, float], ...] = ()
+    when: Expression | None = None
+    derive: Expression | None = None
 
     def parse(self, text: str, where: str) -> Value | None:
         if text == "" and self.type != "str":
@@ -58,6 +70,9 @@ class Param:
             raise ValueError(f'"{text}" is not a number. For text, declare the parameter with `type: str`.')
         if self.type == "int" and not isinstance(number, int):
             raise ValueError(f'"{text}" is not a whole number.')
+        if not all(_BOUNDS[kind][1](number, bound) for kind, bound in self.bounds):
+            allowed = " and ".join(f"{_BOUNDS[kind][0]} {bound}" for kind, bound in self.bounds)
+            raise ValueError(f"{text} is out of range. It must be {allowed}.")
         return Value((str(number) if self.type == "int" else text,), where, number)
 
 
@@ -83,9 +98,11 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
             f'"{name}" cannot name a parameter. Use letters, digits, _ and -, but not {", ".join(RESERVED)}.'
         )
     is_long = isinstance(node.value, dict)
-    fields = node.mapping(("type", "default", "identity", "choices")) if is_long else {"default": node}
+    keys = ("type", "default", "identity", "choices", "when", "derive", *_BOUNDS)
+    fields = node.mapping(keys) if is_long else {"default": node}
     default = fields.get("default")
-    param = base or Param(name, _type_of(default), None, required=True)
+    is_number = (not default or default.value is None) and fields.keys() & {"derive", *_BOUNDS}
+    param = base or Param(name, "float" if is_number else _type_of(default), None, required=True)
     if "type" in fields:
         kind = fields["type"].text()
         if kind not in TYPES:
@@ -93,11 +110,32 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
         param = replace(param, type=kind)
     if "choices" in fields:
         param = replace(param, choices=tuple(item.text() for item in fields["choices"].items()))
+    param = _read_knob(param, fields)
     if "identity" in fields:
         param = _read_identity(param, fields["identity"])
     if default is None:
         return param
     return replace(param, required=False, default=_read_default(param, replace(default, name=name)))
+
+
+def _read_knob(param: Param, fields: Mapping[str, Node]) -> Param:
+    bounds = dict(param.bounds)
+    for kind in (kind for kind in _BOUNDS if kind in fields):
+        bound = read_scalar(fields[kind].text())
+        if isinstance(bound, str | bool) or param.type not in ("int", "float"):
+            fields[kind].fail(f"{kind} needs a number, and a parameter of type int or float.")
+        bounds[kind] = bound
+    if "derive" in fields and "default" in fields:
+        fields["derive"].fail(f"{param.name} has both `derive` and `default`. Keep one.")
+    when = read_expression(fields["when"]) if "when" in fields else param.when
+    derive = (
+        read_expression(fields["derive"])
+        if "derive" in fields
+        else None
+        if "default" in fields
+        else param.derive
+    )
+    return replace(param, bounds=tuple(bounds.items()), when=when, derive=derive)
 
 
 def _read_identity(param: Param, node: Node) -> Param:

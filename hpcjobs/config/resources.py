@@ -28,7 +28,14 @@ class Resources:
     max_mem: int | None = None
     time: int = 3600
     partition: str | None = None
+    nodes: int = 1
     given: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """As a rule names them. Cores and GPUs are for each node."""
+        gpus = self.gpu.count if self.gpu else 0
+        return {"resources.nodes": self.nodes, "resources.cpus": self.cpus, "resources.gpus": gpus}
 
     @property
     def ceiling(self) -> int:
@@ -56,6 +63,7 @@ def parse_gpu(text: str) -> Gpu | None:
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "gpu": parse_gpu,
     "cpus": lambda text: parse_count(text, 1),
+    "nodes": lambda text: parse_count(text, 1),
     "mem": parse_megabytes,
     "max_mem": parse_megabytes,
     "time": parse_seconds,

@@ -34,10 +34,11 @@ class Slot:
     name: str
     words: tuple[Text, ...]
     is_whole_number: bool = False
+    keys: tuple[str, ...] = ()  # Of Hydra's overrides, one for each word.
 
     @property
     def is_list(self) -> bool:
-        return self.name == "flags" or self.name.endswith(".outs")
+        return self.name in ("flags", "hydra") or self.name.endswith(".outs")
 
 
 @dataclass(frozen=True, eq=False)

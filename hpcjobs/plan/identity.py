@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 
 from ..config.jobs import Job
+from ..config.params import Value
 from .groups import Filled, Group
 
 IDENTITY_VERSION = 1
@@ -19,11 +20,19 @@ def canonical(value: Filled | None) -> object:
     return [part if isinstance(part, str) else {"variable": part.name} for part in value.text]
 
 
+def _template(value: Value) -> list[object]:
+    return [part if isinstance(part, str) else {"name": part.name} for part in value.template]
+
+
 def group_name(
     job: Job, identity: Mapping[str, Filled | None], upstream: tuple[Group, ...], extra: Mapping[str, object]
 ) -> str:
     """A few parameters for people to read, then the hash. Both depend on the identity alone."""
-    command = [[p if isinstance(p, str) else {"name": p.name} for p in word.template] for word in job.command]
+    command = [_template(word) for word in job.command]
+    hydra = [
+        [o.key, o.is_list, [c.text for c in o.conditions], [[_template(v), quoted] for v, quoted in o.items]]
+        for o in job.hydra
+    ]
     document = {
         "identity": IDENTITY_VERSION,
         "job": job.name,
@@ -31,7 +40,7 @@ def group_name(
         "version": job.version,
         "params": {name: canonical(value) for name, value in identity.items()},
         "upstream": {up.job.name: up.name for up in upstream},
-        **{key: value for key, value in extra.items() if value},
+        **{key: value for key, value in {**extra, "hydra": hydra}.items() if value},
     }
     label = ""
     for name, value in sorted(identity.items()):

@@ -2,38 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ..config.jobs import Job
 from ..config.params import read_scalar
 from ..config.project import Config
 from ..errors import InputError, suggest
-from .groups import Group
-from .resolving import resolve
-
-
-def resolve_request(
-    config: Config, name: str, overrides: Mapping[str, str], seeds: Sequence[int] = (0,)
-) -> Group:
-    qualified = qualify(config, config.job(name), overrides)
-    group = resolve(config, name, qualified, seeds)
-    for key in qualified.keys() - group.overrides.keys():
-        raise InputError(
-            f"{key} would have no effect: this {name} does not need {key.split('.')[0]}. Remove it."
-        )
-    return group
-
-
-def qualify(config: Config, job: Job, overrides: Mapping[str, str]) -> dict[str, str]:
-    qualified: dict[str, str] = {}
-    for key, text in overrides.items():
-        name = full_key(config, job, key)
-        if name in qualified:
-            raise InputError(f"{name} is given twice. Keep one.")
-        if "\0" in text:
-            raise InputError(f"{key} holds a NUL character, which no command can be given.")
-        qualified[name] = text
-    return qualified
 
 
 def full_key(config: Config, job: Job, key: str) -> str:
@@ -57,7 +31,7 @@ def _spellings(param: str) -> tuple[str, str]:
 
 
 def _advice(key: str, job: Job, known: list[str]) -> str:
-    if key in ("seed", "seeds", "gpu", "cpus", "mem", "time"):
+    if key in ("seed", "seeds", "gpu", "cpus", "mem", "time", "nodes"):
         return f"Use the option --{'seeds' if key == 'seed' else key}."
     return suggest(key, {name.removeprefix(f"{job.name}.") for name in known})
 

@@ -16,7 +16,8 @@ from ..config.project import Config
 from ..config.sweeps import Axis, Point, Sweep, alternatives
 from ..errors import InputError
 from .groups import Group, stages
-from .overrides import full_key, is_same_value, resolve_request
+from .overrides import full_key, is_same_value
+from .resolving import resolve
 
 MOST_POINTS = 10_000
 MOST_RUNS = 100_000
@@ -52,11 +53,13 @@ def expand(
         for parts in itertools.product(*([axis.point(place) for place in range(axis.size)] for axis in axes))
     ]
     groups: dict[str, Group] = {}
-    for point in _included(config, job, sweep, points, replaced):
+    included = list(_included(config, job, sweep, points, replaced))
+    for point in included:
         group = _group(config, job, point, seeds)
         _refuse_twins(groups.setdefault(group.name, group), group)
     if not groups:
         raise InputError(f"{sweep.label}: `exclude` leaves no point. Remove an exclusion.")
+    _refuse_idle_keys(config, included, list(groups.values()))
     return list(groups.values())
 
 
@@ -141,16 +144,21 @@ def _group(config: Config, job: Job, point: Point, seeds: Sequence[int]) -> Grou
             replace(node, value=overrides[name]).parse(partial(param.parse, where=node.where))
         else:
             overrides[name] = str(node.value)
-    try:
-        group = resolve_request(config.with_resources(resources), job.name, overrides, seeds)
-    except InputError as error:
-        places = [node.where for name, node in point.items() if str(error).startswith(name)]
-        raise _placed(error, places[0] if places else "") from None
-    for owner in resources.keys() - {stage.job.name for stage in stages(group)}:
-        next(iter(resources[owner].values())).fail(
-            f"this {job.name} does not need {owner}. Remove its resources."
-        )
-    return group
+    for name in (name for name, text in overrides.items() if "\0" in text):
+        raise InputError(f"{name} holds a NUL character, which no command can be given.")
+    return resolve(config.with_resources(resources), job.name, overrides, seeds)
+
+
+def _refuse_idle_keys(config: Config, points: Sequence[Point], groups: Sequence[Group]) -> None:
+    """A key may mean nothing to some points, as when it belongs to one algorithm, but not to all."""
+    used, jobs = {key for group in groups for key in group.overrides}, {s.job.name for s in stages(*groups)}
+    for name, node in {name: node for point in points for name, node in point.items()}.items():
+        owner, param = name.partition(".")[0], _param(config, name)
+        if name not in used and (param or owner not in jobs):
+            why = f"this {groups[0].job.name} does not need {owner}"
+            if param and param.when and owner in jobs:
+                why = f"it applies only when `{param.when.text}`"
+            raise _placed(InputError(f"{name} would have no effect: {why}. Remove it."), node.where)
 
 
 def _refuse_twins(first: Group, second: Group) -> None:

@@ -17,6 +17,7 @@ from ..node.outputs import out_variable
 from .gating import branches_of, each_way, gate_value, node_gate
 from .groups import Filled, Group, Slot, flags, is_from_gate, stages
 from .identity import canonical, group_name
+from .knobs import Knobs
 
 
 def resolve(config: Config, name: str, overrides: Mapping[str, str], seeds: Sequence[int] = (0,)) -> Group:
@@ -58,6 +59,8 @@ class _Resolver:
     def build(self, job: Job) -> Group:
         used = self.used[job.name] = {}
         values = {name: self.value(job, param) for name, param in job.params.items()}
+        if not self.lenient:
+            self.knobs(job).check_rules()
         command = tuple(tuple(self.slots(job, word, values)) for word in job.command)
         env = {name: self.fill(job, value).text for name, value in job.env.items()}
         branches = branches_of(job.gate, partial(self.fill, job))
@@ -113,7 +116,7 @@ class _Resolver:
         name, gathers = other.name, other.seeded and not self.config.jobs[self.open_jobs[-1]].seeded
         if gathers and key == "out":
             raise InputError(
-                f"{where}: {self.open_jobs[-1]} is unseeded, so it cannot tell which seed of {name} is meant. "
+                f"{where}: {self.open_jobs[-1]} is unseeded, so it cannot tell which seed of {name} to use. "
                 f"For all of them, write {{{{ {name}.outs }}}} in the command."
             )
         if key == "outs" and not gathers:
@@ -151,30 +154,56 @@ class _Resolver:
         return found
 
     def is_identity(self, job: Job, param: Param, value: Filled | None) -> bool:
+        if not self.applies(job, param):
+            return False
         if param.identity != "unless":
             return param.identity == "always"
         return canonical(value) != canonical(self.fill(job, param.neutral) if param.neutral else None)
 
     def value(self, job: Job, param: Param) -> Filled | None:
         key = f"{job.name}.{param.name}"
-        value = param.default
+        if key in self.open_values:
+            cycle = " -> ".join([*self.open_values[self.open_values.index(key) :], key])
+            where = next(part.where for part in (param.derive, param.when, param.default, job) if part)
+            raise InputError(f"{where}: {cycle} refers to itself.")
+        self.open_values.append(key)
+        filled = self.chosen(job, param, key) if self.applies(job, param) else None
+        self.open_values.pop()
+        return filled
+
+    def knobs(self, job: Job) -> Knobs:
+        return Knobs(job, partial(self.value, job), partial(self.fill, job))
+
+    def applies(self, job: Job, param: Param) -> bool:
+        try:
+            return self.knobs(job).holds(param.when)
+        except InputError:
+            if self.lenient:  # It may rest on a value that is still to be given.
+                return False
+            raise
+
+    def chosen(self, job: Job, param: Param, key: str) -> Filled | None:
+        value, text, origin = param.default, None, key
         if key in self.overrides:
+            if param.derive:
+                raise InputError(f"{key} is derived from `{param.derive.text}`. Set those instead.")
             text = self.used[self.open_jobs[-1]][key] = self.overrides[key]
-            try:
-                value = param.parse(text, key)
-            except ValueError as error:
-                raise InputError(f"{key}: {error}") from None
+        elif param.derive and not self.lenient:
+            text, origin = (
+                self.knobs(job).derived(param.derive),
+                f"{param.derive.where}: {key} is `{param.derive.text}`",
+            )
+        try:
+            value = value if text is None else param.parse(text, key)
+        except ValueError as error:
+            raise InputError(f"{origin}: {error}") from None
         if value is None:
             if param.required and self.lenient and param.type in ("int", "float"):
                 return Filled(("0",), number=0)
             if param.required and not self.lenient:
                 raise InputError(f"{job.where}: {key} has no default. Give it a value: {key}=VALUE.")
             return None
-        if key in self.open_values:
-            raise InputError(f"{value.where}: {' -> '.join([*self.open_values, key])} refers to itself.")
-        self.open_values.append(key)
         filled = self.fill(job, value)
-        self.open_values.pop()
         return filled if filled.text or not value.template else None  # It only named another that is unset.
 
     def fill(self, job: Job, value: Value) -> Filled:
@@ -204,7 +233,7 @@ class _Resolver:
                     f"{where}: {{{{ seed }}}} is used by a job with `seeded: false`. Remove one."
                 )
             return Filled((SEED,), number=0)
-        if name == "flags" or key == "outs":
+        if name in ("flags", "hydra") or key == "outs":
             raise InputError(f"{where}: {{{{ {name} }}}} can only stand in a command, as a word of its own.")
         if key not in other.params:
             known = [*other.params, *(["out"] if owner else RESERVED)]
@@ -215,6 +244,10 @@ class _Resolver:
         for part in word.template:
             if part == Placeholder("flags"):
                 yield Slot("flags", tuple(flags(values).values()))
+            elif part == Placeholder("hydra"):
+                unconditional = tuple(replace(override, conditions=()) for override in job.hydra)
+                words = self.knobs(replace(job, hydra=unconditional) if self.lenient else job).overrides()
+                yield Slot("hydra", tuple(words.values()), keys=tuple(words))
             elif isinstance(part, Placeholder) and part.name.endswith(".outs"):
                 folder = self.folder(
                     self.config.job(part.name.removesuffix(".outs"), word.where), "outs", word.where

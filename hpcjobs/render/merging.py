@@ -59,6 +59,10 @@ class Merger:
             return parts[0]
         if slots[0].name == "flags":
             return Slot("flags", self.flags())
+        if slots[0].name == "hydra":
+            each = [dict(zip(slot.keys, slot.words, strict=True)) for slot in slots]
+            keys = dict.fromkeys(key for slot in slots for key in slot.keys)
+            return Slot("hydra", tuple(self.text(key, [e.get(key, ()) for e in each], True) for key in keys))
         word = self.text(slots[0].name, [slot.words[0] for slot in slots])
         return Slot(slots[0].name, (word,), all(slot.is_whole_number for slot in slots))
 

@@ -95,7 +95,9 @@ def format_words(words: Sequence[str]) -> str:
     """On one line if they fit, else with a line for each option."""
     if sum(len(word) + 1 for word in words) <= 90:
         return " ".join(words)
-    return words[0] + "".join((_BREAK if word.startswith("--") else " ") + word for word in words[1:])
+    return words[0] + "".join(
+        (_BREAK if re.match(r"""--|["']?\+*\w+\.[\w.]+=""", word) else " ") + word for word in words[1:]
+    )
 
 
 def fill_command(parts: Sequence[str | Slot]) -> str:

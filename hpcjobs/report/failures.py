@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -49,11 +48,7 @@ def _troubles(group: Group) -> Iterator[Trouble]:
 
 
 def _passages(group: Group, state: RunState) -> Iterator[Passage]:
-    lines = []
-    # The lines on usage come last, and fail if what the attempt asked for is damaged.
-    with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
-        for line in explain(state, dict(group.address)):
-            lines.append(line)
+    lines = explain(state, dict(group.address))
     for is_log, run in itertools.groupby(lines, key=lambda line: line.startswith("    ")):
         texts = [line.removeprefix("    ") for line in run]
         yield from (Passage(text, is_log) for text in (["\n".join(texts)] if is_log else texts))

@@ -77,6 +77,10 @@ def _usage(state: RunState) -> Iterator[str]:
     start, end, basis = state.record.start, state.record.end, state.record.files.basis()
     if not start or state.state in LIVE:
         return
+    if not isinstance(start.asked.get("seconds"), int) or not isinstance(
+        start.asked.get("mem_mb"), int | None
+    ):
+        return
     memory_asked = format_megabytes(start.asked["mem_mb"]) if start.asked.get("mem_mb") else ""
     if not end or state.elapsed is None:
         if memory_asked:

@@ -63,8 +63,8 @@ def test_flags_that_come_and_go_share_a_script(lab):
     lab("submit", "--sweep", "s")
     assert [(lab.folder / run["dir"] / "o").read_text() for run in lab.runs()] == [
         "<--n=1><2>",
-        "<--fast><--n=2><3>",
         "<--limit=a b><--n=1><2>",
+        "<--fast><--n=2><3>",
     ]
     assert len(list(lab.folder.glob("outputs/hpc/records/a/scripts/*"))) == 1
 

@@ -5,7 +5,6 @@ import pytest
 
 from hpcjobs import InputError
 from hpcjobs.plan.arrays import Rules, arrays, by_dependency, tables
-from hpcjobs.plan.overrides import resolve_request
 from hpcjobs.plan.runs import Standing, make_plan, runs_of
 from hpcjobs.render.merging import script_kind
 from hpcjobs.request import open_project, submit_request
@@ -14,7 +13,7 @@ from hpcjobs.request import open_project, submit_request
 @pytest.fixture
 def target(tmp_path):
     (tmp_path / "hpcjobs.yaml").touch()
-    return resolve_request(open_project(tmp_path), "eval-rollout", {})
+    return submit_request(open_project(tmp_path), "eval-rollout", None, {}).targets[0][0]
 
 
 def started(target, done="", waiting="", running="", **options):

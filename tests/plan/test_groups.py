@@ -2,15 +2,14 @@ import pytest
 
 from hpcjobs import InputError
 from hpcjobs.plan.groups import stages
-from hpcjobs.plan.overrides import resolve_request
-from hpcjobs.request import open_project
+from hpcjobs.request import open_project, submit_request
 
 
 @pytest.fixture
 def group(tmp_path):
     def resolve(job, text="", **params):
         (tmp_path / "hpcjobs.yaml").write_text(text)
-        return resolve_request(open_project(tmp_path), job, params)
+        return submit_request(open_project(tmp_path), job, None, params).targets[0][0]
 
     return resolve
 

@@ -1,0 +1,108 @@
+"""Expressions over a job's resolved parameters: conditions, derived values, rules and Hydra's overrides."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ..config.expressions import Expression
+from ..config.jobs import Job
+from ..config.params import Param, Value, read_scalar
+from ..config.text import Placeholder, Text, Variable, join, spell
+from ..errors import InputError
+from .groups import Filled
+
+
+class Knobs:
+    def __init__(
+        self, job: Job, value: Callable[[Param], Filled | None], fill: Callable[[Value], Filled]
+    ) -> None:
+        self.job = job
+        self.value = value
+        self.fill = fill
+
+    def operand(self, name: str) -> Any:
+        if name.startswith("resources."):
+            return self.job.resources.counts[name]
+        param = self.job.param_named(name)
+        value = self.value(param)
+        return value and (spell(value.text).split(",") if param.type == "list" else value.scalar)
+
+    def holds(self, condition: Expression | None) -> bool:
+        return condition is None or bool(condition.evaluate(self.operand))
+
+    def derived(self, expression: Expression) -> str:
+        result = expression.evaluate(self.operand)
+        if isinstance(result, float):  # 0.1 * 3 is 0.3 to people.
+            return str(read_scalar(f"{result:.15g}"))
+        if isinstance(result, list):
+            return ",".join(map(str, result))
+        return "" if result is None else str(result).lower() if isinstance(result, bool) else str(result)
+
+    def check_rules(self) -> None:
+        for rule in self.job.rules:
+            params = [self.job.param_named(name) for name in rule.names if "." not in name]
+            if all(self.holds(param.when) for param in params) and not self.holds(rule):
+                raise InputError(
+                    f"{rule.where}: {self.job.name} needs `{rule.text}`, "
+                    f"but has {rule.operands(self.operand)}. Change one of them."
+                )
+
+    def overrides(self) -> dict[str, Text]:
+        """By key; a later one replaces an earlier. One that names an unset parameter is left out."""
+        words: dict[str, Text] = {}
+        for override in self.job.hydra:
+            if not all(map(self.holds, override.conditions)):
+                continue
+            items = [text for value, quoted in override.items if (text := self.for_hydra(value, quoted))]
+            if items or override.is_list:
+                value = _bracketed(items) if override.is_list else items[0]
+                words[override.key.lstrip("+")] = join((override.key, "=", *value))
+        return words
+
+    def for_hydra(self, value: Value, is_quoted: bool) -> Text:
+        """The config's own text may use Hydra's ${interpolation}. A parameter's value stays text."""
+        first = value.template[0] if len(value.template) == 1 else None
+        if isinstance(first, str) and not is_quoted and re.fullmatch(r"[\w./+-]+", first, re.ASCII):
+            return (first,)
+        if isinstance(first, Placeholder):
+            filled, param = self.fill(value), self.job.params.get(first.name)
+            number = self.number(first.name)
+            if not filled.text or number is not None:
+                return (str(number).lower(),) if isinstance(number, bool) else filled.text
+            if param and param.type == "list":
+                items = spell(filled.text).split(",")
+                return _bracketed([_quoted(_literal((i,))) if read_scalar(i) == i else (i,) for i in items])
+        parts = (
+            _literal(self.fill(Value((part,), value.where)).text)
+            if isinstance(part, Placeholder)
+            else (part,)
+            for part in value.template
+        )
+        return _quoted(join(piece for part in parts for piece in part))
+
+    def number(self, name: str) -> float | None:
+        if name in self.job.params:
+            value = self.value(self.job.params[name])
+            return value.number if value else None
+        return 0 if name in ("seed", "gate.score") else None
+
+
+def _literal(text: Text) -> Text:
+    return tuple(re.sub(r"(\\*)\$\{", r"\1\1\\${", p) if isinstance(p, str) else p for p in text)
+
+
+def _quoted(text: Text) -> Text:
+    """In Hydra's grammar a backslash is special only before a quote, the closing one included."""
+    parts: list[str | Variable] = []
+    for place, part in enumerate(text, 1):
+        if isinstance(part, str):
+            part = re.sub(r'(\\*)"', r'\1\1\\"', part)
+            part = re.sub(r"(\\+)\Z", r"\1\1", part) if place == len(text) else part
+        parts.append(part)
+    return join(('"', *parts, '"'))
+
+
+def _bracketed(items: list[Text]) -> Text:
+    return join(("[", *[part for item in items for part in (",", *item)][1:], "]"))
