@@ -147,6 +147,19 @@ class Task:
         return self.reason == "JobLaunchFailure"
 
 
+@dataclass(frozen=True)
+class NodeKind:
+    """The nodes of one partition that are alike."""
+
+    partition: str
+    is_default: bool
+    time_limit: str
+    nodes: int
+    cpus: int
+    mem: int
+    gpus: dict[str, int]
+
+
 def _reason_words(reason: str, task_id: str) -> str:
     for pattern, words in _REASON_WORDS:
         if re.fullmatch(pattern, reason):
@@ -184,15 +197,20 @@ def history(array_ids: Iterable[str]) -> dict[str, list[Task]]:
     return parse_history(reply.stdout, mark)
 
 
-def gpu_names() -> list[str]:
-    """The GPU types that the cluster's nodes declare. Raises Unreachable."""
-    return parse_gpu_names(_ask("sinfo", "--noheader", "--all", "--format=%G"))
+def node_kinds() -> list[NodeKind]:
+    """Raises Unreachable."""
+    return parse_node_kinds(_ask("sinfo", "--noheader", "--all", "--exact", "--format=%P|%l|%D|%c|%m|%G"))
+
+
+def settings() -> str:
+    """Raises Unreachable."""
+    return _ask("scontrol", "show", "config")
 
 
 def max_array_size() -> int:
     """How many indices, counted from 0, one array may have. 0 where arrays are switched off."""
     try:
-        return parse_array_size(_ask("scontrol", "show", "config"))
+        return parse_array_size(settings())
     except Unreachable:
         return DEFAULT_ARRAY_SIZE
 
@@ -378,10 +396,25 @@ def compress_ids(task_ids: Iterable[str]) -> list[str]:
     return sorted(whole) + [f"{job}_[{array_spec(indices)}]" for job, indices in sorted(arrays.items())]
 
 
-def parse_gpu_names(reply: str) -> list[str]:
-    """The types in lines such as "gpu:a100:4(S:0-1),gpu:a100_1g.5gb:7". "gpu:4" has none."""
-    names = re.findall(r"(?<![^,\s])gpu:([^:,()\s]+):(?:no_consume:)?[0-9]", reply)
-    return sorted(set(names) - {"no_consume"})
+def parse_gpus(gres: str) -> dict[str, int]:
+    """Counts by type, from such as "gpu:a100:4(S:0-1),gpu:a100_1g.5gb:7". The type of "gpu:4" is ""."""
+    found = re.findall(
+        r"(?<![^,\s])gpu:(?:(?!no_consume)([^:,()\s]+):)?(?:no_consume:)?([0-9]+)(?![^,(\s])", gres
+    )
+    return {name: int(count) for name, count in found if int(count)}
+
+
+def parse_node_kinds(reply: str) -> list[NodeKind]:
+    rows = re.findall(r"^([^|\s*]+)(\*?)\|([^|]+)\|(\d+)\|(\d+)\+?\|(\d+)\+?\|(.*)$", reply, re.MULTILINE)
+    return [
+        NodeKind(partition, bool(star), limit, int(nodes), int(cpus), int(mem), parse_gpus(gres))
+        for partition, star, limit, nodes, cpus, mem, gres in rows
+    ]
+
+
+def parse_cluster_name(config: str) -> str:
+    match = re.search(r"^ClusterName *= *(\w[\w.-]*)", config, re.MULTILINE | re.ASCII)
+    return match[1] if match else "cluster"
 
 
 def parse_array_size(config: str) -> int:

@@ -239,7 +239,10 @@ def test_gpu_names() -> None:
         "(null)\ngpu:4\ngpu:no_consume:2\ngpu:4(S:0-1)\ngpu:h100:4(S:0,2),shard:h100:8\ngpu:3090:no_consume:1\n"
         "gpu:nvidia_h100_80gb_hbm3_1g.10gb:8(S:0-1),gpu:h100:2\n"
     )
-    assert slurm.parse_gpu_names(reply) == ["3090", "h100", "nvidia_h100_80gb_hbm3_1g.10gb"]
+    assert [slurm.parse_gpus(line) for line in reply.splitlines()] == [
+        *({}, {"": 4}, {"": 2}, {"": 4}, {"h100": 4}, {"3090": 1}),
+        {"nvidia_h100_80gb_hbm3_1g.10gb": 8, "h100": 2},
+    ]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@
 # shellcheck disable=SC1003,SC1090,SC1091,SC2016,SC2153
 set -euo pipefail
 [[ $0 == /* ]] && script=$0 || script=$PWD/$0
+while [[ ${1:-} == --set ]]; do export "${2?}" && shift 2; done  # Some sites pass on no environment.
 cd "${PROJECT_DIR:-${SLURM_SUBMIT_DIR:-.}}"
 
 export HPCJOBS_ROOT=${HPCJOBS_ROOT:-outputs/hpc}
@@ -39,6 +40,10 @@ job() {
   options=(--nv --no-eval --pwd "$HPCJOBS_CODE" --bind "$HPCJOBS_CA_BUNDLE")
   # The folders of the project, the runs, the venv and every path in the config.
   export APPTAINER_MOUNT=$HPCJOBS_MOUNTS APPTAINER_TMPDIR=$HPCJOBS_TMP
+  type apptainer >/dev/null 2>&1 || apptainer() {
+    for name in "${!APPTAINER@}"; do export "SINGULARITY${name#APPTAINER}=${!name}"; done
+    singularity "$@"
+  }
   export HPCJOBS_PYTHON=$HPCJOBS_CONTAINER_PYTHON
   [[ $HPCJOBS_PYTHON != */* ]] || export APPTAINERENV_PREPEND_PATH=${HPCJOBS_PYTHON%/*}
   export APPTAINERENV_LD_LIBRARY_PATH=$HPCJOBS_RENDER_LIBS/lib:$HPCJOBS_NATIVE_LIBS:/.singularity.d/libs
@@ -63,7 +68,7 @@ job() {
   printf 'dataset: %s\n' six_task_h16_collection
   printf 'result: %s\n' "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"
   # Slurm sends TERM to every process. This shell absorbs the second one that Apptainer passes on.
-  outlast=(/bin/sh -c 'trap : TERM; "$@"; exit' sh)
+  outlast=(/bin/sh -c 'trap : TERM INT; "$@"; exit' sh)
   apptainer exec "${options[@]}" "$HPCJOBS_IMAGE" "${outlast[@]}" "${HPCJOBS_PYTHON}" online_rollout.py \
     --checkpoint "runs/h16/seed_${HPCJOBS_SEED}/best.pt" \
     --dataset six_task_h16_collection \
@@ -83,12 +88,12 @@ fi
 
 # The run table: the groups, how they are supervised, and rows of [array index, group, seed].
 export PWD
-exec 3<<'HPCJOBS_TABLE'
+exec 4<&0 3<<'HPCJOBS_TABLE'
 {
   "groups": [
     {"job": "eval_h16_rollout", "group": "2c06d0ce45f7", "seeded": true, "params": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "values": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "overrides": {}, "upstream": [], "inputs": ["runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection"], "outputs": [], "result": "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json", "metric": "_held_out.pass1", "gathered": [], "awaited": [], "excusable": [], "gate": null, "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"]}
   ],
-  "policy": {"cpus": 4, "gpus": 1, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "wait_seconds": 0, "setting": "75dcab7c110cb0cd"},
+  "policy": {"cpus": 4, "gpus": 1, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "wait_seconds": 0, "setting": "75dcab7c110cb0cd", "nodes": 1, "launcher": null},
   "rows": [[0, 0, 0], [1, 0, 1], [2, 0, 2]]
 }
 HPCJOBS_TABLE
@@ -398,6 +403,37 @@ def load(kind: Type[Record], path: Path) -> Optional[Record]:
         return None
 
 
+"""How a script's runs are supervised. None of it is part of their identity."""
+
+import os
+from typing import List, NamedTuple, Optional
+
+
+class Policy(NamedTuple):
+    """`launcher` is `ray`, `torchrun` or none. `seconds` is 0 where the time is left to Slurm."""
+
+    cpus: int
+    gpus: int
+    seconds: int
+    grace: int
+    max_mem_mb: Optional[int]
+    watchdog: Optional[int]
+    restarts: int
+    retries: int
+    secrets: List[str]
+    secrets_file: Optional[str]
+    container: bool
+    wait_seconds: int
+    setting: str
+    nodes: int
+    launcher: Optional[str]
+
+
+def allotted_cpus(policy: Policy) -> int:
+    given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return int(given) if given.isdecimal() else policy.cpus
+
+
 """Tell whether a file or a folder is still what a run saw."""
 
 import hashlib
@@ -562,7 +598,7 @@ import socket
 import sys
 import time
 from pathlib import Path
-from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
+from typing import Callable, Container, Dict, Iterable, List, NamedTuple, Optional
 
 
 RUNTIME_NAMES = ("apptainer", "singularity", "starter", "starter-suid", "Apptainer", "Singularity", "appinit")
@@ -616,12 +652,12 @@ def is_alive(host: str, pid: int, born: str) -> Optional[bool]:
     return birth(pid) == born if born else any(entry.pid == pid for entry in all_processes())
 
 
-def descendants() -> List[Process]:
-    """Parents come before their children."""
+def descendants(without: Container[int] = ()) -> List[Process]:
+    """Parents come before their children. `without` names children to leave out, with all below them."""
     children: Dict[int, List[Process]] = {}
     for entry in all_processes():
         children.setdefault(entry.parent, []).append(entry)
-    found = children.pop(os.getpid(), [])
+    found = [entry for entry in children.pop(os.getpid(), []) if entry.pid not in without]
     for entry in found:
         found.extend(children.pop(entry.pid, []))
     return found
@@ -659,10 +695,10 @@ def catches(entry: Process, number: int) -> bool:
     return False
 
 
-def listeners(number: int) -> List[Process]:
+def listeners(tree: List[Process], number: int) -> List[Process]:
     """The topmost processes that handle a signal. It would kill the others, and workers follow a parent."""
     found, covered = [], set()
-    for entry in descendants():
+    for entry in tree:
         if entry.parent in covered:
             covered.add(entry.pid)
         elif catches(entry, number):
@@ -698,6 +734,7 @@ def kill_all(find: Callable[[], List[Process]]) -> None:
 import contextlib
 import os
 import re
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -766,6 +803,23 @@ def task_state(task: str, name: str) -> Optional[str]:
 
 def is_queued(task: str, name: str) -> bool:
     return queue_state(task, name) not in (None, "GONE", *ENDED_STATES)
+
+
+def allocated_nodes() -> List[str]:
+    """This node first. None outside an allocation."""
+    names, own = os.environ.get("SLURM_JOB_NODELIST"), os.environ.get("SLURMD_NODENAME")
+    if not names or not own:
+        return []
+    answered, reply = ask_slurm("scontrol", "show", "hostnames", names)
+    return [own, *(name for name in reply.split() if answered and name != own)]
+
+
+def node_address(node: str) -> str:
+    """The one that Slurm reaches it by. A host's own name may resolve to loopback."""
+    match = re.search(r"\bNodeAddr=(\S+)", ask_slurm("scontrol", "show", "node", node)[1])
+    name = match.group(1) if match else node
+    address = socket.gethostbyname(name)
+    return name if address.startswith("127.") else address
 
 
 def memory_mb() -> Optional[int]:
@@ -1245,10 +1299,13 @@ def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:
 
 """What the job is given: its variables, its secrets, and the folders that its container must see."""
 
+import contextlib
 import os
 import re
+import shutil
+import tempfile
 from pathlib import Path
-from typing import Dict, Iterable, List, Optional
+from typing import Dict, Iterable, Iterator, List, Optional
 
 
 # Mounting the host's copy of these would hide the image's own.
@@ -1318,6 +1375,64 @@ def container_paths() -> List[Path]:
     return [Path(path) for path in paths if path] + ([venv] if (venv / "pyvenv.cfg").exists() else [])
 
 
+def job_variables(
+    files: RunFiles, policy: Policy, decision: Optional[Decision], attempt: Path, number: int
+) -> Dict[str, str]:
+    layout = files.layout
+    env = dict(os.environ, **files.variables)
+    env.update(
+        HPCJOBS_CPUS=str(allotted_cpus(policy)),
+        PROJECT_DIR=str(layout.project),
+        HPCJOBS_ROOT=str(layout.root),
+        HPCJOBS_RECORDS=str(layout.records),
+        HPCJOBS_GROUP=files.run.group,
+        HPCJOBS_CODE=str(layout.project),
+        HPCJOBS_ATTEMPT=str(number),
+        HPCJOBS_PROGRESS=str(attempt / "progress"),
+        PYTHONUNBUFFERED="1",
+        PYTHONFAULTHANDLER="1",
+    )
+    file = layout.project / files.expand(policy.secrets_file) if policy.secrets_file else None
+    secrets = read_secrets(policy.secrets, file)
+    env.update(secrets)
+    if policy.container:
+        env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
+        named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
+        named += [layout.project / text for text in (decision.chosen.values() if decision else ())]
+        ours = [layout.project, layout.root, layout.records, *files.elsewhere().values()]
+        env["HPCJOBS_SHARED_MOUNTS"] = mounts([*ours, *named, *container_paths()])
+    return env
+
+
+@contextlib.contextmanager
+def on_this_node(env: Dict[str, str], policy: Policy) -> Iterator[None]:
+    """Adds to `env` the folders that are this node's own, and removes them afterwards."""
+    folders = [tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)]
+    try:
+        env["HPCJOBS_TMP"] = folders[0]
+        if policy.launcher == "ray":
+            # Ray's sockets go in here, and a socket's path may have 107 bytes. All nodes use one name.
+            folders.append(env.setdefault("HPCJOBS_RAY_TMP", "/tmp/ray-" + os.urandom(6).hex()))
+            os.makedirs(folders[1], 0o700, exist_ok=True)
+        if policy.container:
+            own = mounts(Path(folder) for folder in folders)
+            env["HPCJOBS_MOUNTS"] = "\n".join(filter(None, [env["HPCJOBS_SHARED_MOUNTS"], own]))
+        yield
+    finally:
+        for folder in folders:
+            remove_tree(folder)
+
+
+def remove_tree(folder: str) -> None:
+    """An image that Apptainer unpacked holds read-only folders."""
+    for parent, subfolders, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in subfolders):
+            with contextlib.suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 """Run the job's command: pass on Slurm's signals, notice a hang, and leave no process behind."""
 
 import contextlib
@@ -1385,7 +1500,7 @@ class Signals:
 
 
 class Exit(NamedTuple):
-    """`why` is `exited`, `stopped` (by a signal to us), `time-limit`, `memory` or `hang`."""
+    """`why` is `exited`, `stopped` (by a signal to us), `time-limit`, `memory`, `hang`, or a company's."""
 
     why: str
     status: int
@@ -1399,24 +1514,54 @@ class Limits(NamedTuple):
     warns: bool
 
 
+class Company:
+    """Something that goes on beside the command, and may end it."""
+
+    def start(self) -> List[int]:
+        """Returns its processes, which are no part of the command."""
+        return []
+
+    def look(self, watch: "Watch") -> Optional[str]:
+        """Why the command should end now, if it should."""
+        return None
+
+    def warn(self) -> None:
+        """The command has been told that the time limit is near."""
+
+    def conclude(self, watch: "Watch", why: str) -> str:
+        """The command has ended, or is about to be. Returns why, which the company may know better."""
+        return why
+
+
 class Watch:
-    def __init__(self, signals: Signals, attempt: Path, out: Path, limits: Limits) -> None:
+    def __init__(
+        self, signals: Signals, attempt: Path, out: Path, limits: Limits, companies: List[Company]
+    ) -> None:
+        self.companies = companies
+        self.others: Dict[int, Optional[int]] = {}
         self.signals = signals
         self.attempt = attempt
         self.out = out
         self.watchdog, self.grace, self.most_memory, self.warns = limits
         self.status: Optional[int] = None
+        self.failed_status = 0  # Of a company's process, where that decides the outcome.
         self.warned = False
         self.peak = 0
         self.began = self.last_life = self.next_look = time.monotonic()
         self.signs: List[Any] = []
 
     def run(self, command: List[str], env: Dict[str, str]) -> Exit:
+        self.others = {pid: None for company in self.companies for pid in company.start()}
         # In a session of its own, so that Ctrl-C reaches the supervisor alone.
         self.child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
         why = self.wait()
+        for company in self.companies:
+            why = company.conclude(self, why)
         self.wind_up(why)
-        return Exit(why, 137 if self.status is None else self.status, self.peak >> 20)
+        if self.others and not wait_for_none(descendants, SECONDS_TO_SAVE + 5):
+            end_all(descendants, 2)
+        self.reap()
+        return Exit(why, self.failed_status or (137 if self.status is None else self.status), self.peak >> 20)
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
@@ -1424,9 +1569,14 @@ class Watch:
                 if not pid:
                     return
                 self.peak = max(self.peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+                code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
                 if pid == self.child.pid:
-                    code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
                     self.status = self.child.returncode = code
+                elif pid in self.others:
+                    self.others[pid] = code
+
+    def tree(self) -> List[Process]:
+        return descendants(self.others)
 
     def wait(self) -> str:
         while True:
@@ -1444,6 +1594,8 @@ class Watch:
                 return "time-limit"
             if near_limit and self.warns and not self.warned:
                 self.warn()
+            for why in filter(None, (company.look(self) for company in self.companies)):
+                return why
             if time.monotonic() >= self.next_look and self.is_hung():
                 return "hang"
             pause = self.memory_pause()
@@ -1465,11 +1617,13 @@ class Watch:
         return max(min(0.5, room / 4e9), 10 * (time.monotonic() - began)) if room > 0 else None
 
     def warn(self) -> None:
-        found = listeners(signal.SIGUSR1)
+        found = listeners(self.tree(), signal.SIGUSR1)
         if found:
             say("the time limit is near: sending SIGUSR1")
             send(found, signal.SIGUSR1)
             self.warned = True
+            for company in self.companies:
+                company.warn()
 
     def is_hung(self) -> bool:
         """Also samples the memory in use: often at first, then seldom."""
@@ -1494,7 +1648,7 @@ class Watch:
 
     def dump_stacks(self) -> None:
         say(f"no output and no heartbeat for {self.watchdog} s: ending the command")
-        tree, lines = descendants(), []
+        tree, lines = self.tree(), []
         pythons = [entry for entry in tree if "python" in proc_file(entry.pid, "maps")[:1000] + entry.name]
         for entry in tree:
             lines.append(
@@ -1515,19 +1669,177 @@ class Watch:
         if why == "hang":
             self.dump_stacks()
         elif why == "memory":
-            kill_all(descendants)
+            kill_all(self.tree)
         elif why == "stopped" and "SLURM_ARRAY_JOB_ID" in os.environ:
             time.sleep(0.2)
             self.reap()
         elif self.status is not None:
-            wait_for_none(descendants, 1)
+            wait_for_none(self.tree, 1)
         if why == "stopped" and self.status is not None:
             # Slurm has signalled every process, and a second TERM could cut a checkpoint short.
-            wait_for_none(descendants, SECONDS_TO_SAVE)
-            kill_all(descendants)
+            wait_for_none(self.tree, SECONDS_TO_SAVE)
+            kill_all(self.tree)
         else:
-            end_all(descendants, SECONDS_TO_SAVE if why == "stopped" else min(5, self.grace * 0.15))
-        self.reap()
+            end_all(
+                self.tree, SECONDS_TO_SAVE if why in ("stopped", "dismissed") else min(5, self.grace * 0.15)
+            )
+
+
+"""A job on several nodes. The first one's supervisor starts a member on each of the others."""
+
+import contextlib
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import Dict, List, Optional
+
+
+# The script keeps its standard input here, because the supervisor's own is its source.
+INPUT_DESCRIPTOR = 4
+LOOPBACK = "127.0.0.1"
+SECONDS_FOR_RANKS_TO_FINISH = 600
+SECONDS_TO_HEAR_OF_A_LOSS = 3
+# How torchrun reports that its first worker to fail was killed, as opposed to one that raised an error.
+KILLED_WORKER = rb"failed \(exitcode: (-9|-15|75)\) local_rank"
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("", 0))
+        return int(listener.getsockname()[1])
+
+
+class Crew(Company):
+    """A member's standard input is its lifeline: when that closes, for whatever reason, it winds up."""
+
+    def __init__(self, script: Path, policy: Policy, env: Dict[str, str], signals: Signals) -> None:
+        self.script = script
+        self.policy = policy
+        self.env = env
+        self.signals = signals
+        self.members: List["subprocess.Popen[bytes]"] = []
+        self.logs = log_sizes()
+        nodes = allocated_nodes()
+        self.hosts = nodes[1 : policy.nodes] if len(nodes) >= policy.nodes else []
+        address, port = node_address(nodes[0]) if self.hosts else LOOPBACK, str(free_port())
+        env.update(HPCJOBS_NODES=str(policy.nodes), HPCJOBS_NODE_RANK="0", HPCJOBS_GPUS=str(policy.gpus))
+        if policy.launcher == "ray":
+            env.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(32).hex())
+            env.update(RAY_ADDRESS=f"{address}:{port}", RAY_USAGE_STATS_ENABLED="0")
+            if address == LOOPBACK:  # Whatever its name says, this keeps Ray off the network on Linux too.
+                env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        else:
+            env.update(PET_NNODES=str(policy.nodes), PET_NODE_RANK="0")
+            env.update(PET_MASTER_ADDR=address, PET_MASTER_PORT=port, MASTER_ADDR=address, MASTER_PORT=port)
+            env.setdefault("PET_NPROC_PER_NODE", str(policy.gpus or 1))
+
+    def start(self) -> List[int]:
+        for rank in range(1, self.policy.nodes):
+            command = ["bash", str(self.script), "--member", str(rank)]
+            if self.hosts:
+                # srun does not inherit --cpus-per-task in Slurm 22.05 and 23.02.
+                place = [f"--nodelist={self.hosts[rank - 1]}", f"--cpus-per-task={self.env['HPCJOBS_CPUS']}"]
+                command[:0] = ["srun", "--quiet", "--nodes=1", "--ntasks=1", "--export=ALL", *place]
+            self.members.append(
+                subprocess.Popen(
+                    command, env=self.env, stdin=subprocess.PIPE, bufsize=0, start_new_session=True
+                )
+            )
+        return [member.pid for member in self.members]
+
+    def warn(self) -> None:
+        for member in self.members if self.policy.launcher == "torchrun" else ():
+            with contextlib.suppress(OSError):
+                if member.stdin:
+                    member.stdin.write(b"warn\n")
+
+    def is_broken(self, watch: Watch) -> bool:
+        """Ray's members run until they are dismissed. torchrun's finish with the job."""
+        ended = [status for status in watch.others.values() if status is not None]
+        if self.policy.launcher == "ray":
+            return bool(ended) or Path(self.env["HPCJOBS_TMP"], "ray-lost").exists()
+        return any(ended)
+
+    def look(self, watch: Watch) -> Optional[str]:
+        if watch.warned or not self.is_broken(watch):
+            return None
+        self.signals.await_stop(2)  # Slurm may be ending the whole job, one node after another.
+        return "stopped" if self.signals.stopped() else "broken"
+
+    def conclude(self, watch: Watch, why: str) -> str:
+        is_ray = self.policy.launcher == "ray"
+        if why == "exited" and watch.status:
+            self.settle(watch, SECONDS_TO_HEAR_OF_A_LOSS, until_all_end=not is_ray)
+        elif watch.status is not None and not is_ray and why != "stopped":
+            self.settle(watch, self.policy.grace // 5 if watch.warned else SECONDS_FOR_RANKS_TO_FINISH, True)
+            if why == "exited" and any(status != 0 for status in watch.others.values()):
+                why = "stopped" if self.signals.stopped() else "broken"
+        if why == "broken" or (why == "exited" and watch.status):
+            why = self.blame(watch)
+        for member in self.members:
+            member.returncode = 0  # The watch reaps it.
+            if member.stdin:
+                member.stdin.close()
+        return why
+
+    def settle(self, watch: Watch, seconds: int, until_all_end: bool) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not self.signals.stopped():
+            watch.reap()
+            if None not in watch.others.values() if until_all_end else self.is_broken(watch):
+                return
+            self.signals.pause(0.1)
+
+    def blame(self, watch: Watch) -> str:
+        """A member that was killed, or says that it lost something, is bad luck. Any other is an error."""
+        statuses = [status for status in watch.others.values() if status]
+        if self.policy.launcher == "ray":
+            is_lost = self.is_broken(watch) and Path(self.env["HPCJOBS_TMP"], "ray-ready").exists()
+        else:
+            is_lost = any(status in (os.EX_TEMPFAIL, 137, 143) for status in statuses) or self.logged_a_kill()
+        if is_lost:
+            return "worker-lost"
+        watch.failed_status = watch.status or next(iter(statuses), 1)
+        return "exited"
+
+    def logged_a_kill(self) -> bool:
+        for path, size in log_sizes().items():
+            with contextlib.suppress(OSError), open(path, "rb") as stream:
+                stream.seek(max(self.logs.get(path, 0), size - (256 << 10)))
+                if re.search(KILLED_WORKER, stream.read(256 << 10)):
+                    return True
+        return False
+
+
+class Lifeline(Company):
+    def look(self, watch: Watch) -> Optional[str]:
+        if not select.select([INPUT_DESCRIPTOR], [], [], 0)[0]:
+            return None
+        if not os.read(INPUT_DESCRIPTOR, 4096):
+            return "dismissed"
+        watch.signals.note(signal.SIGUSR1, None)
+        return None
+
+
+def serve_as_member(script: Path, policy: Policy, rank: str) -> int:
+    """Its variables are the first node's. It keeps no records, and its exit status is its report."""
+    env, signals = dict(os.environ, HPCJOBS_NODE_RANK=rank), Signals()
+    if policy.launcher == "torchrun":
+        env["PET_NODE_RANK"] = rank
+    with on_this_node(env, policy):
+        folder = Path(env["HPCJOBS_TMP"])
+        watch = Watch(signals, folder, folder, Limits(None, policy.grace, None, True), [Lifeline()])
+        ended = watch.run(["bash", str(script), "--job"], env)
+    if ended.why in ("dismissed", "time-limit"):
+        return 0
+    if ended.why == "exited" and ended.status:
+        say(f"node {rank} ({socket.gethostname()}): exit status {ended.status}")
+    return ended.status if ended.why == "exited" else os.EX_TEMPFAIL
 
 
 """One attempt at a run: record where it comes from, run the job, and say how it ended."""
@@ -1535,40 +1847,15 @@ class Watch:
 import contextlib
 import errno
 import os
-import shutil
 import signal
-import tempfile
 import time
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Optional, Tuple
 
-
-
-class Policy(NamedTuple):
-    """How a script's runs are supervised. None of it is part of their identity."""
-
-    cpus: int
-    gpus: int
-    seconds: int
-    grace: int
-    max_mem_mb: Optional[int]
-    watchdog: Optional[int]
-    restarts: int
-    retries: int
-    secrets: List[str]
-    secrets_file: Optional[str]
-    container: bool
-    wait_seconds: int
-    setting: str
 
 
 def storage_failure(error: OSError) -> Failure:
     return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
-
-
-def allotted_cpus(policy: Policy) -> int:
-    given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return int(given) if given.isdecimal() else policy.cpus
 
 
 def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
@@ -1663,45 +1950,16 @@ class Attempt:
             gpu_ids=os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS"),
         )
 
-    def environment(self, scratch: str) -> Dict[str, str]:
-        layout, files, policy, snapshot = self.layout, self.files, self.policy, self.submission.snapshot
-        code = layout.snapshots / snapshot if snapshot else layout.project
-        env = dict(os.environ, **files.variables)
-        env.update(
-            HPCJOBS_CPUS=str(allotted_cpus(policy)),
-            PROJECT_DIR=str(layout.project),
-            HPCJOBS_ROOT=str(layout.root),
-            HPCJOBS_RECORDS=str(layout.records),
-            HPCJOBS_GROUP=files.run.group,
-            HPCJOBS_CODE=str(code),
-            HPCJOBS_ATTEMPT=str(self.number),
-            HPCJOBS_PROGRESS=str(self.folder / "progress"),
-            HPCJOBS_TMP=scratch,
-            PYTHONUNBUFFERED="1",
-            PYTHONFAULTHANDLER="1",
-        )
-        file = layout.project / files.expand(policy.secrets_file) if policy.secrets_file else None
-        secrets = read_secrets(policy.secrets, file)
-        env.update(secrets)
-        if policy.container:
-            env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
-            named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
-            named += [
-                layout.project / text for text in (self.decision.chosen.values() if self.decision else ())
-            ]
-            ours = [layout.project, layout.root, layout.records, Path(scratch)]
-            env["HPCJOBS_MOUNTS"] = mounts([*ours, *named, *files.elsewhere().values(), *container_paths()])
-        return env
-
     def execute(self, signals: Signals, start: Start) -> Exit:
-        scratch = tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)
-        try:
-            policy = self.policy
-            limits = Limits(policy.watchdog, policy.grace, self.memory_guard(start), policy.restarts > 0)
-            watch = Watch(signals, self.folder, self.files.out, limits)
-            return watch.run(["bash", str(self.script), "--job"], self.environment(scratch))
-        finally:
-            remove_tree(scratch)
+        layout, policy, snapshot = self.layout, self.policy, self.submission.snapshot
+        env = job_variables(self.files, policy, self.decision, self.folder, self.number)
+        env["HPCJOBS_CODE"] = str(layout.snapshots / snapshot if snapshot else layout.project)
+        limits = Limits(policy.watchdog, policy.grace, self.memory_guard(start), policy.restarts > 0)
+        shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
+        with on_this_node(env, policy):
+            crew = Crew(shared_copy, policy, env, signals) if policy.launcher else Company()
+            watch = Watch(signals, self.folder, self.files.out, limits, [crew])
+            return watch.run(["bash", str(self.script), "--job"], env)
 
     def memory_guard(self, start: Start) -> Optional[int]:
         """Where Slurm would leave us no chance to ask for more, end the command just before it does."""
@@ -1719,30 +1977,143 @@ class Attempt:
         was_killed = oom_killed and ended.why == "exited" and (start.slurm_id or ended.status == 137)
         if was_killed or ended.why == "memory":
             raise Failure("out-of-memory", "the command ran out of memory")
-        raise Failure(*self.reason(ended, bool(start.slurm_id)))
-
-    def reason(self, ended: Exit, on_slurm: bool) -> Tuple[str, str, str]:
-        if ended.why == "stopped":
-            # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
-            return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
-        if ended.why == "time-limit":
-            return "time-limit", "the time limit came before the command finished", "failed"
-        if ended.why == "hang":
-            return "hang", f"no output and no heartbeat for {self.policy.watchdog} s", "failed"
-        names = {128 + number: number.name for number in signal.Signals}
-        if ended.status in names:
-            return "killed", f"the command was killed by {names[ended.status]}", "failed"
-        return "error", f"the command exited with status {ended.status}", "failed"
+        raise Failure(*reason_for(ended, self.policy, bool(start.slurm_id)))
 
 
-def remove_tree(folder: str) -> None:
-    """An image that Apptainer unpacked holds read-only folders."""
-    for parent, subfolders, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in subfolders):
-            with contextlib.suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+def reason_for(ended: Exit, policy: Policy, on_slurm: bool) -> Tuple[str, str, str]:
+    if ended.why == "stopped":
+        # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
+        return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
+    if ended.why == "time-limit":
+        return "time-limit", "the time limit came before the command finished", "failed"
+    if ended.why == "hang":
+        return "hang", f"no output and no heartbeat for {policy.watchdog} s", "failed"
+    if ended.why == "enough":
+        return "hang", "it did not end in time", "failed"
+    if ended.why == "worker-lost":
+        return "worker-lost", "a worker or its node was lost", "failed"
+    if ended.status == os.EX_TEMPFAIL:
+        return "unfinished", "the command exited with status 75, to be started again", "failed"
+    names = {128 + number: number.name for number in signal.Signals}
+    if ended.status in names:
+        return "killed", f"the command was killed by {names[ended.status]}", "failed"
+    return "error", f"the command exited with status {ended.status}", "failed"
+
+
+"""Enter a run's environment and leave no record: a shell, or a short trial of the real command."""
+
+import contextlib
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+from typing import Any, Dict, List, Optional
+
+
+# Shorter than this, a measured step time says more about warming up than about the job.
+SECONDS_TO_MEASURE = 10
+
+
+class Trial(Company):
+    """Ends a program that does not end by itself, and times it by the N/TOTAL in its progress file."""
+
+    def __init__(self, folder: Path, steps: int, seconds: int) -> None:
+        self.folder = folder
+        self.steps = steps
+        self.deadline = time.monotonic() + seconds
+        self.samples: List[Dict[str, Any]] = []
+
+    def look(self, watch: Watch) -> Optional[str]:
+        path = self.folder / "progress"
+        with contextlib.suppress(OSError), open(path, "rb") as stream:
+            match = re.search(rb"(\d{1,15}) ?/ ?(\d{1,15})", stream.readline(200))
+            if match and int(match.group(1)) > (self.samples[-1]["step"] if self.samples else 0):
+                step, steps = map(int, match.groups())
+                self.samples.append({"step": step, "steps": steps, "time": path.stat().st_mtime})
+        first, last = (self.samples[0], self.samples[-1]) if self.samples else ({"step": 0, "time": 0},) * 2
+        is_timed = (
+            last["step"] - first["step"] >= self.steps and last["time"] - first["time"] >= SECONDS_TO_MEASURE
+        )
+        cooperates = (self.folder / "checks.jsonl").exists()
+        return "enough" if time.monotonic() > self.deadline or (is_timed and not cooperates) else None
+
+
+class Visit:
+    """`folder` holds visit.json, and takes the place of the run's folders."""
+
+    def __init__(self, script: Path, policy: Policy, files: RunFiles, folder: Path) -> None:
+        self.script = script
+        self.policy = policy
+        self.files = files
+        self.folder = folder
+        self.request = load_fields(folder / "visit.json")
+        files.out = folder / run_name(files.run.seed)
+        files.variables["HPCJOBS_OUT"] = str(files.out)
+
+    def run(self) -> int:
+        self.files.out.mkdir(exist_ok=True)
+        try:
+            env = job_variables(self.files, self.policy, self.decision(), self.folder, 1)
+            return self.shell(env) if self.request["kind"] == "shell" else self.trial(env)
+        except Failure as failure:
+            say(failure.detail)
+            save(self.folder / "end.json", {"passed": False, "detail": failure.detail})
+            return 1
+
+    def decision(self) -> Optional[Decision]:
+        if not self.files.spec.gate:
+            return None
+        nobody = Start("", 0, "", "", 0, "", None, "", {}, {}, {})
+        try:
+            fallen = check_upstream(self.files, upstream_attempts(self.files), nobody)
+        except NotYet as reason:
+            raise Failure("upstream-missing", f"the gate cannot decide: it is {reason.detail}") from None
+        decision = decide(Gate(**self.files.spec.gate), self.files, fallen)
+        save(self.files.out / "gate.json", decision)
+        return decision
+
+    def shell(self, env: Dict[str, str]) -> int:
+        with on_this_node(env, self.policy):
+            child = subprocess.Popen(["bash", str(self.script), "--job"], env=env, stdin=INPUT_DESCRIPTOR)
+            for number in (*STOP_SIGNALS, signal.SIGQUIT):  # The terminal's keys are for the program.
+                is_key = number in (signal.SIGINT, signal.SIGQUIT)
+                signal.signal(number, signal.SIG_IGN if is_key else lambda *_: child.kill())
+            status = child.wait()
+            end_all(descendants, 2)
+        return status if status >= 0 else 128 - status
+
+    def trial(self, env: Dict[str, str]) -> int:
+        """First the probe, which is the same script with another command."""
+        signals, limits = Signals(), Limits(None, self.policy.grace, None, False)
+        ended: Dict[str, Any] = {"passed": True, "detail": ""}
+        for name in self.request["scripts"]:
+            own, script = dict(env), self.folder / name
+            is_real = name == "job.sbatch"
+            if is_real:
+                own.update(HPCJOBS_PREFLIGHT=str(self.folder / "checks.jsonl"))
+                own.update(HPCJOBS_PREFLIGHT_STEPS=str(self.request["steps"]))
+            policy = self.policy if is_real else self.policy._replace(launcher=None)
+            trial, began = Trial(self.folder, self.request["steps"], self.request["seconds"]), time.time()
+            with on_this_node(own, policy):
+                crew = Crew(script, policy, own, signals) if policy.launcher else Company()
+                watch = Watch(signals, self.folder, self.files.out, limits, [crew, trial])
+                outcome = watch.run(["bash", str(script), "--job"], own)
+            passed = (outcome.why, outcome.status) == ("exited", 0) or (outcome.why == "enough" and is_real)
+            ended = {
+                "script": name,
+                "passed": passed,
+                "finished": outcome.why == "exited",
+                "detail": "" if passed else reason_for(outcome, policy, False)[1],
+                "began": began,
+                "seconds": time.time() - began,
+                "peak_mb": outcome.peak_mb,
+                "samples": trial.samples,
+            }
+            if not passed:
+                break
+        save(self.folder / "end.json", ended)
+        return 0 if ended["passed"] else 1
 
 
 """One row of a submission: claim its run, attempt it, and decide whether to try again."""
@@ -1758,6 +2129,7 @@ from typing import Any, Dict, Optional, Tuple
 
 SECONDS_FOR_A_HOLDER_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15
+RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
 # The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
 Claim = Tuple[int, Start, Dict[str, int], Optional[Run]]
 
@@ -1901,8 +2273,8 @@ class Task:
     def may_restart(self, end: End, start: Start, signals: Signals) -> Tuple[bool, Optional[int]]:
         """Whether to try again, and with how much memory if that must change."""
         kind = restart_kind(end.cause)
-        limits = {"time-limit": self.policy.restarts, "hang": min(self.policy.restarts, 2)}
-        limits.update({"out-of-memory": self.policy.restarts, "error": self.policy.retries})
+        limits = dict.fromkeys(RESTARTED, self.policy.restarts)
+        limits.update(hang=min(self.policy.restarts, 2), error=self.policy.retries)
         if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
             return False, None
         if kind == "out-of-memory":
@@ -1914,7 +2286,7 @@ class Task:
 
 
 def restart_kind(cause: Optional[str]) -> str:
-    if cause in ("time-limit", "hang", "out-of-memory"):
+    if cause in RESTARTED:
         return str(cause)
     return "error" if cause in ("error", "killed", "missing-output", "bad-result") else "other"
 
@@ -1965,11 +2337,17 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
 
 def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
     specs, policy, env = [Spec(**fields) for fields in table["groups"]], Policy(**table["policy"]), os.environ
+    adopt_orphans()
+    if "--member" in options:
+        return serve_as_member(script, policy, options["--member"])
     job, rows = specs[0].job, {index: (specs[group], seed) for index, group, seed in table["rows"]}
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
     records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
     layout = Layout(project, root, records)
+    if "--visit" in options:
+        files = RunFiles(layout, *next(iter(rows.values())))
+        return Visit(script, policy, files, Path(options["--visit"])).run()
     on_slurm = "--row" not in options and array_task() is not None
     if on_slurm:
         mine, token = [int(env["SLURM_ARRAY_TASK_ID"])], "slurm-" + env["SLURM_ARRAY_JOB_ID"]
@@ -1981,12 +2359,14 @@ def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> in
     asked = {index: row_at(index, rows) for index in (array_indices(list(rows)) if is_first else mine)}
     signals = Signals()
     submission = register(layout, job, asked, token, on_slurm)
-    adopt_orphans()
     return max(Task(script, policy, submission, RunFiles(layout, *asked[i])).supervise(signals) for i in mine)
 
 
 def main(arguments: List[str]) -> int:
-    """Takes the script's path, then `--token T` from `hpcjobs submit`, and `--row N` without Slurm."""
+    """Takes the script's path, then `--token T` from `hpcjobs submit`, and `--row N` without Slurm.
+
+    `--member RANK` is for the further nodes of a job, and `--visit FOLDER` for a shell or a trial.
+    """
     with open(TABLE_DESCRIPTOR, "rb") as stream:
         table = json.loads(stream.read())
     try:

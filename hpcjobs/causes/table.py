@@ -430,6 +430,16 @@ _ASSIGNED = (
     Cause("error", "the command exited with an error", "Read `hpcjobs logs`, mend the cause, then: {retry}"),
     Cause("killed", "a signal ended the command", "`hpcjobs logs` shows how far it got. Then: {retry}"),
     Cause(
+        "worker-lost",
+        "a worker or one of the job's nodes was lost, more often than `restarts` allows",
+        "A worker that is killed again and again is often short of memory: {retry} --mem SIZE",
+    ),
+    Cause(
+        "unfinished",
+        "the command asked to be started again (exit status 75) more often than `restarts` allows",
+        "Look in `hpcjobs logs` for why it stops. To go on: {retry}",
+    ),
+    Cause(
         "hang",
         "it gave no output and no heartbeat for too long, so the watchdog ended it",
         "Look in `hpcjobs logs` for where it stood. If it was only quiet, raise `watchdog`. Then: {retry}",

@@ -21,21 +21,9 @@ def init(site: str) -> None:
     Example:
       hpcjobs init --site fir
     """
-    from ..config.document import Node
-    from ..config.project import FILE
-    from ..config.sites import find_site
-    from ..render.script import template_environment
+    from ..dispatch.starting import write_project
 
-    if Path(FILE).exists():
-        raise InputError(f"{FILE} already exists. Edit it, or remove it first.")
-    found = find_site(Node(site, "--site"), Path.cwd())
-    text = (template_environment().get_template("hpcjobs.yaml.j2")).render(
-        site=found.name if site == "auto" and found.gpus else site,
-        is_local=found.is_local,
-        gpu=found.gpus[min(1, len(found.gpus) - 1)].rpartition("_")[2] if found.gpus else None,
-    )
-    Path(FILE).write_text(text)
-    click.echo(f"Wrote {FILE} for the site {found.name}. Try: hpcjobs submit example --seeds 0-2", err=True)
+    click.echo(write_project(Path.cwd(), site) + " Try: hpcjobs submit example --seeds 0-2", err=True)
 
 
 @click.command()

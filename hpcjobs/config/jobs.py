@@ -19,9 +19,10 @@ from .resources import Resources, read_resources
 from .text import Placeholder
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
+ENVIRONMENTS = ("venv", "conda")
 # These may also stand at the top of the file, for every job.
 SHARED_KEYS = (
-    *("modules", "setup", "container", "env", "template"),
+    *("modules", "setup", "container", "env", "template", *ENVIRONMENTS),
     *("secrets", "secrets_file", "snapshot", "watchdog", "restarts", "retries"),
 )
 KEYS = (
@@ -63,9 +64,8 @@ class Job:
     hydra: tuple[Override, ...] = ()
     ray: bool = False
     torchrun: bool = False
-    trial: tuple[int, int] | None = (
-        None  # In a preflight: how many steps to run, and for how many seconds at most.
-    )
+    venv: Setting | None = None
+    conda: Setting | None = None
 
     def param_named(self, name: str) -> Param:
         """In an expression, _ stands for - too."""
@@ -83,6 +83,13 @@ class Job:
     @property
     def named_needs(self) -> list[Node]:
         return [*self.needs, *filter(None, [self.gate.job, self.gate.if_failed] if self.gate else [])]
+
+    @property
+    def settings(self) -> list[Setting]:
+        """The paths that its script takes from variables."""
+        return (
+            [*self.container.paths.values()] if self.container else [*filter(None, [self.venv, self.conda])]
+        )
 
     @property
     def setting(self) -> str:
@@ -117,6 +124,12 @@ def read_job(name: str, node: Node, base: Job) -> Job:
 
 def apply_settings(job: Job, fields: Mapping[str, Node], is_own: bool) -> Job:
     changes = {key: _read(job, key, node, is_own) for key, node in fields.items()}
+    if all(changes.get(key) for key in ENVIRONMENTS):
+        fields["conda"].fail("there is both a `venv` and a `conda`. Keep one.")
+    for key in (key for key in ENVIRONMENTS if changes.get(key)):
+        if is_own and changes.get("container", job.container):
+            fields[key].fail(f"{key} is for a job with no container. Add `container: none`, or remove it.")
+        changes = dict.fromkeys(ENVIRONMENTS) | changes
     if "command" in fields:
         changes["is_shell"] = not isinstance(fields["command"].value, list)
     return replace(job, **changes)
@@ -158,6 +171,8 @@ def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
             return tuple(word.parse(parse_word) for word in words)
         case "container":
             return read_container(node, job.container, fixed=is_own)
+        case "venv" | "conda":
+            return None if node.value == "none" else read_setting(f"HPCJOBS_{key.upper()}", node, is_own)
         case "secrets":
             return tuple(_variable(item, item.text()) for item in node.items())
         case "secrets_file":

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,16 +13,18 @@ from ..errors import InputError, suggest
 from ..node.layout import Layout
 from .container import VARIABLES, Setting, read_setting
 from .document import Node, read_document
-from .jobs import KEYS, SHARED_KEYS, Job, apply_settings, read_job
+from .jobs import ENVIRONMENTS, KEYS, SHARED_KEYS, Job, apply_settings, read_job
+from .limits import fit
 from .resources import override_resources
 from .sites import Site, find_site
-from .text import expand
+from .text import Text, Variable, expand, join
 from .units import parse_word
 
 FILE = "hpcjobs.yaml"
 LOCAL_FILE = "hpcjobs.local.yaml"
 DEFAULT_ROOT = "outputs/hpc"
 _PERSONAL_KEYS = ("site", "account", "root", "records")
+_PWD = Variable("PWD", "${PWD}")
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,14 @@ class Config:
 
     folder: Path
     site_choice: Node
+    own_site_choice: Node
     account: str | None
-    root: Setting
+    own_root: Setting | None
     records: Setting | None
     jobs: Mapping[str, Job]
     own_jobs: tuple[str, ...]
     personal: Mapping[str, Setting]
+    _sites: dict[str, Site] = field(default_factory=dict)  # Copies of a config share it.
 
     def job(self, name: str, where: str = "") -> Job:
         if name not in self.jobs:
@@ -67,13 +72,59 @@ class Config:
         except ValueError as error:
             raise InputError(f"{source.where}: {error}") from None
 
-    @cached_property
+    def _site(self, choice: Node) -> Site:
+        if choice.text() not in self._sites:
+            self._sites[choice.text()] = find_site(choice, self.folder)
+        return self._sites[choice.text()]
+
+    @property
     def site(self) -> Site:
-        return find_site(self.site_choice, self.folder)
+        return self._site(self.site_choice)
+
+    def learnt_site(self) -> Site:
+        """What Slurm says of this cluster, asked once; nothing if it does not answer."""
+        from ..slurm import Unreachable
+        from .learning import learn_site
+
+        if "" not in self._sites:
+            try:
+                self._sites[""] = learn_site(self.site.name)
+            except Unreachable:
+                self._sites[""] = Site(self.site.name)
+        return self._sites[""]
+
+    def fitted(self, job: Job) -> Job:
+        """The job as this site is asked for it."""
+        site = self.site
+        if job.resources.gpu and not site.gpus and not site.is_local:
+            site = replace(site, gpus=self.learnt_site().gpus)
+        return replace(job, resources=fit(job.resources, site))
+
+    @property
+    def writable(self) -> Text | None:
+        """`--site` does not move the runs, since `status` would not find them."""
+        return self.site.writable or self._site(self.own_site_choice).writable
+
+    @property
+    def root(self) -> Setting:
+        """By default in the project. Where nodes cannot write there, the project's path is mirrored."""
+        if self.own_root:
+            return self.own_root
+        text = join((*self.writable, "/hpcjobs", _PWD)) if self.writable else (DEFAULT_ROOT,)
+        return Setting("HPCJOBS_ROOT", text, FILE)
+
+    def _root_here(self) -> Setting:
+        if self.own_root or not self.writable:
+            return self.root
+        # A project that names such a site still runs on a laptop.
+        with contextlib.suppress(ValueError):
+            if os.path.isdir(expand(self.writable)):
+                return replace(self.root, text=(*self.root.text[:-1], str(self.folder)))
+        return replace(self.root, text=(DEFAULT_ROOT,))
 
     @cached_property
     def layout(self) -> Layout:
-        root = Path(os.path.normpath(self.folder / self.value(self.root)))
+        root = Path(os.path.normpath(self.folder / self.value(self._root_here())))
         records = self.value(self.records or Setting("HPCJOBS_RECORDS", (), ""))
         return Layout(self.folder, root, Path(os.path.normpath(self.folder / (records or root / "records"))))
 
@@ -95,7 +146,7 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     folder = Path(os.path.abspath(path)).parent if path else Path.cwd()
     top = _read(path).settings((*_PERSONAL_KEYS, *SHARED_KEYS, "jobs")) if path else {}
     local = (
-        _read(folder / LOCAL_FILE).settings((*_PERSONAL_KEYS, "container"))
+        _read(folder / LOCAL_FILE).settings((*_PERSONAL_KEYS, "container", *ENVIRONMENTS))
         if (folder / LOCAL_FILE).exists()
         else {}
     )
@@ -104,17 +155,17 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     if "container" in local and local["container"].value == "none":
         jobs = {name: replace(job, container=None) for name, job in jobs.items()}
         del local["container"]
+    own_site = local.get("site") or top.get("site") or Node("auto", FILE)
     return Config(
         folder=folder,
-        site_choice=Node(site, "--site")
-        if site
-        else local.get("site") or top.get("site") or Node("auto", FILE),
+        site_choice=Node(site, "--site") if site else own_site,
+        own_site_choice=own_site,
         account=top["account"].parse(parse_word) if "account" in top else None,
-        root=read_setting("HPCJOBS_ROOT", top.get("root") or Node(DEFAULT_ROOT, FILE)),
+        own_root=read_setting("HPCJOBS_ROOT", top["root"]) if "root" in top else None,
         records=read_setting("HPCJOBS_RECORDS", top["records"]) if "records" in top else None,
         jobs=jobs,
         own_jobs=tuple(own),
-        personal=_read_personal(local, top.get("container")),
+        personal=_read_personal(local, top),
     )
 
 
@@ -145,10 +196,14 @@ def _check_adjustment(name: str, node: Node, built_in: Mapping[str, Job]) -> Non
             param.fail(f'{name} has no parameter "{key}". {suggest(key, known)}')
 
 
-def _read_personal(local: Mapping[str, Node], container: Node | None) -> dict[str, Setting]:
-    settings = [
-        read_setting(f"HPCJOBS_{key.upper()}", local[key]) for key in ("root", "records") if key in local
-    ]
+def _read_personal(local: Mapping[str, Node], top: Mapping[str, Node]) -> dict[str, Setting]:
+    keys, container = (
+        [key for key in ("root", "records", *ENVIRONMENTS) if key in local],
+        top.get("container"),
+    )
+    settings = [read_setting(f"HPCJOBS_{key.upper()}", local[key]) for key in keys]
+    for key in (key for key in ENVIRONMENTS if key in local and key not in top):
+        local[key].fail(f"{key} can only replace a value from {FILE}, which has none. Add one there.")
     if "account" in local:
         settings.append(
             Setting("SBATCH_ACCOUNT", (local["account"].parse(parse_word),), local["account"].where)

@@ -1,12 +1,49 @@
-# Clusters of the Digital Research Alliance of Canada. A user's site file holds the keys of one entry.
-fir: &h100
-  gpus: [h100, nvidia_h100_80gb_hbm3_1g.10gb, nvidia_h100_80gb_hbm3_2g.20gb, nvidia_h100_80gb_hbm3_3g.40gb]
+# Clusters of the Digital Research Alliance of Canada, as of May 2026. A user's site file holds the keys of
+# one entry.
+fir:
+  gpus:
+    h100: {vram: 80G, cpus: 12, mem: 280G, per_node: 4}
+    nvidia_h100_80gb_hbm3_1g.10gb: {cpus: 1, mem: 35G}
+    nvidia_h100_80gb_hbm3_2g.20gb: {cpus: 3, mem: 70G}
+    nvidia_h100_80gb_hbm3_3g.40gb: {cpus: 6, mem: 140G}
+  max_time: 7d
   purge_days: 60
-nibi: *h100
-rorqual: *h100
+nibi:
+  gpus:
+    h100: {vram: 80G, cpus: 14, mem: 250G, per_node: 8}
+    nvidia_h100_80gb_hbm3_1g.10gb: {cpus: 2, mem: 31G}
+    nvidia_h100_80gb_hbm3_2g.20gb: {cpus: 4, mem: 62G}
+    nvidia_h100_80gb_hbm3_3g.40gb: {cpus: 6, mem: 124G}
+  max_time: 7d
+  max_jobs: 1000
+  purge_days: 60
+rorqual:
+  gpus:
+    h100: {vram: 80G, cpus: 16, mem: 124G, per_node: 4}
+    nvidia_h100_80gb_hbm3_1g.10gb: {cpus: 2, mem: 15G}
+    nvidia_h100_80gb_hbm3_2g.20gb: {cpus: 4, mem: 31G}
+    nvidia_h100_80gb_hbm3_3g.40gb: {cpus: 8, mem: 62G}
+  internet: false
+  max_time: 7d
+  max_jobs: 1000
+  purge_days: 60
 narval:
-  gpus: [a100, a100_1g.5gb, a100_2g.10gb, a100_3g.20gb]
+  gpus:
+    a100: {vram: 40G, cpus: 12, mem: 124G, per_node: 4}
+    a100_1g.5gb: {cpus: 1, mem: 15G}
+    a100_2g.10gb: {cpus: 3, mem: 31G}
+    a100_3g.20gb: {cpus: 6, mem: 62G}
+  internet: false
+  max_time: 7d
+  max_jobs: 1000
   purge_days: 60
 trillium:
-  gpus: [h100]
+  gpus:
+    h100: {vram: 80G, cpus: 24, mem: 188G, per_node: 4}
+  gpu_option: gpus-per-node
+  sbatch: {mem: false}  # Memory comes with the node or the GPU, and asking for it is refused.
+  internet: false
+  writable: /scratch/$USER
+  max_time: 24h
+  max_jobs: 500
   purge_days: 60

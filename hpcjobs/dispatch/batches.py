@@ -27,7 +27,7 @@ from ..store.snapshots import take_snapshot
 from .scripts import Scripts
 
 # These set what no script of ours does, or what a labmate is meant to replace.
-_KEPT = ("SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_RESERVATION", "SBATCH_CONSTRAINT", "SBATCH_WCKEY")
+_KEPT = [f"SBATCH_{name}" for name in ("ACCOUNT", "QOS", "RESERVATION", "CONSTRAINT", "WCKEY", "PARTITION")]
 _OF_AN_ATTEMPT = ("HPCJOBS_CPUS", "HPCJOBS_STDOUT", "HPCJOBS_STDERR")
 
 
@@ -124,10 +124,24 @@ def record_intent(config: Config, plan: Plan, batches: list[Batch]) -> None:
 
 
 def job_environment(config: Config, job: Job) -> dict[str, str]:
+    """A job's own option wins over a variable."""
+    own = {"SBATCH_" + name.upper() for name, _ in job.resources.sbatch}
+    own |= {"SBATCH_PARTITION"} if job.resources.partition else set()
+    env = slurm.environment(keep=_KEPT)
+    env |= _settings(config)
+    return {name: value for name, value in env.items() if name not in own and name not in _OF_AN_ATTEMPT}
+
+
+def as_arguments(config: Config) -> list[str]:
+    """For sites whose sbatch passes on no environment."""
+    pairs = (f"{name}={value}" for name, value in _settings(config).items() if name != "SBATCH_ACCOUNT")
+    return [word for pair in pairs for word in ("--set", pair)]
+
+
+def _settings(config: Config) -> dict[str, str]:
     """What a script takes from its environment: the checkout, and one person's own paths."""
-    env = slurm.environment(keep=_KEPT + (() if job.resources.partition else ("SBATCH_PARTITION",)))
-    for name in _OF_AN_ATTEMPT:
-        env.pop(name, None)
+    variables = [setting.variable for job in config.jobs.values() for setting in job.settings]
+    env = {name: os.environ[name] for name in ("HPCJOBS_PYTHON", *variables) if os.environ.get(name)}
     env.setdefault("HPCJOBS_PYTHON", sys.executable)
     env |= {variable: config.value(setting) for variable, setting in config.personal.items()}
     layout = config.layout

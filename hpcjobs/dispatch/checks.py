@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import itertools
 import logging
@@ -12,8 +13,9 @@ from pathlib import Path
 from string import Template
 
 from ..config.jobs import Job
+from ..config.limits import refusals
 from ..config.project import Config
-from ..config.text import for_node, spell
+from ..config.text import expand, for_node, spell
 from ..errors import InputError
 from ..node.environment import read_secrets
 from ..node.fingerprints import MOST_FILES, files_under
@@ -32,8 +34,15 @@ _ROBOT_EXTRA = ("torch", "mani_skill", "h5py")
 def check_plan(config: Config, plan: Plan) -> None:
     for job in {run.job: plan.groups[run].job for run in plan.start}.values():
         _check_container(config, job)
+        _check_environment(config, job)
         _check_modules(config, job)
         _check_secrets(config, job)
+    for job in {
+        (g.job.name, g.job.resources): g.job for g in map(plan.groups.__getitem__, plan.start)
+    }.values():
+        for reason in refusals(config.site, job.resources):
+            raise InputError(f"{job.where}: {job.name} could never start: {reason}")
+    _check_writable(config)
     inputs: dict[Path, str] = {}
     for run in plan.start:
         group = plan.groups[run]
@@ -58,6 +67,27 @@ def check_plan(config: Config, plan: Plan) -> None:
             )
 
 
+def _check_writable(config: Config) -> None:
+    with contextlib.suppress(ValueError):
+        writable = Path(expand(config.site.writable or ("/",))).resolve()
+        for folder in (config.layout.root, config.layout.records):
+            if writable.is_dir() and not folder.resolve().is_relative_to(writable):
+                raise InputError(
+                    f"the nodes of {config.site.name} can write only under {writable}, but the runs would "
+                    f"be kept in {folder}. Move `root` and `records` there, or remove those keys."
+                )
+
+
+def _check_environment(config: Config, job: Job) -> None:
+    if job.venv and not job.container:
+        script = config.folder / config.value(job.venv) / "bin/activate"
+        if not script.is_file():
+            raise InputError(
+                f"{config.source(job.venv).where}: venv: {script} does not exist. "
+                f"Correct the path, or make it: python3 -m venv {script.parent.parent}"
+            )
+
+
 def _expand(files: RunFiles, value: Filled) -> Path:
     try:
         return files.place(for_node(value.text))
@@ -77,7 +107,7 @@ def _check_container(config: Config, job: Job) -> None:
                 raise InputError(
                     f"{config.source(paths[key]).where}: container.{key}: "
                     f"{Path(name, inside)} does not exist. "
-                    "Correct the path, or build it as docs/containers.md shows."
+                    "Correct the path, or make it: hpcjobs container build"
                 )
     for bind in job.container.binds:
         for source in (entry.split(":")[0] for entry in spell(bind.text).split(",") if "$" not in entry):
@@ -86,7 +116,7 @@ def _check_container(config: Config, job: Job) -> None:
     may_be_loaded = (
         job.setup or job.template or (job.modules and (not config.site.is_local or "LMOD_CMD" in os.environ))
     )
-    if not may_be_loaded and not shutil.which("apptainer"):
+    if not may_be_loaded and not any(map(shutil.which, ("apptainer", "singularity"))):
         raise InputError(
             f"{paths['image'].where}: {job.name} runs in a container, but apptainer is not on PATH. "
             "Add its module "
@@ -103,7 +133,13 @@ def _check_modules(config: Config, job: Job) -> None:
             return
         missing = [name for name in job.requires if not any(venv.glob(f"lib*/python*/site-packages/{name}*"))]
         python = f"{venv}/bin/python"
-    elif os.environ.get("HPCJOBS_PYTHON") or "PYTHONPATH" in job.env or job.modules or job.setup:
+    elif (
+        os.environ.get("HPCJOBS_PYTHON")
+        or "PYTHONPATH" in job.env
+        or job.modules
+        or job.setup
+        or job.settings
+    ):
         return
     else:
         missing = [name for name in job.requires if importlib.util.find_spec(name.split(".")[0]) is None]

@@ -16,11 +16,12 @@ from submitit.core.utils import FailedJobError
 from submitit.helpers import CommandFunction
 
 from .. import causes, slurm
+from ..config.limits import partition_refusals
 from ..config.project import Config
 from ..errors import Error, InputError
 from ..plan.runs import by_job
 from ..status.carriers import COMMENT
-from .batches import Batch, job_environment, new_token
+from .batches import Batch, as_arguments, job_environment, new_token
 
 log = logging.getLogger("hpcjobs")
 SECONDS_TO_FIND_A_JOB = 45
@@ -69,7 +70,7 @@ class Dispatcher:
         """Find out that a later stage would be refused before the first one starts."""
         firsts = {(batch.job.name, batch.job.resources): batch for batch in reversed(self.waiting)}
         for batch in firsts.values():
-            if batch is self.waiting[0]:
+            if batch is self.waiting[0] and not self.is_doubtful(batch):
                 continue
             try:
                 self.sbatch(batch, list(batch.runs)[:1], test_only=True)
@@ -79,6 +80,12 @@ class Dispatcher:
                     self.waiting.sort(key=lambda other: other is not batch)
                     raise
 
+    def is_doubtful(self, batch: Batch) -> bool:
+        """Slurm may queue for ever what exceeds a partition's limits. Only it knows of the exceptions."""
+        site, resources = self.config.site, batch.job.resources
+        site = site if site.partitions or site.max_time else self.config.learnt_site()
+        return bool(partition_refusals(site, resources, default_only=True))
+
     def command(self, batch: Batch, indices: Sequence[int], test_only: bool) -> list[str]:
         dependencies = []
         for kind, _, task in (dependency.partition(":") for dependency in batch.dependencies):
@@ -87,7 +94,7 @@ class Dispatcher:
         try:
             return slurm.sbatch_command(
                 batch.script(self.layout),
-                script_args=["--token", batch.submission.token],
+                script_args=[*as_arguments(self.config), "--token", batch.submission.token],
                 indices=indices,
                 comment=COMMENT + batch.submission.token,
                 folder=self.config.folder,

@@ -72,7 +72,7 @@ def _render(config: Config, plan: Plan, max_running: int | None) -> tuple[dict[T
     scripts, names = Scripts(config), (f"${{id{number}}}" for number in itertools.count())
     found = arrays(plan, {}, scripts.rules(names.__next__, ask_slurm=False, is_capped=bool(max_running)))
     for name in sorted({gpu.name for g in plan.groups.values() if (gpu := g.job.resources.gpu) and gpu.name}):
-        if not scripts.gpu_names:
+        if not config.site.gpus and (config.site.is_local or not config.learnt_site().gpus):
             log.warning(
                 'The GPU "%s" is left as typed. For its full name, choose a cluster with --site.', name
             )
@@ -90,6 +90,8 @@ def write_scripts(config: Config, scripts: Mapping[Path, str]) -> None:
     for path, text in scripts.items():
         publish(path.resolve(), text.encode())
         path.chmod(path.stat().st_mode | 0o111)
+    if log_folder(config).startswith("/"):
+        return
     logs = config.folder / log_folder(config)
     keep_out_of_git(logs)
     rules = logs / ".gitignore"

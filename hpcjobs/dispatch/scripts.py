@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import subprocess
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import cache, cached_property
 
 from .. import slurm
@@ -27,13 +27,6 @@ class Scripts:
         self.config = config
         self.site = config.site
         self.reads_params = cache(self._reads_params)
-
-    @cached_property
-    def gpu_names(self) -> Sequence[str]:
-        if not self.site.gpus and not self.site.is_local:
-            with contextlib.suppress(slurm.Unreachable):
-                return slurm.gpu_names()
-        return self.site.gpus
 
     @cached_property
     def cluster_max_array(self) -> int:
@@ -60,10 +53,7 @@ class Scripts:
 
     def text(self, table: Table, max_running: int | None = None) -> str:
         job = table.groups[0].job
-        needs_names = job.resources.gpu and job.resources.gpu.name
-        script = Renderer(self.config, self.gpu_names if needs_names else ()).render(
-            table, slurm.array_spec(table.rows, max_running)
-        )
+        script = Renderer(self.config).render(table, slurm.array_spec(table.rows, max_running))
         head = script[: script.rindex(HEADING)].encode(errors="surrogateescape")
         if len(script.encode(errors="surrogateescape")) > MOST_SCRIPT_BYTES:
             raise InputError(

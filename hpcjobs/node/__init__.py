@@ -8,6 +8,7 @@ VERSION = 1
 MODULES = (
     "layout",
     "records",
+    "policy",
     "fingerprints",
     "sources",
     "processes",
@@ -18,7 +19,9 @@ MODULES = (
     "gates",
     "environment",
     "watch",
+    "crew",
     "attempt",
+    "visit",
     "task",
     "supervisor",
 )

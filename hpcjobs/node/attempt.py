@@ -3,50 +3,27 @@
 import contextlib
 import errno
 import os
-import shutil
 import signal
-import tempfile
 import time
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Optional, Tuple
 
-from .environment import container_paths, mounts, read_secrets
+from .crew import Crew
+from .environment import job_variables, on_this_node
 from .fingerprints import digest, stamp
 from .gates import Decision, Gate, decide
 from .layout import Run
 from .outputs import RunFiles
+from .policy import Policy
 from .processes import carrying, end_all
 from .records import End, Failure, Start, Submission, load_fields, publish, save
 from .scheduler import kills_whole_job_for_memory, node_memory_mb, oom_kills
 from .sources import VERSION_FILE, code_files, code_version, output_of
-from .watch import Exit, Limits, Signals, Watch, say
-
-
-class Policy(NamedTuple):
-    """How a script's runs are supervised. None of it is part of their identity."""
-
-    cpus: int
-    gpus: int
-    seconds: int
-    grace: int
-    max_mem_mb: Optional[int]
-    watchdog: Optional[int]
-    restarts: int
-    retries: int
-    secrets: List[str]
-    secrets_file: Optional[str]
-    container: bool
-    wait_seconds: int
-    setting: str
+from .watch import Company, Exit, Limits, Signals, Watch, say
 
 
 def storage_failure(error: OSError) -> Failure:
     return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
-
-
-def allotted_cpus(policy: Policy) -> int:
-    given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return int(given) if given.isdecimal() else policy.cpus
 
 
 def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
@@ -141,45 +118,16 @@ class Attempt:
             gpu_ids=os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS"),
         )
 
-    def environment(self, scratch: str) -> Dict[str, str]:
-        layout, files, policy, snapshot = self.layout, self.files, self.policy, self.submission.snapshot
-        code = layout.snapshots / snapshot if snapshot else layout.project
-        env = dict(os.environ, **files.variables)
-        env.update(
-            HPCJOBS_CPUS=str(allotted_cpus(policy)),
-            PROJECT_DIR=str(layout.project),
-            HPCJOBS_ROOT=str(layout.root),
-            HPCJOBS_RECORDS=str(layout.records),
-            HPCJOBS_GROUP=files.run.group,
-            HPCJOBS_CODE=str(code),
-            HPCJOBS_ATTEMPT=str(self.number),
-            HPCJOBS_PROGRESS=str(self.folder / "progress"),
-            HPCJOBS_TMP=scratch,
-            PYTHONUNBUFFERED="1",
-            PYTHONFAULTHANDLER="1",
-        )
-        file = layout.project / files.expand(policy.secrets_file) if policy.secrets_file else None
-        secrets = read_secrets(policy.secrets, file)
-        env.update(secrets)
-        if policy.container:
-            env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
-            named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
-            named += [
-                layout.project / text for text in (self.decision.chosen.values() if self.decision else ())
-            ]
-            ours = [layout.project, layout.root, layout.records, Path(scratch)]
-            env["HPCJOBS_MOUNTS"] = mounts([*ours, *named, *files.elsewhere().values(), *container_paths()])
-        return env
-
     def execute(self, signals: Signals, start: Start) -> Exit:
-        scratch = tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)
-        try:
-            policy = self.policy
-            limits = Limits(policy.watchdog, policy.grace, self.memory_guard(start), policy.restarts > 0)
-            watch = Watch(signals, self.folder, self.files.out, limits)
-            return watch.run(["bash", str(self.script), "--job"], self.environment(scratch))
-        finally:
-            remove_tree(scratch)
+        layout, policy, snapshot = self.layout, self.policy, self.submission.snapshot
+        env = job_variables(self.files, policy, self.decision, self.folder, self.number)
+        env["HPCJOBS_CODE"] = str(layout.snapshots / snapshot if snapshot else layout.project)
+        limits = Limits(policy.watchdog, policy.grace, self.memory_guard(start), policy.restarts > 0)
+        shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
+        with on_this_node(env, policy):
+            crew = Crew(shared_copy, policy, env, signals) if policy.launcher else Company()
+            watch = Watch(signals, self.folder, self.files.out, limits, [crew])
+            return watch.run(["bash", str(self.script), "--job"], env)
 
     def memory_guard(self, start: Start) -> Optional[int]:
         """Where Slurm would leave us no chance to ask for more, end the command just before it does."""
@@ -197,27 +145,24 @@ class Attempt:
         was_killed = oom_killed and ended.why == "exited" and (start.slurm_id or ended.status == 137)
         if was_killed or ended.why == "memory":
             raise Failure("out-of-memory", "the command ran out of memory")
-        raise Failure(*self.reason(ended, bool(start.slurm_id)))
-
-    def reason(self, ended: Exit, on_slurm: bool) -> Tuple[str, str, str]:
-        if ended.why == "stopped":
-            # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
-            return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
-        if ended.why == "time-limit":
-            return "time-limit", "the time limit came before the command finished", "failed"
-        if ended.why == "hang":
-            return "hang", f"no output and no heartbeat for {self.policy.watchdog} s", "failed"
-        names = {128 + number: number.name for number in signal.Signals}
-        if ended.status in names:
-            return "killed", f"the command was killed by {names[ended.status]}", "failed"
-        return "error", f"the command exited with status {ended.status}", "failed"
+        raise Failure(*reason_for(ended, self.policy, bool(start.slurm_id)))
 
 
-def remove_tree(folder: str) -> None:
-    """An image that Apptainer unpacked holds read-only folders."""
-    for parent, subfolders, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in subfolders):
-            with contextlib.suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+def reason_for(ended: Exit, policy: Policy, on_slurm: bool) -> Tuple[str, str, str]:
+    if ended.why == "stopped":
+        # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
+        return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
+    if ended.why == "time-limit":
+        return "time-limit", "the time limit came before the command finished", "failed"
+    if ended.why == "hang":
+        return "hang", f"no output and no heartbeat for {policy.watchdog} s", "failed"
+    if ended.why == "enough":
+        return "hang", "it did not end in time", "failed"
+    if ended.why == "worker-lost":
+        return "worker-lost", "a worker or its node was lost", "failed"
+    if ended.status == os.EX_TEMPFAIL:
+        return "unfinished", "the command exited with status 75, to be started again", "failed"
+    names = {128 + number: number.name for number in signal.Signals}
+    if ended.status in names:
+        return "killed", f"the command was killed by {names[ended.status]}", "failed"
+    return "error", f"the command exited with status {ended.status}", "failed"

@@ -1,10 +1,16 @@
 """What the job is given: its variables, its secrets, and the folders that its container must see."""
 
+import contextlib
 import os
 import re
+import shutil
+import tempfile
 from pathlib import Path
-from typing import Dict, Iterable, List, Optional
+from typing import Dict, Iterable, Iterator, List, Optional
 
+from .gates import Decision
+from .outputs import RunFiles
+from .policy import Policy, allotted_cpus
 from .records import Failure
 
 # Mounting the host's copy of these would hide the image's own.
@@ -72,3 +78,61 @@ def container_paths() -> List[Path]:
     paths = [env.get("HPCJOBS_RENDER_LIBS", ""), *env.get("HPCJOBS_NATIVE_LIBS", "").split(":")]
     venv = Path(env.get("HPCJOBS_CONTAINER_PYTHON", "python")).parent.parent
     return [Path(path) for path in paths if path] + ([venv] if (venv / "pyvenv.cfg").exists() else [])
+
+
+def job_variables(
+    files: RunFiles, policy: Policy, decision: Optional[Decision], attempt: Path, number: int
+) -> Dict[str, str]:
+    layout = files.layout
+    env = dict(os.environ, **files.variables)
+    env.update(
+        HPCJOBS_CPUS=str(allotted_cpus(policy)),
+        PROJECT_DIR=str(layout.project),
+        HPCJOBS_ROOT=str(layout.root),
+        HPCJOBS_RECORDS=str(layout.records),
+        HPCJOBS_GROUP=files.run.group,
+        HPCJOBS_CODE=str(layout.project),
+        HPCJOBS_ATTEMPT=str(number),
+        HPCJOBS_PROGRESS=str(attempt / "progress"),
+        PYTHONUNBUFFERED="1",
+        PYTHONFAULTHANDLER="1",
+    )
+    file = layout.project / files.expand(policy.secrets_file) if policy.secrets_file else None
+    secrets = read_secrets(policy.secrets, file)
+    env.update(secrets)
+    if policy.container:
+        env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
+        named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
+        named += [layout.project / text for text in (decision.chosen.values() if decision else ())]
+        ours = [layout.project, layout.root, layout.records, *files.elsewhere().values()]
+        env["HPCJOBS_SHARED_MOUNTS"] = mounts([*ours, *named, *container_paths()])
+    return env
+
+
+@contextlib.contextmanager
+def on_this_node(env: Dict[str, str], policy: Policy) -> Iterator[None]:
+    """Adds to `env` the folders that are this node's own, and removes them afterwards."""
+    folders = [tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)]
+    try:
+        env["HPCJOBS_TMP"] = folders[0]
+        if policy.launcher == "ray":
+            # Ray's sockets go in here, and a socket's path may have 107 bytes. All nodes use one name.
+            folders.append(env.setdefault("HPCJOBS_RAY_TMP", "/tmp/ray-" + os.urandom(6).hex()))
+            os.makedirs(folders[1], 0o700, exist_ok=True)
+        if policy.container:
+            own = mounts(Path(folder) for folder in folders)
+            env["HPCJOBS_MOUNTS"] = "\n".join(filter(None, [env["HPCJOBS_SHARED_MOUNTS"], own]))
+        yield
+    finally:
+        for folder in folders:
+            remove_tree(folder)
+
+
+def remove_tree(folder: str) -> None:
+    """An image that Apptainer unpacked holds read-only folders."""
+    for parent, subfolders, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in subfolders):
+            with contextlib.suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)

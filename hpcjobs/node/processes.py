@@ -7,7 +7,7 @@ import socket
 import sys
 import time
 from pathlib import Path
-from typing import Callable, Dict, Iterable, List, NamedTuple, Optional
+from typing import Callable, Container, Dict, Iterable, List, NamedTuple, Optional
 
 from .layout import names_in
 from .sources import output_of
@@ -63,12 +63,12 @@ def is_alive(host: str, pid: int, born: str) -> Optional[bool]:
     return birth(pid) == born if born else any(entry.pid == pid for entry in all_processes())
 
 
-def descendants() -> List[Process]:
-    """Parents come before their children."""
+def descendants(without: Container[int] = ()) -> List[Process]:
+    """Parents come before their children. `without` names children to leave out, with all below them."""
     children: Dict[int, List[Process]] = {}
     for entry in all_processes():
         children.setdefault(entry.parent, []).append(entry)
-    found = children.pop(os.getpid(), [])
+    found = [entry for entry in children.pop(os.getpid(), []) if entry.pid not in without]
     for entry in found:
         found.extend(children.pop(entry.pid, []))
     return found
@@ -106,10 +106,10 @@ def catches(entry: Process, number: int) -> bool:
     return False
 
 
-def listeners(number: int) -> List[Process]:
+def listeners(tree: List[Process], number: int) -> List[Process]:
     """The topmost processes that handle a signal. It would kill the others, and workers follow a parent."""
     found, covered = [], set()
-    for entry in descendants():
+    for entry in tree:
         if entry.parent in covered:
             covered.add(entry.pid)
         elif catches(entry, number):

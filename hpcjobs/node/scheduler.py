@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -72,6 +73,23 @@ def task_state(task: str, name: str) -> Optional[str]:
 
 def is_queued(task: str, name: str) -> bool:
     return queue_state(task, name) not in (None, "GONE", *ENDED_STATES)
+
+
+def allocated_nodes() -> List[str]:
+    """This node first. None outside an allocation."""
+    names, own = os.environ.get("SLURM_JOB_NODELIST"), os.environ.get("SLURMD_NODENAME")
+    if not names or not own:
+        return []
+    answered, reply = ask_slurm("scontrol", "show", "hostnames", names)
+    return [own, *(name for name in reply.split() if answered and name != own)]
+
+
+def node_address(node: str) -> str:
+    """The one that Slurm reaches it by. A host's own name may resolve to loopback."""
+    match = re.search(r"\bNodeAddr=(\S+)", ask_slurm("scontrol", "show", "node", node)[1])
+    name = match.group(1) if match else node
+    address = socket.gethostbyname(name)
+    return name if address.startswith("127.") else address
 
 
 def memory_mb() -> Optional[int]:

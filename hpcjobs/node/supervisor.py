@@ -5,13 +5,16 @@ import os
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
-from .attempt import Policy, storage_failure
+from .attempt import storage_failure
+from .crew import serve_as_member
 from .layout import Layout, Run
 from .outputs import RunFiles
+from .policy import Policy
 from .processes import adopt_orphans
 from .records import NewerFormat, Spec, Submission, load, save
 from .scheduler import array_indices, array_task
 from .task import Task, this_process
+from .visit import Visit
 from .watch import Signals, say
 
 TABLE_DESCRIPTOR = 3
@@ -52,11 +55,17 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
 
 def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
     specs, policy, env = [Spec(**fields) for fields in table["groups"]], Policy(**table["policy"]), os.environ
+    adopt_orphans()
+    if "--member" in options:
+        return serve_as_member(script, policy, options["--member"])
     job, rows = specs[0].job, {index: (specs[group], seed) for index, group, seed in table["rows"]}
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
     records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
     layout = Layout(project, root, records)
+    if "--visit" in options:
+        files = RunFiles(layout, *next(iter(rows.values())))
+        return Visit(script, policy, files, Path(options["--visit"])).run()
     on_slurm = "--row" not in options and array_task() is not None
     if on_slurm:
         mine, token = [int(env["SLURM_ARRAY_TASK_ID"])], "slurm-" + env["SLURM_ARRAY_JOB_ID"]
@@ -68,12 +77,14 @@ def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> in
     asked = {index: row_at(index, rows) for index in (array_indices(list(rows)) if is_first else mine)}
     signals = Signals()
     submission = register(layout, job, asked, token, on_slurm)
-    adopt_orphans()
     return max(Task(script, policy, submission, RunFiles(layout, *asked[i])).supervise(signals) for i in mine)
 
 
 def main(arguments: List[str]) -> int:
-    """Takes the script's path, then `--token T` from `hpcjobs submit`, and `--row N` without Slurm."""
+    """Takes the script's path, then `--token T` from `hpcjobs submit`, and `--row N` without Slurm.
+
+    `--member RANK` is for the further nodes of a job, and `--visit FOLDER` for a shell or a trial.
+    """
     with open(TABLE_DESCRIPTOR, "rb") as stream:
         table = json.loads(stream.read())
     try:

@@ -8,10 +8,11 @@ import time
 from pathlib import Path
 from typing import Any, Dict, Optional, Tuple
 
-from .attempt import Attempt, Policy, allotted_cpus, more_memory
+from .attempt import Attempt, more_memory
 from .claim import holder, take
 from .layout import Run, run_label
 from .outputs import RunFiles
+from .policy import Policy, allotted_cpus
 from .processes import birth
 from .readiness import NotYet, check_inputs, check_upstream, upstream_attempts
 from .records import End, Failure, Start, Submission, Verdict, Waiting, load, save
@@ -20,6 +21,7 @@ from .watch import Signals, log_sizes, say
 
 SECONDS_FOR_A_HOLDER_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15
+RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
 # The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
 Claim = Tuple[int, Start, Dict[str, int], Optional[Run]]
 
@@ -163,8 +165,8 @@ class Task:
     def may_restart(self, end: End, start: Start, signals: Signals) -> Tuple[bool, Optional[int]]:
         """Whether to try again, and with how much memory if that must change."""
         kind = restart_kind(end.cause)
-        limits = {"time-limit": self.policy.restarts, "hang": min(self.policy.restarts, 2)}
-        limits.update({"out-of-memory": self.policy.restarts, "error": self.policy.retries})
+        limits = dict.fromkeys(RESTARTED, self.policy.restarts)
+        limits.update(hang=min(self.policy.restarts, 2), error=self.policy.retries)
         if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
             return False, None
         if kind == "out-of-memory":
@@ -176,6 +178,6 @@ class Task:
 
 
 def restart_kind(cause: Optional[str]) -> str:
-    if cause in ("time-limit", "hang", "out-of-memory"):
+    if cause in RESTARTED:
         return str(cause)
     return "error" if cause in ("error", "killed", "missing-output", "bad-result") else "other"

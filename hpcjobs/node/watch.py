@@ -13,7 +13,17 @@ from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from .fingerprints import stamp
-from .processes import descendants, end_all, kill_all, listeners, proc_file, process, send, wait_for_none
+from .processes import (
+    Process,
+    descendants,
+    end_all,
+    kill_all,
+    listeners,
+    proc_file,
+    process,
+    send,
+    wait_for_none,
+)
 from .sources import output_of
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -68,7 +78,7 @@ class Signals:
 
 
 class Exit(NamedTuple):
-    """`why` is `exited`, `stopped` (by a signal to us), `time-limit`, `memory` or `hang`."""
+    """`why` is `exited`, `stopped` (by a signal to us), `time-limit`, `memory`, `hang`, or a company's."""
 
     why: str
     status: int
@@ -82,24 +92,54 @@ class Limits(NamedTuple):
     warns: bool
 
 
+class Company:
+    """Something that goes on beside the command, and may end it."""
+
+    def start(self) -> List[int]:
+        """Returns its processes, which are no part of the command."""
+        return []
+
+    def look(self, watch: "Watch") -> Optional[str]:
+        """Why the command should end now, if it should."""
+        return None
+
+    def warn(self) -> None:
+        """The command has been told that the time limit is near."""
+
+    def conclude(self, watch: "Watch", why: str) -> str:
+        """The command has ended, or is about to be. Returns why, which the company may know better."""
+        return why
+
+
 class Watch:
-    def __init__(self, signals: Signals, attempt: Path, out: Path, limits: Limits) -> None:
+    def __init__(
+        self, signals: Signals, attempt: Path, out: Path, limits: Limits, companies: List[Company]
+    ) -> None:
+        self.companies = companies
+        self.others: Dict[int, Optional[int]] = {}
         self.signals = signals
         self.attempt = attempt
         self.out = out
         self.watchdog, self.grace, self.most_memory, self.warns = limits
         self.status: Optional[int] = None
+        self.failed_status = 0  # Of a company's process, where that decides the outcome.
         self.warned = False
         self.peak = 0
         self.began = self.last_life = self.next_look = time.monotonic()
         self.signs: List[Any] = []
 
     def run(self, command: List[str], env: Dict[str, str]) -> Exit:
+        self.others = {pid: None for company in self.companies for pid in company.start()}
         # In a session of its own, so that Ctrl-C reaches the supervisor alone.
         self.child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
         why = self.wait()
+        for company in self.companies:
+            why = company.conclude(self, why)
         self.wind_up(why)
-        return Exit(why, 137 if self.status is None else self.status, self.peak >> 20)
+        if self.others and not wait_for_none(descendants, SECONDS_TO_SAVE + 5):
+            end_all(descendants, 2)
+        self.reap()
+        return Exit(why, self.failed_status or (137 if self.status is None else self.status), self.peak >> 20)
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
@@ -107,9 +147,14 @@ class Watch:
                 if not pid:
                     return
                 self.peak = max(self.peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+                code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
                 if pid == self.child.pid:
-                    code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
                     self.status = self.child.returncode = code
+                elif pid in self.others:
+                    self.others[pid] = code
+
+    def tree(self) -> List[Process]:
+        return descendants(self.others)
 
     def wait(self) -> str:
         while True:
@@ -127,6 +172,8 @@ class Watch:
                 return "time-limit"
             if near_limit and self.warns and not self.warned:
                 self.warn()
+            for why in filter(None, (company.look(self) for company in self.companies)):
+                return why
             if time.monotonic() >= self.next_look and self.is_hung():
                 return "hang"
             pause = self.memory_pause()
@@ -148,11 +195,13 @@ class Watch:
         return max(min(0.5, room / 4e9), 10 * (time.monotonic() - began)) if room > 0 else None
 
     def warn(self) -> None:
-        found = listeners(signal.SIGUSR1)
+        found = listeners(self.tree(), signal.SIGUSR1)
         if found:
             say("the time limit is near: sending SIGUSR1")
             send(found, signal.SIGUSR1)
             self.warned = True
+            for company in self.companies:
+                company.warn()
 
     def is_hung(self) -> bool:
         """Also samples the memory in use: often at first, then seldom."""
@@ -177,7 +226,7 @@ class Watch:
 
     def dump_stacks(self) -> None:
         say(f"no output and no heartbeat for {self.watchdog} s: ending the command")
-        tree, lines = descendants(), []
+        tree, lines = self.tree(), []
         pythons = [entry for entry in tree if "python" in proc_file(entry.pid, "maps")[:1000] + entry.name]
         for entry in tree:
             lines.append(
@@ -198,16 +247,17 @@ class Watch:
         if why == "hang":
             self.dump_stacks()
         elif why == "memory":
-            kill_all(descendants)
+            kill_all(self.tree)
         elif why == "stopped" and "SLURM_ARRAY_JOB_ID" in os.environ:
             time.sleep(0.2)
             self.reap()
         elif self.status is not None:
-            wait_for_none(descendants, 1)
+            wait_for_none(self.tree, 1)
         if why == "stopped" and self.status is not None:
             # Slurm has signalled every process, and a second TERM could cut a checkpoint short.
-            wait_for_none(descendants, SECONDS_TO_SAVE)
-            kill_all(descendants)
+            wait_for_none(self.tree, SECONDS_TO_SAVE)
+            kill_all(self.tree)
         else:
-            end_all(descendants, SECONDS_TO_SAVE if why == "stopped" else min(5, self.grace * 0.15))
-        self.reap()
+            end_all(
+                self.tree, SECONDS_TO_SAVE if why in ("stopped", "dismissed") else min(5, self.grace * 0.15)
+            )

@@ -52,7 +52,7 @@ class _Resolver:
             raise InputError(f"{where}: the jobs need each other: {cycle}. Remove one of these needs.")
         if job.name not in self.groups:
             self.open_jobs.append(job.name)
-            self.groups[job.name] = self.build(job)
+            self.groups[job.name] = self.build(job if self.lenient else self.config.fitted(job))
             self.open_jobs.pop()
         return self.groups[job.name]
 

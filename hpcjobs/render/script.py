@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 import traceback
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from ..config.container import Setting
+from ..config.directives import directive, rivals
+from ..config.limits import directives, gpu_text
 from ..config.project import DEFAULT_ROOT, Config, shipped
-from ..config.sites import full_gpu_name
 from ..config.text import PYTHON, Text, spell
 from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
@@ -28,6 +28,9 @@ TEMPLATES = shipped("templates")
 def log_folder(config: Config) -> str:
     """Where bare `sbatch` logs to. #SBATCH lines expand no variable, so only a plain root will do."""
     root = spell(config.root.text).rstrip("/")
+    writable = spell(config.writable or ()).replace("${USER}", "%u")
+    if re.fullmatch(r"/([A-Za-z0-9_./-]|%u)+", writable):
+        return writable
     return f"{root if re.fullmatch(r'[A-Za-z0-9_.][A-Za-z0-9_./-]*', root) else DEFAULT_ROOT}/logs"
 
 
@@ -44,9 +47,8 @@ def template_environment(*folders: Path) -> jinja2.Environment:
 
 
 class Renderer:
-    def __init__(self, config: Config, gpu_names: Sequence[str]) -> None:
+    def __init__(self, config: Config) -> None:
         self.config = config
-        self.gpu_names = gpu_names
         self.environment = template_environment()
 
     def render(self, table: Table, array: str) -> str:
@@ -56,7 +58,7 @@ class Renderer:
             head = self.render_own(job.template.text(), job.template.where, context)
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
-        entry = self.environment.get_template("entry.sh.j2").render(table=run_table(table))
+        entry = self.environment.get_template("entry.sh.j2").render(table=run_table(table), ray=job.ray)
         return head + entry + supervisor()
 
     def render_own(self, name: str, where: str, context: dict[str, Any]) -> str:
@@ -94,12 +96,11 @@ class Renderer:
         merger = Merger(groups)
         config, group, job = self.config, merger.group, merger.group.job
         resources, container = job.resources, job.container
-        settings = [
-            config.root,
-            *filter(None, [config.records]),
-            *(container.paths.values() if container else ()),
-        ]
-        gpu = resources.gpu
+        settings = [config.root, *filter(None, [config.records]), *job.settings]
+        asked = directives(resources, config.site, config.account)
+        lines = {name: directive(name, value) for name, value in asked.items()}
+        gpu_lines = [lines.pop(name) for name, value in asked.items() if "gpus" in rivals(name, value)]
+        survival = [lines.pop(name) for name in ("requeue", "signal") if name in lines]
         for name in (
             name for each in groups for name, text in each.env.items() if container and "\r\n" in spell(text)
         ):
@@ -111,13 +112,19 @@ class Renderer:
             "seeded": job.seeded,
             "account": config.account,
             "resources": {
-                "gpu": full_gpu_name(gpu, self.gpu_names, config.site.name) if gpu else None,
+                "gpu": gpu_text(resources.gpu) if resources.gpu else None,
+                "wants_gpu": resources.wants_gpu,
+                "nodes": resources.nodes,
                 "cpus": resources.cpus,
                 "mem": format_megabytes(resources.mem),
                 "time": format_seconds(resources.time),
                 "partition": resources.partition,
                 "grace": resources.grace,
             },
+            "directives": {"request": [*lines.values()], "gpu": gpu_lines, "survival": survival},
+            "is_offline": not config.site.internet,
+            "activate": None if container else "venv" if job.venv else job.conda and "conda",
+            "ray": job.ray,
             "points": {
                 each.name: " ".join(f"{name}={quote(texts[place])}" for name, texts in merger.values.items())
                 for place, each in enumerate(groups)

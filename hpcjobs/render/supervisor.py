@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import node
 from ..config.text import for_node
-from ..node.attempt import Policy
+from ..node.policy import Policy
 from ..plan.arrays import Table
 
 HEADING = "# ---- hpcjobs supervisor, version "
@@ -35,7 +35,7 @@ def run_table(table: Table) -> str:
     policy = Policy(
         cpus=job.resources.cpus,
         gpus=job.resources.gpu.count if job.resources.gpu else 0,
-        seconds=job.resources.time,
+        seconds=job.resources.time if job.resources.asks("time") else 0,
         grace=job.resources.grace,
         max_mem_mb=job.resources.ceiling,
         watchdog=job.watchdog,
@@ -46,6 +46,8 @@ def run_table(table: Table) -> str:
         container=job.container is not None,
         wait_seconds=job.wait_for.seconds if job.wait_for else 0,
         setting=job.setting,
+        nodes=job.resources.nodes,
+        launcher="ray" if job.ray else "torchrun" if job.torchrun else None,
     )
     places = {group.name: place for place, group in enumerate(groups)}
     rows = [[index, places[group.name], seed] for index, (group, seed) in table.rows.items()]

@@ -84,10 +84,13 @@ def _usage(state: RunState) -> Iterator[str]:
     memory_asked = format_megabytes(start.asked["mem_mb"]) if start.asked.get("mem_mb") else ""
     if not end or state.elapsed is None:
         if memory_asked:
-            yield f"Asked for: {memory_asked} of memory, and {format_seconds(start.asked['seconds'])}"
+            limit = f", and {format_seconds(start.asked['seconds'])}" * bool(start.asked["seconds"])
+            yield f"Asked for: {memory_asked} of memory{limit}"
         return
     asked = memory_asked and f" of {memory_asked}"
-    limit = f" of {format_seconds(start.asked['seconds'])}" if start.slurm_id else ""
+    limit = (
+        f" of {format_seconds(start.asked['seconds'])}" if start.slurm_id and start.asked["seconds"] else ""
+    )
     yield f"Used: {end.peak_mb}M{asked} of memory at its peak, and {format_seconds(state.elapsed)}{limit}"
     if end.state == "done" and basis:
         series = [(s, e) for s, e in state.record.history()[basis.first - 1 :] if s and e]

@@ -1,0 +1,125 @@
+"""Enter a run's environment and leave no record: a shell, or a short trial of the real command."""
+
+import contextlib
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+from typing import Any, Dict, List, Optional
+
+from .attempt import reason_for
+from .crew import INPUT_DESCRIPTOR, Crew
+from .environment import job_variables, on_this_node
+from .gates import Decision, Gate, decide
+from .layout import run_name
+from .outputs import RunFiles
+from .policy import Policy
+from .processes import descendants, end_all
+from .readiness import NotYet, check_upstream, upstream_attempts
+from .records import Failure, Start, load_fields, save
+from .watch import STOP_SIGNALS, Company, Limits, Signals, Watch, say
+
+# Shorter than this, a measured step time says more about warming up than about the job.
+SECONDS_TO_MEASURE = 10
+
+
+class Trial(Company):
+    """Ends a program that does not end by itself, and times it by the N/TOTAL in its progress file."""
+
+    def __init__(self, folder: Path, steps: int, seconds: int) -> None:
+        self.folder = folder
+        self.steps = steps
+        self.deadline = time.monotonic() + seconds
+        self.samples: List[Dict[str, Any]] = []
+
+    def look(self, watch: Watch) -> Optional[str]:
+        path = self.folder / "progress"
+        with contextlib.suppress(OSError), open(path, "rb") as stream:
+            match = re.search(rb"(\d{1,15}) ?/ ?(\d{1,15})", stream.readline(200))
+            if match and int(match.group(1)) > (self.samples[-1]["step"] if self.samples else 0):
+                step, steps = map(int, match.groups())
+                self.samples.append({"step": step, "steps": steps, "time": path.stat().st_mtime})
+        first, last = (self.samples[0], self.samples[-1]) if self.samples else ({"step": 0, "time": 0},) * 2
+        is_timed = (
+            last["step"] - first["step"] >= self.steps and last["time"] - first["time"] >= SECONDS_TO_MEASURE
+        )
+        cooperates = (self.folder / "checks.jsonl").exists()
+        return "enough" if time.monotonic() > self.deadline or (is_timed and not cooperates) else None
+
+
+class Visit:
+    """`folder` holds visit.json, and takes the place of the run's folders."""
+
+    def __init__(self, script: Path, policy: Policy, files: RunFiles, folder: Path) -> None:
+        self.script = script
+        self.policy = policy
+        self.files = files
+        self.folder = folder
+        self.request = load_fields(folder / "visit.json")
+        files.out = folder / run_name(files.run.seed)
+        files.variables["HPCJOBS_OUT"] = str(files.out)
+
+    def run(self) -> int:
+        self.files.out.mkdir(exist_ok=True)
+        try:
+            env = job_variables(self.files, self.policy, self.decision(), self.folder, 1)
+            return self.shell(env) if self.request["kind"] == "shell" else self.trial(env)
+        except Failure as failure:
+            say(failure.detail)
+            save(self.folder / "end.json", {"passed": False, "detail": failure.detail})
+            return 1
+
+    def decision(self) -> Optional[Decision]:
+        if not self.files.spec.gate:
+            return None
+        nobody = Start("", 0, "", "", 0, "", None, "", {}, {}, {})
+        try:
+            fallen = check_upstream(self.files, upstream_attempts(self.files), nobody)
+        except NotYet as reason:
+            raise Failure("upstream-missing", f"the gate cannot decide: it is {reason.detail}") from None
+        decision = decide(Gate(**self.files.spec.gate), self.files, fallen)
+        save(self.files.out / "gate.json", decision)
+        return decision
+
+    def shell(self, env: Dict[str, str]) -> int:
+        with on_this_node(env, self.policy):
+            child = subprocess.Popen(["bash", str(self.script), "--job"], env=env, stdin=INPUT_DESCRIPTOR)
+            for number in (*STOP_SIGNALS, signal.SIGQUIT):  # The terminal's keys are for the program.
+                is_key = number in (signal.SIGINT, signal.SIGQUIT)
+                signal.signal(number, signal.SIG_IGN if is_key else lambda *_: child.kill())
+            status = child.wait()
+            end_all(descendants, 2)
+        return status if status >= 0 else 128 - status
+
+    def trial(self, env: Dict[str, str]) -> int:
+        """First the probe, which is the same script with another command."""
+        signals, limits = Signals(), Limits(None, self.policy.grace, None, False)
+        ended: Dict[str, Any] = {"passed": True, "detail": ""}
+        for name in self.request["scripts"]:
+            own, script = dict(env), self.folder / name
+            is_real = name == "job.sbatch"
+            if is_real:
+                own.update(HPCJOBS_PREFLIGHT=str(self.folder / "checks.jsonl"))
+                own.update(HPCJOBS_PREFLIGHT_STEPS=str(self.request["steps"]))
+            policy = self.policy if is_real else self.policy._replace(launcher=None)
+            trial, began = Trial(self.folder, self.request["steps"], self.request["seconds"]), time.time()
+            with on_this_node(own, policy):
+                crew = Crew(script, policy, own, signals) if policy.launcher else Company()
+                watch = Watch(signals, self.folder, self.files.out, limits, [crew, trial])
+                outcome = watch.run(["bash", str(script), "--job"], own)
+            passed = (outcome.why, outcome.status) == ("exited", 0) or (outcome.why == "enough" and is_real)
+            ended = {
+                "script": name,
+                "passed": passed,
+                "finished": outcome.why == "exited",
+                "detail": "" if passed else reason_for(outcome, policy, False)[1],
+                "began": began,
+                "seconds": time.time() - began,
+                "peak_mb": outcome.peak_mb,
+                "samples": trial.samples,
+            }
+            if not passed:
+                break
+        save(self.folder / "end.json", ended)
+        return 0 if ended["passed"] else 1
