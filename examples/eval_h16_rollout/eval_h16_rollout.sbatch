@@ -137,6 +137,7 @@ class Layout:
         self.runs = root / "runs"
         self.logs = root / "logs"
         self.snapshots = root / "snapshots"
+        self.visits = root / "visits"
 
     def out(self, run: Run) -> Path:
         return self.runs / run.job / run.group / run_name(run.seed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -57,9 +58,25 @@ def run_arguments(job_is_required: bool = False) -> Callable[[Command], Command]
         command = click.option("--seeds", "--seed", "seeds", metavar="LIST", help=text)(
             remember_config(command)
         )
-        return click.argument("words", nargs=-1, metavar=metavar)(command)
+        return click.argument("words", nargs=-1, metavar=metavar, shell_complete=_complete)(command)
 
     return decorate
+
+
+def job_argument(command: Command) -> Command:
+    return click.argument("job", required=False, shell_complete=_complete)(remember_config(command))
+
+
+def _complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from .completion import candidates
+
+    words = ctx.params.get("words") or ()
+    return candidates(ctx.meta.get("hpcjobs.config"), words, typed)
+
+
+def coloured(text: str, colour: str) -> str:
+    """click drops the colour where the output is no terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour)
 
 
 def project() -> Config:

@@ -32,17 +32,12 @@ _ROBOT_EXTRA = ("torch", "mani_skill", "h5py")
 
 
 def check_plan(config: Config, plan: Plan) -> None:
-    for job in {run.job: plan.groups[run].job for run in plan.start}.values():
-        _check_container(config, job)
-        _check_environment(config, job)
-        _check_modules(config, job)
-        _check_secrets(config, job)
-    for job in {
-        (g.job.name, g.job.resources): g.job for g in map(plan.groups.__getitem__, plan.start)
-    }.values():
-        for reason in refusals(config.site, job.resources):
-            raise InputError(f"{job.where}: {job.name} could never start: {reason}")
-    _check_writable(config)
+    groups = dict.fromkeys(plan.groups[run] for run in plan.start)
+    for job in {group.job.name: group.job for group in groups}.values():
+        check_surroundings(config, job)
+    for job in {(group.job.name, group.job.resources): group.job for group in groups}.values():
+        check_request(config, job)
+    check_writable(config)
     inputs: dict[Path, str] = {}
     for run in plan.start:
         group = plan.groups[run]
@@ -67,7 +62,17 @@ def check_plan(config: Config, plan: Plan) -> None:
             )
 
 
-def _check_writable(config: Config) -> None:
+def check_surroundings(config: Config, job: Job) -> None:
+    for check in (_check_container, _check_environment, _check_modules, _check_secrets):
+        check(config, job)
+
+
+def check_request(config: Config, job: Job) -> None:
+    for reason in refusals(config.site, job.resources):
+        raise InputError(f"{job.where}: {job.name} could never start: {reason}")
+
+
+def check_writable(config: Config) -> None:
     with contextlib.suppress(ValueError):
         writable = Path(expand(config.site.writable or ("/",))).resolve()
         for folder in (config.layout.root, config.layout.records):

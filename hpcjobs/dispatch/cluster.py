@@ -28,12 +28,13 @@ SECONDS_TO_FIND_A_JOB = 45
 AGAIN = "The same command, later, submits what is missing and repeats nothing."
 
 
-class _Refused(Exception):
+class Refused(Exception):
     def __init__(self, reply: str, is_uncertain: bool = False) -> None:
         self.finding = causes.refusal(reply)
         self.is_limit = bool(self.finding and self.finding.cause.name == "submit-limit")
         self.is_uncertain = is_uncertain or slurm.may_have_run(reply)
         self.is_unreachable = self.is_uncertain or "Unable to contact slurm controller" in reply
+        self.fix = self.finding.cause.fix.replace("{retry}", "the same command") if self.finding else ""
         lines = self.finding.lines if self.finding else reply.strip().splitlines()[-3:]
         super().__init__(" ".join(line.removeprefix("sbatch: error: ") for line in lines))
 
@@ -44,6 +45,21 @@ def require_slurm(config: Config) -> None:
             f"{config.site_choice.where}: the site is {config.site.name}, but sbatch is not on PATH. "
             "Submit from a login node, or run here with --site local."
         )
+
+
+def call_sbatch(command: list[str], env: dict[str, str]) -> str:
+    """Returns its reply, or raises Refused."""
+    with tempfile.TemporaryDirectory(prefix="hpcjobs-") as folder:
+        # Through files, because submitit kills a command that prints a banner which is not UTF-8.
+        # Through bash, because other shells drop exported functions such as `module`.
+        redirect = ["bash", "-c", 'exec "$@" >"$0/out" 2>"$0/err"', folder]
+        try:
+            CommandFunction(redirect + command, verbose=False, env=env)()
+        except FailedJobError as error:
+            was_killed = getattr(error.__cause__, "returncode", -1) not in range(124)
+            reply = Path(folder, "err").read_text("utf-8", "replace").strip()
+            raise Refused(reply or "sbatch ended without a word", was_killed) from None
+        return Path(folder, "out").read_text("utf-8", "replace")
 
 
 class Dispatcher:
@@ -59,7 +75,7 @@ class Dispatcher:
             self.rehearse()
             while self.waiting:
                 self.send(self.waiting[0])
-        except _Refused as refused:
+        except Refused as refused:
             raise self.give_up(refused) from None
         except BaseException:
             self.let_go(self.waiting)
@@ -74,7 +90,7 @@ class Dispatcher:
                 continue
             try:
                 self.sbatch(batch, list(batch.runs)[:1], test_only=True)
-            except _Refused as refused:
+            except Refused as refused:
                 if not refused.is_limit:
                     refused.is_uncertain = False
                     self.waiting.sort(key=lambda other: other is not batch)
@@ -111,29 +127,18 @@ class Dispatcher:
             raise InputError(str(error)) from None
 
     def sbatch(self, batch: Batch, indices: Sequence[int], test_only: bool = False) -> str:
-        env = job_environment(self.config, batch.job)
-        with tempfile.TemporaryDirectory(prefix="hpcjobs-") as folder:
-            # Through files, because submitit kills a command that prints a banner which is not UTF-8.
-            # Through bash, because other shells drop exported functions such as `module`.
-            redirect = ["bash", "-c", 'exec "$@" >"$0/out" 2>"$0/err"', folder]
-            try:
-                CommandFunction(redirect + self.command(batch, indices, test_only), verbose=False, env=env)()
-            except FailedJobError as error:
-                was_killed = getattr(error.__cause__, "returncode", -1) not in range(124)
-                reply = Path(folder, "err").read_text("utf-8", "replace").strip()
-                raise _Refused(reply or "sbatch ended without a word", was_killed) from None
-            return Path(folder, "out").read_text("utf-8", "replace")
+        return call_sbatch(self.command(batch, indices, test_only), job_environment(self.config, batch.job))
 
     def send(self, batch: Batch) -> None:
         indices = list(batch.runs)
         try:
             array = slurm.submitted_id(self.sbatch(batch, indices)) or self.find(batch)
-        except _Refused as refused:
+        except Refused as refused:
             array = self.find(batch) if refused.is_uncertain else None
             if not array:
                 raise
         if not array:
-            raise _Refused("sbatch's reply held no job id", is_uncertain=True)
+            raise Refused("sbatch's reply held no job id", is_uncertain=True)
         self.arrays[batch.submission.token] = array
         self.sent.append(self.waiting.pop(0))
         batch.record(self.layout, slurm_id=array, command=self.command(batch, indices, False))
@@ -157,7 +162,7 @@ class Dispatcher:
         def is_too_many(count: int) -> bool:
             try:
                 self.sbatch(batch, indices[:count], test_only=True)
-            except _Refused:
+            except Refused:
                 return True
             return False
 
@@ -168,7 +173,7 @@ class Dispatcher:
             part.record(self.layout)
             self.waiting[:1] = [part, replace(batch, submission=batch.submission._replace(rows=rows[room:]))]
             self.waiting[1].record(self.layout)
-            with contextlib.suppress(_Refused):
+            with contextlib.suppress(Refused):
                 self.send(part)
 
     def let_go(self, batches: Sequence[Batch]) -> None:
@@ -177,16 +182,17 @@ class Dispatcher:
             with contextlib.suppress(OSError):
                 batch.record(self.layout, pid=0)
 
-    def give_up(self, refused: _Refused) -> Error:
+    def give_up(self, refused: Refused) -> Error:
         culprit = self.waiting[0]
         if refused.is_limit:
             self.send_what_fits(culprit)
         if not (self.sent or refused.is_uncertain or refused.is_limit):
             for batch in self.waiting:
                 batch.withdraw(self.layout)
-            fix = refused.finding.cause.fix.replace("{retry}", "the same command") if refused.finding else ""
             kind = Error if refused.is_unreachable else InputError
-            return kind(f"Slurm refused {culprit.job.name}: {refused}. Nothing was submitted. {fix}".strip())
+            return kind(
+                f"Slurm refused {culprit.job.name}: {refused}. Nothing was submitted. {refused.fix}".strip()
+            )
         self.let_go(self.waiting[:1])
         for batch in self.waiting[refused.is_uncertain :]:
             batch.record(self.layout, refusal=f"Slurm refused it: {refused}")

@@ -50,7 +50,7 @@ class _Task:
 
 
 @contextlib.contextmanager
-def _signals_as_interrupts() -> Iterator[None]:
+def signals_as_interrupts() -> Iterator[None]:
     """A closed terminal or a `kill` stops the runs as Ctrl-C does. Under nohup, a hangup does not."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [
@@ -83,7 +83,7 @@ class LocalRunner:
         return Share(min(asked.cpus, self.capacity.cpus), min(asked.mem, self.capacity.mem))
 
     def run(self) -> None:
-        with _signals_as_interrupts():
+        with signals_as_interrupts():
             try:
                 while self.waiting or self.running:
                     self.look()

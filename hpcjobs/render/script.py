@@ -144,7 +144,7 @@ class Renderer:
             "env": group.env,
             "params": {name: value.text for name, value in group.values.items() if value},
             "result": group.result.text if group.result else None,
-            "command": _command(group),
+            "command": script_command(group),
         }
 
 
@@ -153,7 +153,7 @@ def _setting(setting: Setting) -> str:
     return word if setting.fixed else f"${{{setting.variable}:-{word}}}"
 
 
-def _command(group: Group) -> dict[str, Any]:
+def script_command(group: Group) -> dict[str, Any]:
     """`is_plain` commands are a program and its arguments, and need no shell inside the container."""
     job = group.job
     try:

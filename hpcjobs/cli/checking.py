@@ -1,0 +1,146 @@
+"""Commands that try a job's environment, or make it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from ..errors import InputError
+from . import options
+
+if TYPE_CHECKING:
+    from ..config.project import Config
+    from ..plan.groups import Group
+    from ..visits.findings import Finding
+
+_COLOURS = {"PASS": "green", "FAIL": "red", "SKIP": "yellow"}
+
+
+def _report(findings: Iterable[Finding]) -> None:
+    has_failed = False
+    for finding in findings:
+        first, *rest = ["".join(filter(str.isprintable, line)) for line in finding.detail.split("\n")]
+        verdict = options.coloured(finding.verdict, _COLOURS[finding.verdict])
+        click.echo(f"{verdict}  {finding.check}" + f": {first}" * bool(first))
+        for line in [*rest, *[f"Fix: {finding.fix}"] * bool(finding.fix)]:
+            click.echo(f"      {line}")
+        has_failed |= finding.verdict == "FAIL"
+    click.get_current_context().exit(int(has_failed))
+
+
+def _one_run(config: Config, words: tuple[str, ...], seeds: str | None) -> tuple[Group, int | None]:
+    """A job that gathers seeds takes several, and is one run all the same."""
+    targets = options.request(config, words, seeds).targets
+    group, chosen = targets[0]
+    if len(targets) > 1 or (len(chosen) > 1 and group.job.seeded):
+        raise InputError("this command takes one run. Give one seed, and one value for each parameter.")
+    return group, chosen[0]
+
+
+class _WithCommand(click.Command):
+    """What follows `--` is the user's command, and not more of our own arguments."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["hpcjobs.command"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+@click.command(cls=_WithCommand)
+@options.run_arguments(job_is_required=True)
+@options.site_option
+@options.resource_options
+def shell(words: tuple[str, ...], seeds: str | None) -> None:
+    """Open a terminal in a job's environment, to debug it.
+
+    It uses the allocation that you are in, or asks for a new one. {{ out }} is a throwaway folder.
+
+    \b
+    Example:
+      hpcjobs shell fit --seed 1 --time 30m -- python -m pdb fit.py --out '{{ out }}'
+    """
+    from ..visits.shell import open_shell
+
+    config, ctx = options.project(), click.get_current_context()
+    ctx.exit(open_shell(config, *_one_run(config, words, seeds), ctx.meta["hpcjobs.command"]))
+
+
+@click.command()
+@options.run_arguments(job_is_required=True)
+@click.option("--steps", type=click.IntRange(2), default=3, show_default=True, help="How many steps to time.")
+@click.option(
+    "--timeout", default="5m", show_default=True, metavar="TIME", help="Stop the program after this."
+)
+@options.site_option
+@options.resource_options
+def preflight(words: tuple[str, ...], seeds: str | None, steps: int, timeout: str) -> None:
+    """Run the real job for a few steps, check it, and project its time.
+
+    \b
+    Example:
+      hpcjobs preflight train steps=100000
+    """
+    from ..config.document import Node
+    from ..config.units import parse_seconds
+    from ..visits.preflight import preflight as try_job
+
+    config, seconds = options.project(), Node(timeout, "the command line", "--timeout").parse(parse_seconds)
+    _report(try_job(config, *_one_run(config, words, seeds), steps, seconds))
+
+
+@click.command()
+@options.job_argument
+@click.option("--on-node", is_flag=True, help="Check the environment in a short real job, with its GPU.")
+@options.site_option
+def doctor(job: str | None, on_node: bool) -> None:
+    """Check Slurm, the account, the container and free space.
+
+    \b
+    Example:
+      hpcjobs doctor --on-node
+    """
+    from ..visits.doctor import examine
+
+    _report(examine(options.project(), job, on_node))
+
+
+@click.group()
+def container() -> None:
+    """Make a job's image, venv and render libraries.
+
+    \b
+    Example:
+      hpcjobs container build
+    """
+
+
+@container.command()
+@options.job_argument
+@click.option(
+    "--base", metavar="IMAGE", help="A registry's image, a file or a folder. [default: debian:12-slim]"
+)
+@click.option(
+    "--package", "packages", multiple=True, metavar="NAME", help="Also install this, as pip takes it."
+)
+@click.option(
+    "--task", "tasks", multiple=True, metavar="NAME", help="Also fetch this ManiSkill task's assets."
+)
+@click.option("--bare", is_flag=True, help="Leave torch and ManiSkill out of the venv.")
+def build(
+    job: str | None, base: str | None, packages: tuple[str, ...], tasks: tuple[str, ...], bare: bool
+) -> None:
+    """Make whatever `container` names that is not there yet, and fetch assets.
+
+    \b
+    Example:
+      hpcjobs container build --package wandb --task PickSingleYCB-v1
+    """
+    from ..visits.building import Order
+    from ..visits.building import build as build_container
+
+    build_container(options.project(), job, Order(base, packages, tasks, bare))

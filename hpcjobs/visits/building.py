@@ -1,0 +1,175 @@
+"""Make what `container` names and is not there yet: the image, the venv, the libraries, the assets."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+import logging
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..config.container import Container
+from ..config.jobs import Job
+from ..config.params import Value
+from ..config.project import FILE, Config, shipped
+from ..config.resources import Resources
+from ..dispatch.checks import ICD
+from ..errors import Error, InputError
+from ..node.environment import remove_tree
+from ..node.fingerprints import digest
+from ..node.records import load_fields, save
+from .entering import surroundings_of, visiting, with_command
+from .findings import task_names
+
+log = logging.getLogger("hpcjobs")
+PACKAGE = Path(__file__).parent.parent
+RECORD = "hpcjobs-venv.json"
+# ManiSkill would bring in the newest torch, which the tests have not seen.
+TORCH = "torch==2.13.0"
+BUILD = '"$(type -P apptainer singularity | head -n 1 | grep . || echo apptainer)" build "$@"'
+
+
+@dataclass(frozen=True)
+class Order:
+    base: str | None = None
+    packages: Sequence[str] = ()
+    tasks: Sequence[str] = ()
+    bare: bool = False
+
+
+def build(config: Config, name: str | None, order: Order) -> None:
+    jobs = [config.job(name)] if name else [*map(config.job, config.own_jobs), config.job("eval-rollout")]
+    job = next((job for job in jobs if job.container), None)
+    if not job or not job.container:
+        raise InputError(
+            f"{FILE}: there is no `container` to build. Add one with the paths to make, like: "
+            "container: {image: $SCRATCH/maniskill.sif, python: $SCRATCH/venv/bin/python}"
+        )
+    builder = _Builder(config, replace(job, secrets=(), secrets_file=None), job.container, order)
+    done = [builder.image(), builder.venv(), builder.render_libs()]
+    builder.assets()
+    log.info("Built. To check it: hpcjobs doctor" if any(done) else "The container is already built.")
+
+
+def requirements(extra: str) -> list[str]:
+    declared = (line.partition(";") for line in importlib.metadata.requires("hpcjobs") or ())
+    return [
+        name.strip() for name, _, marker in declared if re.search(rf"""extra == ["']{extra}["']""", marker)
+    ]
+
+
+class _Builder:
+    """A step that builds returns whether it had anything to do."""
+
+    def __init__(self, config: Config, job: Job, container: Container, order: Order) -> None:
+        self.config = config
+        self.job = job
+        self.order = order
+        self.values = {key: config.value(setting) for key, setting in container.paths.items()}
+        kept = {key: setting for key, setting in container.paths.items() if key in ("image", "ca_bundle")}
+        self.plain_image = replace(container, paths=kept, render="none")
+        self.python = self.path("python") if "/" in self.values.get("python", "") else None
+
+    def path(self, key: str) -> Path:
+        return self.config.folder / self.values[key]
+
+    def run(self, what: str, container: Container | None, words: Sequence[object], *paths: Path) -> None:
+        job = replace(self.job, container=container, venv=None, conda=None, snapshot=False)
+        # This is the login node, which is online whatever the compute nodes are.
+        online = {name: Value(("0",), job.where) for name in ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE")}
+        job = replace(job, resources=Resources(), env={**job.env, **online})
+        group = surroundings_of(self.config, job, paths)
+        with visiting(self.config, group) as visit:
+            visit.add("step.sbatch", with_command(self.config, group, [str(word) for word in words]))
+            status = visit.attach()
+        if status == 130:
+            raise KeyboardInterrupt
+        if status:
+            raise Error(f"could not {what}; the lines above say why. The same command goes on from here.")
+
+    def image(self) -> bool:
+        image, base = self.path("image"), self.order.base
+        if "://" in self.values["image"] or image.exists():
+            return False
+        log.info("Building %s.", image)
+        arguments = [f"--build-arg=base={base}"] if base else []
+        if base and Path(base).exists():
+            arguments = ["--build-arg=bootstrap=localimage", f"--build-arg=base={Path(base).absolute()}"]
+        image.parent.mkdir(parents=True, exist_ok=True)
+        draft = tempfile.mkdtemp(prefix=f".{image.name}.partial-", dir=image.parent)
+        try:
+            words = [*arguments, Path(draft, "image.sif"), shipped("containers") / "maniskill.def"]
+            self.run("build the image", None, ["bash", "-c", BUILD, "bash", *words])
+            Path(draft, "image.sif").rename(image)
+        finally:
+            remove_tree(draft)
+        return True
+
+    def venv(self) -> bool:
+        """A venv cannot be moved, so a record in it says how far it has come. One without is the user's."""
+        if not self.python or str(self.python).startswith(("/usr/", "/opt/conda/")):
+            return False
+        venv = self.python.parent.parent
+        record = load_fields(venv / RECORD)
+        if not record and venv.exists() and any(venv.iterdir()):
+            log.info("%s was not made by hpcjobs, so it is left as it is.", venv)
+            return False
+        wanted = [] if self.order.bare else [TORCH, *requirements("robot")]
+        wanted += requirements("ray") * any(job.ray for job in self.config.jobs.values())
+        wanted += self.order.packages
+        have, sources = record.get("packages"), _our_sources()
+        is_installed = have is not None and set(wanted) <= set(have)
+        if is_installed and record.get("hpcjobs") == sources:
+            return False
+        log.info("Making %s.", venv)
+        if have is None:
+            save(venv / RECORD, {"packages": None})
+            self.run("make the venv", self.plain_image, ["python3", "-m", "venv", venv], venv)
+        if wanted and not is_installed:
+            own_torch = any(
+                re.match(r"torch\b(?![-_])", name) for name in [*self.order.packages, *(have or ())]
+            )
+            words = [self.python, "-m", "pip", "install", *(n for n in wanted if n != TORCH or not own_torch)]
+            self.run("install the packages", self.plain_image, words, venv)
+        _copy_ourselves(venv)
+        save(venv / RECORD, {"packages": sorted({*(have or ()), *wanted}), "hpcjobs": sources})
+        return True
+
+    def render_libs(self) -> bool:
+        if "render_libs" not in self.values or (self.path("render_libs") / ICD).exists():
+            return False
+        words = ["bash", shipped("containers") / "render-libs.sh", self.path("render_libs")]
+        self.run("install the render libraries", None, words)
+        return True
+
+    def assets(self) -> None:
+        if not self.python or not any(
+            self.python.parent.parent.glob("lib*/python*/site-packages/mani_skill")
+        ):
+            return
+        gpu = any(job.resources.wants_gpu for job in self.config.jobs.values())
+        words = [*task_names(self.config), *self.order.tasks, *["--gpu"] * gpu]
+        program = shipped("containers") / "assets.py"
+        self.run("fetch the assets", self.job.container, [self.python, program, *words], program)
+
+
+def _our_sources() -> str:
+    files = sorted(path for path in PACKAGE.rglob("*.py"))
+    return digest(json.dumps([[str(path.relative_to(PACKAGE)), digest(path.read_bytes())] for path in files]))
+
+
+def _copy_ourselves(venv: Path) -> None:
+    """This very release, and not whatever an index has under its name."""
+    for packages in venv.glob("lib/python*/site-packages"):
+        draft, old = packages / ".hpcjobs-new", packages / ".hpcjobs-old"
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+        shutil.copytree(PACKAGE, draft, ignore=shutil.ignore_patterns("__pycache__"))
+        if (packages / "hpcjobs").exists():
+            (packages / "hpcjobs").rename(old)
+        draft.rename(packages / "hpcjobs")
+        shutil.rmtree(old, ignore_errors=True)

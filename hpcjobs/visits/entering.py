@@ -1,0 +1,177 @@
+"""Scripts that run a command in a job's environment, here or in an allocation."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .. import slurm
+from ..config.jobs import Job
+from ..config.params import Value
+from ..config.project import Config
+from ..config.text import Placeholder
+from ..config.units import format_seconds
+from ..dispatch.batches import as_arguments, job_environment, new_token
+from ..dispatch.local import machine, signals_as_interrupts
+from ..dispatch.scripts import Scripts
+from ..dispatch.submit import pause_after
+from ..errors import Error
+from ..node.layout import keep_out_of_git, names_in
+from ..node.records import load_fields, save
+from ..plan.arrays import Table
+from ..plan.groups import Group
+from ..plan.resolving import resolve
+
+log = logging.getLogger("hpcjobs")
+COMMENT = "hpcjobs-visit"
+
+
+def words_as_command(words: Sequence[str | Value], where: str) -> tuple[Value, ...]:
+    return tuple(word if isinstance(word, Value) else Value((word,), where) for word in words)
+
+
+def with_command(config: Config, group: Group, words: Sequence[str | Value]) -> Group:
+    """The same run with another command, on one node."""
+    job = replace(group.job, command=words_as_command(words, "the command"), is_shell=False, hydra=())
+    job = replace(job, ray=False, torchrun=False)
+    other = replace(config, jobs={**config.jobs, job.name: job})
+    command = resolve(other, job.name, group.overrides, group.gathered or (0,)).command
+    return replace(group, job=job, command=command, result=None)
+
+
+def surroundings_of(config: Config, job: Job, paths: Sequence[Path] = ()) -> Group:
+    """A job's modules, container and variables, without what depends on a run. `paths` are mounted."""
+    env = {name: v for name, v in job.env.items() if not any(isinstance(p, Placeholder) for p in v.template)}
+    bare = replace(job, command=words_as_command(["true"], job.where), is_shell=False, env=env, params={})
+    bare = replace(bare, needs=(), outputs=(), result=None, gate=None, wait_for=None, rules=(), hydra=())
+    bare = replace(bare, inputs=words_as_command([str(path) for path in paths], job.where), seeded=False)
+    return resolve(replace(config, jobs={job.name: bare}), job.name, {})
+
+
+class Visit:
+    """A throwaway folder where nodes can see it, with the scripts to run."""
+
+    def __init__(self, config: Config, group: Group, seed: int | None, folder: Path) -> None:
+        self.config = config
+        self.job = group.job
+        self.seed = seed if group.job.seeded else None
+        self.folder = folder
+        self.scripts: list[Path] = []
+        self.logs: list[Path] = []
+
+    def add(self, name: str, group: Group) -> None:
+        self.scripts.append(self.folder / name)
+        self.scripts[-1].write_bytes(Scripts(self.config).text(Table({0: (group, self.seed)})).encode())
+
+    def arguments(self, kind: str, **request: object) -> list[str]:
+        save(self.folder / "visit.json", {"kind": kind, "scripts": [s.name for s in self.scripts], **request})
+        return [*as_arguments(self.config), "--visit", str(self.folder)]
+
+    def environment_here(self) -> dict[str, str]:
+        """In an allocation, with its variables."""
+        cpus = min(self.job.resources.cpus, machine().cpus)
+        return {**os.environ, "HPCJOBS_CPUS": str(cpus)}
+
+    def attach(self, prefix: Sequence[str] = (), env: dict[str, str] | None = None) -> int:
+        """Run with our terminal. Ctrl-C is the program's to answer."""
+        command = [*prefix, "bash", str(self.scripts[-1]), *self.arguments("shell")]
+        with subprocess.Popen(command, env=env or self.environment_here(), cwd=self.config.folder) as child:
+            earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            try:
+                status = child.wait()
+            except BaseException:
+                child.terminate()
+                raise
+            finally:
+                signal.signal(signal.SIGINT, earlier)
+        return status if status >= 0 else 128 - status
+
+    def try_here(self, steps: int, seconds: int) -> dict[str, Any]:
+        command = ["bash", str(self.scripts[-1]), *self.arguments("trial", steps=steps, seconds=seconds)]
+        self.logs = [self.config.layout.log(f"{self.job.name}.trial", self.folder.name, 0, "out")]
+        with (
+            self.logs[0].open("ab") as stream,
+            subprocess.Popen(
+                command, env=self.environment_here(), stdin=subprocess.DEVNULL, stdout=stream, stderr=stream
+            ) as child,
+        ):
+            try:
+                child.wait()
+            except BaseException:
+                child.terminate()
+                child.wait()
+                raise
+        return load_fields(self.folder / "end.json")
+
+    def sbatch(self, steps: int = 0, seconds: int | None = None) -> str:
+        """The job's own request, for as long as the trial needs. With no `seconds`, only a rehearsal."""
+        from ..dispatch.cluster import call_sbatch
+
+        name = f"{self.job.name}.trial"
+        command = slurm.sbatch_command(
+            self.scripts[-1],
+            script_args=self.arguments("trial", steps=steps, seconds=seconds),
+            indices=[0],
+            comment=COMMENT,
+            folder=self.config.folder,
+            logs=self.config.layout.logs,
+            job_name=name,
+            dependencies=(),
+            test_only=seconds is None,
+        )
+        if seconds is not None:
+            limit = min(self.job.resources.time, len(self.scripts) * seconds + 300)
+            command[1:1] = [f"--job-name={name}", "--no-requeue", f"--time={format_seconds(limit)}"]
+        return call_sbatch(command, job_environment(self.config, self.job))
+
+    def try_on_a_node(self, steps: int, seconds: int) -> dict[str, Any]:
+        array = slurm.submitted_id(self.sbatch(steps, seconds))
+        if not array:
+            raise Error("sbatch's reply held no job id. See `squeue --me`, and try again.")
+        try:
+            self.logs = [
+                self.config.layout.log(f"{self.job.name}.trial", array, 0, s) for s in ("out", "err")
+            ]
+            log.info("Waiting for job %s. Ctrl-C cancels it.", array)
+            self.wait(f"{array}_0")
+        except BaseException:
+            with contextlib.suppress(slurm.Unreachable):
+                slurm.cancel([array])
+            raise
+        return load_fields(self.folder / "end.json")
+
+    def wait(self, task_id: str) -> None:
+        began, misses, said = time.monotonic(), 0, ""
+        next_question = began + 2
+        # A shared file system may show the node's last file a little after the job has left the queue.
+        while "end.json" not in names_in(self.folder) and misses < 2:
+            time.sleep(0.3)
+            if time.monotonic() >= next_question:
+                next_question = time.monotonic() + 2 + pause_after(time.monotonic() - began)
+                with contextlib.suppress(slurm.Unreachable):
+                    task = slurm.queue([str(os.getuid())]).get(task_id)
+                    misses += not (task and task.live)
+                    if task and task.waiting not in ("", said):
+                        log.info("It is %s.", said := task.waiting)
+
+
+@contextlib.contextmanager
+def visiting(config: Config, group: Group, seed: int | None = None) -> Iterator[Visit]:
+    config.layout.prepare()
+    keep_out_of_git(config.layout.visits)
+    folder = config.layout.visits / new_token()
+    folder.mkdir()
+    try:
+        with signals_as_interrupts():
+            yield Visit(config, group, seed, folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

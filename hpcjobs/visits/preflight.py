@@ -1,0 +1,113 @@
+"""Run the real job for a few steps, and say whether the whole of it would get through."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..config.jobs import Job
+from ..config.project import Config
+from ..config.units import format_megabytes, format_seconds
+from ..dispatch.checks import check_plan
+from ..dispatch.cluster import Refused, require_slurm
+from ..errors import InputError
+from ..node.outputs import RunFiles
+from ..plan.groups import Group
+from ..plan.runs import Plan, by_job
+from ..status.survey import fallen_upstream, survey
+from ..store.catalog import Catalog
+from .entering import Visit, visiting
+from .findings import Finding, add_probe, failure_in_log, findings_in, lines_of, probe_findings
+
+CHECKS = ("python", "imports", "device", "rendering", "writable output")
+
+
+def preflight(config: Config, group: Group, seed: int | None, steps: int, seconds: int) -> Iterator[Finding]:
+    _check(config, group, seed)
+    with visiting(config, group, seed) as visit:
+        add_probe(visit, group, CHECKS)
+        visit.add("job.sbatch", group)
+        try:
+            end = (visit.try_here if config.site.is_local else visit.try_on_a_node)(steps, seconds)
+        except Refused as refused:
+            yield Finding("FAIL", "request", f"Slurm refused it: {refused}", refused.fix)
+            return
+        general = list(probe_findings(visit, end))
+        own = findings_in(visit.folder / "checks.jsonl")
+        # What the program says of a thing is better evidence than the probe's, unless the probe failed.
+        yield from (f for f in general if f.verdict == "FAIL" or f.check not in {o.check for o in own})
+        if any(finding.check == "environment" and finding.verdict == "FAIL" for finding in general):
+            return
+        yield from own or [Finding("SKIP", "the job's own checks", "it reports none; see docs/training.md")]
+        yield from _judge(visit, end, own)
+
+
+def _check(config: Config, group: Group, seed: int | None) -> None:
+    run, name = group.run(seed), group.job.name
+    if not config.site.is_local:
+        require_slurm(config)
+    if group.writes_elsewhere:
+        raise InputError(
+            f"{group.job.where}: {name} writes outside its own folder, so a trial would overwrite results. "
+            "For the trial, point that path into {{ out }}, like: 'result={{ out }}/result.json'"
+        )
+    catalog = Catalog(config.layout, [group.spec])
+    upstream = RunFiles(config.layout, group.spec, run.seed).upstream
+    states = survey(catalog, upstream)
+    excused = {up.record.run for up in fallen_upstream(catalog.record(run), [states[up] for up in upstream])}
+    if missing := [up for up in upstream if not states[up].is_reusable and up not in excused]:
+        raise InputError(f"{name} needs {by_job(missing)}. First: hpcjobs submit {missing[-1].job} --wait")
+    check_plan(config, Plan({run: group}, [run]))
+
+
+def _judge(visit: Visit, end: dict[str, Any], own: Sequence[Finding]) -> Iterator[Finding]:
+    if not end.get("passed"):
+        yield failure_in_log("run", visit, end)
+        return
+    how = "exited 0 after" if end["finished"] else "was stopped, with no error, after"
+    yield Finding(
+        "PASS", "run", f"{how} {end['seconds']:.0f} s; {format_megabytes(end['peak_mb'])} at its peak"
+    )
+    reported = [line for line in lines_of(visit.folder / "checks.jsonl") if _is_step(line)]
+    resumes = any(finding.verdict == "PASS" and "checkpoint" in finding.check for finding in own)
+    if timing := project(reported or end["samples"], end["began"]):
+        each, steps, total = timing
+        yield _against_the_limit(visit.job, total, f"{each:.3g} s a step, so {steps:,} steps take", resumes)
+    elif end["finished"] and not (own or reported):
+        yield _against_the_limit(visit.job, end["seconds"], "the whole job took", resumes)
+    else:
+        yield Finding("SKIP", "time", "no two steps were seen. Write N/TOTAL to $HPCJOBS_PROGRESS")
+
+
+def _is_step(line: dict[str, Any]) -> bool:
+    return all(
+        type(line.get(key)) in (int, float) and abs(line[key]) < 1e18 for key in ("step", "steps", "time")
+    )
+
+
+def project(samples: Sequence[dict[str, Any]], began: float) -> tuple[float, int, float] | None:
+    """The time of a step, the number of steps, and the total. Start-up and the first step count once."""
+    times = {sample["step"]: sample["time"] for sample in samples}
+    steps = sorted(times)
+    steps = steps[1:] if len(steps) > 2 and steps[0] == 0 else steps
+    if len(steps) < 2:
+        return None
+    each, total = (times[steps[-1]] - times[steps[0]]) / (steps[-1] - steps[0]), int(samples[-1]["steps"])
+    return each, total, times[steps[-1]] - began + each * max(0, total - steps[-1])
+
+
+def _against_the_limit(job: Job, total: float, words: str, resumes: bool) -> Finding:
+    detail = f"{words} {format_seconds(total)}"
+    if not job.resources.asks("time"):
+        return Finding("PASS", "time", f"{detail}; the limit is the partition's")
+    usable = max(1, job.resources.time - job.resources.grace)
+    restarts = math.ceil(total / usable) - 1
+    detail += f", and the limit is {format_seconds(job.resources.time)}"
+    if restarts <= (job.restarts if resumes else 0):
+        return Finding("PASS", "time", detail + f"; it resumes {restarts} times" * (restarts > 0))
+    more = format_seconds(math.ceil((total * 1.25 + job.resources.grace) / 300) * 300)
+    other = (
+        f"`restarts` to {restarts + 1}" if resumes else "let the program check its checkpoints, and resume"
+    )
+    return Finding("FAIL", "time", detail, f"Raise `resources.time` to {more}, or {other}.")

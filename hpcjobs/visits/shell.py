@@ -1,0 +1,75 @@
+"""A terminal in a run's environment."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..config.directives import option
+from ..config.document import Node
+from ..config.limits import directives
+from ..config.params import read_value
+from ..config.project import Config
+from ..dispatch.batches import job_environment
+from ..dispatch.checks import check_request, check_surroundings, check_writable
+from ..dispatch.cluster import require_slurm
+from ..node.outputs import RunFiles
+from ..plan.groups import Group
+from ..plan.runs import by_job
+from ..render.script import script_command
+from ..status.survey import survey
+from ..store.catalog import Catalog
+from .entering import visiting, with_command
+
+log = logging.getLogger("hpcjobs")
+_FOR_BATCHES = (
+    "requeue",
+    "no-requeue",
+    "signal",
+    "mail-type",
+    "mail-user",
+    "nodes",
+    "ntasks",
+    "ntasks-per-node",
+)
+
+
+def open_shell(config: Config, group: Group, seed: int | None, words: Sequence[str]) -> int:
+    check_surroundings(config, group.job)
+    check_writable(config)
+    _warn(config, group, seed)
+    command = [read_value(Node(word, "the command line", "the command")) for word in words]
+    with visiting(config, group, seed) as visit:
+        # ~/.bashrc would put its own PATH and modules over the job's.
+        visit.add("shell.sbatch", with_command(config, group, command or ["bash", "--norc"]))
+        if not words:
+            log.info("The job's own command is:\n  %s", script_command(group)["text"])
+            log.info("$HPCJOBS_OUT is a throwaway folder, removed when you leave.")
+        if config.site.is_local or os.environ.get("SLURMD_NODENAME"):
+            return visit.attach()
+        require_slurm(config)
+        srun = ["srun", "--nodes=1", "--ntasks=1", "--export=ALL", *["--pty"] * sys.stdin.isatty()]
+        if os.environ.get("SLURM_JOB_ID"):
+            return visit.attach([*srun, "--overlap"])
+        check_request(config, group.job)
+        env = job_environment(config, group.job)
+        return visit.attach([*srun, f"--job-name={group.job.name}.shell", *_request(config, group, env)], env)
+
+
+def _request(config: Config, group: Group, env: dict[str, str]) -> list[str]:
+    """srun does not read the SBATCH_ variables that a submission would."""
+    asked = directives(replace(group.job.resources, nodes=1), config.site, config.account)
+    asked |= {name[7:].lower(): value for name, value in env.items() if name.startswith("SBATCH_")}
+    return [option(name, value) for name, value in asked.items() if name not in _FOR_BATCHES]
+
+
+def _warn(config: Config, group: Group, seed: int | None) -> None:
+    files = RunFiles(config.layout, group.spec, group.run(seed).seed)
+    states = survey(Catalog(config.layout), files.upstream)
+    if missing := [run for run in files.upstream if states[run].state != "done"]:
+        log.warning("Not done yet, so their files may be missing: %s.", by_job(missing))
+    if group.writes_elsewhere:
+        log.warning("%s writes outside its own folder, and those paths are the real ones.", group.job.name)
