@@ -10,6 +10,7 @@ from lab import Lab
 # Where .ci/install-system puts them.
 INSTALLED = {
     "HPCJOBS_TEST_APPTAINER": Path("/opt/hpcjobs/apptainer"),
+    "HPCJOBS_TEST_SINGULARITY": Path("/opt/hpcjobs/singularity"),
     "HPCJOBS_TEST_RENDER_LIBS": Path("/opt/hpcjobs/render-libs"),
     "HPCJOBS_TEST_OLD_PYTHON": Path("/opt/hpcjobs/python3.6/bin/python"),
 }

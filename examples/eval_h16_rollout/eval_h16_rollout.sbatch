@@ -40,10 +40,7 @@ job() {
   options=(--nv --no-eval --pwd "$HPCJOBS_CODE" --bind "$HPCJOBS_CA_BUNDLE")
   # The folders of the project, the runs, the venv and every path in the config.
   export APPTAINER_MOUNT=$HPCJOBS_MOUNTS APPTAINER_TMPDIR=$HPCJOBS_TMP
-  type apptainer >/dev/null 2>&1 || apptainer() {
-    for name in "${!APPTAINER@}"; do export "SINGULARITY${name#APPTAINER}=${!name}"; done
-    singularity "$@"
-  }
+  type apptainer >/dev/null 2>&1 || apptainer() { as_singularity "$@"; }
   export HPCJOBS_PYTHON=$HPCJOBS_CONTAINER_PYTHON
   [[ $HPCJOBS_PYTHON != */* ]] || export APPTAINERENV_PREPEND_PATH=${HPCJOBS_PYTHON%/*}
   export APPTAINERENV_LD_LIBRARY_PATH=$HPCJOBS_RENDER_LIBS/lib:$HPCJOBS_NATIVE_LIBS:/.singularity.d/libs
@@ -79,6 +76,24 @@ job() {
     --sim-backend physx_cuda:0 \
     --render-backend cpu
   printf 'result: %s\n' "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"
+}
+
+# Before 3.10 Singularity has no --no-eval, and reads a variable as a shell would between double quotes.
+as_singularity() {
+  local name value word evaluates=1 words=()
+  type singularity >/dev/null 2>&1 || { echo "apptainer: command not found" >&2; return 127; }
+  [[ $(singularity exec --help) != *--no-eval* ]] || evaluates=
+  for name in "${!APPTAINER@}"; do
+    value=${!name}
+    if [[ $evaluates && $name == APPTAINERENV_* ]]; then
+      value=${value//'\'/'\\'} && value=${value//'$'/'\$'} && value=${value//'`'/'\`'}
+    fi
+    export "SINGULARITY${name#APPTAINER}=$value"
+  done
+  for word; do
+    if [[ $evaluates && $word == --no-eval ]]; then evaluates=; else words+=("$word"); fi
+  done
+  singularity "${words[@]}"
 }
 
 if [[ ${1:-} == --job ]]; then
@@ -602,7 +617,16 @@ from pathlib import Path
 from typing import Callable, Container, Dict, Iterable, List, NamedTuple, Optional
 
 
-RUNTIME_NAMES = ("apptainer", "singularity", "starter", "starter-suid", "Apptainer", "Singularity", "appinit")
+RUNTIME_NAMES = (
+    "apptainer",
+    "singularity",
+    "starter",
+    "starter-suid",
+    "Apptainer",
+    "Singularity",
+    "appinit",
+    "sinit",
+)
 FUSE_NAMES = ("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs")
 
 
@@ -735,6 +759,7 @@ def kill_all(find: Callable[[], List[Process]]) -> None:
 import contextlib
 import os
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -759,6 +784,8 @@ def ask_slurm(*command: str) -> Tuple[bool, str]:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             timeout=30,
+            # A requeue makes Slurm send TERM to all of the job's processes, and these must still get through.
+            preexec_fn=lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN),
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, str(error)

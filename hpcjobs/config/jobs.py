@@ -64,6 +64,7 @@ class Job:
     hydra: tuple[Override, ...] = ()
     ray: bool = False
     torchrun: bool = False
+    is_visit: bool = False  # Another command stands in for the job's, and the output is that command's alone.
     venv: Setting | None = None
     conda: Setting | None = None
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import logging
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +33,7 @@ def write_project(folder: Path, choice: str) -> str:
             log.warning("Slurm did not describe this cluster (%s), so no site file is written.", error)
     elif choice == "auto" and not site.is_local:
         choice = site.name
+    choice = choice if re.fullmatch(r"\w[\w./-]*", choice) else json.dumps(choice)
     smallest = min(site.gpus, key=lambda gpu: gpu.vram or 1 << 30, default=None)
     template = template_environment().get_template("hpcjobs.yaml.j2")
     text = template.render(site=choice, facts=site, gpu=smallest and smallest.name)

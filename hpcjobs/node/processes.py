@@ -12,7 +12,16 @@ from typing import Callable, Container, Dict, Iterable, List, NamedTuple, Option
 from .layout import names_in
 from .sources import output_of
 
-RUNTIME_NAMES = ("apptainer", "singularity", "starter", "starter-suid", "Apptainer", "Singularity", "appinit")
+RUNTIME_NAMES = (
+    "apptainer",
+    "singularity",
+    "starter",
+    "starter-suid",
+    "Apptainer",
+    "Singularity",
+    "appinit",
+    "sinit",
+)
 FUSE_NAMES = ("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs")
 
 

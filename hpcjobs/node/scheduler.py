@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -28,6 +29,8 @@ def ask_slurm(*command: str) -> Tuple[bool, str]:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             timeout=30,
+            # A requeue makes Slurm send TERM to all of the job's processes, and these must still get through.
+            preexec_fn=lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN),
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, str(error)

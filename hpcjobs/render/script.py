@@ -58,7 +58,9 @@ class Renderer:
             head = self.render_own(job.template.text(), job.template.where, context)
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
-        entry = self.environment.get_template("entry.sh.j2").render(table=run_table(table), ray=job.ray)
+        entry = self.environment.get_template("entry.sh.j2").render(
+            table=run_table(table), ray=job.ray, container=job.container
+        )
         return head + entry + supervisor()
 
     def render_own(self, name: str, where: str, context: dict[str, Any]) -> str:
@@ -125,6 +127,7 @@ class Renderer:
             "is_offline": not config.site.internet,
             "activate": None if container else "venv" if job.venv else job.conda and "conda",
             "ray": job.ray,
+            "is_visit": job.is_visit,
             "points": {
                 each.name: " ".join(f"{name}={quote(texts[place])}" for name, texts in merger.values.items())
                 for place, each in enumerate(groups)

@@ -105,6 +105,8 @@ class Witness:
         if task := self.queued(carrier):
             return Fate("live" if task.live else "gone", task)
         ended = [t for t in self.history.get(carrier.slurm_id, []) if _is_ours(t, carrier)]
+        if ended and ended[-1].live and carrier.slurm_id in self.queue:  # The id is another job's by now.
+            return Fate("gone")
         if ended and ended[-1].live:
             return Fate(
                 "unknown", why=f"the queue does not list it, but accounting has it as {ended[-1].state}"

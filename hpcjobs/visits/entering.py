@@ -42,7 +42,7 @@ def words_as_command(words: Sequence[str | Value], where: str) -> tuple[Value, .
 def with_command(config: Config, group: Group, words: Sequence[str | Value]) -> Group:
     """The same run with another command, on one node."""
     job = replace(group.job, command=words_as_command(words, "the command"), is_shell=False, hydra=())
-    job = replace(job, ray=False, torchrun=False)
+    job = replace(job, ray=False, torchrun=False, is_visit=True)
     other = replace(config, jobs={**config.jobs, job.name: job})
     command = resolve(other, job.name, group.overrides, group.gathered or (0,)).command
     return replace(group, job=job, command=command, result=None)
@@ -79,7 +79,7 @@ class Visit:
     def environment_here(self) -> dict[str, str]:
         """In an allocation, with its variables."""
         cpus = min(self.job.resources.cpus, machine().cpus)
-        return {**os.environ, "HPCJOBS_CPUS": str(cpus)}
+        return {**os.environ, "HPCJOBS_CPUS": os.environ.get("SLURM_CPUS_PER_TASK") or str(cpus)}
 
     def attach(self, prefix: Sequence[str] = (), env: dict[str, str] | None = None) -> int:
         """Run with our terminal. Ctrl-C is the program's to answer."""

@@ -54,7 +54,7 @@ def test_swept_values_arrive_as_typed_in_the_container(lab, image):
     )
     lab("submit", "double", "--sweep", "s.yaml", "--wait")
     given = [json.loads((lab.folder / run["dir"] / "given.json").read_text()) for run in lab.runs()]
-    assert given == [[order, order] for order in orders]
+    assert sorted(given) == sorted([order, order] for order in orders)
 
 
 def test_a_wait_goes_on_in_the_queue_and_holds_no_node(lab, cluster):

@@ -32,6 +32,10 @@ def apptainer() -> Path:
     return _named_by("HPCJOBS_TEST_APPTAINER")
 
 
+def singularity() -> Path:
+    return _named_by("HPCJOBS_TEST_SINGULARITY")
+
+
 def render_libs() -> Path:
     return _named_by("HPCJOBS_TEST_RENDER_LIBS")
 
