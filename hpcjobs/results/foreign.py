@@ -1,0 +1,163 @@
+"""Groups of results that hpcjobs did not make."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import InputError, suggest
+from ..plan.overrides import matches
+from ..status.select import Selection
+from .doubts import doubts
+from .files import read_file
+from .groups import Group, Result, Seed
+from .labels import format_label, lookalikes, name_of, printable, show, spelling_in
+from .metrics import Unreadable, as_result
+from .pattern import Match, find
+from .rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows
+from .values import is_number, to_number
+
+Label = tuple[tuple[str, str], ...]
+_SUMMARY = re.compile(r"(grand )?total:?|sum|mean|average|avg|median|std|overall|all", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Files:
+    """Where results are, and which of their own fields are parameters."""
+
+    pattern: str
+    group_by: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _Run:
+    path: Path
+    label: Label
+    seed: Seed
+    rows: Sequence[Row] = ()
+    fault: str | None = None
+    warning: str | None = None
+
+
+def foreign_groups(files: Files, selection: Selection) -> list[Group]:
+    if selection.job:
+        raise InputError(
+            f'--from takes no job, but "{selection.job}" was given. '
+            "Remove it, or quote the pattern so that the shell leaves it alone."
+        )
+    runs = [run for match in find(files.pattern) for run in _runs(match, files.group_by)]
+    if all(run.fault for run in runs):
+        raise InputError(f"{next(run.fault for run in runs if run.path.is_file())}.")
+    labelled: dict[Label, list[_Run]] = {}
+    for run in sorted(runs, key=lambda run: ([_order(value) for _, value in run.label], run.seed or 0)):
+        labelled.setdefault(run.label, []).append(run)
+    groups = [_group(files.pattern, members, selection) for members in labelled.values()]
+    return _picked(_with_lookalikes(groups), selection.params)
+
+
+def _order(text: str) -> tuple[float, str]:
+    return to_number(text) if is_number(text) else 0, text
+
+
+def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
+    label = tuple((name, text) for name, text in match.values.items() if name != "seed")
+    whole = _Run(match.path, label, int(match.values["seed"]) if "seed" in match.values else None)
+    try:
+        content = read_file(match.path)
+    except Unreadable as error:
+        yield replace(whole, fault=str(error))
+        return
+    rows = content.data if is_rows(content.data) else [as_result(content.data)]
+    parts: dict[tuple[Label, Seed], list[Row]] = {}
+    for row in _without_summaries(rows, ("seed",)):
+        own, seed, rest = _identify(whole, row, group_by)
+        parts.setdefault((label + own, seed), []).append(rest)
+    for (own, seed), part in parts.items():
+        kept = _without_summaries(part, (*TASKS, *EPISODES, *STEPS))
+        yield _Run(match.path, own, seed, kept, None, content.warning)
+
+
+def _without_summaries(rows: list[Row], columns: Sequence[str]) -> list[Row]:
+    """A row that sums up the others would count them twice. Elsewhere, "mean" may be a parameter's value."""
+
+    def is_summary(row: Row) -> bool:
+        names = (show(value) for name, value in row.items() if name.lower() in columns)
+        first = show(next(iter(row.values()), None))
+        return any(map(_SUMMARY.fullmatch, names)) or (row is rows[-1] and first.lower() == "total")
+
+    return [row for row in rows if not is_summary(row)] or rows
+
+
+def _identify(file: _Run, row: Row, group_by: Sequence[str]) -> tuple[Label, Seed, Row]:
+    """A row's parameters, its seed, and the rest of it. A seed in the path outranks one in the row."""
+    flat = flatten(row) if group_by else row
+    own = {}
+    for name in group_by:
+        if (spelling := spelling_in(flat, name)) is None:
+            raise InputError(f'--group-by: {file.path} has no "{name}". {suggest(name, list(flat)[:200])}')
+        own[spelling] = name, name_of(flat[spelling])
+    seed, key = file.seed, next((key for key in row if key.lower() == "seed"), None)
+    if seed is None and key:
+        if not re.fullmatch(r"[0-9]{1,20}([.,]0+)?", text := name_of(row[key])):
+            raise InputError(
+                f'{file.path} has a row whose seed is "{printable(text)}". '
+                "Give it a whole number, or remove the row."
+            )
+        seed = int(re.split("[.,]", text)[0])
+    rest = {name: value for name, value in row.items() if name not in own and name != key}
+    return tuple(own.values()), seed, rest
+
+
+def _group(pattern: str, runs: Sequence[_Run], selection: Selection) -> Group:
+    seeds: dict[Seed, _Run] = {}
+    for run in (run for run in runs if selection.seeds is None or run.seed in selection.seeds):
+        if seeds.setdefault(run.seed, run) is not run:
+            raise InputError(
+                f"{seeds[run.seed].path} and {run.path} would be the same run. "
+                "Put {seed} or {NAME} in --from where they differ."
+            )
+    missing: dict[Seed, str] = {s: "no result was found" for s in selection.seeds or () if s not in seeds}
+    missing |= {seed: run.fault for seed, run in seeds.items() if run.fault}
+    read = [run for run in seeds.values() if not run.fault]
+    return Group(
+        job=pattern,
+        name=format_label(dict(runs[0].label)),
+        params={name: _typed(text) for name, text in runs[0].label},
+        results={
+            run.seed: Result(run.rows[0] if len(run.rows) == 1 else as_columns(run.rows)) for run in read
+        },
+        missing=missing,
+        warnings=[
+            *dict.fromkeys(f"is incomplete: {r.warning}" for r in read if r.warning),
+            *doubts([r.rows for r in read]),
+        ],
+        files={seed: run.path for seed, run in seeds.items()},
+    )
+
+
+def _typed(text: str) -> object:
+    """A number only where it would be written back alike, so that 1.10 and 1.1 stay apart."""
+    is_plain = re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text)
+    return json.loads(text) if is_plain and str(json.loads(text)) == text else text
+
+
+def _with_lookalikes(groups: list[Group]) -> list[Group]:
+    twins = {name: names for names in lookalikes(group.name for group in groups) for name in names}
+    return [
+        replace(g, warnings=[*g.warnings, f"is one of several spellings: {', '.join(twins[g.name])}"])
+        if g.name in twins
+        else g
+        for g in groups
+    ]
+
+
+def _picked(groups: list[Group], params: Mapping[str, str]) -> list[Group]:
+    known = {name for group in groups for name in group.params}
+    for key, text in params.items():
+        if key not in known:
+            raise InputError(f'--from gives no parameter "{key}". {suggest(key, known)}')
+        groups = [g for g in groups if any(matches(g.params, "", key, t) for t in (text, *text.split(",")))]
+    return groups

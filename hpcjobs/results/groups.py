@@ -1,0 +1,85 @@
+"""The results of one job with one set of parameters, before a metric is chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..config.project import Config
+from ..errors import InputError
+from ..status.state import RunState
+from ..store.catalog import Catalog
+from .gates import Branches
+from .metrics import Unreadable, metric_names, read_result, resolve
+
+Seed = int | None
+_TRAITS = {"code": "code versions", "image_stamp": "images", "setting": "settings (env, setup or modules)"}
+
+
+@dataclass(frozen=True)
+class Result:
+    """`traits` should be the same for all seeds."""
+
+    data: Mapping[str, Any]
+    traits: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Group:
+    """`files` has each seed's path, where job and seed do not tell it."""
+
+    job: str
+    name: str
+    params: Mapping[str, Any]
+    results: Mapping[Seed, Result]
+    missing: Mapping[Seed, str]
+    declared: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    files: Mapping[Seed, Path] = field(default_factory=dict)
+
+    def names(self, plain: bool = False) -> list[str]:
+        found = (name for result in self.results.values() for name in metric_names(result.data, plain=plain))
+        return list(dict.fromkeys(found))
+
+    def has(self, metric: str) -> bool:
+        return any(resolve(result.data, metric) for result in self.results.values())
+
+
+def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
+    grouped: dict[tuple[str, str], list[RunState]] = {}
+    for state in states:
+        if state.record.files.spec.result or state.record.result_file.exists():
+            grouped.setdefault((state.record.run.job, state.record.run.group), []).append(state)
+    if states and not grouped:
+        job = states[-1].record.run.job
+        raise InputError(
+            f"{job} has no `result` to collect. Name its JSON file in hpcjobs.yaml, and submit with --force."
+        )
+    branches = Branches(Catalog(config.layout))
+    return [_read(config, members, branches) for members in grouped.values()]
+
+
+def _read(config: Config, states: Sequence[RunState], branches: Branches) -> Group:
+    results, missing, warnings = {}, {}, []
+    for state in states:
+        seed = state.record.run.seed
+        if state.state != "done":
+            cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
+            missing[seed] = state.state + cause + (f": {state.detail}" if state.detail else "")
+            continue
+        made = state.record.provenance()
+        traits = {trait: made.get(key) for key, trait in _TRAITS.items()}
+        for job, taken in branches.behind(state.record, made).items():
+            traits[f"branches at the gate of {job}"] = " and ".join(sorted(taken))
+            if len(taken) > 1:
+                warnings.append(f"gathers seeds that took different branches at the gate of {job}")
+        try:
+            results[seed] = Result(read_result(state.record.result_file), traits)
+        except Unreadable as error:
+            missing[seed] = str(error)
+    spec = states[0].record.files.spec
+    declared = (config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric)
+    metrics = [name for name in declared if name]
+    return Group(spec.job, spec.group, spec.params, results, missing, metrics, warnings)
