@@ -40,17 +40,17 @@ class Checkpoints:
     def save(self, step: int, write: Callable[[Path], object], *, counts: bool = True) -> Path:
         """Have `write` fill a directory, which then becomes `step_N`. If that fails, all else is as before.
 
-        Give `counts=False` for a save out of turn, so that an interruption does not shift which ones are kept.
+        Give `counts=False` for a save out of turn, so that an interruption does not shift which are kept.
         """
         step = settings.whole("step", step, 0)
         self._folder.mkdir(parents=True, exist_ok=True)
         self._tidy()
-        count, kept = self._rank(step, counts)
+        count, counted, kept = self._rank(step, bool(counts))
         draft, path = self._folder / f".draft_step_{step}", self._folder / f"step_{step}"
         draft.mkdir()
         try:
             write(draft)
-            manifest.seal(draft, step=step, count=count, kept=kept, origin=self._origin)
+            manifest.seal(draft, step=step, count=count, counted=counted, kept=kept, origin=self._origin)
             self._set_aside([later for number, later in self._saved().items() if number > step])
             if path.exists():
                 # A rename cannot replace a folder. After a kill between the two, _tidy brings this one back.
@@ -71,6 +71,8 @@ class Checkpoints:
         `mode` is `auto`, `disable` or a checkpoint's path. Checkpoints that this run does not go on from are
         moved to `set_aside_K`, and never deleted.
         """
+        given = isinstance(mode, str | os.PathLike) and mode != ""
+        settings.require(given, "resume", mode, "'auto', 'disable' or a checkpoint's path")
         self._tidy()
         self._origin = ""
         if mode == "auto":
@@ -145,13 +147,13 @@ class Checkpoints:
                 continue
         return readable
 
-    def _rank(self, step: int, counts: bool) -> tuple[int, bool]:
-        """The count of a checkpoint at `step`, and whether it is kept for good."""
+    def _rank(self, step: int, counts: bool) -> tuple[int, bool, bool]:
+        """The count of a checkpoint at `step`, whether it adds to that, and whether it is kept for good."""
         earlier = [found for found in self._manifests().values() if found.step <= step]
-        if earlier and earlier[-1].step == step:
-            return earlier[-1].count, earlier[-1].kept
+        if earlier and earlier[-1].step == step and earlier[-1].counted:
+            return earlier[-1].count, True, earlier[-1].kept
         count = (earlier[-1].count if earlier else 0) + counts
-        return count, counts and self._keep_every > 0 and count % self._keep_every == 0
+        return count, counts, counts and self._keep_every > 0 and count % self._keep_every == 0
 
     def _roll(self) -> None:
         for path, found in list(self._manifests().items())[: -self._keep_last]:

@@ -79,14 +79,15 @@ class SeededCurriculum(Curriculum):
     _KIND: str
 
     def __init__(self, tasks: Iterable[str], seed: int) -> None:
-        self._tasks = tuple(tasks)
-        named = all(isinstance(task, str) and task for task in self._tasks)
+        names = list(tasks) if isinstance(tasks, Iterable) and not isinstance(tasks, str) else []
         settings.require(
-            named and not isinstance(tasks, str) and len(set(self._tasks)) == len(self._tasks) > 0,
+            all(isinstance(name, str) and name for name in names) and len(set(names)) == len(names) > 0,
             "tasks",
             tasks,
             "a list of one or more different names",
         )
+        # The order of a set or of a folder's listing can differ after a restart, and the draws must not.
+        self._tasks = tuple(sorted(names))
         self._random = random.Random(settings.whole("seed", seed, 0))
 
     def sample(self) -> Lesson:
@@ -115,7 +116,7 @@ class SeededCurriculum(Curriculum):
 
     def _identity(self) -> dict[str, Any]:
         """What a saved state must agree on. Other settings may change on a resume."""
-        return {"kind": self._KIND, "tasks": sorted(self._tasks)}
+        return {"kind": self._KIND, "tasks": list(self._tasks)}
 
     @abstractmethod
     def _learn(self, batch: Sequence[GroupResult]) -> None: ...

@@ -43,7 +43,7 @@ class AdaptiveDifficulty(SeededCurriculum):
         floor: Sequence[float] = (0.20, 0.15, 0.10, 0.05, 0.0),
     ) -> None:
         super().__init__(tasks, seed)
-        self._floor = [settings.number("floor", least, 0, 1) for least in floor]
+        self._floor = settings.several("floor", floor, 0, 1)
         settings.require(
             len(self._floor) > 0 and math.fsum(self._floor) < 1,
             "floor",

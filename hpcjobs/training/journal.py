@@ -11,6 +11,7 @@ from . import files
 from .messages import say, warn
 
 NAME = "metrics.jsonl"
+VERSION = 1
 _SYNC_INTERVAL_S = 1.0
 
 
@@ -28,7 +29,7 @@ class Journal:
             self._rewind(resume_from)
 
     def append(self, row: Mapping[str, object]) -> None:
-        line = json.dumps(row, allow_nan=False).encode() + b"\n"
+        line = json.dumps({"version": VERSION, **row}, allow_nan=False).encode() + b"\n"
         try:
             self._write(line)
         except OSError as error:
@@ -56,7 +57,7 @@ class Journal:
         with self._path.open("r+b") as stream:
             end, last = 0, b"\n"
             for line in iter(stream.readline, b""):
-                found = _step(line)
+                found = self._step(line)
                 if found is not None and found > step:
                     break
                 if found is not None:
@@ -67,9 +68,11 @@ class Journal:
                 stream.seek(end)
                 stream.write(b"\n")
 
-
-def _step(line: bytes) -> int | None:
-    try:
-        return int(json.loads(line)["step"])
-    except (ValueError, TypeError, KeyError, OverflowError):
-        return None
+    def _step(self, line: bytes) -> int | None:
+        try:
+            row = json.loads(line)
+            if row.get("version", VERSION) > VERSION:
+                raise RuntimeError(f"{self._path} has version {row['version']}. Upgrade hpcjobs to go on.")
+            return int(row["step"])
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+            return None

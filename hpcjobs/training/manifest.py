@@ -22,16 +22,17 @@ class Manifest:
     step: int
     count: int
     """How many checkpoints have counted towards `keep_every`, up to this one."""
+    counted: bool
     kept: bool
     origin: str
     """The path that the run was told to resume from, if any."""
     files: dict[str, dict[str, Any]]
 
 
-_TYPES = {"step": int, "count": int, "kept": bool, "origin": str, "files": dict}
+_TYPES = {"step": int, "count": int, "counted": bool, "kept": bool, "origin": str, "files": dict}
 
 
-def seal(folder: Path, *, step: int, count: int, kept: bool, origin: str) -> None:
+def seal(folder: Path, *, step: int, count: int, counted: bool, kept: bool, origin: str) -> None:
     """List what the folder holds, and bring all of it to the disk."""
     if (folder / NAME).exists():
         raise ValueError(f"write must not make a file called {NAME}")
@@ -43,7 +44,7 @@ def seal(folder: Path, *, step: int, count: int, kept: bool, origin: str) -> Non
     }
     if not listed:
         raise ValueError("write must put a file into the directory that it is given")
-    record = {"format": FORMAT, **asdict(Manifest(step, count, kept, origin, listed))}
+    record = {"format": FORMAT, **asdict(Manifest(step, count, counted, kept, origin, listed))}
     (folder / NAME).write_text(json.dumps(record, indent=1) + "\n")
     for path in (*paths, folder / NAME, folder):
         if path.is_file() or path.is_dir():

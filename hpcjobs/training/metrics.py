@@ -15,7 +15,7 @@ from .messages import describe, warn
 from .to_tensorboard import ToTensorBoard
 from .to_wandb import ToWandb
 
-_RESERVED = ("step", "time")
+_RESERVED = ("version", "step", "time")
 
 
 class _Mirror(Protocol):
@@ -28,8 +28,8 @@ class Metrics:
     """Writes `metrics.jsonl` in `folder`. Use it in a `with` block, or call `close`.
 
     `resume_from` is what `Checkpoints.resume` returned: lines after that step are dropped, and None starts a
-    new file. So log a step before you save it. `hpcjobs status` shows the step, `total`, `unit` and the metric
-    `show`, by default the first one logged. `wandb` names a project, and `config` is shown there.
+    new file. So log a step before you save it. `hpcjobs status` shows the step, `total`, `unit` and the
+    metric `show`, by default the first one logged. `wandb` names a project, and `config` is shown there.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class Metrics:
         openers: dict[str, Callable[[], _Mirror]] = {}
         if wandb:
             _require_package("wandb")
-            openers["Weights & Biases"] = lambda: ToWandb(path, wandb, config or {}, resume_from is not None)
+            openers["Weights & Biases"] = lambda: ToWandb(path, wandb, config or {})
         if tensorboard:
             _require_package("tensorboard")
             openers["TensorBoard"] = lambda: ToTensorBoard(path / "tensorboard", resume_from)
@@ -109,9 +109,8 @@ class Metrics:
 
 
 def _number(key: str, value: SupportsFloat) -> float:
-    settings.require(
-        isinstance(key, str) and key not in _RESERVED, "a metric's name", key, "text other than step and time"
-    )
+    allowed = isinstance(key, str) and key not in _RESERVED
+    settings.require(allowed, "a metric's name", key, "text other than version, step and time")
     if type(value) is int:
         return value
     try:
@@ -125,6 +124,6 @@ def _require_package(name: str) -> None:
         importlib.import_module(name)
     except ImportError as error:
         raise ImportError(
-            f"logging to {name} needs its package ({error}). In the job's environment, run: pip install {name}",
+            f"logging to {name} needs its package ({error}). In the job's environment: pip install {name}",
             name=name,
         ) from None

@@ -15,7 +15,7 @@ _ROUNDING = 1e-12
 class Phases(SeededCurriculum):
     """Draws a task evenly. The level is the phase, and there is one more phase than `thresholds`.
 
-    A phase ends after `min_episodes` or more, when the mean reward of the last `window` reaches its threshold.
+    A phase lasts `min_episodes`, and then until the mean reward of the last `window` reaches its threshold.
     """
 
     _KIND = "phases"
@@ -30,7 +30,7 @@ class Phases(SeededCurriculum):
         window: int = 200,
     ) -> None:
         super().__init__(tasks, seed)
-        self._thresholds = [settings.number("thresholds", threshold) for threshold in thresholds]
+        self._thresholds = settings.several("thresholds", thresholds)
         self._min_episodes = settings.whole("min_episodes", min_episodes, 0)
         self._window = settings.whole("window", window, 1)
         self._rewards: deque[float] = deque(maxlen=self._window)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 
 
 def require(holds: bool, name: str, value: object, expected: str) -> None:
@@ -19,6 +20,12 @@ def number(name: str, value: object, least: float = -math.inf, most: float = mat
     if isinstance(value, numbers.Real) and math.isfinite(value) and least <= float(value) <= most:
         return float(value)
     raise ValueError(f"{name} must be a finite number{_bounds(least, most)}, not {value!r}")
+
+
+def several(name: str, values: object, least: float = -math.inf, most: float = math.inf) -> list[float]:
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return [number(name, value, least, most) for value in values]
+    raise ValueError(f"{name} must be a list of numbers, not {values!r}")
 
 
 def positive(name: str, value: object, most: float = math.inf) -> float:
