@@ -255,6 +255,11 @@ PROGRAM = {
         raised("OSError: Unable to synchronously open file (truncated file: eof = 5000, stored_eof = 82040)"),
         "error: best.pt: truncated, or not a checkpoint of hpcjobs.robot.train. Copy or train it again",
     ],
+    "nan-loss": [
+        "error: the loss is NaN or infinite in update 3. Lower --lr. The last good checkpoint is out/step_0.",
+        "error: the loss is NaN or infinite at step 50. Lower --lr.",
+        raised("RuntimeError: Function 'SqrtBackward0' returned nan values in its 0th output."),
+    ],
     "missing-python-module": [
         raised("ModuleNotFoundError: No module named 'torch'"),
         "/env/bin/python: No module named nosuch",

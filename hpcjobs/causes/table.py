@@ -287,6 +287,13 @@ PROGRAM = (
         r"truncated, or not a checkpoint of hpcjobs",
     ),
     *_known(
+        "nan-loss",
+        "the training diverged: its loss became NaN or infinite",
+        "Submit it with a lower learning rate. The log names the last good checkpoint, if there is one.",
+        r"^error: (the loss|an action) is NaN or infinite ",
+        r"RuntimeError: Function '\w{1,80}' returned nan values in its",
+    ),
+    *_known(
         "missing-python-module",
         "the job's Python lacks a module",
         "Install it, on the login node, for the Python that the job uses (`container.python`, or the one "

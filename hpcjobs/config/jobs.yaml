@@ -52,3 +52,61 @@ eval-rollout:
   requires: [torch, mani_skill]
   resources: {cpus: 4, mem: 8G, time: 2h}
   watchdog: 30m
+
+rl:
+  command: "{{ python }} -m hpcjobs.robot.rl --seed={{ seed }} --out={{ out }} {{ flags }}"
+  params:
+    algorithm: {default: grpo, choices: [grpo, ppo]}
+    warm_start: {type: path, default: "{{ train.out }}/best.pt", when: algorithm == 'grpo'}
+    dataset: {type: path, default: "{{ train.dataset }}"}
+    tasks: {type: list, default: "{{ train.tasks }}"}
+    hold: {type: int, default: 4, min: 1, when: algorithm == 'ppo'}
+    updates: {type: int, default: 30, min: 0}
+    groups: {type: int, default: 8, min: 1}
+    k: {type: int, default: 8, min: 1}
+    mini_batch: {type: int, default: 4, min: 1}
+    epochs: {type: int, default: 4, min: 1}
+    lr: {type: float, default: null, above: 0}
+    noise: {type: float, default: null, above: 0}
+
+    curriculum: {default: uniform, choices: [uniform, bandit, difficulty, phases]}
+    bandit_signal: {default: adv, choices: [adv, progress], when: curriculum == 'bandit'}
+    bandit_lr: {default: 0.1, above: 0, max: 1, when: curriculum == 'bandit'}
+    bandit_temperature: {default: 1, above: 0, when: curriculum == 'bandit'}
+    bandit_floor: {default: 0.02, min: 0, max: 1, when: curriculum == 'bandit'}
+    difficulty_window: {type: int, default: 20, min: 1, when: curriculum == 'difficulty'}
+    difficulty_cooldown: {type: int, default: 10, min: 0, when: curriculum == 'difficulty'}
+    phase_thresholds: {type: list, default: [0.6, 1.0], when: curriculum == 'phases'}
+    phase_episodes: {type: int, default: 500, min: 0, when: curriculum == 'phases'}
+    phase_window: {type: int, default: 200, min: 1, when: curriculum == 'phases'}
+
+    mode: {default: sync, choices: [sync, async]}
+    staleness: {default: 0.5, min: 0, max: 10, when: mode == 'async'}
+    sync_every: {type: int, default: 1, min: 1, when: mode == 'async'}
+    partial_rollouts: {default: "on", choices: ["on", "off"], when: mode == 'async'}
+    worker_timeout: {type: int, default: 600, min: 1, when: mode == 'async', identity: false}
+
+    resume: {default: auto, identity: {unless: auto}}
+    save_every: {type: int, default: 5, min: 1, identity: false}
+    keep_last: {type: int, default: 2, min: 1, identity: false}
+    keep_every: {type: int, default: 5, min: 0, identity: false}
+    push: {type: str, default: null, identity: false}
+    curve_every: {type: int, default: 0, min: 0, identity: false}
+    curve_starts: {type: int, default: 20, min: 1, identity: false}
+    max_groups: {type: int, default: 100, min: 1}
+    video: {type: int, default: 0, min: 0, identity: {unless: 0}}
+    wandb: {type: str, default: null, identity: false}
+    tensorboard: {default: false, identity: false}
+    workers: {type: int, default: 0, min: 0, identity: false}
+    device: {default: auto, identity: false}
+  rules:
+    - groups % mini_batch == 0
+    - k >= 2 or algorithm == 'ppo'
+    - mode == 'sync' or algorithm == 'grpo'
+  inputs: ["{{ warm_start }}", "{{ dataset }}"]
+  outputs: [final.pt]
+  result: rl.json
+  metric: _held_out.pass1
+  requires: [torch, mani_skill]
+  resources: {cpus: 4, mem: 8G, time: 3h}
+  watchdog: 30m

@@ -1,0 +1,99 @@
+"""Builds a run's trainer from its settings, its dataset and its warm start."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from hpcjobs.robot.checkpoint import Checkpoint, load_checkpoint
+from hpcjobs.robot.dataset import TaskDemos, read_dataset
+from hpcjobs.robot.errors import InputError
+from hpcjobs.robot.groups import plan_groups
+from hpcjobs.robot.journal import fingerprint
+from hpcjobs.robot.network import Layout
+from hpcjobs.robot.progress import say
+from hpcjobs.robot.rl.learners import Grpo, Learner, Ppo, Tuning
+from hpcjobs.robot.rl.rollouts import Team
+from hpcjobs.robot.rl.settings import RlSettings
+from hpcjobs.robot.rl.shaping import AIMS
+from hpcjobs.robot.rl.syllabus import Syllabus, make_curriculum
+from hpcjobs.robot.rl.trainer import Trainer
+from hpcjobs.training import Lesson
+
+_SCALING_EPISODES = 12
+
+
+def assemble(settings: RlSettings, team: Team, device: str) -> Trainer:
+    warm = _load_warm_start(settings)
+    dataset = read_dataset(
+        settings.dataset, settings.tasks or (warm and list(warm.layout.state_sizes)) or None
+    )
+    # The final evaluation's objections must not wait for the end of the training.
+    plan_groups(dataset, settings.max_groups, {})
+    names = [part.task.name for part in dataset]
+    try:
+        curriculum = make_curriculum(settings, names)
+    except ValueError as error:
+        raise InputError(f"--curriculum {settings.curriculum}: {error}.") from error
+    levels = max(lesson.level for lesson in curriculum.probabilities())
+    syllabus = Syllabus(dataset, warm.starts if warm else {}, levels, settings.k)
+    sizes = {part.task.name: team.sizes(part.task) for part in dataset}
+    tuning = Tuning(settings.lr, settings.noise, settings.epochs, settings.mini_batch)
+    torch.manual_seed(settings.seed)
+    learner: Learner
+    if warm:
+        _check_fit(settings, warm, dataset, sizes)
+        learner = Grpo(warm.network(), tuning)
+    else:
+        layout = Layout(
+            {name: state for name, (state, _) in sizes.items()}, sizes[names[0]][1], settings.hold
+        )
+        learner = _fresh_learner(layout, tuning, syllabus, team, settings.seed)
+    recipe = {
+        "algorithm": settings.algorithm,
+        "tasks": ",".join(names),
+        "seed": settings.seed,
+        "warm_start_digest": fingerprint(settings.warm_start) if settings.warm_start else None,
+        "hold": learner.hold,
+        "curriculum": settings.curriculum,
+        "levels": levels,
+    }
+    return Trainer(learner.to(device), curriculum, syllabus, recipe)
+
+
+def _load_warm_start(settings: RlSettings) -> Checkpoint | None:
+    if settings.warm_start is None:
+        return None
+    if not settings.warm_start.is_file():
+        raise InputError(f"{settings.warm_start}: no such file. Give --warm-start the best.pt of `train`.")
+    return load_checkpoint(settings.warm_start)
+
+
+def _check_fit(
+    settings: RlSettings, warm: Checkpoint, dataset: Sequence[TaskDemos], sizes: dict[str, tuple[int, int]]
+) -> None:
+    path, known = settings.warm_start, warm.layout.state_sizes
+    if (mode := dataset[0].task.control_mode) != warm.control_mode:
+        raise InputError(
+            f"{path} has the control mode {warm.control_mode}, but {settings.dataset} has {mode}. "
+            "Use the dataset that it was trained on."
+        )
+    for name, size in sizes.items():
+        if name not in known:
+            raise InputError(f"{path} was not trained on {name}. Use --tasks {','.join(known)}, or fewer.")
+        if size != (own := (known[name], warm.layout.action_size)):
+            raise InputError(
+                f"{path} has states and actions of the sizes {own} for {name}, but ManiSkill has {size}. "
+                "Train it on a dataset recorded with this robot and this version of ManiSkill."
+            )
+
+
+def _fresh_learner(layout: Layout, tuning: Tuning, syllabus: Syllabus, team: Team, seed: int) -> Ppo:
+    for name in sorted(syllabus.tasks.keys() - AIMS.keys()):
+        say(f"warning: {name} has no shaped reward, so PPO learns from its successes alone")
+    learner, random = Ppo(layout, tuning), np.random.default_rng([seed, 1])
+    lessons = [Lesson(name, syllabus.levels) for name in syllabus.tasks] * _SCALING_EPISODES
+    orders = [replace(syllabus.order(lesson, random, shaped=False), k=1) for lesson in lessons]
+    learner.fit_scales(team.play(orders, learner.sampler(0)))
+    return learner

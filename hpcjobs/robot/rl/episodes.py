@@ -1,0 +1,144 @@
+"""Plays a group: k rollouts from one starting state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcjobs.robot import maniskill
+from hpcjobs.robot.rl.errors import Diverged
+from hpcjobs.robot.rl.sampler import Sampler
+from hpcjobs.robot.rl.shaping import shaped_reward
+from hpcjobs.robot.scene import Moment, Scene
+from hpcjobs.robot.tasks import Array, Start, Task, flatten
+
+
+@dataclass(frozen=True)
+class LeadIn:
+    """The policy takes over after this share of a demonstration's way to its first success."""
+
+    actions: Array
+    share: float
+
+
+@dataclass(frozen=True)
+class Order:
+    task: Task
+    start: Start
+    k: int
+    noise_seed: int | None
+    """None asks for the policy's likeliest actions."""
+    shaped: bool = False
+    level: int = 1
+    lead_in: LeadIn | None = None
+
+
+@dataclass(frozen=True)
+class Episode:
+    """It ends at its first success. Each array has a row for each chunk."""
+
+    states: Array
+    """And one for the state at the end."""
+    actions: Array
+    log_probs: Array
+    """Of each action, under the weights that chose it."""
+    versions: Array
+    steps: Array
+    rewards: Array
+    success: bool
+
+
+@dataclass(frozen=True)
+class Group:
+    order: Order
+    episodes: list[Episode]
+
+    @property
+    def successes(self) -> Array:
+        return np.array([episode.success for episode in self.episodes], dtype=float)
+
+    @property
+    def rewards(self) -> Array:
+        """What each episode earned: 1 for a success, else 0 or the mean of its shaped rewards."""
+        return np.maximum(self.successes, [episode.rewards.mean() for episode in self.episodes])
+
+    @property
+    def versions(self) -> list[int]:
+        return sorted({int(version) for episode in self.episodes for version in episode.versions})
+
+
+class Gym:
+    """What a worker keeps between calls: a scene for each task."""
+
+    def __init__(self) -> None:
+        self._scenes: dict[str, Scene] = {}
+
+    def sizes(self, task: Task) -> tuple[int, int]:
+        """Of a state, and of an action."""
+        scene = self._scene(task)
+        (moment,) = scene.reset([Start(0)])
+        return len(flatten(moment.observation)), scene.action_size
+
+    def play(self, job: tuple[Order, Sampler]) -> Group:
+        order, sampler = job
+        return self.follow(order, lambda: sampler)
+
+    def follow(self, order: Order, latest: Callable[[], Sampler]) -> Group:
+        """Each chunk comes from the `latest` weights, so an episode goes on when they change.
+
+        The scene is rebuilt once, so a group depends on nothing that this worker played before it.
+        """
+        scene = self._scene(order.task)
+        noise = None if order.noise_seed is None else np.random.default_rng(order.noise_seed)
+        first, limit = _take_over(scene, order)
+        episodes = []
+        for number in range(order.k):
+            if number or order.lead_in:
+                # Its observation is not used: `is_grasped` would still show the last episode's contacts.
+                scene.restore([first.state])
+            episodes.append(_episode(scene, first, limit, order.shaped, latest, noise))
+        return Group(order, episodes)
+
+    def _scene(self, task: Task) -> Scene:
+        if task.name not in self._scenes:
+            self._scenes[task.name] = Scene(task)
+        return self._scenes[task.name]
+
+
+def _take_over(scene: Scene, order: Order) -> tuple[Moment, int]:
+    """Where the policy starts, and how many steps it has left."""
+    moments, limit = scene.reset([order.start]), maniskill.episode_steps(order.task)
+    if order.lead_in is None:
+        return moments[0], limit
+    for action in order.lead_in.actions[:limit]:
+        (stretch,) = scene.advance(action[None, None])
+        if stretch.success[0]:
+            break
+        moments.append(stretch.end)
+    steps = int(order.lead_in.share * (len(moments) - 1))
+    return moments[steps], limit - steps
+
+
+def _episode(
+    scene: Scene,
+    first: Moment,
+    limit: int,
+    shaped: bool,
+    latest: Callable[[], Sampler],
+    noise: np.random.Generator | None,
+) -> Episode:
+    task, states, rows, success = scene.task.name, [flatten(first.observation)], [], False
+    while limit > 0 and not success:
+        sampler = latest()
+        actions, log_probs = sampler.sample(task, states[-1], noise)
+        if not np.isfinite(actions).all():
+            raise Diverged("an action")
+        (stretch,) = scene.advance(np.repeat(actions, sampler.hold, axis=0)[None, :limit])
+        success = bool(stretch.success.any())
+        steps = int(stretch.success.argmax()) + 1 if success else len(stretch.success)
+        reward = shaped_reward(task, stretch.end.observation) if shaped and not success else float(success)
+        rows.append((actions, log_probs, sampler.version, steps, reward))
+        states.append(flatten(stretch.end.observation))
+        limit -= steps
+    actions, log_probs, versions, counts, rewards = map(np.array, zip(*rows, strict=True))
+    return Episode(np.stack(states), actions, log_probs, versions, counts, rewards, success)

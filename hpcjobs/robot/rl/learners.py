@@ -1,0 +1,190 @@
+"""PPO and GRPO. They share the policy and its loss, and differ in where advantages come from."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from hpcjobs.robot.network import ChunkNetwork, Layout
+from hpcjobs.robot.rl import objectives
+from hpcjobs.robot.rl.episodes import Episode, Group
+from hpcjobs.robot.rl.errors import Diverged
+from hpcjobs.robot.rl.sampler import Sampler
+from hpcjobs.robot.tasks import Array
+
+_DISCOUNT, _SMOOTHING = 0.85, 0.8
+_VALUE_LR = 1e-3
+
+
+@dataclass(frozen=True)
+class Tuning:
+    lr: float
+    noise: float
+    epochs: int
+    mini_batch: int
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """The chunks of some groups, a row each."""
+
+    inputs: torch.Tensor
+    actions: torch.Tensor
+    log_probs: torch.Tensor
+    taken: torch.Tensor
+    """False for the actions that an episode ended before."""
+    advantages: torch.Tensor
+    returns: torch.Tensor
+    group: torch.Tensor
+
+
+class Learner(nn.Module, ABC):
+    hold = 1
+    shaped = False
+
+    def __init__(self, network: ChunkNetwork, tuning: Tuning) -> None:
+        super().__init__()
+        self.network, self._tuning = network, tuning
+        self.log_std = nn.Parameter(torch.full((network.layout.action_size,), math.log(tuning.noise)))
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.network.parameters(), lr=self._tuning.lr)
+
+    def sampler(self, version: int) -> Sampler:
+        weights = {name: _array(tensor) for name, tensor in self.network.state_dict().items()}
+        return Sampler(version, self.network.layout, weights, _array(self.log_std), self.hold)
+
+    def export(self) -> tuple[Layout, dict[str, torch.Tensor]]:
+        """The policy without its noise, as `train` would save it."""
+        weights = {name: tensor.cpu().clone() for name, tensor in self.network.state_dict().items()}
+        for name in list(weights)[-2:]:
+            weights[name] = torch.cat([weights[name]] * self.hold)
+        return replace(self.network.layout, h=self.network.layout.h * self.hold), weights
+
+    def update(
+        self, groups: Sequence[Group], optimizer: torch.optim.Optimizer, random: np.random.Generator
+    ) -> dict[str, float]:
+        chunks, figures = self._gather(groups), []
+        for _ in range(self._tuning.epochs):
+            for chosen in random.permutation(len(groups)).reshape(-1, self._tuning.mini_batch):
+                rows = torch.isin(chunks.group, self._tensor(chosen))
+                figures.append(self._step(chunks, rows, optimizer))
+        # Weights that the last step has ruined must not reach a checkpoint.
+        with torch.no_grad():
+            if not self._loss(chunks, chunks.group >= 0)[0].isfinite():
+                raise Diverged("the loss")
+        return {name: float(np.mean([step[name] for step in figures])) for name in figures[0]}
+
+    @abstractmethod
+    def _judge(self, group: Group) -> list[tuple[Array, Array]]:
+        """For each episode, the advantage and the return of each of its chunks."""
+
+    def _value_loss(self, inputs: torch.Tensor, returns: torch.Tensor) -> torch.Tensor | float:
+        return 0.0
+
+    def _loss(self, chunks: _Chunks, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """And for each action that was taken, its probability now over its probability then."""
+        inputs, taken = chunks.inputs[rows], chunks.taken[rows]
+        log_probs = objectives.log_probabilities(chunks.actions[rows], self.network(inputs), self.log_std)
+        log_ratios = log_probs - chunks.log_probs[rows]
+        loss = objectives.clipped_loss(log_ratios, chunks.advantages[rows, None])[taken].mean()
+        return loss + self._value_loss(inputs, chunks.returns[rows]), log_ratios.detach()[taken].exp()
+
+    def _step(
+        self, chunks: _Chunks, rows: torch.Tensor, optimizer: torch.optim.Optimizer
+    ) -> dict[str, float]:
+        loss, ratios = self._loss(chunks, rows)
+        self.zero_grad()
+        loss.backward()
+        norms = [
+            nn.utils.clip_grad_norm_(part["params"], objectives.GRADIENT_NORM).item()
+            for part in optimizer.param_groups
+        ]
+        if not math.isfinite(loss.item() + sum(norms)):
+            raise Diverged("the loss")
+        optimizer.step()
+        clipped = (ratios < objectives.LOWEST_RATIO) | (ratios > objectives.HIGHEST_RATIO)
+        return {"loss": loss.item(), "gradient_norm": norms[0], "clipped": clipped.float().mean().item()}
+
+    def _gather(self, groups: Sequence[Group]) -> _Chunks:
+        layout, parts = self.network.layout, []
+        for index, group in enumerate(groups):
+            for episode, judged in zip(group.episodes, self._judge(group), strict=True):
+                inputs = layout.encode(group.order.task.name, episode.states[:-1])
+                taken = np.arange(layout.h) * self.hold < episode.steps[:, None]
+                judged32 = [part.astype(np.float32) for part in judged]
+                numbers = np.full(len(inputs), index)
+                parts.append((inputs, episode.actions, episode.log_probs, taken, *judged32, numbers))
+        return _Chunks(*(self._tensor(np.concatenate(column)) for column in zip(*parts, strict=True)))
+
+    def _tensor(self, array: Array) -> torch.Tensor:
+        return torch.tensor(array, device=self.log_std.device)
+
+
+class Grpo(Learner):
+    """Every action of an episode gets the advantage of its success over the rest of its group."""
+
+    def _judge(self, group: Group) -> list[tuple[Array, Array]]:
+        advantages = objectives.group_advantages(group.rewards)
+        return [
+            (np.full(len(episode.steps), advantage), episode.rewards)
+            for episode, advantage in zip(group.episodes, advantages, strict=True)
+        ]
+
+
+class Ppo(Learner):
+    """Chooses one action and holds it: noise that changed at each step would average out."""
+
+    shaped = True
+
+    def __init__(self, layout: Layout, tuning: Tuning) -> None:
+        super().__init__(ChunkNetwork(replace(layout, h=1)), tuning)
+        self.hold = layout.h
+        self.critic = ChunkNetwork(replace(layout, h=1, action_size=1))
+
+    def fit_scales(self, groups: Sequence[Group]) -> None:
+        encode = self.network.layout.encode
+        inputs = [encode(group.order.task.name, e.states) for group in groups for e in group.episodes]
+        for network in (self.network, self.critic):
+            network.fit_scales(self._tensor(np.concatenate(inputs)))
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        parts: list[dict[str, Any]] = [
+            {"params": [*self.network.parameters(), self.log_std], "lr": self._tuning.lr},
+            {"params": list(self.critic.parameters()), "lr": _VALUE_LR},
+        ]
+        return torch.optim.Adam(parts)
+
+    def _judge(self, group: Group) -> list[tuple[Array, Array]]:
+        return [self._judge_episode(group.order.task.name, episode) for episode in group.episodes]
+
+    def _judge_episode(self, task: str, episode: Episode) -> tuple[Array, Array]:
+        with torch.no_grad():
+            values = _array(self._values(self._tensor(self.network.layout.encode(task, episode.states))))
+        # A success ends the episode. Were it worth less than the best reward for ever, stalling would pay.
+        if episode.success:
+            values[-1] = 1.0
+        rewards = (1 - _DISCOUNT) * episode.rewards
+        advantages = objectives.generalised_advantages(rewards, values, _DISCOUNT, _SMOOTHING)
+        return advantages, advantages + values[:-1]
+
+    def _gather(self, groups: Sequence[Group]) -> _Chunks:
+        chunks = super()._gather(groups)
+        centred = chunks.advantages - chunks.advantages.mean()
+        return replace(chunks, advantages=centred / (centred.std(correction=0) + 1e-6))
+
+    def _value_loss(self, inputs: torch.Tensor, returns: torch.Tensor) -> torch.Tensor:
+        return (self._values(inputs) - returns).square().mean()
+
+    def _values(self, inputs: torch.Tensor) -> torch.Tensor:
+        values: torch.Tensor = self.critic(inputs)
+        return values.flatten()
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    return tensor.detach().cpu().numpy().copy()

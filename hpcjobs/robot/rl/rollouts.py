@@ -1,0 +1,50 @@
+"""Where an update's groups come from, and the synchronous way: forked workers that wait for each update."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from hpcjobs.robot.rl.episodes import Group, Gym, Order
+from hpcjobs.robot.rl.sampler import Sampler
+from hpcjobs.robot.rl.trainer import Trainer
+from hpcjobs.robot.tasks import Task
+from hpcjobs.robot.workers import Worker, spread
+
+
+class Rollouts(Protocol):
+    def gather(self, trainer: Trainer) -> tuple[list[Group], dict[str, float]]:
+        """The groups of the next update, and metrics about them."""
+
+
+@dataclass(frozen=True)
+class Team:
+    workers: Sequence[Worker[Gym]]
+
+    def sizes(self, task: Task) -> tuple[int, int]:
+        return self.workers[0].submit(Gym.sizes, task)()
+
+    def play(self, orders: Sequence[Order], sampler: Sampler) -> list[Group]:
+        groups = []
+        for group in spread(self.workers, Gym.play, [(order, sampler) for order in orders]):
+            groups.append(group)
+            beat()
+        return groups
+
+
+@dataclass(frozen=True)
+class SynchronousRollouts:
+    team: Team
+    groups: int
+
+    def gather(self, trainer: Trainer) -> tuple[list[Group], dict[str, float]]:
+        orders = [trainer.order() for _ in range(self.groups)]
+        return self.team.play(orders, trainer.learner.sampler(trainer.step)), {}
+
+
+def beat() -> None:
+    """Show the watchdog that an update goes on, and leave the last one's progress line as it is."""
+    if path := os.environ.get("HPCJOBS_PROGRESS"):
+        with suppress(OSError):
+            os.utime(path)

@@ -1,0 +1,89 @@
+"""Says what a curriculum's lessons mean in the simulator."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hpcjobs.robot.checkpoint import SeenStarts
+from hpcjobs.robot.dataset import Demo, TaskDemos, read_trajectory
+from hpcjobs.robot.errors import InputError
+from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED
+from hpcjobs.robot.rl.episodes import LeadIn, Order
+from hpcjobs.robot.rl.settings import RlSettings
+from hpcjobs.robot.tasks import Start
+from hpcjobs.training import AdaptiveDifficulty, Bandit, Curriculum, Lesson, Phases
+
+
+class _Uniform(Phases):
+    """One phase that never ends."""
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+
+def make_curriculum(settings: RlSettings, tasks: Sequence[str]) -> Curriculum:
+    match settings.curriculum:
+        case "bandit":
+            return Bandit(
+                tasks,
+                seed=settings.seed,
+                signal=settings.bandit_signal,
+                lr=settings.bandit_lr,
+                temperature=settings.bandit_temperature,
+                floor=settings.bandit_floor,
+            )
+        case "difficulty":
+            window, cooldown = settings.difficulty_window, settings.difficulty_cooldown
+            return AdaptiveDifficulty(tasks, seed=settings.seed, window=window, cooldown=cooldown)
+        case "phases":
+            return Phases(
+                tasks,
+                seed=settings.seed,
+                thresholds=settings.phase_thresholds,
+                min_episodes=settings.phase_episodes,
+                window=settings.phase_window,
+            )
+    return _Uniform(tasks, seed=settings.seed, thresholds=())
+
+
+class Syllabus:
+    """The top level is the whole task, from a fresh start. Lower ones start along a demonstration."""
+
+    def __init__(
+        self, dataset: Sequence[TaskDemos], earlier: Mapping[str, SeenStarts], levels: int, k: int
+    ) -> None:
+        self.tasks = {part.task.name: part.task for part in dataset}
+        self.levels, self._k = levels, k
+        self._earlier = {name: earlier.get(name, SeenStarts([], [], [])) for name in self.tasks}
+        self._demos = {part.task.name: self._usable_demos(part) for part in dataset}
+
+    def order(self, lesson: Lesson, random: np.random.Generator, shaped: bool) -> Order:
+        task, noise_seed = self.tasks[lesson.task], int(random.integers(2**63))
+        if lesson.level == self.levels:
+            start, lead_in = Start(int(random.integers(FIRST_HELD_OUT_SEED))), None
+        else:
+            demos = self._demos[lesson.task]
+            demo = demos[random.integers(len(demos))]
+            start, lead_in = demo.start, LeadIn(read_trajectory(demo).actions, 1 - lesson.level / self.levels)
+        return Order(task, start, self._k, noise_seed, shaped, lesson.level, lead_in)
+
+    def seen_starts(self) -> dict[str, SeenStarts]:
+        """The warm start's, and the demonstrations that lessons may start from."""
+        seen = {}
+        for name, earlier in self._earlier.items():
+            starts = [demo.start for demo in self._demos[name]]
+            seeds = sorted({*earlier.seeds, *(start.seed for start in starts)})
+            training = list(dict.fromkeys([*earlier.training, *(start.digest for start in starts)]))
+            seen[name] = SeenStarts(seeds, training, earlier.validation)
+        return seen
+
+    def _usable_demos(self, part: TaskDemos) -> list[Demo]:
+        if self.levels == 1:
+            return []
+        aside = set(self._earlier[part.task.name].validation)
+        if demos := [demo for demo in part.demos if demo.restorable and demo.start.digest not in aside]:
+            return demos
+        raise InputError(
+            f"this curriculum starts episodes along demonstrations, but {part.task.name} has none with "
+            "env_states or a seed. Record them with record_env_state=True, or change --curriculum."
+        )

@@ -1,0 +1,163 @@
+"""A run from start to end: check, resume, update until done or stopped, and score."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+from hpcjobs.robot import atomic
+from hpcjobs.robot.devices import choose_device
+from hpcjobs.robot.errors import InputError, RobotError
+from hpcjobs.robot.progress import say
+from hpcjobs.robot.rl import checks, ray_cluster, scores
+from hpcjobs.robot.rl.assembly import assemble
+from hpcjobs.robot.rl.episodes import Gym
+from hpcjobs.robot.rl.errors import Diverged, WorkerLost
+from hpcjobs.robot.rl.rollouts import Rollouts, SynchronousRollouts, Team
+from hpcjobs.robot.rl.settings import RlSettings
+from hpcjobs.robot.rl.trainer import Trainer
+from hpcjobs.robot.workers import forked, worker_count
+from hpcjobs.training import Checkpoints, Interruption, Metrics, Preflight
+
+
+def train(settings: RlSettings, preflight: Preflight) -> None:
+    # Threads change the order of sums, and so the result.
+    torch.set_num_threads(1)
+    if settings.video:
+        with preflight.check("rendering") as check:
+            check.detail = checks.rendering()
+    # Beside Ray's workers, one of these serves for the set-up and the curve.
+    workers = min(worker_count(settings.workers), settings.groups) if settings.mode == "sync" else 1
+    with forked(Gym(), workers) as started:
+        team = Team(started)
+        if preflight:
+            _rehearse(settings, team, preflight)
+            return
+        trainer = assemble(settings, team, choose_device(settings.device))
+        atomic.make_folder(settings.out)
+        _Run(settings, trainer, team, preflight).complete()
+    scores.publish(trainer, settings)
+
+
+def _rehearse(settings: RlSettings, team: Team, preflight: Preflight) -> None:
+    with preflight.check("device") as check:
+        check.detail = checks.device(settings.device)
+    with preflight.check("writable output") as check:
+        check.detail = checks.writable_output(settings.out)
+    device = choose_device(settings.device)
+    atomic.make_folder(settings.out)
+    trainer = assemble(settings, team, device)
+    preflight.check_curriculum(trainer.curriculum)
+    with tempfile.TemporaryDirectory(dir=settings.out, prefix="preflight_") as folder:
+        trial = replace(settings, out=Path(folder), wandb=None, curve_every=0)
+        _Run(trial, trainer, team, preflight).complete()
+        with preflight.check("checkpoint round trip") as check:
+            check.detail = checks.round_trip(trainer, assemble(settings, team, device), Path(folder))
+
+
+class _Run:
+    def __init__(self, settings: RlSettings, trainer: Trainer, team: Team, preflight: Preflight) -> None:
+        self._settings, self._trainer, self._team, self._preflight = settings, trainer, team, preflight
+        try:
+            self._checkpoints = Checkpoints(
+                settings.out / "checkpoints",
+                keep_last=settings.keep_last,
+                keep_every=settings.keep_every,
+                push=settings.push,
+            )
+            self._saved_step = self._checkpoints.resume(settings.resume, trainer.read)
+        except ValueError as error:
+            raise InputError(f"--{error}") from error
+        if trainer.step > settings.updates:
+            raise InputError(
+                f"the checkpoint is at update {trainer.step}, beyond --updates {settings.updates}. Raise "
+                "that, or start afresh with --resume disable."
+            )
+        self._last = min(settings.updates, trainer.step + preflight.steps) if preflight else settings.updates
+
+    def complete(self) -> None:
+        for name in (scores.RESULT, scores.POLICY):
+            (self._settings.out / name).unlink(missing_ok=True)
+        with Interruption() as stop, self._open_metrics() as metrics:
+            try:
+                if self._saved_step is None:
+                    self._score(metrics)
+                # After a resume from elsewhere too, this run's folder then has a good checkpoint.
+                if not (self._settings.out / f"checkpoints/step_{self._trainer.step}").exists():
+                    self._save(counts=False)
+                if self._trainer.step < self._last:
+                    self._update_until(stop, metrics)
+            except Diverged as error:
+                good = self._settings.out / f"checkpoints/step_{self._saved_step}"
+                kept = "" if self._saved_step is None else f" The last good checkpoint is {good}."
+                raise RobotError(
+                    f"{error} is NaN or infinite in update {self._trainer.step + 1}. Lower --lr.{kept}"
+                ) from None
+            except WorkerLost:
+                self._save_out_of_turn()
+                raise
+            self._save_out_of_turn()
+
+    def _update_until(self, stop: Interruption, metrics: Metrics) -> None:
+        settings, trainer = self._settings, self._trainer
+        with self._open_rollouts() as rollouts:
+            self._preflight.step(trainer.step, settings.updates)
+            while trainer.step < self._last and not stop:
+                groups, about_groups = rollouts.gather(trainer)
+                figures = trainer.learn(groups) | about_groups
+                metrics.log(trainer.step, figures)
+                say(
+                    f"{trainer.step}/{settings.updates} updates, {trainer.totals['episodes']} episodes: "
+                    f"success {figures['success']:.2f}, "
+                    f"{figures['equal_groups']} of {len(groups)} groups all equal"
+                )
+                self._score(metrics)
+                if trainer.step % settings.save_every == 0:
+                    self._save(counts=True)
+                self._preflight.step(trainer.step, settings.updates)
+
+    def _score(self, metrics: Metrics) -> None:
+        every, step = self._settings.curve_every, self._trainer.step
+        if every and (step % every == 0 or step == self._last):
+            success = scores.held_out_success(self._trainer, self._team, self._settings.curve_starts)
+            metrics.log(step, {"held_out_success": success})
+            say(f"held out: success {success:.2f}")
+
+    def _save(self, counts: bool) -> None:
+        try:
+            self._checkpoints.save(self._trainer.step, self._trainer.write, counts=counts)
+        except OSError as error:
+            raise RobotError(f"{self._settings.out}: cannot save a checkpoint ({error.strerror}).") from error
+        self._saved_step = self._trainer.step
+
+    def _save_out_of_turn(self) -> None:
+        if self._saved_step != self._trainer.step:
+            self._save(counts=False)
+
+    def _open_metrics(self) -> Metrics:
+        settings = self._settings
+        return Metrics(
+            settings.out,
+            total=settings.updates,
+            resume_from=self._saved_step,
+            unit="updates",
+            show="success",
+            wandb=settings.wandb,
+            tensorboard=settings.tensorboard,
+            # The push command may hold a token.
+            config={name: value for name, value in asdict(settings).items() if name != "push"},
+        )
+
+    @contextmanager
+    def _open_rollouts(self) -> Iterator[Rollouts]:
+        if self._settings.mode == "sync":
+            yield SynchronousRollouts(self._team, self._settings.groups)
+            return
+        with ray_cluster.joined(worker_count(0)):
+            from hpcjobs.robot.rl.asynchronous import open_rollouts
+
+            with open_rollouts(self._settings, self._trainer.step) as rollouts:
+                yield rollouts
