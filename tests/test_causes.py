@@ -257,7 +257,7 @@ PROGRAM = {
     ],
     "nan-loss": [
         "error: the loss is NaN or infinite in update 3. Lower --lr. The last good checkpoint is out/step_0.",
-        "error: the loss is NaN or infinite at step 50. Lower --lr.",
+        "error: the loss is NaN or infinite after 50 steps. Lower --lr.",
         raised("RuntimeError: Function 'SqrtBackward0' returned nan values in its 0th output."),
     ],
     "missing-python-module": [

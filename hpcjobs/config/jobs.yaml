@@ -64,7 +64,7 @@ rl:
     updates: {type: int, default: 30, min: 0}
     groups: {type: int, default: 8, min: 1}
     k: {type: int, default: 8, min: 1}
-    mini_batch: {type: int, default: 4, min: 1}
+    mini_batch: {type: int, default: 2, min: 1}
     epochs: {type: int, default: 4, min: 1}
     lr: {type: float, default: null, above: 0}
     noise: {type: float, default: null, above: 0}

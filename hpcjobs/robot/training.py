@@ -67,7 +67,7 @@ class _Learner:
             "val_loss": self._mean_loss(self._corpus.validation, limit=32768),
         }
         if not all(map(math.isfinite, losses.values())):
-            raise RobotError(f"the loss is NaN or infinite at step {self.step}. Lower --lr.")
+            raise RobotError(f"the loss is NaN or infinite after {self.step} steps. Lower --lr.")
         self.curve.append({"version": FORMAT_VERSION, "step": self.step, **losses})
         if self.best["step"] == self.step:
             self._best_weights = self._weights()

@@ -65,7 +65,7 @@ def _add_learning(flags: program.Parser) -> None:
     flags.optional("--updates", whole(0), "30", "how long to train")
     flags.optional("--groups", whole(1), "8", "starts in an update")
     flags.optional("--k", whole(1), "8", "rollouts from each start")
-    flags.optional("--mini-batch", whole(1), "4", "groups in a gradient step; must divide --groups")
+    flags.optional("--mini-batch", whole(1), "2", "groups in a gradient step; must divide --groups")
     flags.optional("--epochs", whole(1), "4", "passes over an update's groups")
     for name, text in (("lr", "Adam's learning rate"), ("noise", "standard deviation of the exploration")):
         defaults = ", ".join(f"{values[name]} for {key}" for key, values in _BY_ALGORITHM.items())

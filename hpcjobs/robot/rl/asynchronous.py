@@ -123,6 +123,6 @@ def open_rollouts(settings: RlSettings, step: int) -> Iterator[AsynchronousRollo
         node = ray.get_runtime_context().get_node_id()
         ledger.note("start", step=step, **asdict(pace), bound=pace.bound, trainer_node=node, workers=places)
         nodes = len({place["node"] for place in places})
-        say(f"{len(workers)} rollout workers on {nodes} nodes; at most {pace.bound} groups between two syncs")
+        say(f"rollout workers: {len(workers)}; nodes: {nodes}; most groups between two syncs: {pace.bound}")
         rollouts.employ(workers)
         yield rollouts

@@ -96,7 +96,8 @@ def started(count: int, most: int, partial: bool, timeout: float) -> Iterator[li
     cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
     nodes = placements(cores, ray.get_runtime_context().get_node_id(), count)[:most]
     # They reserve no core, since an actor that asks for a taken one would wait for ever.
-    actor: Any = ray.remote(num_cpus=0, concurrency_groups={"weights": 1})(_Actor)
+    options: dict[str, Any] = {"num_cpus": 0, "concurrency_groups": {"weights": 1}}
+    actor: Any = ray.remote(**options)(_Actor)
     workers = []
     try:
         for number, node in enumerate(nodes):

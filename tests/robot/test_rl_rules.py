@@ -1,0 +1,180 @@
+"""The arithmetic of `rl`, and what a group is."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("hpcjobs.robot.maniskill", exc_type=ModuleNotFoundError)
+
+from hpcjobs.robot.checkpoint import load_checkpoint  # noqa: E402
+from hpcjobs.robot.dataset import read_dataset  # noqa: E402
+from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED  # noqa: E402
+from hpcjobs.robot.network import ChunkNetwork, Layout  # noqa: E402
+from hpcjobs.robot.rl import idleness, objectives  # noqa: E402
+from hpcjobs.robot.rl.episodes import Gym, Order  # noqa: E402
+from hpcjobs.robot.rl.learners import Grpo, Ppo, Tuning  # noqa: E402
+from hpcjobs.robot.rl.shaping import AIMS, shaped_reward  # noqa: E402
+from hpcjobs.robot.rl.staleness import Pace  # noqa: E402
+from hpcjobs.robot.rl.syllabus import Syllabus  # noqa: E402
+from hpcjobs.robot.scene import Scene  # noqa: E402
+from hpcjobs.robot.tasks import Start, Task  # noqa: E402
+from hpcjobs.training import Lesson  # noqa: E402
+
+TUNING = Tuning(lr=1e-4, noise=0.2, epochs=1, mini_batch=1)
+PUSH = Task("PushCube-v1", "pd_ee_delta_pos")
+
+
+@pytest.fixture(scope="module")
+def gym():
+    return Gym()
+
+
+@pytest.fixture
+def grpo(checkpoint):
+    return Grpo(load_checkpoint(checkpoint).network(), TUNING)
+
+
+def test_an_advantage_is_over_the_groups_deviation_with_n_less_one():
+    advantages = objectives.group_advantages(np.array([1.0, 1, 0, 0, 0, 0, 0, 0]))
+    spread = math.sqrt(1.5 / 7) + 1e-6
+    assert advantages == pytest.approx([0.75 / spread] * 2 + [-0.25 / spread] * 6, rel=1e-9)
+    assert objectives.group_advantages(np.ones(8)).tolist() == [0] * 8
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "loss", "learns"),
+    [
+        (1.25, 2, -2.5, True),
+        (1.3, 2, -2.56, False),
+        (0.5, 2, -1, True),
+        (0.85, -2, 1.7, True),
+        (0.7, -2, 1.6, False),
+        (9, -2, 18, True),
+        (11, -2, 20, False),
+        (1e60, -2, 20, False),
+    ],
+)
+def test_the_ratio_is_clipped_twice(ratio, advantage, loss, learns):
+    log_ratio = torch.tensor(math.log(ratio), requires_grad=True)
+    found = objectives.clipped_loss(log_ratio, torch.tensor(float(advantage)))
+    found.backward()
+    assert found.item() == pytest.approx(loss)
+    assert log_ratio.grad.item() == pytest.approx(loss if learns else 0)
+
+
+def test_generalised_advantages_add_up_the_later_surprises():
+    found = objectives.generalised_advantages(np.array([1.0, 2]), np.array([0.5, 1, 4]), 0.5, 0.8)
+    assert found == pytest.approx([1 + 0.4 * 3, 3])
+
+
+def test_log_probabilities_are_the_normal_distributions():
+    actions, means, log_std = torch.randn(3, 5, 4), torch.randn(3, 5, 4), torch.randn(4)
+    expected = torch.distributions.Normal(means, log_std.exp()).log_prob(actions).sum(-1)
+    torch.testing.assert_close(objectives.log_probabilities(actions, means, log_std), expected)
+
+
+def test_the_staleness_bound_counts_what_is_carried_over():
+    pace = Pace(groups=16, sync_every=4, staleness=0.5, updates=11)
+    assert pace.bound == 96
+    assert [pace.allowance(step) for step in (0, 3, 4, 8)] == [96, 96, 64 + 96, 11 * 16]
+    assert replace(pace, staleness=0).allowance(5) == 8 * 16
+
+
+def test_an_idle_share_includes_the_wait_that_is_under_way(monkeypatch):
+    times = iter([10, 11, 13, 14])
+    monkeypatch.setattr(idleness, "time", type("Clock", (), {"monotonic": lambda: next(times)}))
+    idle = idleness.Idleness()
+    with idle.waiting():
+        pass
+    with idle.waiting():
+        assert idle.share() == 0.5
+        times = iter([15])
+
+
+def test_a_group_shares_its_start_and_owes_nothing_to_the_one_before(gym, grpo):
+    order, sampler = Order(PUSH, Start(1), 3, noise_seed=0), grpo.sampler(0)
+    first = gym.play((order, sampler))
+    gym.play((replace(order, start=Start(2), k=1), sampler))
+    again = gym.play((order, sampler))
+    assert len({episode.states[0].tobytes() for episode in first.episodes}) == 1
+    assert len({episode.actions.tobytes() for episode in first.episodes}) == 3
+    assert [e.states.tobytes() for e in first.episodes] == [e.states.tobytes() for e in again.episodes]
+
+
+def test_later_rollouts_of_a_group_really_begin_at_its_start(gym, grpo):
+    first, second = gym.play((Order(PUSH, Start(1), 2, noise_seed=None), grpo.sampler(0))).episodes
+    assert np.abs(first.states[1] - first.states[0]).max() > 0.1
+    assert second.states[1] == pytest.approx(first.states[1], abs=0.02)
+
+
+def test_an_interrupted_episode_keeps_each_actions_own_log_probability(gym):
+    layout = Layout({PUSH.name: gym.sizes(PUSH)[0]}, action_size=4, h=10)
+    learners = [Grpo(ChunkNetwork(layout), TUNING) for _ in range(2)]
+    samplers = itertools.chain([learners[0].sampler(0)], itertools.repeat(learners[1].sampler(1)))
+    (episode,) = gym.follow(Order(PUSH, Start(1), 1, noise_seed=0), lambda: next(samplers)).episodes
+    assert episode.versions[:2].tolist() == [0, 1]
+    for row, learner in enumerate(learners):
+        (means,) = learner.network(torch.tensor(layout.encode(PUSH.name, episode.states[row : row + 1])))
+        own = objectives.log_probabilities(torch.tensor(episode.actions[row]), means, learner.log_std)
+        assert episode.log_probs[row] == pytest.approx(own.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("successes", [(True, False), (True, True)])
+def test_an_update_favours_the_success_and_equal_rewards_change_nothing(gym, grpo, successes):
+    group = gym.play((Order(PUSH, Start(1), 2, noise_seed=0), grpo.sampler(0)))
+    episodes = [
+        replace(episode, success=success, rewards=np.zeros(len(episode.steps)))
+        for episode, success in zip(group.episodes, successes, strict=True)
+    ]
+    optimizer, group = torch.optim.SGD(grpo.network.parameters(), lr=1e-3), replace(group, episodes=episodes)
+    before = torch.nn.utils.parameters_to_vector(grpo.parameters()).detach()
+    grpo.update([group], optimizer, np.random.default_rng(0))
+    moved = (torch.nn.utils.parameters_to_vector(grpo.parameters()) - before).norm().item()
+    if all(successes):
+        assert moved == 0
+        return
+    gains = []
+    for episode in episodes:
+        means = grpo.network(torch.tensor(grpo.network.layout.encode(PUSH.name, episode.states[:-1])))
+        now = objectives.log_probabilities(torch.tensor(episode.actions), means, grpo.log_std)
+        gains.append(now.sum().item() - episode.log_probs.sum())
+    assert gains[0] > gains[1]
+    assert 0 < moved <= 1.001e-3, "the gradient's norm is clipped at 1"
+
+
+def test_ppos_exported_policy_holds_each_action():
+    ppo = Ppo(Layout({"A": 3}, action_size=2, h=4), TUNING)
+    layout, weights = ppo.export()
+    network, inputs = ChunkNetwork(layout), torch.randn(5, 4)
+    network.load_state_dict(weights)
+    torch.testing.assert_close(network(inputs), ppo.network(inputs).expand(5, 4, 2))
+
+
+@pytest.mark.parametrize("name", AIMS)
+def test_the_shaped_reward_rises_as_the_object_nears_its_goal(name):
+    (moment,) = Scene(Task(name, PUSH.control_mode)).reset([Start(0)])
+    extra, aim = dict(moment.observation["extra"]), AIMS[name]
+    far = shaped_reward(name, moment.observation)
+    extra["tcp_pose"] = extra[aim.moved][:3] + aim.hand_offset
+    reached = shaped_reward(name, {"extra": extra})
+    extra[aim.goal] = extra[aim.moved]
+    assert 0 < far < reached < shaped_reward(name, {"extra": extra}) == pytest.approx(1)
+
+
+def test_a_lower_level_starts_further_along_a_training_demonstration(gym, grpo, dataset, checkpoint):
+    seen = load_checkpoint(checkpoint).starts
+    syllabus = Syllabus(read_dataset(dataset, ["PushCube"]), seen, levels=5, k=1)
+
+    def order(level, seed=0):
+        return syllabus.order(Lesson(PUSH.name, level), np.random.default_rng(seed), shaped=False)
+
+    assert {order(1, seed).start.digest for seed in range(100)} == set(seen[PUSH.name].training)
+    assert all(order(5, seed).start.seed < FIRST_HELD_OUT_SEED for seed in range(100))
+    assert order(5).lead_in is None
+    states = [gym.play((order(level), grpo.sampler(0))).episodes[0].states[0] for level in (1, 2, 3, 4)]
+    hand_to_cube = [np.linalg.norm(state[18:21] - state[28:31]) for state in states]
+    assert hand_to_cube == sorted(set(hand_to_cube))
