@@ -43,7 +43,7 @@ def options(address: str) -> list[str]:
     if not is_head:
         return [*words, f"--address={host}:{port}"]
     words += ["--head", f"--port={port}", f"--temp-dir={env['HPCJOBS_RAY_TMP']}", "--disable-usage-stats"]
-    return [*words, "--include-dashboard=false", "--ray-client-server-port=0"]
+    return [*words, "--include-dashboard=false"]
 
 
 def watch_own_processes(processes: list) -> None:
@@ -78,6 +78,7 @@ def main() -> None:
     Node.start_ray_processes = note_and_begin
     # Even with no dashboard Ray starts its server, which probes the metadata addresses of clouds.
     Node.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")
+    Node.start_ray_client_server = lambda node: None  # It would listen on one fixed port.
     address = own_address()
     with open(os.devnull, "w") as silence, contextlib.redirect_stdout(silence):
         start.main(options(address), standalone_mode=False)

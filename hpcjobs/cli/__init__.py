@@ -31,6 +31,7 @@ COMMANDS = (
     checking.preflight,
     checking.shell,
     checking.container,
+    setting_up.schema,
 )
 
 

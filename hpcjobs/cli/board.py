@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
 import click
@@ -68,7 +70,15 @@ def table(states: Sequence[RunState]) -> list[str]:
                 _note(bucket),
             ]
         )
-    return list(columns(rows))
+    lines, width = list(columns(rows)), shutil.get_terminal_size((10_000, 0)).columns
+    if all(len(line) <= width for line in lines):
+        return lines
+    # On a narrow terminal each note goes below its row.
+    wrap = textwrap.TextWrapper(
+        width, initial_indent="  ", subsequent_indent="  ", break_long_words=False
+    ).wrap
+    bare = columns([row[:-1] for row in rows])
+    return [line for head, row in zip(bare, rows, strict=True) for line in (head, *wrap(row[-1]))]
 
 
 def advice(states: Sequence[RunState]) -> Iterator[str]:

@@ -64,3 +64,19 @@ def render(
     elif difference := "".join(drift(path, text) for path, text in scripts.items()):
         click.echo(difference, nl=False)
         raise Error(f"{output} has drifted from the config. Render it again, without --check.")
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["config", "sweep", "site"]), default="config")
+def schema(kind: str) -> None:
+    """Print a file's JSON Schema, for an editor.
+
+    \b
+    Example:
+      hpcjobs schema > hpcjobs.schema.json
+    """
+    import json
+
+    from ..config.schema import schema as schema_of
+
+    click.echo(json.dumps(schema_of(kind), indent=2))

@@ -78,6 +78,8 @@ def _numbers(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, fl
     for key, value in row.items():
         if isinstance(value, dict):
             yield from _numbers(value, f"{prefix}{key}.")
+        elif value is None:  # JSON has no NaN.
+            yield prefix + key, math.nan
         elif isinstance(value, int | float):
             yield prefix + key, float(value) if abs(value) < 1e150 else math.nan
 

@@ -72,7 +72,7 @@ def failure_in_log(check: str, visit: Visit, end: dict[str, Any]) -> Finding:
     finding = causes.diagnose(tail) or causes.slurm_verdict(tail)
     what = finding.cause.summary if finding else end.get("detail") or "it ended without a word"
     lines = finding.lines if finding else causes.ending(tail)[-6:]
-    fix = finding.cause.fix.replace("{retry}", "the same command") + " " if finding else ""
+    fix = finding.cause.fix.replace("{retry}", "the same command").rstrip(".") + ". " if finding else ""
     return Finding("FAIL", check, "\n".join([what, *lines]), f"{fix}The log is {visit.logs[-1]}")
 
 

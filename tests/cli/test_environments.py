@@ -6,7 +6,11 @@ import sys
 import pytest
 from testbed import needs
 
-JOB = """jobs: {a: {command: 'python -c "import sys; print(sys.prefix)" >{{ out }}/a; echo {{ python }} >>{{ out }}/a'}}"""
+JOB = """
+jobs:
+  a:
+    command: (python -c "import sys; print(sys.prefix)"; echo {{ python }}) > {{ out }}/a
+"""
 
 
 def test_a_venv_is_activated_and_a_labmate_has_their_own(lab):

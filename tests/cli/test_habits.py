@@ -1,5 +1,8 @@
+import re
+
 import click
 import pytest
+from click.testing import CliRunner
 from lab import HPCJOBS
 
 from hpcjobs.cli import main
@@ -13,9 +16,7 @@ def commands(group, path=()):
 
 @pytest.mark.parametrize("words", [(), *commands(main)], ids=" ".join)
 def test_every_help_has_an_example_of_its_own(words):
-    from click.testing import CliRunner
-
-    example = CliRunner().invoke(main, [*words, "--help"]).output.partition("Example:")[2]
+    example = CliRunner().invoke(main, [*words, "--help"]).output.partition("Example")[2]
     assert " ".join(["hpcjobs", *words]) in example
 
 
@@ -42,3 +43,21 @@ def test_a_closed_pipe_is_no_error(lab):
     lab.configure("")
     done = lab.run(["bash", "-o", "pipefail", "-c", '"$@" | true', "bash", *HPCJOBS, "render", "train"])
     assert done.stderr == ""
+
+
+def test_on_a_narrow_terminal_notes_go_below_their_rows(lab):
+    lab.pipeline()
+    lab.flag("fail_fit_0")
+    lab("submit", "score", status=1)
+    lines = lab("status", env={"COLUMNS": "50"}).stdout.splitlines()
+    assert max(map(len, lines)) <= 50
+    assert lines[2] == "  error: the command exited with status 1"
+
+
+@pytest.mark.parametrize(("value", "is_coloured"), [("", True), ("1", False)])
+def test_no_color_is_obeyed_on_a_terminal(lab, value, is_coloured):
+    lab.configure("jobs: {a: {command: sleep 1}}")
+    on_a_terminal = [HPCJOBS[0], "-c", "import pty, sys; pty.spawn(sys.argv[1:])", *HPCJOBS]
+    for words in (["preflight", "a"], ["submit", "a"]):
+        shown = lab.run(on_a_terminal + words, env={"NO_COLOR": value, "TERM": "xterm"}).stdout
+        assert bool(re.search(r"\x1b\[3[1-6]m", shown)) == is_coloured

@@ -21,7 +21,7 @@ class Worker:
 workers = [Worker.remote() for _ in range(2)]
 places = ray.get([worker.where.remote() for worker in workers])
 stranger = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH")}
-knock = "import os, ray; ray._raylet.GcsClient(address=os.environ['RAY_ADDRESS']).get_all_node_info(timeout=5)"
+knock = f"import ray; ray._raylet.GcsClient(address={os.environ['RAY_ADDRESS']!r}).get_all_node_info(5)"
 stranger["RAY_py_gcs_connect_timeout_s"] = "1"
 refusal = subprocess.run([sys.executable, "-c", knock], env=stranger, capture_output=True, text=True)
 seen = {"places": sorted(places), "refusal": refusal.stderr[-300:], "tmp": os.environ["HPCJOBS_RAY_TMP"]}
@@ -54,7 +54,12 @@ def submit(lab, launcher, command, program, seeds="0", **top):
 
 def read(lab, name, seed=0):
     path = lab.out("a", seed) / name
-    return json.loads(lab.until(lambda: path.exists() and path.read_text(), timeout=240))
+
+    def written():
+        assert lab.one("a", seed)["state"] != "failed", lab.logs()
+        return path.exists() and path.read_text()
+
+    return json.loads(lab.until(written, timeout=240))
 
 
 def processes_of(lab):
