@@ -192,7 +192,7 @@ class Project:
             submit.wait(layout, runs, lambda states: None) if wait or self._config.site.is_local else None
         )
         jobs: list[submitit.Job[Any]] = [
-            RunJob(layout, run, f"{batch.submission.slurm_id}_{index}")
+            RunJob(layout, run, f"{batch.submission.slurm_id}_{index // batch.submission.pack}", index)
             for batch in prepared.batches
             for index, run in batch.runs.items()
             if batch.submission.slurm_id

@@ -451,10 +451,11 @@ def sbatch_command(
     job_name: str,
     dependencies: Sequence[str],
     max_running: int | None = None,
+    is_packed: bool = False,
     test_only: bool = False,
 ) -> list[str]:
     """The words of one submission. Raises ValueError for a log folder that Slurm cannot be told of."""
-    log = _log_pattern(folder, logs, job_name)
+    log = _log_pattern(folder, logs, job_name) + "pack" * is_packed + "%a"
     options = [
         "--parsable",
         f"--array={array_spec(indices, max_running)}",
@@ -483,7 +484,7 @@ def _log_pattern(folder: Path, logs: Path, job_name: str) -> str:
         raise ValueError(
             f"Slurm cannot number log files in a path with a backslash: {stem}. Choose another root."
         )
-    return str(stem).replace("%", "%%") + "%A_%a"
+    return str(stem).replace("%", "%%") + "%A_"
 
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")

@@ -108,7 +108,7 @@ exec 4<&0 3<<'HPCJOBS_TABLE'
   "groups": [
     {"job": "eval_h16_rollout", "group": "2c06d0ce45f7", "seeded": true, "params": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "values": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "overrides": {}, "upstream": [], "inputs": ["runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection"], "outputs": [], "result": "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json", "metric": "_held_out.pass1", "gathered": [], "awaited": [], "excusable": [], "gate": null, "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"]}
   ],
-  "policy": {"cpus": 4, "gpus": 1, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "wait_seconds": 0, "setting": "75dcab7c110cb0cd", "nodes": 1, "launcher": null},
+  "policy": {"cpus": 4, "gpus": 1, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "wait_seconds": 0, "setting": "75dcab7c110cb0cd", "nodes": 1, "launcher": null, "pack": 1, "at_once": 1},
   "rows": [[0, 0, 0], [1, 0, 1], [2, 0, 2]]
 }
 HPCJOBS_TABLE
@@ -160,7 +160,7 @@ class Layout:
     def archive(self, run: Run) -> Path:
         return self.runs / run.job / run.group / "archive" / run_name(run.seed)
 
-    def log(self, job: str, array: str, index: int, stream: str) -> Path:
+    def log(self, job: str, array: str, index: object, stream: str) -> Path:
         return self.logs / f"{job}_{array}_{index}.{stream}"
 
     def index(self, job: str) -> Path:
@@ -253,7 +253,10 @@ class Spec(NamedTuple):
 
 
 class Submission(NamedTuple):
-    """Written before `sbatch` is called. A row is [array index, group, seed, attempts until then]."""
+    """Written before `sbatch` is called. A row is [index, group, seed, attempts until then].
+
+    A row's array task is its index divided by `pack`.
+    """
 
     token: str
     time: float
@@ -271,6 +274,7 @@ class Submission(NamedTuple):
     resources: Optional[Dict[str, str]] = None
     refusal: Optional[str] = None
     max_running: Optional[int] = None
+    pack: int = 1
 
 
 class Start(NamedTuple):
@@ -443,6 +447,8 @@ class Policy(NamedTuple):
     setting: str
     nodes: int
     launcher: Optional[str]
+    pack: int
+    at_once: int
 
 
 def allotted_cpus(policy: Policy) -> int:
@@ -1890,7 +1896,7 @@ def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
     """Twice as much, as far as the job's ceiling and the node allow."""
     if not now or not policy.max_mem_mb:
         return None
-    more = min(2 * now, policy.max_mem_mb, node_memory_mb() or 2 * now)
+    more = min(2 * now, policy.max_mem_mb, (node_memory_mb() or 1 << 40) // policy.at_once)
     return more if more > now else None
 
 
@@ -1986,7 +1992,8 @@ class Attempt:
         shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
         with on_this_node(env, policy):
             crew = Crew(shared_copy, policy, env, signals) if policy.launcher else Company()
-            watch = Watch(signals, self.folder, self.files.out, limits, [crew])
+            companies = [crew, Recall(self)] if self.submission.pack > 1 else [crew]
+            watch = Watch(signals, self.folder, self.files.out, limits, companies)
             return watch.run(["bash", str(self.script), "--job"], env)
 
     def memory_guard(self, start: Start) -> Optional[int]:
@@ -2001,17 +2008,38 @@ class Attempt:
         """Raises the failure, unless the command ran to its end and exited 0."""
         if ended.why == "exited" and ended.status == 0:
             return
-        # Without Slurm the cgroup is shared with other work.
-        was_killed = oom_killed and ended.why == "exited" and (start.slurm_id or ended.status == 137)
+        # Without Slurm, or in a pack, the cgroup is shared with other work.
+        is_alone = start.slurm_id and self.policy.at_once == 1
+        was_killed = oom_killed and ended.why == "exited" and (is_alone or ended.status == 137)
         if was_killed or ended.why == "memory":
             raise Failure("out-of-memory", "the command ran out of memory")
         raise Failure(*reason_for(ended, self.policy, bool(start.slurm_id)))
+
+
+class Recall(Company):
+    """`cancel` cannot signal one run of a pack, so it leaves a verdict, which this looks for."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        run, token = attempt.files.run, attempt.submission.token
+        self.paths = [
+            attempt.layout.verdict(run, number, token) for number in (attempt.number - 1, attempt.number)
+        ]
+        self.next_look = time.monotonic() + 2
+
+    def look(self, watch: Watch) -> Optional[str]:
+        if time.monotonic() < self.next_look:
+            return None
+        self.next_look = time.monotonic() + 2
+        verdicts = (load(Verdict, path) for path in self.paths)
+        return "dismissed" if any(verdict and verdict.state == "cancelled" for verdict in verdicts) else None
 
 
 def reason_for(ended: Exit, policy: Policy, on_slurm: bool) -> Tuple[str, str, str]:
     if ended.why == "stopped":
         # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
         return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
+    if ended.why == "dismissed":
+        return "cancelled", "cancelled with hpcjobs cancel", "cancelled"
     if ended.why == "time-limit":
         return "time-limit", "the time limit came before the command finished", "failed"
     if ended.why == "hang":
@@ -2158,6 +2186,8 @@ from typing import Any, Dict, Optional, Tuple
 SECONDS_FOR_A_HOLDER_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15
 RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
+# How a run in a pack, which must not requeue its neighbours, says that it wants another allocation.
+NEEDS_TIME, NEEDS_MEMORY = 75, 76
 # The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
 Claim = Tuple[int, Start, Dict[str, int], Optional[Run]]
 
@@ -2180,6 +2210,7 @@ class Task:
         self.layout = files.layout
         self.run = files.run
         self.slurm_id = array_task() if submission.on_slurm else None
+        self.is_packed = bool(self.slurm_id and submission.pack > 1)
         before = [row[3] for row in submission.rows if (row[1], row[2]) == self.run[1:]]
         self.forced_after = before[0] if before and submission.force else -1
 
@@ -2196,7 +2227,9 @@ class Task:
             say(f"{run_label(self.run)}: " + (end.detail or "done") + (". Trying again" if again else ""))
             if not again:
                 return 0 if end.state == "done" else 1
-            if self.slurm_id:
+            if self.is_packed and (memory or signal.SIGUSR1 in signals.seen):
+                return NEEDS_MEMORY if memory else NEEDS_TIME
+            if self.slurm_id and not self.is_packed:
                 refusal = requeue(self.slurm_id, memory)
                 if refusal:
                     detail = f"{end.detail}, and Slurm would not requeue it: {refusal}"
@@ -2213,7 +2246,8 @@ class Task:
         return 0 if failure.state == "passed" else 1
 
     def claim_when_ready(self, signals: Signals) -> Claim:
-        leave_at: Optional[float] = time.monotonic() + SECONDS_TO_WAIT_ON_A_NODE if self.slurm_id else None
+        may_leave = self.slurm_id and not self.is_packed
+        leave_at = time.monotonic() + SECONDS_TO_WAIT_ON_A_NODE if may_leave else None
         while True:
             try:
                 return self.claim(signals)
@@ -2252,7 +2286,8 @@ class Task:
             verdict = load(Verdict, self.layout.verdict(self.run, last, start.token))
             if signals.stopped() and self.slurm_id:
                 raise SystemExit(1)  # Slurm may be requeueing the task, and knows which.
-            if signals.stopped() or (verdict and verdict.state == "cancelled" and not self.slurm_id):
+            is_called_off = verdict and verdict.state == "cancelled" and (self.is_packed or not self.slurm_id)
+            if signals.stopped() or is_called_off:
                 raise Failure("cancelled", "cancelled before it started", "cancelled")
             state = holder(self.layout, self.run, last, start)
             if state == "running":
@@ -2276,9 +2311,10 @@ class Task:
             end, restarts = self.files.end(last), dict(earlier.restarts)
             kind = restart_kind(end.cause if end else None)
             restarts[kind] = restarts.get(kind, 0) + 1
+        memory = memory_mb() if self.slurm_id else None
         asked = {
             "seconds": self.policy.seconds,
-            "mem_mb": memory_mb() if self.slurm_id else None,
+            "mem_mb": memory and memory // self.policy.at_once,
             "cpus": allotted_cpus(self.policy),
             "gpus": self.policy.gpus,
         }
@@ -2319,6 +2355,110 @@ def restart_kind(cause: Optional[str]) -> str:
     return "error" if cause in ("error", "killed", "missing-output", "bad-result") else "other"
 
 
+"""Several runs in one allocation. Each has a supervisor of its own, forked from this one."""
+
+import os
+import signal
+import traceback
+from pathlib import Path
+from typing import Dict, List, Tuple
+
+
+
+class Pack:
+    def __init__(
+        self, script: Path, policy: Policy, submission: Submission, rows: Dict[int, RunFiles]
+    ) -> None:
+        tasks = [(index, Task(script, policy, submission, files)) for index, files in sorted(rows.items())]
+        self.policy = policy
+        self.waiting: List[Tuple[int, Task]] = [(index, task) for index, task in tasks if is_open(task)]
+        self.running: Dict[int, Task] = {}
+        self.unfinished: List[Task] = []
+        self.needs_memory = False
+        self.has_failed = False
+
+    def run(self, signals: Signals) -> int:
+        warned = stopped = False
+        while self.running or (self.waiting and not (warned or stopped)):
+            while self.waiting and len(self.running) < self.policy.at_once and not (warned or stopped):
+                self.start(*self.waiting.pop(0), signals)
+            signals.pause(1)
+            self.reap()
+            # The warning comes to the batch shell alone. So does TERM, from `scancel --batch`.
+            if signal.SIGUSR1 in signals.seen and not warned:
+                warned = self.tell(signal.SIGUSR1)
+            if signals.stopped() and not stopped:
+                stopped = self.tell(signal.SIGTERM)
+        end_all(descendants, 1)
+        left = self.unfinished + [task for _, task in self.waiting]
+        if left and not stopped and left[0].may_requeue():
+            self.come_back(left)
+        return int(bool(left or self.has_failed))
+
+    def tell(self, number: int) -> bool:
+        for pid in self.running:
+            os.kill(pid, number)
+        return True
+
+    def start(self, index: int, task: Task, signals: Signals) -> None:
+        pid = os.fork()
+        if pid:
+            self.running[pid] = task
+            return
+        status = 1
+        try:
+            status = supervise_in_pack(index, task, signals)
+        except SystemExit:
+            pass
+        except OSError as error:
+            say(f"cannot keep the run's records: {error}")
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+
+    def reap(self) -> None:
+        for pid in list(self.running):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if not ended:
+                continue
+            task, code = self.running.pop(pid), os.WEXITSTATUS(status) if os.WIFEXITED(status) else 1
+            self.unfinished += [task] * (code in (NEEDS_TIME, NEEDS_MEMORY))
+            self.needs_memory |= code == NEEDS_MEMORY
+            self.has_failed |= code != 0
+
+    def come_back(self, left: List[Task]) -> None:
+        at_once, now = self.policy.at_once, memory_mb()
+        memory = more_memory(self.policy, now and now // at_once) if self.needs_memory else None
+        refusal = requeue(str(left[0].slurm_id), memory and memory * at_once)
+        cause = "out-of-memory" if self.needs_memory else "time-limit"
+        for task in left if refusal else ():
+            task.stand_down(
+                Failure(cause, f"it needs another allocation, and Slurm would not requeue: {refusal}")
+            )
+
+
+def is_open(task: Task) -> bool:
+    """After a requeue, a run that this submission has settled is not tried again."""
+    layout, token = task.layout, task.submission.token
+    last = layout.attempts(task.run)
+    if layout.verdict(task.run, last, token).exists():
+        return False
+    start, end = load(Start, layout.attempt(task.run, last) / "start.json"), task.files.end(last)
+    return not (start and start.token == token and end and end.state != "interrupted")
+
+
+def supervise_in_pack(index: int, task: Task, inherited: Signals) -> int:
+    signals = Signals()
+    signals.seen.update(inherited.seen)
+    adopt_orphans()
+    os.environ["HPCJOBS_CPUS"] = str(task.policy.cpus)
+    for descriptor, stream in ((1, "out"), (2, "err")):
+        path = task.layout.log(task.run.job, os.environ["SLURM_ARRAY_JOB_ID"], index, stream)
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666), descriptor)
+    return task.supervise(signals)
+
+
 """The entry point: read the script's run table, and supervise this task's rows."""
 
 import json
@@ -2331,7 +2471,9 @@ TABLE_DESCRIPTOR = 3
 TableRow = Tuple[Spec, Optional[int]]
 
 
-def register(layout: Layout, job: str, rows: Dict[int, TableRow], token: str, on_slurm: bool) -> Submission:
+def register(
+    layout: Layout, job: str, rows: Dict[int, TableRow], token: str, on_slurm: bool, pack: int
+) -> Submission:
     """Under bare `sbatch` or `bash`, the first task records what was asked for."""
     path = layout.submission(job, token)
     submission = load(Submission, path)
@@ -2346,6 +2488,7 @@ def register(layout: Layout, job: str, rows: Dict[int, TableRow], token: str, on
         slurm_id=os.environ["SLURM_ARRAY_JOB_ID"] if on_slurm else None,
         slurm_name=os.environ.get("SLURM_JOB_NAME", job),
         rows=[(i, s.group, seed, layout.attempts(Run(job, s.group, seed))) for i, (s, seed) in rows.items()],
+        pack=pack,
         **this_process(),
     )
     save(path, submission, replace=False)
@@ -2384,9 +2527,17 @@ def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> in
         token = "bash-" + os.urandom(4).hex()
     token = options.get("--token", token)
     is_first = on_slurm and not layout.submission(job, token).exists()
-    asked = {index: row_at(index, rows) for index in (array_indices(list(rows)) if is_first else mine)}
+    pack = policy.pack if on_slurm else 1
+    if pack > 1:
+        tasks = array_indices(sorted({index // pack for index in rows})) if is_first else mine
+        asked = {index: row for index, row in rows.items() if index // pack in tasks}
+    else:
+        asked = {index: row_at(index, rows) for index in (array_indices(list(rows)) if is_first else mine)}
     signals = Signals()
-    submission = register(layout, job, asked, token, on_slurm)
+    submission = register(layout, job, asked, token, on_slurm, pack)
+    if pack > 1:
+        own = [row[0] for row in submission.rows if row[0] // pack == mine[0]]
+        return Pack(script, policy, submission, {i: RunFiles(layout, *rows[i]) for i in own}).run(signals)
     return max(Task(script, policy, submission, RunFiles(layout, *asked[i])).supervise(signals) for i in mine)
 
 

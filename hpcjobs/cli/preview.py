@@ -50,11 +50,14 @@ def _table(plan: Plan) -> Iterator[str]:
 
 def _asked(plan: Plan) -> str:
     """The time limits added up, before any restart. A slice counts as a GPU of its kind."""
-    asked = [plan.groups[run].job.resources for run in plan.start]
+    jobs = [plan.groups[run].job for run in plan.start]
+    asked = [job.resources for job in jobs]
     gpus: Counter[str | None] = Counter()
-    for resources in asked:
+    for job, resources in zip(jobs, asked, strict=True):
         if resources.gpu:
-            gpus[resources.gpu.name] += resources.nodes * resources.gpu.count * resources.time
+            gpus[resources.gpu.name] += (
+                resources.nodes * resources.gpu.count * resources.time // job.pack.at_once
+            )
     kinds = ", ".join(f"{_hours(seconds)} on {name or 'any'}" for name, seconds in gpus.items())
     cores = _hours(sum(resources.nodes * resources.cpus * resources.time for resources in asked))
     return (

@@ -15,7 +15,7 @@ from .expressions import Expression, read_expression
 from .gates import Gate, Wait, read_gate, read_wait
 from .hydra import Override, read_overrides
 from .params import Param, Value, read_param, read_value
-from .resources import Resources, read_resources
+from .resources import Pack, Resources, read_pack, read_resources
 from .text import Placeholder
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
@@ -27,7 +27,7 @@ SHARED_KEYS = (
 )
 KEYS = (
     *("command", "params", "needs", "seeded", "version", "inputs", "outputs", "result", "metric"),
-    *("resources", "requires", "gate", "wait_for", "rules", "hydra", "ray", "torchrun", *SHARED_KEYS),
+    *("resources", "requires", "gate", "wait_for", "rules", "hydra", "ray", "torchrun", "pack", *SHARED_KEYS),
 )
 
 
@@ -64,6 +64,7 @@ class Job:
     hydra: tuple[Override, ...] = ()
     ray: bool = False
     torchrun: bool = False
+    pack: Pack = field(default_factory=Pack)
     is_visit: bool = False  # Another command stands in for the job's, and the output is that command's alone.
     venv: Setting | None = None
     conda: Setting | None = None
@@ -116,6 +117,8 @@ def read_job(name: str, node: Node, base: Job) -> Job:
         node.fail(f"the command of {name} is empty.")
     if job.ray and job.torchrun:
         node.fail(f"{name} has both `ray` and `torchrun`. Keep one.")
+    if job.pack.size > 1 and (job.ray or job.torchrun or job.wait_for):
+        node.fail(f"{name} cannot have `pack` with `ray`, `torchrun` or `wait_for`. Remove one.")
     if bool(job.hydra) != ("hydra" in job.placeholders(with_params=False)):
         node.fail(f"{name} needs both a `hydra` section and {{{{ hydra }}}} in its command, or neither.")
     _refuse_secrets_in_command(job)
@@ -153,6 +156,8 @@ def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
             return read_value(node, is_path=True, strict=True)
         case "needs":
             return tuple(node.items())
+        case "pack":
+            return read_pack(node)
         case "gate":
             return read_gate(node)
         case "wait_for":

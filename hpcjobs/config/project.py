@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError, suggest
 from ..node.layout import Layout
@@ -15,7 +16,7 @@ from .container import VARIABLES, Setting, read_setting
 from .document import Node, read_document
 from .jobs import ENVIRONMENTS, KEYS, SHARED_KEYS, Job, apply_settings, read_job
 from .limits import fit
-from .resources import override_resources
+from .resources import Pack, Resources, override_resources
 from .sites import Site, find_site
 from .text import Text, Variable, expand, join
 from .units import parse_word
@@ -98,7 +99,18 @@ class Config:
         site = self.site
         if job.resources.gpu and not site.gpus and not site.is_local:
             site = replace(site, gpus=self.learnt_site().gpus)
-        return replace(job, resources=fit(job.resources, site))
+        resources = job.resources
+        if job.pack.at_once > 1 and resources.gpu:  # The GPU's share is parted among the runs on it.
+            share = fit(resources, site)
+            parts: dict[str, Any] = {
+                key: max(1, getattr(share, key) // job.pack.at_once) for key in resources.unstated
+            }
+            resources = replace(resources, unstated=frozenset(), **parts)
+        return replace(job, resources=fit(resources, site), pack=Pack() if site.is_local else job.pack)
+
+    def allocation(self, job: Job) -> Resources:
+        """What one array task of a fitted job asks for."""
+        return job.pack.allocation(job.resources, self.site.max_time)
 
     @property
     def writable(self) -> Text | None:

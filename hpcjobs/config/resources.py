@@ -65,6 +65,28 @@ class Resources:
         return bool(self.gpu) or any(value and "gpus" in rivals(name, value) for name, value in self.sbatch)
 
 
+@dataclass(frozen=True)
+class Pack:
+    """So many runs share an allocation, and so many of them run at once."""
+
+    size: int = 1
+    at_once: int = 1
+
+    def allocation(self, each: Resources, longest: int | None) -> Resources:
+        """They share the GPU. What the site's longest job cannot hold goes on after a requeue."""
+        time = each.time * -(-self.size // self.at_once)
+        time = min(time, max(each.time, longest or time))
+        return replace(each, cpus=each.cpus * self.at_once, mem=each.mem * self.at_once, time=time)
+
+
+def read_pack(node: Node) -> Pack:
+    fields = node.settings(("size", "at_once")) if isinstance(node.value, dict) else {"size": node}
+    pack = Pack(**{key: value.parse(_positive) for key, value in fields.items()})
+    if pack.at_once > pack.size:
+        node.fail(f"at_once is {pack.at_once}, but the pack's size is {pack.size}. Raise `size`.")
+    return pack
+
+
 def parse_gpu(text: str) -> Gpu | None:
     if text.lower() in ("none", "0", "false"):
         return None

@@ -77,6 +77,7 @@ _JOB = _told(
         "hydra": (_each(_ANY), "The overrides that {{ hydra }} stands for."),
         "ray": (_SCALAR, "Start a Ray cluster on the job's nodes."),
         "torchrun": (_SCALAR, "Run the command on every node, with torchrun's variables."),
+        "pack": (_or(_SCALAR, _keys(**_scalars("size", "at_once"))), "How many runs share one allocation."),
         "modules": (_SOME, "For module load."),
         "setup": (_SCALAR, "Shell to run on the host before the command."),
         "container": (_or({"const": "none"}, _CONTAINER), "The Apptainer image, and what goes into it."),

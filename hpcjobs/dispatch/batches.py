@@ -77,6 +77,7 @@ def make_batches(
             force=runs[array.indices[0]] in plan.forced,
             resources=dict(job.resources.given),
             max_running=max_running,
+            pack=job.pack.size,
             **this_process(),
         )
         batches.append(Batch(job, text(array.table), submission, array.dependencies))

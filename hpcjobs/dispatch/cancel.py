@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from .. import slurm
 from ..config.project import Config
 from ..errors import Error
-from ..node.layout import run_label
+from ..node.layout import Run, run_label
 from ..node.processes import is_alive
 from ..node.records import Verdict
 from ..node.task import this_process
+from ..status.carriers import carriers_of
 from ..status.select import Selection, select, with_downstream
-from ..status.state import RunState
+from ..status.state import Carrier, RunState
 from ..status.survey import survey
 from ..store.catalog import Catalog
 
@@ -45,8 +46,9 @@ def stop(states: Sequence[RunState], reason: str) -> None:
     """Only what the survey has just seen to be ours, and this user's."""
     user = this_process()["user"]
     carriers = [(state, carrier) for state in states for carrier in state.live if carrier.user == user]
+    tasks = {c.slurm_id for state, c in carriers if c.slurm_id and state.verified}
     try:
-        slurm.cancel(c.slurm_id for state, c in carriers if c.slurm_id and state.verified)
+        slurm.cancel(tasks - _needed_by_others(carriers))
     except slurm.Unreachable as error:
         raise Error(f"{error}. Nothing was cancelled; try again later.") from None
     for state, carrier in carriers:
@@ -62,3 +64,20 @@ def stop(states: Sequence[RunState], reason: str) -> None:
         ):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(start.pid, signal.SIGTERM)
+
+
+def _needed_by_others(carriers: Sequence[tuple[RunState, Carrier]]) -> set[str | None]:
+    """The tasks of packs that hold runs which are to go on. In those, a run is stopped by its verdict."""
+    doomed = {state.record.run for state, _ in carriers}
+    packs = {c.slurm_id: (state.record, c) for state, c in carriers if state.record.is_packed(c.token)}
+    if not packs:
+        return set()
+    catalog, needed = Catalog(carriers[0][0].record.layout), set()
+    for task, (record, carrier) in packs.items():
+        submission = next(row.submission for row in record.rows if row.submission.token == carrier.token)
+        rows = (row for row in submission.rows if row[0] // submission.pack == carrier.index)
+        for run in {Run(record.run.job, group, seed) for _, group, seed, _ in rows} - doomed:
+            other = catalog.record(run)
+            if any(c.token == carrier.token for c in carriers_of(other)) and not other.verdict(carrier.token):
+                needed.add(task)
+    return needed

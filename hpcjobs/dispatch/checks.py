@@ -68,7 +68,7 @@ def check_surroundings(config: Config, job: Job) -> None:
 
 
 def check_request(config: Config, job: Job) -> None:
-    for reason in refusals(config.site, job.resources):
+    for reason in refusals(config.site, config.allocation(job)):
         raise InputError(f"{job.where}: {job.name} could never start: {reason}")
 
 

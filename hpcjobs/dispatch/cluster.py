@@ -22,6 +22,7 @@ from ..errors import Error, InputError
 from ..plan.runs import by_job
 from ..status.carriers import COMMENT
 from .batches import Batch, as_arguments, job_environment, new_token
+from .scripts import array_tasks
 
 log = logging.getLogger("hpcjobs")
 SECONDS_TO_FIND_A_JOB = 45
@@ -98,11 +99,12 @@ class Dispatcher:
 
     def is_doubtful(self, batch: Batch) -> bool:
         """Slurm may queue for ever what exceeds a partition's limits. Only it knows of the exceptions."""
-        site, resources = self.config.site, batch.job.resources
+        site, resources = self.config.site, self.config.allocation(batch.job)
         site = site if site.partitions or site.max_time else self.config.learnt_site()
         return bool(partition_refusals(site, resources, default_only=True))
 
     def command(self, batch: Batch, indices: Sequence[int], test_only: bool) -> list[str]:
+        tasks, cap = array_tasks(batch.job, indices, batch.submission.max_running)
         dependencies = []
         for kind, _, task in (dependency.partition(":") for dependency in batch.dependencies):
             array, separator, index = task.partition("_")
@@ -111,13 +113,14 @@ class Dispatcher:
             return slurm.sbatch_command(
                 batch.script(self.layout),
                 script_args=[*as_arguments(self.config), "--token", batch.submission.token],
-                indices=indices,
+                indices=tasks,
                 comment=COMMENT + batch.submission.token,
                 folder=self.config.folder,
                 logs=self.layout.logs,
                 job_name=batch.job.name,
                 dependencies=[] if test_only else dependencies,
-                max_running=batch.submission.max_running,
+                max_running=cap,
+                is_packed=batch.job.pack.size > 1,
                 test_only=test_only,
             )
         except ValueError as error:

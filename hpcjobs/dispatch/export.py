@@ -19,9 +19,8 @@ from ..plan.arrays import Array, Table, arrays
 from ..plan.runs import Plan, runs_of
 from ..render.script import log_folder, template_environment
 from ..render.supervisor import HEADING
-from ..slurm import array_spec
 from .checks import check_outputs_differ
-from .scripts import Scripts
+from .scripts import Scripts, array_option
 from .submit import Request
 
 log = logging.getLogger("hpcjobs")
@@ -57,7 +56,7 @@ def render_all(config: Config, request: Request) -> dict[str, str]:
             "variable": array.name.strip("${}") if array.name in needed else None,
             "after": array.dependencies,
             "array": len(array.indices) < len(array.table.rows)
-            and array_spec(array.indices, request.max_running),
+            and array_option(array.table.groups[0].job, array.indices, request.max_running),
         }
         for array in found
     ]

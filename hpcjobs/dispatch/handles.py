@@ -17,10 +17,9 @@ from ..store.catalog import Catalog
 
 
 class _Paths(JobPaths):
-    def __init__(self, layout: Layout, job: str, task: str) -> None:
+    def __init__(self, layout: Layout, job: str, task: str, row: int) -> None:
         super().__init__(layout.logs, task)
-        array, index = task.split("_")
-        self.logs = [layout.log(job, array, int(index), stream) for stream in ("out", "err")]
+        self.logs = [layout.log(job, task.split("_")[0], row, stream) for stream in ("out", "err")]
 
     @property
     def stdout(self) -> Path:
@@ -34,9 +33,9 @@ class _Paths(JobPaths):
 class RunJob(SlurmJob[Any]):
     """A script leaves no pickle, so `done` and `result` go by the run's records."""
 
-    def __init__(self, layout: Layout, run: Run, task: str) -> None:
+    def __init__(self, layout: Layout, run: Run, task: str, row: int) -> None:
         super().__init__(layout.logs, task)
-        self._paths = _Paths(layout, run.job, task)
+        self._paths = _Paths(layout, run.job, task, row)
         self._layout = layout
         self._run = run
 

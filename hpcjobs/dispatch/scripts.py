@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import re
 import subprocess
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache, cached_property
 
 from .. import slurm
+from ..config.jobs import Job
 from ..config.project import Config
 from ..errors import InputError
 from ..plan.arrays import DEFAULT_MAX_ARRAY, Rules, Table
@@ -20,6 +21,15 @@ from ..render.supervisor import HEADING
 # No site's arrays are smaller than this, so small seeds need no question to the controller.
 SURELY_ALLOWED = 10
 MOST_SCRIPT_BYTES = 4 << 20
+
+
+def array_tasks(job: Job, rows: Iterable[int], max_running: int | None) -> tuple[set[int], int | None]:
+    """The array's indices for these rows, and its cap, which counts tasks and not runs."""
+    return {row // job.pack.size for row in rows}, max_running and max(1, max_running // job.pack.at_once)
+
+
+def array_option(job: Job, rows: Iterable[int], max_running: int | None) -> str:
+    return slurm.array_spec(*array_tasks(job, rows, max_running))
 
 
 class Scripts:
@@ -53,7 +63,7 @@ class Scripts:
 
     def text(self, table: Table, max_running: int | None = None) -> str:
         job = table.groups[0].job
-        script = Renderer(self.config).render(table, slurm.array_spec(table.rows, max_running))
+        script = Renderer(self.config).render(table, array_option(job, table.rows, max_running))
         head = script[: script.rindex(HEADING)].encode(errors="surrogateescape")
         if len(script.encode(errors="surrogateescape")) > MOST_SCRIPT_BYTES:
             raise InputError(

@@ -23,5 +23,6 @@ MODULES = (
     "attempt",
     "visit",
     "task",
+    "pack",
     "supervisor",
 )

@@ -16,7 +16,7 @@ from .layout import Run
 from .outputs import RunFiles
 from .policy import Policy
 from .processes import carrying, end_all
-from .records import End, Failure, Start, Submission, load_fields, publish, save
+from .records import End, Failure, Start, Submission, Verdict, load, load_fields, publish, save
 from .scheduler import kills_whole_job_for_memory, node_memory_mb, oom_kills
 from .sources import VERSION_FILE, code_files, code_version, output_of
 from .watch import Company, Exit, Limits, Signals, Watch, say
@@ -30,7 +30,7 @@ def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
     """Twice as much, as far as the job's ceiling and the node allow."""
     if not now or not policy.max_mem_mb:
         return None
-    more = min(2 * now, policy.max_mem_mb, node_memory_mb() or 2 * now)
+    more = min(2 * now, policy.max_mem_mb, (node_memory_mb() or 1 << 40) // policy.at_once)
     return more if more > now else None
 
 
@@ -126,7 +126,8 @@ class Attempt:
         shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
         with on_this_node(env, policy):
             crew = Crew(shared_copy, policy, env, signals) if policy.launcher else Company()
-            watch = Watch(signals, self.folder, self.files.out, limits, [crew])
+            companies = [crew, Recall(self)] if self.submission.pack > 1 else [crew]
+            watch = Watch(signals, self.folder, self.files.out, limits, companies)
             return watch.run(["bash", str(self.script), "--job"], env)
 
     def memory_guard(self, start: Start) -> Optional[int]:
@@ -141,17 +142,38 @@ class Attempt:
         """Raises the failure, unless the command ran to its end and exited 0."""
         if ended.why == "exited" and ended.status == 0:
             return
-        # Without Slurm the cgroup is shared with other work.
-        was_killed = oom_killed and ended.why == "exited" and (start.slurm_id or ended.status == 137)
+        # Without Slurm, or in a pack, the cgroup is shared with other work.
+        is_alone = start.slurm_id and self.policy.at_once == 1
+        was_killed = oom_killed and ended.why == "exited" and (is_alone or ended.status == 137)
         if was_killed or ended.why == "memory":
             raise Failure("out-of-memory", "the command ran out of memory")
         raise Failure(*reason_for(ended, self.policy, bool(start.slurm_id)))
+
+
+class Recall(Company):
+    """`cancel` cannot signal one run of a pack, so it leaves a verdict, which this looks for."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        run, token = attempt.files.run, attempt.submission.token
+        self.paths = [
+            attempt.layout.verdict(run, number, token) for number in (attempt.number - 1, attempt.number)
+        ]
+        self.next_look = time.monotonic() + 2
+
+    def look(self, watch: Watch) -> Optional[str]:
+        if time.monotonic() < self.next_look:
+            return None
+        self.next_look = time.monotonic() + 2
+        verdicts = (load(Verdict, path) for path in self.paths)
+        return "dismissed" if any(verdict and verdict.state == "cancelled" for verdict in verdicts) else None
 
 
 def reason_for(ended: Exit, policy: Policy, on_slurm: bool) -> Tuple[str, str, str]:
     if ended.why == "stopped":
         # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
         return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
+    if ended.why == "dismissed":
+        return "cancelled", "cancelled with hpcjobs cancel", "cancelled"
     if ended.why == "time-limit":
         return "time-limit", "the time limit came before the command finished", "failed"
     if ended.why == "hang":

@@ -44,7 +44,7 @@ class Layout:
     def archive(self, run: Run) -> Path:
         return self.runs / run.job / run.group / "archive" / run_name(run.seed)
 
-    def log(self, job: str, array: str, index: int, stream: str) -> Path:
+    def log(self, job: str, array: str, index: object, stream: str) -> Path:
         return self.logs / f"{job}_{array}_{index}.{stream}"
 
     def index(self, job: str) -> Path:

@@ -22,6 +22,8 @@ class Policy(NamedTuple):
     setting: str
     nodes: int
     launcher: Optional[str]
+    pack: int
+    at_once: int
 
 
 def allotted_cpus(policy: Policy) -> int:

@@ -40,7 +40,10 @@ class Spec(NamedTuple):
 
 
 class Submission(NamedTuple):
-    """Written before `sbatch` is called. A row is [array index, group, seed, attempts until then]."""
+    """Written before `sbatch` is called. A row is [index, group, seed, attempts until then].
+
+    A row's array task is its index divided by `pack`.
+    """
 
     token: str
     time: float
@@ -58,6 +61,7 @@ class Submission(NamedTuple):
     resources: Optional[Dict[str, str]] = None
     refusal: Optional[str] = None
     max_running: Optional[int] = None
+    pack: int = 1
 
 
 class Start(NamedTuple):

@@ -9,6 +9,7 @@ from .attempt import storage_failure
 from .crew import serve_as_member
 from .layout import Layout, Run
 from .outputs import RunFiles
+from .pack import Pack
 from .policy import Policy
 from .processes import adopt_orphans
 from .records import NewerFormat, Spec, Submission, load, save
@@ -21,7 +22,9 @@ TABLE_DESCRIPTOR = 3
 TableRow = Tuple[Spec, Optional[int]]
 
 
-def register(layout: Layout, job: str, rows: Dict[int, TableRow], token: str, on_slurm: bool) -> Submission:
+def register(
+    layout: Layout, job: str, rows: Dict[int, TableRow], token: str, on_slurm: bool, pack: int
+) -> Submission:
     """Under bare `sbatch` or `bash`, the first task records what was asked for."""
     path = layout.submission(job, token)
     submission = load(Submission, path)
@@ -36,6 +39,7 @@ def register(layout: Layout, job: str, rows: Dict[int, TableRow], token: str, on
         slurm_id=os.environ["SLURM_ARRAY_JOB_ID"] if on_slurm else None,
         slurm_name=os.environ.get("SLURM_JOB_NAME", job),
         rows=[(i, s.group, seed, layout.attempts(Run(job, s.group, seed))) for i, (s, seed) in rows.items()],
+        pack=pack,
         **this_process(),
     )
     save(path, submission, replace=False)
@@ -74,9 +78,17 @@ def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> in
         token = "bash-" + os.urandom(4).hex()
     token = options.get("--token", token)
     is_first = on_slurm and not layout.submission(job, token).exists()
-    asked = {index: row_at(index, rows) for index in (array_indices(list(rows)) if is_first else mine)}
+    pack = policy.pack if on_slurm else 1
+    if pack > 1:
+        tasks = array_indices(sorted({index // pack for index in rows})) if is_first else mine
+        asked = {index: row for index, row in rows.items() if index // pack in tasks}
+    else:
+        asked = {index: row_at(index, rows) for index in (array_indices(list(rows)) if is_first else mine)}
     signals = Signals()
-    submission = register(layout, job, asked, token, on_slurm)
+    submission = register(layout, job, asked, token, on_slurm, pack)
+    if pack > 1:
+        own = [row[0] for row in submission.rows if row[0] // pack == mine[0]]
+        return Pack(script, policy, submission, {i: RunFiles(layout, *rows[i]) for i in own}).run(signals)
     return max(Task(script, policy, submission, RunFiles(layout, *asked[i])).supervise(signals) for i in mine)
 
 

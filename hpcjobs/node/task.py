@@ -22,6 +22,8 @@ from .watch import Signals, log_sizes, say
 SECONDS_FOR_A_HOLDER_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15
 RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
+# How a run in a pack, which must not requeue its neighbours, says that it wants another allocation.
+NEEDS_TIME, NEEDS_MEMORY = 75, 76
 # The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
 Claim = Tuple[int, Start, Dict[str, int], Optional[Run]]
 
@@ -44,6 +46,7 @@ class Task:
         self.layout = files.layout
         self.run = files.run
         self.slurm_id = array_task() if submission.on_slurm else None
+        self.is_packed = bool(self.slurm_id and submission.pack > 1)
         before = [row[3] for row in submission.rows if (row[1], row[2]) == self.run[1:]]
         self.forced_after = before[0] if before and submission.force else -1
 
@@ -60,7 +63,9 @@ class Task:
             say(f"{run_label(self.run)}: " + (end.detail or "done") + (". Trying again" if again else ""))
             if not again:
                 return 0 if end.state == "done" else 1
-            if self.slurm_id:
+            if self.is_packed and (memory or signal.SIGUSR1 in signals.seen):
+                return NEEDS_MEMORY if memory else NEEDS_TIME
+            if self.slurm_id and not self.is_packed:
                 refusal = requeue(self.slurm_id, memory)
                 if refusal:
                     detail = f"{end.detail}, and Slurm would not requeue it: {refusal}"
@@ -77,7 +82,8 @@ class Task:
         return 0 if failure.state == "passed" else 1
 
     def claim_when_ready(self, signals: Signals) -> Claim:
-        leave_at: Optional[float] = time.monotonic() + SECONDS_TO_WAIT_ON_A_NODE if self.slurm_id else None
+        may_leave = self.slurm_id and not self.is_packed
+        leave_at = time.monotonic() + SECONDS_TO_WAIT_ON_A_NODE if may_leave else None
         while True:
             try:
                 return self.claim(signals)
@@ -116,7 +122,8 @@ class Task:
             verdict = load(Verdict, self.layout.verdict(self.run, last, start.token))
             if signals.stopped() and self.slurm_id:
                 raise SystemExit(1)  # Slurm may be requeueing the task, and knows which.
-            if signals.stopped() or (verdict and verdict.state == "cancelled" and not self.slurm_id):
+            is_called_off = verdict and verdict.state == "cancelled" and (self.is_packed or not self.slurm_id)
+            if signals.stopped() or is_called_off:
                 raise Failure("cancelled", "cancelled before it started", "cancelled")
             state = holder(self.layout, self.run, last, start)
             if state == "running":
@@ -140,9 +147,10 @@ class Task:
             end, restarts = self.files.end(last), dict(earlier.restarts)
             kind = restart_kind(end.cause if end else None)
             restarts[kind] = restarts.get(kind, 0) + 1
+        memory = memory_mb() if self.slurm_id else None
         asked = {
             "seconds": self.policy.seconds,
-            "mem_mb": memory_mb() if self.slurm_id else None,
+            "mem_mb": memory and memory // self.policy.at_once,
             "cpus": allotted_cpus(self.policy),
             "gpus": self.policy.gpus,
         }

@@ -69,20 +69,40 @@ def arrays(plan: Plan, live: Mapping[Run, str], rules: Rules) -> list[Array]:
         needs = {g.run(s): _needs(plan, g.run(s), known, sizes) for g, s in rows if g.run(s) in starting}
         # A table holds all the runs that were asked for, so that it is the script that `render` shows.
         layouts = [list(tables(rows, rules.size)), list(_following_parents(rows, needs))]
+        pack = rows[0][0].job.pack.size
+        if pack > 1:
+            layouts, needs = _packed(rows, needs, rules.size)
         for table, dependencies, indices in min(
             (list(_split(plan, t, needs)) for t in layouts if t), key=len
         ):
             name = rules.new_name()
             found.append(Array(name, table, indices, dependencies + tuple(f"afterany:{e}" for e in earlier)))
-            tasks |= {table.run(index): f"{name}_{index}" for index in indices}
+            tasks |= {table.run(index): f"{name}_{index // pack}" for index in indices}
             earlier |= {name: None} if rules.is_capped else {}
     return found
+
+
+def _packed(
+    rows: Sequence[Row], needs: Mapping[Run, Sequence[str]], size: Callable[[int], int]
+) -> tuple[list[list[Table]], dict[Run, list[str]]]:
+    """Rows with no gaps, behind whole arrays. One seed's failed parent must not hold back its neighbours."""
+    starting = [(group, seed) for group, seed in rows if group.run(seed) in needs]
+    step = min(size(len(starting) - 1), MOST_GROUPS)
+    layout = [Table(dict(enumerate(starting[i : i + step]))) for i in range(0, len(starting), step)]
+    parents = {need.partition(":")[2].split("_")[0] for each in needs.values() for need in each}
+    shared = [f"afterany:{parent}" for parent in sorted(parents)]
+    return [layout], dict.fromkeys(needs, shared)
+
+
+def _may_fail(group: Group, up: Group) -> bool:
+    """A pack's exit status says nothing of one run in it. The node checks that run's own record."""
+    return up.job.name in group.excusable or up.job.pack.size > 1
 
 
 def _needs(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, int]) -> list[str]:
     """As `afterok:ARRAY_INDEX`. A job that gathers a whole array names just that."""
     group = plan.groups[run]
-    parents = {tasks[up]: up.job in group.excusable for up in plan.upstream(run) if up in tasks}
+    parents = {tasks[up]: _may_fail(group, plan.groups[up]) for up in plan.upstream(run) if up in tasks}
     counts = Counter(task.split("_")[0] for task in parents)
     whole = {array for array, count in counts.items() if count == sizes.get(array) and count > 1}
     named = (

@@ -59,7 +59,7 @@ class Renderer:
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
         entry = self.environment.get_template("entry.sh.j2").render(
-            table=run_table(table), ray=job.ray, container=job.container
+            table=run_table(table, self.config.allocation(job).grace), ray=job.ray, container=job.container
         )
         return head + entry + supervisor()
 
@@ -97,7 +97,7 @@ class Renderer:
         groups = table.groups
         merger = Merger(groups)
         config, group, job = self.config, merger.group, merger.group.job
-        resources, container = job.resources, job.container
+        resources, container = config.allocation(job), job.container
         settings = [config.root, *filter(None, [config.records]), *job.settings]
         asked = directives(resources, config.site, config.account)
         lines = {name: directive(name, value) for name, value in asked.items()}
@@ -133,7 +133,7 @@ class Renderer:
                 for place, each in enumerate(groups)
                 if merger.values
             },
-            "logs": log_folder(config),
+            "logs": log_folder(config) + "/%x_%A_" + "pack" * (job.pack.size > 1) + "%a",
             "settings": {setting.variable: _setting(setting) for setting in settings},
             "modules": job.modules,
             "setup": job.setup.text().strip() if job.setup else None,

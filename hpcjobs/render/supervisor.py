@@ -28,7 +28,7 @@ def supervisor() -> str:
     )
 
 
-def run_table(table: Table) -> str:
+def run_table(table: Table, grace: int) -> str:
     """JSON, in ASCII, with a line for each group."""
     groups = table.groups
     job = groups[0].job
@@ -36,7 +36,7 @@ def run_table(table: Table) -> str:
         cpus=job.resources.cpus,
         gpus=job.resources.gpu.count if job.resources.gpu else 0,
         seconds=job.resources.time if job.resources.asks("time") else 0,
-        grace=job.resources.grace,
+        grace=grace,
         max_mem_mb=job.resources.ceiling,
         watchdog=job.watchdog,
         restarts=job.restarts,
@@ -46,6 +46,8 @@ def run_table(table: Table) -> str:
         container=job.container is not None,
         wait_seconds=job.wait_for.seconds if job.wait_for else 0,
         setting=job.setting,
+        pack=job.pack.size,
+        at_once=job.pack.at_once,
         nodes=job.resources.nodes,
         launcher="ray" if job.ray else "torchrun" if job.torchrun else None,
     )

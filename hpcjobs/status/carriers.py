@@ -46,9 +46,9 @@ def carriers_of(record: RunRecord) -> list[Carrier]:
 
 def _of_row(record: RunRecord, row: Row) -> Carrier:
     s = row.submission
-    task = f"{s.slurm_id}_{row.index}" if s.slurm_id else None
+    task = f"{s.slurm_id}_{row.task}" if s.slurm_id else None
     who = (s.token, s.user, s.host, s.pid, s.born, s.time)
-    return Carrier(*who, s.on_slurm, task, s.slurm_name, row.index, False, record.row_logs(row), s.refusal)
+    return Carrier(*who, s.on_slurm, task, s.slurm_name, row.task, False, record.row_logs(row), s.refusal)
 
 
 def _is_ours(task: slurm.Task, carrier: Carrier) -> bool:

@@ -77,7 +77,7 @@ class RunState:
         # The row that the last attempt answered names its task, and saves opening the attempt's record.
         rows = [row for row in self.record.rows if row.attempts < self.record.attempts]
         if len(rows) == 1 and rows[0].submission.slurm_id:
-            return f"{rows[0].submission.slurm_id}_{rows[0].index}"
+            return f"{rows[0].submission.slurm_id}_{rows[0].task}"
         return self.record.start.slurm_id if self.record.start else None
 
     @property

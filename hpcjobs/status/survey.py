@@ -88,13 +88,15 @@ def _live(record: RunRecord, live: list[tuple[Carrier, Fate]], upstream: list[Ru
     may_wait = not carrier.has_attempt and (record.files.spec.awaited or (fate.task and fate.task.started))
     if may_wait and (awaited := record.waiting_for(carrier.token)):
         return replace(state, detail=awaited)
-    if fate.task.started if fate.task else carrier.has_attempt and not record.end:
+    is_at_work, is_packed = carrier.has_attempt and not record.end, record.is_packed(carrier.token)
+    if fate.task.started and (is_at_work or not is_packed) if fate.task else is_at_work:
         return replace(state, state="running", detail=fate.task.waiting if fate.task else fate.why)
     if not carrier.has_attempt and (blocked := _blocked(record, upstream, fate)):
         return replace(state, state="skipped", cause=blocked.cause, detail=blocked.detail)
     waits_for = next((f"waiting for {up.record.run.job}" for up in upstream if up.state in LIVE), "")
     restart = f"after {record.end.cause}: " if record.end and record.end.state == "interrupted" else ""
-    reason = fate.why or waits_for or (fate.task.waiting if fate.task else "waiting to start")
+    in_queue = fate.task.waiting or "waiting for its turn in the pack" if fate.task else "waiting to start"
+    reason = fate.why or waits_for or in_queue
     return replace(state, detail=restart.replace("cancelled", "an interruption") + reason)
 
 

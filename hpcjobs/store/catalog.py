@@ -23,6 +23,10 @@ class Row:
     index: int
     attempts: int
 
+    @property
+    def task(self) -> int:
+        return self.index // max(1, self.submission.pack)
+
 
 @dataclass(frozen=True, order=True)
 class Marker:
@@ -138,7 +142,13 @@ class RunRecord:
 
     def row_logs(self, row: Row) -> dict[str, int]:
         array = row.submission.slurm_id or row.submission.token
-        return {str(self.layout.log(self.run.job, array, row.index, stream)): 0 for stream in ("out", "err")}
+        logs = [self.layout.log(self.run.job, array, row.index, stream) for stream in ("out", "err")]
+        if row.submission.pack > 1:  # Slurm's own last word is in the pack's log.
+            logs.append(self.layout.log(self.run.job, array, f"pack{row.task}", "err"))
+        return dict.fromkeys(map(str, logs), 0)
+
+    def is_packed(self, token: str) -> bool:
+        return any(row.submission.token == token and row.submission.pack > 1 for row in self.rows)
 
 
 class Catalog:

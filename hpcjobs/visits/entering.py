@@ -18,6 +18,7 @@ from .. import slurm
 from ..config.jobs import Job
 from ..config.params import Value
 from ..config.project import Config
+from ..config.resources import Pack
 from ..config.text import Placeholder
 from ..config.units import format_seconds
 from ..dispatch.batches import as_arguments, job_environment, new_token
@@ -69,6 +70,7 @@ class Visit:
         self.logs: list[Path] = []
 
     def add(self, name: str, group: Group) -> None:
+        group = replace(group, job=replace(group.job, pack=Pack()))
         self.scripts.append(self.folder / name)
         self.scripts[-1].write_bytes(Scripts(self.config).text(Table({0: (group, self.seed)})).encode())
 

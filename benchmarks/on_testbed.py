@@ -1,0 +1,72 @@
+"""Runs a benchmark as a plain user on the tests' own Slurm, so that no real cluster is flooded."""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+HPCJOBS = str(Path(sys.executable).with_name("hpcjobs"))
+
+
+def main(measure: Callable[[], None]) -> None:
+    if sys.argv[1:2] == ["--inside"]:
+        measure()
+        return
+    sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+    from testbed import Cluster
+    from testbed.user import PlainUser
+
+    root = Path(tempfile.mkdtemp(prefix="hpcjobs-cluster-", dir="/tmp"))
+    cluster = Cluster(root, PlainUser.find())
+    try:
+        cluster.start()
+        command = [sys.executable, "-u", Path(sys.argv[0]).absolute(), "--inside", *sys.argv[1:]]
+        child = cluster.popen(["bash", "-c", '"$@" 2>&1', "bash", *command], cwd=cluster.folder())
+        sys.stdout.writelines(child.stdout or ())
+        sys.exit(child.wait())
+    finally:
+        cluster.stop()
+        shutil.rmtree(root, ignore_errors=True)
+
+
+def run(*command: object, cwd: Path | None = None) -> str:
+    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def timed(command: Sequence[object], cwd: Path | None = None) -> float:
+    began = time.perf_counter()
+    run(*command, cwd=cwd)
+    return time.perf_counter() - began
+
+
+def medians(sides: Sequence[Callable[[], float]], rounds: int) -> list[float]:
+    """The sides take turns, so that they meet the same load. The first round warms the caches."""
+    results = [[side() for side in sides] for _ in range(rounds + 1)][1:]
+    return [statistics.median(column) for column in zip(*results, strict=True)]
+
+
+def show(work: str, ours: float, peer: float, unit: str = "ms") -> None:
+    scale = 1000 if unit == "ms" else 1
+    print(f"{work:<58}{ours * scale:>9,.0f}{peer * scale:>9,.0f} {unit:<6}{ours / peer:>7.3f}")
+
+
+def heading() -> None:
+    print(f"{'':<58}{'ours':>9}{'peer':>9}{'ours/peer':>14}")
+
+
+def project(config: str) -> Path:
+    folder = Path(tempfile.mkdtemp(dir="."))
+    (folder / "hpcjobs.yaml").write_text(config)
+    return folder.absolute()
+
+
+def wait_until_idle() -> None:
+    while run("squeue", "-h"):
+        time.sleep(0.2)
