@@ -171,9 +171,8 @@ def large() -> None:
 def task() -> None:
     """Each side's own script, around an empty task, timed inside a real job by a shell that starts it."""
     wrapper = project("") / "timed.sh"
-    wrapper.write_text(
-        '#!/bin/bash\nbegan=$EPOCHREALTIME\nbash "$@"\necho "$began $EPOCHREALTIME" >"$SLURM_SUBMIT_DIR/took"\n'
-    )
+    took = 'echo "$began $EPOCHREALTIME" >"$SLURM_SUBMIT_DIR/took"'
+    wrapper.write_text(f'#!/bin/bash\nbegan=$EPOCHREALTIME\nbash "$@"\n{took}\n')
 
     def side(is_ours: bool) -> float:
         folder = project("jobs: {a: {command: 'true', resources: {mem: 200M}}}")

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import ray
+from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray.scripts.scripts import start
 
@@ -29,7 +30,7 @@ def own_address() -> str:
         if time.monotonic() > deadline:
             sys.exit(f"Ray's head did not answer at {host}:{port} in {SECONDS_TO_JOIN} s")
         time.sleep(0.5)
-    return socket.gethostbyname(host)
+    return host
 
 
 def options(address: str) -> list[str]:
@@ -80,6 +81,9 @@ def main() -> None:
     Node.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")
     Node.start_ray_client_server = lambda node: None  # It would listen on one fixed port.
     address = own_address()
+    # Ray would replace a loopback address, or else refuse to join over one.
+    services.get_node_ip_address = lambda *_, **__: address
+    ray_constants.ENABLE_RAY_CLUSTER = True
     with open(os.devnull, "w") as silence, contextlib.redirect_stdout(silence):
         start.main(options(address), standalone_mode=False)
     # A node's agents are raylet's to watch, and the rest of its processes are not needed by the work.

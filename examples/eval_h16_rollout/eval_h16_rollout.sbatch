@@ -848,12 +848,12 @@ def allocated_nodes() -> List[str]:
     return [own, *(name for name in reply.split() if answered and name != own)]
 
 
-def node_address(node: str) -> str:
-    """The one that Slurm reaches it by. A host's own name may resolve to loopback."""
+def address_seen_by(node: str) -> str:
+    """Ours, on the route to that node. A host's own name may resolve to loopback."""
     match = re.search(r"\bNodeAddr=(\S+)", ask_slurm("scontrol", "show", "node", node)[1])
-    name = match.group(1) if match else node
-    address = socket.gethostbyname(name)
-    return name if address.startswith("127.") else address
+    with socket.socket(type=socket.SOCK_DGRAM) as link:
+        link.connect((match.group(1) if match else node, 9))  # This only picks the route, and sends nothing.
+        return str(link.getsockname()[0])
 
 
 def memory_mb() -> Optional[int]:
@@ -1760,7 +1760,7 @@ class Crew(Company):
         self.logs = log_sizes()
         nodes = allocated_nodes()
         self.hosts = nodes[1 : policy.nodes] if len(nodes) >= policy.nodes else []
-        address, port = node_address(nodes[0]) if self.hosts else LOOPBACK, str(free_port())
+        address, port = address_seen_by(self.hosts[0]) if self.hosts else LOOPBACK, str(free_port())
         env.update(HPCJOBS_NODES=str(policy.nodes), HPCJOBS_NODE_RANK="0", HPCJOBS_GPUS=str(policy.gpus))
         if policy.launcher == "ray":
             env.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(32).hex())

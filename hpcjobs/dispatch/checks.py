@@ -9,11 +9,12 @@ import logging
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 
 from ..config.jobs import Job
-from ..config.limits import refusals
+from ..config.limits import partition_refusals, refusals
 from ..config.project import Config
 from ..config.text import expand, for_node, spell
 from ..errors import InputError
@@ -68,8 +69,20 @@ def check_surroundings(config: Config, job: Job) -> None:
 
 
 def check_request(config: Config, job: Job) -> None:
-    for reason in refusals(config.site, config.allocation(job)):
+    site, asked = config.site, config.allocation(job)
+    for reason in refusals(site, asked):
         raise InputError(f"{job.where}: {job.name} could never start: {reason}")
+    if not (site.is_local or site.partitions or site.max_time):
+        # sbatch refuses too many cores or too much memory, but queues too much time for ever.
+        limits = [replace(each, cpus=None, mem=None) for each in config.learnt_site().partitions]
+        site = replace(site, partitions=tuple(limits))
+        for reason in partition_refusals(site, asked):
+            raise InputError(
+                f"{job.where}: {job.name} could never start: {reason} "
+                "If your QOS allows more, state that in a site file."
+            )
+    for reason in partition_refusals(site, asked, default_only=True):
+        log.warning("%s: %s Or name a `partition`, unless this site picks one for you.", job.name, reason)
 
 
 def check_writable(config: Config) -> None:

@@ -16,7 +16,6 @@ from submitit.core.utils import FailedJobError
 from submitit.helpers import CommandFunction
 
 from .. import causes, slurm
-from ..config.limits import partition_refusals
 from ..config.project import Config
 from ..errors import Error, InputError
 from ..plan.runs import by_job
@@ -87,7 +86,7 @@ class Dispatcher:
         """Find out that a later stage would be refused before the first one starts."""
         firsts = {(batch.job.name, batch.job.resources): batch for batch in reversed(self.waiting)}
         for batch in firsts.values():
-            if batch is self.waiting[0] and not self.is_doubtful(batch):
+            if batch is self.waiting[0]:
                 continue
             try:
                 self.sbatch(batch, list(batch.runs)[:1], test_only=True)
@@ -96,12 +95,6 @@ class Dispatcher:
                     refused.is_uncertain = False
                     self.waiting.sort(key=lambda other: other is not batch)
                     raise
-
-    def is_doubtful(self, batch: Batch) -> bool:
-        """Slurm may queue for ever what exceeds a partition's limits. Only it knows of the exceptions."""
-        site, resources = self.config.site, self.config.allocation(batch.job)
-        site = site if site.partitions or site.max_time else self.config.learnt_site()
-        return bool(partition_refusals(site, resources, default_only=True))
 
     def command(self, batch: Batch, indices: Sequence[int], test_only: bool) -> list[str]:
         tasks, cap = array_tasks(batch.job, indices, batch.submission.max_running)

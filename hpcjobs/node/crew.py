@@ -13,7 +13,7 @@ from typing import Dict, List, Optional
 
 from .environment import on_this_node
 from .policy import Policy
-from .scheduler import allocated_nodes, node_address
+from .scheduler import address_seen_by, allocated_nodes
 from .watch import Company, Limits, Signals, Watch, log_sizes, say
 
 # The script keeps its standard input here, because the supervisor's own is its source.
@@ -43,7 +43,7 @@ class Crew(Company):
         self.logs = log_sizes()
         nodes = allocated_nodes()
         self.hosts = nodes[1 : policy.nodes] if len(nodes) >= policy.nodes else []
-        address, port = node_address(nodes[0]) if self.hosts else LOOPBACK, str(free_port())
+        address, port = address_seen_by(self.hosts[0]) if self.hosts else LOOPBACK, str(free_port())
         env.update(HPCJOBS_NODES=str(policy.nodes), HPCJOBS_NODE_RANK="0", HPCJOBS_GPUS=str(policy.gpus))
         if policy.launcher == "ray":
             env.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(32).hex())

@@ -87,12 +87,12 @@ def allocated_nodes() -> List[str]:
     return [own, *(name for name in reply.split() if answered and name != own)]
 
 
-def node_address(node: str) -> str:
-    """The one that Slurm reaches it by. A host's own name may resolve to loopback."""
+def address_seen_by(node: str) -> str:
+    """Ours, on the route to that node. A host's own name may resolve to loopback."""
     match = re.search(r"\bNodeAddr=(\S+)", ask_slurm("scontrol", "show", "node", node)[1])
-    name = match.group(1) if match else node
-    address = socket.gethostbyname(name)
-    return name if address.startswith("127.") else address
+    with socket.socket(type=socket.SOCK_DGRAM) as link:
+        link.connect((match.group(1) if match else node, 9))  # This only picks the route, and sends nothing.
+        return str(link.getsockname()[0])
 
 
 def memory_mb() -> Optional[int]:

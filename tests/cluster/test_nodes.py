@@ -24,7 +24,7 @@ stranger = {name: value for name, value in os.environ.items() if not name.starts
 knock = f"import ray; ray._raylet.GcsClient(address={os.environ['RAY_ADDRESS']!r}).get_all_node_info(5)"
 stranger["RAY_py_gcs_connect_timeout_s"] = "1"
 refusal = subprocess.run([sys.executable, "-c", knock], env=stranger, capture_output=True, text=True)
-seen = {"places": sorted(places), "refusal": refusal.stderr[-300:], "tmp": os.environ["HPCJOBS_RAY_TMP"]}
+seen = {"places": sorted(places), "refusal": refusal.stderr, "tmp": os.environ["HPCJOBS_RAY_TMP"]}
 json.dump(seen, open(sys.argv[1] + "/seen.json", "w"))
 while os.path.exists("flags/hold_" + os.environ["HPCJOBS_ATTEMPT"]):
     time.sleep(0.2)

@@ -20,7 +20,7 @@ def test_init_learns_the_cluster_and_its_limits_are_kept(lab, cluster):
 
 def test_what_slurm_would_queue_for_ever_is_refused_with_no_site_file(lab, cluster):
     lab.configure("jobs: {a: {command: 'true', resources: {partition: urgent, time: 4h}}}")
-    assert "resources.time" in lab.refuses("submit", "a")
+    assert "urgent allows at most 03:00:00" in lab.refuses("submit", "a")
     assert (cluster.queue(), lab.runs()) == ({}, [])
 
 
@@ -114,7 +114,7 @@ def test_container_build_makes_what_is_missing_once_and_no_half_image(lab, clust
     lab.configure(json.dumps({"modules": ["apptainer/1.4.5"], "container": paths, "jobs": {"a": job}}))
     words = ["container", "build", "--bare", "--base", image.sandbox]
     interrupted = lab.spawn(*map(str, words))
-    lab.until(lambda: any(lab.folder.glob("made/.i.sif.partial-*/*")))
+    lab.until(lambda: "apptainer build" in lab.run(["ps", "-u", cluster.user, "-o", "args"]).stdout)
     interrupted.terminate()
     assert interrupted.wait(60) == 130
     assert list((lab.folder / "made").iterdir()) == []
