@@ -203,4 +203,5 @@ def measure() -> None:
             part()
 
 
-main(measure)
+if __name__ == "__main__":
+    main(measure)

@@ -27,4 +27,5 @@ def measure() -> None:
         show(f"pack: {pack}, to none", wall_time(pack), unpacked, "s")
 
 
-main(measure)
+if __name__ == "__main__":
+    main(measure)

@@ -67,7 +67,7 @@ def draw_a_frame() -> str:
     camera = scene.add_camera("probe", 32, 32, 1.0, 0.1, 10)
     scene.update_render()
     camera.take_picture()
-    if not camera.get_picture("Color")[..., 0].std() > 0:
+    if not camera.get_picture("Color")[..., 1].std() > 0:
         raise RuntimeError("the frame is blank")
     return f"SAPIEN drew a frame on {chosen.name}"
 
