@@ -1,5 +1,6 @@
 """Runs a benchmark as a plain user on the tests' own Slurm, so that no real cluster is flooded."""
 
+import compileall
 import shutil
 import statistics
 import subprocess
@@ -8,6 +9,8 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import hpcjobs
 
 HPCJOBS = str(Path(sys.executable).with_name("hpcjobs"))
 
@@ -20,6 +23,7 @@ def main(measure: Callable[[], None]) -> None:
     from testbed import Cluster
     from testbed.user import PlainUser
 
+    compileall.compile_dir(Path(hpcjobs.__file__).parent, quiet=1)  # As pip does, and has for the peers.
     root = Path(tempfile.mkdtemp(prefix="hpcjobs-cluster-", dir="/tmp"))
     cluster = Cluster(root, PlainUser.find())
     try:

@@ -155,7 +155,10 @@ class Layout:
         self.visits = root / "visits"
 
     def out(self, run: Run) -> Path:
-        return self.runs / run.job / run.group / run_name(run.seed)
+        return Path(self.out_text(run))
+
+    def out_text(self, run: Run) -> str:
+        return f"{self.runs}/{run.job}/{run.group}/{run_name(run.seed)}"
 
     def archive(self, run: Run) -> Path:
         return self.runs / run.job / run.group / "archive" / run_name(run.seed)
@@ -166,8 +169,8 @@ class Layout:
     def index(self, job: str) -> Path:
         return self.records / job / "index"
 
-    def marker(self, run: Run, attempt: int, state: str, seal: str = "") -> Path:
-        return self.index(run.job) / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{seal}"
+    def marker(self, run: Run, attempt: int, state: str, seal: str = "", note: str = "@") -> Path:
+        return self.index(run.job) / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{seal}@{note}"
 
     def script(self, job: str, digest: str) -> Path:
         return self.records / job / "scripts" / f"{digest}.sbatch"
@@ -182,10 +185,13 @@ class Layout:
         return self.records / job / group / "group.json"
 
     def record(self, run: Run) -> Path:
-        return self.records / run.job / run.group / run_name(run.seed)
+        return Path(f"{self.records}/{run.job}/{run.group}/{run_name(run.seed)}")
 
     def attempt(self, run: Run, number: int) -> Path:
-        return self.record(run) / f"attempt_{number}"
+        return Path(self.attempt_text(run, number))
+
+    def attempt_text(self, run: Run, number: int) -> str:
+        return f"{self.records}/{run.job}/{run.group}/{run_name(run.seed)}/attempt_{number}"
 
     def verdict(self, run: Run, attempts: int, token: str) -> Path:
         return self.record(run) / f"after_{attempts}_{token}.json"
@@ -219,12 +225,23 @@ import functools
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Type, TypeVar, Union, get_type_hints
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    List,
+    NamedTuple,
+    Optional,
+    Tuple,
+    Type,
+    TypeVar,
+    Union,
+    get_type_hints,
+)
 
 
 FORMAT = 1
 Record = TypeVar("Record")
-field_types = functools.lru_cache(None)(get_type_hints)
 
 
 class Spec(NamedTuple):
@@ -400,25 +417,38 @@ def load_fields(path: Path) -> Dict[str, Any]:
     return fields
 
 
-def fits(value: Any, kind: Any) -> bool:
-    """Whether a value from JSON has the type that a record declares for it."""
+def checker(kind: Any) -> Callable[[Any], bool]:
+    """Tells whether a value from JSON has the type that a record declares for it."""
     origin, inner = getattr(kind, "__origin__", None), getattr(kind, "__args__", [])
+    if origin in (tuple, Tuple):  # Of plain values. A submission has thousands.
+        types = [plain_types(item) for item in inner]
+        return lambda value: (
+            type(value) is list and len(value) == len(types) and all(map(isinstance, value, types))
+        )
+    checks = [checker(item) for item in inner]
     if origin is Union:
-        return any(fits(value, option) for option in inner)
-    if origin in (tuple, Tuple):
-        return isinstance(value, list) and len(value) == len(inner) and all(map(fits, value, inner))
+        return lambda value: any(check(value) for check in checks)
     if origin in (list, List):
-        return isinstance(value, list) and all(fits(item, inner[0]) for item in value)
+        return lambda value: type(value) is list and all(map(checks[0], value))
     if origin in (dict, Dict):
-        return isinstance(value, dict) and all(fits(item, inner[1]) for item in value.values())
-    return kind is Any or isinstance(value, (int, float) if kind is float else kind)
+        return lambda value: type(value) is dict and all(map(checks[1], value.values()))
+    return lambda value: kind is Any or isinstance(value, plain_types(kind))
+
+
+def plain_types(kind: Any) -> Tuple[type, ...]:
+    return (int, float) if kind is float else getattr(kind, "__args__", (kind,))
+
+
+@functools.lru_cache(None)
+def field_checkers(kind: Any) -> Dict[str, Callable[[Any], bool]]:
+    return {name: checker(field) for name, field in get_type_hints(kind).items()}
 
 
 def load(kind: Type[Record], path: Path) -> Optional[Record]:
-    types = field_types(kind)  # type: ignore[arg-type]
-    fields = {key: value for key, value in load_fields(path).items() if key in types}
+    checks = field_checkers(kind)  # type: ignore[arg-type]
+    fields = {key: value for key, value in load_fields(path).items() if key in checks}
     try:
-        return kind(**fields) if all(fits(value, types[key]) for key, value in fields.items()) else None
+        return kind(**fields) if all(checks[key](value) for key, value in fields.items()) else None
     except TypeError:
         return None
 
@@ -463,7 +493,7 @@ import itertools
 import json
 import os
 from pathlib import Path
-from typing import Any, Collection, Iterator, List, Tuple
+from typing import Any, Collection, Iterator, List, Optional, Tuple
 
 MOST_FILES = 2000
 MOST_HASHED_BYTES = 64 << 20
@@ -474,7 +504,10 @@ def digest(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def files_under(path: Path, ignore: Collection[Path] = ()) -> Iterator[Path]:
+def files_under(
+    path: Path, ignore: Collection[Path] = (), folders: Optional[List[str]] = None
+) -> Iterator[Path]:
+    """`folders` is given those that were looked into."""
     if not path.is_dir():
         yield path
     visited = set()
@@ -483,6 +516,8 @@ def files_under(path: Path, ignore: Collection[Path] = ()) -> Iterator[Path]:
         if real in visited:
             subfolders[:], files = [], []
         visited.add(real)
+        if folders is not None:
+            folders.append(folder)
         subfolders[:] = sorted(n for n in subfolders if n != "__pycache__" and here / n not in ignore)
         yield from (here / name for name in sorted(files) if here / name not in ignore)
 
@@ -614,13 +649,13 @@ def code_version(project: Path, files: Dict[str, str]) -> Dict[str, Optional[str
 """Find, signal and end the processes of an attempt."""
 
 import contextlib
+import getpass
 import os
 import signal
-import socket
 import sys
 import time
 from pathlib import Path
-from typing import Callable, Container, Dict, Iterable, List, NamedTuple, Optional
+from typing import Any, Callable, Container, Dict, Iterable, List, NamedTuple, Optional
 
 
 RUNTIME_NAMES = (
@@ -676,9 +711,18 @@ def birth(pid: int) -> str:
     return entry.born if entry else ""
 
 
+def this_process() -> Dict[str, Any]:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    pid = os.getpid()
+    return {"time": time.time(), "user": user, "host": os.uname().nodename, "pid": pid, "born": birth(pid)}
+
+
 def is_alive(host: str, pid: int, born: str) -> Optional[bool]:
     """None for a process on another machine."""
-    if host != socket.gethostname():
+    if host != os.uname().nodename:
         return None
     return birth(pid) == born if born else any(entry.pid == pid for entry in all_processes())
 
@@ -913,36 +957,73 @@ def requeue(task: str, new_memory_mb: Optional[int], delay: int = 0) -> Optional
 
 """A run's own paths: what it reads, what it must write, and whether a finished run still stands."""
 
-import contextlib
+import functools
 import json
 import os
 import re
 import shutil
+import stat
 import string
 import time
 from pathlib import Path
-from typing import Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar, Union
 
 
 CLEANED = ".hpcjobs-cleaned"
+Value = TypeVar("Value")
 
 
 def out_variable(job: str) -> str:
     return "HPCJOBS_OUT_" + re.sub(r"\W", "_", job).upper()
 
 
+class lazy(Generic[Value]):
+    """functools.cached_property, for Python 3.6."""
+
+    def __init__(self, method: Callable[[Any], Value]) -> None:
+        self.method = method
+
+    def __get__(self, instance: Any, owner: Any) -> Value:
+        value = instance.__dict__[self.method.__name__] = self.method(instance)
+        return value
+
+
+@functools.lru_cache(None)
+def names_inside(outputs: Tuple[Optional[str], ...]) -> Optional[List[str]]:
+    """The outputs' names in the run's folder. None unless they are all in it, and hold no variable."""
+    matches = [re.fullmatch(r"\$\{HPCJOBS_OUT\}(/[^$]*)", name) for name in outputs if name]
+    names = [match.group(1) for match in matches if match and ".." not in match.group(1)]
+    return names if len(names) == len(matches) else None
+
+
+@functools.lru_cache(4096)
+def seal_of(*facts: Any) -> str:
+    return digest(facts)
+
+
 class RunFiles:
+    """The login node makes one for each of many thousand runs, so paths are made only when asked for."""
+
     def __init__(self, layout: Layout, spec: Spec, seed: Optional[int]) -> None:
         self.layout = layout
         self.spec = spec
         self.run = Run(spec.job, spec.group, seed)
-        self.out = layout.out(self.run)
-        self.upstream = upstream_runs(spec, seed)
-        self.variables = {out_variable(up.job): str(layout.out(up)) for up in self.upstream}
-        for job, group, seeded in spec.upstream:
-            if seeded and not spec.seeded:  # It gathers them, from the folder that holds every seed's.
-                self.variables[out_variable(job)] = str(layout.out(Run(job, group, 0)).parent)
-        self.variables.update(HPCJOBS_OUT=str(self.out), HPCJOBS_SEED="" if seed is None else str(seed))
+        self.upstream = upstream_runs(spec, seed) if spec.upstream else []
+
+    @lazy
+    def out(self) -> Path:
+        return self.layout.out(self.run)
+
+    @lazy
+    def variables(self) -> Dict[str, str]:
+        layout, seed = self.layout, self.run.seed
+        found = {out_variable(up.job): layout.out_text(up) for up in self.upstream}
+        for job, group, seeded in self.spec.upstream:
+            if seeded and not self.spec.seeded:  # It gathers them, from the folder that holds every seed's.
+                found[out_variable(job)] = str(layout.out(Run(job, group, 0)).parent)
+        return dict(
+            found, HPCJOBS_OUT=layout.out_text(self.run), HPCJOBS_SEED="" if seed is None else str(seed)
+        )
 
     def expand(self, text: str) -> str:
         try:
@@ -962,6 +1043,8 @@ class RunFiles:
         return Path(os.path.normpath(self.layout.project / self.expand(name)))
 
     def elsewhere(self) -> Dict[str, Path]:
+        if names_inside((*self.spec.outputs, self.spec.result)) is not None:
+            return {}
         outputs = self.outputs().items()
         return {name: path for name, path in outputs if self.out not in (path, *path.parents)}
 
@@ -977,10 +1060,18 @@ class RunFiles:
 
     def seal(self, upstream: Dict[str, int], stamp_of: Callable[..., str] = stamp) -> str:
         """A digest that stays the same while nothing that a done run rests on changes. It opens no file."""
-        ignore, elsewhere = tuple(self.not_inputs()), self.elsewhere()
-        inputs = [stamp_of(path, ignore) for path in self.inputs().values()]
-        outputs = [stamp(p) if n in elsewhere else is_there(p) for n, p in self.outputs().items()]
-        return digest([upstream, inputs, outputs, self.spec.result, self.out.is_dir()])
+        inputs: List[str] = []
+        if self.spec.inputs:
+            ignore = tuple(self.not_inputs())
+            inputs = [stamp_of(path, ignore) for path in self.inputs().values()]
+        out, inside = self.layout.out_text(self.run), names_inside((*self.spec.outputs, self.spec.result))
+        if inside:
+            outputs: List[Any] = [is_there(out + name) for name in inside]
+        else:
+            elsewhere = self.elsewhere()
+            outputs = [stamp(p) if n in elsewhere else is_there(p) for n, p in self.outputs().items()]
+        has_folder = bool(inside and outputs[0]) or os.path.isdir(out)
+        return seal_of(*sorted(upstream.items()), tuple(inputs), tuple(outputs), self.spec.result, has_folder)
 
     def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
         """The cause and its detail, if the folder was built on something that has changed since."""
@@ -1080,11 +1171,21 @@ class RunFiles:
             publish(self.out / path.name, data)
 
 
-def is_there(path: Path) -> bool:
+def is_there(path: Union[Path, str]) -> bool:
     """A purge removes files and may leave their folders."""
-    with contextlib.suppress(OSError):
-        return bool(os.listdir(path)) if path.is_dir() else path.exists()
-    return False
+    try:
+        return not stat.S_ISDIR(os.stat(path).st_mode) or bool(os.listdir(path))
+    except OSError:
+        return False
+
+
+def marker_note(seconds: float, provenance: Dict[str, Any]) -> str:
+    """What tables need of a done run: how long it took, and a digest that is equal for runs made alike."""
+    gate = provenance.get("gate")
+    traits = [provenance.get(key) for key in ("code", "image_stamp", "setting")]
+    return (
+        f"{max(0, round(seconds))}@{digest([traits, isinstance(gate, dict) and [gate.get('passed')]])[:10]}"
+    )
 
 
 """One writer for each run, without locks: `flock` cannot be trusted on cluster file systems."""
@@ -1922,7 +2023,7 @@ class Attempt:
         signals: Signals,
     ) -> End:
         marker = self.layout.marker(self.files.run, self.number, "running")
-        seal, peak = "", 0
+        seal, note, peak = "", "@", 0
         try:
             marker.parent.mkdir(exist_ok=True)
             marker.touch()
@@ -1932,7 +2033,8 @@ class Attempt:
             resumes = self.files.begin(self.number, upstream, forced_after)
             gate = Gate(**self.files.spec.gate) if self.files.spec.gate else None
             self.decision = decide(gate, self.files, fallen) if gate else None
-            save(self.folder / "provenance.json", self.provenance(upstream))
+            provenance = self.provenance(upstream)
+            save(self.folder / "provenance.json", provenance)
             say(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
             if gate and self.decision:
                 self.obey(gate, self.decision)
@@ -1942,10 +2044,11 @@ class Attempt:
             self.judge(ended, start, oom_kills() > kills)
             end = End("done", None, "", time.time(), peak, self.files.finish(self.number))
             seal = "" if self.files.outdated(upstream) else self.files.seal(upstream)
+            note = marker_note(end.time - start.time, provenance)
         except (Failure, OSError) as error:
             failure = error if isinstance(error, Failure) else storage_failure(error)
             end = End(failure.state, failure.cause, failure.detail, time.time(), peak)
-        self.marker, self.seal = marker, seal
+        self.marker, self.marks = marker, (seal, note)
         return end
 
     def obey(self, gate: Gate, decision: Decision) -> None:
@@ -1957,7 +2060,7 @@ class Attempt:
     def publish(self, end: End) -> None:
         save(self.folder / "end.json", end)
         with contextlib.suppress(OSError):  # The index only saves reading the record above.
-            self.marker.rename(self.layout.marker(self.files.run, self.number, end.state, self.seal))
+            self.marker.rename(self.layout.marker(self.files.run, self.number, end.state, *self.marks))
 
     def provenance(self, upstream: Dict[str, int]) -> Dict[str, Any]:
         layout, snapshot, text = self.layout, self.submission.snapshot, self.script.read_bytes()
@@ -2001,7 +2104,8 @@ class Attempt:
         memory = start.asked["mem_mb"]
         may_restart = start.restarts.get("out-of-memory", 0) < self.policy.restarts
         if memory and may_restart and kills_whole_job_for_memory() and more_memory(self.policy, memory):
-            return int(memory * 0.92) << 20
+            leader = process(os.getppid()) if self.submission.pack > 1 else None
+            return (int(memory * 0.92) << 20) - (leader.memory // self.policy.at_once if leader else 0)
         return None
 
     def judge(self, ended: Exit, start: Start, oom_killed: bool) -> None:
@@ -2104,7 +2208,7 @@ class Visit:
         self.files = files
         self.folder = folder
         self.request = load_fields(folder / "visit.json")
-        files.out = folder / run_name(files.run.seed)
+        vars(files)["out"] = folder / run_name(files.run.seed)
         files.variables["HPCJOBS_OUT"] = str(files.out)
 
     def run(self) -> int:
@@ -2174,31 +2278,20 @@ class Visit:
 
 """One row of a submission: claim its run, attempt it, and decide whether to try again."""
 
-import getpass
-import os
 import signal
-import socket
 import time
 from pathlib import Path
-from typing import Any, Dict, Optional, Tuple
+from typing import Dict, Optional, Tuple
 
 
 SECONDS_FOR_A_HOLDER_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15
 RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
 # How a run in a pack, which must not requeue its neighbours, says that it wants another allocation.
-NEEDS_TIME, NEEDS_MEMORY = 75, 76
+NEEDS_TIME = 75
+NEEDS_MEMORY = 76
 # The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
 Claim = Tuple[int, Start, Dict[str, int], Optional[Run]]
-
-
-def this_process() -> Dict[str, Any]:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = str(os.getuid())
-    pid = os.getpid()
-    return {"time": time.time(), "user": user, "host": socket.gethostname(), "pid": pid, "born": birth(pid)}
 
 
 class Task:

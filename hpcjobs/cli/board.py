@@ -12,15 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 import click
 
 from ..config.units import format_seconds, format_seeds
-from ..results.formats import columns
-from ..results.labels import Key, format_label, varying
+from ..results.labels import Key, columns, format_label, varying
 from ..status.state import RunState
 
 _COLOURS = {"done": "green", "failed": "red", "running": "cyan", "stale": "yellow", "skipped": "yellow"}
 
 
 def labels_of(states: Sequence[RunState]) -> dict[Key, dict[str, str]]:
-    return varying({key_of(state): state.record.files.spec.params for state in states})
+    return varying({state.record.run[:2]: state.record.files.spec.params for state in states})
 
 
 def key_of(state: RunState) -> Key:
@@ -56,10 +55,11 @@ def table(states: Sequence[RunState]) -> list[str]:
     rows = [["job", "seeds", "state", "elapsed", "attempts", ""]]
     for bucket in _buckets(states):
         first = bucket[0]
-        # A sample, so that the row for a thousand finished runs opens a few records.
-        elapsed = max(
-            (seconds for state in bucket[:20] if (seconds := state.elapsed) is not None), default=None
+        # A sample, unless the index has them, so that a row for a thousand runs opens a few records.
+        timed = (
+            bucket if first.state == "done" and all(state.record.marker for state in bucket) else bucket[:20]
         )
+        elapsed = max((seconds for state in timed if (seconds := state.elapsed) is not None), default=None)
         rows.append(
             [
                 f"{first.record.run.job} {format_label(labels[key_of(first)])}".strip(),

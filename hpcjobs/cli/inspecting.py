@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -39,12 +40,13 @@ def status(words: tuple[str, ...], seeds: str | None, as_json: bool, watch: bool
       hpcjobs status train h=4 --watch
     """
     import json
+    import time
 
     from ..status.purge import purge_warning
     from ..status.select import states_of
     from . import board
 
-    config = options.project()
+    began, config = time.time(), options.project()
     states = states_of(config, options.picked(words, seeds))
     if watch and any(state.live for state in states):
         from ..dispatch.submit import wait
@@ -54,11 +56,16 @@ def status(words: tuple[str, ...], seeds: str | None, as_json: bool, watch: bool
     if as_json:
         click.echo(json.dumps({"runs": [vars(state.public()) for state in states]}, default=str, indent=2))
     elif states:
-        click.echo("\n".join(board.table(states)))
+        click.echo(table := "\n".join(board.table(states)))
     for line in board.advice(states) if states else [NO_RUNS[0].upper() + NO_RUNS[1:]]:
         click.echo(line, err=True)
     if warning := purge_warning(config.site, states):
         log.warning("%s", warning)
+    elif sys.argv[1:] == ["status"] and states and all(s.is_reusable and s.verified for s in states):
+        from ..memo import remember
+        from ..status.grounds import grounds
+
+        remember(f"{table}\n".encode(sys.stdout.encoding, "replace"), began, *grounds(config, states))
     if watch and any(state.state != "done" and not state.is_closed for state in states):
         click.get_current_context().exit(1)
 

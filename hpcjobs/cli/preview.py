@@ -9,8 +9,7 @@ from ..config.units import format_megabytes, format_seconds, format_seeds
 from ..dispatch.submit import Prepared
 from ..node.layout import Run
 from ..plan.runs import Plan, by_job
-from ..results.formats import columns
-from ..results.labels import format_label, varying
+from ..results.labels import columns, format_label, varying
 
 
 def preview(prepared: Prepared) -> Iterator[str]:

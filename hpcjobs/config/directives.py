@@ -32,8 +32,10 @@ def rivals(name: str, value: str | bool = True) -> tuple[str, ...]:
 def read_directives(node: Node) -> dict[str, str | bool]:
     found: dict[str, str | bool] = {}
     for key, value in node.mapping().items():
-        name = key.removeprefix("--").replace("_", "-")
-        if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+        name = key.removeprefix("--")
+        spelt = name.replace("_", "-")  # A site's own option may really have a _.
+        name = spelt if spelt in OURS or any(spelt in names for names in RIVALS.values()) else name
+        if not re.fullmatch(r"[a-z][a-z0-9_-]+", name):
             value.fail(f'"{key}" is not a long option of sbatch. Write one like `qos: high`.')
         if any(own.startswith(name) for own in OURS):
             value.fail(f"hpcjobs must be in charge of --{name} to follow the runs. Remove it.")

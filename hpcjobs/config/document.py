@@ -82,6 +82,14 @@ def read_document(path: Path, label: str) -> Node:
     return parse_document(read_text(path, label), label)
 
 
+def read_own(name: str, label: str) -> Node:
+    """A file of ours, through libyaml where there is one: its messages are poorer, but it is faster."""
+    tree = yaml.compose(
+        Path(__file__).with_name(name).read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    )
+    return _Converter(label).convert(tree, "the file", 0) if tree else Node(None, label)
+
+
 def parse_document(text: str, label: str) -> Node:
     try:
         tree = yaml.compose(text, Loader=yaml.SafeLoader)
@@ -134,7 +142,7 @@ class _Converter:
         # A bare ~ is kept as text: as a path it is the home folder.
         if tree.tag.endswith(":null") and tree.value != "~":
             return node
-        return replace(node, value=tree.value, quoted=getattr(tree, "style", None) is not None)
+        return replace(node, value=tree.value, quoted=bool(getattr(tree, "style", None)))
 
     def pairs(self, tree: yaml.MappingNode, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}

@@ -13,7 +13,7 @@ from typing import Any
 from ..errors import InputError, suggest
 from ..node.layout import Layout
 from .container import VARIABLES, Setting, read_setting
-from .document import Node, read_document
+from .document import Node, read_document, read_own
 from .jobs import ENVIRONMENTS, KEYS, SHARED_KEYS, Job, apply_settings, read_job
 from .limits import fit
 from .resources import Pack, Resources, override_resources
@@ -186,7 +186,7 @@ def _read(path: Path) -> Node:
 
 
 def _read_jobs(shared: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str, Job]:
-    built_in = read_document(Path(__file__).with_name("jobs.yaml"), "the built-in jobs").mapping()
+    built_in = read_own("jobs.yaml", "the built-in jobs").mapping()
     jobs = {name: apply_settings(read_job(name, n, Job()), shared, False) for name, n in built_in.items()}
     blank = apply_settings(Job(), shared, is_own=False)
     for name, node in own.items():

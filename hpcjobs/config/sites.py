@@ -12,7 +12,7 @@ from typing import Any
 
 from ..errors import suggest
 from .directives import read_directives
-from .document import Node, read_document
+from .document import Node, read_document, read_own
 from .text import Text, expand, parse_path
 from .units import parse_count, parse_megabytes, parse_seconds, parse_switch, parse_word
 
@@ -62,6 +62,7 @@ class Site:
     writable: Text | None = None
     gpu_option: str = "gpus"
     sbatch: tuple[tuple[str, str | bool], ...] = ()
+    file: Path | None = None
 
     @property
     def is_local(self) -> bool:
@@ -120,10 +121,10 @@ def find_site(choice: Node, folder: Path) -> Site:
         return Site(name)
     if name.endswith((".yaml", ".yml")):
         path = folder / choice.parse(lambda text: expand(parse_path(text)))
-        return read_site(path.name, read_document(path, name))
+        return replace(read_site(path.name, read_document(path, name)), file=path)
     if name == "auto" and not os.environ.get("CC_CLUSTER"):
         return Site("slurm")
-    known = read_document(Path(__file__).with_name("sites.yaml"), "sites.yaml").mapping()
+    known = read_own("sites.yaml", "sites.yaml").mapping()
     if name == "auto":
         name = os.environ["CC_CLUSTER"]
         return read_site(name, known[name]) if name in known else Site("slurm")

@@ -18,8 +18,8 @@ from ..errors import InputError
 from ..node.fingerprints import digest
 from ..node.layout import Layout, Run, run_label
 from ..node.outputs import RunFiles
+from ..node.processes import this_process
 from ..node.records import FORMAT, Submission, load_fields, publish, save
-from ..node.task import this_process
 from ..plan.arrays import arrays
 from ..plan.runs import Plan
 from ..status.state import RunState

@@ -11,9 +11,8 @@ from .. import slurm
 from ..config.project import Config
 from ..errors import Error
 from ..node.layout import Run, run_label
-from ..node.processes import is_alive
+from ..node.processes import is_alive, this_process
 from ..node.records import Verdict
-from ..node.task import this_process
 from ..status.carriers import carriers_of
 from ..status.select import Selection, select, with_downstream
 from ..status.state import Carrier, RunState

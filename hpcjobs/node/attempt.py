@@ -13,9 +13,9 @@ from .environment import job_variables, on_this_node
 from .fingerprints import digest, stamp
 from .gates import Decision, Gate, decide
 from .layout import Run
-from .outputs import RunFiles
+from .outputs import RunFiles, marker_note
 from .policy import Policy
-from .processes import carrying, end_all
+from .processes import carrying, end_all, process
 from .records import End, Failure, Start, Submission, Verdict, load, load_fields, publish, save
 from .scheduler import kills_whole_job_for_memory, node_memory_mb, oom_kills
 from .sources import VERSION_FILE, code_files, code_version, output_of
@@ -56,7 +56,7 @@ class Attempt:
         signals: Signals,
     ) -> End:
         marker = self.layout.marker(self.files.run, self.number, "running")
-        seal, peak = "", 0
+        seal, note, peak = "", "@", 0
         try:
             marker.parent.mkdir(exist_ok=True)
             marker.touch()
@@ -66,7 +66,8 @@ class Attempt:
             resumes = self.files.begin(self.number, upstream, forced_after)
             gate = Gate(**self.files.spec.gate) if self.files.spec.gate else None
             self.decision = decide(gate, self.files, fallen) if gate else None
-            save(self.folder / "provenance.json", self.provenance(upstream))
+            provenance = self.provenance(upstream)
+            save(self.folder / "provenance.json", provenance)
             say(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
             if gate and self.decision:
                 self.obey(gate, self.decision)
@@ -76,10 +77,11 @@ class Attempt:
             self.judge(ended, start, oom_kills() > kills)
             end = End("done", None, "", time.time(), peak, self.files.finish(self.number))
             seal = "" if self.files.outdated(upstream) else self.files.seal(upstream)
+            note = marker_note(end.time - start.time, provenance)
         except (Failure, OSError) as error:
             failure = error if isinstance(error, Failure) else storage_failure(error)
             end = End(failure.state, failure.cause, failure.detail, time.time(), peak)
-        self.marker, self.seal = marker, seal
+        self.marker, self.marks = marker, (seal, note)
         return end
 
     def obey(self, gate: Gate, decision: Decision) -> None:
@@ -91,7 +93,7 @@ class Attempt:
     def publish(self, end: End) -> None:
         save(self.folder / "end.json", end)
         with contextlib.suppress(OSError):  # The index only saves reading the record above.
-            self.marker.rename(self.layout.marker(self.files.run, self.number, end.state, self.seal))
+            self.marker.rename(self.layout.marker(self.files.run, self.number, end.state, *self.marks))
 
     def provenance(self, upstream: Dict[str, int]) -> Dict[str, Any]:
         layout, snapshot, text = self.layout, self.submission.snapshot, self.script.read_bytes()
@@ -135,7 +137,8 @@ class Attempt:
         memory = start.asked["mem_mb"]
         may_restart = start.restarts.get("out-of-memory", 0) < self.policy.restarts
         if memory and may_restart and kills_whole_job_for_memory() and more_memory(self.policy, memory):
-            return int(memory * 0.92) << 20
+            leader = process(os.getppid()) if self.submission.pack > 1 else None
+            return (int(memory * 0.92) << 20) - (leader.memory // self.policy.at_once if leader else 0)
         return None
 
     def judge(self, ended: Exit, start: Start, oom_killed: bool) -> None:

@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 from pathlib import Path
-from typing import Any, Collection, Iterator, List, Tuple
+from typing import Any, Collection, Iterator, List, Optional, Tuple
 
 MOST_FILES = 2000
 MOST_HASHED_BYTES = 64 << 20
@@ -16,7 +16,10 @@ def digest(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def files_under(path: Path, ignore: Collection[Path] = ()) -> Iterator[Path]:
+def files_under(
+    path: Path, ignore: Collection[Path] = (), folders: Optional[List[str]] = None
+) -> Iterator[Path]:
+    """`folders` is given those that were looked into."""
     if not path.is_dir():
         yield path
     visited = set()
@@ -25,6 +28,8 @@ def files_under(path: Path, ignore: Collection[Path] = ()) -> Iterator[Path]:
         if real in visited:
             subfolders[:], files = [], []
         visited.add(real)
+        if folders is not None:
+            folders.append(folder)
         subfolders[:] = sorted(n for n in subfolders if n != "__pycache__" and here / n not in ignore)
         yield from (here / name for name in sorted(files) if here / name not in ignore)
 

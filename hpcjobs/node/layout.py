@@ -39,7 +39,10 @@ class Layout:
         self.visits = root / "visits"
 
     def out(self, run: Run) -> Path:
-        return self.runs / run.job / run.group / run_name(run.seed)
+        return Path(self.out_text(run))
+
+    def out_text(self, run: Run) -> str:
+        return f"{self.runs}/{run.job}/{run.group}/{run_name(run.seed)}"
 
     def archive(self, run: Run) -> Path:
         return self.runs / run.job / run.group / "archive" / run_name(run.seed)
@@ -50,8 +53,8 @@ class Layout:
     def index(self, job: str) -> Path:
         return self.records / job / "index"
 
-    def marker(self, run: Run, attempt: int, state: str, seal: str = "") -> Path:
-        return self.index(run.job) / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{seal}"
+    def marker(self, run: Run, attempt: int, state: str, seal: str = "", note: str = "@") -> Path:
+        return self.index(run.job) / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{seal}@{note}"
 
     def script(self, job: str, digest: str) -> Path:
         return self.records / job / "scripts" / f"{digest}.sbatch"
@@ -66,10 +69,13 @@ class Layout:
         return self.records / job / group / "group.json"
 
     def record(self, run: Run) -> Path:
-        return self.records / run.job / run.group / run_name(run.seed)
+        return Path(f"{self.records}/{run.job}/{run.group}/{run_name(run.seed)}")
 
     def attempt(self, run: Run, number: int) -> Path:
-        return self.record(run) / f"attempt_{number}"
+        return Path(self.attempt_text(run, number))
+
+    def attempt_text(self, run: Run, number: int) -> str:
+        return f"{self.records}/{run.job}/{run.group}/{run_name(run.seed)}/attempt_{number}"
 
     def verdict(self, run: Run, attempts: int, token: str) -> Path:
         return self.record(run) / f"after_{attempts}_{token}.json"

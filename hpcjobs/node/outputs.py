@@ -1,38 +1,75 @@
 """A run's own paths: what it reads, what it must write, and whether a finished run still stands."""
 
-import contextlib
+import functools
 import json
 import os
 import re
 import shutil
+import stat
 import string
 import time
 from pathlib import Path
-from typing import Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar, Union
 
 from .fingerprints import content, digest, has_changed, is_newer, stamp
 from .layout import Layout, Run, names_in
 from .records import Basis, End, Failure, Spec, load, publish, save, sync, upstream_runs
 
 CLEANED = ".hpcjobs-cleaned"
+Value = TypeVar("Value")
 
 
 def out_variable(job: str) -> str:
     return "HPCJOBS_OUT_" + re.sub(r"\W", "_", job).upper()
 
 
+class lazy(Generic[Value]):
+    """functools.cached_property, for Python 3.6."""
+
+    def __init__(self, method: Callable[[Any], Value]) -> None:
+        self.method = method
+
+    def __get__(self, instance: Any, owner: Any) -> Value:
+        value = instance.__dict__[self.method.__name__] = self.method(instance)
+        return value
+
+
+@functools.lru_cache(None)
+def names_inside(outputs: Tuple[Optional[str], ...]) -> Optional[List[str]]:
+    """The outputs' names in the run's folder. None unless they are all in it, and hold no variable."""
+    matches = [re.fullmatch(r"\$\{HPCJOBS_OUT\}(/[^$]*)", name) for name in outputs if name]
+    names = [match.group(1) for match in matches if match and ".." not in match.group(1)]
+    return names if len(names) == len(matches) else None
+
+
+@functools.lru_cache(4096)
+def seal_of(*facts: Any) -> str:
+    return digest(facts)
+
+
 class RunFiles:
+    """The login node makes one for each of many thousand runs, so paths are made only when asked for."""
+
     def __init__(self, layout: Layout, spec: Spec, seed: Optional[int]) -> None:
         self.layout = layout
         self.spec = spec
         self.run = Run(spec.job, spec.group, seed)
-        self.out = layout.out(self.run)
-        self.upstream = upstream_runs(spec, seed)
-        self.variables = {out_variable(up.job): str(layout.out(up)) for up in self.upstream}
-        for job, group, seeded in spec.upstream:
-            if seeded and not spec.seeded:  # It gathers them, from the folder that holds every seed's.
-                self.variables[out_variable(job)] = str(layout.out(Run(job, group, 0)).parent)
-        self.variables.update(HPCJOBS_OUT=str(self.out), HPCJOBS_SEED="" if seed is None else str(seed))
+        self.upstream = upstream_runs(spec, seed) if spec.upstream else []
+
+    @lazy
+    def out(self) -> Path:
+        return self.layout.out(self.run)
+
+    @lazy
+    def variables(self) -> Dict[str, str]:
+        layout, seed = self.layout, self.run.seed
+        found = {out_variable(up.job): layout.out_text(up) for up in self.upstream}
+        for job, group, seeded in self.spec.upstream:
+            if seeded and not self.spec.seeded:  # It gathers them, from the folder that holds every seed's.
+                found[out_variable(job)] = str(layout.out(Run(job, group, 0)).parent)
+        return dict(
+            found, HPCJOBS_OUT=layout.out_text(self.run), HPCJOBS_SEED="" if seed is None else str(seed)
+        )
 
     def expand(self, text: str) -> str:
         try:
@@ -52,6 +89,8 @@ class RunFiles:
         return Path(os.path.normpath(self.layout.project / self.expand(name)))
 
     def elsewhere(self) -> Dict[str, Path]:
+        if names_inside((*self.spec.outputs, self.spec.result)) is not None:
+            return {}
         outputs = self.outputs().items()
         return {name: path for name, path in outputs if self.out not in (path, *path.parents)}
 
@@ -67,10 +106,18 @@ class RunFiles:
 
     def seal(self, upstream: Dict[str, int], stamp_of: Callable[..., str] = stamp) -> str:
         """A digest that stays the same while nothing that a done run rests on changes. It opens no file."""
-        ignore, elsewhere = tuple(self.not_inputs()), self.elsewhere()
-        inputs = [stamp_of(path, ignore) for path in self.inputs().values()]
-        outputs = [stamp(p) if n in elsewhere else is_there(p) for n, p in self.outputs().items()]
-        return digest([upstream, inputs, outputs, self.spec.result, self.out.is_dir()])
+        inputs: List[str] = []
+        if self.spec.inputs:
+            ignore = tuple(self.not_inputs())
+            inputs = [stamp_of(path, ignore) for path in self.inputs().values()]
+        out, inside = self.layout.out_text(self.run), names_inside((*self.spec.outputs, self.spec.result))
+        if inside:
+            outputs: List[Any] = [is_there(out + name) for name in inside]
+        else:
+            elsewhere = self.elsewhere()
+            outputs = [stamp(p) if n in elsewhere else is_there(p) for n, p in self.outputs().items()]
+        has_folder = bool(inside and outputs[0]) or os.path.isdir(out)
+        return seal_of(*sorted(upstream.items()), tuple(inputs), tuple(outputs), self.spec.result, has_folder)
 
     def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
         """The cause and its detail, if the folder was built on something that has changed since."""
@@ -170,8 +217,18 @@ class RunFiles:
             publish(self.out / path.name, data)
 
 
-def is_there(path: Path) -> bool:
+def is_there(path: Union[Path, str]) -> bool:
     """A purge removes files and may leave their folders."""
-    with contextlib.suppress(OSError):
-        return bool(os.listdir(path)) if path.is_dir() else path.exists()
-    return False
+    try:
+        return not stat.S_ISDIR(os.stat(path).st_mode) or bool(os.listdir(path))
+    except OSError:
+        return False
+
+
+def marker_note(seconds: float, provenance: Dict[str, Any]) -> str:
+    """What tables need of a done run: how long it took, and a digest that is equal for runs made alike."""
+    gate = provenance.get("gate")
+    traits = [provenance.get(key) for key in ("code", "image_stamp", "setting")]
+    return (
+        f"{max(0, round(seconds))}@{digest([traits, isinstance(gate, dict) and [gate.get('passed')]])[:10]}"
+    )

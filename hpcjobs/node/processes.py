@@ -1,13 +1,13 @@
 """Find, signal and end the processes of an attempt."""
 
 import contextlib
+import getpass
 import os
 import signal
-import socket
 import sys
 import time
 from pathlib import Path
-from typing import Callable, Container, Dict, Iterable, List, NamedTuple, Optional
+from typing import Any, Callable, Container, Dict, Iterable, List, NamedTuple, Optional
 
 from .layout import names_in
 from .sources import output_of
@@ -65,9 +65,18 @@ def birth(pid: int) -> str:
     return entry.born if entry else ""
 
 
+def this_process() -> Dict[str, Any]:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    pid = os.getpid()
+    return {"time": time.time(), "user": user, "host": os.uname().nodename, "pid": pid, "born": birth(pid)}
+
+
 def is_alive(host: str, pid: int, born: str) -> Optional[bool]:
     """None for a process on another machine."""
-    if host != socket.gethostname():
+    if host != os.uname().nodename:
         return None
     return birth(pid) == born if born else any(entry.pid == pid for entry in all_processes())
 

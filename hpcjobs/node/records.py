@@ -5,13 +5,24 @@ import functools
 import json
 import os
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Type, TypeVar, Union, get_type_hints
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    List,
+    NamedTuple,
+    Optional,
+    Tuple,
+    Type,
+    TypeVar,
+    Union,
+    get_type_hints,
+)
 
 from .layout import Run
 
 FORMAT = 1
 Record = TypeVar("Record")
-field_types = functools.lru_cache(None)(get_type_hints)
 
 
 class Spec(NamedTuple):
@@ -187,24 +198,37 @@ def load_fields(path: Path) -> Dict[str, Any]:
     return fields
 
 
-def fits(value: Any, kind: Any) -> bool:
-    """Whether a value from JSON has the type that a record declares for it."""
+def checker(kind: Any) -> Callable[[Any], bool]:
+    """Tells whether a value from JSON has the type that a record declares for it."""
     origin, inner = getattr(kind, "__origin__", None), getattr(kind, "__args__", [])
+    if origin in (tuple, Tuple):  # Of plain values. A submission has thousands.
+        types = [plain_types(item) for item in inner]
+        return lambda value: (
+            type(value) is list and len(value) == len(types) and all(map(isinstance, value, types))
+        )
+    checks = [checker(item) for item in inner]
     if origin is Union:
-        return any(fits(value, option) for option in inner)
-    if origin in (tuple, Tuple):
-        return isinstance(value, list) and len(value) == len(inner) and all(map(fits, value, inner))
+        return lambda value: any(check(value) for check in checks)
     if origin in (list, List):
-        return isinstance(value, list) and all(fits(item, inner[0]) for item in value)
+        return lambda value: type(value) is list and all(map(checks[0], value))
     if origin in (dict, Dict):
-        return isinstance(value, dict) and all(fits(item, inner[1]) for item in value.values())
-    return kind is Any or isinstance(value, (int, float) if kind is float else kind)
+        return lambda value: type(value) is dict and all(map(checks[1], value.values()))
+    return lambda value: kind is Any or isinstance(value, plain_types(kind))
+
+
+def plain_types(kind: Any) -> Tuple[type, ...]:
+    return (int, float) if kind is float else getattr(kind, "__args__", (kind,))
+
+
+@functools.lru_cache(None)
+def field_checkers(kind: Any) -> Dict[str, Callable[[Any], bool]]:
+    return {name: checker(field) for name, field in get_type_hints(kind).items()}
 
 
 def load(kind: Type[Record], path: Path) -> Optional[Record]:
-    types = field_types(kind)  # type: ignore[arg-type]
-    fields = {key: value for key, value in load_fields(path).items() if key in types}
+    checks = field_checkers(kind)  # type: ignore[arg-type]
+    fields = {key: value for key, value in load_fields(path).items() if key in checks}
     try:
-        return kind(**fields) if all(fits(value, types[key]) for key, value in fields.items()) else None
+        return kind(**fields) if all(checks[key](value) for key, value in fields.items()) else None
     except TypeError:
         return None

@@ -11,10 +11,10 @@ from .layout import Layout, Run
 from .outputs import RunFiles
 from .pack import Pack
 from .policy import Policy
-from .processes import adopt_orphans
+from .processes import adopt_orphans, this_process
 from .records import NewerFormat, Spec, Submission, load, save
 from .scheduler import array_indices, array_task
-from .task import Task, this_process
+from .task import Task
 from .visit import Visit
 from .watch import Signals, say
 

@@ -1,19 +1,16 @@
 """One row of a submission: claim its run, attempt it, and decide whether to try again."""
 
-import getpass
-import os
 import signal
-import socket
 import time
 from pathlib import Path
-from typing import Any, Dict, Optional, Tuple
+from typing import Dict, Optional, Tuple
 
 from .attempt import Attempt, more_memory
 from .claim import holder, take
 from .layout import Run, run_label
 from .outputs import RunFiles
 from .policy import Policy, allotted_cpus
-from .processes import birth
+from .processes import this_process
 from .readiness import NotYet, check_inputs, check_upstream, upstream_attempts
 from .records import End, Failure, Start, Submission, Verdict, Waiting, load, save
 from .scheduler import array_task, memory_mb, requeue, task_state
@@ -23,18 +20,10 @@ SECONDS_FOR_A_HOLDER_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15
 RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
 # How a run in a pack, which must not requeue its neighbours, says that it wants another allocation.
-NEEDS_TIME, NEEDS_MEMORY = 75, 76
+NEEDS_TIME = 75
+NEEDS_MEMORY = 76
 # The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
 Claim = Tuple[int, Start, Dict[str, int], Optional[Run]]
-
-
-def this_process() -> Dict[str, Any]:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = str(os.getuid())
-    pid = os.getpid()
-    return {"time": time.time(), "user": user, "host": socket.gethostname(), "pid": pid, "born": birth(pid)}
 
 
 class Task:

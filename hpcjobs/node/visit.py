@@ -57,7 +57,7 @@ class Visit:
         self.files = files
         self.folder = folder
         self.request = load_fields(folder / "visit.json")
-        files.out = folder / run_name(files.run.seed)
+        vars(files)["out"] = folder / run_name(files.run.seed)
         files.variables["HPCJOBS_OUT"] = str(files.out)
 
     def run(self) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .groups import Seed
-from .labels import format_label, printable, varying
+from .labels import columns, format_label, printable, varying
 from .statistics import Estimate
 from .summary import Series, Summary
 
@@ -26,15 +26,6 @@ def interval(estimate: Estimate) -> str:
 
 def seed_name(seed: Seed) -> str:
     return "shared" if seed is None else str(seed)
-
-
-def columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (
-            c.rjust(w) if i in right else c.ljust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))
-        )
-        yield "  ".join(cells).rstrip()
 
 
 def labels_of(summaries: Sequence[Summary]) -> list[dict[str, str]]:

@@ -45,6 +45,14 @@ class Branches:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._known: dict[Run, Taken] = {}
+        self._makings: dict[str, Mapping[str, Any]] = {}
+
+    def making(self, record: RunRecord) -> Mapping[str, Any]:
+        """The provenance of this run, or of one with the same code, image, setting and branch."""
+        key = record.marker.making if record.marker else ""
+        if not key or not self._makings.get(key):
+            self._makings[key] = record.provenance()
+        return self._makings[key]
 
     def behind(self, record: RunRecord, provenance: Mapping[str, Any]) -> Taken:
         """For each gated job among this run and all that it rests on, the branches taken."""
@@ -52,7 +60,7 @@ class Branches:
         for run in record.files.upstream:
             if run not in self._known:
                 upstream = self._catalog.record(run)
-                self._known[run] = self.behind(upstream, upstream.provenance())
+                self._known[run] = self.behind(upstream, self.making(upstream))
             for job, branches in self._known[run].items():
                 taken.setdefault(job, set()).update(branches)
         if decision := decision_of(provenance):

@@ -69,14 +69,14 @@ def _read(config: Config, states: Sequence[RunState], branches: Branches) -> Gro
             cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
             missing[seed] = state.state + cause + (f": {state.detail}" if state.detail else "")
             continue
-        made = state.record.provenance()
+        made = branches.making(state.record)
         traits = {trait: made.get(key) for key, trait in _TRAITS.items()}
         for job, taken in branches.behind(state.record, made).items():
             traits[f"branches at the gate of {job}"] = " and ".join(sorted(taken))
             if len(taken) > 1:
                 warnings.append(f"gathers seeds that took different branches at the gate of {job}")
         try:
-            results[seed] = Result(read_result(state.record.result_file), traits)
+            results[seed] = Result(read_result(state.record.result_text), traits)
         except Unreadable as error:
             missing[seed] = str(error)
     spec = states[0].record.files.spec

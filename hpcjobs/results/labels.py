@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 Key = tuple[str, str]
@@ -58,3 +58,12 @@ def printable(text: str) -> str:
 
 def format_label(label: Mapping[str, str]) -> str:
     return " ".join(f"{name}={printable(value)}" for name, value in label.items())
+
+
+def columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            c.rjust(w) if i in right else c.ljust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  ".join(cells).rstrip()

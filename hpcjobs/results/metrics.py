@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,10 @@ class Unreadable(Exception):
     """Why a seed has no value."""
 
 
-def read_result(path: Path) -> Mapping[str, Any]:
+def read_result(path: Path | str) -> Mapping[str, Any]:
     try:
-        result = json.loads(path.read_bytes())
+        with open(path, "rb", buffering=0) as stream:
+            result = json.loads(stream.readall())
     except OSError as error:
         raise Unreadable(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -74,6 +76,7 @@ def resolve(result: Mapping[str, Any], metric: str) -> tuple[Mapping[str, Any], 
     return (*found, how) if found else None
 
 
+@cache
 def is_rate(metric: str) -> bool:
     name = metric.rpartition(".")[2]
     return bool(_RATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)

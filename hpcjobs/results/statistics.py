@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 Interval = tuple[float, float]
 Z95 = statistics.NormalDist().inv_cdf(0.975)
 
 
-@dataclass(frozen=True)
-class Score:
+class Score(NamedTuple):
     """One seed's value. A success rate has the counts behind it, and the end of a log has its step."""
 
     value: float
@@ -35,10 +36,28 @@ def wilson(successes: int, episodes: int, z: float = Z95) -> Interval:
     return (centre - half if successes else 0.0), (centre + half if successes < episodes else 1.0)
 
 
-def t_interval(values: Sequence[float]) -> Interval:
-    from scipy.special import stdtrit
+@functools.cache
+def t95(freedom: int) -> float:
+    """Student's 97.5% point. Importing scipy for it would take longer than all the rest of `collect`.
 
-    half = float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / math.sqrt(len(values))
+    For whole degrees of freedom the probability is a finite series in the angle atan(t / sqrt(freedom)).
+    It is concave there, so Newton's method rises to the answer from the normal's point.
+    """
+    angle, is_odd = math.atan(Z95 / math.sqrt(freedom)), freedom % 2
+    scale = 2 / math.sqrt(math.pi) * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
+    for _ in range(12):
+        cosine = math.cos(angle)
+        term, total = cosine if is_odd else 1.0, 0.0
+        for power in range(is_odd, freedom - 1, 2):
+            total += term
+            term *= cosine**2 * (power + 1) / (power + 2)
+        inside = (angle + math.sin(angle) * total) * 2 / math.pi if is_odd else math.sin(angle) * total
+        angle += (0.95 - inside) / (scale * cosine ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(angle)
+
+
+def t_interval(values: Sequence[float]) -> Interval:
+    half = t95(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
     return statistics.fmean(values) - half, statistics.fmean(values) + half
 
 

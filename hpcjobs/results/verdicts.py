@@ -9,8 +9,8 @@ from typing import Any
 
 from .comparison import UNDECIDED, Comparison
 from .difference import ALPHA, MOST_SEEDS, mcnemar
-from .formats import columns, group_fields, missing_lines, number
-from .labels import Key, format_label, varying
+from .formats import group_fields, missing_lines, number
+from .labels import Key, columns, format_label, varying
 from .statistics import Interval
 from .summary import Summary
 

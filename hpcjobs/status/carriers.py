@@ -8,8 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from .. import slurm
-from ..node.processes import is_alive
-from ..node.task import this_process
+from ..node.processes import is_alive, this_process
 from ..store.catalog import Row, RunRecord
 from .state import Carrier
 

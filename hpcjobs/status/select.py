@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 
 from ..config.project import Config
 from ..config.sweeps import alternatives
@@ -32,7 +34,7 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
     if job and job not in config.jobs and job not in catalog.jobs():
         raise InputError(f'unknown job "{job}". {suggest(job, {*config.jobs, *catalog.jobs()})}')
     runs = catalog.runs(job) if job else all_runs(catalog)
-    specs = {(run.job, run.group): catalog.spec(run.job, run.group) for run in runs}
+    specs = {key: catalog.spec(*key) for key in dict.fromkeys(run[:2] for run in runs)}
     chosen = set(specs)
     for key, text in selection.params.items():
         answers = {name: matches(_pickable(spec), spec.job, key, text) for name, spec in specs.items()}
@@ -45,8 +47,8 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
         chosen &= {name for name, answer in answers.items() if answer}
     # Seeds pick an unseeded run only when its job is named: all seeds share it.
     picked = (r for r in runs if seeds is None or r.seed in seeds or (job and r.seed is None))
-    order = _order(specs)
-    return sorted((run for run in picked if run[:2] in chosen), key=lambda run: order[run[:2]])
+    groups = {key: list(members) for key, members in groupby(picked, itemgetter(0, 1)) if key in chosen}
+    return [run for key in sorted(groups, key=_order(specs).__getitem__) for run in groups[key]]
 
 
 def _order(specs: Mapping[tuple[str, str], Spec]) -> dict[tuple[str, str], list[tuple[int, float]]]:
@@ -71,10 +73,9 @@ def _pickable(spec: Spec) -> dict[str, object]:
 def states_of(config: Config, selection: Selection) -> list[RunState]:
     catalog = Catalog(config.layout)
     runs = select(config, catalog, selection)
-    states, chosen = survey(catalog, runs), set(runs)
+    states = survey(catalog, runs)
     jobs = {job: place for place, job in enumerate(dict.fromkeys(run.job for run in states))}
-    order = {run: (jobs[run.job], place) for place, run in enumerate(runs)}
-    return [states[run] for run in sorted(chosen, key=order.__getitem__)]
+    return [states[run] for run in sorted(runs, key=lambda run: jobs[run.job])]
 
 
 def with_downstream(catalog: Catalog, runs: Collection[Run]) -> list[Run]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from ..store.catalog import RunRecord
 
@@ -50,8 +51,7 @@ class RunStatus:
     verified: bool
 
 
-@dataclass(frozen=True)
-class RunState:
+class RunState(NamedTuple):
     record: RunRecord
     state: str
     cause: str | None = None
@@ -59,7 +59,7 @@ class RunState:
     verified: bool = True
     live: tuple[Carrier, ...] = ()
     last: Carrier | None = None
-    logs: Mapping[str, int] = field(default_factory=dict)
+    logs: Mapping[str, int] = MappingProxyType({})
 
     @property
     def is_reusable(self) -> bool:
@@ -88,6 +88,9 @@ class RunState:
 
     @property
     def elapsed(self) -> float | None:
+        marker = self.record.marker
+        if self.state == "done" and marker and marker.seconds.isdecimal():
+            return int(marker.seconds)
         start, end = self.record.start, self.record.end
         if not start or (self.last and not self.last.has_attempt) or self.state == "pending":
             return None

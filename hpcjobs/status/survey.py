@@ -6,9 +6,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
-from .. import causes
 from ..node.fingerprints import stamp
 from ..node.layout import Run, run_label
 from ..node.records import Failure, Verdict
@@ -34,16 +32,22 @@ def survey(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
 
     for run in runs:
         visit(run)
-    unsettled = {run: [c for c in carriers_of(r) if not r.verdict(c.token)] for run, r in records.items()}
-    witness = Witness([carrier for carriers in unsettled.values() for carrier in carriers])
+    carriers = {run: carriers_of(record) for run, record in records.items() if not record.is_settled}
+    unsettled = {
+        run: [c for c in found if not records[run].verdict(c.token)] for run, found in carriers.items()
+    }
+    witness = Witness([carrier for found in unsettled.values() for carrier in found])
     states: dict[Run, RunState] = {}
     stamp_once = functools.cache(stamp)  # Many runs share one dataset.
     for run, record in records.items():
-        # A task may have ended, and written its end, between the reading of its files and of the queue.
-        has_left = any(witness.fate(witness.identify(c)).kind == "gone" for c in unsettled[run])
         upstream = [states[up] for up in record.files.upstream]
-        states[run] = _state(record.reread() if has_left else record, upstream, witness, stamp_once)
-        if states[run].state == "done" and run[:2] in catalog.undescribed:
+        if run in unsettled:
+            # A task may have ended, and written its end, between the reading of its files and of the queue.
+            has_left = any(witness.fate(witness.identify(c)).kind == "gone" for c in unsettled[run])
+            states[run] = _state(record.reread() if has_left else record, upstream, witness, stamp_once)
+        else:
+            states[run] = _finished(record, upstream, stamp_once)
+        if catalog.undescribed and states[run].state == "done" and run[:2] in catalog.undescribed:
             detail = f"{catalog.layout.spec(*run[:2])} cannot be read. Submit the job again to mend it"
             states[run] = RunState(record, "failed", "damaged-record", detail)
     return states
@@ -87,17 +91,17 @@ def _live(record: RunRecord, live: list[tuple[Carrier, Fate]], upstream: list[Ru
     state = RunState(record, "pending", None, "", fate.kind != "unknown", tuple(c for c, _ in live), carrier)
     may_wait = not carrier.has_attempt and (record.files.spec.awaited or (fate.task and fate.task.started))
     if may_wait and (awaited := record.waiting_for(carrier.token)):
-        return replace(state, detail=awaited)
+        return state._replace(detail=awaited)
     is_at_work, is_packed = carrier.has_attempt and not record.end, record.is_packed(carrier.token)
     if fate.task.started and (is_at_work or not is_packed) if fate.task else is_at_work:
-        return replace(state, state="running", detail=fate.task.waiting if fate.task else fate.why)
+        return state._replace(state="running", detail=fate.task.waiting if fate.task else fate.why)
     if not carrier.has_attempt and (blocked := _blocked(record, upstream, fate)):
-        return replace(state, state="skipped", cause=blocked.cause, detail=blocked.detail)
+        return state._replace(state="skipped", cause=blocked.cause, detail=blocked.detail)
     waits_for = next((f"waiting for {up.record.run.job}" for up in upstream if up.state in LIVE), "")
     restart = f"after {record.end.cause}: " if record.end and record.end.state == "interrupted" else ""
     in_queue = fate.task.waiting or "waiting for its turn in the pack" if fate.task else "waiting to start"
     reason = fate.why or waits_for or in_queue
-    return replace(state, detail=restart.replace("cancelled", "an interruption") + reason)
+    return state._replace(detail=restart.replace("cancelled", "an interruption") + reason)
 
 
 def fallen_upstream(record: RunRecord, upstream: list[RunState]) -> list[RunState]:
@@ -140,7 +144,10 @@ def _last_word(record: RunRecord, carrier: Carrier, fate: Fate) -> Verdict:
     state, cause = (fate.task.outcome if fate.task else None) or ("failed", "lost")
     if cause != "lost" and fate.task:
         return Verdict(state, cause, f"Slurm ended it as {fate.task.state}")
-    tail = log_tail(carrier.logs)
+    from .. import causes
+
+    is_packed = record.is_packed(carrier.token)
+    tail = log_tail({**carrier.logs, **(record.pack_log(carrier.slurm_id or "") if is_packed else {})})
     finding = causes.slurm_verdict(tail) if carrier.on_slurm else None
     if finding and finding.cause.name != "requeued":
         cause = finding.cause.name
@@ -174,8 +181,8 @@ def _outdated(record: RunRecord, upstream: list[RunState]) -> RunState | None:
 
 
 def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..., str]) -> RunState:
-    files, attempts = record.files, _attempts(upstream)
-    if overturned := _overturned(record, upstream):
+    files, attempts = record.files, _attempts(upstream) if upstream else {}
+    if upstream and (overturned := _overturned(record, upstream)):
         return overturned
     try:
         seal = files.seal(attempts, stamp_of)
@@ -197,9 +204,11 @@ def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..
 
 
 def _unsuccessful(record: RunRecord) -> RunState:
+    from .. import causes
+
     end = record.end
     if end is None or end.state in ("interrupted", "done"):
         return RunState(record, "failed", "lost", "there is no record of its end")
     state = RunState(record, end.state, end.cause, end.detail)
     finding = causes.diagnose(log_tail(state.log_files)) if end.cause in ("error", "killed") else None
-    return replace(state, cause=finding.cause.name, detail=finding.cause.summary) if finding else state
+    return state._replace(cause=finding.cause.name, detail=finding.cause.summary) if finding else state

@@ -4,35 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..node.layout import Layout, Run, names_in
-from ..node.outputs import RunFiles
+from ..node.outputs import RunFiles, lazy, marker_note
 from ..node.records import End, Spec, Start, Submission, Verdict, Waiting, load, load_fields, save
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """One submission's request for one run, made when the run had had `attempts`."""
 
     submission: Submission
-    index: int
+    place: int
     attempts: int
 
     @property
     def task(self) -> int:
-        return self.index // max(1, self.submission.pack)
+        return self.place // max(1, self.submission.pack)
 
 
-@dataclass(frozen=True, order=True)
-class Marker:
+class Marker(NamedTuple):
+    """Runs that were made alike have the same `making`."""
+
     attempt: int
     state: str
     seal: str
+    seconds: str
+    making: str
 
 
 class RunRecord:
@@ -46,7 +47,7 @@ class RunRecord:
     def reread(self) -> RunRecord:
         return RunRecord(self.files, self.rows, None)
 
-    @cached_property
+    @lazy
     def attempts(self) -> int:
         return self.marker.attempt if self.marker else self.layout.attempts(self.run)
 
@@ -54,11 +55,11 @@ class RunRecord:
     def folder(self) -> Path:
         return self.layout.attempt(self.run, self.attempts)
 
-    @cached_property
+    @lazy
     def start(self) -> Start | None:
         return load(Start, self.folder / "start.json") if self.attempts else None
 
-    @cached_property
+    @lazy
     def end(self) -> End | None:
         if not self.attempts:
             return None
@@ -81,7 +82,7 @@ class RunRecord:
         """Requests that no attempt has answered yet."""
         return [row for row in self.rows if row.attempts >= self.attempts]
 
-    @cached_property
+    @lazy
     def overtaken_rows(self) -> list[Row]:
         """Requests that may still be queued, though another has started an attempt since they were made."""
         earlier = [row for row in self.rows if row.attempts < self.attempts and row.submission.slurm_id]
@@ -100,7 +101,18 @@ class RunRecord:
 
     @property
     def result_file(self) -> Path:
-        return self.folder / "result.json"
+        return Path(self.result_text)
+
+    @property
+    def result_text(self) -> str:
+        return self.layout.attempt_text(self.run, self.attempts) + "/result.json"
+
+    @property
+    def is_settled(self) -> bool:
+        """The index has it as done, and nobody has asked for it since."""
+        if self.marker is None:
+            return False
+        return all(row.attempts < self.marker.attempt for row in self.rows)
 
     def provenance(self) -> dict[str, Any]:
         return load_fields(self.folder / "provenance.json")
@@ -136,16 +148,22 @@ class RunRecord:
         """Put back a marker that is missing or outdated."""
         with contextlib.suppress(OSError):
             self.layout.index(self.run.job).mkdir(exist_ok=True)
-            self.layout.marker(self.run, self.attempts, "done", seal).touch()
+            seconds = self.end.time - self.start.time if self.start and self.end else 0
+            note = marker_note(seconds, self.provenance())
+            self.layout.marker(self.run, self.attempts, "done", seal, note).touch()
             if self.marker and self.marker.seal != seal:
-                self.layout.marker(self.run, self.attempts, "done", self.marker.seal).unlink()
+                old = f"{self.marker.seconds}@{self.marker.making}"
+                self.layout.marker(self.run, self.attempts, "done", self.marker.seal, old).unlink()
 
     def row_logs(self, row: Row) -> dict[str, int]:
         array = row.submission.slurm_id or row.submission.token
-        logs = [self.layout.log(self.run.job, array, row.index, stream) for stream in ("out", "err")]
-        if row.submission.pack > 1:  # Slurm's own last word is in the pack's log.
-            logs.append(self.layout.log(self.run.job, array, f"pack{row.task}", "err"))
+        logs = [self.layout.log(self.run.job, array, row.place, stream) for stream in ("out", "err")]
         return dict.fromkeys(map(str, logs), 0)
+
+    def pack_log(self, task: str) -> dict[str, int]:
+        """Slurm's own last word on a packed run is in here."""
+        array, _, index = task.partition("_")
+        return {str(self.layout.log(self.run.job, array, f"pack{index}", "err")): 0}
 
     def is_packed(self, token: str) -> bool:
         return any(row.submission.token == token and row.submission.pack > 1 for row in self.rows)
@@ -176,23 +194,25 @@ class Catalog:
         return self._specs[job, group]
 
     def record(self, run: Run) -> RunRecord:
-        if run not in self._records:
+        record = self._records.get(run)
+        if record is None:
             rows, markers = self._job(run.job)
             files = RunFiles(self.layout, self.spec(run.job, run.group), run.seed)
-            self._records[run] = RunRecord(files, rows.get(run, []), markers.get(run))
-        return self._records[run]
+            record = self._records[run] = RunRecord(files, rows.get(run, []), markers.get(run))
+        return record
 
     def runs(self, job: str) -> list[Run]:
         """In the order that their groups were first asked for."""
         rows, markers = self._job(job)
-        found = dict.fromkeys([*rows, *markers, *self._unlisted(job)])
-        order = {group: position for position, group in enumerate(dict.fromkeys(run.group for run in found))}
-        return sorted(found, key=lambda run: (order[run.group], run.seed or 0))
-
-    def _unlisted(self, job: str) -> Iterator[Run]:
+        seeds: dict[str, set[int | None]] = {}
+        for _, group, seed in (*rows, *markers):
+            seeds.setdefault(group, set()).add(seed)
         for group in sorted(set(names_in(self.layout.records / job)) - {"index", "scripts", "submissions"}):
-            for name in names_in(self.layout.records / job / group):
-                yield from _named_run(job, group, name)
+            named = {_seed_named(name) for name in names_in(self.layout.records / job / group)} - {-1}
+            seeds.setdefault(group, set()).update(named)
+        return [
+            Run(job, g, seed) for g, found in seeds.items() for seed in sorted(found, key=lambda s: s or 0)
+        ]
 
     def _job(self, job: str) -> tuple[dict[Run, list[Row]], dict[Run, Marker]]:
         if job not in self._jobs:
@@ -211,18 +231,19 @@ class Catalog:
     def _markers(self, job: str) -> dict[Run, Marker]:
         markers: dict[Run, Marker] = {}
         for fields in (name.split("@") for name in names_in(self.layout.index(job))):
-            if len(fields) == 5 and fields[2].isdecimal():
-                marker = Marker(int(fields[2]), fields[3], fields[4])
-                for run in _named_run(job, fields[0], fields[1]):
-                    markers[run] = max(marker, markers.get(run, marker))
+            if len(fields) == 7 and fields[2].isdecimal() and (seed := _seed_named(fields[1])) != -1:
+                run, marker = Run(job, fields[0], seed), Marker(int(fields[2]), *fields[3:])
+                if markers.setdefault(run, marker) < marker:
+                    markers[run] = marker
         return markers
 
 
-def _named_run(job: str, group: str, name: str) -> Iterator[Run]:
+@cache
+def _seed_named(name: str) -> int | None:
+    """-1 for a name that is no run's."""
     if name == "shared":
-        yield Run(job, group, None)
-    elif name.startswith("seed_") and name[5:].isdecimal():
-        yield Run(job, group, int(name[5:]))
+        return None
+    return int(name[5:]) if name.startswith("seed_") and name[5:].isdecimal() else -1
 
 
 def last_used(record: RunRecord) -> float | None:

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 from ..node.claim import take
 from ..node.layout import Layout
-from ..node.processes import is_alive
+from ..node.processes import is_alive, this_process
 from ..node.records import load, temporary_name
-from ..node.task import this_process
 
 log = logging.getLogger("hpcjobs")
 SECONDS_UNTIL_ABANDONED = 120

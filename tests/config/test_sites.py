@@ -57,6 +57,11 @@ def test_a_gpu_comes_with_its_share_of_the_node(script, site, gpu, name, cpus, m
             ["--cpus-per-task=3", "--gpus=h100:2", "--qos=high"],
             [],
         ),
+        (
+            "{sbatch: {gpu_cmode: shared, mem_per_gpu: 2G}}",
+            ["--gpu_cmode=shared", "--mem-per-gpu=2G"],
+            ["--mem="],
+        ),
         ("{mem_per_cpu: 2G}", ["--mem-per-cpu=2G"], ["--mem="]),
         ("{mem: none, time: none}", [], ["--mem", "--time"]),
         (

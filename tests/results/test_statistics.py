@@ -3,11 +3,12 @@
 import numpy
 import pytest
 from scipy import stats
+from scipy.special import stdtrit
 
 from hpcjobs.results.across_tasks import iqm, iqm_interval, probability_of_improvement
 from hpcjobs.results.difference import against_figure, holm, mcnemar, newcombe, seeds_needed, two_groups
 from hpcjobs.results.pairing import Pairing
-from hpcjobs.results.statistics import Score, estimate, t_interval, wilson
+from hpcjobs.results.statistics import Score, estimate, t95, t_interval, wilson
 
 X = numpy.array([[0.9, 0.5, 0.1, 0.7], [0.8, 0.6, 0, 0.7], [1, 0.4, 0.2, 0.3]])
 Y = numpy.array([[0.8, 0.5, 0, 0.2], [0.7, 0.3, 0, 0.9], [0.6, 0.4, 0.1, 0.4]])
@@ -121,3 +122,8 @@ def test_equal_methods_on_shared_starts_are_seldom_called_different(between_seed
         starts = Pairing(a, b, ["task"] * 50).starts()
         alarms.append(two_groups(counted(a.sum(1), 50), counted(b.sum(1), 50), starts).p < 0.05)
     assert numpy.mean(alarms) <= 0.06
+
+
+@pytest.mark.parametrize("freedom", [*range(1, 41), 99, 1000, 99_999])
+def test_our_t_point_is_scipys(freedom):
+    assert t95(freedom) == pytest.approx(stdtrit(freedom, 0.975), rel=1e-9)
