@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..errors import Error, plain_errors, suggest
-from . import collecting, inspecting, reporting, running, setting_up
+from . import collecting, inspecting, moving, reporting, running, setting_up
 from .options import remember_config
 
 COMMANDS = (
@@ -27,6 +27,7 @@ COMMANDS = (
     collecting.compare,
     reporting.report,
     running.clean,
+    moving.lint,
 )
 
 

@@ -1,0 +1,1 @@
+"""Make jobs of the sbatch scripts that people already have."""

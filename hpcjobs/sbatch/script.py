@@ -1,0 +1,159 @@
+"""A script's interpreter and directives. It follows src/sbatch/opt.c and sbatch.c of Slurm."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ..errors import InputError
+from .options import Directive, Fault, read_options
+from .shell import Shell, parse_shell
+
+MOST_BYTES = 4 << 20  # Slurm's default max_script_size.
+MOST_WORDS = 10_000
+SPACE = " \t\r\v\f"  # C's isspace: a no-break space is not one.
+_MAGIC = re.compile(r"#SBATCH|#SLURM")
+_PIECE = re.compile(r"""\\([^\t\r\v\f]?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\\"'# \t\r\v\f]+)""")
+
+
+@dataclass(frozen=True)
+class Script:
+    """`text` has plain line ends and no BOM; `faults` say if the file did not."""
+
+    label: str
+    text: str
+    body_line: int  # Of the first command. Slurm reads no directive from there on.
+    directives: tuple[Directive, ...]
+    remarks: dict[int, str]  # The comment that ends a directive's line.
+    faults: tuple[Fault, ...]
+    second_component: int | None  # The line of a heterogeneous job's first `hetjob`.
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def options(self) -> dict[str, Directive]:
+        """The last of each name wins. Of a heterogeneous job, these are its first component's."""
+        end = self.second_component or self.body_line
+        return {directive.name: directive for directive in self.directives if directive.line < end}
+
+    def value(self, name: str) -> str:
+        return (self.options[name].value or "") if name in self.options else ""
+
+    @cached_property
+    def interpreter(self) -> list[str]:
+        """As the kernel splits it: a program, and at most one argument."""
+        return (self.lines[0][2:].split(None, 1) if self.text.startswith("#!") else []) or ["/bin/bash"]
+
+    @cached_property
+    def language(self) -> str:
+        words = [os.path.basename(word) for word in " ".join(self.interpreter).split()]
+        return next((word for word in words if word != "env" and not word.startswith("-")), "")
+
+    @cached_property
+    def shell(self) -> Shell | None:
+        """None for another language, and for shell that we cannot follow."""
+        return parse_shell(self.text) if self.language in ("bash", "sh", "dash", "ksh", "zsh") else None
+
+    def is_directive(self, line: int) -> bool:
+        return line < self.body_line and bool(_MAGIC.match(self.lines[line - 1]))
+
+
+def read_script(path: Path, label: str) -> Script:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{label}: cannot read it: {error.strerror}. Name an sbatch script.") from None
+    return parse_script(data, label)
+
+
+def parse_script(data: bytes, label: str) -> Script:
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{label}: larger than {MOST_BYTES >> 20} MiB, which Slurm refuses. Is it a script?")
+    text, faults = _decode(data)
+    lines = text.split("\n")
+    body_line = next(
+        (n for n, line in enumerate(lines, 1) if line.lstrip(SPACE)[:1] not in ("", "#")), len(lines) + 1
+    )
+    words: list[tuple[int, str]] = []
+    remarks, separators = {}, []
+    for number, line in enumerate(lines[: body_line - 1], 1):
+        magic = _MAGIC.match(line)
+        if not magic:
+            continue
+        try:
+            for word in _words(line[magic.end() :]):
+                if isinstance(word, _Remark):
+                    remarks[number] = word.text
+                elif word.lower() in ("hetjob", "packjob") and (not words or words[-1][0] != number):
+                    separators.append(number)
+                else:
+                    words.append((number, word))
+                if len(words) > MOST_WORDS:
+                    raise InputError(
+                        f"{label}:{number}: over {MOST_WORDS:,} words of directives. Remove some."
+                    )
+        except ValueError as error:
+            faults.append(Fault("bad-directive", number, str(error)))
+    found = list(read_options(words))
+    directives = tuple(item for item in found if isinstance(item, Directive))
+    faults += [item for item in found if isinstance(item, Fault)]
+    return Script(label, text, body_line, directives, remarks, tuple(faults), min(separators, default=None))
+
+
+def _decode(data: bytes) -> tuple[str, list[Fault]]:
+    is_wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
+    text = data.decode("utf-16", "replace") if is_wide else data.decode("utf-8", "surrogateescape")
+    faults = []
+    if is_wide or text.startswith("\ufeff"):
+        text = text.lstrip("\ufeff")
+        message = "sbatch refuses a file that starts with a byte-order mark. Save it as UTF-8 without a BOM."
+        faults.append(Fault("bom", 1, message))
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        faults.append(Fault("not-text", line, "sbatch refuses a NUL character. Save the file as UTF-8 text."))
+    if "\r\n" in text or ("\r" in text and "\n" not in text):
+        line = text.count("\n", 0, max(0, text.find("\r\n"))) + 1
+        faults.append(
+            Fault("crlf", line, "sbatch needs Unix line ends. Save the file with LF, or use dos2unix.")
+        )
+        text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+    if not re.match(r"#![ \t]*\S", text):
+        faults.append(
+            Fault("no-shebang", 1, "the very first line must name the shell. Write #!/bin/bash there.")
+        )
+    return text, faults
+
+
+@dataclass(frozen=True)
+class _Remark:
+    text: str
+
+
+def _words(text: str) -> Iterator[str | _Remark]:
+    """Not the shell's rules: a backslash escapes inside single quotes too, and # ends a word."""
+    place = 0
+    while True:
+        while place < len(text) and text[place] in SPACE:
+            place += 1
+        if text.startswith(":", place):
+            raise ValueError(
+                "sbatch refuses a word that starts with a colon. Remove it, or the space before it."
+            )
+        pieces = []
+        while piece := _PIECE.match(text, place):
+            quoted = piece[2] or piece[3]
+            pieces.append(re.sub(r"\\(.)", r"\1", quoted) if quoted else piece[1] or piece[4] or "")
+            place = piece.end()
+        if text.startswith(("'", '"'), place):
+            raise ValueError(f"the quote {text[place]} is never closed. Close it, or put # before a comment.")
+        if not any(pieces):  # Slurm reads no further than an empty word, even "".
+            yield from [_Remark(text[text.index("#", place) :])] if "#" in text[place:] else []
+            return
+        yield "".join(pieces)

@@ -1,0 +1,60 @@
+"""Find keys, tokens and passwords that are written out, so that no copy and no message repeats one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+_NAME = re.compile(
+    r"(?:API_?KEY|ACCESS_KEY|SECRET(?:_KEY)?|PASSW(?:OR)?D|(?:WANDB|OPENAI|COMET|LICENSE)_KEY|(?:^|_)TOKEN)$"
+)
+# A language model's tokens, and switches.
+_HARMLESS = re.compile(
+    r"(?:^|_)(?:PAD|EOS|BOS|UNK|SEP|CLS|MASK|START|STOP|END|SPECIAL|IMAGE|MAX|PER|NO)_TOKEN$"
+)
+_VALUE = r"""(?:'(?P<a>[^'\n]{1,4096})'|"(?P<b>[^"$`\n]{1,4096})"|(?P<c>[^\s'"$`;&|()<>,\\]{1,4096}))"""
+_NAMED = re.compile(
+    r"(?<![\w-])(?:(?P<flag>--[\w-]{1,60})(?:=|[ \t]{1,20}(?!-))"
+    r"""|(?P<name>[A-Za-z_]\w{0,80})(?:=(?:"?\$\{\w{1,80}:?[-=])?|["']\] ?= ?| = (?=["'])))(?="""
+    + _VALUE
+    + ")"
+)
+_SHAPES = re.compile(
+    r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16})"
+    r"""|\bwandb login(?: --[\w-]{1,20}){0,3} ["']?(\w{32,})"""
+    r"|://[\w.-]{1,80}:([^\s/@$]{1,200})@"
+    r"|\bBearer ([\w.~+/-]{16,})"
+)
+
+
+def is_secret_name(name: str) -> bool:
+    name = name.lstrip("-").replace("-", "_").upper()
+    return bool(_NAME.search(name)) and not _HARMLESS.search(name)
+
+
+def written_secrets(text: str) -> Iterator[tuple[int, int]]:
+    """Where each starts and ends."""
+    for match in _NAMED.finditer(text):
+        name = match["flag"] or match["name"]
+        if is_secret_name(name):
+            group = next(group for group in "abc" if match[group])
+            value = match[group].removesuffix("}")
+            shortest = 4 if "PASS" in name.upper() else 8
+            is_other = value.startswith(("/", "./", "~", "<", "{")) or value.lower() in (
+                "true",
+                "false",
+                "none",
+            )
+            is_word = name.lstrip("-") == "token" and not re.search("[0-9]", value)
+            if len(value) >= shortest and not is_other and not is_word:
+                yield match.start(group), match.start(group) + len(value)
+    for match in _SHAPES.finditer(text):
+        yield match.span(match.lastindex or 0)
+
+
+def redact(text: str) -> str:
+    pieces, place = [], 0
+    for start, end in sorted(written_secrets(text)):
+        pieces += [text[place:start], "..."] if start >= place else []
+        place = max(place, end)
+    return "".join([*pieces, text[place:]])
