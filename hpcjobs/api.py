@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import plain_errors
-from .request import Seeds, SweepSource, as_text, open_project, selection, submit_request
+from .request import Seeds, SweepSource, as_text, open_project, selection, submit_request, with_script
 from .status.select import states_of
 from .status.state import RunStatus
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas
     import submitit
 
+    from .config.project import Config
     from .dispatch.submit import Request
 
 __all__ = ["Project", "RunStatus", "Submitted"]
@@ -64,8 +65,9 @@ class Project:
 
         `sweep` is a sweep's file, or a grid like `{"lr": [1e-3, 1e-4]}`. A value in `params` is never split.
         """
+        config, job, seeds, max_running = with_script(self._config, job, seeds, max_running)
         request = submit_request(
-            self._config,
+            config,
             job,
             seeds,
             params,
@@ -75,7 +77,7 @@ class Project:
             force=force,
             deps=deps,
         )
-        return self._submit(request, wait)
+        return self._submit(config, request, wait)
 
     @plain_errors()
     def retry(
@@ -88,10 +90,12 @@ class Project:
         wait: bool = False,
     ) -> Submitted:
         """Start again what did not end well, and what was skipped behind it."""
+        from .adopt.as_is import with_recorded_scripts
         from .dispatch.retry import retry_request
 
+        config = with_recorded_scripts(self._config, job)
         return self._submit(
-            retry_request(self._config, selection(job, seeds, params), as_text(resources)), wait
+            config, retry_request(config, selection(job, seeds, params), as_text(resources)), wait
         )
 
     @plain_errors()
@@ -181,12 +185,12 @@ class Project:
         folder = Path(plots) if plots else None
         return write_report(source, selection(job, seeds, params), Path(output), metrics, folder)
 
-    def _submit(self, request: Request, wait: bool) -> Submitted:
+    def _submit(self, config: Config, request: Request, wait: bool) -> Submitted:
         from .dispatch import submit
         from .dispatch.handles import RunJob
 
         layout = self._config.layout
-        prepared = submit.submit(self._config, request, lambda states: None)
+        prepared = submit.submit(config, request, lambda states: None)
         runs = prepared.plan.runs
         states = (
             submit.wait(layout, runs, lambda states: None) if wait or self._config.site.is_local else None

@@ -51,6 +51,32 @@ def selection(job: str | None, seeds: Seeds, params: Mapping[str, object] | None
     return Selection(job, read_seeds(seeds), as_text(params))
 
 
+def job_named(config: Config, word: str) -> str:
+    """A script's path stands for the job that `submit` makes of it."""
+    from .adopt.naming import names_a_script, script_job
+
+    return script_job(config.folder, word) if names_a_script(config, word) else word
+
+
+def with_script(
+    config: Config, job: str, seeds: Seeds, max_running: int | None
+) -> tuple[Config, str, Seeds, int | None]:
+    """If `job` is a script, the project gains it, and its --array gives the seeds and the cap by default."""
+    if job in config.jobs:
+        return config, job, seeds, max_running
+    from .adopt.as_is import adopt, recorded_script
+    from .adopt.naming import names_a_script
+
+    source = (job, None) if names_a_script(config, job) else recorded_script(config, job)
+    if not source:
+        return config, job, seeds, max_running
+    found = adopt(config, *source)
+    if found.array:
+        seeds = found.array.seeds if seeds is None else seeds
+        max_running = found.array.max_running if max_running is None else max_running
+    return found.config, found.job, seeds, max_running
+
+
 def find_sweep(config: Config, name: str | os.PathLike[str]) -> Path:
     """A file, or the name of one in the project's `sweeps/` or in ours."""
     folders = [config.folder / "sweeps", shipped("sweeps")]

@@ -27,6 +27,7 @@ COMMANDS = (
     collecting.compare,
     reporting.report,
     running.clean,
+    moving.import_,
     moving.lint,
 )
 

@@ -52,3 +52,28 @@ def lint(files: tuple[str, ...], as_json: bool, strict: bool, ignore: tuple[str,
         raise InputError("\nerror: ".join(unread))
     if any(strict or finding.severity == "error" for finding in findings):
         click.get_current_context().exit(1)
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--name", metavar="JOB", help="The job's name. By default, the script's --job-name.")
+@click.option("--dry-run", is_flag=True, help="Print the job, and leave hpcjobs.yaml as it is.")
+@options.remember_config
+def import_(file: Path, name: str | None, dry_run: bool) -> None:
+    """Add an sbatch script to hpcjobs.yaml as a job.
+
+    Run it in the folder from which you submit the script. The script is neither run nor changed.
+
+    \b
+    Example:
+      hpcjobs import eval_h16_rollout.sbatch
+    """
+    from ..adopt.importing import import_script
+
+    imported = import_script(file, options.config_file(), name, dry_run)
+    for note in imported.notes:
+        click.echo(note, err=True)
+    if dry_run:
+        click.echo(imported.text)
+    else:
+        click.echo(f"Added {imported.name} to {imported.config}. Try: {imported.command}", err=True)

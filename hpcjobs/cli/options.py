@@ -62,6 +62,10 @@ def run_arguments(job_is_required: bool = False) -> Callable[[Command], Command]
     return decorate
 
 
+def config_file() -> Any:
+    return _recall("config")
+
+
 def project() -> Config:
     from ..request import open_project
 
@@ -116,8 +120,20 @@ def request(
     )
 
 
+def with_script(config: Config, words: Sequence[str], seeds: str | None) -> tuple[Config, Sequence[str], Any]:
+    from ..request import with_script
+
+    job, _ = split_words(words)
+    if not job:
+        return config, words, seeds
+    config, job, chosen, cap = with_script(config, job, seeds, _recall("max_running"))
+    click.get_current_context().meta["hpcjobs.max_running"] = cap
+    return config, [job, *words[1:]], chosen
+
+
 def picked(words: Sequence[str], seeds: str | None) -> Selection:
-    from ..request import selection
+    from ..request import job_named, selection
 
     job, params = split_words(words)
+    job = job_named(project(), job) if job and ("." in job or "/" in job) else job
     return selection(job, seeds, params)

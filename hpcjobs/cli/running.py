@@ -52,14 +52,15 @@ def _start(config: Config, request: Request, wait: bool, dry_run: bool) -> None:
 def submit(
     words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, no_deps: bool, force: bool
 ) -> None:
-    """Start a job, and whatever it needs that is not done.
+    """Start a job, and whatever it needs that is not done. JOB may be an sbatch script.
 
     \b
     Example:
       hpcjobs submit eval-rollout --seeds 0-2 max_groups=200 train.h=1,4,16
+      hpcjobs submit some.sbatch --seeds 0-2
     """
-    config = options.project()
-    _start(config, options.request(config, words, seeds, force, not no_deps), wait, dry_run)
+    config, named, seeds = options.with_script(options.project(), words, seeds)
+    _start(config, options.request(config, named, seeds, force, not no_deps), wait, dry_run)
 
 
 @click.command()
@@ -77,10 +78,12 @@ def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool) 
     Example:
       hpcjobs retry train --seeds 1 --mem 64G
     """
+    from ..adopt.as_is import with_recorded_scripts
     from ..dispatch.retry import retry_request
 
-    config = options.project()
-    request = retry_request(config, options.picked(words, seeds), options.resources())
+    picked = options.picked(words, seeds)
+    config = with_recorded_scripts(options.project(), picked.job)
+    request = retry_request(config, picked, options.resources())
     if request.targets:
         _start(config, request, wait, dry_run)
     else:

@@ -114,7 +114,7 @@ def secrets_in_arguments(subject: Subject) -> Iterator[Hit]:
             more = "; APPTAINERENV_NAME reaches a container" * bool(read_call(command))
             what = f"${named}" if named else "a secret"
             message = f"{what} is on a command line, which others can see with ps. {fix}{more}."
-            yield Hit(word.line, message, start is not None or str(named).lower() != "token")
+            yield Hit(word.line, message)
 
 
 def secrets_in_file(subject: Subject) -> Iterator[Hit]:

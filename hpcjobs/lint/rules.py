@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from ..sbatch.script import printable
 from ..sbatch.secrets import redact
 from . import commands, requests, unread
 from .finding import Check, Finding, Hit, Subject
@@ -55,10 +56,5 @@ def lint(subject: Subject, ignore: Collection[str] = ()) -> list[Finding]:
         faults = [Hit(fault.line, fault.message) for fault in script.faults if fault.rule == rule.name]
         for hit in dict.fromkeys(rule.check(subject) if rule.check else faults):
             severity = rule.severity if hit.is_sure else "warning"
-            found.append(Finding(script.label, hit.line, severity, rule.name, _safe(hit.message)))
+            found.append(Finding(script.label, hit.line, severity, rule.name, printable(redact(hit.message))))
     return sorted(found, key=lambda finding: finding.line)
-
-
-def _safe(message: str) -> str:
-    """Some messages quote a directive."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in redact(message))

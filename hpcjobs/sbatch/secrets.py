@@ -5,12 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-_NAME = re.compile(
-    r"(?:API_?KEY|ACCESS_KEY|SECRET(?:_KEY)?|PASSW(?:OR)?D|(?:WANDB|OPENAI|COMET|LICENSE)_KEY|(?:^|_)TOKEN)$"
-)
-# A language model's tokens, and switches.
-_HARMLESS = re.compile(
-    r"(?:^|_)(?:PAD|EOS|BOS|UNK|SEP|CLS|MASK|START|STOP|END|SPECIAL|IMAGE|MAX|PER|NO)_TOKEN$"
+_SURE = re.compile(
+    r"(?:API_?KEY|ACCESS_KEY|SECRET(?:_KEY)?|PASSW(?:OR)?D|(?:WANDB|OPENAI|COMET|LICENSE)_KEY"
+    r"|(?:HF|HUB|FACE|GH|GITLAB|AUTH|API|ACCESS|BOT|SLACK|SESSION)_TOKEN)$"
 )
 _VALUE = r"""(?:'(?P<a>[^'\n]{1,4096})'|"(?P<b>[^"$`\n]{1,4096})"|(?P<c>[^\s'"$`;&|()<>,\\]{1,4096}))"""
 _NAMED = re.compile(
@@ -28,26 +25,26 @@ _SHAPES = re.compile(
 
 
 def is_secret_name(name: str) -> bool:
-    name = name.lstrip("-").replace("-", "_").upper()
-    return bool(_NAME.search(name)) and not _HARMLESS.search(name)
+    return bool(_SURE.search(name.replace("-", "_").upper()))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    is_code = not name.isupper() and re.fullmatch(r"[a-z_]+(\.[a-z_]+)+", value)
+    if is_code or value.startswith(("/", "./", "~", "<", "{")) or value.lower() in ("true", "false", "none"):
+        return False
+    if is_secret_name(name):
+        return len(value) >= (4 if "PASS" in name.upper() else 8)
+    # Any other token may be a language model's, so its value must look the part.
+    return name.upper().endswith("TOKEN") and len(value) >= 16 and bool(re.search("[0-9]", value))
 
 
 def written_secrets(text: str) -> Iterator[tuple[int, int]]:
     """Where each starts and ends."""
     for match in _NAMED.finditer(text):
-        name = match["flag"] or match["name"]
-        if is_secret_name(name):
-            group = next(group for group in "abc" if match[group])
-            value = match[group].removesuffix("}")
-            shortest = 4 if "PASS" in name.upper() else 8
-            is_other = value.startswith(("/", "./", "~", "<", "{")) or value.lower() in (
-                "true",
-                "false",
-                "none",
-            )
-            is_word = name.lstrip("-") == "token" and not re.search("[0-9]", value)
-            if len(value) >= shortest and not is_other and not is_word:
-                yield match.start(group), match.start(group) + len(value)
+        group = next(group for group in "abc" if match[group])
+        value = match[group].removesuffix("}")
+        if _is_secret(match["flag"] or match["name"], value):
+            yield match.start(group), match.start(group) + len(value)
     for match in _SHAPES.finditer(text):
         yield match.span(match.lastindex or 0)
 

@@ -1,0 +1,97 @@
+"""`hpcjobs submit some.sbatch`: a job that is in no file, and runs the script's own text."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..config.container import Setting
+from ..config.document import Node
+from ..config.jobs import Job, read_job
+from ..config.project import Config
+from ..errors import InputError
+from ..node.fingerprints import digest
+from ..sbatch import values
+from ..store.catalog import Catalog
+from . import verbatim
+from .directives import array_variables, put_directives
+from .draft import Draft, escape
+from .naming import script_job
+from .vetting import vetted
+
+log = logging.getLogger("hpcjobs")
+SCRIPT, FOLDER = "sbatch_script", "submitted_from"
+
+
+@dataclass(frozen=True)
+class Adopted:
+    config: Config
+    job: str
+    array: values.Array | None
+
+
+def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool = False) -> Adopted:
+    """The project with this script as one more job. `folder` is that of submission, seen from the project."""
+    name, script, draft = script_job(config.folder, file), vetted(Path(file), file, is_quiet), Draft()
+    if name in config.jobs:
+        raise InputError(
+            f"{config.jobs[name].where}: {file} would share the name {name} with this job. Rename one."
+        )
+    folder = folder or os.path.relpath(Path.cwd(), config.folder)
+    personal = dict(config.personal)
+
+    def stand_in(secret: verbatim.Secret) -> str:
+        carrier = f"HPCJOBS_SECRET_{digest(name)[:8]}_{secret.line - script.body_line}"
+        personal[carrier] = Setting(carrier, (secret.value,), f"{file}:{secret.line}", fixed=True)
+        value = f"${{{secret.name}:-${carrier}}}" if secret.is_default else f"${carrier}"
+        return f"{'export ' * secret.is_export}{secret.name}={value}; unset {carrier}"
+
+    script = verbatim.cleaned(script, stand_in)
+    put_directives(script, draft)
+    for variable, text in array_variables(script).items():
+        draft.put(("env", variable), text)
+    # As for any job, resources are no part of identity: more time alone does not make a new run.
+    body = "\n".join(script.lines[script.body_line - 1 :]).rstrip()
+    draft.fields |= {
+        "setup": verbatim.writing(script),
+        "command": escape("\n".join([*verbatim.opening(script, folder), verbatim.running(script)])),
+        "version": digest([body, script.value("export")]),
+        "params": {
+            key: {"type": "str", "default": escape(path), "identity": "false"}
+            for key, path in ((SCRIPT, os.path.relpath(file, config.folder)), (FOLDER, folder))
+        },
+    }
+    for line, note in () if is_quiet else draft.notes:
+        log.info("%s:%d: %s", file, line, note)
+    job = read_job(name, _node(draft.fields, file, name), Job())
+    config = replace(config, jobs={**config.jobs, name: job}, personal=personal)
+    return Adopted(config, name, values.array(script.value("array")))
+
+
+def _node(value: Any, where: str, name: str) -> Node:
+    if isinstance(value, dict):
+        return Node({key: _node(item, where, key) for key, item in value.items()}, where, name)
+    return Node(value, where, name)
+
+
+def recorded_script(config: Config, job: str) -> tuple[str, str] | None:
+    """The file and the folder of submission, if this job was a script that was submitted as it is."""
+    catalog = Catalog(config.layout)
+    runs = catalog.runs(job) if job not in config.jobs and job in catalog.jobs() else []
+    recorded = catalog.spec(job, runs[-1].group).values if runs else {}
+    if SCRIPT not in recorded:
+        return None
+    return os.path.relpath(config.folder / recorded[SCRIPT]), recorded[FOLDER]
+
+
+def with_recorded_scripts(config: Config, job: str | None) -> Config:
+    """For `retry`. Where no job is named, a script that is gone must not hold up the others."""
+    for name in [job] if job else Catalog(config.layout).jobs():
+        if recorded := recorded_script(config, name):
+            with contextlib.suppress(*([] if job else [InputError])):
+                config = adopt(config, *recorded, is_quiet=True).config
+    return config

@@ -1,0 +1,212 @@
+"""A script that ends in one Apptainer call, as a job's `container`, `setup`, `env` and `command`."""
+
+from __future__ import annotations
+
+import re
+
+from ..config.text import Placeholder, Template
+from ..sbatch.apptainer import Call
+from .draft import Draft, escape
+from .on_host import loosening, note_default, note_shell, only_makes_folders
+from .parameters import Parameters
+from .steps import SPECIAL, Step
+from .variables import SEED, mentions
+
+_PREFIX = "APPTAINERENV_"
+_THREADS = re.compile(r"(?:OMP|OPENBLAS|MKL)_NUM_THREADS(?!=\"?\$\{?SLURM_CPUS_PER_TASK\b[^\s/]*(?:\s|$))")
+
+
+class Unfit(Exception):
+    """Why the call has to stay in the shell."""
+
+
+class Contained:
+    """Making one decides everything, or raises Unfit. Only `write` changes the draft."""
+
+    def __init__(self, steps: list[Step], step: Step, call: Call, params: Parameters, has_gpu: bool) -> None:
+        self.step, self.call, self.params = step, call, params
+        self.variables = params.variables
+        self.before, self.after = steps[: steps.index(step)], steps[steps.index(step) + 1 :]
+        self.check_shape(has_gpu)
+        self.kept = self.needed_on_host()
+        self.on_host = {name for kept in self.kept for name in kept.assigned}
+        self.image, *self.arguments = (self.lifted(word.text) for word in call.arguments)
+        self.binds = [self.lifted(text or "") for name, text in call.options if name in ("-B", "--bind")]
+        if any(SEED in self.variables.flat(value) for value in (self.image, *self.binds)):
+            raise Unfit("its image or a bind depends on the seed")
+        for echo in self.after:
+            if echo.kind != "echo" or not all(map(self.can_lift, echo.resolved.values())):
+                raise Unfit(f"line {echo.statement.line} must run on the host after it")
+        self.env = dict(self.read_env(text or "") for name, text in call.options if name == "--env")
+        for kept in self.kept:
+            if _THREADS.search(kept.text) or re.search(r"\$\{?PYTHON(PATH|HOME)", kept.text):
+                raise Unfit(f"line {kept.statement.line} uses a variable that `container` sets")
+
+    def check_shape(self, has_gpu: bool) -> None:
+        call, names = self.call, [name for name, _ in self.call.options]
+        if call.launcher or self.step.statement.commands[0].assignments:
+            raise Unfit("something stands before it")
+        if call.verb != "exec" or len(call.arguments) < 2:
+            raise Unfit("it is not an `exec` of a program")
+        for name in (name for name in names if name not in ("--nv", "--no-eval", "-B", "--bind", "--env")):
+            raise Unfit(f"`container` has no key for {name}")
+        if ("--nv" in names) != has_gpu:
+            raise Unfit("`container` gives --nv to a job with a GPU, and to no other")
+        for step in self.before:
+            if step.kind != "stay" and not step.names.isdisjoint(
+                ("cd", "pushd", "trap", "set", "exit", "exec")
+            ):
+                raise Unfit(f"line {step.statement.line} changes the folder, or how the script ends")
+
+    def needed_on_host(self) -> list[Step]:
+        """What we do not understand, the variables that it may read, and what is built on those."""
+        kept = {step for step in self.before if not self.is_liftable(step)}
+        while True:
+            grown = set(kept)
+            read: set[str] = set()
+            sees_exports = sees_all = False
+            for step in reversed(self.before):
+                is_read = sees_all or (sees_exports and step.is_export) or not read.isdisjoint(step.assigned)
+                if step in kept or (step.kind == "assign" and is_read):
+                    grown.add(step)
+                    read |= step.mentions
+                    sees_all |= step.sees_everything
+                    is_quiet = step.kind in ("assign", "echo", "stay") or only_makes_folders(step)
+                    sees_exports |= not is_quiet and not _only_assigns(step)
+            self.on_host = {name for step in grown for name in step.assigned}
+            for text in (text or "" for name, text in self.call.options if name == "--env"):
+                if not self.can_lift(self.env_value(text)):
+                    grown |= {step for step in self.before if not mentions(text).isdisjoint(step.assigned)}
+            grown |= {step for step in self.before if not all(map(self.can_lift, _values(step)))}
+            if grown == kept:
+                return [step for step in self.before if step in kept]
+            kept = grown
+
+    def is_liftable(self, step: Step) -> bool:
+        if step.kind == "echo":  # One that shows nothing of the job has no reason to move.
+            return any(isinstance(part, Placeholder) for value in _values(step) for part in value or ())
+        is_ours = all(
+            (step.is_export and name.startswith(_PREFIX)) or not SPECIAL.fullmatch(name)
+            for name in step.assigned
+        )
+        is_evaluated = step.is_export and any(map(self.is_evaluated, step.assigned.values()))
+        return step.kind == "assign" and is_ours and not is_evaluated
+
+    def is_evaluated(self, value: Template) -> bool:
+        """Without --no-eval, Apptainer has a shell read each value again."""
+        return any(
+            isinstance(part, str) and re.search(r"[$`\\\"]", part) for part in self.variables.flat(value)
+        )
+
+    def can_lift(self, value: Template | None) -> bool:
+        if value is None or not self.params.is_portable(value):
+            return False
+        names = {part.name for part in value if isinstance(part, Placeholder)} & self.on_host
+        return all(self.params.is_seed(self.variables.values[name]) for name in names)
+
+    def lifted(self, text: str) -> Template:
+        value = self.step.resolved.get(text)
+        if value is None or not self.can_lift(value):
+            raise Unfit(f"{text[:40]} is only known on the node, or the shell before it needs that too")
+        return value
+
+    def env_value(self, text: str) -> Template | None:
+        value = self.step.resolved.get(text)
+        if not value or not isinstance(value[0], str) or "=" not in value[0]:
+            return None
+        return tuple(part for part in (value[0].partition("=")[2], *value[1:]) if part != "")
+
+    def read_env(self, text: str) -> tuple[str, Template | str]:
+        """A name with its value, or with the shell word that gives it on the node."""
+        match, value = re.fullmatch(r"""("?)([A-Za-z_]\w*)=(.*)""", text, re.DOTALL), self.env_value(text)
+        flat = self.variables.flat(value or ())
+        is_list = "," in text or any(isinstance(part, str) and "," in part for part in flat)
+        if not match or is_list or self.is_evaluated(flat) or "\\" in text or match[2].startswith("HPCJOBS_"):
+            raise Unfit("Apptainer splits or expands one of its --env values")
+        if value is not None and self.can_lift(value):
+            return match[2], value
+        if _THREADS.search(text.lstrip('"')) or re.search(r"\$\{?PYTHON(PATH|HOME)", text):
+            raise Unfit(f"it computes {match[2]}, which `container` sets")
+        return match[2], match[1] + match[3]
+
+    def write(self, draft: Draft, flags: set[str]) -> tuple[list[str], list[str]]:
+        """Returns the lines of the setup and of the command."""
+        params, setup, command = self.params, [], []
+        lifted = [step for step in self.before if step not in self.kept]
+        values = [*self.arguments, *(value for value in self.env.values() if isinstance(value, tuple))]
+        read = _names([*values, *(value for step in [*lifted, *self.after] for value in _values(step))])
+        only_for_image = _names([self.image, *self.binds]) - read
+        for step in lifted:
+            if step.kind == "echo":
+                command += self.echo(step)
+                continue
+            for name, value in step.assigned.items():
+                if step.is_export:
+                    text = params.in_env(name, value, name in read or step.had_default)
+                    if name.startswith(_PREFIX) or not self.is_set_inside(name):
+                        draft.put(("env", name.removeprefix(_PREFIX)), text)
+                elif name not in only_for_image:
+                    params.add(name, value)
+            is_image = not only_for_image.isdisjoint(step.assigned)
+            draft.remark(("container",) if is_image else params.key(step), step.comments)
+            note_default(step, params, draft)
+        for step in self.kept:
+            setup += [*step.lead, step.text]
+        for name, given in self.env.items():
+            if isinstance(given, str):
+                draft.fields.get("env", {}).pop(name, None)
+                setup.append(f"export {_PREFIX}{name}={given}")
+            else:
+                draft.put(("env", name), params.in_env(name, given, is_read=False))
+        draft.put(("container", "image"), self.path(self.image))
+        if self.binds:
+            draft.put(("container", "binds"), [self.path(bind) for bind in self.binds])
+        draft.remark(("command",), self.step.comments)
+        command.append(
+            _wrapped([params.word(value) for value in self.arguments], bool(command or self.after))
+        )
+        command += [line for step in self.after for line in self.echo(step)]
+        note_shell(self.kept, "setup", draft)
+        if self.kept and (loose := loosening(flags | {"u"})):
+            setup = [*loose, *setup, "set -e -o pipefail"]
+        return setup, command
+
+    def is_set_inside(self, name: str) -> bool:
+        """That wins over the host's variable of the same name."""
+        return any(re.search(rf"ENV_{name}=", step.text) for step in self.before)
+
+    def path(self, value: Template) -> str:
+        return self.params.text(self.variables.flat(value), is_path=True)
+
+    def echo(self, step: Step) -> list[str]:
+        values = [step.resolved[text] or () for text in step.statement.commands[0].texts[1:]]
+        line = " ".join(["echo", *(self.params.quoted(value) for value in values)])
+        return [*map(escape, step.lead), "  ".join([line, *map(escape, step.remarks)])]
+
+
+def _values(step: Step) -> list[Template | None]:
+    return list(step.resolved.values() if step.kind == "echo" else step.assigned.values())
+
+
+def _names(values: list[Template | None]) -> set[str]:
+    return {part.name for value in values for part in value or () if isinstance(part, Placeholder)}
+
+
+def _only_assigns(step: Step) -> bool:
+    """Even with a command in it, like `$(mktemp -d)`, if that is one which reads no variable of ours."""
+    commands = re.findall(r"(?:\$\(|`)\s*(\w*)", step.text)
+    return step.names <= {"", "export"} and set(commands) <= {
+        "",
+        "mktemp",
+        "date",
+        "hostname",
+        "dirname",
+        "id",
+    }
+
+
+def _wrapped(words: list[str], among_others: bool) -> str:
+    """Alone, a command stays on one line, so that it needs no shell in the image."""
+    if not among_others or sum(map(len, words)) < 80:
+        return " ".join(words)
+    return words[0] + "".join((" \\\n  " if word.startswith("--") else " ") + word for word in words[1:])

@@ -1,0 +1,28 @@
+"""The job that a script's name stands for."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from ..config.project import Config
+from ..node.fingerprints import digest
+
+
+def job_name(text: str) -> str:
+    name = re.sub(r"[^\w-]+", "_", text, flags=re.ASCII).strip("_")
+    name = name if name[:1].isalpha() and name not in ("gate", "resources") else f"job_{name}"
+    return name if len(name) <= 64 else f"{name[:55]}_{digest(name)[:8]}"
+
+
+def names_a_script(config: Config, word: str) -> bool:
+    """No job's name has a dot or a slash."""
+    return word not in config.jobs and ("." in word or "/" in word or os.path.isfile(word))
+
+
+def script_job(project: Path, file: str) -> str:
+    """By its path, so that a/job.sh and b/job.sh are two jobs, and train.sh is not `train`."""
+    path = os.path.relpath(os.path.realpath(file), os.path.realpath(project))
+    is_readable = re.fullmatch(r"[\w./-]+", path, re.ASCII) and not path.startswith("../")
+    return job_name(path if is_readable else f"{os.path.basename(path)}_{digest(path)[:6]}")

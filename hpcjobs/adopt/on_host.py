@@ -1,0 +1,90 @@
+"""A script's body as a job's command. Only what cannot change its meaning is taken out of the shell."""
+
+from __future__ import annotations
+
+from ..config.units import format_seeds
+from .draft import Draft, escape
+from .parameters import Parameters
+from .steps import SPECIAL, Step
+
+
+def lift_start(steps: list[Step], draft: Draft, flags: set[str]) -> list[Step]:
+    """Takes the first `set -e`, `cd` to the folder of submission and `module load`. Returns the rest."""
+    rest: list[Step] = []
+    is_early = True
+    for step in steps:
+        if is_early and step.kind == "options":
+            flags.update(step.words)
+            draft.remark(("command",), step.comments)
+        elif is_early and step.kind == "stay" and "PROJECT_DIR" not in {n for s in rest for n in s.assigned}:
+            draft.remark(("command",), step.comments)
+        elif is_early and step.kind == "modules":
+            draft.put(("modules",), [*draft.fields.get("modules", []), *step.words])
+            draft.remark(("modules",), step.comments)
+        else:
+            is_private = not step.is_export and not any(
+                map(SPECIAL.fullmatch, set(step.assigned) - {"PROJECT_DIR"})
+            )
+            is_quiet = step.kind in ("echo", "stay") or only_makes_folders(step)
+            is_early &= is_quiet or (step.kind == "assign" and is_private)
+            rest.append(step)
+    return rest
+
+
+def loosening(flags: set[str]) -> list[str]:
+    """Jobs run under `set -euo pipefail`, and the script may not have."""
+    letters = "".join(letter for letter in "eu" if letter not in flags)
+    words = [f"+{letters}"] * bool(letters) + ["+o pipefail"] * ("pipefail" not in flags)
+    return [f"set {' '.join(words)}"] if words else []
+
+
+def as_shell(steps: list[Step], params: Parameters, draft: Draft) -> list[str]:
+    lines: list[str] = []
+    kept: list[Step] = []
+    is_early, read = True, set[str]()
+    for place, step in enumerate(steps):
+        is_plain = step.kind == "assign" and not any(map(SPECIAL.fullmatch, step.assigned))
+        is_plain = is_plain and all(_rests_on_parameters(params, step, name) for name in step.assigned)
+        if is_plain and step.is_export and is_early and read.isdisjoint(step.assigned):
+            later = {name for other in steps[place + 1 :] for name in other.mentions}
+            for name, value in step.assigned.items():
+                draft.put(("env", name), params.in_env(name, value, name in later or step.had_default))
+            draft.remark(params.key(step), step.comments)
+            note_default(step, params, draft)
+        elif is_plain:
+            words = [f"{name}={params.add(name, value)}" for name, value in step.assigned.items()]
+            line = " ".join(["export"] * step.is_export + words)
+            lines += [*map(escape, step.lead), "  ".join([line, *map(escape, step.remarks)])]
+            note_default(step, params, draft)
+        else:
+            lines += map(escape, [*step.lead, step.text])
+            kept.append(step)
+            is_early &= step.kind in ("assign", "echo", "stay") or only_makes_folders(step)
+            read |= step.mentions
+    note_shell(kept, "command", draft)
+    return lines
+
+
+def only_makes_folders(step: Step) -> bool:
+    is_simple = step.statement.is_simple and "$(" not in step.text and "`" not in step.text
+    return is_simple and step.names <= {"mkdir", "chmod"}
+
+
+def _rests_on_parameters(params: Parameters, step: Step, name: str) -> bool:
+    """Otherwise a value would stand in two places, and an edit of one would miss the other."""
+    value, values = step.assigned[name], params.variables.values
+    others = {getattr(part, "name", "") for part in value} & values.keys()
+    return params.is_portable(value) and all(n in params.names or params.is_seed(values[n]) for n in others)
+
+
+def note_default(step: Step, params: Parameters, draft: Draft) -> None:
+    for name in (name for name in step.assigned if step.had_default and name in params.names):
+        note = f"${name} no longer comes from your environment. To change it: {params.names[name]}=VALUE"
+        draft.notes.append((step.statement.line, note))
+
+
+def note_shell(steps: list[Step], key: str, draft: Draft) -> None:
+    numbers = [n for step in steps for n in range(step.statement.line, step.statement.last_line + 1)]
+    if numbers:
+        lines = f"line{'s' * (len(numbers) > 1)} {format_seeds(numbers).replace(',', ', ')}"
+        draft.notes.append((numbers[0], f"kept as shell, in `{key}`: {lines}."))

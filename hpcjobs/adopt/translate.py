@@ -1,0 +1,120 @@
+"""A script as the keys of a job. Pure: it reads no file and runs nothing."""
+
+from __future__ import annotations
+
+import re
+
+from ..sbatch import values
+from ..sbatch.apptainer import read_call
+from ..sbatch.script import Script
+from ..sbatch.secrets import redact
+from ..sbatch.shell import Shell
+from . import verbatim
+from .contained import Contained, Unfit
+from .directives import array_variables, exported, put_directives
+from .draft import Draft, escape
+from .on_host import as_shell, lift_start, loosening
+from .parameters import Parameters
+from .steps import Step, header_end, read_steps, shell_options
+from .variables import INDEX, Variables
+
+MOST_STATEMENTS = 500
+
+
+def translate(script: Script, folder: str, may_contain: bool = True, is_whole: bool = False) -> Draft:
+    """`folder` is where it is submitted from, seen from the project. `is_whole` takes nothing out of it."""
+    draft = Draft()
+    script = verbatim.cleaned(script, lambda secret: _declare(secret, script, draft))
+    put_directives(script, draft)
+    is_seeded = "array" in script.options or INDEX in script.text
+    if not is_seeded:
+        draft.put(("seeded",), "false")
+    arguments = " ".join(script.interpreter).partition(script.language)[2].split()
+    flags = set(shell_options(arguments))
+    shell = script.shell if script.language in ("bash", "sh") and (flags or not arguments) else None
+    if is_whole or not shell or len(shell.statements) > MOST_STATEMENTS:
+        lines = [*verbatim.opening(script, folder), verbatim.writing(script), verbatim.running(script)]
+        draft.put(("command",), escape("\n".join(lines)))
+        draft.notes.append((1, "kept whole, in `command`, and run by its own #! line."))
+    else:
+        _put_comments(script, draft)
+        _put_body(script, shell, draft, folder, flags, may_contain)
+    if is_seeded:
+        for name, text in array_variables(script).items():
+            draft.put(("env", name), text)
+    _note_doubts(script, draft)
+    return draft
+
+
+def _declare(secret: verbatim.Secret, script: Script, draft: Draft) -> str:
+    name = secret.name
+    draft.notes.append((secret.line, f"the value of {name} was not copied. Export {name} before you submit."))
+    if re.search(rf"\$\{{?{name}\b", script.text):  # `secrets` are for the program alone.
+        return f': "${{{name}:?export it before you submit}}"'
+    draft.put(("secrets",), [*draft.fields.get("secrets", []), name])
+    return f"# {name} comes from `secrets`."
+
+
+def _put_comments(script: Script, draft: Draft) -> None:
+    numbers = range(1 + script.text.startswith("#!"), header_end(script) + 1)
+    draft.remark((), [script.lines[n - 1].strip() for n in numbers if not script.is_directive(n)])
+
+
+def _put_body(
+    script: Script, shell: Shell, draft: Draft, folder: str, flags: set[str], may_contain: bool
+) -> None:
+    variables = Variables(shell)
+    variables.times_set.update(exported(script).keys())
+    params = Parameters(variables, draft)
+    is_at_home = not verbatim.opening(script, folder, False) and not exported(script)
+    every = read_steps(script, shell, variables)
+    steps = lift_start(every, draft, flags)
+    after = every[-1].statement.last_line if every else header_end(script)
+    ending = [line for line in script.lines[after:] if line.strip()]
+    contained = _contained(script, steps, params, draft, may_contain and is_at_home)
+    if contained:
+        setup, command = contained.write(draft, flags)
+        text = "\n".join(setup)
+        start = verbatim.opening(script, folder, "SLURM_SUBMIT_DIR" in text)
+        start += [f"export {INDEX}=$HPCJOBS_SEED"] * (INDEX in text)
+        start += [f"export {n}={v}" for n, v in array_variables(script).items() if n != INDEX and n in text]
+        if setup:
+            draft.put(("setup",), "\n".join([*start, *setup]).strip("\n"))
+        draft.remark(("command",), [line.strip() for line in ending])
+    else:
+        body = [*as_shell(steps, params, draft), *map(escape, ending)]
+        text = "\n".join(body).strip("\n")
+        is_bare = len(steps) == 1 and steps[0].statement.is_simple and "$" not in text
+        start = verbatim.opening(script, folder, "SLURM_SUBMIT_DIR" in text)
+        command = [*map(escape, start), *([] if is_bare else loosening(flags)), text]
+    draft.put(("command",), "\n".join(command).strip("\n"))
+    params.guess_result(steps, folder, "seeded" not in draft.fields)
+
+
+def _contained(
+    script: Script, steps: list[Step], params: Parameters, draft: Draft, is_allowed: bool
+) -> Contained | None:
+    calls = [(s, call) for s in steps for call in map(read_call, s.statement.commands) if call]
+    if not calls:
+        return None
+    step, call = calls[-1]
+    try:
+        if not is_allowed:
+            raise Unfit("the project has a container of its own, or the script starts elsewhere")
+        if len(calls) > 1 or step.kind != "call":
+            raise Unfit("it is not one plain command")
+        return Contained(steps, step, call, params, bool(values.gpus(script)))
+    except Unfit as reason:
+        draft.notes.append((call.line, redact(f"the Apptainer call stays in the shell, because {reason}.")))
+        return None
+
+
+def _note_doubts(script: Script, draft: Draft) -> None:
+    for step in script.shell.statements if script.shell else ():
+        text = "\n".join(script.lines[step.line - 1 : step.last_line])
+        if re.search(r"\$\{?[1-9@*]", re.sub("'[^']*'", "", text)) and not re.match(
+            r"\s*(function|\w+ ?\()", text
+        ):
+            draft.notes.append(
+                (step.line, "a job gets no arguments. Write {{ name }} here, and add it to `params`.")
+            )

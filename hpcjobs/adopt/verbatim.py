@@ -1,0 +1,81 @@
+"""A script's text, made fit to be copied into another: UTF-8, and with no secret in it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ..errors import InputError
+from ..sbatch.script import Script
+from ..sbatch.secrets import redact, written_secrets
+
+COPY = '"$HPCJOBS_TMP/script"'
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_ASSIGNMENT = re.compile(
+    r"""\s*(export\s+)?(\w+)=(?:("?)\$\{\2:-([^\s'"$`\\}]+)\}\3|'([^']*)'|"([^"$`\\]*)"|([^\s'"$`\\;&|()<>]+))"""
+)
+
+
+@dataclass(frozen=True)
+class Secret:
+    name: str
+    value: str
+    line: int
+    is_export: bool
+    is_default: bool
+
+
+def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
+    """A line that only assigns a secret becomes its `stand_in`. One anywhere else in the code is refused."""
+    lines, shell = [], script.shell
+    remarks: dict[int, str] = {}
+    alone = {s.line for s in (shell.statements if shell else ()) if s.is_simple and s.line == s.last_line}
+    for number, line in enumerate(script.lines, 1):
+        is_comment = line.lstrip().startswith("#") and not script.is_directive(number)
+        remark = line if is_comment else script.remarks.get(number, "")
+        remark = shell.comments.get(number, remark) if shell and number >= script.body_line else remark
+        code = line.removesuffix(remark)
+        if _NOT_UTF8.search(code):
+            raise InputError(f"{script.label}:{number}: not UTF-8 text. Save the file as UTF-8.")
+        if any(written_secrets(code)):
+            match = _ASSIGNMENT.fullmatch(code.rstrip()) if number in alone else None
+            if not match:
+                raise InputError(
+                    f"{script.label}:{number}: a secret is written here, and hpcjobs copies none. Export it "
+                    "before you submit, and let the program read its environment."
+                )
+            value = next(filter(None, match.groups()[3:]))
+            code = stand_in(Secret(match[2], value, number, bool(match[1]), bool(match[4]))) + "  " * bool(
+                remark
+            )
+        remark = _NOT_UTF8.sub(lambda byte: bytes([ord(byte[0]) & 0xFF]).decode("cp1252", "replace"), remark)
+        lines.append(code + redact(remark))
+        remarks |= {number: redact(remark)} if number in script.remarks else {}
+    return replace(script, text="\n".join(lines), remarks=remarks)
+
+
+def writing(script: Script) -> str:
+    """Shell that writes the script to COPY. Like sbatch, a job runs the text as it was at submission."""
+    end = "END_OF_SCRIPT"
+    while end in script.lines:
+        end += "_"
+    return f"cat > {COPY} <<'{end}'\n{script.text.rstrip(chr(10))}\n{end}"
+
+
+def running(script: Script) -> str:
+    """Not by its #! line, since a node's temporary folder may forbid that."""
+    return f"{shlex.join(word.strip() for word in script.interpreter)} {COPY}"
+
+
+def opening(script: Script, folder: str, needs_variable: bool = True) -> list[str]:
+    """Jobs start in the project's folder, and a script expects the folder of submission or its --chdir."""
+    lines = [f"cd {shlex.quote(os.path.join('.', folder))}", "export PROJECT_DIR=$PWD"] * (folder != ".")
+    lines += ["export SLURM_SUBMIT_DIR=$PWD"] * (needs_variable or folder != ".")
+    if script.value("chdir"):
+        lines.append(f"cd {shlex.quote(os.path.join('.', script.value('chdir')))}")
+    if script.value("input").lower() not in ("", "none"):
+        lines.append(f"exec < {shlex.quote(script.value('input'))}")
+    return lines

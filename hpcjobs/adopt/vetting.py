@@ -1,0 +1,48 @@
+"""Read a script that is to become a job, and refuse it if sbatch would."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+from ..errors import InputError
+from ..lint.finding import Subject
+from ..lint.rules import lint
+from ..render.supervisor import HEADING
+from ..sbatch.script import Script, read_script
+
+log = logging.getLogger("hpcjobs")
+_FATAL = (
+    *("not-text", "bad-directive", "unknown-option", "bad-value", "memory-conflict", "variable-in-directive"),
+    "shell-syntax",
+)
+# The job has our logs, our line ends and none of the script's secrets.
+_MENDED = ("bom", "crlf", "shared-log", "log-folder", "secret-in-file")
+
+
+def vetted(path: Path, label: str, is_quiet: bool = False) -> Script:
+    script = read_script(path, label)
+    if f"\n{HEADING}" in script.text:
+        raise InputError(
+            f"{label}: hpcjobs rendered this script. Submit its job by name, or run: sbatch {label}"
+        )
+    if script.body_line > len(script.lines) or not (script.text.startswith("#!") or script.directives):
+        raise InputError(
+            f"{label}:1: this is no script: it needs a #! line and a command. Is it the right file?"
+        )
+    if script.second_component:
+        raise InputError(
+            f"{label}:{script.second_component}: hpcjobs runs no heterogeneous jobs. Submit it with sbatch."
+        )
+    kept = {d.line for d in script.directives if d.name not in ("output", "error", "job-name")}
+    findings = [
+        finding
+        for finding in lint(Subject(script, ()), _MENDED)
+        if finding.rule != "variable-in-directive" or finding.line in kept
+    ]
+    for finding in findings:
+        if finding.rule in _FATAL and (finding.severity == "error" or finding.rule == "shell-syntax"):
+            raise InputError(f"{label}:{finding.line}: {finding.message}")
+    for finding in () if is_quiet else findings:
+        log.warning("%s:%d: %s", label, finding.line, finding.message)
+    return script
