@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..config.container import Setting
 from ..config.document import Node
 from ..config.jobs import Job, read_job
 from ..config.project import Config
@@ -21,6 +20,7 @@ from . import verbatim
 from .directives import array_variables, put_directives
 from .draft import Draft, escape
 from .naming import script_job
+from .on_host import unwanted_threads
 from .vetting import vetted
 
 log = logging.getLogger("hpcjobs")
@@ -42,13 +42,13 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
             f"{config.jobs[name].where}: {file} would share the name {name} with this job. Rename one."
         )
     folder = folder or os.path.relpath(Path.cwd(), config.folder)
-    personal = dict(config.personal)
 
     def stand_in(secret: verbatim.Secret) -> str:
+        """The value travels in the environment, which sbatch hands on."""
         carrier = f"HPCJOBS_SECRET_{digest(name)[:8]}_{secret.line - script.body_line}"
-        personal[carrier] = Setting(carrier, (secret.value,), f"{file}:{secret.line}", fixed=True)
-        value = f"${{{secret.name}:-${carrier}}}" if secret.is_default else f"${carrier}"
-        return f"{'export ' * secret.is_export}{secret.name}={value}; unset {carrier}"
+        os.environ[carrier] = secret.value
+        value = f"${{{secret.name}:-${{{carrier}?}}}}" if secret.is_default else f"${{{carrier}?}}"
+        return f'{"export " * secret.is_export}{secret.name}="{value}"; unset {carrier}'
 
     script = verbatim.cleaned(script, stand_in)
     put_directives(script, draft)
@@ -56,9 +56,15 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
         draft.put(("env", variable), text)
     # As for any job, resources are no part of identity: more time alone does not make a new run.
     body = "\n".join(script.lines[script.body_line - 1 :]).rstrip()
+    threads = " ".join(unwanted_threads(draft) or ["HPCJOBS_NOTHING"])
+    command = [
+        f'unset {threads}; eval "$inherited"',
+        *verbatim.opening(script, folder),
+        verbatim.running(script),
+    ]
     draft.fields |= {
-        "setup": verbatim.writing(script),
-        "command": escape("\n".join([*verbatim.opening(script, folder), verbatim.running(script)])),
+        "setup": f"inherited=$(declare -p {threads} 2>/dev/null || true)\n{verbatim.writing(script)}",
+        "command": escape("\n".join(command)),
         "version": digest([body, script.value("export")]),
         "params": {
             key: {"type": "str", "default": escape(path), "identity": "false"}
@@ -68,14 +74,14 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
     for line, note in () if is_quiet else draft.notes:
         log.info("%s:%d: %s", file, line, note)
     job = read_job(name, _node(draft.fields, file, name), Job())
-    config = replace(config, jobs={**config.jobs, name: job}, personal=personal)
+    config = replace(config, jobs={**config.jobs, name: job})
     return Adopted(config, name, values.array(script.value("array")))
 
 
 def _node(value: Any, where: str, name: str) -> Node:
     if isinstance(value, dict):
         return Node({key: _node(item, where, key) for key, item in value.items()}, where, name)
-    return Node(value, where, name)
+    return Node(str(value).lower() if isinstance(value, bool) else value, where, name, isinstance(value, str))
 
 
 def recorded_script(config: Config, job: str) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ import re
 from ..config.text import Placeholder, Template
 from ..sbatch.apptainer import Call
 from .draft import Draft, escape
-from .on_host import loosening, note_default, note_shell, only_makes_folders
+from .on_host import loosening, note_default, note_shell, only_makes_folders, unsetting, unwanted_threads
 from .parameters import Parameters
 from .steps import SPECIAL, Step
 from .variables import SEED, mentions
@@ -162,9 +162,12 @@ class Contained:
         if self.binds:
             draft.put(("container", "binds"), [self.path(bind) for bind in self.binds])
         draft.remark(("command",), self.step.comments)
-        command.append(
-            _wrapped([params.word(value) for value in self.arguments], bool(command or self.after))
-        )
+        words, threads = list(map(params.word, self.arguments)), unwanted_threads(draft, "\n".join(setup))
+        if command or self.after:
+            joined = words[0] + "".join((" \\\n  " if w.startswith("--") else " ") + w for w in words[1:])
+            command = [*unsetting(threads), *command, joined]
+        else:  # On one line, it needs no bash in the image.
+            command = [" ".join(["env"] * bool(threads) + [f"-u {name}" for name in threads] + words)]
         command += [line for step in self.after for line in self.echo(step)]
         note_shell(self.kept, "setup", draft)
         if self.kept and (loose := loosening(flags | {"u"})):
@@ -203,10 +206,3 @@ def _only_assigns(step: Step) -> bool:
         "dirname",
         "id",
     }
-
-
-def _wrapped(words: list[str], among_others: bool) -> str:
-    """Alone, a command stays on one line, so that it needs no shell in the image."""
-    if not among_others or sum(map(len, words)) < 80:
-        return " ".join(words)
-    return words[0] + "".join((" \\\n  " if word.startswith("--") else " ") + word for word in words[1:])

@@ -14,6 +14,7 @@ import yaml
 Key = tuple[str, ...]
 # YAML takes these for line ends, or refuses them.
 _AWKWARD = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_WORDS = ("null", "true", "false")
 _ORDER = ("resources", "seeded", "restarts", "modules", "secrets", "params", "container", "setup", "env")
 
 
@@ -60,6 +61,8 @@ def _mapping(fields: Mapping[str, Any], above: Key, comments: dict[Key, list[str
         if isinstance(value, dict):
             yield start
             yield from (line and f"  {line}" for line in _mapping(value, key, comments))
+        elif isinstance(value, bool):
+            yield f"{start} {str(value).lower()}"
         elif isinstance(value, list):
             yield f"{start} [{', '.join(_scalar(item, in_list=True) for item in value)}]"
         elif "\n" in value and not _AWKWARD.search(value):
@@ -77,7 +80,7 @@ def _mapping(fields: Mapping[str, Any], above: Key, comments: dict[Key, list[str
 def _scalar(text: str, in_list: bool = False) -> str:
     """Bare where that reads back as the same text."""
     is_plain = re.fullmatch(r"[\w/.$][ -~]*", text, re.ASCII) and not re.search(r": | #|[: ]$", text)
-    if is_plain and not (in_list and re.search(r"[,\[\]{}?:]", text)) and text.lower() != "null":
+    if is_plain and not (in_list and re.search(r"[,\[\]{}?:]", text)) and text.lower() not in _WORDS:
         return text
     if text.isprintable():
         return json.dumps(text, ensure_ascii=False)

@@ -25,7 +25,14 @@ from .translate import translate
 from .vetting import vetted
 
 # What a job would take from the top of the file, and the value that stops it.
-_UNSHARED: dict[str, object] = {"modules": [], "setup": "", "container": "none", "snapshot": "false"}
+_UNSHARED = {
+    "modules": [],
+    "setup": "",
+    "snapshot": False,
+    "container": "none",
+    "venv": "none",
+    "conda": "none",
+}
 
 
 @dataclass(frozen=True)
@@ -54,15 +61,18 @@ def import_script(file: Path, config: Path | None, name: str | None, dry_run: bo
     for is_whole in (False, True):
         draft = translate(script, folder, "container" not in top, is_whole)
         _stand_apart(draft, top)
+        start = _share_account(draft, project, old) + old
         job = [f"# From {printable(file.name)}. Run it with: {command}", *draft.as_yaml(name)]
         try:
-            _write(path, with_job(old, job, label), name, label, dry_run)
+            _write(path, with_job(start, job, label), name, label, dry_run)
             break
         except _Unusable as error:
             if is_whole:
                 raise InputError(f"{file}: cannot be made a job, and nothing was written: {error}") from None
     notes = [f"{file}{f':{line}' * bool(line)}: {note}" for line, note in sorted(draft.notes, key=_by_line)]
-    return Imported(Path(label), name, "\n".join(job), notes, command)
+    return Imported(
+        Path(label), name, "\n".join(job) if old else with_job(start, job, label).rstrip(), notes, command
+    )
 
 
 def _by_line(note: tuple[int, str]) -> tuple[bool, int]:
@@ -92,6 +102,15 @@ def _stand_apart(draft: Draft, top: dict[str, Node]) -> None:
         key for key in ("env", "template", "secrets", "secrets_file", "watchdog", "retries") if key in top
     ):
         draft.notes.append((0, f"`{key}` at {top[key].where} applies to this job too."))
+
+
+def _share_account(draft: Draft, project: Config, old: str) -> str:
+    """At the top of the file, a labmate can replace it. Returns the line that a new file starts with."""
+    account = draft.fields["resources"].get("account", "")
+    is_first = not old and bool(re.fullmatch(r"\w[\w.-]*", account, re.ASCII))
+    if account == project.account or is_first:
+        del draft.fields["resources"]["account"]
+    return f"account: {account}\n" * is_first
 
 
 class _Unusable(Exception):

@@ -7,6 +7,8 @@ from .draft import Draft, escape
 from .parameters import Parameters
 from .steps import SPECIAL, Step
 
+THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
 
 def lift_start(steps: list[Step], draft: Draft, flags: set[str]) -> list[Step]:
     """Takes the first `set -e`, `cd` to the folder of submission and `module load`. Returns the rest."""
@@ -36,6 +38,15 @@ def loosening(flags: set[str]) -> list[str]:
     letters = "".join(letter for letter in "eu" if letter not in flags)
     words = [f"+{letters}"] * bool(letters) + ["+o pipefail"] * ("pipefail" not in flags)
     return [f"set {' '.join(words)}"] if words else []
+
+
+def unwanted_threads(draft: Draft, setup: str = "") -> list[str]:
+    """Every job is given these, and the script's program was not."""
+    return [name for name in THREADS if name not in draft.fields.get("env", {}) and name not in setup]
+
+
+def unsetting(names: list[str]) -> list[str]:
+    return [f"unset {' '.join(names)}  # hpcjobs would set {'these' if names[1:] else 'it'}"] if names else []
 
 
 def as_shell(steps: list[Step], params: Parameters, draft: Draft) -> list[str]:

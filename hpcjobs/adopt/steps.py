@@ -17,6 +17,7 @@ SPECIAL = re.compile(
     r"PATH|HOME|USER|IFS|PWD|TMPDIR|LANG|PROJECT_DIR|PYTHON(PATH|HOME)|MODULEPATH|CUDA_VISIBLE_DEVICES"
     r"|(LD|LC|LMOD|BASH|SLURM|SBATCH|SRUN|HPCJOBS|APPTAINER|SINGULARITY)_\w*|SINGULARITYENV_\w*"
 )
+_MODULES = re.compile(r"\w[\w.,+:@/-]*( \w[\w.,+:@/-]*)*", re.ASCII)
 _FLAGS = {"e": "e", "u": "u", "errexit": "e", "nounset": "u", "pipefail": "pipefail"}
 _RESULT_FLAG = re.compile(r"--(?:out|output|results?|metrics)(?:[-_](?:file|path|json))?|--json")
 
@@ -101,9 +102,10 @@ def _classify(step: Step, command: Command, variables: Variables, has_moved: boo
     elif words[0] == "cd" and len(words) == 2 and not has_moved:
         value = variables.word(words[1], is_split=False)
         step.kind = "stay" if value and variables.flat(value) == (HERE,) else "shell"
-    elif words[:2] in (["module", "load"], ["module", "add"], ["ml", "load"]) and words[2:]:
-        if all(re.fullmatch(r"\w[\w.,+:@/-]*", word, re.ASCII) for word in words[2:]):
-            step.kind, step.words = "modules", words[2:]
+    elif words[:2] in (["module", "load"], ["module", "add"], ["ml", "load"]) and _MODULES.fullmatch(
+        " ".join(words[2:])
+    ):
+        step.kind, step.words = "modules", words[2:]
 
 
 def _read_assignments(step: Step, texts: list[str], variables: Variables, has_sourced: bool) -> None:

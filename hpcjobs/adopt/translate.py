@@ -13,7 +13,7 @@ from . import verbatim
 from .contained import Contained, Unfit
 from .directives import array_variables, exported, put_directives
 from .draft import Draft, escape
-from .on_host import as_shell, lift_start, loosening
+from .on_host import as_shell, lift_start, loosening, unsetting, unwanted_threads
 from .parameters import Parameters
 from .steps import Step, header_end, read_steps, shell_options
 from .variables import INDEX, Variables
@@ -28,12 +28,13 @@ def translate(script: Script, folder: str, may_contain: bool = True, is_whole: b
     put_directives(script, draft)
     is_seeded = "array" in script.options or INDEX in script.text
     if not is_seeded:
-        draft.put(("seeded",), "false")
+        draft.put(("seeded",), False)
     arguments = " ".join(script.interpreter).partition(script.language)[2].split()
     flags = set(shell_options(arguments))
     shell = script.shell if script.language in ("bash", "sh") and (flags or not arguments) else None
     if is_whole or not shell or len(shell.statements) > MOST_STATEMENTS:
-        lines = [*verbatim.opening(script, folder), verbatim.writing(script), verbatim.running(script)]
+        lines = [*verbatim.opening(script, folder), verbatim.writing(script)]
+        lines += [*unsetting(unwanted_threads(draft)), verbatim.running(script)]
         draft.put(("command",), escape("\n".join(lines)))
         draft.notes.append((1, "kept whole, in `command`, and run by its own #! line."))
     else:
@@ -84,9 +85,8 @@ def _put_body(
     else:
         body = [*as_shell(steps, params, draft), *map(escape, ending)]
         text = "\n".join(body).strip("\n")
-        is_bare = len(steps) == 1 and steps[0].statement.is_simple and "$" not in text
         start = verbatim.opening(script, folder, "SLURM_SUBMIT_DIR" in text)
-        command = [*map(escape, start), *([] if is_bare else loosening(flags)), text]
+        command = [*map(escape, start), *loosening(flags), *unsetting(unwanted_threads(draft)), text]
     draft.put(("command",), "\n".join(command).strip("\n"))
     params.guess_result(steps, folder, "seeded" not in draft.fields)
 

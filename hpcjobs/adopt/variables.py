@@ -20,7 +20,8 @@ SUBMIT_FOLDER = re.compile(
 )
 _PIECE = re.compile(
     rf"(?P<here>{SUBMIT_FOLDER.pattern})"
-    rf"|\$\{{(?P<index>{INDEX})(?::?[-?][\w .,-]*)\}}|\$\{{(?P<braced>[A-Za-z_]\w*)\}}|\$(?P<bare>[A-Za-z_]\w*)"
+    rf"|\$\{{(?P<index>{INDEX})(?::?[-?][\w .,-]*)\}}"
+    rf"|\$\{{(?P<braced>[A-Za-z_]\w*)\}}|\$(?P<bare>[A-Za-z_]\w*)"
     r"""|\\(?P<escaped>.)|(?P<plain>[^$`\\"']+)""",
     re.ASCII | re.DOTALL,
 )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..sbatch.script import printable
 from ..sbatch.secrets import redact
-from . import commands, requests, unread
+from . import commands, limits, requests, unread
 from .finding import Check, Finding, Hit, Subject
 
 
@@ -38,6 +38,7 @@ RULES = (
     Rule("memory-conflict", "error", requests.memory_conflicts),
     Rule("gpu-conflict", "error", requests.gpu_conflicts),
     Rule("two-slices", "error", requests.two_slices),
+    Rule("site-limit", "error", limits.beyond_limits),
     Rule("shared-log", "error", requests.shared_logs),
     Rule("log-folder", "warning", requests.log_folders),
     Rule("shell-syntax", "warning", commands.syntax),

@@ -14,7 +14,10 @@ _MEANT = {
     **dict.fromkeys(("memory", "mem-per-node"), "mem"),
     **dict.fromkeys(("walltime", "time-limit", "timelimit"), "time"),
     **dict.fromkeys(("cpus-per-node", "ncpus"), "cpus-per-task"),
-    **{"name": "job-name", "queue": "partition", "tasks": "ntasks", "workdir": "chdir"},
+    "name": "job-name",
+    "queue": "partition",
+    "tasks": "ntasks",
+    "workdir": "chdir",
 }
 
 
