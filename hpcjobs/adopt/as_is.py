@@ -56,14 +56,14 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
         draft.put(("env", variable), text)
     # As for any job, resources are no part of identity: more time alone does not make a new run.
     body = "\n".join(script.lines[script.body_line - 1 :]).rstrip()
-    threads = " ".join(unwanted_threads(draft) or ["HPCJOBS_NOTHING"])
+    threads = " ".join(unwanted_threads(draft))
     command = [
         f'unset {threads}; eval "$inherited"',
         *verbatim.opening(script, folder),
         verbatim.running(script),
     ]
     draft.fields |= {
-        "setup": f"inherited=$(declare -p {threads} 2>/dev/null || true)\n{verbatim.writing(script)}",
+        "setup": f"inherited=$(declare -p {threads} PWD 2>/dev/null || true)\n{verbatim.writing(script)}",
         "command": escape("\n".join(command)),
         "version": digest([body, script.value("export")]),
         "params": {

@@ -112,7 +112,7 @@ def exported(script: Script) -> dict[str, str]:
 
 
 def array_variables(script: Script) -> dict[str, str]:
-    """A retry has another array, so a script that shares out work by its array's size is told the original."""
+    """A retry has another array, so a script that divides work by its array's size is told the original."""
     array, found = values.array(script.value("array")), {INDEX: "{{ seed }}"}
     if array:
         low, high = min(span[0] for span in array.spans), max(span[-1] for span in array.spans)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from ..errors import InputError
 from ..sbatch.script import Script
 from ..sbatch.secrets import redact, written_secrets
+from .variables import SUBMIT_FOLDER
 
 COPY = '"$HPCJOBS_TMP/script"'
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
@@ -52,6 +53,8 @@ def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
                 remark
             )
         remark = _NOT_UTF8.sub(lambda byte: bytes([ord(byte[0]) & 0xFF]).decode("cp1252", "replace"), remark)
+        if shell and number > script.body_line and number in shell.comments and remark.startswith("#SBATCH"):
+            remark = f"#{remark}"  # Slurm ignored it there, and would in a job's script.
         lines.append(code + redact(remark))
         remarks |= {number: redact(remark)} if number in script.remarks else {}
     return replace(script, text="\n".join(lines), remarks=remarks)
@@ -74,6 +77,8 @@ def opening(script: Script, folder: str, needs_variable: bool = True) -> list[st
     """Jobs start in the project's folder, and a script expects the folder of submission or its --chdir."""
     lines = [f"cd {shlex.quote(os.path.join('.', folder))}", "export PROJECT_DIR=$PWD"] * (folder != ".")
     lines += ["export SLURM_SUBMIT_DIR=$PWD"] * (needs_variable or folder != ".")
+    if "${PROJECT_DIR:-" in SUBMIT_FOLDER.sub("", script.text):  # Every job has one, which would win.
+        lines.append("unset PROJECT_DIR")
     if script.value("chdir"):
         lines.append(f"cd {shlex.quote(os.path.join('.', script.value('chdir')))}")
     if script.value("input").lower() not in ("", "none"):

@@ -140,10 +140,12 @@ def request(
 def with_script(config: Config, words: Sequence[str], seeds: str | None) -> tuple[Config, Sequence[str], Any]:
     from ..request import with_script
 
-    job, _ = split_words(words)
-    if not job:
+    job, params = split_words(words)
+    if not job or job in config.jobs:
         return config, words, seeds
     config, job, chosen, cap = with_script(config, job, seeds, _recall("max_running"))
+    if params and job in config.jobs:
+        raise InputError(f"a script has no parameters. To give it some, type: hpcjobs import {words[0]}")
     click.get_current_context().meta["hpcjobs.max_running"] = cap
     return config, [job, *words[1:]], chosen
 

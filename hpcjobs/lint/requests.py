@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from ..sbatch import values
 from ..sbatch.options import Directive
 from ..sbatch.script import Script
+from ..sbatch.secrets import redact
 from .finding import Hit, Subject
 
 _VARIABLE = re.compile(r"\$[A-Za-z_{(0-9]")
@@ -44,7 +45,10 @@ def bad_values(subject: Subject) -> Iterator[Hit]:
             continue
         for _, parse, example in (form for form in _FORMS if name in form[0]):
             if parse(value) is None:
-                yield Hit(directive.line, f'sbatch refuses --{name}="{value[:60]}". Write it like {example}.')
+                yield Hit(
+                    directive.line,
+                    f'sbatch refuses --{name}="{redact(value)[:60]}". Write it like {example}.',
+                )
 
 
 def slips(subject: Subject) -> Iterator[Hit]:

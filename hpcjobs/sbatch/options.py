@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from .secrets import redact
+
 # A name ends in = if it needs a value, and in ? if it may have one.
 _OLDEST = """
 account= acctg-freq= array= batch= bb= bbf= begin= chdir= cluster= cluster-constraint= clusters= comment=
@@ -81,7 +83,7 @@ def _stray(word: str) -> str:
         fix = "Replace its no-break space with a plain one."
     elif word[:1] in "\u2010\u2011\u2012\u2013\u2014\u2212":
         fix = "Replace its typographic dash with - or --."
-    return f'sbatch refuses "{word[:60]}", which is not an option. {fix}'
+    return f'sbatch refuses "{redact(word)[:60]}", which is not an option. {fix}'
 
 
 def _long(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Directive | Fault]:

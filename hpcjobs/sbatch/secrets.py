@@ -29,7 +29,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    is_code = not name.isupper() and re.fullmatch(r"[a-z_]+(\.[a-z_]+)+", value)
+    is_code = re.fullmatch(r"[a-z_]+(\.[a-z_]+)+", value)
     if is_code or value.startswith(("/", "./", "~", "<", "{")) or value.lower() in ("true", "false", "none"):
         return False
     if is_secret_name(name):

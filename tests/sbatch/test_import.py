@@ -1,0 +1,253 @@
+"""An imported job does what its script did. Both are run, with a stand-in for Apptainer."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import hpcjobs
+from hpcjobs.adopt.importing import import_script
+
+KEY = "0123456789abcdef" * 2 + "01234567"
+# What every job adds, and what bash keeps for itself.
+ADDED = ("HPCJOBS_", "APPTAINER", "SLURM_", "PYTHONUNBUFFERED", "PYTHONFAULTHANDLER", "PROJECT_DIR")
+ADDED += ("SHLVL", "_", "OLDPWD")
+SHOW = f"""#!{sys.executable} -IS
+import json, os, sys
+with open(os.environ["SEEN"], "a") as stream:
+    print(json.dumps([sys.argv[1:], os.getcwd(), dict(os.environ)]), file=stream)
+"""
+APPTAINER = """#!/bin/bash
+shift
+given=()
+for name in "${!APPTAINERENV_@}"; do given+=("${name#APPTAINERENV_}=${!name}"); done
+while [[ $1 == -* ]]; do
+  [[ $1 != --env ]] || given+=("$2")
+  case $1 in --env | -B | --bind | --pwd) shift ;; esac
+  shift
+done
+exec env "${given[@]}" IMAGE_USED="$1" "${@:2}"
+"""
+
+
+@pytest.fixture
+def here(lab, monkeypatch):
+    for name, text in (("show", SHOW), ("apptainer", APPTAINER)):
+        lab.write(f"bin/{name}", text).chmod(0o755)
+    lab.write("a.sif", "")
+    lab.write("sub/env.sh", "A=sourced\nexport FROM_FILE=${B:-}\n")
+    lab.configure("")
+    monkeypatch.chdir(lab.folder)
+    monkeypatch.setenv("PATH", f"{lab.folder}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("SEEN", str(lab.folder / "seen"))
+    for name in ("PYTHONPATH", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("USER", "someone")
+    return lab
+
+
+def seen(lab):
+    path = lab.folder / "seen"
+    calls = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    path.unlink(missing_ok=True)
+    return [
+        (
+            words,
+            folder,
+            {k: v for k, v in env.items() if not k.startswith(ADDED) or k == "SLURM_ARRAY_TASK_ID"},
+        )
+        for words, folder, env in calls
+    ]
+
+
+def run_both(lab, body, name="job", first="#!/bin/bash"):
+    """Returns the job as it was written, once it is known to do the same as the script."""
+    script = lab.folder / f"{name}.sh"
+    script.write_text(f"{first}\n#SBATCH --array=0-9\n{body}\n")
+    script.chmod(0o755)
+    slurm = {"SLURM_ARRAY_TASK_ID": "7", "SLURM_SUBMIT_DIR": os.getcwd(), "PWD": os.getcwd()}
+    status = subprocess.run([script], env=os.environ | slurm, capture_output=True).returncode
+    expected = seen(lab)
+    imported = import_script(script, None, None, False)
+    assert not seen(lab)
+    (run,) = hpcjobs.Project().submit(name, 7).runs
+    assert (seen(lab), run.state == "done") == (expected, status == 0), (
+        f"{body}\n{imported.text}\n{lab.logs()}"
+    )
+    return yaml.load(imported.text, yaml.BaseLoader)[name], expected
+
+
+@pytest.mark.parametrize(
+    ("body", "keys"),
+    [
+        ("LR=1e-4\nexport MODE=no\nshow --lr $LR --seed $SLURM_ARRAY_TASK_ID", {"params", "env"}),
+        ("false\nshow $UNSET | false | cat", set()),
+        ("set -e\nshow 1\nfalse\nshow 2", set()),
+        ("show '{{ seed }}' \"{{{\" ${USER}x\ncat <<E | xargs show\n\ta $SLURM_ARRAY_TASK_ID\nE", set()),
+        ('N=010\nE=\nT=true\nQ=\'a "b" $c #d: e\'\nH=~/x\nshow $N $E $T $Q "$Q" $H', {"params"}),
+        ('PROJECT_DIR=${PROJECT_DIR:-sub}\ncd "$PROJECT_DIR"\nshow', set()),
+        ("A=1\nsource sub/env.sh\nB=$A\napptainer exec a.sif show $B", set()),
+        (
+            'D=/x/$USER\napptainer exec --env "P=$D/a b" --env Q=$PPID_NOT a.sif show "$D" \'*\'',
+            {"container"},
+        ),
+        (
+            "export OMP_NUM_THREADS=3\nexport APPTAINERENV_A=in\nexport A=out\napptainer exec a.sif show",
+            {"container"},
+        ),
+        (
+            "S=$SLURM_ARRAY_TASK_ID\nmkdir -p d$S\napptainer exec a.sif show $S\necho $S",
+            {"container", "setup"},
+        ),
+    ],
+)
+def test_the_program_gets_the_same(here, body, keys):
+    job, calls = run_both(here, body)
+    assert calls
+    assert keys <= job.keys()
+    assert ("container" in job) == ("container" in keys)
+
+
+def test_random_scripts(here):
+    rng, contained = random.Random(0), 0
+    values = [
+        "1",
+        "'a b'",
+        "$A",
+        '"$B/x"',
+        "${SLURM_ARRAY_TASK_ID}",
+        "$(echo c)",
+        "${C:-d}",
+        "/h/$USER",
+        "''",
+        "$((A + 1))",
+    ]
+    others = [
+        "set -e",
+        "cd sub",
+        "source sub/env.sh",
+        'echo "$A"',
+        "show $B",
+        'mkdir -p "m$C"',
+        "unset A",
+        "# {{ x }}",
+    ]
+    others += ["if true; then\n  B=2\nfi", 'cd "$SLURM_SUBMIT_DIR"']
+    for number in range(int(os.environ.get("HPCJOBS_TEST_SCRIPTS", 20))):
+        names = rng.sample("ABC", 3)
+        lines = [f"{rng.choice(['', '', 'export '])}{name}={rng.choice(values)}" for name in sorted(names)]
+        for _ in range(rng.randrange(3)):
+            lines.insert(rng.randrange(len(lines) + 1), rng.choice(others))
+        start = rng.choice(["", *[f'apptainer exec --env "E=${names[0]}" {here.folder}/a.sif '] * 3])
+        lines += [
+            start + "show " + rng.choice(['"$%s"', "$%s", "--x=${%s}y"]) % names[1],
+            rng.choice(["", "echo end"]),
+        ]
+        here.configure("")
+        contained += "container" in run_both(here, "\n".join(lines), f"job{number}")[0]
+    assert contained
+
+
+def test_another_language_and_another_folder(here, monkeypatch):
+    monkeypatch.chdir(here.folder / "sub")
+    body = "import os\nos.system('show {{ ' + os.environ['SLURM_ARRAY_TASK_ID'])"
+    assert run_both(here, body, "py", f"#!{sys.executable} -I")[1][0][0] == ["{{", "7"]
+    assert run_both(here, 'cd "$SLURM_SUBMIT_DIR"\nshow', "sh")[1][0][1] == str(here.folder / "sub")
+
+
+def test_the_projects_own_settings_do_not_reach_the_job(here):
+    here.configure("setup: export EXTRA=1\ncontainer: {image: other.sif}\nvenv: nowhere\n")
+    assert run_both(here, "apptainer exec a.sif show")[0]["container"] == "none"
+
+
+def test_the_labs_script_keeps_its_comments_and_finds_its_result(lab):
+    script = Path(__file__).with_name("eval_h16_rollout.sbatch")
+    done = lab("import", script)
+    text = (lab.folder / "hpcjobs.yaml").read_text()
+    for line in script.read_text().splitlines()[1:]:
+        assert line.replace("#SBATCH", "").partition("# ")[2] in text
+    config = yaml.load(text, yaml.BaseLoader)
+    job = config["jobs"]["eval_h16_rollout"]
+    assert (config["account"], job["modules"]) == ("def-lab_gpu", ["StdEnv/2023", "apptainer/1.4.5"])
+    assert job["container"]["image"] == "$SCRATCH/containers/pytorch.sif"
+    assert (
+        job["params"][job["result"].strip("{ }")]["default"]
+        == "{{ runs }}/seed_{{ seed }}/online_rollout.json"
+    )
+    assert "kept as shell, in `setup`: lines 18, 36-38" in done.stderr
+    assert "hpcjobs submit eval_h16_rollout --seeds 0-2" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        "# mine\njobs:\n    a:  # four\n        command: |\n            x\n\n# on root\nroot: r  # here\n",
+        "\ufeff---\r\njobs: {}  # none\r\nroot: r\r\n...\r\n",
+        "jobs:\n# nothing yet",
+        "# only this",
+        "jobs:\n  a:\n    command: |\n      x\n      # the shell's",
+    ],
+)
+def test_the_config_keeps_every_line(lab, old):
+    lab.write("new.sh", "#!/bin/bash\n#SBATCH -t 5\ntrue\n")
+    real = lab.folder / "real.yaml"
+    real.write_bytes(old.encode())
+    real.chmod(0o640)
+    (lab.folder / "hpcjobs.yaml").symlink_to(real)
+    lab("import", "new.sh")
+    new = real.read_bytes().decode()
+    lines = iter(new.splitlines())
+    assert all(line in lines for line in old.replace(": {}", ":").splitlines())
+    jobs = yaml.safe_load(new)["jobs"]
+    assert jobs.pop("new")["resources"]["time"] == "00:05:00"
+    assert jobs == ((yaml.safe_load(old + "\n") or {}).get("jobs") or {})
+    assert (real.stat().st_mode & 0o777, "\r\n" in new) == (0o640, "\r\n" in old)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("#SBATCH --time=2h\nx", "s.sh:2: sbatch refuses --time"),
+        ("#SBATCH -A $LAB\nx", "s.sh:2: sbatch expands no variable"),
+        ("#SBATCH -d afterok:1\nx", "s.sh:2: a job cannot keep --dependency"),
+        ("#SBATCH -c 1\n#SBATCH hetjob\nx", "s.sh:3: hpcjobs runs no heterogeneous"),
+        ("if x; then", "bash cannot parse"),
+        (f"x --api-key {KEY}", "s.sh:2: a secret is written here"),
+        ("#SBATCH -J taken\nx", "hpcjobs.yaml:2: there is a job taken already"),
+        ("#SBATCH -p 'a b'\nx", "s.sh: cannot be made a job"),
+        ("", "this is no script"),
+    ],
+)
+def test_a_refusal_changes_nothing(lab, body, message):
+    lab.configure("jobs:\n  taken: {command: x}\n")
+    lab.write("s.sh", f"#!/bin/bash\n{body}\n")
+    before = {path: path.read_bytes() for path in lab.folder.iterdir()}
+    error = lab.refuses("import", "s.sh")
+    assert message in error
+    assert KEY not in error
+    assert {path: path.read_bytes() for path in lab.folder.iterdir()} == before
+
+
+def test_a_secret_is_not_copied(here):
+    here.write("s.sh", f"#!/bin/bash\n# export HF_TOKEN={KEY}\nexport WANDB_API_KEY={KEY}  # mine\nshow\n")
+    done = here("import", "s.sh")
+    assert "s.sh:3: the value of WANDB_API_KEY was not copied" in done.stderr
+    assert KEY not in done.stderr + (here.folder / "hpcjobs.yaml").read_text()
+    assert "WANDB_API_KEY is not set" in here.refuses("submit", "s")
+    here("submit", "s", env={"WANDB_API_KEY": KEY})
+    assert seen(here)[0][2]["WANDB_API_KEY"] == KEY
+
+
+def test_dry_run_reads_a_windows_file_and_writes_nothing(lab):
+    (lab.folder / "train.sh").write_bytes(
+        b"\xef\xbb\xbf#!/bin/bash\r\n# caf\xe9\r\n#SBATCH --mem=2G\r\nx\r\n"
+    )
+    text = lab("import", "train.sh", "--dry-run").stdout
+    assert yaml.safe_load(text)["jobs"]["train_script"]["resources"]["mem"] == "2G"
+    assert "# café" in text
+    assert [path.name for path in lab.folder.iterdir()] == ["train.sh"]
