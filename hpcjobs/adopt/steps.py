@@ -71,7 +71,8 @@ def read_steps(script: Script, shell: Shell, variables: Variables) -> list[Step]
         remarks = [shell.comments[number] for number in numbers if number in shell.comments]
         step = Step(statement, text, script.lines[after : statement.line - 1], remarks)
         after = statement.last_line
-        if statement.is_simple and len(statement.commands) == 1:
+        is_guarded = re.fullmatch(r"\s*cd \S+ \|\| exit( \d+)?\s*", text)
+        if (statement.is_simple and len(statement.commands) == 1) or is_guarded:
             _classify(step, statement.commands[0], variables, has_moved, has_sourced)
         has_moved |= step.kind != "stay" and not step.names.isdisjoint(("cd", "pushd"))
         step.results = _results(step, variables, has_moved)
@@ -85,11 +86,11 @@ def read_steps(script: Script, shell: Shell, variables: Variables) -> list[Step]
 def _classify(step: Step, command: Command, variables: Variables, has_moved: bool, has_sourced: bool) -> None:
     words = command.texts
     step.resolved = {text: variables.word(text) for text in words}
-    if not words or (words[0] == "export" and not command.assignments):
+    if not words or (words[0] in ("export", "readonly") and not command.assignments):
         _read_assignments(
             step, words[1:] or [word.text for word in command.assignments], variables, has_sourced
         )
-        step.is_export = bool(words)
+        step.is_export = words[:1] == ["export"]
     elif call := read_call(command):
         step.kind, step.call = "call", call
         step.resolved |= {value: variables.word(value) for _, value in call.options if value}

@@ -77,7 +77,7 @@ def _put_body(
         setup, command = contained.write(draft, flags)
         text = "\n".join(setup)
         start = verbatim.opening(script, folder, "SLURM_SUBMIT_DIR" in text)
-        start += [f"export {INDEX}=$HPCJOBS_SEED"] * (INDEX in text)
+        start += [f"export {INDEX}=$HPCJOBS_SEED"] * ("seeded" not in draft.fields)
         start += [f"export {n}={v}" for n, v in array_variables(script).items() if n != INDEX and n in text]
         if setup:
             draft.put(("setup",), "\n".join([*start, *setup]).strip("\n"))

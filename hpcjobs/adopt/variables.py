@@ -14,13 +14,12 @@ HERE = Variable("PWD", "${PWD}")
 MOST_CHARACTERS = 4096
 # The same on the login node and on every compute node.
 _OUTSIDE = ("USER", "HOME", "SCRATCH", "PROJECT")
-SUBMIT_FOLDER = re.compile(
-    r"\$\{PROJECT_DIR:-(?:\$\{?(?:SLURM_SUBMIT_DIR(?::-(?:\.|\$PWD|\$\(pwd\)))?|PWD)\}?|\$\(pwd\)|\.)\}"
-    r"|\$\{SLURM_SUBMIT_DIR(?::-(?:\.|\$PWD|\$\(pwd\))|:\?[\w ]*)?\}|\$SLURM_SUBMIT_DIR\b"
-)
+_CURRENT = r"\.|\$PWD|\$\{PWD\}|\$\(pwd\)"
+_SUBMITTED = rf"\$\{{SLURM_SUBMIT_DIR(?::-(?:{_CURRENT})|:\?[\w ]*)?\}}|\$SLURM_SUBMIT_DIR\b"
+SUBMIT_FOLDER = re.compile(rf"\$\{{PROJECT_DIR:-(?:{_SUBMITTED}|{_CURRENT})\}}|{_SUBMITTED}")
 _PIECE = re.compile(
     rf"(?P<here>{SUBMIT_FOLDER.pattern})"
-    rf"|\$\{{(?P<index>{INDEX})(?::?[-?][\w .,-]*)\}}"
+    rf"|\$\{{(?P<index>{INDEX})(?::?[-?][\w .,:;=()/-]*)\}}"
     rf"|\$\{{(?P<braced>[A-Za-z_]\w*)\}}|\$(?P<bare>[A-Za-z_]\w*)"
     r"""|\\(?P<escaped>.)|(?P<plain>[^$`\\"']+)""",
     re.ASCII | re.DOTALL,

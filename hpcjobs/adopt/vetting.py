@@ -12,6 +12,7 @@ from ..render.supervisor import HEADING
 from ..sbatch.script import Script, read_script
 
 log = logging.getLogger("hpcjobs")
+MOST_CHARACTERS = 256 << 10
 _FATAL = (
     *("not-text", "bad-directive", "unknown-option", "bad-value", "memory-conflict", "variable-in-directive"),
     "shell-syntax",
@@ -25,6 +26,10 @@ def vetted(path: Path, label: str, is_quiet: bool = False) -> Script:
     if f"\n{HEADING}" in script.text:
         raise InputError(
             f"{label}: hpcjobs rendered this script. Submit its job by name, or run: sbatch {label}"
+        )
+    if len(script.text) > MOST_CHARACTERS:
+        raise InputError(
+            f"{label}: over {MOST_CHARACTERS >> 10} KiB. Move its data or its code to other files."
         )
     if script.body_line > len(script.lines) or not (script.text.startswith("#!") or script.directives):
         raise InputError(

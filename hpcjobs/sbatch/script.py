@@ -106,6 +106,8 @@ def parse_script(data: bytes, label: str) -> Script:
                     )
         except ValueError as error:
             faults.append(Fault("bad-directive", number, str(error)))
+            while words and words[-1][0] == number:
+                words.pop()
     found = list(read_options(words))
     directives = tuple(item for item in found if isinstance(item, Directive))
     faults += [item for item in found if isinstance(item, Fault)]

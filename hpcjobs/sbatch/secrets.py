@@ -9,12 +9,10 @@ _SURE = re.compile(
     r"(?:API_?KEY|ACCESS_KEY|SECRET(?:_KEY)?|PASSW(?:OR)?D|(?:WANDB|OPENAI|COMET|LICENSE)_KEY"
     r"|(?:HF|HUB|FACE|GH|GITLAB|AUTH|API|ACCESS|BOT|SLACK|SESSION)_TOKEN)$"
 )
-_VALUE = r"""(?:'(?P<a>[^'\n]{1,4096})'|"(?P<b>[^"$`\n]{1,4096})"|(?P<c>[^\s'"$`;&|()<>,\\]{1,4096}))"""
+_VALUE = re.compile(r"""'([^'\n]{1,4096})'|"([^"$`\n]{1,4096})"|([^\s'"$`;&|()<>,\\]{1,4096})""")
 _NAMED = re.compile(
     r"(?<![\w-])(?:(?P<flag>--[\w-]{1,60})(?:=|[ \t]{1,20}(?!-))"
-    r"""|(?P<name>[A-Za-z_]\w{0,80})(?:=(?:"?\$\{\w{1,80}:?[-=])?|["']\] ?= ?| = (?=["'])))(?="""
-    + _VALUE
-    + ")"
+    r"""|(?P<name>[A-Za-z_]\w{0,80})(?:=(?:"?\$\{\w{1,80}:?[-=])?|["']\] ?= ?| = (?=["'])))"""
 )
 _SHAPES = re.compile(
     r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16})"
@@ -40,11 +38,14 @@ def _is_secret(name: str, value: str) -> bool:
 
 def written_secrets(text: str) -> Iterator[tuple[int, int]]:
     """Where each starts and ends."""
+    end = 0
     for match in _NAMED.finditer(text):
-        group = next(group for group in "abc" if match[group])
-        value = match[group].removesuffix("}")
-        if _is_secret(match["flag"] or match["name"], value):
-            yield match.start(group), match.start(group) + len(value)
+        name = match["flag"] or match["name"]
+        is_suspect = match.end() >= end and (is_secret_name(name) or name.upper().endswith("TOKEN"))
+        if is_suspect and (found := _VALUE.match(text, match.end())):
+            (start, end), value = found.span(found.lastindex or 0), found[found.lastindex or 0]
+            if _is_secret(name, value.removesuffix("}")):
+                yield start, end - value.endswith("}")
     for match in _SHAPES.finditer(text):
         yield match.span(match.lastindex or 0)
 

@@ -52,14 +52,16 @@ def test_a_labs_script_is_imported_linted_submitted_and_collected(lab, cluster, 
     lab.env = {"SCRATCH": str(scratch), "SLURM_TMPDIR": str(scratch)}
     by_hand = lab.run(["sbatch", "--parsable", "--array=1", "eval_h16_rollout.sbatch"]).stdout.strip()
     cluster.wait_idle()
-    expected = asked(lab, by_hand), seen(lab, 1)
+    request, (call, env) = asked(lab, by_hand), seen(lab, 1)
 
     assert lab("lint", "--strict", "eval_h16_rollout.sbatch").stdout == ""
     advice = lab("import", "eval_h16_rollout.sbatch").stderr.split("Try: hpcjobs ")[1]
     lab(*advice.split(), "--wait")
     (group,) = lab.groups()
     assert (group["seeds"], group["expected"]) == ({"0": 0.62, "1": 0.7, "2": 0.58}, 3)
-    assert (asked(lab, lab.one("eval_h16_rollout", 1)["slurm_id"]), seen(lab, 1)) == expected
+    assert asked(lab, lab.one("eval_h16_rollout", 1)["slurm_id"]) == request
+    assert seen(lab, 1)[0] == call
+    assert set(seen(lab, 1)[1].items()) ^ set(env.items()) == set()
     lab("render", "eval_h16_rollout", "--seeds", "0-2", "-o", "rendered.sbatch")
     assert lab("lint", "--strict", "rendered.sbatch").stdout == ""
 

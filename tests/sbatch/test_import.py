@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from lab import CHECKOUT
 
 import hpcjobs
 from hpcjobs.adopt.importing import import_script
@@ -48,6 +49,7 @@ def here(lab, monkeypatch):
     for name in ("PYTHONPATH", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("USER", "someone")
+    lab.env = {"PYTHONPATH": str(CHECKOUT)}
     return lab
 
 
@@ -55,14 +57,12 @@ def seen(lab):
     path = lab.folder / "seen"
     calls = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
     path.unlink(missing_ok=True)
-    return [
-        (
-            words,
-            folder,
-            {k: v for k, v in env.items() if not k.startswith(ADDED) or k == "SLURM_ARRAY_TASK_ID"},
-        )
-        for words, folder, env in calls
-    ]
+    return [(words, folder, changes(env)) for words, folder, env in calls]
+
+
+def changes(env):
+    names = {name for name in {*env, *os.environ} if env.get(name) != os.environ.get(name)}
+    return {n: env.get(n) for n in names if not n.startswith(ADDED) or n == "SLURM_ARRAY_TASK_ID"}
 
 
 def run_both(lab, body, name="job", first="#!/bin/bash"):
@@ -125,7 +125,7 @@ def test_random_scripts(here):
         "${C:-d}",
         "/h/$USER",
         "''",
-        "$((A + 1))",
+        "$((${#A} + 1))",
     ]
     others = [
         "set -e",
@@ -151,6 +151,24 @@ def test_random_scripts(here):
         here.configure("")
         contained += "container" in run_both(here, "\n".join(lines), f"job{number}")[0]
     assert contained
+
+
+def test_collect_finds_the_result_of_a_call_that_stays_in_the_shell(here):
+    script = """
+        #!/bin/bash
+        PROJECT_DIR="${PROJECT_DIR:-${SLURM_SUBMIT_DIR:-$(pwd)}}"
+        cd "${PROJECT_DIR}" || exit 1
+        readonly SEED="${SLURM_ARRAY_TASK_ID:?use sbatch --array=0-2}"
+        OUT="${PROJECT_DIR}/runs/seed_${SEED}/r.json"
+        mkdir -p "$(dirname "$OUT")"
+        options=(--env A=1)
+        apptainer exec "${options[@]}" a.sif bash score.sh --out "$OUT" 2>&1 | tee log
+    """
+    here.write("eval.sh", script)
+    here.write("score.sh", """echo '{"success": 0.'$SLURM_ARRAY_TASK_ID'}' > "$2"\n""")
+    assert "eval.sh:8: the Apptainer call stays in the shell" in here("import", "eval.sh").stderr
+    here("submit", "eval", "--seeds", "1,2")
+    assert here.groups()[0]["seeds"] == {"1": 0.1, "2": 0.2}
 
 
 def test_another_language_and_another_folder(here, monkeypatch):
@@ -221,6 +239,7 @@ def test_the_config_keeps_every_line(lab, old):
         ("#SBATCH -J taken\nx", "hpcjobs.yaml:2: there is a job taken already"),
         ("#SBATCH -p 'a b'\nx", "s.sh: cannot be made a job"),
         ("", "this is no script"),
+        pytest.param("x\n" * 200_000, "s.sh: over 256 KiB", id="large"),
     ],
 )
 def test_a_refusal_changes_nothing(lab, body, message):

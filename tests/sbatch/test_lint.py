@@ -18,7 +18,7 @@ KEY = "0123456789abcdef" * 2 + "01234567"
 SLICE = "#SBATCH --gpus=nvidia_h100_80gb_hbm3_1g.10gb"
 # The rule, its severity, and a script whose last line but one breaks it, unless the line is given.
 BROKEN = [
-    ("bad-directive", "error", "#SBATCH --time = 5"),
+    ("bad-directive", "error", "#SBATCH -J two words"),
     ("bad-directive", "error", "#SBATCH \u2013mem=1G"),
     ("bad-directive", "error", "#SBATCH --gpu=1"),
     ("bad-directive", "error", "#SBATCH --exclusive user"),
