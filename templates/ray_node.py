@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import ray
+from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray.scripts.scripts import start
 
@@ -29,7 +30,7 @@ def own_address() -> str:
         if time.monotonic() > deadline:
             sys.exit(f"Ray's head did not answer at {host}:{port} in {SECONDS_TO_JOIN} s")
         time.sleep(0.5)
-    return socket.gethostbyname(host)
+    return host
 
 
 def options(address: str) -> list[str]:
@@ -43,7 +44,7 @@ def options(address: str) -> list[str]:
     if not is_head:
         return [*words, f"--address={host}:{port}"]
     words += ["--head", f"--port={port}", f"--temp-dir={env['HPCJOBS_RAY_TMP']}", "--disable-usage-stats"]
-    return [*words, "--include-dashboard=false", "--ray-client-server-port=0"]
+    return [*words, "--include-dashboard=false"]
 
 
 def watch_own_processes(processes: list) -> None:
@@ -78,7 +79,11 @@ def main() -> None:
     Node.start_ray_processes = note_and_begin
     # Even with no dashboard Ray starts its server, which probes the metadata addresses of clouds.
     Node.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")
+    Node.start_ray_client_server = lambda node: None  # It would listen on one fixed port.
     address = own_address()
+    # Ray would replace a loopback address, or else refuse to join over one.
+    services.get_node_ip_address = lambda *_, **__: address
+    ray_constants.ENABLE_RAY_CLUSTER = True
     with open(os.devnull, "w") as silence, contextlib.redirect_stdout(silence):
         start.main(options(address), standalone_mode=False)
     # A node's agents are raylet's to watch, and the rest of its processes are not needed by the work.

@@ -33,6 +33,7 @@ COMMANDS = (
     checking.container,
     moving.import_,
     moving.lint,
+    setting_up.schema,
 )
 
 

@@ -58,7 +58,9 @@ class Renderer:
             head = self.render_own(job.template.text(), job.template.where, context)
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
-        entry = self.environment.get_template("entry.sh.j2").render(table=run_table(table), ray=job.ray)
+        entry = self.environment.get_template("entry.sh.j2").render(
+            table=run_table(table, self.config.allocation(job).grace), ray=job.ray, container=job.container
+        )
         return head + entry + supervisor()
 
     def render_own(self, name: str, where: str, context: dict[str, Any]) -> str:
@@ -95,7 +97,7 @@ class Renderer:
         groups = table.groups
         merger = Merger(groups)
         config, group, job = self.config, merger.group, merger.group.job
-        resources, container = job.resources, job.container
+        resources, container = config.allocation(job), job.container
         settings = [config.root, *filter(None, [config.records]), *job.settings]
         asked = directives(resources, config.site, config.account)
         lines = {name: directive(name, value) for name, value in asked.items()}
@@ -125,12 +127,13 @@ class Renderer:
             "is_offline": not config.site.internet,
             "activate": None if container else "venv" if job.venv else job.conda and "conda",
             "ray": job.ray,
+            "is_visit": job.is_visit,
             "points": {
                 each.name: " ".join(f"{name}={quote(texts[place])}" for name, texts in merger.values.items())
                 for place, each in enumerate(groups)
                 if merger.values
             },
-            "logs": log_folder(config),
+            "logs": log_folder(config) + "/%x_%A_" + "pack" * (job.pack.size > 1) + "%a",
             "settings": {setting.variable: _setting(setting) for setting in settings},
             "modules": job.modules,
             "setup": job.setup.text().strip() if job.setup else None,

@@ -15,7 +15,8 @@ successes = int(open(flags["--checkpoint"]).read())
 mode = os.stat(os.environ["XDG_RUNTIME_DIR"]).st_mode & 0o777
 seen = [sys.executable, sys.argv, os.getcwd(), mode, dict(os.environ)]
 json.dump(seen, open(flags["--out"] + ".seen", "w"))
-json.dump({"_held_out": {"successes": successes, "episodes": 100, "pass1": successes / 100}}, open(flags["--out"], "w"))
+score = {"successes": successes, "episodes": 100, "pass1": successes / 100}
+json.dump({"_held_out": score}, open(flags["--out"], "w"))
 """
 # What names one job, and what every job of ours adds.
 OWN = re.compile(

@@ -89,7 +89,8 @@ CORRECT = [
     "#SBATCH --gres=nvme:8\napptainer exec a.sif train",
     "#SBATCH --gpus=16\n#SBATCH --ntasks=16\nMUJOCO_GL=egl srun train",
     'export WANDB_API_KEY=$(cat ~/.key) TOKENIZERS_PARALLELISM=false\n[ -n "$HF_TOKEN" ] && train',
-    'HF_TOKEN="$HF_TOKEN" train --initializer_token photograph --max-tokens 123456789 --api-key-file a/b/key.txt',
+    'HF_TOKEN="$HF_TOKEN" train --initializer_token photograph --max-tokens 123456789',
+    "train --api-key-file a/b/key.txt",
 ]
 
 
@@ -124,7 +125,7 @@ def test_a_sites_own_partitions(tmp_path):
     (tmp_path / "s.yaml").write_text(
         "partitions: {short: {max_time: 1h, cpus: 8, mem: 16G}}\nmax_array: 10\n"
     )
-    text = "#!/bin/bash\n#SBATCH -p short\n#SBATCH -t 61\n#SBATCH -c 4\n#SBATCH --mem-per-cpu=5G\n#SBATCH -a 10\nx\n"
+    text = "\n#SBATCH ".join(["#!/bin/bash", "-p short", "-t 61", "-c 4", "--mem-per-cpu=5G", "-a 10\nx"])
     assert [(f.rule, f.line) for f in findings(text, str(tmp_path / "s.yaml"))] == [
         ("site-limit", n) for n in (3, 5, 6)
     ]
