@@ -50,7 +50,7 @@ def test_a_labs_script_is_imported_linted_submitted_and_collected(lab, cluster, 
         lab.write(f"runs/h16/seed_{seed}/best.pt", str(successes))
     (scratch / "containers/pytorch.sif").symlink_to(image.sif)
     lab.run(["/usr/bin/python3", "-m", "venv", "--without-pip", scratch / "envs/maniskill"])
-    lab.env = {"SCRATCH": str(scratch), "SLURM_TMPDIR": str(scratch)}
+    lab.env = {"SCRATCH": str(scratch), "TMPDIR": str(scratch)}
     by_hand = lab.run(["sbatch", "--parsable", "--array=1", "eval_h16_rollout.sbatch"]).stdout.strip()
     cluster.wait_idle()
     request, (call, env) = asked(lab, by_hand), seen(lab, 1)

@@ -33,7 +33,7 @@ OUT="$RUNS/seed_${SEED}/online_rollout.json"
 
 # A MIG slice has no graphics API: physics runs on the slice, and drawing on the CPU.
 ICD="$RENDER_LIBS/share/vulkan/icd.d/lvp_icd.x86_64.json"
-JOB_TMP="${SLURM_TMPDIR:-/tmp}/rollout_${SLURM_JOB_ID}"
+JOB_TMP="${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/rollout_${SLURM_JOB_ID}"
 mkdir -p "$JOB_TMP/xdg" "$JOB_TMP/mesa"
 chmod 700 "$JOB_TMP/xdg"
 
