@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..errors import Error, plain_errors, suggest
-from . import checking, collecting, inspecting, reporting, running, setting_up
+from . import checking, collecting, inspecting, moving, reporting, running, setting_up
 from .options import remember_config
 
 COMMANDS = (
@@ -31,6 +31,8 @@ COMMANDS = (
     checking.preflight,
     checking.shell,
     checking.container,
+    moving.import_,
+    moving.lint,
     setting_up.schema,
 )
 

@@ -79,6 +79,10 @@ def coloured(text: str, colour: str) -> str:
     return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour)
 
 
+def config_file() -> Any:
+    return _recall("config")
+
+
 def project() -> Config:
     from ..request import open_project
 
@@ -133,8 +137,22 @@ def request(
     )
 
 
-def picked(words: Sequence[str], seeds: str | None) -> Selection:
-    from ..request import selection
+def with_script(config: Config, words: Sequence[str], seeds: str | None) -> tuple[Config, Sequence[str], Any]:
+    from ..request import with_script
 
     job, params = split_words(words)
+    if not job or job in config.jobs:
+        return config, words, seeds
+    config, job, chosen, cap = with_script(config, job, seeds, _recall("max_running"))
+    if params and job in config.jobs:
+        raise InputError(f"a script has no parameters. To give it some, type: hpcjobs import {words[0]}")
+    click.get_current_context().meta["hpcjobs.max_running"] = cap
+    return config, [job, *words[1:]], chosen
+
+
+def picked(words: Sequence[str], seeds: str | None) -> Selection:
+    from ..request import job_named, selection
+
+    job, params = split_words(words)
+    job = job_named(project(), job) if job and ("." in job or "/" in job) else job
     return selection(job, seeds, params)

@@ -1,0 +1,122 @@
+"""A script's directives as a job's `resources` and other keys."""
+
+from __future__ import annotations
+
+import re
+
+from ..config.units import format_megabytes, format_seconds
+from ..errors import InputError
+from ..sbatch import values
+from ..sbatch.script import Script
+from .draft import Draft, Key, escape
+from .variables import INDEX
+
+_REFUSED = {
+    "dependency": "Remove it, and give the imported job `needs`",
+    "clusters": "Remove it, and submit from that cluster",
+    "export-file": "Remove it, and export the variables",
+    "wrap": "Remove it",
+}
+_REPLACED = {
+    **dict.fromkeys(("output", "error"), "logs go to ROOT/logs, and `hpcjobs logs` shows them"),
+    "comment": "hpcjobs finds its jobs by their comment",
+    "signal": "a program that handles USR1 gets that signal before the time limit",
+    "wait": "use `submit --wait`",
+    "test-only": "use `submit --dry-run`",
+}
+# These become something other than a resource, or hold for every job.
+_OTHERWISE = (
+    *("job-name", "array", "chdir", "input", "export", "open-mode", "requeue", "kill-on-invalid-dep"),
+    *("parsable", "quiet", "verbose", "ignore-pbs"),
+)
+_SHAPE = ("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "ntasks-per-socket", "ntasks-per-core")
+
+
+def put_directives(script: Script, draft: Draft) -> None:
+    places: dict[int, Key] = {}
+    for name, directive in script.options.items():
+        if name in _REFUSED:
+            raise InputError(
+                f"{script.label}:{directive.line}: a job cannot keep --{name}. {_REFUSED[name]}."
+            )
+        if name in _REPLACED:
+            draft.notes.append((directive.line, f"--{name} is not kept: {_REPLACED[name]}."))
+        elif name not in _OTHERWISE and directive.value != "" and (name not in _SHAPE or _is_spread(script)):
+            key, value = _resource(script, name)
+            places[directive.line] = ("resources", *key)
+            draft.put(places[directive.line], value)
+    _unset_defaults(script, draft)
+    spent = {d.line for d in script.directives if d.name in _REPLACED or d.name in _OTHERWISE}
+    for number in filter(script.is_directive, range(1, script.body_line)):
+        text = re.sub(r"^#(SBATCH|SLURM)\s*", "", script.lines[number - 1])
+        if number in places and number not in spent:
+            draft.remark(places[number], [script.remarks.get(number, "")])
+        elif text:
+            draft.remark((), [f"# Was: {text}"])
+    if not {"requeue", "signal"} & script.options.keys() or "no-requeue" in script.options:
+        draft.put(("restarts",), "0")
+        draft.remark(("restarts",), ["# Raise this if the program resumes from a checkpoint."])
+    for name, text in exported(script).items():
+        draft.put(("env", name), escape(text))
+    if "export" in script.options and "ALL" not in script.value("export").upper().split(","):
+        draft.notes.append(
+            (script.options["export"].line, "--export is not kept: a job gets all your variables.")
+        )
+
+
+def _is_spread(script: Script) -> bool:
+    """Whether it may be more than one task on one node."""
+    has_gpus = sum(gpus.count for gpus in values.gpus(script) if gpus.option == "gpus") > 1
+    is_one = all(
+        script.value(name) == "1" and name in _SHAPE[:3] for name in _SHAPE if name in script.options
+    )
+    return not is_one or (has_gpus and "nodes" not in script.options)
+
+
+def _resource(script: Script, name: str) -> tuple[Key, str | bool]:
+    """Our own key only where it asks for exactly the same. `nodes`, for one, would start a copy on each."""
+    value = script.value(name)
+    if name == "cpus-per-task":
+        return ("cpus",), str(values.count(value))
+    if name == "mem" and (megabytes := values.megabytes(value)):
+        return ("mem",), format_megabytes(megabytes)
+    if name == "time" and (minutes := values.minutes(value)):
+        return ("time",), format_seconds(60 * minutes)
+    if name in ("account", "partition"):
+        return (name,), value
+    asked = values.gpus(script)
+    if name == "gpus" and [gpus.option for gpus in asked] == [name] and not _is_spread(script):
+        return ("gpu",), value
+    if name == "mail-type":  # The one option that adds up.
+        value = ",".join(d.value or "" for d in script.directives if d.name == name)
+    return ("sbatch", name), value or True
+
+
+def _unset_defaults(script: Script, draft: Draft) -> None:
+    """What the script leaves to the cluster, the job leaves to it too."""
+    for key, names in (
+        ("cpus", ("cpus-per-task", "cpus-per-gpu")),
+        ("mem", ("mem", "mem-per-cpu", "mem-per-gpu")),
+        ("time", ("time",)),
+    ):
+        if not any(map(script.value, names)):
+            draft.put(("resources", key), "none")
+    for name in ("nodes", "ntasks") if _is_spread(script) else ():
+        if name not in script.options:
+            draft.put(("resources", "sbatch", name), False)
+
+
+def exported(script: Script) -> dict[str, str]:
+    items = re.findall(r"""(?:'[^']*'|"[^"]*"|[^,])+""", script.value("export"))
+    return {name: value for name, equals, value in (item.partition("=") for item in items) if equals}
+
+
+def array_variables(script: Script) -> dict[str, str]:
+    """A retry has another array, so a script that divides work by its array's size is told the original."""
+    array, found = values.array(script.value("array")), {INDEX: "{{ seed }}"}
+    if array:
+        low, high = min(span[0] for span in array.spans), max(span[-1] for span in array.spans)
+        shape = {"COUNT": array.size, "MIN": low, "MAX": high, "STEP": array.spans[0].step}
+        named = {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in shape.items()}
+        found |= {name: value for name, value in named.items() if name in script.text}
+    return found
