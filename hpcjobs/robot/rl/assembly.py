@@ -67,7 +67,10 @@ def _load_warm_start(settings: RlSettings) -> Checkpoint | None:
         return None
     if not settings.warm_start.is_file():
         raise InputError(f"{settings.warm_start}: no such file. Give --warm-start the best.pt of `train`.")
-    return load_checkpoint(settings.warm_start)
+    warm = load_checkpoint(settings.warm_start)
+    if not all(tensor.isfinite().all() for tensor in warm.weights.values()):
+        raise InputError(f"{settings.warm_start} holds NaN or infinity. Train it again.")
+    return warm
 
 
 def _check_fit(

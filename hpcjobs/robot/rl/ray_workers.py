@@ -66,8 +66,12 @@ class RayWorker:
         try:
             return ray.get(reply, timeout=timeout)
         except RayError as error:
+            # A resume would only repeat these two.
             if isinstance(error, RayTaskError):
-                raise  # A fault in the program, which a resume would only repeat.
+                raise
+            if getattr(error, "actor_init_failed", False):
+                reason = str(error).strip().splitlines()[-1]
+                raise RobotError(f"rollout worker {self.number} cannot start: {reason}") from None
             silent = isinstance(error, GetTimeoutError)
             why = f"no answer within --worker-timeout {timeout}" if silent else first_line(error).rstrip(".")
             raise WorkerLost(

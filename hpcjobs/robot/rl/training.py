@@ -88,7 +88,7 @@ class _Run:
                 # After a resume from elsewhere too, this run's folder then has a good checkpoint.
                 if not (self._settings.out / f"checkpoints/step_{self._trainer.step}").exists():
                     self._save(counts=False)
-                if self._trainer.step < self._last:
+                if self._trainer.step < self._last and not stop:
                     self._update_until(stop, metrics)
             except Diverged as error:
                 good = self._settings.out / f"checkpoints/step_{self._saved_step}"
@@ -96,28 +96,32 @@ class _Run:
                 raise RobotError(
                     f"{error} is NaN or infinite in update {self._trainer.step + 1}. Lower --lr.{kept}"
                 ) from None
+
+    def _update_until(self, stop: Interruption, metrics: Metrics) -> None:
+        # Both saves come before the workers are let go, which can take long when a node has died.
+        with self._open_rollouts() as rollouts:
+            self._preflight.step(self._trainer.step, self._settings.updates)
+            try:
+                while self._trainer.step < self._last and not stop:
+                    self._update(rollouts, metrics)
             except WorkerLost:
                 self._save_out_of_turn()
                 raise
             self._save_out_of_turn()
 
-    def _update_until(self, stop: Interruption, metrics: Metrics) -> None:
+    def _update(self, rollouts: Rollouts, metrics: Metrics) -> None:
         settings, trainer = self._settings, self._trainer
-        with self._open_rollouts() as rollouts:
-            self._preflight.step(trainer.step, settings.updates)
-            while trainer.step < self._last and not stop:
-                groups, about_groups = rollouts.gather(trainer)
-                figures = trainer.learn(groups) | about_groups
-                metrics.log(trainer.step, figures)
-                say(
-                    f"{trainer.step}/{settings.updates} updates, {trainer.totals['episodes']} episodes: "
-                    f"success {figures['success']:.2f}, "
-                    f"{figures['equal_groups']} of {len(groups)} groups all equal"
-                )
-                self._score(metrics)
-                if trainer.step % settings.save_every == 0:
-                    self._save(counts=True)
-                self._preflight.step(trainer.step, settings.updates)
+        groups, about_groups = rollouts.gather(trainer)
+        figures = trainer.learn(groups) | about_groups
+        metrics.log(trainer.step, figures)
+        say(
+            f"{trainer.step}/{settings.updates} updates, {trainer.totals['episodes']} episodes: "
+            f"success {figures['success']:.2f}, {figures['equal_groups']} of {len(groups)} groups all equal"
+        )
+        self._score(metrics)
+        if trainer.step % settings.save_every == 0:
+            self._save(counts=True)
+        self._preflight.step(trainer.step, settings.updates)
 
     def _score(self, metrics: Metrics) -> None:
         every, step = self._settings.curve_every, self._trainer.step

@@ -1,0 +1,14 @@
+# GRPO with a level of difficulty for each task: hpcjobs submit rl --seeds 0-2
+jobs:
+  demos:
+    params: {tasks: [PickCube, PushCube], episodes: 10}
+  train:
+    params: {h: 4, steps: 1000}
+  rl:
+    params:
+      curriculum: difficulty
+      difficulty_window: 20
+      difficulty_cooldown: 10
+      updates: 40
+      curve_every: 10
+    env: {WANDB_MODE: offline}  # for wandb=PROJECT, on nodes with no internet

@@ -1,0 +1,179 @@
+"""The `rl` program, with synchronous rollouts."""
+
+import signal
+
+import pytest
+from robot.launcher import Program, read_json
+from robot.rl_records import read_lines, updates
+
+PPO = {"algorithm": "ppo", "warm_start": None}
+
+
+@pytest.fixture
+def rl(dataset, checkpoint, tmp_path):
+    defaults = {
+        "dataset": dataset,
+        "warm_start": checkpoint,
+        "out": tmp_path / "out",
+        "tasks": "PushCube",
+        "updates": 2,
+        "groups": 2,
+        "k": 2,
+        "max_groups": 2,
+        "workers": 1,
+        "device": "cpu",
+    }
+
+    def start(*words, **values):
+        return Program("rl", *words, **{k: v for k, v in {**defaults, **values}.items() if v is not None})
+
+    return start
+
+
+def signal_at(tmp_path, step, name):
+    """A push hook that signals the run when it has saved this step."""
+    hook = tmp_path / f"{name}.sh"
+    hook.write_text(f'[[ $1 != */step_{step} ]] || kill -{name} "$PPID"\n')
+    return f"bash {hook}"
+
+
+def saved(out):
+    return sorted(path.name for path in (out / "checkpoints").glob("step_*"))
+
+
+def test_a_run_reports_its_progress_and_leaves_what_eval_rollout_scores_alike(rl, evaluate, tmp_path):
+    out, env = tmp_path / "out", {"HPCJOBS_PROGRESS": tmp_path / "progress"}
+    hook = f"bash -c 'cat {tmp_path}/progress >> {tmp_path}/seen; exit 3'"
+    said = rl("--tensorboard", updates=5, save_every=1, keep_last=1, keep_every=2, push=hook, env=env).wait()
+    assert saved(out) == ["step_2", "step_4", "step_5"]
+    assert "was not pushed (bash exited with status 3); training goes on" in said
+    assert list((out / "tensorboard").glob("events.*"))
+    rows, result = updates(out), read_json(out / "rl.json")
+    assert f"5/5 updates, success {rows[-1]['success']:.4g}\n" in (tmp_path / "seen").read_text()
+    # Of two rollouts, a group is unequal just when one succeeds.
+    assert all((2 - row["equal_groups"] - 4 * row["success"]) % 2 == 0 for row in rows)
+    equal = sum(row["equal_groups"] for row in rows)
+    assert (result["_training"]["equal_groups"], result["_training"]["episodes"]) == (equal, 20)
+    assert f"{equal} of 10 groups had all rewards equal" in said
+
+    evaluate(checkpoint=out / "checkpoints/step_5/policy.pt", tasks="PushCube", max_episode_steps=0).wait()
+    assert read_json(tmp_path / "result.json")["_episodes"] == result["_episodes"]
+    assert result["_held_out"]["episodes"] == 1
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"curriculum": "difficulty", "difficulty_window": 3, "difficulty_cooldown": 2, "k": 3, "noise": 0.6},
+        {**PPO, "curriculum": "bandit", "tasks": "PushCube,PickCube", "k": 1, "mini_batch": 1},
+    ],
+    ids=["grpo", "ppo"],
+)
+def test_a_killed_run_ends_exactly_as_an_unbroken_one(rl, tmp_path, values):
+    values = {**values, "updates": 3, "save_every": 1, "curve_every": 2, "curve_starts": 1}
+    whole, out = tmp_path / "whole", tmp_path / "out"
+    unbroken = rl(out=whole, **values)
+    rl(push=signal_at(tmp_path, 2, "KILL"), **values).wait(-signal.SIGKILL)
+    (out / "checkpoints/step_2/trainer.pt").write_bytes(b"cut short")
+    said = rl(push=signal_at(tmp_path, 2, "USR1"), **values).wait(75)
+    assert "step_2, which is damaged" in said
+    assert "resuming from" in said
+    assert not (out / "rl.json").exists()
+    rl(workers=2, **values).wait()
+    unbroken.wait()
+
+    assert (out / "final.pt").read_bytes() == (whole / "final.pt").read_bytes()
+    curves = [[row | {"time": 0} for row in read_lines(run / "metrics.jsonl")] for run in (out, whole)]
+    assert curves[0] == curves[1]
+    assert [row["step"] for row in curves[0] if "held_out_success" in row] == [0, 2, 3]
+    assert any(row["gradient_norm"] > 0 for row in updates(out))
+    assert read_json(out / "rl.json")["_training"] == read_json(whole / "rl.json")["_training"]
+
+
+def test_resume_takes_a_path_or_nothing_and_refuses_another_runs_checkpoint(rl, tmp_path):
+    out, branch = tmp_path / "out", tmp_path / "branch"
+    rl(save_every=1).wait()
+    rl(out=branch, resume=out / "checkpoints/step_1").wait()
+    assert [row["step"] for row in updates(branch)] == [2]
+    assert (branch / "final.pt").read_bytes() == (out / "final.pt").read_bytes()
+    assert "has seed 0, but this run has 1" in rl(seed=1).error()
+    assert "beyond --updates 1" in rl(updates=1).error()
+    assert (out / "rl.json").exists()
+    rl(seed=1, resume="disable", updates=0).wait()
+    assert saved(out) == ["step_0"]
+
+
+def test_a_nan_loss_fails_and_a_lower_rate_goes_on_from_the_last_good_checkpoint(rl, tmp_path):
+    out = tmp_path / "out"
+    rl(updates=1, **PPO).wait()
+    good = (out / "checkpoints/step_1/trainer.pt").read_bytes()
+    # With one gradient step the loss before it is still finite, and only the weights after it are not.
+    line = rl(lr=1e30, epochs=1, save_every=1, **PPO).error(1)
+    assert "the loss is NaN or infinite in update 2" in line
+    assert line.endswith("checkpoints/step_1.")
+    assert saved(out)[-1] == "step_1"
+    assert (out / "checkpoints/step_1/trainer.pt").read_bytes() == good
+    assert not (out / "rl.json").exists()
+    assert "resuming from" in rl(**PPO).wait()
+
+
+def preflight(rl, tmp_path, status, env, **values):
+    record = tmp_path / "preflight.jsonl"
+    rl(env={"HPCJOBS_PREFLIGHT": record, "HPCJOBS_PREFLIGHT_STEPS": 2, **env}, **values).wait(status)
+    lines = read_lines(record)
+    checks = {line["check"]: line["passed"] for line in lines if "check" in line}
+    return checks, [(line["step"], line["steps"]) for line in lines if "step" in line]
+
+
+def test_a_preflight_checks_and_times_a_few_updates_and_leaves_nothing(rl, tmp_path, lavapipe):
+    checks, steps = preflight(rl, tmp_path, 0, lavapipe, updates=500, curriculum="difficulty", video=1)
+    names = ["imports", "rendering", "device", "writable output", "checkpoint round trip"]
+    assert checks == dict.fromkeys(
+        [*names, *(f"curriculum {x}" for x in ("state", "draws", "promotion"))], True
+    )
+    assert steps == [(0, 500), (1, 500), (2, 500)]
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_preflight_names_each_thing_that_is_wrong(rl, tmp_path, no_cuda):
+    (tmp_path / "out").write_text("a file")
+    checks, steps = preflight(rl, tmp_path, 2, no_cuda, device="cuda", video=1)
+    assert checks == {"imports": True, "rendering": False, "device": False, "writable output": False}
+    assert not steps
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"mini_batch": 3}, "--mini-batch 3 does not divide --groups 2"),
+        ({"k": 1}, "--k must be at least 2"),
+        ({"warm_start": None}, "GRPO needs --warm-start"),
+        ({"warm_start": "nowhere.pt"}, "nowhere.pt: no such file"),
+        ({"warm_start": __file__}, "not a checkpoint"),
+        ({"algorithm": "ppo"}, "PPO starts from scratch"),
+        ({**PPO, "mode": "async"}, "--mode async is for GRPO"),
+        ({"curriculum": "bandits"}, 'Did you mean "bandit"?'),
+        ({"curriculum": "bandit", "bandit_lr": 0}, "lr must be above 0"),
+        ({"staleness": "nan"}, "is not a number from 0 to 10"),
+        ({"phase_thresholds": "0.6,high"}, '"high" is not a number from 0 to 1'),
+        ({"tasks": "PushCub"}, 'Did you mean "PushCube-v1"?'),
+        ({"tasks": None, "max_groups": 1}, "--max-groups 1 cannot cover 2 tasks"),
+        ({"resume": "nowhere"}, "--resume must be 'auto', 'disable' or"),
+        ({"push": "cp 'unclosed"}, "--push must be"),
+        ({"video": 1}, "--video needs a renderer"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(rl, tmp_path, values, message):
+    assert message in rl(**values).error()
+    assert not (tmp_path / "out/metrics.jsonl").exists()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("values", [{}, PPO], ids=["grpo", "ppo"])
+def test_an_update_on_cuda_is_the_cpus_but_for_rounding(rl, tmp_path, values):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    for device in ("cpu", "cuda"):
+        rl(out=tmp_path / device, device=device, updates=1, epochs=1, k=4, **values).wait()
+    (cpu,), (cuda,) = updates(tmp_path / "cpu"), updates(tmp_path / "cuda")
+    assert cuda["gradient_norm"] == pytest.approx(cpu["gradient_norm"], rel=0.05)

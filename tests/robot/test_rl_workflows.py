@@ -1,0 +1,106 @@
+"""The `rl` job, the shipped examples and the benchmark, through `hpcjobs submit` on this machine."""
+
+import shutil
+import sys
+
+import pytest
+from lab import CHECKOUT
+from robot.launcher import read_json
+from robot.rl_records import groups_between_syncs, last_attempt, updates
+
+from hpcjobs.request import open_project
+from hpcjobs.robot.rl.__main__ import parser
+
+SMALL = ["groups=2", "mini_batch=2", "k=2", "max_groups=2", "workers=1"]
+
+
+def example(lab, name):
+    for path in (CHECKOUT / "examples" / name).glob("*.*"):
+        shutil.copy(path, lab.folder)
+    lab.write("hpcjobs.local.yaml", "site: local")
+
+
+def test_the_job_has_the_programs_flags_and_defaults(lab):
+    lab.configure("")
+    flags = {action.dest: action.default for action in parser()._actions}
+    params = open_project(lab.folder).jobs["rl"].params
+    assert set(params) == set(flags) - {"help", "seed", "out"}
+    for name in set(params) - {"dataset", "tasks", "warm_start"}:
+        default = params[name].default
+        assert str(default and default.template[0]).lower() == str(flags[name]).lower(), name
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["groups=7"], "rl needs `groups % mini_batch == 0`, but has groups=7, mini_batch=2"),
+        (["k=1"], "but has k=1, algorithm=grpo"),
+        (["mode=async", "staleness=-1"], "rl.staleness: -1 is out of range"),
+        (["mode=async", "algorithm=ppo"], "but has mode=async, algorithm=ppo"),
+        (["bandit_lr=0.2"], "applies only when `curriculum == 'bandit'`"),
+    ],
+)
+def test_a_knob_that_cannot_work_is_refused_before_anything_runs(lab, words, message):
+    assert message in lab.refuses("submit", "rl", "--site", "local", *words)
+
+
+def test_a_diverged_seed_has_the_cause_nan_loss(lab, dataset):
+    words = ["algorithm=ppo", "lr=1e30", f"dataset={dataset}", "tasks=PushCube", *SMALL]
+    lab("submit", "rl", "--site", "local", *words, status=1)
+    assert lab.one("rl")["cause"] == "nan-loss"
+
+
+def test_gated_rl_goes_from_demonstrations_to_a_verdict_and_falls_back(lab):
+    example(lab, "gated_rl")
+    small = ["eval-rollout.max_groups=4", "rl.max_groups=4", "rl.updates=1", "rl.groups=2", "rl.k=2"]
+    lab("submit", "verdict", "baseline.level=0", *small)
+    baseline = lab.out("baseline")
+    assert (baseline / "chosen.pt").read_bytes() == (lab.out("train") / "best.pt").read_bytes()
+    before, result = read_json(baseline / "baseline.json"), read_json(lab.out("rl") / "rl.json")
+    assert result["_training"]["warm_start_digest"] == before["_meta"]["checkpoint_digest"]
+    assert lab.groups("rl")[0]["seeds"] == {"0": result["_held_out"]["pass1"]}
+    (verdict,) = lab.folder.glob("outputs/hpc/*/verdict/*/shared/verdict.txt")
+    assert "stage=after against stage=before: _held_out.pass1" in verdict.read_text()
+
+    lab("submit", "baseline", "level=2", small[0])
+    fallback = lab.out("baseline", 0, "level=2")
+    assert not read_json(fallback / "gate.json")["passed"]
+    assert "/earlier/" in read_json(fallback / "baseline.json")["_meta"]["checkpoint"]
+    assert (fallback / "chosen.pt").read_bytes() != (baseline / "chosen.pt").read_bytes()
+
+
+def test_async_grpo_keeps_its_bound_and_weighs_its_tasks(lab, dataset, checkpoint):
+    pytest.importorskip("ray")
+    example(lab, "async_grpo")
+    # One node needs no launcher: the program starts its own Ray.
+    config = lab.folder / "hpcjobs.yaml"
+    config.write_text(config.read_text().replace("ray: true", "ray: false"))
+    given = [f"dataset={dataset}", f"warm_start={checkpoint}", "resources.nodes=1"]
+    lab("submit", "rl", *given, "updates=6", "sync_every=2", *SMALL)
+    assert groups_between_syncs(last_attempt(lab.out("rl"))) == [6, 6, 4]
+    last = updates(lab.out("rl"))[-1]
+    assert last["bandit/PickCube-v1/weight"] + last["bandit/PushCube-v1/weight"] == pytest.approx(1)
+
+
+def test_adaptive_difficulty_raises_the_level_of_a_task_that_goes_well(lab, dataset, checkpoint):
+    example(lab, "adaptive_difficulty")
+    given = [f"dataset={dataset}", f"warm_start={checkpoint}", "tasks=PushCube", "curve_starts=1"]
+    lab("submit", "rl", *given, "updates=3", "difficulty_window=2", "noise=0.02", *SMALL)
+    rows = updates(lab.out("rl"))
+    assert rows[-1]["difficulty/PushCube-v1/target"] == 2
+    assert rows[-1]["difficulty/PushCube-v1/dist_d1"] == pytest.approx(0.2 + 0.5 * 2 / 8)
+
+
+def test_phases_go_forward_and_each_checkpoint_is_pushed(lab, dataset):
+    example(lab, "phases")
+    quick = ["phase_thresholds=[0,0]", "phase_episodes=8", "phase_window=4", "updates=5"]
+    lab("submit", "rl", f"dataset={dataset}", *quick, *SMALL)
+    assert [row["phases/phase"] for row in updates(lab.out("rl"))] == [1, 2, 2, 3, 3]
+    (pushed,) = lab.folder.glob("pushed/*/seed_0/policy.pt")
+    assert pushed.read_bytes() == (lab.out("rl") / "final.pt").read_bytes()
+
+
+def test_both_algorithms_learn_in_the_benchmarks_short_form(lab):
+    said = lab.run([sys.executable, CHECKOUT / "benchmarks/learning.py", "--short"], timeout=900).stdout
+    assert said.count("PASS") == 2
+    assert (lab.folder / "outputs/learning/curves.png").stat().st_size
