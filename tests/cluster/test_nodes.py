@@ -6,6 +6,8 @@ import signal
 from pathlib import Path
 
 import pytest
+from lab import CHECKOUT
+from robot.rl_records import groups_between_syncs, last_attempt, nodes_that_played
 
 pytestmark = pytest.mark.robot
 
@@ -104,6 +106,19 @@ def test_a_lost_ray_node_ends_in_a_resume(lab, cluster):
     os.kill(raylet, signal.SIGKILL)
     lab("status", "--watch")
     assert "Earlier attempts: worker-lost" in lab("explain", "a").stdout
+    cluster.wait_idle()
+    assert processes_of(lab) == []
+
+
+def test_asynchronous_grpo_keeps_its_staleness_bound_over_two_nodes(lab, cluster):
+    lab.write("hpcjobs.yaml", (CHECKOUT / "examples/async_grpo/hpcjobs.yaml").read_text())
+    warm = ["demos.tasks=PushCube", "episodes=4", "demos.workers=1", "steps=50"]
+    small = ["updates=6", "groups=2", "mini_batch=2", "k=2", "sync_every=2", "max_groups=2"]
+    lab("submit", "rl", *warm, *small, "--cpus", "1", "--wait", timeout=900)
+    events = last_attempt(lab.out("rl"))
+    assert max(groups_between_syncs(events)) == int((1 + 0.5) * 2 * 2)
+    assert len(nodes_that_played(events)) == 2
+    assert lab.groups("rl")[0]["n"] == 1
     cluster.wait_idle()
     assert processes_of(lab) == []
 
