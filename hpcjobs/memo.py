@@ -16,8 +16,12 @@ MOST_AGE = 3600  # The warning of a purge depends on the date.
 SECONDS_AT_REST = 2
 
 
+def cache_folder() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hpcjobs")
+
+
 def _path() -> str:
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hpcjobs/status")
+    return os.path.join(cache_folder(), "status")
 
 
 def _circumstances() -> bytes:

@@ -164,7 +164,10 @@ class Layout:
         return self.runs / run.job / run.group / "archive" / run_name(run.seed)
 
     def log(self, job: str, array: str, index: object, stream: str) -> Path:
-        return self.logs / f"{job}_{array}_{index}.{stream}"
+        return Path(self.log_text(job, array, index, stream))
+
+    def log_text(self, job: str, array: str, index: object, stream: str) -> str:
+        return f"{self.logs}/{job}_{array}_{index}.{stream}"
 
     def index(self, job: str) -> Path:
         return self.records / job / "index"
@@ -727,8 +730,19 @@ def is_alive(host: str, pid: int, born: str) -> Optional[bool]:
     return birth(pid) == born if born else any(entry.pid == pid for entry in all_processes())
 
 
+def has_children() -> bool:
+    try:
+        if sys.platform == "linux":
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def descendants(without: Container[int] = ()) -> List[Process]:
     """Parents come before their children. `without` names children to leave out, with all below them."""
+    if not has_children():  # A busy node has thousands of processes to read.
+        return []
     children: Dict[int, List[Process]] = {}
     for entry in all_processes():
         children.setdefault(entry.parent, []).append(entry)
@@ -1682,7 +1696,8 @@ class Watch:
         self.failed_status = 0  # Of a company's process, where that decides the outcome.
         self.warned = False
         self.peak = 0
-        self.began = self.last_life = self.next_look = time.monotonic()
+        self.began = self.last_life = time.monotonic()
+        self.next_look = self.began + 0.2
         self.signs: List[Any] = []
 
     def run(self, command: List[str], env: Dict[str, str]) -> Exit:

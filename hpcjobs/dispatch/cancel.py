@@ -74,7 +74,7 @@ def _needed_by_others(carriers: Sequence[tuple[RunState, Carrier]]) -> set[str |
     catalog, needed = Catalog(carriers[0][0].record.layout), set()
     for task, (record, carrier) in packs.items():
         submission = next(row.submission for row in record.rows if row.submission.token == carrier.token)
-        rows = (row for row in submission.rows if row[0] // submission.pack == carrier.index)
+        rows = (row for row in submission.rows if row[0] // submission.pack == carrier.task)
         for run in {Run(record.run.job, group, seed) for _, group, seed, _ in rows} - doomed:
             other = catalog.record(run)
             if any(c.token == carrier.token for c in carriers_of(other)) and not other.verdict(carrier.token):

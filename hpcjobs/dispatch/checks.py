@@ -21,7 +21,7 @@ from ..errors import InputError
 from ..node.environment import read_secrets
 from ..node.fingerprints import MOST_FILES, files_under
 from ..node.layout import Layout, Run, run_label
-from ..node.outputs import RunFiles
+from ..node.outputs import RunFiles, names_inside
 from ..node.records import Failure
 from ..plan.groups import Filled
 from ..plan.runs import Plan
@@ -43,7 +43,8 @@ def check_plan(config: Config, plan: Plan) -> None:
     for run in plan.start:
         group = plan.groups[run]
         files = RunFiles(config.layout, group.spec, run.seed)
-        for value in (*group.awaited, *group.outputs, *filter(None, [group.result])):
+        is_inside = names_inside((*group.spec.outputs, group.spec.result)) is not None
+        for value in (*group.awaited, *(() if is_inside else filter(None, [*group.outputs, group.result]))):
             _expand(files, value)
         for value in group.inputs:
             path = _expand(files, value)

@@ -15,7 +15,7 @@ from pathlib import Path
 from submitit.core.utils import FailedJobError
 from submitit.helpers import CommandFunction
 
-from .. import causes, slurm
+from .. import slurm
 from ..config.project import Config
 from ..errors import Error, InputError
 from ..plan.runs import by_job
@@ -30,7 +30,9 @@ AGAIN = "The same command, later, submits what is missing and repeats nothing."
 
 class Refused(Exception):
     def __init__(self, reply: str, is_uncertain: bool = False) -> None:
-        self.finding = causes.refusal(reply)
+        from ..causes import refusal
+
+        self.finding = refusal(reply)
         self.is_limit = bool(self.finding and self.finding.cause.name == "submit-limit")
         self.is_uncertain = is_uncertain or slurm.may_have_run(reply)
         self.is_unreachable = self.is_uncertain or "Unable to contact slurm controller" in reply

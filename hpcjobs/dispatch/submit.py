@@ -98,10 +98,10 @@ def submit(config: Config, request: Request, progress: Progress) -> Prepared:
         from .cluster import Dispatcher, require_slurm
 
         require_slurm(config)
-    if not layout.records.exists():
-        prepare(config, request)  # So that bad input leaves no folder behind.
+    # Before the lock, which makes folders, so that bad input leaves none behind.
+    first = None if layout.records.exists() else prepare(config, request)
     with submit_lock(layout):
-        prepared = prepare(config, request)
+        prepared = first if first and not Catalog(layout).jobs() else prepare(config, request)
         plan, states = prepared.plan, prepared.states
         report_skipped(layout, prepared)
         # These wait behind an upstream run that has failed or is about to be redone.

@@ -48,7 +48,10 @@ class Layout:
         return self.runs / run.job / run.group / "archive" / run_name(run.seed)
 
     def log(self, job: str, array: str, index: object, stream: str) -> Path:
-        return self.logs / f"{job}_{array}_{index}.{stream}"
+        return Path(self.log_text(job, array, index, stream))
+
+    def log_text(self, job: str, array: str, index: object, stream: str) -> str:
+        return f"{self.logs}/{job}_{array}_{index}.{stream}"
 
     def index(self, job: str) -> Path:
         return self.records / job / "index"

@@ -81,8 +81,19 @@ def is_alive(host: str, pid: int, born: str) -> Optional[bool]:
     return birth(pid) == born if born else any(entry.pid == pid for entry in all_processes())
 
 
+def has_children() -> bool:
+    try:
+        if sys.platform == "linux":
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def descendants(without: Container[int] = ()) -> List[Process]:
     """Parents come before their children. `without` names children to leave out, with all below them."""
+    if not has_children():  # A busy node has thousands of processes to read.
+        return []
     children: Dict[int, List[Process]] = {}
     for entry in all_processes():
         children.setdefault(entry.parent, []).append(entry)

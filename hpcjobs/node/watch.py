@@ -125,7 +125,8 @@ class Watch:
         self.failed_status = 0  # Of a company's process, where that decides the outcome.
         self.warned = False
         self.peak = 0
-        self.began = self.last_life = self.next_look = time.monotonic()
+        self.began = self.last_life = time.monotonic()
+        self.next_look = self.began + 0.2
         self.signs: List[Any] = []
 
     def run(self, command: List[str], env: Dict[str, str]) -> Exit:

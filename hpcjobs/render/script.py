@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import traceback
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.bccache import Bucket
 
 from ..config.container import Setting
 from ..config.directives import directive, rivals
@@ -16,6 +19,7 @@ from ..config.project import DEFAULT_ROOT, Config, shipped
 from ..config.text import PYTHON, Text, spell
 from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
+from ..memo import cache_folder
 from ..plan.arrays import Table
 from ..plan.groups import Group
 from .merging import Merger
@@ -34,9 +38,23 @@ def log_folder(config: Config) -> str:
     return f"{root if re.fullmatch(r'[A-Za-z0-9_.][A-Za-z0-9_./-]*', root) else DEFAULT_ROOT}/logs"
 
 
+class _Compiled(jinja2.FileSystemBytecodeCache):
+    """Compiling the templates takes a fifth of a submission. Trouble with this cache only costs that."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(Exception):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError):
+            os.makedirs(self.directory, 0o700, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+
 def template_environment(*folders: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([*folders, TEMPLATES], encoding="utf-8-sig"),
+        bytecode_cache=_Compiled(cache_folder(), f"%s.jinja-{jinja2.__version__}"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .. import slurm
 from ..node.processes import is_alive, this_process
@@ -27,14 +27,14 @@ class Fate:
 
 def carriers_of(record: RunRecord) -> list[Carrier]:
     """The holder of an unfinished attempt, then each request that has had no answer, oldest first."""
-    found = [replace(_of_row(record, row), is_overtaken=True) for row in record.overtaken_rows]
+    found = [_of_row(record, row)._replace(is_overtaken=True) for row in record.overtaken_rows]
     found += [_of_row(record, row) for row in record.open_rows]
     if not record.is_unfinished:
         return found
     start = record.start
     if start is None:  # Its record is damaged, so the last request before it is the best that is known.
         earlier = [row for row in record.rows if row.attempts < record.attempts]
-        return [replace(_of_row(record, row), has_attempt=True) for row in earlier[-1:]] + found
+        return [_of_row(record, row)._replace(has_attempt=True) for row in earlier[-1:]] + found
     index = int(start.slurm_id.split("_")[1]) if start.slurm_id else 0
     who = (start.token, start.user, start.host, start.pid, start.born, start.time)
     return [
@@ -83,7 +83,7 @@ class Witness:
         """Find the job of a submitter that was killed, or timed out, before it could note the id."""
         array = self.arrays.get(COMMENT + carrier.token)
         return (
-            replace(carrier, slurm_id=f"{array}_{carrier.index}")
+            carrier._replace(slurm_id=f"{array}_{carrier.task}")
             if array and not carrier.slurm_id
             else carrier
         )

@@ -15,8 +15,7 @@ LIVE = ("pending", "running")
 UNSUCCESSFUL = ("failed", "cancelled", "skipped")
 
 
-@dataclass(frozen=True)
-class Carrier:
+class Carrier(NamedTuple):
     """A submission that may still run, or is running, a run: a Slurm task, or a process on some machine."""
 
     token: str
@@ -28,7 +27,7 @@ class Carrier:
     on_slurm: bool
     slurm_id: str | None
     slurm_name: str
-    index: int
+    task: int
     has_attempt: bool
     logs: Mapping[str, int]
     refusal: str | None = None

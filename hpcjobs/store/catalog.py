@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,7 +37,14 @@ class Marker(NamedTuple):
 
 
 class RunRecord:
-    def __init__(self, files: RunFiles, rows: list[Row], marker: Marker | None) -> None:
+    def __init__(
+        self,
+        files: RunFiles,
+        rows: list[Row],
+        marker: Marker | None,
+        may_exist: Callable[[Run], bool] = lambda _: True,
+    ) -> None:
+        self._may_exist = may_exist
         self.files = files
         self.layout = files.layout
         self.run = files.run
@@ -49,7 +56,14 @@ class RunRecord:
 
     @lazy
     def attempts(self) -> int:
-        return self.marker.attempt if self.marker else self.layout.attempts(self.run)
+        if self.marker:
+            return self.marker.attempt
+        return self.layout.attempts(self.run) if self.has_folder else 0
+
+    @lazy
+    def has_folder(self) -> bool:
+        """One listing of the group answers for all its runs that have not started."""
+        return self._may_exist(self.run)
 
     @property
     def folder(self) -> Path:
@@ -133,7 +147,7 @@ class RunRecord:
         ]
 
     def verdict(self, token: str) -> Verdict | None:
-        return load(Verdict, self.layout.verdict(self.run, self.attempts, token))
+        return load(Verdict, self.layout.verdict(self.run, self.attempts, token)) if self.has_folder else None
 
     def waiting_for(self, token: str) -> str:
         waiting = load(Waiting, self.layout.waiting(self.run, token))
@@ -143,6 +157,7 @@ class RunRecord:
         """Keep what Slurm will forget. Someone who may only read the records asks again next time."""
         with contextlib.suppress(OSError):
             save(self.layout.verdict(self.run, self.attempts, token), verdict)
+            vars(self)["has_folder"] = True
 
     def index(self, seal: str) -> None:
         """Put back a marker that is missing or outdated."""
@@ -157,8 +172,7 @@ class RunRecord:
 
     def row_logs(self, row: Row) -> dict[str, int]:
         array = row.submission.slurm_id or row.submission.token
-        logs = [self.layout.log(self.run.job, array, row.place, stream) for stream in ("out", "err")]
-        return dict.fromkeys(map(str, logs), 0)
+        return {self.layout.log_text(self.run.job, array, row.place, stream): 0 for stream in ("out", "err")}
 
     def pack_log(self, task: str) -> dict[str, int]:
         """Slurm's own last word on a packed run is in here."""
@@ -177,6 +191,7 @@ class Catalog:
         self._specs = {(spec.job, spec.group): spec for spec in specs}
         self._jobs: dict[str, tuple[dict[Run, list[Row]], dict[Run, Marker]]] = {}
         self._records: dict[Run, RunRecord] = {}
+        self._listings: dict[tuple[str, str], set[int | None]] = {}
         self.undescribed: set[tuple[str, str]] = set()
 
     def jobs(self) -> list[str]:
@@ -198,7 +213,9 @@ class Catalog:
         if record is None:
             rows, markers = self._job(run.job)
             files = RunFiles(self.layout, self.spec(run.job, run.group), run.seed)
-            record = self._records[run] = RunRecord(files, rows.get(run, []), markers.get(run))
+            record = self._records[run] = RunRecord(
+                files, rows.get(run, []), markers.get(run), self._is_listed
+            )
         return record
 
     def runs(self, job: str) -> list[Run]:
@@ -208,11 +225,20 @@ class Catalog:
         for _, group, seed in (*rows, *markers):
             seeds.setdefault(group, set()).add(seed)
         for group in sorted(set(names_in(self.layout.records / job)) - {"index", "scripts", "submissions"}):
-            named = {_seed_named(name) for name in names_in(self.layout.records / job / group)} - {-1}
-            seeds.setdefault(group, set()).update(named)
+            seeds.setdefault(group, set()).update(self._listed(job, group))
         return [
             Run(job, g, seed) for g, found in seeds.items() for seed in sorted(found, key=lambda s: s or 0)
         ]
+
+    def _listed(self, job: str, group: str) -> set[int | None]:
+        if (job, group) not in self._listings:
+            self._listings[job, group] = set(
+                map(_seed_named, names_in(self.layout.records / job / group))
+            ) - {-1}
+        return self._listings[job, group]
+
+    def _is_listed(self, run: Run) -> bool:
+        return run.seed in self._listed(run.job, run.group)
 
     def _job(self, job: str) -> tuple[dict[Run, list[Row]], dict[Run, Marker]]:
         if job not in self._jobs:
