@@ -25,6 +25,10 @@ def plain_errors() -> Iterator[None]:
         yield
     except NewerFormat as error:
         raise Error(str(error)) from None
+    except UnicodeEncodeError as error:
+        raise Error(
+            f"{error.object!a} cannot be written in {error.encoding}. Export LC_ALL=C.UTF-8."
+        ) from None
     except BrokenPipeError:
         raise
     except OSError as error:

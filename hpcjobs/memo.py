@@ -33,12 +33,13 @@ def _circumstances() -> bytes:
     ).digest()
 
 
-def _changed_at(path: str) -> int:
-    """Writing, replacing or touching a file all move this time. 0 if it is not there."""
+def _sign(path: str) -> tuple[int, int] | None:
+    """Writing or touching a file moves its change time. A link may be turned to a file with the same."""
     try:
-        return os.stat(path).st_ctime_ns
+        info = os.stat(path)
     except OSError:
-        return 0
+        return None
+    return info.st_ctime_ns, info.st_ino
 
 
 def recall() -> bytes | None:
@@ -47,20 +48,20 @@ def recall() -> bytes | None:
             data = stream.read()
         if data[:32] != hashlib.sha256(_circumstances() + data[32:]).digest():
             return None
-        began, table, paths, times = marshal.loads(data[32:])
+        began, table, paths, signs = marshal.loads(data[32:])
     except OSError:
         return None
     is_fresh = 0 <= time.time() - began < MOST_AGE
-    return table if is_fresh and [*map(_changed_at, paths)] == times else None
+    return table if is_fresh and [*map(_sign, paths)] == signs else None
 
 
 def remember(table: bytes, began: float, present: list[str], others: list[str]) -> None:
     """`began` is a time before any of the files was read. `others` may be absent."""
     paths = [*present, *others, __file__]
-    times = [*map(_changed_at, paths)]
-    if not all(times[: len(present)]) or max(times) / 1e9 > began - SECONDS_AT_REST:
+    signs = [*map(_sign, paths)]
+    if not all(signs[: len(present)]) or max(filter(None, signs))[0] / 1e9 > began - SECONDS_AT_REST:
         return
-    data, draft = marshal.dumps((began, table, paths, times)), f"{_path()}.{os.urandom(4).hex()}"
+    data, draft = marshal.dumps((began, table, paths, signs)), f"{_path()}.{os.urandom(4).hex()}"
     try:
         os.makedirs(os.path.dirname(draft), 0o700, exist_ok=True)
         with open(draft, "wb") as stream:

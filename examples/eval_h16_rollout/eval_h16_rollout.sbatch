@@ -1674,6 +1674,10 @@ class Company:
         """Why the command should end now, if it should."""
         return None
 
+    def is_at_work(self, watch: "Watch") -> bool:
+        """Whether the job goes on though the command has exited 0."""
+        return False
+
     def warn(self) -> None:
         """The command has been told that the time limit is near."""
 
@@ -1737,7 +1741,8 @@ class Watch:
             if self.signals.stopped():
                 return "stopped"
             near_limit = signal.SIGUSR1 in self.signals.seen
-            if self.status is not None:
+            goes_on = self.status == 0 and any(company.is_at_work(self) for company in self.companies)
+            if self.status is not None and not goes_on:
                 # A program that saves when warned may well exit 0 with its work half done.
                 return "time-limit" if self.warned else "exited"
             if near_limit and self.signals.since(signal.SIGUSR1) > self.grace * 0.75:
@@ -1852,7 +1857,6 @@ from typing import Dict, List, Optional
 # The script keeps its standard input here, because the supervisor's own is its source.
 INPUT_DESCRIPTOR = 4
 LOOPBACK = "127.0.0.1"
-SECONDS_FOR_RANKS_TO_FINISH = 600
 SECONDS_TO_HEAR_OF_A_LOSS = 3
 # How torchrun reports that its first worker to fail was killed, as opposed to one that raised an error.
 KILLED_WORKER = rb"failed \(exitcode: (-9|-15|75)\) local_rank"
@@ -1908,6 +1912,9 @@ class Crew(Company):
                 if member.stdin:
                     member.stdin.write(b"warn\n")
 
+    def is_at_work(self, watch: Watch) -> bool:
+        return self.policy.launcher == "torchrun" and None in watch.others.values()
+
     def is_broken(self, watch: Watch) -> bool:
         """Ray's members run until they are dismissed. torchrun's finish with the job."""
         ended = [status for status in watch.others.values() if status is not None]
@@ -1925,10 +1932,10 @@ class Crew(Company):
         is_ray = self.policy.launcher == "ray"
         if why == "exited" and watch.status:
             self.settle(watch, SECONDS_TO_HEAR_OF_A_LOSS, until_all_end=not is_ray)
-        elif watch.status is not None and not is_ray and why != "stopped":
-            self.settle(watch, self.policy.grace // 5 if watch.warned else SECONDS_FOR_RANKS_TO_FINISH, True)
-            if why == "exited" and any(status != 0 for status in watch.others.values()):
-                why = "stopped" if self.signals.stopped() else "broken"
+        elif why == "exited" and not is_ray and self.is_broken(watch):
+            why = "broken"
+        elif why == "time-limit" and watch.status and not is_ray:  # The other ranks may still be saving.
+            self.settle(watch, self.policy.grace // 5, until_all_end=True)
         if why == "broken" or (why == "exited" and watch.status):
             why = self.blame(watch)
         for member in self.members:
@@ -2244,7 +2251,10 @@ class Visit:
             fallen = check_upstream(self.files, upstream_attempts(self.files), nobody)
         except NotYet as reason:
             raise Failure("upstream-missing", f"the gate cannot decide: it is {reason.detail}") from None
-        decision = decide(Gate(**self.files.spec.gate), self.files, fallen)
+        gate = Gate(**self.files.spec.gate)
+        decision = decide(gate, self.files, fallen)
+        if not decision.passed and gate.otherwise is None:
+            raise Failure("gate-closed", f"the gate is closed: {decision.why}")
         save(self.files.out / "gate.json", decision)
         return decision
 
@@ -2284,6 +2294,7 @@ class Visit:
                 "seconds": time.time() - began,
                 "peak_mb": outcome.peak_mb,
                 "samples": trial.samples,
+                "unwritten": [path.name for path in self.files.outputs().values() if not is_there(path)],
             }
             if not passed:
                 break
@@ -2382,6 +2393,20 @@ class Task:
             save(path, Waiting(since, reason.detail, reason.is_timed))
         return time.time() - since
 
+    def is_answered(self) -> bool:
+        """Whether this submission has had its last word on the run, whatever others have done since.
+
+        A pack lives on after one of its runs has failed or been cancelled.
+        """
+        layout, token = self.layout, self.submission.token
+        if any(name.endswith(f"_{token}.json") for name in names_in(layout.record(self.run))):
+            return True
+        numbers = range(1, layout.attempts(self.run) + 1)
+        attempts = (
+            (load(Start, layout.attempt(self.run, n) / "start.json"), self.files.end(n)) for n in numbers
+        )
+        return any(s and s.token == token and end and end.state != "interrupted" for s, end in attempts)
+
     def may_requeue(self) -> bool:
         """A requeue would revive a job that was cancelled a moment ago."""
         return not self.slurm_id or task_state(self.slurm_id, self.submission.slurm_name) in ("RUNNING", None)
@@ -2479,7 +2504,7 @@ class Pack:
     ) -> None:
         tasks = [(index, Task(script, policy, submission, files)) for index, files in sorted(rows.items())]
         self.policy = policy
-        self.waiting: List[Tuple[int, Task]] = [(index, task) for index, task in tasks if is_open(task)]
+        self.waiting: List[Tuple[int, Task]] = tasks
         self.running: Dict[int, Task] = {}
         self.unfinished: List[Task] = []
         self.needs_memory = False
@@ -2490,7 +2515,7 @@ class Pack:
         while self.running or (self.waiting and not (warned or stopped)):
             while self.waiting and len(self.running) < self.policy.at_once and not (warned or stopped):
                 self.start(*self.waiting.pop(0), signals)
-            signals.pause(1)
+            signals.pause(1 if self.running else 0)
             self.reap()
             # The warning comes to the batch shell alone. So does TERM, from `scancel --batch`.
             if signal.SIGUSR1 in signals.seen and not warned:
@@ -2498,7 +2523,7 @@ class Pack:
             if signals.stopped() and not stopped:
                 stopped = self.tell(signal.SIGTERM)
         end_all(descendants, 1)
-        left = self.unfinished + [task for _, task in self.waiting]
+        left = self.unfinished + [task for _, task in self.waiting if not task.is_answered()]
         if left and not stopped and left[0].may_requeue():
             self.come_back(left)
         return int(bool(left or self.has_failed))
@@ -2509,6 +2534,8 @@ class Pack:
         return True
 
     def start(self, index: int, task: Task, signals: Signals) -> None:
+        if task.is_answered():
+            return
         pid = os.fork()
         if pid:
             self.running[pid] = task
@@ -2544,16 +2571,6 @@ class Pack:
             task.stand_down(
                 Failure(cause, f"it needs another allocation, and Slurm would not requeue: {refusal}")
             )
-
-
-def is_open(task: Task) -> bool:
-    """After a requeue, a run that this submission has settled is not tried again."""
-    layout, token = task.layout, task.submission.token
-    last = layout.attempts(task.run)
-    if layout.verdict(task.run, last, token).exists():
-        return False
-    start, end = load(Start, layout.attempt(task.run, last) / "start.json"), task.files.end(last)
-    return not (start and start.token == token and end and end.state != "interrupted")
 
 
 def supervise_in_pack(index: int, task: Task, inherited: Signals) -> int:

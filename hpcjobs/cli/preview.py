@@ -53,10 +53,9 @@ def _asked(plan: Plan) -> str:
     asked = [job.resources for job in jobs]
     gpus: Counter[str | None] = Counter()
     for job, resources in zip(jobs, asked, strict=True):
-        if resources.gpu:
-            gpus[resources.gpu.name] += (
-                resources.nodes * resources.gpu.count * resources.time // job.pack.at_once
-            )
+        if resources.gpus:
+            seconds = resources.nodes * resources.gpus * resources.time // job.pack.at_once
+            gpus[resources.gpu.name if resources.gpu else None] += seconds
     kinds = ", ".join(f"{_hours(seconds)} on {name or 'any'}" for name, seconds in gpus.items())
     cores = _hours(sum(resources.nodes * resources.cpus * resources.time for resources in asked))
     return (

@@ -48,8 +48,8 @@ def read_directives(node: Node) -> dict[str, str | bool]:
 
 def _read_value(node: Node) -> str | bool:
     text = "false" if node.value is None else node.text()
-    if text.lower() in ("true", "false") and not node.quoted:
-        return text.lower() == "true"
+    if text.lower() in ("true", "yes", "false", "no") and not node.quoted:
+        return text.lower() in ("true", "yes")
     if not text or not text.isprintable() or re.search(r'["\\]', text):
         node.fail(f'an #SBATCH line cannot hold this {node.name}. Use no line break, backslash or ".')
     if re.search(r"\$[A-Za-z_{(]|\{\{", text):

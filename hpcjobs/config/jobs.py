@@ -117,6 +117,8 @@ def read_job(name: str, node: Node, base: Job) -> Job:
         node.fail(f"the command of {name} is empty.")
     if job.ray and job.torchrun:
         node.fail(f"{name} has both `ray` and `torchrun`. Keep one.")
+    if (job.ray or job.torchrun) and not job.resources.asks("nodes"):
+        node.fail(f"{name} must know how many nodes it has. Give `resources.nodes` one number.")
     if job.pack.size > 1 and (job.ray or job.torchrun or job.wait_for):
         node.fail(f"{name} cannot have `pack` with `ray`, `torchrun` or `wait_for`. Remove one.")
     if bool(job.hydra) != ("hydra" in job.placeholders(with_params=False)):

@@ -12,10 +12,10 @@ from .sites import Device, Partition, Site, is_slice
 from .units import format_megabytes, format_seconds
 
 
-def find_device(gpu: Gpu, site: Site) -> Device | None:
+def find_device(gpu: Gpu, site: Site, nodes: int) -> Device | None:
     """None where any GPU will do, or where the site names none. Raises ValueError if it has no such GPU."""
     if gpu.vram:
-        return _smallest(gpu.vram, gpu.count, site)
+        return _smallest(gpu.vram, gpu.count * nodes, site)
     if gpu.name is None or not site.gpus:
         return None
     wanted = gpu.name.lower()
@@ -53,7 +53,7 @@ def fit(resources: Resources, site: Site) -> Resources:
     if not gpu or site.is_local:
         return resources
     try:
-        device = find_device(gpu, site)
+        device = find_device(gpu, site, resources.nodes)
     except ValueError as error:
         raise InputError(f"{gpu.where}: {error}") from None
     if device:
@@ -104,7 +104,7 @@ def refusals(site: Site, resources: Resources, tasks: int = 1) -> list[str]:
 def _gpu_refusals(site: Site, resources: Resources) -> Iterator[str]:
     gpu = resources.gpu or Gpu(None, 0)
     try:
-        device = find_device(gpu, site)
+        device = find_device(gpu, site, resources.nodes)
     except ValueError as error:
         yield str(error)
         return
@@ -128,6 +128,14 @@ def partition_refusals(site: Site, resources: Resources, default_only: bool = Fa
         for partition in sorted(choices, key=lambda partition: not partition.default)
     ]
     return min(reasons, key=len, default=[])
+
+
+def longest_job(site: Site, resources: Resources) -> int | None:
+    """In the partition that is named, or else the default one."""
+    named = (resources.partition or "").split(",")
+    chosen = [p for p in site.partitions if p.name in named] or [p for p in site.partitions if p.default]
+    limits = [partition.max_time or 0 for partition in chosen or site.partitions]
+    return min(filter(None, [site.max_time, max(limits) if limits and all(limits) else None]), default=None)
 
 
 def _too_much(most: Partition, resources: Resources, place: str) -> Iterator[str]:

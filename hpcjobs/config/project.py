@@ -15,7 +15,7 @@ from ..node.layout import Layout
 from .container import VARIABLES, Setting, read_setting
 from .document import Node, read_document, read_own
 from .jobs import ENVIRONMENTS, KEYS, SHARED_KEYS, Job, apply_settings, read_job
-from .limits import fit
+from .limits import fit, longest_job
 from .resources import Pack, Resources, override_resources
 from .sites import Site, find_site
 from .text import Text, Variable, expand, join
@@ -108,9 +108,12 @@ class Config:
             resources = replace(resources, unstated=frozenset(), **parts)
         return replace(job, resources=fit(resources, site), pack=Pack() if site.is_local else job.pack)
 
-    def allocation(self, job: Job) -> Resources:
-        """What one array task of a fitted job asks for."""
-        return job.pack.allocation(job.resources, self.site.max_time)
+    def allocation(self, job: Job, runs: int) -> Resources:
+        """What one array task of a fitted job asks for, where the array has so many runs."""
+        pack, site = job.pack.holding(runs), self.site
+        if pack.size > 1 and not (site.partitions or site.max_time):
+            site = self.learnt_site()
+        return pack.allocation(job.resources, longest_job(site, job.resources))
 
     @property
     def writable(self) -> Text | None:

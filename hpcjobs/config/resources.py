@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -44,8 +45,7 @@ class Resources:
     @property
     def counts(self) -> dict[str, int]:
         """As a rule names them."""
-        gpus = self.gpu.count if self.gpu else 0
-        return {"resources.nodes": self.nodes, "resources.cpus": self.cpus, "resources.gpus": gpus}
+        return {"resources.nodes": self.nodes, "resources.cpus": self.cpus, "resources.gpus": self.gpus}
 
     @property
     def ceiling(self) -> int:
@@ -61,8 +61,17 @@ class Resources:
         return not any(option in rivals(name, value) for name, value in self.sbatch)
 
     @property
+    def gpus(self) -> int:
+        """On each node, however they are asked for."""
+        for name, value in (entry for entry in self.sbatch if entry[1] and "gpus" in rivals(*entry)):
+            items = [item for item in str(value).split(",") if name != "gres" or re.match(r"gpu\b", item)]
+            count = sum(int(last) if (last := item.rpartition(":")[2]).isdecimal() else 1 for item in items)
+            return -(-count // self.nodes) if name == "gpus" else count
+        return self.gpu.count if self.gpu and self.asks("gpus") else 0
+
+    @property
     def wants_gpu(self) -> bool:
-        return bool(self.gpu) or any(value and "gpus" in rivals(name, value) for name, value in self.sbatch)
+        return self.gpus > 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,9 @@ class Pack:
 
     size: int = 1
     at_once: int = 1
+
+    def holding(self, runs: int) -> Pack:
+        return Pack(min(self.size, runs), min(self.at_once, runs))
 
     def allocation(self, each: Resources, longest: int | None) -> Resources:
         """They share the GPU. What the site's longest job cannot hold goes on after a requeue."""
@@ -149,10 +161,23 @@ def _own_names(node: Node) -> dict[str, Node]:
     return replace(node, value=fields).settings(KEYS)
 
 
+def _as_our_own(sbatch: dict[str, str | bool], fields: Mapping[str, Node], node: Node) -> dict[str, Node]:
+    """Takes from `sbatch` what a key of ours can hold, so that limits and the supervisor know of it."""
+    taken = {}
+    for key in ("cpus", "nodes", "mem", "time", "partition"):
+        option = _OPTIONS.get(key, key)
+        with contextlib.suppress(ValueError):
+            if key not in fields and isinstance(text := sbatch.get(option), str):
+                _PARSERS[key](text)
+                taken[key] = replace(node, value=str(sbatch.pop(option)), name=option)
+    return taken
+
+
 def read_resources(node: Node, base: Resources) -> Resources:
     fields = _own_names(node)
     raw = {key: fields.pop(key) for key in _COMMON if key in fields}
     sbatch = read_directives(replace(node, value=raw | fields.pop("sbatch", Node(None, "")).mapping()))
+    fields |= _as_our_own(sbatch, fields, node)
     replaced = {rival for name, value in sbatch.items() for rival in rivals(name, value)}
     changes: dict[str, Any] = {}
     unstated = set(base.unstated)
@@ -178,6 +203,8 @@ def read_resources(node: Node, base: Resources) -> Resources:
 
 def override_resources(base: Resources, options: Mapping[str, Node]) -> Resources:
     resources = read_resources(Node(dict(options), "", "resources"), base)
+    for node in (node for node in options.values() if isinstance(node.value, dict)):
+        node.fail("here a resource is one value, like `gpu: vram=16G` or `qos: high`. Put others in the job.")
     given = dict(base.given) | {key: node.text() for key, node in options.items()}
     return replace(resources, given=tuple(sorted(given.items())))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 _PLACEHOLDER = re.compile(
-    r"""\{\{\s*(?:([A-Za-z_][\w-]*(?:\.[A-Za-z_][\w-]*)?)|(["'])\{\{\2)\s*\}\}""", re.ASCII
+    r"""\{\{[\s\xa0]*(?:([A-Za-z_][\w-]*(?:\.[A-Za-z_][\w-]*)?)|(["'])\{\{\2)[\s\xa0]*\}\}""", re.ASCII
 )
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\$)", re.ASCII)
 

@@ -70,7 +70,7 @@ def check_surroundings(config: Config, job: Job) -> None:
 
 
 def check_request(config: Config, job: Job) -> None:
-    site, asked = config.site, config.allocation(job)
+    site, asked = config.site, config.allocation(job, job.pack.size)
     for reason in refusals(site, asked):
         raise InputError(f"{job.where}: {job.name} could never start: {reason}")
     if not (site.is_local or site.partitions or site.max_time):

@@ -25,7 +25,9 @@ MOST_SCRIPT_BYTES = 4 << 20
 
 def array_tasks(job: Job, rows: Iterable[int], max_running: int | None) -> tuple[set[int], int | None]:
     """The array's indices for these rows, and its cap, which counts tasks and not runs."""
-    return {row // job.pack.size for row in rows}, max_running and max(1, max_running // job.pack.at_once)
+    if max_running and max_running < job.pack.at_once:
+        raise InputError(f"{job.where}: at_once is more than the {max_running} runs that may run. Lower it.")
+    return {row // job.pack.size for row in rows}, max_running and max_running // job.pack.at_once
 
 
 def array_option(job: Job, rows: Iterable[int], max_running: int | None) -> str:

@@ -19,7 +19,6 @@ from .watch import Company, Limits, Signals, Watch, log_sizes, say
 # The script keeps its standard input here, because the supervisor's own is its source.
 INPUT_DESCRIPTOR = 4
 LOOPBACK = "127.0.0.1"
-SECONDS_FOR_RANKS_TO_FINISH = 600
 SECONDS_TO_HEAR_OF_A_LOSS = 3
 # How torchrun reports that its first worker to fail was killed, as opposed to one that raised an error.
 KILLED_WORKER = rb"failed \(exitcode: (-9|-15|75)\) local_rank"
@@ -75,6 +74,9 @@ class Crew(Company):
                 if member.stdin:
                     member.stdin.write(b"warn\n")
 
+    def is_at_work(self, watch: Watch) -> bool:
+        return self.policy.launcher == "torchrun" and None in watch.others.values()
+
     def is_broken(self, watch: Watch) -> bool:
         """Ray's members run until they are dismissed. torchrun's finish with the job."""
         ended = [status for status in watch.others.values() if status is not None]
@@ -92,10 +94,10 @@ class Crew(Company):
         is_ray = self.policy.launcher == "ray"
         if why == "exited" and watch.status:
             self.settle(watch, SECONDS_TO_HEAR_OF_A_LOSS, until_all_end=not is_ray)
-        elif watch.status is not None and not is_ray and why != "stopped":
-            self.settle(watch, self.policy.grace // 5 if watch.warned else SECONDS_FOR_RANKS_TO_FINISH, True)
-            if why == "exited" and any(status != 0 for status in watch.others.values()):
-                why = "stopped" if self.signals.stopped() else "broken"
+        elif why == "exited" and not is_ray and self.is_broken(watch):
+            why = "broken"
+        elif why == "time-limit" and watch.status and not is_ray:  # The other ranks may still be saving.
+            self.settle(watch, self.policy.grace // 5, until_all_end=True)
         if why == "broken" or (why == "exited" and watch.status):
             why = self.blame(watch)
         for member in self.members:

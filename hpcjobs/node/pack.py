@@ -10,7 +10,7 @@ from .attempt import more_memory
 from .outputs import RunFiles
 from .policy import Policy
 from .processes import adopt_orphans, descendants, end_all
-from .records import Failure, Start, Submission, load
+from .records import Failure, Submission
 from .scheduler import memory_mb, requeue
 from .task import NEEDS_MEMORY, NEEDS_TIME, Task
 from .watch import Signals, say
@@ -22,7 +22,7 @@ class Pack:
     ) -> None:
         tasks = [(index, Task(script, policy, submission, files)) for index, files in sorted(rows.items())]
         self.policy = policy
-        self.waiting: List[Tuple[int, Task]] = [(index, task) for index, task in tasks if is_open(task)]
+        self.waiting: List[Tuple[int, Task]] = tasks
         self.running: Dict[int, Task] = {}
         self.unfinished: List[Task] = []
         self.needs_memory = False
@@ -33,7 +33,7 @@ class Pack:
         while self.running or (self.waiting and not (warned or stopped)):
             while self.waiting and len(self.running) < self.policy.at_once and not (warned or stopped):
                 self.start(*self.waiting.pop(0), signals)
-            signals.pause(1)
+            signals.pause(1 if self.running else 0)
             self.reap()
             # The warning comes to the batch shell alone. So does TERM, from `scancel --batch`.
             if signal.SIGUSR1 in signals.seen and not warned:
@@ -41,7 +41,7 @@ class Pack:
             if signals.stopped() and not stopped:
                 stopped = self.tell(signal.SIGTERM)
         end_all(descendants, 1)
-        left = self.unfinished + [task for _, task in self.waiting]
+        left = self.unfinished + [task for _, task in self.waiting if not task.is_answered()]
         if left and not stopped and left[0].may_requeue():
             self.come_back(left)
         return int(bool(left or self.has_failed))
@@ -52,6 +52,8 @@ class Pack:
         return True
 
     def start(self, index: int, task: Task, signals: Signals) -> None:
+        if task.is_answered():
+            return
         pid = os.fork()
         if pid:
             self.running[pid] = task
@@ -87,16 +89,6 @@ class Pack:
             task.stand_down(
                 Failure(cause, f"it needs another allocation, and Slurm would not requeue: {refusal}")
             )
-
-
-def is_open(task: Task) -> bool:
-    """After a requeue, a run that this submission has settled is not tried again."""
-    layout, token = task.layout, task.submission.token
-    last = layout.attempts(task.run)
-    if layout.verdict(task.run, last, token).exists():
-        return False
-    start, end = load(Start, layout.attempt(task.run, last) / "start.json"), task.files.end(last)
-    return not (start and start.token == token and end and end.state != "interrupted")
 
 
 def supervise_in_pack(index: int, task: Task, inherited: Signals) -> int:

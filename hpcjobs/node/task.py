@@ -7,7 +7,7 @@ from typing import Dict, Optional, Tuple
 
 from .attempt import Attempt, more_memory
 from .claim import holder, take
-from .layout import Run, run_label
+from .layout import Run, names_in, run_label
 from .outputs import RunFiles
 from .policy import Policy, allotted_cpus
 from .processes import this_process
@@ -98,6 +98,20 @@ class Task:
             say(f"{run_label(self.run)}: {reason.detail}")
             save(path, Waiting(since, reason.detail, reason.is_timed))
         return time.time() - since
+
+    def is_answered(self) -> bool:
+        """Whether this submission has had its last word on the run, whatever others have done since.
+
+        A pack lives on after one of its runs has failed or been cancelled.
+        """
+        layout, token = self.layout, self.submission.token
+        if any(name.endswith(f"_{token}.json") for name in names_in(layout.record(self.run))):
+            return True
+        numbers = range(1, layout.attempts(self.run) + 1)
+        attempts = (
+            (load(Start, layout.attempt(self.run, n) / "start.json"), self.files.end(n)) for n in numbers
+        )
+        return any(s and s.token == token and end and end.state != "interrupted" for s, end in attempts)
 
     def may_requeue(self) -> bool:
         """A requeue would revive a job that was cancelled a moment ago."""

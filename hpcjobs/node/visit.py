@@ -13,7 +13,7 @@ from .crew import INPUT_DESCRIPTOR, Crew
 from .environment import job_variables, on_this_node
 from .gates import Decision, Gate, decide
 from .layout import run_name
-from .outputs import RunFiles
+from .outputs import RunFiles, is_there
 from .policy import Policy
 from .processes import descendants, end_all
 from .readiness import NotYet, check_upstream, upstream_attempts
@@ -78,7 +78,10 @@ class Visit:
             fallen = check_upstream(self.files, upstream_attempts(self.files), nobody)
         except NotYet as reason:
             raise Failure("upstream-missing", f"the gate cannot decide: it is {reason.detail}") from None
-        decision = decide(Gate(**self.files.spec.gate), self.files, fallen)
+        gate = Gate(**self.files.spec.gate)
+        decision = decide(gate, self.files, fallen)
+        if not decision.passed and gate.otherwise is None:
+            raise Failure("gate-closed", f"the gate is closed: {decision.why}")
         save(self.files.out / "gate.json", decision)
         return decision
 
@@ -118,6 +121,7 @@ class Visit:
                 "seconds": time.time() - began,
                 "peak_mb": outcome.peak_mb,
                 "samples": trial.samples,
+                "unwritten": [path.name for path in self.files.outputs().values() if not is_there(path)],
             }
             if not passed:
                 break

@@ -103,6 +103,10 @@ class Company:
         """Why the command should end now, if it should."""
         return None
 
+    def is_at_work(self, watch: "Watch") -> bool:
+        """Whether the job goes on though the command has exited 0."""
+        return False
+
     def warn(self) -> None:
         """The command has been told that the time limit is near."""
 
@@ -166,7 +170,8 @@ class Watch:
             if self.signals.stopped():
                 return "stopped"
             near_limit = signal.SIGUSR1 in self.signals.seen
-            if self.status is not None:
+            goes_on = self.status == 0 and any(company.is_at_work(self) for company in self.companies)
+            if self.status is not None and not goes_on:
                 # A program that saves when warned may well exit 0 with its work half done.
                 return "time-limit" if self.warned else "exited"
             if near_limit and self.signals.since(signal.SIGUSR1) > self.grace * 0.75:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ..config.jobs import Job
 from ..config.params import read_scalar
@@ -46,16 +46,21 @@ def _reachable(config: Config, job: Job) -> list[Job]:
     return found
 
 
-def matches(recorded: Mapping[str, object], job: str, key: str, text: str) -> bool | None:
+def matches(
+    recorded: Mapping[str, object], job: str, key: str, text: str, textual: Collection[str] = ()
+) -> bool | None:
     """Whether a group with these parameters has `key=text`; None if it has no such parameter."""
     key = key.removeprefix(f"{job}.")
     names = [key] if key in recorded else [name for name in recorded if name.endswith(f".{key}")]
     if not names:
         return None
-    return any(is_same_value(recorded[name], text) for name in names)
+    return any(is_same_value(recorded[name], text, name in textual) for name in names)
 
 
-def is_same_value(one: object, other: object) -> bool:
+def is_same_value(one: object, other: object, is_text: bool = False) -> bool:
+    """As numbers 3.1 and 3.10 are the same. As text they are not."""
+    if is_text:
+        return _shown(one) == _shown(other)
     return read_scalar(_shown(one)) == read_scalar(_shown(other))
 
 

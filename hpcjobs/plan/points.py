@@ -122,7 +122,14 @@ def _has(config: Config, point: Point, name: str, wanted: Node) -> bool:
         param and param.type == "list" and not any(isinstance(n.value, list) for n in wanted.items())
     )
     options = [wanted] if is_one_list or wanted.value is None else wanted.items()
-    return name in point and any(is_same_value(_text(param, point[name]), _text(param, o)) for o in options)
+    if name in point:
+        value = _text(param, point[name])
+    elif param and param.default:
+        value = "".join(part if isinstance(part, str) else "\0" for part in param.default.template)
+    else:
+        return False
+    is_text = bool(param and param.type in ("str", "path"))
+    return any(is_same_value(value, _text(param, option), is_text) for option in options)
 
 
 def _text(param: Param | None, node: Node) -> str:

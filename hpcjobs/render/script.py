@@ -77,7 +77,9 @@ class Renderer:
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
         entry = self.environment.get_template("entry.sh.j2").render(
-            table=run_table(table, self.config.allocation(job).grace), ray=job.ray, container=job.container
+            table=run_table(table, self.config.allocation(job, len(table.rows)).grace),
+            ray=job.ray,
+            container=job.container,
         )
         return head + entry + supervisor()
 
@@ -115,7 +117,7 @@ class Renderer:
         groups = table.groups
         merger = Merger(groups)
         config, group, job = self.config, merger.group, merger.group.job
-        resources, container = config.allocation(job), job.container
+        resources, container = config.allocation(job, len(table.rows)), job.container
         settings = [config.root, *filter(None, [config.records]), *job.settings]
         asked = directives(resources, config.site, config.account)
         lines = {name: directive(name, value) for name, value in asked.items()}

@@ -34,7 +34,7 @@ def run_table(table: Table, grace: int) -> str:
     job = groups[0].job
     policy = Policy(
         cpus=job.resources.cpus,
-        gpus=job.resources.gpu.count if job.resources.gpu else 0,
+        gpus=job.resources.gpus,
         seconds=job.resources.time if job.resources.asks("time") else 0,
         grace=grace,
         max_mem_mb=job.resources.ceiling,
@@ -47,7 +47,7 @@ def run_table(table: Table, grace: int) -> str:
         wait_seconds=job.wait_for.seconds if job.wait_for else 0,
         setting=job.setting,
         pack=job.pack.size,
-        at_once=job.pack.at_once,
+        at_once=job.pack.holding(len(table.rows)).at_once,
         nodes=job.resources.nodes,
         launcher="ray" if job.ray else "torchrun" if job.torchrun else None,
     )

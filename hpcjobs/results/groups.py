@@ -78,7 +78,7 @@ def _read(config: Config, states: Sequence[RunState], branches: Branches) -> Gro
         try:
             results[seed] = Result(read_result(state.record.result_text), traits)
         except Unreadable as error:
-            missing[seed] = str(error)
+            missing[seed] = f"{error}. To make it again, submit that seed with --force"
     spec = states[0].record.files.spec
     declared = (config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric)
     metrics = [name for name in declared if name]

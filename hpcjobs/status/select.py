@@ -37,13 +37,13 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
     specs = {key: catalog.spec(*key) for key in dict.fromkeys(run[:2] for run in runs)}
     chosen = set(specs)
     for key, text in selection.params.items():
-        answers = {name: matches(_pickable(spec), spec.job, key, text) for name, spec in specs.items()}
+        answers = {name: _matches(spec, key, text) for name, spec in specs.items()}
         if specs and all(answer is None for answer in answers.values()):
             known = {name for spec in specs.values() for name in (*spec.values, *spec.params)}
             raise InputError(f'no run has a parameter "{key}". {suggest(key, known)}')
         if not any(answers.values()):
             values = alternatives(text)
-            answers = {n: any(matches(_pickable(s), s.job, key, v) for v in values) for n, s in specs.items()}
+            answers = {n: any(_matches(s, key, v) for v in values) for n, s in specs.items()}
         chosen &= {name for name, answer in answers.items() if answer}
     # Seeds pick an unseeded run only when its job is named: all seeds share it.
     picked = (r for r in runs if seeds is None or r.seed in seeds or (job and r.seed is None))
@@ -66,8 +66,9 @@ def _order(specs: Mapping[tuple[str, str], Spec]) -> dict[tuple[str, str], list[
     }
 
 
-def _pickable(spec: Spec) -> dict[str, object]:
-    return {"group": spec.group[-12:], **spec.values, **spec.params}
+def _matches(spec: Spec, key: str, text: str) -> bool | None:
+    textual = ["group", *(name for name, value in spec.params.items() if isinstance(value, str))]
+    return matches({"group": spec.group[-12:], **spec.values, **spec.params}, spec.job, key, text, textual)
 
 
 def states_of(config: Config, selection: Selection) -> list[RunState]:

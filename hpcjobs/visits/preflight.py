@@ -70,6 +70,11 @@ def _judge(visit: Visit, end: dict[str, Any], own: Sequence[Finding]) -> Iterato
         "PASS", "run", f"{how} {end['seconds']:.0f} s; {format_megabytes(end['peak_mb'])} at its peak"
     )
     reported = [line for line in lines_of(visit.folder / "checks.jsonl") if _is_step(line)]
+    if end["finished"] and not (own or reported) and end["unwritten"]:
+        names = ", ".join(end["unwritten"])
+        yield Finding(
+            "FAIL", "outputs", f"it did not write {names}", "Write them, or correct the job's names."
+        )
     resumes = any(finding.verdict == "PASS" and "checkpoint" in finding.check for finding in own)
     if timing := project(reported or end["samples"], end["began"]):
         each, steps, total = timing

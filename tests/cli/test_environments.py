@@ -30,3 +30,11 @@ def test_a_conda_environment_is_activated(lab):
     lab("submit", "a")
     assert (lab.out("a") / "a").read_text() == f"{prefix}\n{prefix}/bin/python\n"
     lab("submit", "a", "--force", env={"HPCJOBS_CONDA": "/no/such/env"}, status=1)
+
+
+def test_a_venv_that_was_moved_fails_the_run(lab):
+    lab.configure("venv: new\n" + JOB)
+    lab.run([sys.executable, "-m", "venv", "--without-pip", "old"])
+    (lab.folder / "old").rename(lab.folder / "new")
+    lab("submit", "a", status=1)
+    assert "a venv cannot be moved" in lab("explain").stdout

@@ -19,6 +19,7 @@ CHANGES = {
     "an output elsewhere is replaced": lambda lab: lab.write("b_0", "other"),
     "an input is edited": lambda lab: lab.write("data/deep/x", "2"),
     "an input gains a file": lambda lab: lab.write("data/empty/y", "2"),
+    "a link is turned": lambda lab: lab.run(["ln", "-sfn", "../hpcjobs.yaml", "data/link"]),
     "a variable changes": lambda lab: lab.env.update(DATA="hpcjobs.yaml"),
     "a seed is added": lambda lab: lab("submit", "b", "--seeds", "1"),
     "a run is forced": lambda lab: lab("submit", "a", "--force"),
@@ -40,6 +41,7 @@ def test_it_is_repeated_until_anything_changes(tmp_path):
         lab.configure(CONFIG)
         lab.write("data/deep/x", "1")
         os.mkdir(lab.folder / "data/empty")
+        os.symlink("deep/x", lab.folder / "data/link")
         lab("submit", "b")
     time.sleep(SECONDS_AT_REST)
     for change, lab in labs.items():

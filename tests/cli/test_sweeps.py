@@ -151,3 +151,11 @@ def test_a_wait_times_out_and_can_be_cancelled(lab):
     lab.until(lambda: lab.one("a")["detail"].startswith("waiting for"))
     lab("cancel")
     assert (submit.wait(), lab.one("a")["state"]) == (1, "cancelled")
+
+
+def test_text_is_not_compared_as_a_number_and_an_exclusion_sees_defaults(lab):
+    lab.configure("jobs: {a: {command: 'true', params: {v: {type: str}, n: 1}}}")
+    lab.write("s.yaml", "grid: {v: [3.1, 3.10, 3.100]}\npoints: [{}, {n: 2}]\nexclude: [{v: 3.100}, {n: 1}]")
+    lab("submit", "a", "--sweep", "s.yaml")
+    assert [run["params"] for run in lab.runs()] == [{"v": "3.1", "n": 2}, {"v": "3.10", "n": 2}]
+    assert [run["params"]["v"] for run in lab.runs("a", "v=3.1", "n=2.0")] == ["3.1"]

@@ -155,3 +155,15 @@ def test_doctor_gives_a_fix_for_each_failure(lab, settings, failed, advice):
 def test_doctor_finds_assets_that_are_not_downloaded(lab):
     lab.configure("env: {MS_ASSET_DIR: assets}\njobs: {a: {command: x, params: {task: PickSingleYCB-v1}}}")
     assert "not downloaded: ycb\n" in lab("doctor", status=1).stdout
+
+
+def test_preflight_fails_where_the_real_run_would(lab):
+    lab.configure("""
+        jobs:
+          a: {command: "echo 0 > {{ out }}/r", result: r, outputs: [best.pt], metric: value}
+          b: {command: "echo 0 > {{ out }}/r", result: r, metric: value}
+          c: {command: "true", gate: {job: b, at_least: 1}}
+    """)
+    assert "FAIL  outputs: it did not write best.pt\n" in lab("preflight", "a", status=1).stdout
+    lab("submit", "b")
+    assert "the gate is closed" in lab("preflight", "c", status=1).stdout

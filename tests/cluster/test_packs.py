@@ -79,3 +79,15 @@ def test_a_packed_script_runs_under_bare_sbatch(lab, cluster):
     lab.run(["sbatch", "fit.sbatch"])
     cluster.wait_idle()
     assert states(lab, "fit") == ["done"] * 5
+
+
+def test_a_pack_does_not_take_up_a_seed_that_was_cancelled_and_has_failed_elsewhere(lab, cluster):
+    packed(lab, "2")
+    hold = lab.flag("hold_fit_0")
+    lab.flag("fail_fit_1")
+    lab("submit", "fit", "--seeds", "0-1")
+    lab("cancel", "--seeds", "1")
+    lab("retry", "--wait", status=1)
+    hold.unlink()
+    cluster.wait_idle()
+    assert (states(lab, "fit"), lab.starts("fit", 1)) == (["done", "failed"], 1)

@@ -62,6 +62,8 @@ def test_a_gpu_comes_with_its_share_of_the_node(script, site, gpu, name, cpus, m
             ["--gpu_cmode=shared", "--mem-per-gpu=2G"],
             ["--mem="],
         ),
+        ("{exclusive: yes, sbatch: {requeue: no}}", ["--exclusive"], ["--requeue"]),
+        ("{gpu: {vram: 9G}, nodes: 2}", ["--gpus-per-node=h100:1"], []),
         ("{mem_per_cpu: 2G}", ["--mem-per-cpu=2G"], ["--mem="]),
         ("{mem: none, time: none}", [], ["--mem", "--time"]),
         (
@@ -166,3 +168,21 @@ def test_no_reply_of_sinfo_crashes_the_reader():
             text[chance.randrange(len(text))] = chance.choice(["", *"|:*,0+g.(\n "])
         count += len(site_of("x", slurm.parse_node_kinds("".join(text))).partitions)
     assert count > 1000
+
+
+def test_options_under_sbatch_count_like_our_own(lab):
+    resources = "{gres: 'gpu:h100:4,tmp:1G', sbatch: {nodes: 2, time: %s}}"
+    lab.configure("site: fir\njobs: {a: {command: x, torchrun: true, resources: %s}}" % (resources % "1-0"))
+    assert "192 GPU hours" in lab("submit", "a", "--dry-run").stdout
+    assert re.search(r'"gpus": 4,.*"nodes": 2,', lab("render", "a").stdout)
+    lab.configure("site: fir\njobs: {a: {command: x, resources: %s}}" % (resources % "9-0"))
+    assert "allows at most" in lab.refuses("submit", "a", "--dry-run")
+
+
+def test_a_pack_asks_for_the_turns_that_it_has_and_no_more_than_a_partition_gives(lab):
+    lab.write("site.yaml", "partitions: {gpu: {max_time: 12h}}")
+    lab.configure("site: site.yaml\njobs: {a: {command: x, pack: {size: 100, at_once: 4}}}")
+    for seeds, time, cpus in (("0-1", "01", 2), ("0-8", "03", 4), ("0-99", "12", 4)):
+        lines = asked(lab("render", "a", "--seeds", seeds).stdout)
+        assert {f"--time={time}:00:00", f"--cpus-per-task={cpus}"} <= lines
+    assert "at_once" in lab.refuses("render", "a", "--max-running", "2")
