@@ -6,6 +6,7 @@ import platform
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -81,3 +82,38 @@ def test_a_missing_installer_is_named(tmp_path: Path) -> None:
         (tmp_path / name).symlink_to(str(shutil.which(name)))
     done = install(tmp_path / "libs", PATH=str(tmp_path))
     assert (done.returncode, "micromamba" in done.stderr) == (2, True)
+
+
+FETCH = """
+import sys, zipfile
+from pathlib import Path
+import assets
+
+served = Path("served").absolute()
+source = assets.assets.DATA_SOURCES["ycb"]
+source.url, source.checksum = f"file://{served}/ycb.zip", None
+assets.PHYSX_RELEASES = f"file://{served}"
+if sys.argv[1] == "up":
+    release = served / assets.sapien.physx.version()
+    release.mkdir(parents=True)
+    names = {served / "ycb.zip": "mani_skill2_ycb/mesh", release / "linux-so.zip": "libPhysXGpu_64.so"}
+    for path, name in names.items():
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(name, "bytes")
+assets.main(["PickSingleYCB-v1", "PushCube-v1", "--gpu"])
+assert assets.missing(["PickSingleYCB-v1"], gpu=True) == []
+"""
+
+
+@pytest.mark.robot
+def test_assets_are_complete_or_absent(lab):
+    """Local files stand in for the servers."""
+    pytest.importorskip("mani_skill")
+    lab.write("assets.py", (Path(__file__).parent.parent / "containers/assets.py").read_text())
+    lab.write("fetch.py", FETCH)
+    lab.env = {"HOME": str(lab.folder), "MS_ASSET_DIR": str(lab.folder / "ms")}
+    assert "cannot fetch ycb" in lab.run([sys.executable, "fetch.py", "down"], status=1).stderr
+    assert list(lab.folder.glob("ms/data/*/*")) == []
+    lab.run([sys.executable, "fetch.py", "up"])
+    assert (lab.folder / "ms/data/assets/mani_skill2_ycb/mesh").read_text() == "bytes"
+    assert [path.name for path in lab.folder.glob(".sapien/physx/*/*")] == ["libPhysXGpu_64.so"]
