@@ -67,6 +67,7 @@ rl:
     mini_batch: {type: int, default: 2, min: 1}
     epochs: {type: int, default: 4, min: 1}
     lr: {type: float, default: null, above: 0}
+    settle: {type: int, default: 0, min: 0}
     noise: {type: float, default: null, above: 0}
 
     curriculum: {default: uniform, choices: [uniform, bandit, difficulty, phases]}

@@ -44,12 +44,15 @@ def saved(out):
 def test_a_run_reports_its_progress_and_leaves_what_eval_rollout_scores_alike(rl, evaluate, tmp_path):
     out, env = tmp_path / "out", {"HPCJOBS_PROGRESS": tmp_path / "progress"}
     hook = f"bash -c 'cat {tmp_path}/progress >> {tmp_path}/seen; exit 3'"
-    said = rl("--tensorboard", updates=5, save_every=1, keep_last=1, keep_every=2, push=hook, env=env).wait()
+    said = rl(
+        "--tensorboard", "--settle=2", updates=5, save_every=1, keep_last=1, keep_every=2, push=hook, env=env
+    ).wait()
     assert saved(out) == ["step_2", "step_4", "step_5"]
     assert "was not pushed (bash exited with status 3); training goes on" in said
     assert list((out / "tensorboard").glob("events.*"))
     rows, result = updates(out), read_json(out / "rl.json")
     assert f"5/5 updates, success {rows[-1]['success']:.4g}\n" in (tmp_path / "seen").read_text()
+    assert [row["lr"] for row in rows] == pytest.approx([1e-4] * 3 + [2e-5] * 2)
     # Of two rollouts, a group is unequal just when one succeeds.
     assert all((2 - row["equal_groups"] - 4 * row["success"]) % 2 == 0 for row in rows)
     equal = sum(row["equal_groups"] for row in rows)

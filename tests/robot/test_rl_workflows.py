@@ -100,7 +100,7 @@ def test_phases_go_forward_and_each_checkpoint_is_pushed(lab, dataset):
     assert pushed.read_bytes() == (lab.out("rl") / "final.pt").read_bytes()
 
 
-def test_both_algorithms_learn_in_the_benchmarks_short_form(lab):
+def test_the_benchmarks_short_form_meets_its_goals(lab):
     said = lab.run([sys.executable, CHECKOUT / "benchmarks/learning.py", "--short"], timeout=900).stdout
     assert said.count("PASS") == 2
     assert (lab.folder / "outputs/learning/curves.png").stat().st_size

@@ -67,6 +67,7 @@ def _add_learning(flags: program.Parser) -> None:
     flags.optional("--k", whole(1), "8", "rollouts from each start")
     flags.optional("--mini-batch", whole(1), "2", "groups in a gradient step; must divide --groups")
     flags.optional("--epochs", whole(1), "4", "passes over an update's groups")
+    flags.optional("--settle", whole(0), "0", "the last so many updates take a fifth of the learning rate")
     for name, text in (("lr", "Adam's learning rate"), ("noise", "standard deviation of the exploration")):
         defaults = ", ".join(f"{values[name]} for {key}" for key, values in _BY_ALGORITHM.items())
         flags.optional(f"--{name}", positive, None, f"{text} (default: {defaults})")

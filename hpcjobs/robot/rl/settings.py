@@ -21,6 +21,7 @@ class RlSettings:
     mini_batch: int
     epochs: int
     lr: float
+    settle: int
     noise: float
     curriculum: str
     bandit_signal: str

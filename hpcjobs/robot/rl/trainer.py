@@ -17,6 +17,7 @@ from hpcjobs.training import Curriculum, GroupResult, Lesson
 
 FORMAT = "hpcjobs.robot.rl"
 FORMAT_VERSION = 1
+_SETTLING_RATE = 0.2
 
 
 class Trainer:
@@ -26,6 +27,7 @@ class Trainer:
         """`recipe` is what a checkpoint must agree on, to be one of this run."""
         self.learner, self.curriculum, self.syllabus, self.recipe = learner, curriculum, syllabus, recipe
         self._optimizer = learner.make_optimizer()
+        self._rates = [part["lr"] for part in self._optimizer.param_groups]
         self._random = np.random.default_rng(recipe["seed"])
         self.step = 0
         self.totals = Counter(dict.fromkeys(("groups", "equal_groups", "episodes", "env_steps"), 0))
@@ -33,8 +35,10 @@ class Trainer:
     def order(self) -> Order:
         return self.syllabus.order(self.curriculum.sample(), self._random, self.learner.shaped)
 
-    def learn(self, groups: Sequence[Group]) -> dict[str, float]:
+    def learn(self, groups: Sequence[Group], settling: bool) -> dict[str, float]:
         """One update. Returns its metrics."""
+        for part, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+            part["lr"] = rate * _SETTLING_RATE if settling else rate
         figures = self.learner.update(groups, self._optimizer, self._random)
         self.curriculum.update(map(_result, groups))
         self.step += 1
@@ -47,6 +51,7 @@ class Trainer:
             "reward": float(np.mean([group.rewards for group in groups])),
             "equal_groups": equal,
             **figures,
+            "lr": self._optimizer.param_groups[0]["lr"],
             "total_episodes": self.totals["episodes"],
             "total_env_steps": self.totals["env_steps"],
             **self.curriculum.metrics(),

@@ -112,7 +112,9 @@ class _Run:
     def _update(self, rollouts: Rollouts, metrics: Metrics) -> None:
         settings, trainer = self._settings, self._trainer
         groups, about_groups = rollouts.gather(trainer)
-        figures = trainer.learn(groups) | about_groups
+        figures = (
+            trainer.learn(groups, settling=settings.updates - trainer.step <= settings.settle) | about_groups
+        )
         metrics.log(trainer.step, figures)
         say(
             f"{trainer.step}/{settings.updates} updates, {trainer.totals['episodes']} episodes: "
