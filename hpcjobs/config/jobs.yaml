@@ -40,7 +40,9 @@ eval-rollout:
     max_groups: {type: int, default: 100}
     k: {type: int, default: 1}
     max_episode_steps: {type: int, default: 0, identity: {unless: 0}}
+    stop_at_success: {default: false, identity: {unless: false}}
     video: {type: int, default: 0, identity: {unless: 0}}
+    plain: {default: false, identity: false}
     group_batch_size: {type: int, default: 16, identity: false}
     workers: {type: int, default: 0, identity: false}
     device: {default: auto, identity: false}

@@ -1,18 +1,25 @@
 """Steps a batch of episodes of one task, in worker processes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from hpcjobs.robot.progress import Progress
+import numpy as np
+
+from hpcjobs.robot.progress import Progress, say
 from hpcjobs.robot.scene import Moment, Scene, Stretch
 from hpcjobs.robot.studio import Stage, Studio, View
-from hpcjobs.robot.tasks import Array, Start, Task, Tree
+from hpcjobs.robot.tasks import Array, Start, Task, Tree, flatten, map_leaves
 from hpcjobs.robot.workers import Worker, forked, spread
 
+Order = TypeVar("Order")
 Reply = TypeVar("Reply")
+
+_START_TOLERANCE = 1e-3
+_BUNDLE = 32
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,24 @@ class Film:
     path: Path
 
 
+@dataclass(frozen=True)
+class Opening:
+    """Asks a worker to start episodes in one of its slots."""
+
+    slot: int
+    task: Task
+    starts: Sequence[Start]
+    backend: str
+    fast: bool
+    check: bool
+
+
+@dataclass(frozen=True)
+class Pace:
+    keep_states: bool = False
+    until_success: bool = False
+
+
 class Bench:
     """What a worker keeps between calls: a scene for each of its slots, and a studio."""
 
@@ -29,21 +54,24 @@ class Bench:
         self._scenes: dict[int, Scene] = {}
         self._studio: Studio | None = None
 
-    def reset(self, order: tuple[int, Task, Sequence[Start], str]) -> list[Moment]:
-        slot, task, starts, backend = order
-        scene = self._scenes.get(slot)
-        if scene is None or (scene.task, scene.size) != (task, len(starts)):
+    def reset(self, order: Opening) -> list[Moment]:
+        scene = self._scenes.get(order.slot)
+        wanted = (order.task, len(order.starts))
+        if scene is None or (scene.task, scene.size) != wanted or (scene.fast and not order.fast):
             if scene is not None:
                 scene.close()
-            scene = self._scenes[slot] = Scene(task, len(starts), backend)
-        return scene.reset(starts)
+            scene = self._scenes[order.slot] = Scene(order.task, len(order.starts), order.backend, order.fast)
+        return scene.reset(order.starts, order.check)
 
-    def advance(self, order: tuple[int, Array, bool]) -> list[Stretch]:
-        slot, chunks, keep_states = order
-        return self._scenes[slot].advance(chunks, keep_states)
+    def advance(self, order: tuple[int, Array, Pace]) -> list[Stretch]:
+        slot, chunks, pace = order
+        return self._scenes[slot].advance(chunks, pace.keep_states, pace.until_success)
 
     def action_size(self) -> int:
         return self._scenes[0].action_size
+
+    def is_plain(self, task: Task) -> bool:
+        return any(scene.task == task and not scene.fast for scene in self._scenes.values())
 
     def view(self, order: tuple[Stage, int, Moment]) -> View:
         stage, seed, moment = order
@@ -62,9 +90,11 @@ class Bench:
 
 
 class Physics(Protocol):
-    def reset(self, task: Task, starts: Sequence[Start]) -> list[Moment]: ...
+    def reset(self, task: Task, starts: Sequence[Start], checked: Collection[int] = ()) -> list[Moment]:
+        """The episodes numbered in `checked` are to be compared with the plain path."""
 
-    def advance(self, chunks: Array, keep_states: bool) -> list[Stretch]: ...
+    def advance(self, chunks: Array, running: Sequence[int], pace: Pace) -> list[Stretch]:
+        """`chunks` has a row for every episode, and the reply one for each that is `running`."""
 
 
 @dataclass(frozen=True)
@@ -73,18 +103,37 @@ class Crew:
 
     workers: Sequence[Worker[Bench]]
     progress: Progress
+    plain: set[str] = field(default_factory=set)
+    """The tasks that take the plain path."""
 
-    def reset(self, task: Task, starts: Sequence[Start]) -> list[Moment]:
-        orders = [(slot, task, [start], "physx_cpu") for slot, start in enumerate(starts)]
-        return [moment for (moment,) in self._beating(spread(self.workers, Bench.reset, orders))]
+    def reset(self, task: Task, starts: Sequence[Start], checked: Collection[int] = ()) -> list[Moment]:
+        fast = task.name not in self.plain
+        orders = {
+            slot: Opening(slot, task, [start], "physx_cpu", fast, slot in checked)
+            for slot, start in enumerate(starts)
+        }
+        return [moment for (moment,) in self._in_slots(Bench.reset, orders)]
 
-    def advance(self, chunks: Array, keep_states: bool) -> list[Stretch]:
-        orders = [(slot, chunk[None], keep_states) for slot, chunk in enumerate(chunks)]
-        return [stretch for (stretch,) in self._beating(spread(self.workers, Bench.advance, orders))]
+    def advance(self, chunks: Array, running: Sequence[int], pace: Pace) -> list[Stretch]:
+        orders = {slot: (slot, chunks[slot, None], pace) for slot in running}
+        return [stretch for (stretch,) in self._in_slots(Bench.advance, orders)]
 
-    def first_states(self, task: Task, starts: Sequence[Start]) -> list[Tree]:
-        orders = [(0, task, [start], "physx_cpu") for start in starts]
-        return [moment.state for (moment,) in self._beating(spread(self.workers, Bench.reset, orders))]
+    def first_moments(self, task: Task, starts: Sequence[Start], checked: Collection[int]) -> list[Moment]:
+        """Like `reset`, for episodes that will be played elsewhere: a worker needs only one scene."""
+        fast = task.name not in self.plain
+        orders = {
+            number: Opening(0, task, [start], "physx_cpu", fast, number in checked)
+            for number, start in enumerate(starts)
+        }
+        return [moment for (moment,) in self._in_slots(Bench.reset, orders)]
+
+    def falls_back(self, task: Task) -> bool:
+        """Whether a scene has newly left the fast path. If so, all the task's scenes will follow it."""
+        if task.name in self.plain:
+            return False
+        if any(list(spread(self.workers, Bench.is_plain, [task] * len(self.workers)))):
+            self.plain.add(task.name)
+        return task.name in self.plain
 
     def action_size(self) -> int:
         """Of the task that was reset last."""
@@ -97,6 +146,22 @@ class Crew:
     def film(self, stage: Stage, films: Sequence[Film]) -> None:
         self._beating(spread(self.workers, Bench.film, [(stage, film) for film in films]))
 
+    def _in_slots(
+        self, function: Callable[[Bench, Order], Reply], orders: Mapping[int, Order]
+    ) -> list[Reply]:
+        """A slot stays with one worker. Orders go in bundles, since a fast chunk takes milliseconds."""
+        count = len(self.workers)
+        shares = [[slot for slot in orders if slot % count == number] for number in range(count)]
+        bundles = [
+            share[first : first + _BUNDLE]
+            for first in range(0, max(map(len, shares)), _BUNDLE)
+            for share in shares
+        ]
+        calls = [(function, [orders[slot] for slot in bundle]) for bundle in bundles]
+        replies = self._beating(spread(self.workers, _each, calls))
+        by_slot = dict(zip(chain(*bundles), chain(*replies), strict=True))
+        return [by_slot[slot] for slot in orders]
+
     def _beating(self, replies: Iterator[Reply]) -> list[Reply]:
         gathered = []
         for reply in replies:
@@ -105,29 +170,65 @@ class Crew:
         return gathered
 
 
-@dataclass(frozen=True)
+def _each(bench: Bench, call: tuple[Callable[[Bench, Any], Any], Sequence[Any]]) -> list[Any]:
+    function, orders = call
+    return [function(bench, order) for order in orders]
+
+
+@dataclass
 class BatchedPhysics:
     """A batch in one scene, in a worker of its own: SAPIEN must enable the GPU before any other physics."""
 
     worker: Worker[Bench]
     backend: str
     crew: Crew
+    warnings: dict[str, str]
+    _sizes: dict[str, int] = field(default_factory=dict)
+    _spare: int = 0
 
-    def reset(self, task: Task, starts: Sequence[Start]) -> list[Moment]:
+    def reset(self, task: Task, starts: Sequence[Start], checked: Collection[int] = ()) -> list[Moment]:
         # A batched scene draws all its starts from the first seed. Those of physx_cpu depend on their own.
-        states = self.crew.first_states(task, starts)
-        placed = [Start(start.seed, state) for start, state in zip(starts, states, strict=True)]
-        return self.worker.submit(Bench.reset, (0, task, placed, self.backend))()
+        wanted = self.crew.first_moments(task, starts, checked)
+        placed = [Start(start.seed, moment.state) for start, moment in zip(starts, wanted, strict=True)]
+        # A task's last batch is filled up, because a scene of another size would have to be built.
+        self._sizes[task.name] = max(len(starts), self._sizes.get(task.name, 0))
+        self._spare = self._sizes[task.name] - len(starts)
+        placed += placed[-1:] * self._spare
+        order = Opening(0, task, placed, self.backend, task.name not in self.crew.plain, check=False)
+        moments = list(map(_with_flags_of, wanted, self.worker.submit(Bench.reset, order)()))
+        self._compare(task, wanted, moments)
+        return moments
 
-    def advance(self, chunks: Array, keep_states: bool) -> list[Stretch]:
+    def advance(self, chunks: Array, running: Sequence[int], pace: Pace) -> list[Stretch]:
         self.crew.progress.beat()
-        return self.worker.submit(Bench.advance, (0, chunks, keep_states))()
+        filled = np.concatenate([chunks, chunks[-1:].repeat(self._spare, axis=0)])
+        stretches = self.worker.submit(Bench.advance, (0, filled, pace))()
+        return [stretches[number] for number in running]
+
+    def _compare(self, task: Task, wanted: Sequence[Moment], moments: Sequence[Moment]) -> None:
+        cpu, own = (np.stack([flatten(moment.observation) for moment in side]) for side in (wanted, moments))
+        if (gap := abs(cpu - own).max()) > _START_TOLERANCE and task.name not in self.warnings:
+            self.warnings[task.name] = (
+                f"on {self.backend}, a first observation of {task.name} is {gap:.3g} away from that of "
+                "physx_cpu. Do not pair this task's episodes across back ends."
+            )
+            say(f"warning: {self.warnings[task.name]}")
+
+
+def _with_flags_of(clean: Moment, moment: Moment) -> Moment:
+    """Until its first step, a scene that is used again reports the last episode's `is_grasped`."""
+    observation = map_leaves(
+        lambda theirs, own: theirs if own.dtype == bool else own, clean.observation, moment.observation
+    )
+    return Moment(observation, moment.state)
 
 
 @dataclass(frozen=True)
 class Engine:
     physics: Physics
     crew: Crew
+    warnings: Mapping[str, str]
+    """For each task whose starts the GPU did not reproduce."""
 
 
 @contextmanager
@@ -135,4 +236,7 @@ def start_engine(sim_backend: str, workers: int, progress: Progress) -> Iterator
     on_gpu = sim_backend != "physx_cpu"
     with forked(Bench(), workers + on_gpu) as started:
         crew = Crew(started[:workers], progress)
-        yield Engine(BatchedPhysics(started[-1], sim_backend, crew) if on_gpu else crew, crew)
+        warnings: dict[str, str] = {}
+        yield Engine(
+            BatchedPhysics(started[-1], sim_backend, crew, warnings) if on_gpu else crew, crew, warnings
+        )

@@ -19,11 +19,13 @@ def parser() -> program.Parser:
     flags.optional("--group-batch-size", whole(1), "16", "groups stepped together")
     flags.optional("--k", whole(1), "1", "rollouts from each start")
     flags.optional("--max-episode-steps", whole(0), "0", "steps in an episode; 0 is the dataset's limit")
+    flags.switch("--stop-at-success", "end each episode at its first success; changes success_at_end")
     flags.optional("--video", whole(0), "0", "film so many successes and failures a task; 1 if bare", bare=1)
     flags.optional("--device", str, "auto", "for the policy: auto, cpu, cuda or cuda:N")
     flags.optional("--sim-backend", str, "auto", "auto, physx_cpu, physx_cuda or physx_cuda:N")
     flags.optional("--render-backend", str, "auto", "auto, cpu, cuda, cuda:N or none")
     flags.optional("--workers", whole(0), "0", "simulation processes; 0 is one for each usable core")
+    flags.switch("--plain", "step through ManiSkill's own code: slower, with the same result")
     return flags
 
 

@@ -14,14 +14,15 @@ from hpcjobs.robot.checkpoint import SeenStarts, load_checkpoint
 from hpcjobs.robot.cloned import ClonedPolicy
 from hpcjobs.robot.dataset import TaskDemos, read_dataset
 from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.engine import Engine, Film, start_engine
+from hpcjobs.robot.engine import Engine, Film, Pace, start_engine
 from hpcjobs.robot.errors import InputError
-from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups
+from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups, sample
 from hpcjobs.robot.journal import Journal, fingerprint
 from hpcjobs.robot.policy import Policy
 from hpcjobs.robot.progress import Progress, say
 from hpcjobs.robot.results import Record
 from hpcjobs.robot.rollout import Outcome, Player, Rollout
+from hpcjobs.robot.scene import CHECK_EVERY
 from hpcjobs.robot.settings import EvalSettings
 from hpcjobs.robot.tasks import state_digest
 from hpcjobs.robot.workers import worker_count
@@ -51,14 +52,22 @@ def evaluate(settings: EvalSettings) -> None:
         player = Player(
             engine, actor, _render_backend(renderer, engine, actor, settings.video), settings.seed
         )
-        for group in {group.task.name: group for group in groups}.values():
+        of_each_task = {group.task.name: group for group in groups}
+        engine.crew.plain.update(of_each_task if settings.plain else ())
+        for group in of_each_task.values():
             player.rehearse(group)
         recipe = _recipe(settings, source, player) | {"device": device, "sim_backend": sim_backend}
         warnings = _warn(settings, groups)
         journal = Journal(Path(f"{settings.out}.partial"), [recipe, [_identity(group) for group in groups]])
         _play_rest(player, groups, journal, settings, progress)
     paths = {"checkpoint": str(settings.checkpoint.absolute()), "dataset": str(settings.dataset.absolute())}
-    result = results.summarise(journal.records, {**paths, **recipe, "warnings": warnings})
+    warnings += engine.warnings.values()
+    warnings += [f"the fast path differed on {task}, so the plain one played it." for task in journal.fallen]
+    notes = {
+        "fast_path": [task for task in of_each_task if task not in engine.crew.plain],
+        "warnings": warnings,
+    }
+    result = results.summarise(journal.records, {**paths, **recipe, **notes})
     atomic.write_json(settings.out, result)
     journal.remove()
     print(results.table(result))
@@ -131,6 +140,8 @@ def _recipe(settings: EvalSettings, source: _Source, player: Player) -> dict[str
         "max_groups": settings.max_groups,
         "k": settings.k,
         "video": settings.video,
+        "stop_at_success": settings.stop_at_success,
+        "plain": settings.plain,
         "mani_skill": maniskill.VERSION,
         "render_backend": player.render_backend,
     }
@@ -161,22 +172,44 @@ def _play_rest(
     if journal.records:
         progress.advance(len(journal.records))
         say(f"resuming at {progress}")
-    done = {record.group_key for record in journal.records}
-    filmed = Counter((record.task, record.success_once) for record in journal.records if record.video)
-    for batch in batches([group for group in groups if group.key not in done], settings.group_batch_size):
-        journal.append(_play_batch(player, batch, filmed, settings))
-        progress.advance(len(batch) * settings.k)
-        say(str(progress))
+    crew, checked = player.engine.crew, sample(groups, CHECK_EVERY)
+    crew.plain.update(journal.fallen)
+    while len(journal.records) < progress.total:
+        done = {record.group_key for record in journal.records}
+        filmed = Counter((record.task, record.success_once) for record in journal.records if record.video)
+        for batch in batches([group for group in groups if group.key not in done], settings.group_batch_size):
+            task = batch[0].task
+            rollouts = [
+                Rollout(group, number, checked=number == 0 and group.key in checked)
+                for group in batch
+                for number in range(settings.k)
+            ]
+            wants_films = min(filmed[task.name, True], filmed[task.name, False]) < settings.video
+            outcomes = player.play(rollouts, Pace(wants_films, settings.stop_at_success))
+            if crew.falls_back(task):
+                _void(task.name, journal, settings, progress)
+                break
+            journal.append(_record_and_film(player, outcomes, filmed, settings))
+            progress.advance(len(rollouts))
+            say(str(progress))
 
 
-def _play_batch(
-    player: Player, batch: Sequence[Group], filmed: Counter[tuple[str, bool]], settings: EvalSettings
+def _void(task: str, journal: Journal, settings: EvalSettings, progress: Progress) -> None:
+    """The unchecked episodes may be wrong too, and which came before the check depends on the batch size."""
+    say(f"playing all of {task} again, on the plain path")
+    videos = [record.video for record in journal.records if record.task == task and record.video]
+    journal.void(task)
+    for video in videos:
+        (settings.out.parent / video).unlink(missing_ok=True)
+    progress.done = len(journal.records)
+
+
+def _record_and_film(
+    player: Player, outcomes: Sequence[Outcome], filmed: Counter[tuple[str, bool]], settings: EvalSettings
 ) -> list[Record]:
-    task = batch[0].task
-    rollouts = [Rollout(group, number) for group in batch for number in range(settings.k)]
-    wants_films = min(filmed[task.name, True], filmed[task.name, False]) < settings.video
+    task = outcomes[0].rollout.group.task
     records, films = [], []
-    for outcome in player.play(rollouts, keep_states=wants_films):
+    for outcome in outcomes:
         record = _record(outcome)
         if filmed[task.name, record.success_once] < settings.video:
             filmed[task.name, record.success_once] += 1

@@ -49,6 +49,12 @@ def batches(groups: Sequence[Group], size: int) -> Iterator[list[Group]]:
             yield batch
 
 
+def sample(groups: Sequence[Group], every: int) -> set[tuple[str, str, int]]:
+    """The keys of each task's last group, which meets the most worn scene, and of some before it."""
+    by_task = (list(of_task) for _, of_task in groupby(groups, key=lambda group: group.task.name))
+    return {group.key for of_task in by_task for group in of_task[::-every]}
+
+
 def _task_groups(part: TaskDemos, share: int, seen: SeenStarts | None) -> Iterator[Group]:
     recorded = {demo.start.digest: demo.start for demo in part.demos if demo.restorable}
     validation, training = (set(seen.validation), set(seen.training)) if seen else (set(), set())

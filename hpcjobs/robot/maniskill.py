@@ -15,12 +15,13 @@ with warnings.catch_warnings():
     # SAPIEN warns about Vulkan and pinocchio on import, whether or not anything will need them.
     warnings.simplefilter("ignore")
     import mani_skill.envs
-    import sapien
+    import sapien as sapien
     from mani_skill.utils import download_asset
     from mani_skill.utils.logging_utils import logger
     from mani_skill.utils.registration import REGISTERED_ENVS
 
 VERSION: str = mani_skill.__version__
+SAPIEN_VERSION: str = sapien.__version__
 
 
 # Several of ManiSkill's own tasks would log this harmless line at every episode.

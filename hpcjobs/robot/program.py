@@ -34,6 +34,10 @@ class Parser(argparse.ArgumentParser):
             flag, type=kind, default=default, help=text, nargs="?" if bare else None, const=bare
         )
 
+    def switch(self, flag: str, text: str) -> None:
+        self._flags.append(flag)
+        self.add_argument(flag, action="store_true", help=text)
+
     def values(self) -> argparse.Namespace:
         values, unknown = self.parse_known_args()
         if unknown:

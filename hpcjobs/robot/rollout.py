@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hpcjobs.robot import maniskill
 from hpcjobs.robot.actor import Actor
-from hpcjobs.robot.engine import Engine
+from hpcjobs.robot.engine import Engine, Pace
 from hpcjobs.robot.groups import Group
 from hpcjobs.robot.policy import Observation
 from hpcjobs.robot.scene import Moment, Stretch
@@ -20,6 +20,8 @@ from hpcjobs.robot.tasks import Array, Task, Tree, flatten
 class Rollout:
     group: Group
     number: int
+    checked: bool = False
+    """Whether the plain path plays it too."""
 
 
 @dataclass(frozen=True)
@@ -48,23 +50,33 @@ class Player:
         observations = self._observe([Rollout(group, 0)], moments, step=0)
         self.actor.reset(observations)
         self.actor.act(observations, self.engine.crew.action_size())
+        self.engine.crew.falls_back(group.task)
 
-    def play(self, rollouts: Sequence[Rollout], keep_states: bool) -> list[Outcome]:
-        """Run every episode to the step limit, as is ManiSkill's convention, also after a success."""
+    def play(self, rollouts: Sequence[Rollout], pace: Pace) -> list[Outcome]:
+        """Run every episode to the step limit, as is ManiSkill's convention, unless `pace` ends it sooner."""
         task, physics = rollouts[0].group.task, self.engine.physics
-        firsts = moments = physics.reset(task, [rollout.group.start for rollout in rollouts])
+        checked = {number for number, rollout in enumerate(rollouts) if rollout.checked}
+        firsts = physics.reset(task, [rollout.group.start for rollout in rollouts], checked)
         action_size, limit = self.engine.crew.action_size(), maniskill.episode_steps(task)
-        rounds: list[list[Stretch]] = []
-        step = 0
-        while step < limit:
-            observations = self._observe(rollouts, moments, step)
-            if step == 0:
-                self.actor.reset(observations)
+        stretches: list[list[Stretch]] = [[] for _ in rollouts]
+        observations = self._observe(rollouts, firsts, step=0)
+        self.actor.reset(observations)
+        running, step = list(range(len(rollouts))), 0
+        while True:
             chunks = self.actor.act(observations, action_size)[:, : limit - step]
-            rounds.append(physics.advance(chunks, keep_states))
-            moments = [stretch.end for stretch in rounds[-1]]
             step += chunks.shape[1]
-        return list(map(_outcome, rollouts, firsts, zip(*rounds, strict=True)))
+            for number, stretch in zip(running, physics.advance(chunks, running, pace), strict=True):
+                stretches[number].append(stretch)
+            if pace.until_success:
+                running = [number for number in running if not stretches[number][-1].success[-1]]
+            if step == limit or not running:
+                return list(map(_outcome, rollouts, firsts, stretches))
+            # The policy was promised the same episodes in every call, so one that has ended stands still.
+            observations = [replace(observation, step=step) for observation in observations]
+            moments = [stretches[number][-1].end for number in running]
+            seen = self._observe([rollouts[number] for number in running], moments, step)
+            for number, observation in zip(running, seen, strict=True):
+                observations[number] = observation
 
     def _observe(
         self, rollouts: Sequence[Rollout], moments: Sequence[Moment], step: int

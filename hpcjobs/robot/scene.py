@@ -1,104 +1,127 @@
-"""The physics of some episodes of one task: one episode on physx_cpu, a whole batch on physx_cuda."""
+"""The physics of some episodes of one task: picks a path, checks the fast one, and falls back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import is_dataclass
+from typing import Any, Protocol, TypeVar
 
-import torch
+import numpy as np
 
-from hpcjobs.robot import maniskill
-from hpcjobs.robot.errors import InputError
-from hpcjobs.robot.tasks import Array, Start, Task, Tree, map_leaves, row, stack
+from hpcjobs.robot.batched import BatchedScene
+from hpcjobs.robot.fast.stepping import FastScene
+from hpcjobs.robot.fast.support import obstacle
+from hpcjobs.robot.moments import Moment, Stretch
+from hpcjobs.robot.plain import PlainScene
+from hpcjobs.robot.progress import say
+from hpcjobs.robot.tasks import Array, Start, Task, Tree
+
+__all__ = ["CHECK_EVERY", "Moment", "Scene", "Stretch"]
+
+# A checked episode costs about six fast ones.
+CHECK_EVERY = 100
+
+Reply = TypeVar("Reply")
 
 
-@dataclass(frozen=True)
-class Moment:
-    """One episode between two steps."""
+class _Path(Protocol):
+    def reset(self, starts: Sequence[Start]) -> list[Moment]: ...
 
-    observation: Tree
-    state: Tree
+    def restore(self, states: Sequence[Tree]) -> list[Moment]: ...
 
+    def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[Stretch]: ...
 
-@dataclass(frozen=True)
-class Stretch:
-    """What one episode did during a chunk of actions."""
-
-    success: Array
-    states: list[Tree]
-    """After each step, if they were asked for."""
-    end: Moment
+    def close(self) -> None: ...
 
 
 class Scene:
-    """Never draws, and so needs no Vulkan. `Studio` makes pictures from its states."""
+    """One episode on physx_cpu, a whole batch on physx_cuda.
 
-    @torch.inference_mode()
-    def __init__(self, task: Task, size: int = 1, backend: str = "physx_cpu") -> None:
+    It never draws, and so needs no Vulkan. `Studio` makes pictures from its states.
+    """
+
+    def __init__(self, task: Task, size: int = 1, backend: str = "physx_cpu", fast: bool = True) -> None:
         self.task = task
         self.size = size
-        with maniskill.headless():
-            self._env = maniskill.make_env(
-                task, num_envs=size, obs_mode="state_dict", sim_backend=backend, render_backend="none"
-            )
-        if "success" not in self._env.get_info() or self._env.single_action_space.shape is None:
-            raise InputError(
-                f"{task.name} has no test of success, or has several robots. Leave it out with --tasks."
-            )
+        self._episodes = 0
+        self._witness: PlainScene | None = None
+        built = PlainScene(task, size) if backend == "physx_cpu" else BatchedScene(task, size, backend)
+        self.action_size = int(built.env.single_action_space.shape[0])
+        if fast and (reason := obstacle(task.name, built.env)):
+            say(f"{task.name} takes the plain path: {reason}")
+            fast = False
+        self.fast = fast
+        """False for good once a check has found a difference."""
+        self._path: _Path = built
+        if isinstance(built, BatchedScene):
+            built.lean = fast
+        elif fast:
+            self._path = FastScene(built)
 
-    @property
-    def action_size(self) -> int:
-        return int(self._env.single_action_space.shape[0])
+    def reset(self, starts: Sequence[Start], check: bool | None = None) -> list[Moment]:
+        """With `check`, the plain path repeats every call until the next reset, and its replies count.
 
-    @torch.inference_mode()
-    def reset(self, starts: Sequence[Start]) -> list[Moment]:
-        # Only a rebuild isolates episodes: after a plain reset, contacts and solver caches carry over.
-        with maniskill.headless():
-            observation, _ = self._env.reset(
-                seed=[start.seed for start in starts], options={"reconfigure": True}
-            )
-        states = [start.state for start in starts if start.state is not None]
-        if not states:
-            return self._moments(observation)
-        moments = self.restore(states)
-        self._env.agent.controller.reset()
-        return moments
+        By default the scene checks its first two episodes, and then every hundredth.
+        """
+        if check is None:
+            check = self._episodes < 2 or self._episodes % CHECK_EVERY == 0
+        self._episodes += 1
+        if not check:
+            self._dismiss_witness()
+        elif isinstance(self._path, FastScene) and self._witness is None:
+            self._witness = PlainScene(self.task)
+        return self._ask(lambda path: path.reset(starts))
 
-    @torch.inference_mode()
     def restore(self, states: Sequence[Tree]) -> list[Moment]:
-        try:
-            self._env.set_state_dict(map_leaves(self._tensor, stack(states)))
-        except KeyError as error:
-            raise InputError(
-                f"the dataset's states of {self.task.name} name {error}, which ManiSkill {maniskill.VERSION} "
-                "does not build. Use the version that recorded them."
-            ) from error
-        return self._moments(self._env.get_obs())
+        """Move things within the episode. Its contacts stay."""
+        return self._ask(lambda path: path.restore(states))
 
-    @torch.inference_mode()
-    def advance(self, chunks: Array, keep_states: bool = False) -> list[Stretch]:
-        """Take `chunks`, of shape (size, steps, action size)."""
-        successes, states = [], []
-        for actions in self._tensor(chunks).unbind(dim=1):
-            observation, _, _, _, info = self._env.step(actions)
-            successes.append(info["success"].clone())
-            if keep_states:
-                states.append(to_arrays(self._env.get_state_dict()))
-        success = torch.stack(successes, dim=1).bool().cpu().numpy()
-        return [
-            Stretch(success[index], [row(state, index) for state in states], end)
-            for index, end in enumerate(self._moments(observation))
-        ]
+    def advance(self, chunks: Array, keep_states: bool = False, until_success: bool = False) -> list[Stretch]:
+        """Take `chunks`, of shape (size, steps, action size), or as much as leads to a success."""
+        return self._ask(lambda path: path.advance(chunks, keep_states, until_success))
 
     def close(self) -> None:
-        self._env.close()
+        self._dismiss_witness()
+        self._path.close()
 
-    def _tensor(self, array: Array) -> torch.Tensor:
-        return torch.tensor(array, dtype=torch.float32, device=self._env.device)
+    def _ask(self, call: Callable[[_Path], Reply]) -> Reply:
+        reply = call(self._path)
+        if self._witness is None:
+            return reply
+        truth = call(self._witness)
+        if (place := next(differences(reply, truth), None)) is not None:
+            say(
+                f"warning: {self.task.name} takes the plain path: the fast one differed from it in a "
+                f"checked episode, at {place or 'the reply'}"
+            )
+            self._path.close()
+            self._path, self._witness, self.fast = self._witness, None, False
+        return truth
 
-    def _moments(self, observation: Tree) -> list[Moment]:
-        observations, states = to_arrays(observation), to_arrays(self._env.get_state_dict())
-        return [Moment(row(observations, index), row(states, index)) for index in range(self.size)]
+    def _dismiss_witness(self) -> None:
+        if self._witness is not None:
+            self._witness.close()
+            self._witness = None
 
 
-def to_arrays(tensors: Tree) -> Tree:
-    arrays: Tree = map_leaves(lambda tensor: tensor.cpu().numpy().copy(), tensors)
-    return arrays
+def differences(one: Any, other: Any, place: str = "") -> Iterator[str]:
+    """The places where two replies are not the same to the last bit."""
+    if is_dataclass(one):
+        yield from differences(vars(one), vars(other), place)
+    elif isinstance(one, dict):
+        # The order counts, because a flat observation follows it.
+        if list(one) != list(other):
+            yield place
+            return
+        for key in one:
+            yield from differences(one[key], other[key], f"{place}.{key}".lstrip("."))
+    elif isinstance(one, list):
+        if len(one) != len(other):
+            yield place
+        for mine, theirs in zip(one, other, strict=False):
+            yield from differences(mine, theirs, place)
+    elif _bits(one) != _bits(other):
+        yield place
+
+
+def _bits(leaf: Any) -> tuple[object, ...]:
+    array = np.asarray(leaf)
+    return array.dtype, array.shape, array.tobytes()

@@ -43,3 +43,5 @@ class EvalSettings:
     sim_backend: str
     render_backend: str
     workers: int
+    stop_at_success: bool = False
+    plain: bool = False
