@@ -4,23 +4,6 @@ import numpy as np
 import pytest
 
 
-def test_the_batched_path_takes_over_the_starts_of_the_cpu_path():
-    """With the one episode that physx_cpu can batch: all of the GPU path that runs without a GPU."""
-    from hpcjobs.robot.engine import BatchedPhysics, Bench, Crew
-    from hpcjobs.robot.progress import Progress
-    from hpcjobs.robot.tasks import Start, Task, flatten
-    from hpcjobs.robot.workers import forked
-
-    task, chunks = Task("StackCube-v1", "pd_ee_delta_pos"), np.full((1, 5, 4), 0.2)
-    with forked(Bench(), 2) as workers:
-        crew = Crew(workers[:1], Progress(1, "episodes"))
-        ends = []
-        for physics in (crew, BatchedPhysics(workers[1], "physx_cpu", crew)):
-            physics.reset(task, [Start(5)])
-            ends.append(flatten(physics.advance(chunks, keep_states=False)[0].end.observation))
-    np.testing.assert_allclose(*ends, atol=1e-3)
-
-
 @pytest.mark.parametrize("name", ["PushT-v1", "PegInsertionSide-v1"])
 def test_tasks_that_paint_their_scene_build_without_vulkan(name):
     from hpcjobs.robot.scene import Scene

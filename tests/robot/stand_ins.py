@@ -1,0 +1,95 @@
+"""Faults and stand-ins. As `--policy stand_ins:NAME`, the import sets up whatever the environment asks for."""
+
+import os
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from hpcjobs.robot import backends, maniskill
+from hpcjobs.robot.checkpoint import load_checkpoint
+from hpcjobs.robot.cloned import ClonedPolicy
+from hpcjobs.robot.fast import rules
+from hpcjobs.robot.tasks import map_leaves
+
+
+def cloned(checkpoint, device):
+    return ClonedPolicy(load_checkpoint(checkpoint), checkpoint, device)
+
+
+class Stacked:
+    """Scenes on physx_cpu, behind the batched interface that ManiSkill gives one on physx_cuda."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, envs):
+        self._envs = envs
+        self.single_action_space, self.agent = envs[0].single_action_space, envs[0].agent
+        self.control_mode = envs[0].control_mode
+
+    def reset(self, seed, options=None):
+        # As on the GPU, only the first seed counts.
+        with maniskill.headless():
+            return _joined(
+                env.reset(seed=seed[0], options={"reconfigure": True})[0] for env in self._envs
+            ), {}
+
+    def step(self, actions):
+        steps = [env.step(action[None]) for env, action in zip(self._envs, actions, strict=True)]
+        info = _joined(step[-1] for step in steps)
+        return self.get_obs(info, unflattened=True), None, None, None, info
+
+    def get_obs(self, info=None, unflattened=False):
+        return _joined(env.get_obs() for env in self._envs)
+
+    def get_info(self):
+        return _joined(env.get_info() for env in self._envs)
+
+    def get_state_dict(self):
+        return _joined(env.get_state_dict() for env in self._envs)
+
+    def set_state_dict(self, state):
+        for number, env in enumerate(self._envs):
+            own = map_leaves(lambda leaf, number=number: leaf[number, None].clone(), state)
+            own["actors"]["cube"][:, 0] += float(os.environ["STACKED"])
+            env.set_state_dict(own)
+
+    def close(self):
+        for env in self._envs:
+            env.close()
+
+
+Stacked.__module__ = "mani_skill.stacked"
+
+
+def _joined(trees):
+    return map_leaves(lambda *leaves: torch.cat(leaves), *trees)
+
+
+def _stack_for_the_gpu():
+    make_env = maniskill.make_env
+
+    def make(task, **options):
+        if options["sim_backend"] == "physx_cpu":
+            return make_env(task, **options)
+        print(f"built {options['num_envs']} of {task.name} on {options['sim_backend']}", flush=True)
+        single = {**options, "num_envs": 1, "sim_backend": "physx_cpu"}
+        return Stacked([make_env(task, **single) for _ in range(options["num_envs"])])
+
+    maniskill.make_env = make
+    backends.require_cuda = lambda *arguments, **options: None
+    maniskill.gpu_physics_library = lambda: SimpleNamespace(exists=lambda: True)
+
+
+def blind(name):
+    """Rules for the task `name` that see no success."""
+    make = rules.RULES[name]
+    return lambda env: SimpleNamespace(extra=make(env).extra, success=lambda: np.False_)
+
+
+if "STACKED" in os.environ:
+    _stack_for_the_gpu()
+if "BLIND" in os.environ:
+    rules.RULES[os.environ["BLIND"]] = blind(os.environ["BLIND"])
+if "VERSION" in os.environ:
+    maniskill.VERSION = os.environ["VERSION"]

@@ -1,0 +1,212 @@
+"""The fast path against the plain one, bit for bit, and what happens where they part."""
+
+import gc
+
+import numpy as np
+import pytest
+from robot.launcher import read_json
+
+TASKS = ["PickCube-v1", "PlaceSphere-v1", "PullCube-v1", "PushCube-v1", "StackCube-v1"]
+OWN_POLICY = {"policy": "stand_ins:cloned", "max_groups": 8, "max_episode_steps": 16}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cheap_rebuilds(robot_extra):
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+class Pair:
+    """Makes each call on both paths, and insists on one reply."""
+
+    def __init__(self, name, control_mode="pd_ee_delta_pos", **env_kwargs):
+        from hpcjobs.robot.scene import Scene
+        from hpcjobs.robot.tasks import Task
+
+        task = Task(name, control_mode, env_kwargs=env_kwargs)
+        self.fast, self.plain = Scene(task), Scene(task, fast=False)
+        assert self.fast.fast
+
+    def ask(self, method, *arguments, **options):
+        from hpcjobs.robot.scene import differences
+
+        reply, truth = (getattr(scene, method)(*arguments, **options) for scene in (self.fast, self.plain))
+        assert list(differences(reply, truth)) == []
+        return reply[0]
+
+    def reset(self, seed, state=None):
+        from hpcjobs.robot.tasks import Start
+
+        return self.ask("reset", [Start(seed, state)], check=False)
+
+    def advance(self, actions, **options):
+        return self.ask("advance", np.array(actions)[None], **options)
+
+    def follow_expert(self, moment):
+        from hpcjobs.robot import experts
+
+        stretches = []
+        for leg in experts.route(self.fast.task.name, moment.observation):
+            stretches.append(self.advance([experts.steer(leg, moment.observation)]))
+            moment = stretches[-1].end
+        return stretches
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_each_episode_equals_the_plain_one_whatever_came_before(name):
+    pair = Pair(name)
+    stretches = pair.follow_expert(pair.reset(1))
+    assert not stretches[0].success[0] and stretches[-1].success[0]
+    # Into the table, out of reach, and still for so long that the bodies fall asleep.
+    for seed, action in enumerate(([0.2, 0, -3, -1], [3, 3, 3, 1], [0, 0, 0, 1], [0, 0, 0, 1])):
+        pair.reset(seed)
+        assert len(pair.advance([action] * 15, keep_states=True).states) == 15
+    pair.reset(7, stretches[13].end.state)
+    pair.advance([[0, 0, 0.3, -1]] * 4)
+    pair.ask("restore", [stretches[5].end.state])
+    pair.advance([[0, 0, -0.3, 1]] * 4)
+
+
+def test_when_sleep_comes_does_not_depend_on_the_last_episode():
+    pair = Pair("StackCube-v1")
+    for seed in range(4):
+        pair.reset(seed)
+        pair.advance(np.random.default_rng(seed).normal(size=(5, 4)) - (0, 0, 1, 0))
+        pair.reset(21)
+        pair.advance([[0, 0, 0, 1]] * 12)
+
+
+@pytest.mark.parametrize("mode", ["pd_ee_delta_pose", "pd_joint_delta_pos", "pd_joint_pos"])
+def test_the_other_control_modes_equal_the_plain_path(mode):
+    pair = Pair("PickCube-v1", mode, robot_uids="panda_wristcam", sim_config={"control_freq": 25})
+    for seed in range(2):
+        first = pair.reset(seed)
+        end = pair.advance(np.random.default_rng(seed).normal(size=(12, pair.fast.action_size))).end
+        assert abs(end.observation["agent"]["qpos"] - first.observation["agent"]["qpos"]).max() > 0.01
+
+
+def test_a_turned_base_equals_the_plain_path():
+    pair = Pair("PushCube-v1")
+    state = pair.reset(0).state
+    state["articulations"]["panda"][3:7] = -np.cos(0.2), 0, 0, np.sin(0.2)
+    pair.reset(0, state)
+    pair.advance(np.random.default_rng(0).normal(size=(10, 4)))
+
+
+def test_maniskill_decides_the_close_calls(monkeypatch):
+    monkeypatch.setattr("hpcjobs.robot.fast.rules._MARGIN", 1e9)
+    pair = Pair("PickCube-v1")
+    last = pair.follow_expert(pair.reset(1))[-1]
+    assert last.success[0] and last.end.observation["extra"]["is_grasped"]
+
+
+def test_a_stretch_can_end_at_its_first_success():
+    pair = Pair("PushCube-v1")
+    stretches = pair.follow_expert(pair.reset(1))
+    pair.reset(1, stretches[-1].end.state)
+    stretch = pair.advance([[0, 0, 0, -1]] * 5, keep_states=True, until_success=True)
+    assert stretch.success.tolist() == [True] and len(stretch.states) == 1
+
+
+def test_the_comparison_sees_one_bit_a_type_and_an_order():
+    from hpcjobs.robot.scene import Moment, differences
+
+    one = np.ones(2, np.float32)
+    moment = Moment({"a": one, "b": one}, {})
+    for observation, place in (
+        ({"a": one, "b": np.nextafter(one, 2)}, "observation.b"),
+        ({"a": one.astype(float), "b": one}, "observation.a"),
+        ({"b": one, "a": one}, "observation"),
+    ):
+        assert list(differences([moment], [Moment(observation, {})])) == [place]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "env_kwargs", "reason"),
+    [
+        ("LiftPegUpright-v1", "pd_ee_delta_pos", {}, "does not know this task"),
+        ("PushCube-v1", "pd_joint_vel", {}, "does not know the control mode pd_joint_vel"),
+        ("PickCube-v1", "pd_joint_pos", {"robot_uids": "so100"}, "does not know the robot so100"),
+    ],
+)
+def test_what_the_fast_path_does_not_know_takes_the_plain_one(name, mode, env_kwargs, reason, capsys):
+    from hpcjobs.robot.scene import Scene
+    from hpcjobs.robot.tasks import Task
+
+    assert not Scene(Task(name, mode, env_kwargs=env_kwargs)).fast
+    assert f"{name} takes the plain path: the fast path {reason}" in capsys.readouterr().err
+
+
+def test_a_users_task_under_a_known_name_takes_the_plain_path(monkeypatch):
+    from hpcjobs.robot.maniskill import REGISTERED_ENVS
+    from hpcjobs.robot.scene import Scene
+    from hpcjobs.robot.tasks import Task
+
+    registration = REGISTERED_ENVS["PushCube-v1"]
+
+    class Harder(registration.cls):
+        pass
+
+    monkeypatch.setattr(registration, "cls", Harder)
+    assert not Scene(Task("PushCube-v1", "pd_ee_delta_pos")).fast
+
+
+def test_a_scene_checks_itself_and_goes_on_from_the_plain_episode(monkeypatch, capsys):
+    from hpcjobs.robot.tasks import Start
+
+    monkeypatch.setattr("hpcjobs.robot.fast.drives._IK_ITERATIONS", 1)
+    pair = Pair("PushCube-v1")
+    pair.ask("reset", [Start(3)])
+    for _ in range(2):
+        pair.advance([[1, 0, 0, 1]] * 2)
+    assert not pair.fast.fast
+    assert capsys.readouterr().err.count("warning: PushCube-v1 takes the plain path") == 1
+
+
+def test_an_evaluation_ends_alike_on_either_path_and_after_any_fallback(evaluate, tmp_path):
+    def run(name, *words, **values):
+        output = evaluate(*words, **OWN_POLICY, out=tmp_path / name, **values).wait()
+        return output, read_json(tmp_path / name)
+
+    _, plain = run("plain", "--plain")
+    assert plain["_meta"]["fast_path"] == [] and plain["PushCube-v1"]["successes"]
+    output, fast = run("fast", group_batch_size=1)
+    assert "plain path" not in output and fast["_meta"]["fast_path"] == ["PickCube-v1", "PushCube-v1"]
+    output, newer = run("newer", workers=2, env={"VERSION": "3.0.2"})
+    assert output.count("the fast path is for ManiSkill 3.0.1, and this is 3.0.2") == 2
+    output, late = run("late", group_batch_size=1, workers=1, env={"BLIND": "PushCube-v1"})
+    assert output.index("7/8 episodes") < output.index("playing all of PushCube-v1 again")
+    assert late["_meta"]["fast_path"] == ["PickCube-v1"] and "PushCube-v1" in late["_meta"]["warnings"][0]
+    assert run("soon", workers=2, env={"BLIND": "PushCube-v1"})[1] == late
+    assert plain["_episodes"] == fast["_episodes"] == newer["_episodes"] == late["_episodes"]
+
+
+def test_a_resumed_evaluation_remembers_a_fallback(tmp_path):
+    from hpcjobs.robot.journal import Journal
+    from hpcjobs.robot.results import Record
+
+    def record(task, group):
+        return Record(task, "held_out", group, 0, 0, None, 1, False, False, None, "", None)
+
+    journal = Journal(tmp_path / "journal", "recipe")
+    journal.append([record("kept", 0)])
+    journal.append([record("fallen", 0), record("fallen", 1)])
+    journal.void("fallen")
+    journal.append([record("fallen", 0)])
+    resumed = Journal(tmp_path / "journal", "recipe")
+    assert (resumed.fallen, resumed.records) == (["fallen"], [record("kept", 0), record("fallen", 0)])
+
+
+def test_stopping_at_success_keeps_success_once_for_any_batch(evaluate, tmp_path):
+    values = {"max_groups": 12, "max_episode_steps": 36}
+    evaluate(**values, out=tmp_path / "whole").wait()
+    for size in (1, 5):
+        evaluate("--stop-at-success", **values, group_batch_size=size, out=tmp_path / str(size)).wait()
+    assert (tmp_path / "1").read_text() == (tmp_path / "5").read_text()
+    whole, short = (read_json(tmp_path / name)["_episodes"] for name in ("whole", "1"))
+    assert {record["success_once"] for record in whole} == {True, False}
+    for full, cut in zip(whole, short, strict=True):
+        assert cut["first_success_step"] == full["first_success_step"]
+        assert cut["steps"] == (full["first_success_step"] or 36)
+        assert cut["success_at_end"] == cut["success_once"] == full["success_once"]
