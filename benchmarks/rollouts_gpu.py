@@ -30,7 +30,7 @@ def compare(demo: Demo, backend: str, count: int, batch: int) -> list[str]:
         runs = {name: apart(cores, demo.evaluate, [task], count, *flags) for name, flags in sides.items()}
         peer = apart(cores, play_batched, demo.groups(task, count), demo.checkpoint, backend, batch)
         seconds.update({"ManiSkill": peer.seconds, **{name: run.seconds for name, run in runs.items()}})
-        problems += runs["ours"].result["_meta"]["warnings"]
+        problems += [text for text in runs["ours"].result["_meta"]["warnings"] if backend in text]
         cells = []
         for name, run in runs.items():
             same = agreeing(runs["ours"].records, run.records, ["success_once"])

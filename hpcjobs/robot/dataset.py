@@ -57,12 +57,14 @@ class Trajectory:
 
 def read_dataset(path: Path, names: Sequence[str] | None = None) -> list[TaskDemos]:
     """List the episodes, by task in alphabetical order."""
-    by_task: dict[str, list[TaskDemos]] = {}
-    for part in map(_read_index, _files(path)):
-        by_task.setdefault(part.task.name, []).append(part)
-    chosen = resolve_names(names or list(by_task), by_task, f"in {path}")
-    _require_one_control_mode([part for name in chosen for part in by_task[name]])
-    return [_merge(by_task[name]) for name in chosen]
+    files: dict[str, list[Path]] = {}
+    for file in _files(path):
+        with _opened(file):
+            files.setdefault(_read_json(file.with_suffix(".json"))["env_info"]["env_id"], []).append(file)
+    chosen = resolve_names(names or list(files), files, f"in {path}")
+    parts = [list(map(_read_index, files[name])) for name in chosen]
+    _require_one_control_mode([part for of_task in parts for part in of_task])
+    return list(map(_merge, parts))
 
 
 def read_trajectory(demo: Demo) -> Trajectory:

@@ -50,9 +50,16 @@ def batches(groups: Sequence[Group], size: int) -> Iterator[list[Group]]:
 
 
 def sample(groups: Sequence[Group], every: int) -> set[tuple[str, str, int]]:
-    """The keys of each task's last group, which meets the most worn scene, and of some before it."""
-    by_task = (list(of_task) for _, of_task in groupby(groups, key=lambda group: group.task.name))
-    return {group.key for of_task in by_task for group in of_task[::-every]}
+    """The keys of about one group in `every`, always with each task's last held-out one and the next.
+
+    They come in pairs, so that two workers are held up at once rather than in turn.
+    """
+    keys = set()
+    for _, members in groupby(groups, key=lambda group: group.task.name):
+        of_task = list(members)
+        last = sum(group.split == HELD_OUT for group in of_task) - 1
+        keys |= {group.key for place, group in enumerate(of_task) if (place - last) % (2 * every) < 2}
+    return keys
 
 
 def _task_groups(part: TaskDemos, share: int, seen: SeenStarts | None) -> Iterator[Group]:

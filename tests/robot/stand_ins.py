@@ -1,9 +1,8 @@
-"""Faults and stand-ins. As `--policy stand_ins:NAME`, the import sets up whatever the environment asks for."""
+"""Faults and stand-ins. As `--policy stand_ins:NAME`, the import sets up what the environment asks for."""
 
 import os
 from types import SimpleNamespace
 
-import numpy as np
 import torch
 
 from hpcjobs.robot import backends, maniskill
@@ -81,15 +80,13 @@ def _stack_for_the_gpu():
     maniskill.gpu_physics_library = lambda: SimpleNamespace(exists=lambda: True)
 
 
-def blind(name):
-    """Rules for the task `name` that see no success."""
-    make = rules.RULES[name]
-    return lambda env: SimpleNamespace(extra=make(env).extra, success=lambda: np.False_)
+def _contrary(make):
+    return lambda env: SimpleNamespace(extra=make(env).extra, success=lambda: not make(env).success())
 
 
 if "STACKED" in os.environ:
     _stack_for_the_gpu()
-if "BLIND" in os.environ:
-    rules.RULES[os.environ["BLIND"]] = blind(os.environ["BLIND"])
+if "CONTRARY" in os.environ:
+    rules.RULES[os.environ["CONTRARY"]] = _contrary(rules.RULES[os.environ["CONTRARY"]])
 if "VERSION" in os.environ:
     maniskill.VERSION = os.environ["VERSION"]

@@ -175,10 +175,10 @@ def test_an_evaluation_ends_alike_on_either_path_and_after_any_fallback(evaluate
     assert "plain path" not in output and fast["_meta"]["fast_path"] == ["PickCube-v1", "PushCube-v1"]
     output, newer = run("newer", workers=2, env={"VERSION": "3.0.2"})
     assert output.count("the fast path is for ManiSkill 3.0.1, and this is 3.0.2") == 2
-    output, late = run("late", group_batch_size=1, workers=1, env={"BLIND": "PushCube-v1"})
-    assert output.index("7/8 episodes") < output.index("playing all of PushCube-v1 again")
+    output, late = run("late", group_batch_size=1, workers=1, env={"CONTRARY": "PushCube-v1"})
+    assert output.index("5/8 episodes") < output.index("playing all of PushCube-v1 again")
     assert late["_meta"]["fast_path"] == ["PickCube-v1"] and "PushCube-v1" in late["_meta"]["warnings"][0]
-    assert run("soon", workers=2, env={"BLIND": "PushCube-v1"})[1] == late
+    assert run("soon", workers=2, env={"CONTRARY": "PushCube-v1"})[1] == late
     assert plain["_episodes"] == fast["_episodes"] == newer["_episodes"] == late["_episodes"]
 
 

@@ -7,7 +7,7 @@ pytest.importorskip("h5py")
 
 from hpcjobs.robot.checkpoint import SeenStarts
 from hpcjobs.robot.dataset import Demo, TaskDemos
-from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, plan_groups
+from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, plan_groups, sample
 from hpcjobs.robot.tasks import Start, Task
 
 
@@ -34,3 +34,13 @@ def test_groups_spread_evenly_and_a_small_dataset_leaves_more_held_out():
 def test_validation_starts_are_not_in_distribution():
     seen = {"A": SeenStarts(seeds=[0, 1], training=[Start(1).digest], validation=[Start(0).digest])}
     assert seeds(plan_groups([demos("A", [0, 1])], 4, seen), "in_dist") == [1]
+
+
+def test_the_checked_sample_has_both_splits_of_each_task():
+    groups = plan_groups([demos("A", range(3)), demos("B", range(50))], 60, {})
+    assert sorted(sample(groups, every=10)) == [
+        *(("A", "held_out", index) for index in (6, 7, 26)),
+        ("A", "in_dist", 0),
+        ("B", "held_out", 14),
+        ("B", "in_dist", 0),
+    ]
