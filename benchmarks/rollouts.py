@@ -88,7 +88,7 @@ def workers(demo: Demo, count: int, cores: list[int]) -> None:
 def memory(demo: Demo, count: int, cores: list[int]) -> None:
     """Of one task, because a change of task would free whatever its scenes had piled up."""
     task, progress = demo.tasks[-1], demo.scratch / "progress"
-    print(f"\nMemory of all processes (PSS) over {count} episodes of {task}")
+    print(f"\nAnonymous memory of all processes over {count} episodes of {task}")
     progress.touch()
     peaks: dict[int, int] = {}
     with ProcessPoolExecutor(
@@ -111,12 +111,13 @@ def memory(demo: Demo, count: int, cores: list[int]) -> None:
 
 
 def _kilobytes(pid: int) -> int:
+    """Without the libraries, whose share depends on who else on the machine has them loaded."""
     try:
         lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     except OSError:
         return 0
-    own = sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+    own = sum(int(line.split()[1]) for line in lines if line.startswith("Pss_Anon:"))
     return own + sum(_kilobytes(int(child)) for child in children)
 
 

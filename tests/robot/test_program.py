@@ -24,7 +24,7 @@ def test_without_torch_help_works_and_a_run_says_what_to_install(name):
     assert "--out" in run_bare(name, "--help").stdout
     refused = run_bare(name, *PROGRAMS[name])
     assert refused.returncode == 2
-    assert re.fullmatch(r"error: .* has no torch.*pip install 'hpcjobs\[robot\]'\n", refused.stderr)
+    assert re.fullmatch(r"error: .* has no torch.*pip install '\.\[robot\]'\n", refused.stderr)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
