@@ -36,7 +36,8 @@ def imports() -> str:
 
 def device() -> str:
     if not request["gpu"]:
-        return f"the CPU, with {os.environ['HPCJOBS_CPUS']} cores; no GPU is asked for"
+        cores = os.environ["HPCJOBS_CPUS"]
+        return f"the CPU, with {cores} core{'s' * (cores != '1')}; no GPU is asked for"
     if not has("torch"):
         return subprocess.check_output(["nvidia-smi", "-L"]).decode().strip()
     import torch
