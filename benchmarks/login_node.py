@@ -62,7 +62,7 @@ def file_calls(command: list, cwd: Path) -> tuple[int, int]:
     """How many calls name a file of the project, and how many of those open a file or a folder."""
     trace = cwd.with_suffix(".trace")
     run("strace", "-f", "-e", "trace=%file", "-o", trace, *command, cwd=cwd)
-    calls = [line for line in trace.read_text().splitlines() if re.search(rf'"({cwd}/|[^/"])', line)]
+    calls = [line for line in trace.read_text().splitlines() if re.match(rf'[^"]*"({cwd}/|[^/"])', line)]
     return len(calls), sum("openat(" in line for line in calls)
 
 

@@ -136,7 +136,12 @@ class Attempt:
         """Where Slurm would leave us no chance to ask for more, end the command just before it does."""
         memory = start.asked["mem_mb"]
         may_restart = start.restarts.get("out-of-memory", 0) < self.policy.restarts
-        if memory and may_restart and kills_whole_job_for_memory() and more_memory(self.policy, memory):
+        if not (memory and may_restart and kills_whole_job_for_memory()):
+            return None
+        # Only a request that is near the machine's size is worth a question to the controller.
+        machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        is_small = 4 * memory * self.policy.at_once < machine
+        if memory < (self.policy.max_mem_mb or 0) and (is_small or more_memory(self.policy, memory)):
             leader = process(os.getppid()) if self.submission.pack > 1 else None
             return (int(memory * 0.92) << 20) - (leader.memory // self.policy.at_once if leader else 0)
         return None

@@ -196,6 +196,8 @@ class Watch:
         """How long until the next look: less as the limit nears, and None once it is reached."""
         if not self.most_memory:
             return 0.5
+        if time.monotonic() < self.began + 0.02:  # The script has not even reached the command.
+            return 0.02
         began, myself = time.monotonic(), process(os.getpid())
         room = self.most_memory - self.sample_memory() - (myself.memory if myself else 0)
         return max(min(0.5, room / 4e9), 10 * (time.monotonic() - began)) if room > 0 else None

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from ..config.project import Config
 from ..errors import InputError
@@ -18,12 +19,11 @@ Seed = int | None
 _TRAITS = {"code": "code versions", "image_stamp": "images", "setting": "settings (env, setup or modules)"}
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     """`traits` should be the same for all seeds."""
 
     data: Mapping[str, Any]
-    traits: Mapping[str, object] = field(default_factory=dict)
+    traits: Mapping[str, object] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
 
 
 def _read(config: Config, states: Sequence[RunState], branches: Branches) -> Group:
-    results, missing, warnings = {}, {}, []
+    results, missing, warnings, earlier = {}, {}, [], None
     for state in states:
         seed = state.record.run.seed
         if state.state != "done":
@@ -70,11 +70,14 @@ def _read(config: Config, states: Sequence[RunState], branches: Branches) -> Gro
             missing[seed] = state.state + cause + (f": {state.detail}" if state.detail else "")
             continue
         made = branches.making(state.record)
-        traits = {trait: made.get(key) for key, trait in _TRAITS.items()}
-        for job, taken in branches.behind(state.record, made).items():
-            traits[f"branches at the gate of {job}"] = " and ".join(sorted(taken))
-            if len(taken) > 1:
-                warnings.append(f"gathers seeds that took different branches at the gate of {job}")
+        if (
+            made is not earlier or state.record.files.upstream
+        ):  # Runs that were made alike share their traits.
+            earlier, traits = made, {trait: made.get(key) for key, trait in _TRAITS.items()}
+            for job, taken in branches.behind(state.record, made).items():
+                traits[f"branches at the gate of {job}"] = " and ".join(sorted(taken))
+                if len(taken) > 1:
+                    warnings.append(f"gathers seeds that took different branches at the gate of {job}")
         try:
             results[seed] = Result(read_result(state.record.result_text), traits)
         except Unreadable as error:

@@ -100,7 +100,10 @@ def _score(holder: Mapping[str, Any], key: str, how: str | None, metric: str) ->
 
 
 def _counts(holder: Mapping[str, Any], rate: float) -> tuple[int, int] | None:
-    written = holder.get(spelling_in(holder, "episodes") or "episodes")
+    key = spelling_in(holder, "episodes")
+    if key is None:
+        return None
+    written = holder[key]
     episodes = int(to_number(written)) if is_number(written) and not is_truth(written) else 0
     if episodes < 1 or not 0 <= rate <= 1:
         return None
@@ -110,6 +113,8 @@ def _counts(holder: Mapping[str, Any], rate: float) -> tuple[int, int] | None:
 
 def task_scores(result: Mapping[str, Any], metric: str) -> dict[str, Score]:
     """From each task's own section, or from rows that name their task."""
+    if metric[:1] != "_" and type(result.get(metric)) in (int, float):
+        return {}
     places = {task: resolve(result, name) for task, name in task_metrics(result, metric).items()}
     found = resolve(result, metric)
     if found and isinstance(found[0][found[1]], list):

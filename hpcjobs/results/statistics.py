@@ -56,8 +56,13 @@ def t95(freedom: int) -> float:
     return math.sqrt(freedom) * math.tan(angle)
 
 
+@functools.lru_cache(4)
+def _spread(*values: float) -> float:
+    return statistics.stdev(values)
+
+
 def t_interval(values: Sequence[float]) -> Interval:
-    half = t95(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+    half = t95(len(values) - 1) * _spread(*values) / math.sqrt(len(values))
     return statistics.fmean(values) - half, statistics.fmean(values) + half
 
 
@@ -80,4 +85,4 @@ def estimate(scores: Sequence[Score], is_rate: bool = False) -> Estimate:
         low, high, is_rate = min(low, pooled[0]), max(high, pooled[1]), True
     if is_rate and all(0 <= value <= 1 for value in values):
         low, high = max(0.0, low), min(1.0, high)
-    return Estimate(len(values), statistics.fmean(values), statistics.stdev(values), (low, high))
+    return Estimate(len(values), statistics.fmean(values), _spread(*values), (low, high))

@@ -143,10 +143,13 @@ def _mixtures(
     has_logs = any(score.step is not None for score in scores.values())
     for seed, score in scores.items():
         data, traits = group.results[seed].data, dict(group.results[seed].traits)
-        # A log that stopped after one line reads as a plain result.
-        steps = [score.step, *(value for name, value in data.items() if has_logs and name.lower() in STEPS)]
-        traits["last steps"] = next((f"{to_number(step):.12g}" for step in steps if is_number(step)), None)
-        traits["sets of tasks"] = ", ".join(task for task in tasks if seed in tasks[task])
+        if has_logs:  # A log that stopped after one line reads as a plain result.
+            steps = [score.step, *(value for name, value in data.items() if name.lower() in STEPS)]
+            traits["last steps"] = next(
+                (f"{to_number(step):.12g}" for step in steps if is_number(step)), None
+            )
+        if tasks:
+            traits["sets of tasks"] = ", ".join(task for task in tasks if seed in tasks[task])
         if isinstance(meta := data.get("_meta"), dict):
             traits |= {
                 f"values of {key}": meta.get(key) for key in ("device", "sim_backend", "render_backend")
