@@ -30,6 +30,7 @@ OUTCOME = ("success_once", "success_at_end", "first_success_step", "final_state"
 LOOPS = {"ManiSkill": Loop(), "+ gc.freeze": Loop(freeze=True), "no rebuild": Loop(rebuild=False)}
 # The loops that are not the baseline play every fourth start.
 THINNING = 4
+ROUNDS = 3
 
 
 def speed(demo: Demo, count: int, cores: list[int]) -> None:
@@ -68,21 +69,27 @@ def workers(demo: Demo, count: int, cores: list[int]) -> None:
         print("\nTwo workers: not measured, for want of a second core")
         return
     episodes = count * len(demo.tasks)
-    one, two = (apart(cores[:n], demo.evaluate, demo.tasks, count, f"--workers={n}") for n in (1, 2))
+    print(f"\n{episodes} episodes, by turns: episodes a second (seconds of wall time, of CPU time)")
+    rounds = []
+    for _ in range(ROUNDS):
+        one, two = (apart(cores[:n], demo.evaluate, demo.tasks, count, f"--workers={n}") for n in (1, 2))
+        if one.result != two.result:
+            raise RobotError("the result of two workers is not that of one.")
+        rounds.append((one.seconds, two.seconds))
+        for name, run in (("one worker, one core", one), ("two workers, two cores", two)):
+            print(f"{name:24}{episodes / run.seconds:6.1f}  ({run.seconds:.1f}, {run.cpu_seconds:.1f})")
+    alone, paired = (sum(side) / ROUNDS for side in zip(*rounds, strict=True))
+    each = ", ".join(f"{first / second:.2f}" for first, second in rounds)
+    print(f"two workers over one    {alone / paired:6.2f}x ({each})", flush=True)
     early = apart(cores[:2], demo.evaluate, demo.tasks, count, "--workers=2", "--stop-at-success")
     peers = [
         apart(cores[:2], play_on_cpu, demo.groups(task, count)[::THINNING], demo.checkpoint, Loop(envs=2))
         for task in demo.tasks
     ]
-    rate = episodes / two.seconds
+    rate = episodes / paired
     peer_rate = sum(len(peer.outcomes) for peer in peers) / sum(peer.seconds for peer in peers)
-    print(f"\n{episodes} episodes: episodes a second")
-    print(f"one worker, one core    {episodes / one.seconds:6.1f}")
-    print(f"two workers, two cores  {rate:6.1f}  {one.seconds / two.seconds:.2f}x one worker")
     print(f"ManiSkill, two cores    {peer_rate:6.1f}  ours is {rate / peer_rate:.1f}x")
-    print(f"two, --stop-at-success  {episodes / early.seconds:6.1f}  {two.seconds / early.seconds:.2f}x two")
-    if one.result != two.result:
-        raise RobotError("the result of two workers is not that of one.")
+    print(f"two, --stop-at-success  {episodes / early.seconds:6.1f}  {paired / early.seconds:.2f}x two")
 
 
 def memory(demo: Demo, count: int, cores: list[int]) -> None:
