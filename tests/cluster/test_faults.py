@@ -208,7 +208,8 @@ def test_9_the_log_folder_is_there_for_submit_and_in_a_fresh_clone(lab, cluster)
 def test_10_a_killed_submitter_leaves_no_orphan_and_no_double(lab, cluster, moment):
     lab.pipeline()
     hold = lab.flag("hold_fit_0")
-    submits = '/usr/bin/sbatch "$@"' if moment == "after" else ""
+    # Held, because a task that has started leaves its id in its own record.
+    submits = '/usr/bin/sbatch --hold "$@"' if moment == "after" else ""
     script = (
         f'#!/bin/bash\n[[ $* == *--test-only* ]] && exec /usr/bin/sbatch "$@"\n{submits}\nkill -9 $PPID\n'
     )
@@ -220,6 +221,7 @@ def test_10_a_killed_submitter_leaves_no_orphan_and_no_double(lab, cluster, mome
 
     lab("submit", "score", "--seeds", "0")
     assert len(cluster.queue()) == 2
+    lab.run(["scontrol", "release", lab.one("fit")["slurm_id"]], status=None)
     hold.unlink()
     lab("status", "--watch")
     assert [lab.starts("fit", 0), lab.starts("score", 0)] == [1, 1]
