@@ -96,12 +96,17 @@ class Worker(Generic[Held]):
 def forked(held: Held, count: int) -> Iterator[list[Worker[Held]]]:
     """`count` workers, each with its own copy of `held`."""
     workers: list[Worker[Held]] = []
+    # A full collection here would write to every imported object, and so copy pages that the workers share.
+    was_frozen = gc.get_freeze_count()
+    gc.freeze()
     try:
         workers.extend(Worker(held) for _ in range(count))
         yield workers
     finally:
         for worker in workers:
             worker.close()
+        if not was_frozen:
+            gc.unfreeze()
 
 
 def spread(
