@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 
 import pytest
 
@@ -84,6 +85,8 @@ def test_the_api_gives_a_data_frame(evaluated):
 def note(lab, job, seed, **fields):
     path = lab.attempt(job, seed) / "provenance.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+    # No run rewrites its provenance, so the index, which holds a digest of it, has to be made again.
+    shutil.rmtree(lab.folder / "outputs/hpc/records" / job / "index", ignore_errors=True)
 
 
 def test_seeds_made_in_different_ways_get_a_warning_and_fail_strict(lab):
