@@ -44,7 +44,8 @@ def here(lab, monkeypatch):
     lab.write("sub/env.sh", "A=sourced\nexport FROM_FILE=${B:-}\n")
     lab.configure("")
     monkeypatch.chdir(lab.folder)
-    monkeypatch.setenv("PATH", f"{lab.folder}/bin:{os.environ['PATH']}")
+    # The supervisor must get a plain python3: pyenv's stand-in for it adds variables of its own.
+    monkeypatch.setenv("PATH", f"{lab.folder}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("SEEN", str(lab.folder / "seen"))
     for name in ("PYTHONPATH", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
