@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from ..config.text import Placeholder, Template, Variable
+from ..config.text import Placeholder, Template, Variable, join
 from ..sbatch.shell import ASSIGNMENT, Shell
 
 INDEX = "SLURM_ARRAY_TASK_ID"
@@ -66,7 +66,7 @@ class Variables:
         for part in value:
             is_inlined = isinstance(part, Placeholder) and part != SEED and part.name not in spared
             parts += self.inline(self.values[part.name], spared) if is_inlined else [part]  # type: ignore[union-attr]
-        return _joined(parts)
+        return join(parts)
 
     def assignment(self, text: str) -> tuple[str, Template | None]:
         match = ASSIGNMENT.match(text)
@@ -95,7 +95,7 @@ class Variables:
                     return None
                 parts.append(part)
                 place = match.end()
-        value = _joined(parts)
+        value = join(parts)
         is_usable = all(part.isprintable() and part[0] != "~" for part in value if isinstance(part, str))
         return value if is_usable and not in_quotes and self.size(value) <= MOST_CHARACTERS else None
 
@@ -126,13 +126,3 @@ class Variables:
         flat = self.flat(self.values[name])
         splits = not flat or any(isinstance(part, str) and re.search(r"[\s*?\[]", part) for part in flat)
         return None if splits and is_split and not in_quotes else Placeholder(name)
-
-
-def _joined(parts: list[str | Placeholder | Variable]) -> Template:
-    merged: list[str | Placeholder | Variable] = []
-    for part in parts:
-        if isinstance(part, str) and merged and isinstance(merged[-1], str):
-            merged[-1] += part
-        elif part != "":
-            merged.append(part)
-    return tuple(merged)

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 _PLACEHOLDER = re.compile(
     r"""\{\{[\s\xa0]*(?:([A-Za-z_][\w-]*(?:\.[A-Za-z_][\w-]*)?)|(["'])\{\{\2)[\s\xa0]*\}\}""", re.ASCII
@@ -29,6 +30,7 @@ class Variable:
 
 Template = tuple[str | Placeholder | Variable, ...]
 Text = tuple[str | Variable, ...]
+Hole = TypeVar("Hole", Variable, Placeholder | Variable)
 
 SEED = Variable("HPCJOBS_SEED", "{{ seed }}")
 OUT = Variable("HPCJOBS_OUT", "{{ out }}")
@@ -64,8 +66,8 @@ def parse_path(source: str, at_start: bool = True) -> Text:
     return join([*parts, pieces[-1]])
 
 
-def join(parts: Iterable[str | Variable]) -> Text:
-    merged: list[str | Variable] = []
+def join(parts: Iterable[str | Hole]) -> tuple[str | Hole, ...]:
+    merged: list[str | Hole] = []
     for part in parts:
         if isinstance(part, str) and merged and isinstance(merged[-1], str):
             merged[-1] += part

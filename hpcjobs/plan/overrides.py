@@ -13,7 +13,7 @@ from ..errors import InputError, suggest
 def full_key(config: Config, job: Job, key: str) -> str:
     """A bare key is the job's own parameter, or else the only one of that name upstream."""
     owner, _, param = key.rpartition(".")
-    jobs = [config.job(owner, key)] if owner else _reachable(config, job)
+    jobs = [config.job(owner, key)] if owner else reachable(config, job)
     known = {
         f"{other.name}.{name}": other for other in jobs for name in other.params if name in _spellings(param)
     }
@@ -36,7 +36,7 @@ def _advice(key: str, job: Job, known: list[str]) -> str:
     return suggest(key, {name.removeprefix(f"{job.name}.") for name in known})
 
 
-def _reachable(config: Config, job: Job) -> list[Job]:
+def reachable(config: Config, job: Job) -> list[Job]:
     found = [job]
     for other in found:
         names = other.placeholders(with_params=True)
