@@ -692,7 +692,8 @@ def proc_file(pid: int, name: str) -> str:
 def process(pid: int) -> Optional[Process]:
     head, _, tail = proc_file(pid, "stat").rpartition(")")
     fields = tail.split()
-    if not fields or fields[0] in "ZX":
+    # The state is the main thread's. While another thread lives, the process still has its children.
+    if not fields or (fields[0] in "ZX" and int(fields[17]) <= 1):
         return None
     memory = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
     return Process(pid, int(fields[1]), head.partition("(")[2], fields[19], memory)
@@ -743,6 +744,11 @@ def descendants(without: Container[int] = ()) -> List[Process]:
     """Parents come before their children. `without` names children to leave out, with all below them."""
     if not has_children():  # A busy node has thousands of processes to read.
         return []
+    # Reading takes a moment, and a parent that ends in it hides its children. By the next, they are ours.
+    return below_us(without) or below_us(without)
+
+
+def below_us(without: Container[int]) -> List[Process]:
     children: Dict[int, List[Process]] = {}
     for entry in all_processes():
         children.setdefault(entry.parent, []).append(entry)
