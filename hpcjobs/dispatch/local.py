@@ -18,7 +18,7 @@ from ..node.records import Verdict
 from ..plan.runs import Plan
 from ..status.state import LIVE, RunState
 from ..status.survey import survey
-from ..store.catalog import Catalog
+from ..store.catalog import Catalog, RunRecord
 from .batches import Batch, job_environment
 
 Progress = Callable[[Sequence[RunState]], None]
@@ -47,6 +47,12 @@ class _Task:
     batch: Batch
     index: int
     share: Share
+
+    def settle(self, record: RunRecord, verdict: Verdict) -> None:
+        """Speaks only for a run that has left no word of its own."""
+        token = self.batch.submission.token
+        if any(row.submission.token == token for row in record.open_rows) and not record.verdict(token):
+            record.settle(token, verdict)
 
 
 @contextlib.contextmanager
@@ -99,10 +105,12 @@ class LocalRunner:
         self.progress([self.states[run] for run in shown])
 
     def start_what_fits(self) -> None:
+        catalog = Catalog(self.layout)
         for run, task in list(self.waiting.items()):
             state, upstream = self.states[run], self.plan.upstream(run)
             if state.state == "skipped":
-                self.settle(run, self.waiting.pop(run), Verdict("skipped", state.cause, state.detail))
+                verdict = Verdict("skipped", state.cause, state.detail)
+                self.waiting.pop(run).settle(catalog.record(run), verdict)
             elif not state.live:  # Cancelled from another terminal.
                 del self.waiting[run]
             elif self.fits(task.share) and not any(self.states[up].state in LIVE for up in upstream):
@@ -138,26 +146,21 @@ class LocalRunner:
             ended = [run for run, (_, process) in self.running.items() if process.poll() is not None]
             for run in ended:
                 detail = f"the script of {run_label(run)} failed before the run could start"
-                self.settle(run, self.running.pop(run)[0], Verdict("failed", "launch-failure", detail))
+                verdict = Verdict("failed", "launch-failure", detail)
+                self.running.pop(run)[0].settle(Catalog(self.layout).record(run), verdict)
             if ended or not (self.running or self.waiting):
                 return
             time.sleep(0.02)
-
-    def settle(self, run: Run, task: _Task, verdict: Verdict) -> None:
-        """Speaks only for a run that has left no word of its own."""
-        record, submission = Catalog(self.layout).record(run), task.batch.submission
-        is_open = any(row.submission.token == submission.token for row in record.open_rows)
-        if is_open and not record.verdict(submission.token):
-            record.settle(submission.token, verdict)
 
     def stop(self) -> None:
         cancelled = Verdict("cancelled", "cancelled", "stopped before it started")
         for _, process in self.running.values():
             process.terminate()
         try:
+            catalog = Catalog(self.layout)
             for run, task in self.waiting.items():
-                self.settle(run, task, cancelled)
+                task.settle(catalog.record(run), cancelled)
         finally:
             for run, (task, process) in self.running.items():
                 process.wait()
-                self.settle(run, task, cancelled)
+                task.settle(Catalog(self.layout).record(run), cancelled)
