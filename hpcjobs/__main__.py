@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 import sys
@@ -15,6 +16,7 @@ def main() -> None:
                 os._exit(0)
             return
     gc.set_threshold(100_000)  # Many thousand records are made, and few of them become garbage.
+    atexit.register(gc.freeze)  # Or Python would search them all for garbage as it exits.
     from .cli import main as command_line
 
     command_line(prog_name="hpcjobs")

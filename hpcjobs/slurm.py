@@ -8,9 +8,10 @@ import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 TIMEOUT = 15.0  # Slurm's clients give up by themselves after 10 s, with a better message than ours.
 DEFAULT_ARRAY_SIZE = 1001
@@ -95,8 +96,7 @@ _REASON_WORDS = (
 )
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     """One array task ("123_4") or plain job ("123"). An ended one has an exit code or a signal, not both."""
 
     id: str
@@ -128,7 +128,8 @@ class Task:
     def waiting(self) -> str:
         """Why it is not running, in plain words; empty if it runs or has ended."""
         if self.state == "PENDING":
-            return _reason_words(self.reason, self.id)
+            words = _reason_words(self.reason)
+            return words.format(id=self.id) if words else self.reason
         if self.state in _STATE_WORDS:
             return _STATE_WORDS[self.state].format(id=self.id)
         return self.state if self.live and not self.started else ""
@@ -147,8 +148,7 @@ class Task:
         return self.reason == "JobLaunchFailure"
 
 
-@dataclass(frozen=True)
-class NodeKind:
+class NodeKind(NamedTuple):
     """The nodes of one partition that are alike."""
 
     partition: str
@@ -160,11 +160,9 @@ class NodeKind:
     gpus: dict[str, int]
 
 
-def _reason_words(reason: str, task_id: str) -> str:
-    for pattern, words in _REASON_WORDS:
-        if re.fullmatch(pattern, reason):
-            return words.format(id=task_id)
-    return reason
+@cache
+def _reason_words(reason: str) -> str | None:
+    return next((words for pattern, words in _REASON_WORDS if re.fullmatch(pattern, reason)), None)
 
 
 # Questions
@@ -335,7 +333,7 @@ def parse_history(reply: str, mark: str) -> dict[str, list[Task]]:
 
 def _after_oom_kill(task: Task) -> Task:
     # A cancellation or a requeue says what happens next, which matters more than what came before it.
-    return replace(task, state="OUT_OF_MEMORY") if task.state in ("FAILED", "COMPLETED", "TIMEOUT") else task
+    return task._replace(state="OUT_OF_MEMORY") if task.state in ("FAILED", "COMPLETED", "TIMEOUT") else task
 
 
 def _records(program: str, reply: str, mark: str, marks: int) -> Iterator[list[str]]:

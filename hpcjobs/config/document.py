@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
@@ -125,35 +125,44 @@ class _Converter:
         self.label = label
         self.count = 0
 
-    def place(self, tree: yaml.Node, name: str = "") -> Node:
-        return Node(None, f"{self.label}:{tree.start_mark.line + 1}", name)
+    def place(self, tree: yaml.Node) -> str:
+        return f"{self.label}:{tree.start_mark.line + 1}"
 
-    def convert(self, tree: yaml.Node, name: str, depth: int) -> Node:
-        node = self.place(tree, name)
+    def fail(self, tree: yaml.Node, message: str) -> NoReturn:
+        raise InputError(f"{self.place(tree)}: {message}")
+
+    def convert(self, tree: yaml.Node, name: str, depth: int, key: yaml.Node | None = None) -> Node:
+        """A value is said to be where its `key` is."""
         self.count += 1
         if depth > MOST_DEPTH or self.count > MOST_VALUES:
-            node.fail(f"more than {MOST_DEPTH} levels or {MOST_VALUES:,} values, once aliases are expanded.")
+            self.fail(
+                tree, f"more than {MOST_DEPTH} levels or {MOST_VALUES:,} values, once aliases are expanded."
+            )
         if not tree.tag.startswith("tag:yaml.org,2002:") or "python/" in tree.tag:
-            node.fail(f"YAML tags such as {tree.tag} are not supported. Quote a value that starts with `!`.")
+            self.fail(
+                tree, f"YAML tags such as {tree.tag} are not supported. Quote a value that starts with `!`."
+            )
+        where = self.place(key or tree)
         if isinstance(tree, yaml.SequenceNode):
-            return replace(node, value=[self.convert(item, name, depth + 1) for item in tree.value])
+            return Node([self.convert(item, name, depth + 1) for item in tree.value], where, name)
         if isinstance(tree, yaml.MappingNode):
-            return replace(node, value=self.pairs(tree, depth))
+            return Node(self.pairs(tree, depth), where, name)
         # A bare ~ is kept as text: as a path it is the home folder.
         if tree.tag.endswith(":null") and tree.value != "~":
-            return node
-        return replace(node, value=tree.value, quoted=bool(getattr(tree, "style", None)))
+            return Node(None, where, name)
+        return Node(tree.value, where, name, quoted=bool(getattr(tree, "style", None)))
 
     def pairs(self, tree: yaml.MappingNode, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}
         inherited: dict[str, Node] = {}
         for key, value in tree.value:
-            place = self.place(key)
             if not isinstance(key, yaml.ScalarNode):
-                place.fail('quote a value that starts with {{, like "{{ seed }}".')
+                self.fail(key, 'quote a value that starts with {{, like "{{ seed }}".')
             if key.value in own:
-                place.fail(f'"{key.value}" is repeated; the first is at {own[key.value].where}. Keep one.')
-            node = replace(self.convert(value, key.value, depth + 1), where=place.where)
+                self.fail(
+                    key, f'"{key.value}" is repeated; the first is at {own[key.value].where}. Keep one.'
+                )
+            node = self.convert(value, key.value, depth + 1, key)
             if key.value == "<<":
                 for source in node.items():
                     inherited = source.mapping() | inherited

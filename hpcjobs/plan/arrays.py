@@ -66,12 +66,14 @@ def arrays(plan: Plan, live: Mapping[Run, str], rules: Rules) -> list[Array]:
             continue
         sizes = {array.name: len(array.indices) for array in found}
         known = {} if rules.is_capped else tasks
-        needs = {g.run(s): _needs(plan, g.run(s), known, sizes) for g, s in rows if g.run(s) in starting}
+        needs = {run: _needs(plan, run, known, sizes) for g, s in rows if (run := g.run(s)) in starting}
         # A table holds all the runs that were asked for, so that it is the script that `render` shows.
-        layouts = [list(tables(rows, rules.size)), list(_following_parents(rows, needs))]
+        layouts = [list(tables(rows, rules.size))]
         pack = rows[0][0].job.pack.size
         if pack > 1:
             layouts, needs = _packed(rows, needs, rules.size)
+        elif len(layouts[0]) > 1 or any(needs.values()):
+            layouts.append(list(_following_parents(rows, needs)))
         for table, dependencies, indices in min(
             (list(_split(plan, t, needs)) for t in layouts if t), key=len
         ):
@@ -102,6 +104,8 @@ def _may_fail(group: Group, up: Group) -> bool:
 def _needs(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, int]) -> list[str]:
     """As `afterok:ARRAY_INDEX`. A job that gathers a whole array names just that."""
     group = plan.groups[run]
+    if not group.upstream:
+        return []
     parents = {tasks[up]: _may_fail(group, plan.groups[up]) for up in plan.upstream(run) if up in tasks}
     counts = Counter(task.split("_")[0] for task in parents)
     whole = {array for array, count in counts.items() if count == sizes.get(array) and count > 1}
@@ -143,7 +147,7 @@ def _split(
     plan: Plan, layout: Sequence[Table], needs: Mapping[Run, Sequence[str]]
 ) -> Iterator[tuple[Table, tuple[str, ...], list[int]]]:
     for table in layout:
-        runs = {index: table.run(index) for index in table.rows if table.run(index) in needs}
+        runs = {index: run for index in table.rows if (run := table.run(index)) in needs}
         for is_forced in (False, True):
             rows = {index: needs[run] for index, run in runs.items() if (run in plan.forced) == is_forced}
             yield from (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .. import slurm
 from ..node.processes import is_alive, this_process
@@ -16,8 +16,7 @@ COMMENT = "hpcjobs:"
 SECONDS_TO_SUBMIT = 600
 
 
-@dataclass(frozen=True)
-class Fate:
+class Fate(NamedTuple):
     """`kind` is `live`, `gone` or `unknown`."""
 
     kind: str

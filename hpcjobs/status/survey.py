@@ -33,20 +33,22 @@ def survey(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     for run in runs:
         visit(run)
     carriers = {run: carriers_of(record) for run, record in records.items() if not record.is_settled}
-    unsettled = {
+    unanswered = {
         run: [c for c in found if not records[run].verdict(c.token)] for run, found in carriers.items()
     }
-    witness = Witness([carrier for found in unsettled.values() for carrier in found])
+    witness = Witness([carrier for found in unanswered.values() for carrier in found])
     states: dict[Run, RunState] = {}
     stamp_once = functools.cache(stamp)  # Many runs share one dataset.
     for run, record in records.items():
         upstream = [states[up] for up in record.files.upstream]
-        if run in unsettled:
-            # A task may have ended, and written its end, between the reading of its files and of the queue.
-            has_left = any(witness.fate(witness.identify(c)).kind == "gone" for c in unsettled[run])
-            states[run] = _state(record.reread() if has_left else record, upstream, witness, stamp_once)
-        else:
+        if run not in carriers:
             states[run] = _finished(record, upstream, stamp_once)
+        elif any(witness.fate(witness.identify(c)).kind == "gone" for c in unanswered[run]):
+            # A task may have ended, and written its end, between the reading of its files and of the queue.
+            anew = record.reread()
+            states[run] = _state(anew, carriers_of(anew), upstream, witness, stamp_once)
+        else:
+            states[run] = _state(record, carriers[run], upstream, witness, stamp_once)
         if catalog.undescribed and states[run].state == "done" and run[:2] in catalog.undescribed:
             detail = f"{catalog.layout.spec(*run[:2])} cannot be read. Submit the job again to mend it"
             states[run] = RunState(record, "failed", "damaged-record", detail)
@@ -54,11 +56,15 @@ def survey(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
 
 
 def _state(
-    record: RunRecord, upstream: list[RunState], witness: Witness, stamp_of: Callable[..., str]
+    record: RunRecord,
+    carriers: list[Carrier],
+    upstream: list[RunState],
+    witness: Witness,
+    stamp_of: Callable[..., str],
 ) -> RunState:
     live: list[tuple[Carrier, Fate]] = []
     ended: list[tuple[Carrier, Verdict]] = []
-    for carrier in map(witness.identify, carriers_of(record)):
+    for carrier in map(witness.identify, carriers):
         verdict, fate = record.verdict(carrier.token), witness.fate(carrier)
         if verdict and verdict.cause == "lost" and (task := witness.queued(carrier)) and task.live:
             verdict, fate = None, Fate("live", task)
@@ -88,25 +94,31 @@ def _state(
 
 def _live(record: RunRecord, live: list[tuple[Carrier, Fate]], upstream: list[RunState]) -> RunState:
     carrier, fate = live[0]
-    state = RunState(record, "pending", None, "", fate.kind != "unknown", tuple(c for c, _ in live), carrier)
+    carriers = tuple(c for c, _ in live)
+
+    def state(name: str, detail: str, cause: str | None = None) -> RunState:
+        return RunState(record, name, cause, detail, fate.kind != "unknown", carriers, carrier)
+
     may_wait = not carrier.has_attempt and (record.files.spec.awaited or (fate.task and fate.task.started))
     if may_wait and (awaited := record.waiting_for(carrier.token)):
-        return state._replace(detail=awaited)
+        return state("pending", awaited)
     is_at_work, is_packed = carrier.has_attempt and not record.end, record.is_packed(carrier.token)
     if fate.task.started and (is_at_work or not is_packed) if fate.task else is_at_work:
-        return state._replace(state="running", detail=fate.task.waiting if fate.task else fate.why)
+        return state("running", fate.task.waiting if fate.task else fate.why)
     if not carrier.has_attempt and (blocked := _blocked(record, upstream, fate)):
-        return state._replace(state="skipped", cause=blocked.cause, detail=blocked.detail)
+        return state("skipped", blocked.detail, blocked.cause)
     waits_for = next((f"waiting for {up.record.run.job}" for up in upstream if up.state in LIVE), "")
     restart = f"after {record.end.cause}: " if record.end and record.end.state == "interrupted" else ""
     in_queue = fate.task.waiting or "waiting for its turn in the pack" if fate.task else "waiting to start"
     reason = fate.why or waits_for or in_queue
-    return state._replace(detail=restart.replace("cancelled", "an interruption") + reason)
+    return state("pending", restart.replace("cancelled", "an interruption") + reason)
 
 
 def fallen_upstream(record: RunRecord, upstream: list[RunState]) -> list[RunState]:
     """The upstream runs that the gate does without, because the one that it names has failed."""
     jobs = record.files.spec.excusable
+    if not jobs:
+        return []
     excusable = [up for up in upstream if up.record.run.job in jobs]
     has_failed = any(
         up.record.run.job == jobs[0] and up.state == "failed" and up.record.attempts for up in excusable
@@ -204,11 +216,13 @@ def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..
 
 
 def _unsuccessful(record: RunRecord) -> RunState:
-    from .. import causes
-
     end = record.end
     if end is None or end.state in ("interrupted", "done"):
         return RunState(record, "failed", "lost", "there is no record of its end")
     state = RunState(record, end.state, end.cause, end.detail)
-    finding = causes.diagnose(log_tail(state.log_files)) if end.cause in ("error", "killed") else None
+    if end.cause not in ("error", "killed"):
+        return state
+    from .. import causes
+
+    finding = causes.diagnose(log_tail(state.log_files))
     return state._replace(cause=finding.cause.name, detail=finding.cause.summary) if finding else state
