@@ -187,7 +187,7 @@ class Project:
 
     def _submit(self, config: Config, request: Request, wait: bool) -> Submitted:
         from .dispatch import submit
-        from .dispatch.handles import RunJob
+        from .dispatch.handles import Lookout, RunJob
 
         layout = self._config.layout
         prepared = submit.submit(config, request, lambda states: None)
@@ -195,8 +195,9 @@ class Project:
         states = (
             submit.wait(layout, runs, lambda states: None) if wait or self._config.site.is_local else None
         )
+        lookout = Lookout(layout, prepared.plan.start)
         jobs: list[submitit.Job[Any]] = [
-            RunJob(layout, run, f"{batch.submission.slurm_id}_{index // batch.submission.pack}", index)
+            RunJob(lookout, run, f"{batch.submission.slurm_id}_{index // batch.submission.pack}", index)
             for batch in prepared.batches
             for index, run in batch.runs.items()
             if batch.submission.slurm_id

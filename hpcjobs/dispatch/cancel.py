@@ -31,14 +31,18 @@ def cancel(config: Config, selection: Selection, force: bool = False) -> list[Ru
         if state.live and state.state != "running" and not chosen.isdisjoint(state.record.files.upstream):
             chosen.add(run)
     doomed = [state for run, state in states.items() if run in chosen]
-    for state in doomed:
+    stop_if_reached(doomed, "cancelled with hpcjobs cancel", force)
+    return doomed
+
+
+def stop_if_reached(states: Sequence[RunState], reason: str, force: bool = False) -> None:
+    for state in states:
         if not state.verified and not force:
             raise Error(
                 f"cannot reach {run_label(state.record.run)} ({state.detail}), so nothing was cancelled. "
-                "Try again later. If you know that it has ended, add --force."
+                "Try again later. If you know that it has ended: hpcjobs cancel --force"
             )
-    stop(doomed, "cancelled with hpcjobs cancel")
-    return doomed
+    stop(states, reason)
 
 
 def stop(states: Sequence[RunState], reason: str) -> None:

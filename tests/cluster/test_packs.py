@@ -1,6 +1,7 @@
 """Several seeds in one allocation, each with its own state, log and retry."""
 
 import json
+import sys
 
 from lab import PIPELINE, STEP
 
@@ -46,6 +47,16 @@ def test_one_seed_is_cancelled_alone_and_the_last_takes_the_task(lab, cluster):
     lab("cancel", "fit")
     cluster.wait_idle(30)
     assert set(lab.states().values()) == {"cancelled"}
+
+
+def test_cancelling_a_submitit_job_spares_the_rest_of_its_pack(lab, cluster):
+    packed(lab, "2")
+    hold = lab.flag("hold_fit_0")
+    program = "import hpcjobs; hpcjobs.Project().submit('fit', '0-1').jobs[1].cancel()"
+    lab.run([sys.executable, "-c", program])
+    hold.unlink()
+    cluster.wait_idle()
+    assert states(lab, "fit") == ["done", "cancelled"]
 
 
 def test_a_requeued_pack_goes_on_and_repeats_nothing(lab, cluster):

@@ -188,6 +188,24 @@ def test_the_api_returns_submitit_jobs(lab):
     )
 
 
+def test_a_loop_over_submitit_jobs_asks_slurm_once_and_they_can_be_pickled(lab, cluster):
+    lab.configure("jobs: {a: {command: sleep 600, resources: {mem: 200M}}}")
+    program = """
+        import pickle, hpcjobs
+        from hpcjobs import slurm
+        from hpcjobs.dispatch import handles
+        jobs = hpcjobs.Project().submit("a", range(5)).jobs
+        handles.SECONDS_BETWEEN_LOOKS, asked, queue = 600, [], slurm.queue
+        slurm.queue = lambda users: asked.append(users) or queue(users)
+        print(any(job.done() for job in jobs), len(asked))
+        for job in pickle.loads(pickle.dumps(jobs)):
+            job.cancel()
+        print(all(job.done(force_check=True) for job in jobs))
+    """
+    assert lab.run([sys.executable, lab.write("drive.py", program)]).stdout == "False 1\nTrue\n"
+    cluster.wait_idle()
+
+
 def test_values_arrive_as_typed_in_the_container(lab, image):
     jobs, program, words = awkward_jobs()
     container = {"image": str(image.sandbox), "python": str(image.python), "binds": [*map(str, image.binds)]}
