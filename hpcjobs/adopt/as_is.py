@@ -17,7 +17,7 @@ from ..node.fingerprints import digest
 from ..sbatch import values
 from ..store.catalog import Catalog
 from . import verbatim
-from .directives import array_variables, put_directives
+from .directives import default_array, put_directives, put_variables, slurm_variables
 from .draft import Draft, escape
 from .naming import script_job
 from .on_host import unwanted_threads
@@ -52,8 +52,7 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
 
     script = verbatim.cleaned(script, stand_in)
     put_directives(script, draft)
-    for variable, text in array_variables(script).items():
-        draft.put(("env", variable), text)
+    put_variables(script, draft)
     # As for any job, resources are no part of identity: more time alone does not make a new run.
     body = "\n".join(script.lines[script.body_line - 1 :]).rstrip()
     threads = " ".join(unwanted_threads(draft))
@@ -65,7 +64,7 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
     draft.fields |= {
         "setup": f"inherited=$(declare -p {threads} PWD 2>/dev/null || true)\n{verbatim.writing(script)}",
         "command": escape("\n".join(command)),
-        "version": digest([body, script.value("export")]),
+        "version": digest([body, script.value("export"), slurm_variables(script)]),
         "params": {
             key: {"type": "str", "default": escape(path), "identity": "false"}
             for key, path in ((SCRIPT, os.path.relpath(file, config.folder)), (FOLDER, folder))
@@ -75,7 +74,7 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
         log.info("%s:%d: %s", file, line, note)
     job = read_job(name, _node(draft.fields, file, name), Job())
     config = replace(config, jobs={**config.jobs, name: job})
-    return Adopted(config, name, values.array(script.value("array")))
+    return Adopted(config, name, default_array(script))
 
 
 def _node(value: Any, where: str, name: str) -> Node:

@@ -6,6 +6,8 @@ import re
 
 from ..config.text import Placeholder, Template
 from ..sbatch.apptainer import Call
+from ..sbatch.script import Script
+from ..sbatch.values import gpus
 from .draft import Draft, escape
 from .on_host import loosening, note_default, note_shell, only_makes_folders, unsetting, unwanted_threads
 from .parameters import Parameters
@@ -13,7 +15,14 @@ from .steps import SPECIAL, Step
 from .variables import SEED, mentions
 
 _PREFIX = "APPTAINERENV_"
-_THREADS = re.compile(r"(?:OMP|OPENBLAS|MKL)_NUM_THREADS(?!=\"?\$\{?SLURM_CPUS_PER_TASK\b[^\s/]*(?:\s|$))")
+# What `container` would replace, or get around.
+_OURS = re.compile(
+    r"(?:OMP|OPENBLAS|MKL)_NUM_THREADS|\$\{?PYTHON(PATH|HOME)"
+    r"|(APPTAINER|SINGULARITY)_(MOUNT|PWD|CWD|CLEANENV|CONTAINALL|COMPAT)\b"
+)
+_ALL_CORES = re.compile(
+    r"""\w+_NUM_THREADS=("?)\$(SLURM_CPUS_PER_TASK|\{SLURM_CPUS_PER_TASK(:?-\d+)?\})\1(?=\s|$)"""
+)
 
 
 class Unfit(Exception):
@@ -23,11 +32,12 @@ class Unfit(Exception):
 class Contained:
     """Making one decides everything, or raises Unfit. Only `write` changes the draft."""
 
-    def __init__(self, steps: list[Step], step: Step, call: Call, params: Parameters, has_gpu: bool) -> None:
+    def __init__(self, steps: list[Step], step: Step, call: Call, params: Parameters, script: Script) -> None:
         self.step, self.call, self.params = step, call, params
+        self.has_cpus = "cpus-per-task" in script.options
         self.variables = params.variables
         self.before, self.after = steps[: steps.index(step)], steps[steps.index(step) + 1 :]
-        self.check_shape(has_gpu)
+        self.check_shape(bool(gpus(script)))
         self.kept = self.needed_on_host()
         self.on_host = {name for kept in self.kept for name in kept.assigned}
         self.image, *self.arguments = (self.lifted(word.text) for word in call.arguments)
@@ -39,8 +49,12 @@ class Contained:
                 raise Unfit(f"line {echo.statement.line} must run on the host after it")
         self.env = dict(self.read_env(text or "") for name, text in call.options if name == "--env")
         for kept in self.kept:
-            if _THREADS.search(kept.text) or re.search(r"\$\{?PYTHON(PATH|HOME)", kept.text):
+            if self.clashes(kept.text):
                 raise Unfit(f"line {kept.statement.line} uses a variable that `container` sets")
+
+    def clashes(self, text: str) -> bool:
+        """A thread for each of --cpus-per-task is what `container` sets too."""
+        return bool(_OURS.search(_ALL_CORES.sub("", text) if self.has_cpus else text))
 
     def check_shape(self, has_gpu: bool) -> None:
         call, names = self.call, [name for name, _ in self.call.options]
@@ -57,6 +71,10 @@ class Contained:
                 ("cd", "pushd", "trap", "set", "exit", "exec")
             ):
                 raise Unfit(f"line {step.statement.line} changes the folder, or how the script ends")
+            if not step.names.isdisjoint(("source", ".", "eval")):
+                raise Unfit(
+                    f"line {step.statement.line} may change the folder, or a variable that `container` sets"
+                )
 
     def needed_on_host(self) -> list[Step]:
         """What we do not understand, the variables that it may read, and what is built on those."""
@@ -125,7 +143,7 @@ class Contained:
             raise Unfit("Apptainer splits or expands one of its --env values")
         if value is not None and self.can_lift(value):
             return match[2], value
-        if _THREADS.search(text.lstrip('"')) or re.search(r"\$\{?PYTHON(PATH|HOME)", text):
+        if self.clashes(text.strip('"') if match[1] else text):
             raise Unfit(f"it computes {match[2]}, which `container` sets")
         return match[2], match[1] + match[3]
 
@@ -162,7 +180,8 @@ class Contained:
         if self.binds:
             draft.put(("container", "binds"), [self.path(bind) for bind in self.binds])
         draft.remark(("command",), self.step.comments)
-        words, threads = list(map(params.word, self.arguments)), unwanted_threads(draft, "\n".join(setup))
+        code = "\n".join([*(step.text for step in self.kept), *self.env])
+        words, threads = list(map(params.word, self.arguments)), unwanted_threads(draft, code)
         if command or self.after:
             joined = words[0] + "".join((" \\\n  " if w.startswith("--") else " ") + w for w in words[1:])
             command = [*unsetting(threads), *command, joined]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from ..config.units import format_megabytes, format_seconds
@@ -111,12 +112,37 @@ def exported(script: Script) -> dict[str, str]:
     return {name: value for name, equals, value in (item.partition("=") for item in items) if equals}
 
 
-def array_variables(script: Script) -> dict[str, str]:
-    """A retry has another array, so a script that divides work by its array's size is told the original."""
-    array, found = values.array(script.value("array")), {INDEX: "{{ seed }}"}
-    if array:
+def default_array(script: Script) -> values.Array | None:
+    """With no --array, the script's own seed is the N of ${SLURM_ARRAY_TASK_ID:-N}."""
+    fallback = re.search(rf"\$\{{{INDEX}:?[-=]([0-9]+)\}}", script.code)
+    return values.array(script.value("array") or (fallback[1] if fallback else ""))
+
+
+def slurm_variables(script: Script) -> dict[str, str]:
+    """Those that the script reads. A job has a name of its own, and a retry an array of its own."""
+    found = {"SLURM_JOB_NAME": script.value("job-name") or os.path.basename(script.label)}
+    if array := values.array(script.value("array")):
         low, high = min(span[0] for span in array.spans), max(span[-1] for span in array.spans)
         shape = {"COUNT": array.size, "MIN": low, "MAX": high, "STEP": array.spans[0].step}
-        named = {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in shape.items()}
-        found |= {name: value for name, value in named.items() if name in script.text}
-    return found
+        found |= {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in shape.items()}
+    return {name: value for name, value in found.items() if name in script.text}
+
+
+def put_variables(script: Script, draft: Draft, is_seeded: bool = True) -> None:
+    """What Slurm would have told the script, and a note on each variable that means something else now."""
+    if is_seeded:
+        draft.put(("env", INDEX), "{{ seed }}")
+    notes = {}
+    for name, value in slurm_variables(script).items():
+        draft.put(("env", name), escape(value))
+        if name != "SLURM_JOB_NAME":
+            notes[name] = f"is {value}, as --array has it, whatever --seeds says"
+    if "array" not in script.options:
+        notes[INDEX] = "is the seed, and is always set, though the script has no --array"
+    if not re.search(r"^\s*(\w+ )?PROJECT_DIR=(?!.*PROJECT_DIR)", script.code, re.MULTILINE):
+        notes["PROJECT_DIR"] = (
+            "no longer comes from your environment. Submit from that folder, or set it here"
+        )
+    for name, note in notes.items():
+        if found := re.search(rf"\$\{{?{name}\b", script.code):
+            draft.notes.append((script.code.count("\n", 0, found.start()) + 1, f"${name} {note}."))

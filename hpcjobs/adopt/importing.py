@@ -16,8 +16,8 @@ from ..errors import InputError
 from ..node.records import temporary_name
 from ..plan.arrays import Table
 from ..plan.resolving import check_jobs, resolve
-from ..sbatch import values
 from ..sbatch.script import Script, printable
+from .directives import default_array
 from .draft import Draft
 from .editing import with_job
 from .naming import job_name
@@ -49,6 +49,8 @@ def import_script(file: Path, config: Path | None, name: str | None, dry_run: bo
     path = config or find_config(Path.cwd()) or Path(FILE)
     path = path / FILE if path.is_dir() else path
     label = os.path.relpath(path)
+    if not path.parent.is_dir():
+        raise InputError(f"{label}: its folder does not exist. Make it, or correct -c.")
     old = read_text(path, label) if path.exists() else ""
     project = load_config(path if path.exists() else Path(os.devnull))
     top = parse_document(old, label).mapping()
@@ -89,7 +91,7 @@ def _check_name(name: str, top: dict[str, Node], project: Config) -> None:
 
 
 def _submit_command(name: str, script: Script) -> str:
-    array, words = values.array(script.value("array")), ["hpcjobs", "submit", name]
+    array, words = default_array(script), ["hpcjobs", "submit", name]
     words += ["--seeds", array.seeds] if array else []
     words += ["--max-running", str(array.max_running)] if array and array.max_running else []
     return shlex.join(words)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
+import shlex
 
-from ..sbatch import values
 from ..sbatch.apptainer import read_call
 from ..sbatch.script import Script
 from ..sbatch.secrets import redact
 from ..sbatch.shell import Shell
 from . import verbatim
 from .contained import Contained, Unfit
-from .directives import array_variables, exported, put_directives
+from .directives import exported, put_directives, put_variables, slurm_variables
 from .draft import Draft, escape
 from .on_host import as_shell, lift_start, loosening, unsetting, unwanted_threads
 from .parameters import Parameters
@@ -32,7 +32,7 @@ def translate(script: Script, folder: str, may_contain: bool = True, is_whole: b
     arguments = " ".join(script.interpreter).partition(script.language)[2].split()
     flags = set(shell_options(arguments))
     shell = script.shell if script.language in ("bash", "sh") and (flags or not arguments) else None
-    if is_whole or not shell or len(shell.statements) > MOST_STATEMENTS:
+    if is_whole or not shell or len(shell.statements) > MOST_STATEMENTS or _needs_own_file(shell):
         lines = [*verbatim.opening(script, folder), verbatim.writing(script)]
         lines += [*unsetting(unwanted_threads(draft)), verbatim.running(script)]
         draft.put(("command",), escape("\n".join(lines)))
@@ -40,11 +40,21 @@ def translate(script: Script, folder: str, may_contain: bool = True, is_whole: b
     else:
         _put_comments(script, draft)
         _put_body(script, shell, draft, folder, flags, may_contain)
-    if is_seeded:
-        for name, text in array_variables(script).items():
-            draft.put(("env", name), text)
+    put_variables(script, draft, is_seeded)
     _note_doubts(script, draft)
     return draft
+
+
+def _needs_own_file(shell: Shell) -> bool:
+    """A job's command is parsed before any of it runs, and its $0 is the script of the whole array."""
+    for command in shell.commands:
+        text = " ".join(word.text for word in (*command.assignments, *command.words))
+        if command.name == "shopt" and re.search("expand_aliases|extglob", text):
+            return True
+        is_harmless = command.name in ("echo", "printf") or "dirname" in text  # Slurm runs a copy too.
+        if not is_harmless and re.search(r"\$\{?(0|BASH_SOURCE)\b", re.sub("'[^']*'", "", text)):
+            return True
+    return False
 
 
 def _declare(secret: verbatim.Secret, script: Script, draft: Draft) -> str:
@@ -78,7 +88,7 @@ def _put_body(
         text = "\n".join(setup)
         start = verbatim.opening(script, folder, "SLURM_SUBMIT_DIR" in text)
         start += [f"export {INDEX}=$HPCJOBS_SEED"] * ("seeded" not in draft.fields)
-        start += [f"export {n}={v}" for n, v in array_variables(script).items() if n != INDEX and n in text]
+        start += [f"export {n}={shlex.quote(v)}" for n, v in slurm_variables(script).items() if n in text]
         if setup:
             draft.put(("setup",), "\n".join([*start, *setup]).strip("\n"))
         draft.remark(("command",), [line.strip() for line in ending])
@@ -103,7 +113,7 @@ def _contained(
             raise Unfit("the project has a container of its own, or the script starts elsewhere")
         if len(calls) > 1 or step.kind != "call":
             raise Unfit("it is not one plain command")
-        return Contained(steps, step, call, params, bool(values.gpus(script)))
+        return Contained(steps, step, call, params, script)
     except Unfit as reason:
         draft.notes.append((call.line, redact(f"the Apptainer call stays in the shell, because {reason}.")))
         return None

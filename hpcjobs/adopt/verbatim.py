@@ -14,6 +14,7 @@ from ..sbatch.secrets import redact, written_secrets
 from .variables import SUBMIT_FOLDER
 
 COPY = '"$HPCJOBS_TMP/script"'
+_OPTIONAL_PROJECT = re.compile(r"""\$\{PROJECT_DIR:?[-=+]|-[nzv] "?\$?\{?PROJECT_DIR\b""")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _ASSIGNMENT = re.compile(
     r"""\s*(export\s+)?(\w+)=(?:("?)\$\{\2:-([^\s'"$`\\}]+)\}\3|'([^']*)'|"([^"$`\\]*)"|([^\s'"$`\\;&|()<>]+))"""
@@ -77,7 +78,7 @@ def opening(script: Script, folder: str, needs_variable: bool = True) -> list[st
     """Jobs start in the project's folder, and a script expects the folder of submission or its --chdir."""
     lines = [f"cd {shlex.quote(os.path.join('.', folder))}", "export PROJECT_DIR=$PWD"] * (folder != ".")
     lines += ["export SLURM_SUBMIT_DIR=$PWD"] * (needs_variable or folder != ".")
-    if "${PROJECT_DIR:-" in SUBMIT_FOLDER.sub("", script.text):  # Every job has one, which would win.
+    if _OPTIONAL_PROJECT.search(SUBMIT_FOLDER.sub("", script.text)):  # Every job has one, which would win.
         lines.append("unset PROJECT_DIR")
     if script.value("chdir"):
         lines.append(f"cd {shlex.quote(os.path.join('.', script.value('chdir')))}")

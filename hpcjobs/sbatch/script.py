@@ -60,6 +60,11 @@ class Script:
         """None for another language, and for shell that we cannot follow."""
         return parse_shell(self.text) if self.language in ("bash", "sh", "dash", "ksh", "zsh") else None
 
+    @cached_property
+    def code(self) -> str:
+        """The text, with the lines that are only a comment left empty."""
+        return "\n".join("" if line.lstrip().startswith("#") else line for line in self.lines)
+
     def is_directive(self, line: int) -> bool:
         return line < self.body_line and bool(_MAGIC.match(self.lines[line - 1]))
 

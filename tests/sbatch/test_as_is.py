@@ -48,6 +48,14 @@ def test_asking_again_does_the_work_once_until_the_script_changes(lab, monkeypat
     assert (lab.folder / "ran").read_text() == "9351\n" * 2
 
 
+def test_a_script_that_divides_its_work_anew_runs_again(lab):
+    lab.configure("")
+    for array in ("0", "0-1"):
+        lab.write("a.sh", f"#!/bin/sh\n#SBATCH -a {array}\necho $SLURM_ARRAY_TASK_COUNT >> ran\n")
+        lab("submit", "a.sh", "--seeds", "0")
+    assert (lab.folder / "ran").read_text() == "1\n2\n"
+
+
 def test_bad_input(lab):
     lab.pipeline()
     lab("render", "fit", "-o", "fit.sbatch")

@@ -92,6 +92,18 @@ def run_both(lab, body, name="job", first="#!/bin/bash"):
         ("show '{{ seed }}' \"{{{\" ${USER}x\ncat <<E | xargs show\n\ta $SLURM_ARRAY_TASK_ID\nE", set()),
         ('N=010\nE=\nT=true\nQ=\'a "b" $c #d: e\'\nH=~/x\nshow $N $E $T $Q "$Q" $H', {"params"}),
         ('PROJECT_DIR=${PROJECT_DIR:-sub}\ncd "$PROJECT_DIR"\nshow', set()),
+        (': "${PROJECT_DIR:=sub}"\nshow "$PROJECT_DIR"', set()),
+        ('[ -n "$PROJECT_DIR" ] || PROJECT_DIR=sub\nshow "$PROJECT_DIR"', set()),
+        ('A=1\necho "usage: $0"\nD=$(dirname "$0")\nshow $A', {"params"}),
+        ("shopt -s expand_aliases\nalias s=show\ns 1", set()),
+        ('[[ $AGAIN ]] || AGAIN=1 exec bash "$0"\nshow', set()),
+        ("echo export OMP_NUM_'THREADS=5; cd sub' > e.sh\n. ./e.sh\napptainer exec a.sif show", set()),
+        ("# OMP_NUM_THREADS is slow\nmkdir -p x\napptainer exec a.sif show", {"container"}),
+        ("export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-4}\napptainer exec a.sif show", set()),
+        (
+            "#SBATCH -c 1\nexport OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}\napptainer exec a.sif show",
+            {"container"},
+        ),
         ("A=1\nsource sub/env.sh\nB=$A\napptainer exec a.sif show $B", set()),
         (
             'D=/x/$USER\napptainer exec --env "P=$D/a b" --env Q=$PPID_NOT a.sif show "$D" \'*\'',
@@ -170,6 +182,26 @@ def test_collect_finds_the_result_of_a_call_that_stays_in_the_shell(here):
     assert "eval.sh:8: the Apptainer call stays in the shell" in here("import", "eval.sh").stderr
     here("submit", "eval", "--seeds", "1,2")
     assert here.groups()[0]["seeds"] == {"1": 0.1, "2": 0.2}
+
+
+@pytest.mark.parametrize("start", ["", "apptainer exec a.sif "])
+def test_a_script_keeps_its_name_and_its_seed(here, start):
+    body = 'mkdir -p "d$SLURM_JOB_NAME"\n' + start + "show ${SLURM_ARRAY_TASK_ID:-42}"
+    here.write("s.sh", f"#!/bin/bash\n#SBATCH -J 'my run'\n{body}\n")
+    said = here("import", "s.sh").stderr
+    assert "s.sh:4: $SLURM_ARRAY_TASK_ID is the seed, and is always set" in said
+    for words in (said.split("Try: hpcjobs ")[1].split(), ["submit", "s.sh"]):
+        here(*words)
+        assert seen(here)[0][0] == ["42"]
+        (here.folder / "dmy run").rmdir()
+
+
+def test_a_variable_that_means_something_else_is_told_of(here):
+    here.write("s.sh", "#!/bin/bash\n#SBATCH -a 0-3\nshow $SLURM_ARRAY_TASK_COUNT\nshow $PROJECT_DIR/data\n")
+    said = here("import", "s.sh").stderr
+    assert "s.sh:3: $SLURM_ARRAY_TASK_COUNT is 4, as --array has it" in said
+    assert "s.sh:4: $PROJECT_DIR no longer comes from your environment" in said
+    assert "no/x.yaml: its folder does not exist" in here.refuses("import", "s.sh", "-c", "no/x.yaml")
 
 
 def test_another_language_and_another_folder(here, monkeypatch):
