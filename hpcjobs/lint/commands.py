@@ -22,8 +22,9 @@ _BUILT_IN = {
 _CHATTER = {"echo", "printf", "date", "hostname", "sleep", "deactivate"}
 _PREPARATION = {"module", "ml", "source", ".", "cd", "mkdir", "pwd", "nvidia-smi", "which", "env", "conda"}
 _QUOTED = re.compile(r"""("[^"]*")|'[^']*'""")
+_FUNCTION = re.compile(r"^[ \t]*(?:function[ \t]+([\w:.-]+)|([\w:.-]+)[ \t]*\([ \t]*\))", re.MULTILINE)
 _GPU_RENDERING = re.compile(
-    r"""render[-_]backend[= ]["']?(?:gpu|cuda|sapien_cuda)"""
+    r"""render[-_]backend[= ]["']?(?:gpu|cuda|sapien_cuda)\b"""
     r"""|(?:MUJOCO_GL|PYOPENGL_PLATFORM)=["']?egl|VK_(?:ICD_FILENAMES|DRIVER_FILES)=\S{0,300}nvidia_icd"""
 )
 
@@ -87,18 +88,26 @@ def no_nv(subject: Subject) -> Iterator[Hit]:
 def rendering_on_slice(subject: Subject) -> Iterator[Hit]:
     if not any(gpus.is_slice for gpus in values.gpus(subject.script)):
         return
-    for words in (_words(c) for c in _commands(subject.script) if c.name not in ("echo", "printf")):
+    script = subject.script
+    # A branch may be there for another kind of GPU.
+    branches = [
+        range(s.line, s.last_line + 1)
+        for s in (script.shell.statements if script.shell else ())
+        if re.match(r"\s*(if|case|test|\[\[?)\s", script.lines[s.line - 1])
+    ]
+    for words in (_words(c) for c in _commands(script) if c.name not in ("echo", "printf")):
         for word, after in zip(words, [*words[1:], Word("", 0)], strict=True):
             match = _GPU_RENDERING.search(f"{word.text} {after.text}")
             if match and match.start() < len(word.text):
                 message = (
                     "a MIG slice has no Vulkan, EGL or OpenGL. Render on the CPU, or ask for a whole GPU."
                 )
-                yield Hit(word.line, message)
+                yield Hit(word.line, message, not any(word.line in lines for lines in branches))
 
 
 def secrets_in_arguments(subject: Subject) -> Iterator[Hit]:
     fix = "Export it instead, and let the program read its environment"
+    functions = {"".join(names) for names in _FUNCTION.findall(subject.script.code)}
     for command in (c for c in _commands(subject.script) if c.name not in _BUILT_IN):
         text = " ".join(command.texts)
         # ${NAME:+yes} and ${#NAME} do not give the value.
@@ -114,7 +123,10 @@ def secrets_in_arguments(subject: Subject) -> Iterator[Hit]:
             more = "; APPTAINERENV_NAME reaches a container" * bool(read_call(command))
             what = f"${named}" if named else "a secret"
             message = f"{what} is on a command line, which others can see with ps. {fix}{more}."
-            yield Hit(word.line, message)
+            # The shell's own code, or a $( ), may never hand the value to a program.
+            is_inner = bool(named) and re.search(rf"\$\([^)]*{named}", word.text)
+            is_shells = command.name in {*functions, "source", ".", "eval"}
+            yield Hit(word.line, message, not (is_inner or is_shells))
 
 
 def secrets_in_file(subject: Subject) -> Iterator[Hit]:

@@ -15,15 +15,17 @@ from .finding import Hit, Subject
 def beyond_limits(subject: Subject) -> Iterator[Hit]:
     """The options are added one by one, so that each refusal has the line that brings it about."""
     script, site = subject.script, subject.site
-    if site is None:
+    if site is None or "clusters" in script.options:
         return
+    # Each of these can get a job past a partition's limits.
+    is_sure = script.options.keys().isdisjoint(("qos", "reservation", "time-min"))
     asked, told = Resources(mem=1, time=1), set[str]()
     for option, key, value in _requests(script):
         asked = replace(asked, **{key: value})  # type: ignore[arg-type]
         # Slices have a rule of their own.
         for reason in (r for r in refusals(site, asked) if r not in told and "one MIG slice" not in r):
             told.add(reason)
-            yield Hit(script.options[option].line, reason)
+            yield Hit(script.options[option].line, reason, is_sure)
     if array := values.array(script.value("array")):
         line, largest = script.options["array"].line, max(span[-1] for span in array.spans)
         yield from (Hit(line, reason) for reason in refusals(site, Resources(mem=1, time=1), array.size))
@@ -32,15 +34,17 @@ def beyond_limits(subject: Subject) -> Iterator[Hit]:
 
 
 def _requests(script: Script) -> Iterator[tuple[str, str, object]]:
-    nodes = values.node_range(script.value("nodes"))
-    tasks = values.count(script.value("ntasks-per-node")) or -(
-        -(values.count(script.value("ntasks")) or 1) // nodes if nodes else -1
+    fewest, nodes = values.node_range(script.value("nodes")) or (0, 0)
+    # Beside --ntasks, --ntasks-per-node is only a ceiling.
+    total = values.count(script.value("ntasks"))
+    tasks = (
+        (-(-total // nodes) if nodes else 1) if total else values.count(script.value("ntasks-per-node")) or 1
     )
     cpus = tasks * (values.count(script.value("cpus-per-task")) or 1)
     given = {
         "partition": ("partition", "$" not in script.value("partition") and script.value("partition")),
         "time": ("time", 60 * (values.minutes(script.value("time")) or 0)),
-        "nodes": ("nodes", nodes),
+        "nodes": ("nodes", fewest),
         **dict.fromkeys(("cpus-per-task", "ntasks-per-node", "ntasks"), ("cpus", cpus)),
         "mem": ("mem", values.megabytes(script.value("mem"))),
         "mem-per-cpu": ("mem", cpus * (values.megabytes(script.value("mem-per-cpu")) or 0)),

@@ -63,7 +63,10 @@ def misspelt(subject: Subject) -> Iterator[Hit]:
                     number, f'sbatch ignores "{start}". Write #SBATCH, or ##SBATCH to keep it off.', False
                 )
         else:
-            yield Hit(number, f'sbatch ignores "{start}". Write #SBATCH.')
+            is_sure = not match[3].islower() or sorted(match[3]) == sorted(
+                "sbatch"
+            )  # Not a word, like batch.
+            yield Hit(number, f'sbatch ignores "{start}". Write #SBATCH.', is_sure)
 
 
 def foreign(subject: Subject) -> Iterator[Hit]:

@@ -17,18 +17,23 @@ _NAMED = re.compile(
 _SHAPES = re.compile(
     r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16})"
     r"""|\bwandb login(?: --[\w-]{1,20}){0,3} ["']?(\w{32,})"""
-    r"|://[\w.-]{1,80}:([^\s/@$]{1,200})@"
+    r"|://[\w.-]{1,80}:([^\s/@$]{1,200})@(?!sha256:)"
     r"|\bBearer ([\w.~+/-]{16,})"
+)
+# A path, a model's own token, a dotted name, a file, or the name of a variable.
+_INNOCENT = re.compile(
+    r"(/|\.\.?/|[~<{]).*|\[\w+\]|[a-z_]+(\.[a-z_]+)+|[\w./-]+\.(json|ya?ml|txt|env|toml|pem|key)"
+    r"|[A-Z_]+_(KEY|TOKEN)"
 )
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SURE.search(name.replace("-", "_").upper()))
+    name = name.replace("-", "_").lstrip("_").upper()
+    return bool(_SURE.search(name)) and not name.startswith(("NO_", "HAS_", "USE_"))
 
 
 def _is_secret(name: str, value: str) -> bool:
-    is_code = re.fullmatch(r"[a-z_]+(\.[a-z_]+)+", value)
-    if is_code or value.startswith(("/", "./", "~", "<", "{")) or value.lower() in ("true", "false", "none"):
+    if _INNOCENT.fullmatch(value) or value.lower() in ("true", "false", "none"):
         return False
     if is_secret_name(name):
         return len(value) >= (4 if "PASS" in name.upper() else 8)

@@ -33,10 +33,12 @@ def count(text: str) -> int | None:
     return int(text) or None if re.fullmatch(r" *\+?[0-9]{1,9}", text) else None
 
 
-def node_range(text: str) -> int | None:
-    """The fewest nodes that will do."""
-    match = re.fullmatch(r"([0-9]{1,9})([kKmM]?)(?:[-,:][0-9]{1,9}[kKmM]?)*-?", text)
-    return int(match[1]) * (1024 if match[2] else 1) if match else None
+def node_range(text: str) -> tuple[int, int] | None:
+    """The fewest nodes that will do, and the most. A step, as in 2-8:2, is neither."""
+    if not re.fullmatch(r"[0-9]{1,9}[kKmM]?(?:[-,:][0-9]{1,9}[kKmM]?)*-?", text):
+        return None
+    sizes = [int(n) * (1024 if unit else 1) for n, unit in re.findall(r"(?:^|[-,])([0-9]+)([kKmM]?)", text)]
+    return sizes[0], max(sizes)
 
 
 @dataclass(frozen=True)

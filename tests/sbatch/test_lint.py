@@ -31,6 +31,7 @@ BROKEN = [
     ("misspelt-directive", "error", "#sbatch --time=5"),
     ("misspelt-directive", "error", "SBATCH --time=5"),
     ("misspelt-directive", "warning", "# SBATCH --time=5"),
+    ("misspelt-directive", "warning", "#batch --size 3"),
     ("unknown-option", "error", "#SBATCH --partiton=a"),
     ("unknown-option", "error", "#SBATCH --cpus_per_task=4"),
     ("unknown-option", "error", "#SBATCH --memory=4G"),
@@ -54,6 +55,8 @@ BROKEN = [
     ("site-limit", "error", "#SBATCH --gres=gpu:v100:1"),
     ("site-limit", "error", "#SBATCH --gpus-per-node=h100:9"),
     ("site-limit", "error", "#SBATCH --array=0-1000"),
+    ("site-limit", "error", "#SBATCH --gpus=h100:17 --nodes=1-2"),
+    ("site-limit", "warning", "#SBATCH --qos=long --time=8-0"),
     ("shared-log", "error", "#SBATCH --array=0-2\n#SBATCH -o %x_%A_%%a.out"),
     ("shared-log", "warning", "#SBATCH --array=0-2 --open-mode=append -e all.err"),
     ("log-folder", "warning", "#SBATCH -o nowhere/%j.out"),
@@ -61,6 +64,9 @@ BROKEN = [
     ("no-nv", "warning", "#SBATCH --gres=gpu\nsrun singularity exec a.sif train"),
     ("rendering-on-slice", "error", f"{SLICE}:1\npython a.py \\\n  --render-backend gpu"),
     ("rendering-on-slice", "error", f"{SLICE}:1\nexport MUJOCO_GL=egl"),
+    ("rendering-on-slice", "warning", f"{SLICE}:1\nif whole_gpu; then export MUJOCO_GL=egl; fi"),
+    ("secret-argument", "warning", 'need() { [ -n "$1" ]; }\nneed "$HF_TOKEN"'),
+    ("secret-argument", "warning", 'train $([ -n "$HF_TOKEN" ] && echo --push)'),
     ("secret-argument", "error", f"wandb login {KEY}"),
     ("secret-argument", "error", f"python a.py \\\n --api-key={KEY}"),
     ("secret-argument", "error", 'apptainer exec --env HF_TOKEN="$HF_TOKEN" a.sif b'),
@@ -91,6 +97,11 @@ CORRECT = [
     'export WANDB_API_KEY=$(cat ~/.key) TOKENIZERS_PARALLELISM=false\n[ -n "$HF_TOKEN" ] && train',
     'HF_TOKEN="$HF_TOKEN" train --initializer_token photograph --max-tokens 123456789',
     "train --api-key-file a/b/key.txt",
+    "train --secret config/secret.json --api-key WANDB_API_KEY --mask_token '[MASK_TOKEN_00001]'",
+    "psql --no-password experiments && train $HAS_HF_TOKEN",
+    f"apptainer exec docker://python:3.11@sha256:{KEY} train",
+    "#SBATCH --gpus=h100:16 --nodes=1-2\ntrain",
+    "#SBATCH --clusters=other --gpus=v100:1\ntrain",
 ]
 
 
@@ -129,6 +140,20 @@ def test_a_sites_own_partitions(tmp_path):
     assert [(f.rule, f.line) for f in findings(text, str(tmp_path / "s.yaml"))] == [
         ("site-limit", n) for n in (3, 5, 6)
     ]
+
+
+@pytest.mark.parametrize(
+    ("asked", "fits"),
+    [
+        ("-N1-4 -n32", True),
+        ("-N1-4 -n33", False),
+        ("-n2 --ntasks-per-node=9", True),
+        ("--ntasks-per-node=9", False),
+    ],
+)
+def test_tasks_are_spread_as_far_as_the_script_allows(tmp_path, asked, fits):
+    (tmp_path / "s.yaml").write_text("partitions: {short: {cpus: 8}}\n")
+    assert (findings(f"#!/bin/bash\n#SBATCH {asked}\nx", str(tmp_path / "s.yaml")) == []) == fits
 
 
 def test_our_own_scripts_are_clean(lab):
