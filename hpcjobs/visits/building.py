@@ -79,6 +79,7 @@ class _Builder:
 
     def run(self, what: str, container: Container | None, words: Sequence[object], *paths: Path) -> None:
         job = replace(self.job, container=container, venv=None, conda=None, snapshot=False)
+        job = job if container else replace(job, params={})  # They may name what is still to be built.
         # This is the login node, which is online whatever the compute nodes are.
         online = {name: Value(("0",), job.where) for name in ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE")}
         job = replace(job, resources=Resources(), env={**job.env, **online})

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .. import slurm
-from ..config.jobs import Job
 from ..config.learning import learn_site
 from ..config.project import Config
 from ..dispatch.checks import check_request, check_surroundings, check_writable
@@ -42,18 +41,19 @@ def examine(config: Config, name: str | None, on_node: bool) -> Iterator[Finding
             continue
         found = [_request(config, group)] if cluster.verdict == "PASS" else []
         may_queue = bool(found and found[0].verdict == "PASS")
-        if _kind(group.job, on_node) not in seen:
-            seen.add(_kind(group.job, on_node))
+        if _kind(group, on_node) not in seen:
+            seen.add(_kind(group, on_node))
             found += _surroundings(config, group, on_node, may_queue)
         yield from (replace(finding, check=f"{job.name}: {finding.check}") for finding in found)
 
 
-def _kind(job: Job, on_node: bool) -> str:
+def _kind(group: Group, on_node: bool) -> str:
+    job = group.job
     paths = [setting.text for setting in (*job.settings, *(job.container.binds if job.container else ()))]
     gpu = job.resources.gpu if on_node else job.resources.wants_gpu
     rendering = job.container and job.container.render
     template = job.template and job.template.text()
-    return repr([job.setting, paths, rendering, template, job.requires, job.ray, job.secrets, gpu])
+    return repr([job.setting, group.env, paths, rendering, template, job.requires, job.ray, job.secrets, gpu])
 
 
 def _cluster(config: Config) -> Finding:

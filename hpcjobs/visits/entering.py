@@ -49,12 +49,24 @@ def with_command(config: Config, group: Group, words: Sequence[str | Value]) -> 
     return replace(group, job=job, command=command, result=None)
 
 
+def _uses(value: Value) -> set[str]:
+    return {part.name for part in value.template if isinstance(part, Placeholder)}
+
+
 def surroundings_of(config: Config, job: Job, paths: Sequence[Path] = ()) -> Group:
-    """A job's modules, container and variables, without what depends on a run. `paths` are mounted."""
-    env = {name: v for name, v in job.env.items() if not any(isinstance(p, Placeholder) for p in v.template)}
-    bare = replace(job, command=words_as_command(["true"], job.where), is_shell=False, env=env, params={})
+    """A job's modules, container and variables, as far as its defaults give them. `paths` are mounted."""
+    known = {"seed", "out", "python"}
+    plain = {name: p.default for name, p in job.params.items() if p.default and not p.when}
+    while more := {name for name, default in plain.items() if _uses(default) <= known} - known:
+        known |= more
+    env = {name: value for name, value in job.env.items() if _uses(value) <= known}
+    wanted = {name for value in env.values() for name in _uses(value)}
+    while more := {name for param in wanted & plain.keys() for name in _uses(plain[param])} - wanted:
+        wanted |= more
+    params = {name: param for name, param in job.params.items() if name in wanted}
+    bare = replace(job, command=words_as_command(["true"], job.where), is_shell=False, env=env, params=params)
     bare = replace(bare, needs=(), outputs=(), result=None, gate=None, wait_for=None, rules=(), hydra=())
-    bare = replace(bare, inputs=words_as_command([str(path) for path in paths], job.where), seeded=False)
+    bare = replace(bare, inputs=words_as_command([str(path) for path in paths], job.where))
     return resolve(replace(config, jobs={job.name: bare}), job.name, {})
 
 
@@ -64,7 +76,7 @@ class Visit:
     def __init__(self, config: Config, group: Group, seed: int | None, folder: Path) -> None:
         self.config = config
         self.job = group.job
-        self.seed = seed if group.job.seeded else None
+        self.seed = (seed or 0) if group.job.seeded else None
         self.folder = folder
         self.scripts: list[Path] = []
         self.logs: list[Path] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from ..store.catalog import Catalog
 from .entering import Visit, visiting
 from .findings import Finding, add_probe, failure_in_log, findings_in, lines_of, probe_findings
 
+log = logging.getLogger("hpcjobs")
 CHECKS = ("python", "imports", "device", "rendering", "writable output")
 
 
@@ -52,6 +54,8 @@ def _check(config: Config, group: Group, seed: int | None) -> None:
             f"{group.job.where}: {name} writes outside its own folder, so a trial would overwrite results. "
             "For the trial, point that path into {{ out }}, like: 'result={{ out }}/result.json'"
         )
+    if "out" not in group.job.placeholders(with_params=True) and not group.outputs and not group.result:
+        log.warning("%s is not given {{ out }}, so the trial writes wherever the real run does.", name)
     catalog = Catalog(config.layout, [group.spec])
     upstream = RunFiles(config.layout, group.spec, run.seed).upstream
     states = survey(catalog, upstream)

@@ -151,6 +151,26 @@ def test_doctor_gives_a_fix_for_each_failure(lab, settings, failed, advice):
     assert advice in done.stdout
 
 
+def test_doctor_has_the_seed_and_the_variables_that_rest_on_defaults(lab):
+    lab.configure("""
+        setup: ': "${HPCJOBS_SEED:?}"'
+        jobs:
+          a:
+            command: x
+            params: {certs: /no, bundle: "{{ certs }}/ca.crt", n: {type: int}, model: "{{ train.out }}"}
+            env: {SSL_CERT_FILE: "{{ bundle }}", N: "{{ n }}", MODEL: "{{ model }}"}
+    """)
+    done = lab("doctor", status=1)
+    assert [check for check, verdict in verdicts(done).items() if verdict == "FAIL"] == ["certificates"]
+    assert "/no/ca.crt" in done.stdout
+
+
+def test_preflight_warns_of_a_program_that_chooses_its_own_folder(lab):
+    lab.configure("jobs: {a: {command: touch best.pt}, b: {command: 'touch {{ out }}/best.pt'}}")
+    assert "writes wherever the real run does" in lab("preflight", "a").stderr
+    assert "writes wherever" not in lab("preflight", "b").stderr
+
+
 @pytest.mark.robot
 def test_doctor_finds_assets_that_are_not_downloaded(lab):
     lab.configure("env: {MS_ASSET_DIR: assets}\njobs: {a: {command: x, params: {task: PickSingleYCB-v1}}}")
