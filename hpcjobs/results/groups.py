@@ -12,11 +12,10 @@ from ..config.project import Config
 from ..errors import InputError
 from ..status.state import RunState
 from ..store.catalog import Catalog
-from .gates import Branches
+from .lineage import Lineage
 from .metrics import Unreadable, metric_names, read_result, resolve
 
 Seed = int | None
-_TRAITS = {"code": "code versions", "image_stamp": "images", "setting": "settings (env, setup or modules)"}
 
 
 class Result(NamedTuple):
@@ -57,32 +56,25 @@ def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
         raise InputError(
             f"{job} has no `result` to collect. Name its JSON file in hpcjobs.yaml, and submit with --force."
         )
-    branches = Branches(Catalog(config.layout))
-    return [_read(config, members, branches) for members in grouped.values()]
+    lineage = Lineage(Catalog(config.layout))
+    return [_read(config, members, lineage) for members in grouped.values()]
 
 
-def _read(config: Config, states: Sequence[RunState], branches: Branches) -> Group:
-    results, missing, warnings, earlier = {}, {}, [], None
+def _read(config: Config, states: Sequence[RunState], lineage: Lineage) -> Group:
+    results, missing, warnings = {}, {}, []
     for state in states:
         seed = state.record.run.seed
         if state.state != "done":
             cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
             missing[seed] = state.state + cause + (f": {state.detail}" if state.detail else "")
             continue
-        made = branches.making(state.record)
-        if (
-            made is not earlier or state.record.files.upstream
-        ):  # Runs that were made alike share their traits.
-            earlier, traits = made, {trait: made.get(key) for key, trait in _TRAITS.items()}
-            for job, taken in branches.behind(state.record, made).items():
-                traits[f"branches at the gate of {job}"] = " and ".join(sorted(taken))
-                if len(taken) > 1:
-                    warnings.append(f"gathers seeds that took different branches at the gate of {job}")
+        if state.record.files.spec.gathered:
+            warnings += [f"gathers seeds with different {trait}" for trait in lineage.mixed(state.record)]
         try:
-            results[seed] = Result(read_result(state.record.result_text), traits)
+            results[seed] = Result(read_result(state.record.result_text), lineage.traits(state.record))
         except Unreadable as error:
             missing[seed] = f"{error}. To make it again, submit that seed with --force"
     spec = states[0].record.files.spec
     declared = (config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric)
     metrics = [name for name in declared if name]
-    return Group(spec.job, spec.group, spec.params, results, missing, metrics, warnings)
+    return Group(spec.job, spec.group, spec.params, results, missing, metrics, [*dict.fromkeys(warnings)])

@@ -229,7 +229,7 @@ def test_the_decisions_of_gates_are_shown(lab, browser):
     assert (
         "picks mixes branches at the gate of picks: seeds 0 have passed; seeds 1 have fallen back" in warnings
     )
-    assert "gathers gathers seeds that took different branches at the gate of picks" in warnings
+    assert "gathers gathers seeds with different branches at the gate of picks" in warnings
 
 
 def test_files_made_elsewhere_on_several_metrics(lab, browser):

@@ -1,10 +1,12 @@
 import json
 import math
+import re
 import shutil
 
 import pytest
 
 import hpcjobs
+from hpcjobs.store.catalog import RunRecord
 
 CONFIG = "jobs: {e: {command: 'cp {{ seed }}.json {{ out }}/r.json', result: r.json, params: {n: 1}}}"
 
@@ -101,6 +103,28 @@ def test_seeds_made_in_different_ways_get_a_warning_and_fail_strict(lab):
     warnings = lab("collect", "--strict", status=1).stderr
     assert "mixes settings (env, setup or modules): seeds 0 have bb; seeds 1-2 have aa" in warnings
     assert "mixes branches at the gate of fit: seeds 0-1 have passed; seeds 2 have fallen back" in warnings
+
+
+def test_seeds_trained_by_different_code_get_a_warning_though_one_version_scored_them(lab):
+    gather = {"seeded": False, "needs": "score", "command": "echo 1 > {{ out }}/r.json", "result": "r.json"}
+    lab.pipeline(f"  gather: {json.dumps(gather)}\n")
+    lab("submit", "fit", "--seeds", "0-1")
+    lab.write("model.py", "changed = True")
+    lab("submit", "gather", "--seeds", "0-2")
+    (warning,) = lab.groups("score")[0]["warnings"]
+    assert re.fullmatch(r"mixes code versions of fit: seeds 0-1 have \w+; seeds 2 have \w+", warning)
+    assert lab.groups("gather")[0]["warnings"] == ["gathers seeds with different code versions of fit"]
+    lab("collect", "score", "--strict", status=1)
+    lab("collect", "score", "--strict", "--seeds", "0-1")
+
+
+def test_one_provenance_is_opened_for_all_runs_that_were_made_alike(lab, monkeypatch):
+    lab.pipeline()
+    lab("submit", "score", "--seeds", "0-3")
+    opened, provenance = [], RunRecord.provenance
+    monkeypatch.setattr(RunRecord, "provenance", lambda self: opened.append(self.run.job) or provenance(self))
+    assert hpcjobs.Project(lab.folder).collect("score").n.tolist() == [4]
+    assert sorted(opened) == ["fit", "score"]
 
 
 def test_groups_are_kept_apart_and_compared_by_an_upstream_parameter(lab):
