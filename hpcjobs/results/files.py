@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .metrics import Unreadable
+from .rows import TASKS
 from .values import decimal_mark, is_number, settle
 
 _SEPARATORS = "\t;,|"
@@ -29,7 +30,8 @@ class Content:
     warning: str | None = None
 
 
-def read_file(path: Path) -> Content:
+def read_file(path: Path, labels: Sequence[str] = ()) -> Content:
+    """`labels` name the columns that hold text, however much it looks like a number."""
     try:
         if path.is_fifo():  # Reading one would wait for ever.
             raise Unreadable(f"{path} is a pipe. Save the results in a file")
@@ -45,7 +47,7 @@ def read_file(path: Path) -> Content:
         suffix not in (".csv", ".tsv") and text.lstrip()[0] in "{["
     ):
         return _json(path, text)
-    return _table(path, text)
+    return _table(path, text, labels)
 
 
 def _decode(data: bytes) -> str:
@@ -82,13 +84,15 @@ def _is_cut_off(rest: str) -> bool:
     return "\n" not in rest.rstrip() and not re.search(r"\} *\n", rest)
 
 
-def _table(path: Path, text: str) -> Content:
+def _table(path: Path, text: str, labels: Sequence[str]) -> Content:
     # The tab always has its turn: in a table of one column, it splits nothing.
     separators = [separator for separator in _SEPARATORS if separator == "\t" or separator in text]
-    lines = max((_split(path, text, separator) for separator in separators), key=_fit)
+    splits = {separator: _split(path, text, separator) for separator in separators}
+    separator = max(splits, key=lambda separator: _fit(splits[separator]))
+    lines = splits[separator]
     # Titles above the header have fewer cells than the table.
     width = _width(lines)
-    first = next((i for i, (_, cells) in enumerate(lines) if sum(map(bool, cells)) > width / 2), 0)
+    first = next((i for i, (_, cells) in enumerate(lines) if _is_full(cells, width)), 0)
     if len(lines) < first + 2:
         raise Unreadable(f"{path} has no rows below its header")
     (top, header), *body = lines[first:]
@@ -96,9 +100,24 @@ def _table(path: Path, text: str) -> Content:
     warning = None
     if len(body) > 1 and len(body[-1][1]) < len(header) and not text.endswith("\n"):
         warning = _CUT_OFF.format(path=path, line=body.pop()[0])
-    mark = decimal_mark({cell for _, cells in body for cell in cells})
-    rows = [_row(f"{path}:{line}", header, cells, mark) for line, cells in body if cells != header]
+    rows = [_row(f"{path}:{line}", header, cells) for line, cells in body if cells != header]
+    texts = {name.casefold() for name in (*labels, *TASKS)}
+    _settle(rows, [name for name in header if name and name.casefold() not in texts], separator)
     return Content(rows, warning)
+
+
+def _is_full(cells: Sequence[str], width: int) -> bool:
+    """pandas leaves the corner above its index empty."""
+    return sum(map(bool, cells)) > width / 2 or (len(cells) == width and all(cells[1:]))
+
+
+def _settle(rows: Sequence[dict[str, str]], names: Sequence[str], separator: str) -> None:
+    shared = decimal_mark({row[name] for row in rows for name in names})
+    for name in names:
+        # Between commas, "64,64" is likelier a list than a number, so it speaks for its own column only.
+        mark = decimal_mark({row[name] for row in rows}) if shared == separator else shared
+        for row in rows:
+            row[name] = settle(row[name], mark)
 
 
 def _split(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
@@ -131,12 +150,10 @@ def _check_header(place: str, header: Sequence[str]) -> None:
             raise Unreadable(f'{place} has {count} columns named "{name}". Rename one')
 
 
-def _row(place: str, header: Sequence[str], cells: Sequence[str], mark: str | None) -> dict[str, str | None]:
+def _row(place: str, header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
     if any(cells[len(header) :]):
         raise Unreadable(
             f"{place} has {len(cells)} cells, but the header has {len(header)}. "
             "Quote cells that hold a separator"
         )
-    return {
-        name: settle(cell, mark) or None for name, cell in zip_longest(header, cells, fillvalue="") if name
-    }
+    return {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}

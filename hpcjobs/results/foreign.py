@@ -66,7 +66,7 @@ def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
     label = tuple((name, text) for name, text in match.values.items() if name != "seed")
     whole = _Run(match.path, label, int(match.values["seed"]) if "seed" in match.values else None)
     try:
-        content = read_file(match.path)
+        content = read_file(match.path, group_by)
     except Unreadable as error:
         yield replace(whole, fault=str(error))
         return

@@ -77,7 +77,7 @@ def _outcomes(result: Mapping[str, Any], metric: str, score: float) -> dict[Star
     """Each start's success over its rollouts. Empty unless the episodes account for the score."""
     rollouts: dict[Start, list[float]] = {}
     for task, start, outcome in _episodes(result, metric):
-        if start is None or not is_number(outcome) or to_number(outcome) not in (0, 1):
+        if not name_of(start) or not is_number(outcome) or to_number(outcome) not in (0, 1):
             return {}
         rollouts.setdefault((name_of(task), name_of(start)), []).append(to_number(outcome))
     outcomes = {start: statistics.fmean(values) for start, values in rollouts.items()}

@@ -18,7 +18,7 @@ _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '\u2019])[0-9]{3}(?:\1[0-9]{3})
 
 def to_number(value: object) -> float:
     """Raises ValueError with the end of a sentence that begins with the metric's name."""
-    if value is None:
+    if value is None or value == "":
         raise ValueError("is null or empty")
     number = _parse(value) if isinstance(value, str) else value
     if not isinstance(number, int | float) or not abs(number) < _LARGEST:

@@ -35,6 +35,8 @@ READABLE = {
     "semicolons.csv": "loss;success\r\n1,5;0,62\r\n",
     "one_column.csv": "success\n0,62\n",
     "excel.csv": 'sep=;\nRésultats;;\n;;\nTask;SUCCESS;\nA;"60 %";\nB;64 %;\n'.encode("cp1252"),
+    "pandas.csv": ",success\n" + "".join(f"{n},{n < 31}\n" for n in range(50)),
+    "named_index.csv": ",success\nPick,0.62\n",
     "tabs.tsv": "note\tsuccess\na, b\t6.2E-01\n",
     "words.csv": "success\n" + "TRUE\n" * 31 + "False\n" * 19,
     "wide.csv": "success\n\uff10.\uff16\uff12\n",
@@ -107,6 +109,14 @@ def test_other_numbers_in_a_table_settle_an_ambiguous_one(desk):
     desk.write("de.csv", "return;loss\n1.234;0,5\n")
     desk.write("en.csv", "return;loss\n1.234;0.5\n")
     assert [g["mean"] for g in desk.groups("--metric", "return", pattern="{place}.csv")] == [1234, 1.234]
+
+
+def test_a_list_in_a_cell_changes_no_number_and_stays_as_it_is(desk):
+    desk.write("r.csv", 'layers,return\n"64,64",1.234\n')
+    assert desk.groups("--metric", "return", pattern="r.csv")[0]["mean"] == 1.234
+    desk.write("r.csv", 'layers,task,success\n"256,256","1,000",0.5\n"256,256",B,0.5\n')
+    (group,) = desk.groups("--group-by", "layers", pattern="r.csv")
+    assert (group["params"], list(group["tasks"])) == ({"layers": "256,256"}, ["1,000", "B"])
 
 
 def test_a_count_of_successes_is_no_rate(desk):
