@@ -14,14 +14,13 @@ from ..status.select import Selection
 from .doubts import doubts
 from .files import read_file
 from .groups import Group, Result, Seed
-from .labels import format_label, lookalikes, name_of, printable, show, spelling_in
+from .labels import format_label, lookalikes, name_of, printable, spelling_in
 from .metrics import Unreadable, as_result
 from .pattern import Match, find
-from .rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows
+from .rows import Row, as_columns, flatten, is_rows, without_summaries
 from .values import is_number, to_number
 
 Label = tuple[tuple[str, str], ...]
-_SUMMARY = re.compile(r"(grand )?total:?|sum|mean|average|avg|median|std|overall|all", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -72,23 +71,12 @@ def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
         return
     rows = content.data if is_rows(content.data) else [as_result(content.data)]
     parts: dict[tuple[Label, Seed], list[Row]] = {}
-    for row in _without_summaries(rows, ("seed",)):
+    for row in without_summaries(rows, ("seed",)):
         own, seed, rest = _identify(whole, row, group_by)
         parts.setdefault((label + own, seed), []).append(rest)
     for (own, seed), part in parts.items():
-        kept = _without_summaries(part, (*TASKS, *EPISODES, *STEPS))
+        kept = without_summaries(part)
         yield _Run(match.path, own, seed, kept, None, content.warning)
-
-
-def _without_summaries(rows: list[Row], columns: Sequence[str]) -> list[Row]:
-    """A row that sums up the others would count them twice. Elsewhere, "mean" may be a parameter's value."""
-
-    def is_summary(row: Row) -> bool:
-        names = (show(value) for name, value in row.items() if name.lower() in columns)
-        first = show(next(iter(row.values()), None))
-        return any(map(_SUMMARY.fullmatch, names)) or (row is rows[-1] and first.lower() == "total")
-
-    return [row for row in rows if not is_summary(row)] or rows
 
 
 def _identify(file: _Run, row: Row, group_by: Sequence[str]) -> tuple[Label, Seed, Row]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .labels import spelling_in
-from .rows import Rows, as_columns, is_rows
+from .rows import Rows, as_columns, is_rows, without_summaries
 from .statistics import Score
 from .values import is_number, is_truth, to_number
 
@@ -36,7 +36,9 @@ def read_result(path: Path | str) -> Mapping[str, Any]:
 
 
 def as_result(data: Any) -> Mapping[str, Any]:
-    return data if isinstance(data, dict) else as_columns(data) if is_rows(data) else {"value": data}
+    if is_rows(data):
+        return as_columns(without_summaries(data))
+    return data if isinstance(data, dict) else {"value": data}
 
 
 def metric_names(result: Mapping[str, Any], prefix: str = "", plain: bool = False) -> Iterator[str]:

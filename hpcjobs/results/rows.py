@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .labels import name_of, printable, show
@@ -14,6 +15,7 @@ STEPS = ("step", "global_step", "_step", "env_steps", "timestep", "timesteps", "
 EPISODES = ("episode", "episode_id", "episode_index", "rollout", "trial", "start_seed")
 TASKS = ("task", "task_name", "task_id", "env_id", "env_name", "env")
 Row = Mapping[str, Any]
+_SUMMARY = re.compile(r"(grand )?total:?|sum|mean|average|avg|median|std|overall|all", re.IGNORECASE)
 
 
 def is_rows(value: object) -> bool:
@@ -21,9 +23,21 @@ def is_rows(value: object) -> bool:
 
 
 def as_columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
+    """A key that a row lacks is "", as an empty cell is. None is a null that was written."""
     flat = [flatten(row) for row in rows]
     names = dict.fromkeys(name for row in flat for name in row)
-    return {name: [row.get(name) for row in flat] for name in names}
+    return {name: [row.get(name, "") for row in flat] for name in names}
+
+
+def without_summaries(rows: list[Row], columns: Sequence[str] = (*TASKS, *EPISODES, *STEPS)) -> list[Row]:
+    """A row that sums up the others would count them twice. Elsewhere, "mean" may be a parameter's value."""
+
+    def is_summary(row: Row) -> bool:
+        names = (show(value) for name, value in row.items() if name.lower() in columns)
+        first = show(next(iter(row.values()), None))
+        return any(map(_SUMMARY.fullmatch, names)) or (row is rows[-1] and first.lower() == "total")
+
+    return [row for row in rows if not is_summary(row)] or rows
 
 
 def flatten(row: Row, prefix: str = "") -> dict[str, Any]:
@@ -59,14 +73,15 @@ class Rows:
     def score(self, how: str | None, metric: str) -> Score:
         """`how` is "mean", "last", or None to tell from the rows. Where they do not tell, it refuses."""
         every = range(len(self.values))
-        given = [place for place in every if self.values[place] is not None]
+        given = [place for place in every if self.values[place] not in (None, "")]
         if not given:
             raise ValueError("is empty")
         if how == "mean":
             return self._mean(every)
+        given = sorted([*given, *self._diverged()])
         end = self._end(given)
         if how == "last":
-            return self._mean(*end or (given[-1:], None))
+            return self._mean(*end or self._tail(given))
         is_episodes = bool(self.named(EPISODES)) or "episodes" in metric.removesuffix(self.key).lower()
         is_truths = all(is_truth(self.values[place]) for place in given)
         places: Sequence[int] = every
@@ -104,6 +119,31 @@ class Rows:
             ends.append(max(order))
             last += [place for place, step in zip(places, order, strict=True) if step == ends[-1]]
         return last, min(ends)
+
+    def _tail(self, given: Sequence[int]) -> tuple[list[int], float | None]:
+        """Each task's last row, and the other episodes of that row's step. A resumed log is out of order."""
+        steps, episodes = self.column(STEPS), self.column(EPISODES)
+        last: list[int] = []
+        for places in self._task_places(given).values():
+            step = steps[places[-1]]
+            seen: set[str] = set()
+            for place in reversed(places):
+                if seen and (not is_number(step) or steps[place] != step or show(episodes[place]) in seen):
+                    break
+                seen.add(show(episodes[place]))
+                last.append(place)
+        return last, min((to_number(steps[place]) for place in last if is_number(steps[place])), default=None)
+
+    def _diverged(self) -> Iterator[int]:
+        """Nulls that end a log. JSON has no NaN, so its writers put null, and an earlier value must not pass.
+
+        Where a null comes before a value too, it is only how that log says that nothing was measured.
+        """
+        written = (place for place, value in enumerate(self.values) if value != "")
+        for places in self._task_places(written).values():
+            nulls = [place for place in places if self.values[place] is None]
+            if len(nulls) < len(places) and nulls == places[-len(nulls) :]:
+                yield from nulls
 
     def _repeat(self, places: Iterable[int], also: Sequence[str] = ()) -> bool:
         """Whether two rows claim the same task and episode."""

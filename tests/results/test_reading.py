@@ -26,6 +26,8 @@ READABLE = {
     "episodes.json": [{"success": n < 31} for n in range(50)],
     "log.jsonl": LOG,
     "log.txt": LOG,
+    "sparse.jsonl": lines(*({"step": n, "success": v} for n, v in enumerate([None, 0.1, None, 0.62, None]))),
+    "tested.csv": "step,success,test\n1,0.1,\n2,0.62,\n3,,1\n",
     "newest_first.csv": "step,success\n200,0.62\n100,0.1\n",
     "lengths.jsonl": lines(*({"episode": n, "step": n * 7 % 11, "success": n < 31} for n in range(50))),
     "checkpoints.jsonl": lines(
@@ -53,6 +55,7 @@ UNREADABLE = {
     "deep.json": ("[" * 100_000, "not valid JSON"),
     "empty.json": ("\n", "is empty"),
     "diverged.jsonl": (LOG + '{"step": 300, "success": NaN}\n', "in row 4 is NaN"),
+    "nan_as_null.jsonl": (LOG + '{"step": 300, "success": null}\n', "in row 4 is null"),
     "broken.jsonl": ('{"success": 1}\n{"succ\n{"success": 0}\n', "line 2"),
     "whole_but_wrong.jsonl": ('{"success": 1}\n{"success": 0,}\n', "line 2"),
     "curve_or_episodes.json": ('{"success": [0.1, 0.62]}', "success:mean if they are episodes"),
@@ -103,6 +106,22 @@ def test_the_metric_may_say_how_a_list_is_read(desk):
     desk.write("r.json", {"eval": {"return": [1, 2, 6]}})
     groups = desk.groups("--metric", "eval.return:mean", "--metric", "eval.return:last", pattern="r.json")
     assert [group["mean"] for group in groups] == [3, 6]
+
+
+def test_the_last_of_a_resumed_log_is_that_of_every_task_and_episode(desk):
+    steps = [(1, 0, 0), (2, 0, 0), (3, 0, 0), (2, 0, 0), (3, 1, 0)]
+    for column in ("task", "episode"):
+        desk.write(
+            "r.json", [{"step": s, column: n, "success": v} for s, *each in steps for n, v in enumerate(each)]
+        )
+        assert desk.groups("--metric", "success:last", pattern="r.json")[0]["mean"] == 0.5
+
+
+def test_a_row_that_sums_up_a_nested_list_is_left_out(desk):
+    rows = [{"task": task, "success": value} for task, value in [("A", 0.6), ("B", 0.64), ("Total", 1.24)]]
+    desk.write("r.json", {"results": rows})
+    (group,) = desk.groups("--metric", "results.success", pattern="r.json")
+    assert (group["mean"], list(group["tasks"])) == (pytest.approx(0.62), ["A", "B"])
 
 
 def test_other_numbers_in_a_table_settle_an_ambiguous_one(desk):
