@@ -11,7 +11,7 @@ from pathlib import Path
 from ..config.project import Config
 from ..errors import InputError
 from ..results.foreign import Files, foreign_groups
-from ..results.groups import Seed, recorded_groups
+from ..results.groups import Seed, have_results, recorded_groups
 from ..results.labels import Key, format_label, varying
 from ..results.source import Source
 from ..results.summary import Summary, summarise
@@ -86,7 +86,7 @@ def _recorded(config: Config, selection: Selection, metrics: Sequence[str]) -> l
     states = survey(catalog, runs)
     chosen = [states[run] for run in runs]
     # A job with no result still has curves, failures and costs.
-    has_results = metrics or any(s.record.files.spec.result or s.record.result_file.exists() for s in chosen)
+    has_results = metrics or have_results(chosen)
     summaries = _by_group(summarise(recorded_groups(config, chosen), metrics) if has_results else [])
     members: dict[Key, list[RunState]] = {}
     for run, state in states.items():

@@ -100,13 +100,13 @@ def _opponents(source: Source, question: Question) -> Sequence[tuple[Summary, Su
 
 
 def _example(summaries: Sequence[Summary]) -> str:
-    label = labels_of(summaries)[0]
+    label = max(labels_of(summaries), key=len)
     return " ".join(f"--against {shlex.quote(format_label({k: v}))}" for k, v in label.items())
 
 
 def _figure(baseline: str | float) -> float:
     try:
-        return to_number(baseline)
+        return to_number(str(baseline))
     except ValueError as error:
         raise InputError(f"--baseline {error}. It takes a figure like 0.2967 or 29.67%.") from None
 

@@ -51,10 +51,28 @@ def foreign_groups(files: Files, selection: Selection) -> list[Group]:
     if all(run.fault for run in runs):
         raise InputError(f"{next(run.fault for run in runs if run.path.is_file())}.")
     labelled: dict[Label, list[_Run]] = {}
-    for run in sorted(runs, key=lambda run: ([_order(value) for _, value in run.label], run.seed or 0)):
+    for run in sorted(
+        _shared_out(runs), key=lambda run: ([_order(value) for _, value in run.label], run.seed or 0)
+    ):
         labelled.setdefault(run.label, []).append(run)
     groups = [_group(files.pattern, members, selection) for members in labelled.values()]
     return _picked(_with_lookalikes(groups), selection.params)
+
+
+def _shared_out(runs: Sequence[_Run]) -> Iterator[_Run]:
+    """An unreadable file tells no `--group-by` values, so each group that lacks its seed may have lost it."""
+    seeds: dict[Label, set[Seed]] = {}
+    for run in runs:
+        if not run.fault:
+            seeds.setdefault(run.label, set()).add(run.seed)
+            yield run
+    given: set[tuple[Label, Seed]] = set()
+    for run in (run for run in runs if run.fault):
+        within = (label for label in seeds if label != run.label == label[: len(run.label)])
+        for label in [label for label in within if run.seed not in seeds[label]] or [run.label]:
+            if label == run.label or (label, run.seed) not in given:
+                given.add((label, run.seed))
+                yield replace(run, label=label)
 
 
 def _order(text: str) -> tuple[float, str]:

@@ -49,15 +49,20 @@ class Group:
 def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
     grouped: dict[tuple[str, str], list[RunState]] = {}
     for state in states:
-        if state.record.files.spec.result or state.record.result_file.exists():
-            grouped.setdefault((state.record.run.job, state.record.run.group), []).append(state)
-    if states and not grouped:
+        grouped.setdefault((state.record.run.job, state.record.run.group), []).append(state)
+    scored = [members for members in grouped.values() if have_results(members)]
+    if states and not scored:
         job = states[-1].record.run.job
         raise InputError(
             f"{job} has no `result` to collect. Name its JSON file in hpcjobs.yaml, and submit with --force."
         )
     lineage = Lineage(Catalog(config.layout))
-    return [_read(config, members, lineage) for members in grouped.values()]
+    return [_read(config, members, lineage) for members in scored]
+
+
+def have_results(states: Sequence[RunState]) -> bool:
+    """A run keeps its result when its job no longer declares one."""
+    return any(state.record.files.spec.result or state.record.result_file.exists() for state in states)
 
 
 def _read(config: Config, states: Sequence[RunState], lineage: Lineage) -> Group:

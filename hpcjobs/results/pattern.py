@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import InputError
 
-_HOLE = re.compile(r"\{([A-Za-z_][\w.-]*)\}|\*+")
+_HOLE = re.compile(r"\{([A-Za-z_][\w.-]*)\}|\*")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Match:
 def find(pattern: str) -> list[Match]:
     if re.search(r"[{}\0]", _HOLE.sub("", pattern)):
         raise InputError(f"--from {pattern}: only a name goes between braces, like seed_{{seed}}.")
+    if "**" in pattern:
+        raise InputError(f"--from {pattern}: ** does not search subfolders. Write */ for each level.")
     parts = Path(os.path.expanduser(pattern)).parts
     named = [i for i, part in enumerate(parts) if "{" in part]
     depth = named[-1] + 1 if named else len(parts)

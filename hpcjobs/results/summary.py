@@ -15,6 +15,7 @@ from .statistics import Estimate, Score, estimate
 from .values import is_number, to_number
 
 _USUAL = ("_held_out.pass1", "success", "success_rate", "episodes.success")
+_NO_METRIC = "metric"
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def _on_metric(groups: Sequence[Group], metric: str | None) -> list[Summary]:
         if not jobs:
             place = f" in {groups[0].job}" if groups[0].files else ""
             raise InputError(f'no result{place} has "{metric}". {_advice(metric, groups)}')
-        groups = [group for group in groups if group.job in jobs]
+        # A job with no result yet may well have the metric, and its seeds are missing.
+        others = {group.job for group in groups if group.results} - jobs
+        groups = [group for group in groups if group.job not in others]
     # One metric for a job, so that a group with no result yet still has its row in the job's table.
     chosen = {
         job: metric or _default_metric([group for group in groups if group.job == job])
@@ -84,6 +87,8 @@ def require_complete(summaries: Sequence[Summary]) -> None:
 
 def _advice(metric: str, groups: Sequence[Group]) -> str:
     names = list(dict.fromkeys(name for group in groups for name in group.names()))
+    if not names:
+        return 'A result must hold a number, like {"success": 0.62}.'
     endings = [name for name in names if name.endswith(f".{metric}")]
     overall = [name for name in endings if name.startswith("_")] or endings
     return f"Write it in full: {', '.join(overall[:6])}." if endings else suggest(metric, set(names[:200]))
@@ -97,7 +102,7 @@ def _default_metric(groups: Sequence[Group]) -> str:
     names = [n for g in groups for n in g.names(plain=True)] or [n for g in groups for n in g.names()]
     names = list(dict.fromkeys(names))
     if declared or len(names) < 2:
-        return (declared or names or ["none"])[0]
+        return (declared or names or [_NO_METRIC])[0]
     ways = "--metric" if any(group.files for group in groups) else "--metric, or set `metric`"
     raise InputError(f"{groups[0].job} has several metrics. Choose with {ways}: {', '.join(names[:20])}.")
 

@@ -127,6 +127,22 @@ def test_one_provenance_is_opened_for_all_runs_that_were_made_alike(lab, monkeyp
     assert sorted(opened) == ["fit", "score"]
 
 
+def test_a_job_whose_seeds_all_failed_is_not_dropped_for_lack_of_the_metric(lab):
+    lab.pipeline("  broken: {command: 'false', result: r.json}\n")
+    lab("submit", "score", "--seeds", "0")
+    lab("submit", "broken", "--seeds", "0", status=1)
+    assert {g["job"]: g["missing"] for g in lab.groups("--metric", "success")} == {"score": [], "broken": [0]}
+
+
+def test_a_failed_seed_is_counted_after_the_job_stops_declaring_its_result(lab):
+    lab.configure(CONFIG)
+    lab.write("0.json", '{"success": 0.5}')
+    lab("submit", "e", "--seeds", "0")
+    lab.configure(CONFIG.replace("result: r.json, ", ""))
+    lab("submit", "e", "--seeds", "1", status=1)
+    assert [(group["n"], group["missing"]) for group in lab.groups()] == [(1, [1])]
+
+
 def test_groups_are_kept_apart_and_compared_by_an_upstream_parameter(lab):
     lab.pipeline()
     for lr in ("0.2", "0.5"):

@@ -1,5 +1,6 @@
 import math
 
+import numpy
 import pytest
 
 import hpcjobs
@@ -145,4 +146,4 @@ def test_the_api_gives_a_flat_data_frame(desk):
     assert [row["p"], row["ci_low"], row["ci_high"]] == pytest.approx(
         [0.054293, -0.003956, 0.270622], abs=1e-6
     )
-    assert project.compare(files=desk.PATTERN, baseline=1).verdict.tolist() == ["worse", "worse"]
+    assert project.compare(files=desk.PATTERN, baseline=numpy.int64(1)).verdict.tolist() == ["worse", "worse"]

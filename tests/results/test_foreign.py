@@ -43,6 +43,17 @@ def test_one_table_may_hold_all_the_runs(desk):
     assert "add --group-by method" in desk.refuses("collect", pattern="all.csv")
 
 
+def test_a_file_that_cannot_be_read_is_missing_from_each_group_that_it_would_hold(desk):
+    for seed in range(2):
+        desk.write(f"{seed}.csv", f"method,success\na,0.{seed}\nb,0.{seed + 5}\n")
+    desk.write("2.csv", "")
+    words, pattern = ["--group-by", "method"], "{seed}.csv"
+    groups = desk.groups(*words, pattern=pattern)
+    assert [(g["params"], g["missing"]) for g in groups] == [({"method": "a"}, [2]), ({"method": "b"}, [2])]
+    desk("collect", "method=a", "--strict", *words, pattern=pattern, status=1)
+    assert "2.csv is empty" in desk("compare", *words, pattern=pattern).stdout
+
+
 def test_parameters_pick_groups(desk):
     desk.study(a=[0.1], b=[0.2], c=[0.3])
     assert [group["mean"] for group in desk.groups("method=a,c")] == [0.1, 0.3]
@@ -91,6 +102,8 @@ def test_groups_that_are_spelt_almost_alike_get_a_warning(desk):
         (["method=z"], "runs/{method}/seed_0/result.json", "no file matches those parameters"),
         (["--group-by", "lr"], "runs/a/seed_0/result.json", 'result.json has no "lr"'),
         (["--metric", "sucess"], "runs/a/seed_0/result.json", 'Did you mean "success"?'),
+        ([], "**/seed_{seed}/result.json", "Write */ for each level"),
+        ([], "words.json", "words.json: its result has no metric. A result must hold a number"),
         ([], "seeds.csv", 'seeds.csv has a row whose seed is "one"'),
         ([], "two.json", "Choose with --metric: loss, reward"),
     ],
@@ -98,6 +111,7 @@ def test_groups_that_are_spelt_almost_alike_get_a_warning(desk):
 def test_bad_requests(desk, words, pattern, message):
     desk.study(a=[0.5], b=[0.6])
     desk.write("seeds.csv", "seed,success\n0,1\none,1\n")
+    desk.write("words.json", {"status": "ok"})
     desk.write("two.json", {"loss": 1, "reward": 2})
     assert message in desk.refuses("collect", *words, pattern=pattern)
 
