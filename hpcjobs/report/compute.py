@@ -69,12 +69,15 @@ def _attempts(state: RunState) -> Iterator[_Attempt]:
         is_running = number == len(history) and state.state == "running"
         until = _amount(end.time) if end else time.time() if is_running else None
         since, asked = (_amount(start.time), start.asked) if start else (None, {})
+        # What is asked for is on each node, and the runs of a pack share its GPUs.
+        nodes, sharing = _amount(asked.get("nodes")) or 1, _amount(asked.get("at_once")) or 1
+        cpus, gpus = _amount(asked.get("cpus")), _amount(asked.get("gpus"))
         yield _Attempt(
             seconds=max(0, until - since) if until and since else None,
             # An interrupted attempt is not lost: the next one resumes from it.
             is_unsuccessful=bool(end and end.state not in ("done", "interrupted")),
-            cpus=_amount(asked.get("cpus")),
-            gpus=_amount(asked.get("gpus")),
+            cpus=cpus and cpus * nodes,
+            gpus=gpus and gpus * nodes / sharing,
             peak_mb=_amount(end.peak_mb) if end else None,
             asked_mb=_amount(asked.get("mem_mb")),
             limit=_amount(asked.get("seconds")),

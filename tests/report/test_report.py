@@ -195,6 +195,15 @@ def test_compute_counts_every_attempt_of_a_job_with_no_result(sweep, browser):
     ]
 
 
+@pytest.mark.parametrize(("shape", "hours"), [({"nodes": 8}, (32, 16)), ({"at_once": 4}, (4, 0.5))])
+def test_compute_counts_every_node_and_a_shared_gpu_once(sweep, browser, shape, hours):
+    folder, _ = record(sweep, "train", 4, 0, "attempt_1")
+    change(folder / "start.json", time=1e9, asked={"cpus": 4, "gpus": 2} | shape)
+    change(folder / "end.json", time=1e9 + 3600)
+    browser.open(report(sweep, "train", 0, {"h": 4}))
+    assert tuple(map(float, browser.rows("compute")[0][5:7])) == hours
+
+
 def test_the_decisions_of_gates_are_shown(lab, browser):
     lab.configure("""
         jobs:
