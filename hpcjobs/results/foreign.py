@@ -14,14 +14,13 @@ from ..status.select import Selection
 from .doubts import doubts
 from .files import read_file
 from .groups import Group, Result, Seed
-from .labels import format_label, lookalikes, name_of, printable, show, spelling_in
+from .labels import format_label, lookalikes, name_of, printable, spelling_in
 from .metrics import Unreadable, as_result
 from .pattern import Match, find
-from .rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows
+from .rows import Row, as_columns, flatten, is_rows, without_summaries
 from .values import is_number, to_number
 
 Label = tuple[tuple[str, str], ...]
-_SUMMARY = re.compile(r"(grand )?total:?|sum|mean|average|avg|median|std|overall|all", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,28 @@ def foreign_groups(files: Files, selection: Selection) -> list[Group]:
     if all(run.fault for run in runs):
         raise InputError(f"{next(run.fault for run in runs if run.path.is_file())}.")
     labelled: dict[Label, list[_Run]] = {}
-    for run in sorted(runs, key=lambda run: ([_order(value) for _, value in run.label], run.seed or 0)):
+    for run in sorted(
+        _shared_out(runs), key=lambda run: ([_order(value) for _, value in run.label], run.seed or 0)
+    ):
         labelled.setdefault(run.label, []).append(run)
     groups = [_group(files.pattern, members, selection) for members in labelled.values()]
     return _picked(_with_lookalikes(groups), selection.params)
+
+
+def _shared_out(runs: Sequence[_Run]) -> Iterator[_Run]:
+    """An unreadable file tells no `--group-by` values, so each group that lacks its seed may have lost it."""
+    seeds: dict[Label, set[Seed]] = {}
+    for run in runs:
+        if not run.fault:
+            seeds.setdefault(run.label, set()).add(run.seed)
+            yield run
+    given: set[tuple[Label, Seed]] = set()
+    for run in (run for run in runs if run.fault):
+        within = (label for label in seeds if label != run.label == label[: len(run.label)])
+        for label in [label for label in within if run.seed not in seeds[label]] or [run.label]:
+            if label == run.label or (label, run.seed) not in given:
+                given.add((label, run.seed))
+                yield replace(run, label=label)
 
 
 def _order(text: str) -> tuple[float, str]:
@@ -66,29 +83,18 @@ def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
     label = tuple((name, text) for name, text in match.values.items() if name != "seed")
     whole = _Run(match.path, label, int(match.values["seed"]) if "seed" in match.values else None)
     try:
-        content = read_file(match.path)
+        content = read_file(match.path, group_by)
     except Unreadable as error:
         yield replace(whole, fault=str(error))
         return
     rows = content.data if is_rows(content.data) else [as_result(content.data)]
     parts: dict[tuple[Label, Seed], list[Row]] = {}
-    for row in _without_summaries(rows, ("seed",)):
+    for row in without_summaries(rows, ("seed",)):
         own, seed, rest = _identify(whole, row, group_by)
         parts.setdefault((label + own, seed), []).append(rest)
     for (own, seed), part in parts.items():
-        kept = _without_summaries(part, (*TASKS, *EPISODES, *STEPS))
+        kept = without_summaries(part)
         yield _Run(match.path, own, seed, kept, None, content.warning)
-
-
-def _without_summaries(rows: list[Row], columns: Sequence[str]) -> list[Row]:
-    """A row that sums up the others would count them twice. Elsewhere, "mean" may be a parameter's value."""
-
-    def is_summary(row: Row) -> bool:
-        names = (show(value) for name, value in row.items() if name.lower() in columns)
-        first = show(next(iter(row.values()), None))
-        return any(map(_SUMMARY.fullmatch, names)) or (row is rows[-1] and first.lower() == "total")
-
-    return [row for row in rows if not is_summary(row)] or rows
 
 
 def _identify(file: _Run, row: Row, group_by: Sequence[str]) -> tuple[Label, Seed, Row]:

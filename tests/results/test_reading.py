@@ -26,6 +26,8 @@ READABLE = {
     "episodes.json": [{"success": n < 31} for n in range(50)],
     "log.jsonl": LOG,
     "log.txt": LOG,
+    "sparse.jsonl": lines(*({"step": n, "success": v} for n, v in enumerate([None, 0.1, None, 0.62, None]))),
+    "tested.csv": "step,success,test\n1,0.1,\n2,0.62,\n3,,1\n",
     "newest_first.csv": "step,success\n200,0.62\n100,0.1\n",
     "lengths.jsonl": lines(*({"episode": n, "step": n * 7 % 11, "success": n < 31} for n in range(50))),
     "checkpoints.jsonl": lines(
@@ -35,6 +37,8 @@ READABLE = {
     "semicolons.csv": "loss;success\r\n1,5;0,62\r\n",
     "one_column.csv": "success\n0,62\n",
     "excel.csv": 'sep=;\nRésultats;;\n;;\nTask;SUCCESS;\nA;"60 %";\nB;64 %;\n'.encode("cp1252"),
+    "pandas.csv": ",success\n" + "".join(f"{n},{n < 31}\n" for n in range(50)),
+    "named_index.csv": ",success\nPick,0.62\n",
     "tabs.tsv": "note\tsuccess\na, b\t6.2E-01\n",
     "words.csv": "success\n" + "TRUE\n" * 31 + "False\n" * 19,
     "wide.csv": "success\n\uff10.\uff16\uff12\n",
@@ -51,6 +55,7 @@ UNREADABLE = {
     "deep.json": ("[" * 100_000, "not valid JSON"),
     "empty.json": ("\n", "is empty"),
     "diverged.jsonl": (LOG + '{"step": 300, "success": NaN}\n', "in row 4 is NaN"),
+    "nan_as_null.jsonl": (LOG + '{"step": 300, "success": null}\n', "in row 4 is null"),
     "broken.jsonl": ('{"success": 1}\n{"succ\n{"success": 0}\n', "line 2"),
     "whole_but_wrong.jsonl": ('{"success": 1}\n{"success": 0,}\n', "line 2"),
     "curve_or_episodes.json": ('{"success": [0.1, 0.62]}', "success:mean if they are episodes"),
@@ -103,10 +108,34 @@ def test_the_metric_may_say_how_a_list_is_read(desk):
     assert [group["mean"] for group in groups] == [3, 6]
 
 
+def test_the_last_of_a_resumed_log_is_that_of_every_task_and_episode(desk):
+    steps = [(1, 0, 0), (2, 0, 0), (3, 0, 0), (2, 0, 0), (3, 1, 0)]
+    for column in ("task", "episode"):
+        desk.write(
+            "r.json", [{"step": s, column: n, "success": v} for s, *each in steps for n, v in enumerate(each)]
+        )
+        assert desk.groups("--metric", "success:last", pattern="r.json")[0]["mean"] == 0.5
+
+
+def test_a_row_that_sums_up_a_nested_list_is_left_out(desk):
+    rows = [{"task": task, "success": value} for task, value in [("A", 0.6), ("B", 0.64), ("Total", 1.24)]]
+    desk.write("r.json", {"results": rows})
+    (group,) = desk.groups("--metric", "results.success", pattern="r.json")
+    assert (group["mean"], list(group["tasks"])) == (pytest.approx(0.62), ["A", "B"])
+
+
 def test_other_numbers_in_a_table_settle_an_ambiguous_one(desk):
     desk.write("de.csv", "return;loss\n1.234;0,5\n")
     desk.write("en.csv", "return;loss\n1.234;0.5\n")
     assert [g["mean"] for g in desk.groups("--metric", "return", pattern="{place}.csv")] == [1234, 1.234]
+
+
+def test_a_list_in_a_cell_changes_no_number_and_stays_as_it_is(desk):
+    desk.write("r.csv", 'layers,return\n"64,64",1.234\n')
+    assert desk.groups("--metric", "return", pattern="r.csv")[0]["mean"] == 1.234
+    desk.write("r.csv", 'layers,task,success\n"256,256","1,000",0.5\n"256,256",B,0.5\n')
+    (group,) = desk.groups("--group-by", "layers", pattern="r.csv")
+    assert (group["params"], list(group["tasks"])) == ({"layers": "256,256"}, ["1,000", "B"])
 
 
 def test_a_count_of_successes_is_no_rate(desk):
