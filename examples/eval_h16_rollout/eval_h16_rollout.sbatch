@@ -2463,6 +2463,8 @@ class Task:
             "mem_mb": memory and memory // self.policy.at_once,
             "cpus": allotted_cpus(self.policy),
             "gpus": self.policy.gpus,
+            "nodes": self.policy.nodes,
+            "at_once": self.policy.at_once,
         }
         return Start(
             token=self.submission.token,

@@ -145,6 +145,7 @@ def test_an_error_on_another_node_fails_the_run_once(lab, cluster):
     submit(lab, "torchrun", "torchrun work.py {{ out }}", ON_TORCH)
     lab("status", "--watch", status=1)
     assert lab.one("a")["attempts"] == 1
+    assert json.loads((lab.attempt("a") / "start.json").read_text())["asked"]["nodes"] == 2
     assert "a bug on the second node" in lab("logs", "a", "--all").stdout
     cluster.wait_idle()
     assert processes_of(lab) == []

@@ -40,6 +40,7 @@ def test_one_seed_is_cancelled_alone_and_the_last_takes_the_task(lab, cluster):
     assert states(lab, "fit") == ["running", "running", "pending", "pending"]
     asked = lab.run(["scontrol", "show", "job", lab.one("fit")["slurm_id"]]).stdout
     assert all(word in asked for word in ("CPUs/Task=2", "MinMemoryNode=400M", "TimeLimit=02:00:00"))
+    assert json.loads((lab.attempt("fit") / "start.json").read_text())["asked"]["at_once"] == 2
     lab("cancel", "fit", "--seeds", "0,2")
     lab.until(lambda: lab.starts("fit", 3))
     assert states(lab, "fit") == ["cancelled", "running", "cancelled", "running"]
