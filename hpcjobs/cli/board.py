@@ -70,8 +70,8 @@ def table(states: Sequence[RunState]) -> list[str]:
                 _note(bucket),
             ]
         )
-    lines, width = list(columns(rows)), shutil.get_terminal_size((10_000, 0)).columns
-    if all(len(line) <= width for line in lines):
+    lines, width = list(columns(rows)), shutil.get_terminal_size((0, 0)).columns
+    if not width or all(len(line) <= width for line in lines):
         return lines
     # On a narrow terminal each note goes below its row.
     wrap = textwrap.TextWrapper(
