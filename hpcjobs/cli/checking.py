@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -90,7 +91,13 @@ def preflight(words: tuple[str, ...], seeds: str | None, steps: int, timeout: st
     from ..visits.preflight import preflight as try_job
 
     config, seconds = options.project(), Node(timeout, "the command line", "--timeout").parse(parse_seconds)
-    _report(try_job(config, *_one_run(config, words, seeds), steps, seconds))
+    _report(try_job(config, *_one_run(config, words, seeds), steps, seconds, _ask_to_go_on))
+
+
+def _ask_to_go_on(risk: str) -> None:
+    click.echo(f"warning: {risk}", err=True)
+    if sys.stdin.isatty():
+        click.confirm("Go on?", abort=True, err=True)
 
 
 @click.command()

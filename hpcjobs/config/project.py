@@ -45,9 +45,9 @@ class Config:
 
     def job(self, name: str, where: str = "") -> Job:
         if name not in self.jobs:
-            raise InputError(
-                f'{where + ": " if where else ""}unknown job "{name}". {suggest(name, self.jobs)}'
-            )
+            is_script = "." in name and os.path.isfile(name)
+            advice = f"To make a job of it: hpcjobs import {name}" if is_script else suggest(name, self.jobs)
+            raise InputError(f'{where + ": " if where else ""}unknown job "{name}". {advice}')
         return self.jobs[name]
 
     def with_resources(self, changes: Mapping[str, Mapping[str, Node]]) -> Config:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..config.jobs import Job
@@ -21,12 +20,18 @@ from ..store.catalog import Catalog
 from .entering import Visit, visiting
 from .findings import Finding, add_probe, failure_in_log, findings_in, lines_of, probe_findings
 
-log = logging.getLogger("hpcjobs")
 CHECKS = ("python", "imports", "device", "rendering", "writable output")
 
 
-def preflight(config: Config, group: Group, seed: int | None, steps: int, seconds: int) -> Iterator[Finding]:
+def preflight(
+    config: Config, group: Group, seed: int | None, steps: int, seconds: int, caution: Callable[[str], None]
+) -> Iterator[Finding]:
+    """`caution` hears of a risk before anything runs, and may raise."""
     _check(config, group, seed)
+    if "out" not in group.job.placeholders(with_params=True) and not group.outputs and not group.result:
+        caution(
+            f"{group.job.name} is not given {{{{ out }}}}, so the trial writes wherever the real run does."
+        )
     with visiting(config, group, seed) as visit:
         add_probe(visit, group, CHECKS)
         visit.add("job.sbatch", group)
@@ -54,8 +59,6 @@ def _check(config: Config, group: Group, seed: int | None) -> None:
             f"{group.job.where}: {name} writes outside its own folder, so a trial would overwrite results. "
             "For the trial, point that path into {{ out }}, like: 'result={{ out }}/result.json'"
         )
-    if "out" not in group.job.placeholders(with_params=True) and not group.outputs and not group.result:
-        log.warning("%s is not given {{ out }}, so the trial writes wherever the real run does.", name)
     catalog = Catalog(config.layout, [group.spec])
     upstream = RunFiles(config.layout, group.spec, run.seed).upstream
     states = survey(catalog, upstream)

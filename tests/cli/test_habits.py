@@ -56,7 +56,7 @@ def test_on_a_narrow_terminal_notes_go_below_their_rows(lab):
 
 @pytest.mark.parametrize(("value", "is_coloured"), [("", True), ("1", False)])
 def test_no_color_is_obeyed_on_a_terminal(lab, value, is_coloured):
-    lab.configure("jobs: {a: {command: sleep 1}}")
+    lab.configure("jobs: {a: {command: [sh, -c, sleep 1, '{{ out }}']}}")
     on_a_terminal = [HPCJOBS[0], "-c", "import pty, sys; pty.spawn(sys.argv[1:])", *HPCJOBS]
     for words in (["preflight", "a"], ["submit", "a"]):
         shown = lab.run(on_a_terminal + words, env={"NO_COLOR": value, "TERM": "xterm"}).stdout

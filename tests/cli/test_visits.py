@@ -171,6 +171,24 @@ def test_preflight_warns_of_a_program_that_chooses_its_own_folder(lab):
     assert "writes wherever" not in lab("preflight", "b").stderr
 
 
+@pytest.mark.parametrize(("answer", "kept"), [("n", "weights"), ("y", "")])
+def test_on_a_terminal_preflight_asks_before_it_may_overwrite(lab, answer, kept):
+    lab.configure("jobs: {a: {command: ': > best.pt'}}")
+    checkpoint = lab.write("best.pt", "weights")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, f"{answer}\n".encode())
+    with open(keyboard), open(terminal):
+        command = [*HPCJOBS, "preflight", "a", "--site", "local"]
+        subprocess.run(command, cwd=lab.folder, env=os.environ | lab.env, stdin=terminal, timeout=120)
+    assert checkpoint.read_text() == kept
+
+
+@pytest.mark.parametrize("command", ["preflight", "shell", "doctor", "render"])
+def test_a_script_in_place_of_a_job_is_pointed_to_import(lab, command):
+    lab.write("train.sh", "#!/bin/bash\ntrue")
+    assert "hpcjobs import train.sh" in lab(command, "train.sh", status=2).stderr
+
+
 @pytest.mark.robot
 def test_doctor_finds_assets_that_are_not_downloaded(lab):
     lab.configure("env: {MS_ASSET_DIR: assets}\njobs: {a: {command: x, params: {task: PickSingleYCB-v1}}}")
