@@ -10,10 +10,8 @@ from robot.launcher import Program, read_json
 
 def test_the_files_do_not_depend_on_the_workers_or_on_a_stop(dataset, tmp_path):
     values = {"out": tmp_path, "tasks": "PickCube-v1,PushCube-v1", "episodes": 10, "workers": 1}
-    first = Program("demos", **values)
-    first.wait_for(tmp_path / "PickCube-v1.json")
-    os.kill(first.pid, signal.SIGUSR1)
-    first.wait(75)
+    env = {"SIGNAL_AFTER": "PickCube-v1.json", "SIGNAL": int(signal.SIGUSR1)}
+    Program("robot.meddling", "demos", **values, env=env).wait(75)
     assert not (tmp_path / "demos.json").exists()
     finished = (tmp_path / "PickCube-v1.h5").stat().st_ino
 

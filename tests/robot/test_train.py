@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import signal
 
@@ -13,16 +12,15 @@ torch = pytest.importorskip("torch")
 def train(dataset, tmp_path):
     """Starts the training that made the fixture `checkpoint`."""
     defaults = {"dataset": dataset, "out": tmp_path, "steps": 400, "batch_size": 32, "device": "cpu"}
-    return lambda **values: Program("train", **{**defaults, **values})
+    return lambda **values: Program("robot.meddling", "train", **{**defaults, **values})
 
 
 def files(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-def interrupt(program, out, number):
-    program.wait_for(out / "resume.pt")
-    os.kill(program.pid, number)
+def interrupt(train, out, number, **values):
+    program = train(**values, env={"SIGNAL_AFTER": "resume.pt", "SIGNAL": int(number)})
     program.wait(-number if number == signal.SIGKILL else 75)
     assert not (out / "train.json").exists()
 
@@ -39,13 +37,13 @@ def test_best_is_the_lowest_point_of_the_curve(checkpoint):
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_training_ends_like_an_unbroken_one(train, checkpoint, tmp_path, number):
-    interrupt(train(), tmp_path, number)
+    interrupt(train, tmp_path, number)
     assert re.search(r"resuming at step [1-9]", train().wait())
     assert files(tmp_path) == files(checkpoint.parent)
 
 
 def test_the_state_of_other_settings_is_not_resumed(train, checkpoint, tmp_path):
-    interrupt(train(lr=0.01), tmp_path, signal.SIGUSR1)
+    interrupt(train, tmp_path, signal.SIGUSR1, lr=0.01)
     assert "starting again" in train().wait()
     assert files(tmp_path) == files(checkpoint.parent)
 

@@ -1,0 +1,44 @@
+"""Runs the robot program that its first word names, under the conditions that the environment asks for."""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import torch
+
+
+def signal_after_writing(name, number):
+    """A signal from the test's own process could come too late for a short program."""
+    replace = Path.replace
+
+    def replace_and_signal(draft, path):
+        replace(draft, path)
+        if path.name == name:
+            os.kill(os.getpid(), number)
+
+    Path.replace = replace_and_signal
+
+
+def pretend_that_cuda_is_installed():
+    """As with a GPU: once a process has asked for CUDA, ManiSkill's `reset` fails in all that it forks."""
+    askers, fork_rng = set(), torch.random.fork_rng
+
+    def is_available():
+        askers.add(os.getpid())
+        return False
+
+    def fork_rng_of_all_devices(devices=None):
+        if devices is None and askers - {os.getpid()}:
+            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
+        return fork_rng(devices)
+
+    torch.cuda.is_available, torch.random.fork_rng = is_available, fork_rng_of_all_devices
+
+
+if __name__ == "__main__":
+    if "SIGNAL_AFTER" in os.environ:
+        signal_after_writing(os.environ["SIGNAL_AFTER"], int(os.environ["SIGNAL"]))
+    if "CUDA_INSTALLED" in os.environ:
+        pretend_that_cuda_is_installed()
+    runpy.run_module(f"hpcjobs.robot.{sys.argv.pop(1)}", run_name="__main__")
