@@ -12,6 +12,7 @@ from . import curriculum_checks
 from .curriculum import Curriculum
 from .messages import describe
 
+VERSION = 1
 _DEFAULT_STEPS = 3
 
 
@@ -66,7 +67,7 @@ class Preflight:
         if self._path:
             # One write for each line, so that those of several ranks do not mix.
             with open(self._path, "ab", buffering=0) as stream:
-                stream.write(json.dumps(line).encode() + b"\n")
+                stream.write(json.dumps({"version": VERSION, **line}).encode() + b"\n")
 
 
 def _steps() -> int:

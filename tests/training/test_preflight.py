@@ -27,7 +27,8 @@ def test_checks_and_steps_are_recorded_and_a_failure_does_not_stop_the_rest(reco
     with preflight.check("data") as check:
         check.detail = "12 episodes"
     preflight.step(1, 10)
-    *checks, step = recorded()
+    *checks, step = lines = recorded()
+    assert [line.pop("version") for line in lines] == [1, 1, 1]
     assert checks == [
         {"check": "device", "passed": False, "detail": "OSError: no GPU"},
         {"check": "data", "passed": True, "detail": "12 episodes"},
