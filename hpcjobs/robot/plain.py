@@ -46,7 +46,11 @@ class PlainScene:
 
     def place(self, states: Sequence[Tree]) -> None:
         try:
-            self.env.set_state_dict(map_leaves(self._tensor, stack(states)))
+            state = map_leaves(self._tensor, stack(states))
+            self.env.set_state_dict(state)
+            # ManiSkill saves the target of a controller that has one, but does not restore it.
+            if "controller" in state:
+                self.env.agent.set_controller_state(state["controller"])
         except KeyError as error:
             raise InputError(
                 f"the dataset's states of {self.task.name} name {error}, which ManiSkill {maniskill.VERSION} "

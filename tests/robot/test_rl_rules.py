@@ -111,6 +111,17 @@ def test_later_rollouts_of_a_group_really_begin_at_its_start(gym, grpo):
     assert second.states[1] == pytest.approx(first.states[1], abs=0.02)
 
 
+@pytest.mark.parametrize("mode", ["pd_ee_target_delta_pos", "pd_joint_target_delta_pos"])
+def test_a_controllers_target_does_not_carry_over_to_the_next_rollout(mode):
+    gym, task = Gym(), Task(PUSH.name, mode, max_episode_steps=8)
+    state_size, action_size = gym.sizes(task)
+    torch.manual_seed(0)
+    sampler = Grpo(ChunkNetwork(Layout({task.name: state_size}, action_size, h=4)), TUNING).sampler(0)
+    first, second = gym.play((Order(task, Start(1), 2, noise_seed=None), sampler)).episodes
+    assert np.abs(first.states[1] - first.states[0]).max() > 0.01
+    assert second.states == pytest.approx(first.states, abs=1e-3)
+
+
 def test_an_interrupted_episode_keeps_each_actions_own_log_probability(gym):
     layout = Layout({PUSH.name: gym.sizes(PUSH)[0]}, action_size=4, h=10)
     learners = [Grpo(ChunkNetwork(layout), TUNING) for _ in range(2)]
