@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from robot.launcher import HERE, Program, alive, read_json, wait_until
@@ -90,6 +91,24 @@ def test_a_lost_worker_ends_in_a_checkpoint_from_which_a_ray_of_its_own_goes_on(
 def test_a_frozen_worker_is_no_hang(rl, two_nodes, tmp_path):
     program = rl(env=two_nodes, updates=10_000, workers=1, worker_timeout=8)
     assert "no answer within --worker-timeout 8" in interfere(program, tmp_path, signal.SIGSTOP)
+
+
+@pytest.mark.parametrize("address", ["", "local"])
+def test_a_new_ray_has_a_token_and_no_dashboard_process(address):
+    from hpcjobs.robot.rl.ray_cluster import joined
+
+    node = pytest.importorskip("ray._private.node").Node
+    seen = []
+
+    def init(**options):
+        seen.append((isinstance(node.start_api_server, mock.Mock), os.environ.get("RAY_AUTH_MODE")))
+
+    with (
+        mock.patch.dict(os.environ, RAY_ADDRESS=address, RAY_AUTH_MODE="disabled"),
+        mock.patch.multiple("ray", init=init, shutdown=mock.DEFAULT),
+        joined(cores=1),
+    ):
+        assert seen == [(True, "token")]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,9 @@ _LONGEST_TEMP = 20
 def joined(cores: int) -> Iterator[None]:
     """Ray reads its environment on import, so import it only inside this block."""
     address = os.environ.get("RAY_ADDRESS")
+    if address == "local":
+        # Ray's word for a new cluster, which it would start with its dashboard and without a token.
+        address = None
     if not address or address.startswith(("127.0.0.1:", "localhost:")):
         # Despite its name, this holds on Linux too. Without it Ray replaces even a loopback address that it
         # was given by the one that routes to a public DNS server, and listens there.
