@@ -70,7 +70,7 @@ def evaluate(settings: EvalSettings) -> None:
     result = results.summarise(journal.records, {**paths, **recipe, **notes})
     atomic.write_json(settings.out, result)
     journal.remove()
-    print(results.table(result))
+    print(results.table(result), flush=True)
     say(f"result: {settings.out}")
 
 

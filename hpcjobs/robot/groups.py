@@ -1,6 +1,6 @@
 """Decides which starts an evaluation rolls out from. Pure."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, groupby, islice
 
@@ -43,6 +43,10 @@ def plan_groups(dataset: Sequence[TaskDemos], max_groups: int, seen: Mapping[str
     ]
 
 
+def held_out_seeds(used: Collection[int], number: int) -> list[int]:
+    return list(islice((seed for seed in count(FIRST_HELD_OUT_SEED) if seed not in used), number))
+
+
 def batches(groups: Sequence[Group], size: int) -> Iterator[list[Group]]:
     for _, of_task in groupby(groups, key=lambda group: group.task.name):
         while batch := list(islice(of_task, size)):
@@ -67,8 +71,7 @@ def _task_groups(part: TaskDemos, share: int, seen: SeenStarts | None) -> Iterat
     validation, training = (set(seen.validation), set(seen.training)) if seen else (set(), set())
     in_dist = [start for digest, start in recorded.items() if digest not in validation][: share // 2]
     used = {demo.start.seed for demo in part.demos}.union(seen.seeds if seen else ())
-    fresh = (seed for seed in count(FIRST_HELD_OUT_SEED) if seed not in used)
-    for index, seed in enumerate(islice(fresh, share - len(in_dist))):
+    for index, seed in enumerate(held_out_seeds(used, share - len(in_dist))):
         yield Group(part.task, HELD_OUT, index, Start(seed), False if seen else None)
     for index, start in enumerate(in_dist):
         yield Group(part.task, IN_DIST, index, start, start.digest in training if seen else None)

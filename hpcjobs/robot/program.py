@@ -1,4 +1,4 @@
-"""What the three command lines share: kinds of flags, and how a program starts and ends."""
+"""What the command lines share: kinds of flags, and how a program starts and ends."""
 
 import argparse
 import importlib.util

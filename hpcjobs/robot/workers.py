@@ -44,7 +44,8 @@ class Worker(Generic[Held]):
         context = multiprocessing.get_context("fork")
         self._pipe, far_end = context.Pipe()
         arguments = (held, far_end, self._pipe, os.getpid())
-        self._process = context.Process(target=_serve, args=arguments, daemon=True)
+        # Not a daemon, which could have no workers of its own.
+        self._process = context.Process(target=_serve, args=arguments, daemon=False)
         # Until it has set its own handlers, the child would run the parent's.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PARENTS_SIGNALS)
         try:

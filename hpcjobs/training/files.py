@@ -6,6 +6,10 @@ import os
 from pathlib import Path
 
 
+class LaterFormat(RuntimeError):
+    """A later release wrote the file. That is no damage, so nothing may pass over it or replace it."""
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

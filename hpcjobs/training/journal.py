@@ -72,7 +72,9 @@ class Journal:
         try:
             row = json.loads(line)
             if row.get("version", VERSION) > VERSION:
-                raise RuntimeError(f"{self._path} has version {row['version']}. Upgrade hpcjobs to go on.")
+                raise files.LaterFormat(
+                    f"{self._path} has version {row['version']}. Upgrade hpcjobs to go on."
+                )
             return int(row["step"])
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
             return None

@@ -61,7 +61,9 @@ def read(folder: Path) -> Manifest:
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise Damaged(f"{NAME} is garbled")
     if record["format"] > FORMAT:
-        raise RuntimeError(f"{folder} has checkpoint format {record['format']}. Upgrade hpcjobs to read it.")
+        raise files.LaterFormat(
+            f"{folder} has checkpoint format {record['format']}. Upgrade hpcjobs to read it."
+        )
     if not all(isinstance(record.get(name), kind) for name, kind in _TYPES.items()) or not all(
         isinstance(entry, dict) for entry in record["files"].values()
     ):

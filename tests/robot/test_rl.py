@@ -1,5 +1,6 @@
 """The `rl` program, with synchronous rollouts."""
 
+import shutil
 import signal
 
 import pytest
@@ -106,6 +107,51 @@ def test_resume_takes_a_path_or_nothing_and_refuses_another_runs_checkpoint(rl, 
     assert saved(out) == ["step_0"]
 
 
+def test_grpo_resumes_with_the_noise_that_it_is_given(rl, tmp_path):
+    out, branch = tmp_path / "out", tmp_path / "branch"
+    rl(noise=0.6, k=4).wait()
+    rl(out=tmp_path / "quiet", noise=0.01, updates=0).wait()
+    rl(out=branch, noise=0.6, k=4, resume=tmp_path / "quiet/checkpoints/step_0").wait()
+    assert any(row["gradient_norm"] > 0 for row in updates(out))
+    assert (branch / "final.pt").read_bytes() == (out / "final.pt").read_bytes()
+
+
+def test_the_policy_remembers_the_starts_of_the_tasks_that_it_did_not_go_on_with(rl, checkpoint, tmp_path):
+    from hpcjobs.robot.checkpoint import load_checkpoint
+
+    rl(updates=0, curve_every=1, curve_starts=1).wait()
+    assert load_checkpoint(tmp_path / "out/final.pt").starts == load_checkpoint(checkpoint).starts
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("checkpoints/step_0/hpcjobs-checkpoint.json", "format"), ("metrics.jsonl", "version")]
+)
+def test_files_of_a_later_release_are_refused_and_kept(rl, tmp_path, name, key):
+    path = tmp_path / "out" / name
+    rl(updates=0, curve_every=1, curve_starts=1).wait()
+    path.write_text(later := path.read_text().replace(f'"{key}": 1', f'"{key}": 2'))
+    assert "Upgrade hpcjobs" in rl().error()
+    assert path.read_text() == later
+
+
+def test_ppo_refuses_tasks_whose_robots_take_different_actions(rl, dataset, tmp_path):
+    copy = shutil.copytree(dataset, tmp_path / "copy")
+    index = copy / "PickCube-v1.json"
+    index.write_text(index.read_text().replace("PickCube-v1", "PushT-v1"))
+    assert "PushCube-v1 takes 4, PushT-v1 takes 3" in rl(dataset=copy, tasks=None, **PPO).error()
+
+
+@pytest.mark.parametrize("damage", [lambda actions: actions * float("nan"), lambda actions: actions[:, :3]])
+def test_a_demonstration_that_a_lesson_cannot_follow_is_named(rl, dataset, tmp_path, damage):
+    import h5py
+
+    copy = shutil.copytree(dataset, tmp_path / "copy")
+    with h5py.File(copy / "PushCube-v1.h5", "r+") as file:
+        file["traj_3/actions"] = damage(file["traj_3"].pop("actions")[()])
+    assert "PushCube-v1.h5: traj_3" in rl(dataset=copy, curriculum="difficulty").error()
+    assert not (tmp_path / "out/metrics.jsonl").exists()
+
+
 def test_a_nan_loss_fails_and_a_lower_rate_goes_on_from_the_last_good_checkpoint(rl, tmp_path):
     out = tmp_path / "out"
     rl(updates=1, **PPO).wait()
@@ -116,7 +162,7 @@ def test_a_nan_loss_fails_and_a_lower_rate_goes_on_from_the_last_good_checkpoint
     assert line.endswith("checkpoints/step_1.")
     assert saved(out)[-1] == "step_1"
     assert (out / "checkpoints/step_1/trainer.pt").read_bytes() == good
-    assert not (out / "rl.json").exists()
+    assert not [*out.glob("*.json"), *out.glob("*.pt")]
     assert "resuming from" in rl(**PPO).wait()
 
 
@@ -155,6 +201,7 @@ def test_a_preflight_names_each_thing_that_is_wrong(rl, tmp_path, no_cuda):
         ({"warm_start": __file__}, "not a checkpoint"),
         ({"algorithm": "ppo"}, "PPO starts from scratch"),
         ({**PPO, "mode": "async"}, "--mode async is for GRPO"),
+        ({"tensorbord": 1}, 'Did you mean "--tensorboard"?'),
         ({"curriculum": "bandits"}, 'Did you mean "bandit"?'),
         ({"curriculum": "bandit", "bandit_lr": 0}, "lr must be above 0"),
         ({"staleness": "nan"}, "is not a number from 0 to 10"),

@@ -106,7 +106,7 @@ def _add_records(flags: program.Parser) -> None:
     flags.optional("--max-groups", whole(1), "100", "starts in the final evaluation, as in eval_rollout")
     flags.optional("--video", whole(0), "0", "films of the final evaluation, as in eval_rollout", bare=1)
     flags.optional("--wandb", str, None, "also log to this project of Weights & Biases")
-    flags.add_argument("--tensorboard", action="store_true", help="also log to OUT/tensorboard")
+    flags.switch("--tensorboard", "also log to OUT/tensorboard")
 
 
 def main() -> None:

@@ -46,10 +46,9 @@ def assemble(settings: RlSettings, team: Team, device: str) -> Trainer:
         _check_fit(settings, warm, dataset, sizes)
         learner = Grpo(warm.network(), tuning)
     else:
-        layout = Layout(
-            {name: state for name, (state, _) in sizes.items()}, sizes[names[0]][1], settings.hold
-        )
-        learner = _fresh_learner(layout, tuning, syllabus, team, settings.seed)
+        learner = _fresh_learner(_fresh_layout(settings, sizes), tuning, syllabus, team, settings.seed)
+    for name, (_, action_size) in sizes.items():
+        syllabus.check_demos(name, action_size)
     recipe = {
         "algorithm": settings.algorithm,
         "tasks": ",".join(names),
@@ -90,6 +89,16 @@ def _check_fit(
                 f"{path} has states and actions of the sizes {own} for {name}, but ManiSkill has {size}. "
                 "Train it on a dataset recorded with this robot and this version of ManiSkill."
             )
+
+
+def _fresh_layout(settings: RlSettings, sizes: dict[str, tuple[int, int]]) -> Layout:
+    action_size, *others = {action for _, action in sizes.values()}
+    if others:
+        listed = ", ".join(f"{name} takes {action}" for name, (_, action) in sizes.items())
+        raise InputError(
+            f"{settings.dataset}: one policy needs actions of one size, but {listed}. Choose with --tasks."
+        )
+    return Layout({name: state for name, (state, _) in sizes.items()}, action_size, settings.hold)
 
 
 def _fresh_learner(layout: Layout, tuning: Tuning, syllabus: Syllabus, team: Team, seed: int) -> Ppo:

@@ -55,6 +55,9 @@ class Learner(nn.Module, ABC):
     def make_optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.network.parameters(), lr=self._tuning.lr)
 
+    def restore(self, state: dict[str, torch.Tensor]) -> None:
+        self.load_state_dict(state)
+
     def sampler(self, version: int) -> Sampler:
         weights = {name: _array(tensor) for name, tensor in self.network.state_dict().items()}
         return Sampler(version, self.network.layout, weights, _array(self.log_std), self.hold)
@@ -128,6 +131,10 @@ class Learner(nn.Module, ABC):
 
 class Grpo(Learner):
     """Every action of an episode gets the advantage of its success over the rest of its group."""
+
+    def restore(self, state: dict[str, torch.Tensor]) -> None:
+        """The noise is a setting here, and so stays that of the flags."""
+        super().restore({**state, "log_std": self.log_std.detach().clone()})
 
     def _judge(self, group: Group) -> list[tuple[Array, Array]]:
         advantages = objectives.group_advantages(group.rewards)

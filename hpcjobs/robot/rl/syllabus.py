@@ -54,7 +54,7 @@ class Syllabus:
     ) -> None:
         self.tasks = {part.task.name: part.task for part in dataset}
         self.levels, self._k = levels, k
-        self._earlier = {name: earlier.get(name, SeenStarts([], [], [])) for name in self.tasks}
+        self._earlier = {name: SeenStarts([], [], []) for name in self.tasks} | dict(earlier)
         self._demos = {part.task.name: self._usable_demos(part) for part in dataset}
 
     def order(self, lesson: Lesson, random: np.random.Generator, shaped: bool) -> Order:
@@ -68,14 +68,24 @@ class Syllabus:
         return Order(task, start, self._k, noise_seed, shaped, lesson.level, lead_in)
 
     def seen_starts(self) -> dict[str, SeenStarts]:
-        """The warm start's, and the demonstrations that lessons may start from."""
+        """The warm start's, of all its tasks, and the demonstrations that lessons may start from."""
         seen = {}
         for name, earlier in self._earlier.items():
-            starts = [demo.start for demo in self._demos[name]]
+            starts = [demo.start for demo in self._demos.get(name, ())]
             seeds = sorted({*earlier.seeds, *(start.seed for start in starts)})
             training = list(dict.fromkeys([*earlier.training, *(start.digest for start in starts)]))
             seen[name] = SeenStarts(seeds, training, earlier.validation)
         return seen
+
+    def check_demos(self, task: str, action_size: int) -> None:
+        """A lesson may first draw a bad one hours into the run."""
+        for demo in self._demos[task]:
+            actions = read_trajectory(demo).actions
+            if actions.shape[1:] != (action_size,) or not np.isfinite(actions).all():
+                raise InputError(
+                    f"{demo.file}: {demo.key} has actions that are not {action_size} finite numbers each, so "
+                    "this curriculum cannot start along it. Remove the episode, or record it again."
+                )
 
     def _usable_demos(self, part: TaskDemos) -> list[Demo]:
         if self.levels == 1:

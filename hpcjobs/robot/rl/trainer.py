@@ -80,7 +80,7 @@ class Trainer:
     def read(self, folder: Path) -> None:
         state = self._checked(folder)
         self.curriculum.load_state_dict(state["curriculum"])
-        self.learner.load_state_dict(state["learner"])
+        self.learner.restore(state["learner"])
         # The rates stay those of the flags, so that a run that diverged can go on with a lower one.
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state["optimizer"]})
         self._random.bit_generator.state = state["random"]

@@ -21,9 +21,17 @@ from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.robot.workers import forked, worker_count
 from hpcjobs.training import Checkpoints, Interruption, Metrics, Preflight
+from hpcjobs.training.files import LaterFormat
 
 
 def train(settings: RlSettings, preflight: Preflight) -> None:
+    try:
+        _train(settings, preflight)
+    except LaterFormat as error:
+        raise InputError(str(error)) from error
+
+
+def _train(settings: RlSettings, preflight: Preflight) -> None:
     # Threads change the order of sums, and so the result.
     torch.set_num_threads(1)
     if settings.video:
@@ -31,15 +39,19 @@ def train(settings: RlSettings, preflight: Preflight) -> None:
             check.detail = checks.rendering()
     # Beside Ray's workers, one of these serves for the set-up and the curve.
     workers = min(worker_count(settings.workers), settings.groups) if settings.mode == "sync" else 1
-    with forked(Gym(), workers) as started:
-        team = Team(started)
-        if preflight:
-            _rehearse(settings, team, preflight)
-            return
-        trainer = assemble(settings, team, choose_device(settings.device))
-        atomic.make_folder(settings.out)
-        _Run(settings, trainer, team, preflight).complete()
-    scores.publish(trainer, settings)
+    if preflight:
+        with forked(Gym(), workers) as started:
+            _rehearse(settings, Team(started), preflight)
+        return
+    # ManiSkill's reset reads CUDA's random state, on physx_cpu too, and so fails in a fork of a process that
+    # has asked for CUDA. The final evaluation's workers descend from this child, which never does.
+    with forked(None, 1) as (examiner,):
+        with forked(Gym(), workers) as started:
+            team = Team(started)
+            trainer = assemble(settings, team, choose_device(settings.device))
+            atomic.make_folder(settings.out)
+            _Run(settings, trainer, team, preflight).complete()
+        scores.publish(trainer, settings, examiner)
 
 
 def _rehearse(settings: RlSettings, team: Team, preflight: Preflight) -> None:
@@ -79,7 +91,7 @@ class _Run:
         self._last = min(settings.updates, trainer.step + preflight.steps) if preflight else settings.updates
 
     def complete(self) -> None:
-        for name in (scores.RESULT, scores.POLICY):
+        for name in (scores.RESULT, scores.EVALUATION, scores.POLICY):
             (self._settings.out / name).unlink(missing_ok=True)
         with Interruption() as stop, self._open_metrics() as metrics:
             try:
