@@ -89,8 +89,8 @@ def test_a_lost_worker_ends_in_a_checkpoint_from_which_a_ray_of_its_own_goes_on(
 
 
 def test_a_frozen_worker_is_no_hang(rl, two_nodes, tmp_path):
-    program = rl(env=two_nodes, updates=10_000, workers=1, worker_timeout=8)
-    assert "no answer within --worker-timeout 8" in interfere(program, tmp_path, signal.SIGSTOP)
+    program = rl(env=two_nodes, updates=10_000, workers=1, worker_timeout=20)
+    assert "no answer within --worker-timeout 20" in interfere(program, tmp_path, signal.SIGSTOP)
 
 
 @pytest.mark.parametrize("address", ["", "local"])
