@@ -13,6 +13,7 @@ INSTALLED = {
     "HPCJOBS_TEST_SINGULARITY": Path("/opt/hpcjobs/singularity"),
     "HPCJOBS_TEST_RENDER_LIBS": Path("/opt/hpcjobs/render-libs"),
     "HPCJOBS_TEST_OLD_PYTHON": Path("/opt/hpcjobs/python3.6/bin/python"),
+    "HPCJOBS_TEST_PYTHON_3_10": Path("/opt/hpcjobs/python3.10/bin/python"),
 }
 CLUSTER_TESTS = Path(__file__).parent / "cluster"
 IN_CI = os.environ.get("CI") == "true"

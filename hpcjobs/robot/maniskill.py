@@ -1,5 +1,6 @@
 """Builds ManiSkill environments: without Vulkan, without prompts, and with errors that say what to do."""
 
+import pkgutil
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -61,7 +62,8 @@ def headless() -> Iterator[None]:
     """With `render_backend="none"` ManiSkill still makes materials, and making one opens a Vulkan device."""
     with ExitStack() as patches:
         for module, name in product(_MAKERS_OF_MATERIALS, ("RenderMaterial", "RenderTexture2D")):
-            patches.enter_context(mock.patch(f"{module}.{name}", _Invisible))
+            # Python 3.10's mock.patch goes by attributes, and `mani_skill.utils` names another module.
+            patches.enter_context(mock.patch.object(pkgutil.resolve_name(module), name, _Invisible))
         patches.enter_context(
             mock.patch.object(sapien.Entity, "find_component_by_type", _component_or_invisible)
         )

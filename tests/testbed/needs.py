@@ -44,6 +44,10 @@ def old_python() -> Path:
     return _named_by("HPCJOBS_TEST_OLD_PYTHON")
 
 
+def python_3_10() -> Path:
+    return _named_by("HPCJOBS_TEST_PYTHON_3_10")
+
+
 def _named_by(variable: str) -> Path:
     if not os.environ.get(variable):
         pytest.skip(f"{variable} is not set; set it or {REMEDY}")
