@@ -26,7 +26,7 @@ def test_the_main_job_runs_from_an_install(lab, source):
     lab.commit()
     if source == "wheel":
         lab.run([sys.executable, "-m", "build", "--outdir", home / "dist"])
-    requirement = next(home.glob("dist/*.whl"), f"git+file://{lab.folder}")
+    requirement = next(home.glob("dist/*.whl"), f"git+file://localhost{lab.folder}")
     subprocess.run([python, "-m", "venv", home / "venv"], check=True)
     install = [home / "venv/bin/pip", "install", "--quiet", "--no-compile"]
     lab.run([*install, requirement], timeout=900)
