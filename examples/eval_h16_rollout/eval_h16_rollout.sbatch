@@ -325,12 +325,16 @@ class End(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """What a run's folder was built on, from attempt `first` onwards. Paths are as they were declared."""
+    """What a run's folder was built on, from attempt `first` onwards. Paths are as they were declared.
+
+    `upstream` has the number of each upstream run's attempt, and `began` the time of its start.
+    """
 
     first: int
     time: float
     result: Optional[str]
     upstream: Dict[str, int]
+    began: Dict[str, float]
     inputs: Dict[str, Tuple[str, str]]
     before: Dict[str, str]
 
@@ -1093,13 +1097,21 @@ class RunFiles:
         has_folder = bool(inside and outputs[0]) or os.path.isdir(out)
         return seal_of(*sorted(upstream.items()), tuple(inputs), tuple(outputs), self.spec.result, has_folder)
 
+    def upstream_began(self, upstream: Dict[str, int]) -> Dict[str, float]:
+        """A run whose records were removed counts its attempts anew, so a number alone does not name one."""
+        folders = {run_label(up): self.layout.attempt(up, upstream[run_label(up)]) for up in self.upstream}
+        starts = {label: load(Start, folder / "start.json") for label, folder in folders.items()}
+        return {label: start.time for label, start in starts.items() if start}
+
     def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
         """The cause and its detail, if the folder was built on something that has changed since."""
         basis = self.basis()
         if basis is None:
             return "damaged-record", f"{self.layout.record(self.run)}/basis.json cannot be read"
+        began = self.upstream_began(upstream)
         for label, attempt in upstream.items():
-            if basis.upstream.get(label) != attempt:
+            is_another = label in began and basis.began.get(label, began[label]) != began[label]
+            if basis.upstream.get(label) != attempt or is_another:
                 return "upstream-redone", f"{label} has run again since"
         if basis.result and self.spec.result not in (None, basis.result):
             return "result-changed", "the job now names another file as its result"
@@ -1126,7 +1138,8 @@ class RunFiles:
     def begin(self, attempt: int, upstream: Dict[str, int], forced_after: int) -> bool:
         """Ready the folder. Returns whether the attempt goes on from what earlier ones left in it."""
         basis = self.basis()
-        resumes = bool(basis and basis.first > forced_after and not self.outdated(upstream))
+        is_disowned = not basis or basis.first <= forced_after
+        resumes = not (is_disowned or self.is_cleaned() or self.outdated(upstream))
         if basis and resumes:
             ends = [self.end(number) for number in range(basis.first, attempt)]
             resumes = not any(end and end.state == "done" for end in ends)
@@ -1145,7 +1158,8 @@ class RunFiles:
         ignore = self.not_inputs()
         inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in self.inputs().items()}
         before = {name: stamp(path) for name, path in self.elsewhere().items()}
-        basis = Basis(attempt, time.time(), self.spec.result, upstream, inputs, before)
+        began = self.upstream_began(upstream)
+        basis = Basis(attempt, time.time(), self.spec.result, upstream, began, inputs, before)
         save(self.layout.record(self.run) / "basis.json", basis)
 
     def archive_elsewhere(self, archive: Path, is_forced: bool) -> None:
@@ -1245,7 +1259,9 @@ def holder(layout: Layout, run: Run, attempt: int, me: Start) -> str:
     start = load(Start, folder / "start.json")
     if start is None:
         settled = any(layout.record(run).glob(layout.verdict(run, attempt, "*").name))
-        return "over" if settled else "unsure"
+        # A claim is made with its record in it. Only a purge, which may leave folders, parts the two.
+        is_purged = "start.json" not in names_in(folder)
+        return "over" if settled or is_purged else "unsure"
     verdict = load(Verdict, layout.verdict(run, attempt, start.token))
     if start.slurm_id is None:
         alive = is_alive(start.host, start.pid, start.born)
@@ -2125,7 +2141,8 @@ class Attempt:
         shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
         with on_this_node(env, policy):
             crew = Crew(shared_copy, policy, env, signals) if policy.launcher else Company()
-            companies = [crew, Recall(self)] if self.submission.pack > 1 else [crew]
+            may_share = self.submission.pack > 1 or not self.submission.on_slurm
+            companies = [crew, Recall(self)] if may_share else [crew]
             watch = Watch(signals, self.folder, self.files.out, limits, companies)
             return watch.run(["bash", str(self.script), "--job"], env)
 
@@ -2156,7 +2173,7 @@ class Attempt:
 
 
 class Recall(Company):
-    """`cancel` cannot signal one run of a pack, so it leaves a verdict, which this looks for."""
+    """`cancel` cannot signal one run of a pack, or of a script under bash, so this looks for its verdict."""
 
     def __init__(self, attempt: Attempt) -> None:
         run, token = attempt.files.run, attempt.submission.token

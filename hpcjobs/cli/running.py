@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from typing import TYPE_CHECKING
 
@@ -138,8 +139,8 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
     if not litter:
         click.echo("Nothing to remove.", err=True)
         return
-    for key in dict.fromkeys(item.run and item.run[:2] for item in litter):
-        items = [item for item in litter if (item.run and item.run[:2]) == key]
+    for key, group in itertools.groupby(litter, lambda item: item.run and item.run[:2]):
+        items = list(group)
         what = f"{by_job(item.run for item in items if item.run)} ({key[1]})" if key else "code snapshots"
         click.echo(f"{_size(sum(item.size for item in items)):>10}  {what}")
     if dry_run:

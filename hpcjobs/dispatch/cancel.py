@@ -12,12 +12,12 @@ from ..config.project import Config
 from ..errors import Error
 from ..node.layout import Run, run_label
 from ..node.processes import is_alive, this_process
-from ..node.records import Verdict
+from ..node.records import Start, Verdict
 from ..status.carriers import carriers_of
 from ..status.select import Selection, select, with_downstream
 from ..status.state import Carrier, RunState
 from ..status.survey import survey
-from ..store.catalog import Catalog
+from ..store.catalog import Catalog, RunRecord
 
 
 def cancel(config: Config, selection: Selection, force: bool = False) -> list[RunState]:
@@ -63,10 +63,17 @@ def stop(states: Sequence[RunState], reason: str) -> None:
             start
             and start.token == carrier.token
             and not start.slurm_id
+            and not _has_other_runs(record, start)
             and is_alive(start.host, start.pid, start.born)
         ):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(start.pid, signal.SIGTERM)
+
+
+def _has_other_runs(record: RunRecord, start: Start) -> bool:
+    """Under bare bash one process takes every row in turn. It stops a run by its verdict, and goes on."""
+    own = (row.submission for row in record.rows if row.submission.token == start.token)
+    return any(submission.pid == start.pid and len(submission.rows) > 1 for submission in own)
 
 
 def _needed_by_others(carriers: Sequence[tuple[RunState, Carrier]]) -> set[str | None]:

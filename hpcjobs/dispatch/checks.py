@@ -209,7 +209,9 @@ def check_outputs_differ(
             if other != run:
                 where = (group.result or group.outputs[0]).where
                 fix = "Put {{ seed }} in the path."
-                if other.group != run.group:
+                if other.job != run.job:
+                    fix = "Give each job a path of its own, or use --force to replace the file."
+                elif other.group != run.group:
                     fix = "Its parameters differ: put them in the path, or use --force to replace the file."
                 raise InputError(
                     f"{where}: {run_label(run)} would write {path}, as {run_label(other)} does. {fix}"

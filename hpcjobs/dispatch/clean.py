@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,8 +56,8 @@ def _needed(states: Mapping[Run, RunState]) -> set[Run]:
     for record in live:
         with contextlib.suppress(Failure):
             named += map(os.path.realpath, record.files.inputs().values())
-    mentions = "\n".join(set(named))
-    return needed | {run for run in states if run.group in mentions}
+    hashes = set(re.findall("(?=([0-9a-f]{12}))", "\n".join(set(named))))  # A group's name ends in one.
+    return needed | {run for run in states if run.group[-12:] in hashes}
 
 
 def _of_run(state: RunState) -> Litter:

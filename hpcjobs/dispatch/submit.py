@@ -13,9 +13,10 @@ from ..config.project import Config
 from ..errors import Error, InputError
 from ..node.fingerprints import digest
 from ..node.layout import Layout, Run, run_label
+from ..node.outputs import names_inside
 from ..node.sources import code_files
 from ..plan.runs import Plan, Standing, Targets, by_job, make_plan, runs_of
-from ..status.select import with_downstream
+from ..status.select import all_runs, with_downstream
 from ..status.state import LIVE, RunState
 from ..status.survey import fallen_upstream, survey
 from ..store.catalog import Catalog
@@ -47,8 +48,7 @@ class Prepared:
 def prepare(config: Config, request: Request) -> Prepared:
     groups = runs_of(request.targets)
     catalog = Catalog(config.layout, {group: group.spec for group in groups.values()}.values())
-    writes_elsewhere = {g.job.name for g in set(groups.values()) if g.writes_elsewhere}
-    rivals = [run for job in sorted(writes_elsewhere) for run in catalog.runs(job)]
+    rivals = _writing_elsewhere(catalog) if any(g.writes_elsewhere for g in set(groups.values())) else []
     states = survey(catalog, [*groups, *rivals])
     standing = Standing(
         reusable={run for run, state in states.items() if state.is_reusable or state.is_closed},
@@ -69,6 +69,12 @@ def prepare(config: Config, request: Request) -> Prepared:
     check_outputs_differ(config.layout, plan, {run: states[run] for run in rivals}, request.force)
     outdated = _built_on(catalog, plan, [run for run in plan.start if states[run].record.is_done])
     return Prepared(plan, states, make_batches(config, plan, states, request.max_running), outdated)
+
+
+def _writing_elsewhere(catalog: Catalog) -> list[Run]:
+    """Of every job, since one that was copied from another may well keep its path."""
+    specs = ((run, catalog.spec(run.job, run.group)) for run in all_runs(catalog))
+    return [run for run, spec in specs if names_inside((*spec.outputs, spec.result)) is None]
 
 
 def _has_fallen_back(states: Mapping[Run, RunState], run: Run) -> bool:

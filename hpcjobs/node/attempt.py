@@ -128,7 +128,8 @@ class Attempt:
         shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
         with on_this_node(env, policy):
             crew = Crew(shared_copy, policy, env, signals) if policy.launcher else Company()
-            companies = [crew, Recall(self)] if self.submission.pack > 1 else [crew]
+            may_share = self.submission.pack > 1 or not self.submission.on_slurm
+            companies = [crew, Recall(self)] if may_share else [crew]
             watch = Watch(signals, self.folder, self.files.out, limits, companies)
             return watch.run(["bash", str(self.script), "--job"], env)
 
@@ -159,7 +160,7 @@ class Attempt:
 
 
 class Recall(Company):
-    """`cancel` cannot signal one run of a pack, so it leaves a verdict, which this looks for."""
+    """`cancel` cannot signal one run of a pack, or of a script under bash, so this looks for its verdict."""
 
     def __init__(self, attempt: Attempt) -> None:
         run, token = attempt.files.run, attempt.submission.token

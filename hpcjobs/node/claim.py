@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from .layout import Layout, Run
+from .layout import Layout, Run, names_in
 from .processes import is_alive
 from .records import Start, Verdict, load, save, temporary_name
 from .scheduler import task_state
@@ -39,7 +39,9 @@ def holder(layout: Layout, run: Run, attempt: int, me: Start) -> str:
     start = load(Start, folder / "start.json")
     if start is None:
         settled = any(layout.record(run).glob(layout.verdict(run, attempt, "*").name))
-        return "over" if settled else "unsure"
+        # A claim is made with its record in it. Only a purge, which may leave folders, parts the two.
+        is_purged = "start.json" not in names_in(folder)
+        return "over" if settled or is_purged else "unsure"
     verdict = load(Verdict, layout.verdict(run, attempt, start.token))
     if start.slurm_id is None:
         alive = is_alive(start.host, start.pid, start.born)

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar, Union
 
 from .fingerprints import content, digest, has_changed, is_newer, stamp
-from .layout import Layout, Run, names_in
-from .records import Basis, End, Failure, Spec, load, publish, save, sync, upstream_runs
+from .layout import Layout, Run, names_in, run_label
+from .records import Basis, End, Failure, Spec, Start, load, publish, save, sync, upstream_runs
 
 CLEANED = ".hpcjobs-cleaned"
 Value = TypeVar("Value")
@@ -119,13 +119,21 @@ class RunFiles:
         has_folder = bool(inside and outputs[0]) or os.path.isdir(out)
         return seal_of(*sorted(upstream.items()), tuple(inputs), tuple(outputs), self.spec.result, has_folder)
 
+    def upstream_began(self, upstream: Dict[str, int]) -> Dict[str, float]:
+        """A run whose records were removed counts its attempts anew, so a number alone does not name one."""
+        folders = {run_label(up): self.layout.attempt(up, upstream[run_label(up)]) for up in self.upstream}
+        starts = {label: load(Start, folder / "start.json") for label, folder in folders.items()}
+        return {label: start.time for label, start in starts.items() if start}
+
     def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
         """The cause and its detail, if the folder was built on something that has changed since."""
         basis = self.basis()
         if basis is None:
             return "damaged-record", f"{self.layout.record(self.run)}/basis.json cannot be read"
+        began = self.upstream_began(upstream)
         for label, attempt in upstream.items():
-            if basis.upstream.get(label) != attempt:
+            is_another = label in began and basis.began.get(label, began[label]) != began[label]
+            if basis.upstream.get(label) != attempt or is_another:
                 return "upstream-redone", f"{label} has run again since"
         if basis.result and self.spec.result not in (None, basis.result):
             return "result-changed", "the job now names another file as its result"
@@ -152,7 +160,8 @@ class RunFiles:
     def begin(self, attempt: int, upstream: Dict[str, int], forced_after: int) -> bool:
         """Ready the folder. Returns whether the attempt goes on from what earlier ones left in it."""
         basis = self.basis()
-        resumes = bool(basis and basis.first > forced_after and not self.outdated(upstream))
+        is_disowned = not basis or basis.first <= forced_after
+        resumes = not (is_disowned or self.is_cleaned() or self.outdated(upstream))
         if basis and resumes:
             ends = [self.end(number) for number in range(basis.first, attempt)]
             resumes = not any(end and end.state == "done" for end in ends)
@@ -171,7 +180,8 @@ class RunFiles:
         ignore = self.not_inputs()
         inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in self.inputs().items()}
         before = {name: stamp(path) for name, path in self.elsewhere().items()}
-        basis = Basis(attempt, time.time(), self.spec.result, upstream, inputs, before)
+        began = self.upstream_began(upstream)
+        basis = Basis(attempt, time.time(), self.spec.result, upstream, began, inputs, before)
         save(self.layout.record(self.run) / "basis.json", basis)
 
     def archive_elsewhere(self, archive: Path, is_forced: bool) -> None:

@@ -103,12 +103,16 @@ class End(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """What a run's folder was built on, from attempt `first` onwards. Paths are as they were declared."""
+    """What a run's folder was built on, from attempt `first` onwards. Paths are as they were declared.
+
+    `upstream` has the number of each upstream run's attempt, and `began` the time of its start.
+    """
 
     first: int
     time: float
     result: Optional[str]
     upstream: Dict[str, int]
+    began: Dict[str, float]
     inputs: Dict[str, Tuple[str, str]]
     before: Dict[str, str]
 

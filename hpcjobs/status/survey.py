@@ -192,13 +192,21 @@ def _outdated(record: RunRecord, upstream: list[RunState]) -> RunState | None:
     return _overturned(record, upstream)
 
 
+def _asked_for_since(record: RunRecord, upstream: list[RunState]) -> bool:
+    """If so, an upstream run may have been removed and made again, which the seal does not show."""
+    if not upstream:
+        return False
+    made = max((row.submission.time for row in record.rows if row.attempts < record.attempts), default=0)
+    return any(up.record.rows and up.record.rows[-1].submission.time > made for up in upstream)
+
+
 def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..., str]) -> RunState:
     files, attempts = record.files, _attempts(upstream) if upstream else {}
     if upstream and (overturned := _overturned(record, upstream)):
         return overturned
     try:
         seal = files.seal(attempts, stamp_of)
-        if record.marker and record.marker.seal == seal:
+        if record.marker and record.marker.seal == seal and not _asked_for_since(record, upstream):
             return RunState(record, "done")
         if not record.end or record.end.state != "done":
             return _unsuccessful(record)
@@ -211,7 +219,8 @@ def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..
         return RunState(
             record, "done", None, f"its files cannot be checked: {failure.detail}", verified=False
         )
-    record.index(seal)
+    if not record.marker or record.marker.seal != seal:
+        record.index(seal)
     return RunState(record, "done")
 
 

@@ -259,7 +259,10 @@ class Catalog:
         for fields in (name.split("@") for name in names_in(self.layout.index(job))):
             if len(fields) == 7 and fields[2].isdecimal() and (seed := _seed_named(fields[1])) != -1:
                 run, marker = Run(job, fields[0], seed), Marker(int(fields[2]), *fields[3:])
-                if markers.setdefault(run, marker) < marker:
+                if seed not in self._listed(job, fields[0]) and not self.layout.record(run).exists():
+                    with contextlib.suppress(OSError):  # It would outrank the attempts of a new record.
+                        (self.layout.index(job) / "@".join(fields)).unlink()
+                elif markers.setdefault(run, marker) < marker:
                     markers[run] = marker
         return markers
 

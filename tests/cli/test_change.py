@@ -5,6 +5,8 @@ import os
 import shutil
 import time
 
+import pytest
+
 READS = """
     jobs:
       a:
@@ -252,3 +254,56 @@ def test_a_snapshot_freezes_settings_links_secrets_and_lets_outputs_out(lab):
     lab("clean", "--yes")
     assert os.listdir(snapshot) == ["stray"]
     assert (lab.folder / "r0.json").read_text() == "1\n"
+
+
+def test_a_failed_run_that_was_cleaned_starts_afresh_and_serves_what_needs_it(lab):
+    lab.configure("""
+        jobs:
+          a: {command: "touch {{ out }}/model; test ! -e fail"}
+          b: {command: "cp {{ a.out }}/model {{ out }}"}
+    """)
+    fail = lab.write("fail", "")
+    lab("submit", "b", status=1)
+    lab("clean", "--yes")
+    fail.unlink()
+    lab("retry")
+
+
+def test_a_purge_that_leaves_the_folders_of_the_records_holds_nothing_up(lab):
+    lab.pipeline()
+    lab("submit", "score")
+    lab.run(["find", "outputs", "-type", "f", "-delete"])
+    lab("submit", "score", timeout=60)
+    assert lab.groups()[0]["seeds"] == {"0": 0.5}
+
+
+@pytest.mark.parametrize("removed", ["fit", "fit/*/seed_0"])
+@pytest.mark.parametrize(("job", "state"), [("fit", "stale"), ("score", "done")])
+def test_an_upstream_run_that_was_removed_and_made_again_is_another(lab, removed, job, state):
+    lab.pipeline()
+    lab("submit", "score")
+    for folder in list(lab.folder.glob(f"outputs/hpc/r*s/{removed}")):
+        shutil.rmtree(folder)
+    lab("submit", job)
+    assert (lab.one("score")["state"], lab.starts("score", 0)) == (state, 1 + (job == "score"))
+
+
+def test_the_index_does_not_speak_for_a_run_whose_record_was_removed(lab):
+    lab.pipeline()
+    lab("submit", "score")
+    shutil.rmtree(lab.attempt("score").parent)
+    assert lab.one("score")["state"] == "failed"
+    lab("submit", "score")
+    assert lab.groups()[0]["seeds"] == {"0": 0.5}
+
+
+def test_two_jobs_may_not_share_a_result_elsewhere(lab):
+    lab.configure("""
+        jobs:
+          a: {command: "echo 1 > r{{ seed }}.json", result: "./r{{ seed }}.json"}
+          b: {command: "echo 2 > r{{ seed }}.json", result: "./r{{ seed }}.json"}
+    """)
+    lab("submit", "a")
+    assert "as a seed 0 does. Give each job a path of its own" in lab.refuses("submit", "b")
+    lab("submit", "b", "--force")
+    assert [lab.groups(job)[0]["mean"] for job in "ab"] == [1, 2]

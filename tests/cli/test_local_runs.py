@@ -165,3 +165,15 @@ def test_login_node_commands_import_nothing_heavy(lab):
         imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
         assert "hpcjobs.status.survey" in imported
         assert not imported & {"torch", "mani_skill", "pandas", *also_absent}
+
+
+def test_cancelling_one_seed_of_a_script_under_bash_spares_the_others(lab):
+    lab.pipeline()
+    lab.flag("hold_fit_0")
+    lab("render", "fit", "--seeds", "0-1", "-o", "fit.sbatch")
+    script = subprocess.Popen(["bash", "fit.sbatch"], cwd=lab.folder)
+    lab.children.append(script)
+    lab.until(lambda: lab.starts("fit", 0))
+    lab("cancel", "--seeds", "0")
+    assert script.wait(60) == 1
+    assert list(lab.states().values()) == ["cancelled", "done"]
