@@ -8,6 +8,7 @@ import signal
 import subprocess
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,6 +83,8 @@ class LocalRunner:
         self.waiting = {run: _Task(b, i, self.share(b)) for b in batches for i, run in b.runs.items()}
         self.running: dict[Run, tuple[_Task, subprocess.Popen[bytes]]] = {}
         self.states: dict[Run, RunState] = {}
+        self.ready: dict[Share, deque[Run]] = {}
+        self.next_look = 0.0
 
     def share(self, batch: Batch) -> Share:
         """A run that asks for more than there is gets the whole machine."""
@@ -92,29 +95,42 @@ class LocalRunner:
         with signals_as_interrupts():
             try:
                 while self.waiting or self.running:
-                    self.look()
+                    is_idle = not (self.running or any(self.ready.values()))
+                    if is_idle or time.monotonic() >= self.next_look:
+                        self.look()
                     self.start_what_fits()
                     self.wait_a_moment()
             finally:
                 self.stop()
 
     def look(self) -> None:
-        shown = self.plan.runs
+        """It reads about every run, so the more there are, the seldomer."""
+        began, shown = time.monotonic(), self.plan.runs
         unsettled = [run for run in shown if run not in self.states or self.states[run].state in LIVE]
         self.states |= survey(Catalog(self.layout), [*unsettled, *self.waiting])
         self.progress([self.states[run] for run in shown])
+        self.sort_waiting()
+        self.next_look = time.monotonic() + 10 * (time.monotonic() - began)
 
-    def start_what_fits(self) -> None:
-        catalog = Catalog(self.layout)
+    def sort_waiting(self) -> None:
+        self.ready = {}
         for run, task in list(self.waiting.items()):
-            state, upstream = self.states[run], self.plan.upstream(run)
+            state = self.states[run]
             if state.state == "skipped":
-                verdict = Verdict("skipped", state.cause, state.detail)
-                self.waiting.pop(run).settle(catalog.record(run), verdict)
+                self.settle(run, self.waiting.pop(run), Verdict("skipped", state.cause, state.detail))
             elif not state.live:  # Cancelled from another terminal.
                 del self.waiting[run]
-            elif self.fits(task.share) and not any(self.states[up].state in LIVE for up in upstream):
-                self.running[run] = task, self.start(run, task)
+            elif not any(self.states[up].state in LIVE for up in self.plan.upstream(run)):
+                self.ready.setdefault(task.share, deque()).append(run)
+
+    def settle(self, run: Run, task: _Task, verdict: Verdict) -> None:
+        task.settle(self.states[run].record.reread(), verdict)
+
+    def start_what_fits(self) -> None:
+        for share, runs in self.ready.items():
+            while runs and self.fits(share):
+                run = runs.popleft()
+                self.running[run] = self.waiting[run], self.start(run, self.waiting[run])
                 del self.waiting[run]
 
     def fits(self, share: Share) -> bool:
@@ -147,7 +163,7 @@ class LocalRunner:
             for run in ended:
                 detail = f"the script of {run_label(run)} failed before the run could start"
                 verdict = Verdict("failed", "launch-failure", detail)
-                self.running.pop(run)[0].settle(Catalog(self.layout).record(run), verdict)
+                self.settle(run, self.running.pop(run)[0], verdict)
             if ended or not (self.running or self.waiting):
                 return
             time.sleep(0.02)
@@ -163,4 +179,4 @@ class LocalRunner:
         finally:
             for run, (task, process) in self.running.items():
                 process.wait()
-                task.settle(Catalog(self.layout).record(run), cancelled)
+                self.settle(run, task, cancelled)
