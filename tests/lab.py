@@ -51,6 +51,15 @@ jobs:
       echo "$(cat {{ gate.checkpoint }})" {{ gate.baseline }} > {{ out }}/used
     resources: {mem: 200M}
 """
+# Takes as many MB as its first argument says. The supervisor must see it between 92% and 100% of its limit,
+# where Slurm would kill them both, so it crosses the last part slowly.
+GREEDY = """
+import os, sys, time
+limit, blocks = int(os.environ["SLURM_MEM_PER_NODE"]), []
+while len(blocks) < int(sys.argv[1]):
+    blocks.append(b"x" * (1 << 20))
+    time.sleep(0.15 if len(blocks) > 0.92 * limit - 70 else 0.002)
+"""
 STEP = """
 mkdir -p starts
 echo x >> "starts/$1_$2"

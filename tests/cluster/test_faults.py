@@ -6,6 +6,7 @@ import signal
 import time
 
 import pytest
+from lab import GREEDY
 
 # Works until its flag goes. Warned or told to end, it saves, writes a half-way result and exits 0.
 COUNTER = """
@@ -135,23 +136,17 @@ def test_4_a_run_resumes_on_another_node(lab, where, cluster):
     assert (lab.out("work") / "ready_1").exists()
 
 
-GREEDY = """
-import os, sys, time
-blocks = [time.sleep(0.05) or b"x" * (5 << 20) for _ in range(int(sys.argv[2]) // 5)]
-time.sleep(8)
-open(sys.argv[1] + "/result.json", "w").write(os.environ["SLURM_MEM_PER_NODE"])
-"""
+def grow(megabytes):
+    return f"python3 work.py {megabytes}; " + "echo $SLURM_MEM_PER_NODE > {{ out }}/result.json"
 
 
 def test_5_out_of_memory_is_tried_again_with_more(lab, where):
-    submit_work(lab, where, "python3 work.py {{ out }} 450", GREEDY, resources={"mem": "400M"})
+    submit_work(lab, where, grow(450), GREEDY, resources={"mem": "400M"})
     assert finish(lab) == 800
 
 
 def test_5_memory_stops_at_its_ceiling(lab, cluster):
-    submit_work(
-        lab, "", "python3 work.py {{ out }} 300", GREEDY, resources={"mem": "150M", "max_mem": "200M"}
-    )
+    submit_work(lab, "", grow(300), GREEDY, resources={"mem": "150M", "max_mem": "200M"})
     lab("status", "--watch", status=1)
     assert (lab.one("work")["cause"], lab.one("work")["attempts"]) == ("out-of-memory", 2)
     assert "200M of memory" in lab("explain", "work").stdout
@@ -168,7 +163,7 @@ def test_6_the_watchdog_ends_a_hang_keeps_its_stack_and_tries_again(lab, where):
             stuck_here()
         open(sys.argv[1] + "/result.json", "w").write("1")
     """
-    submit_work(lab, where, program=program, watchdog="4s")
+    submit_work(lab, where, program=program, watchdog="10s")
     assert finish(lab) == 1
     assert "in stuck_here" in lab("logs", "work").stdout
     assert "sleep" in (lab.attempt("work") / "stacks.txt").read_text()

@@ -23,7 +23,8 @@ def test_a_sweep_is_an_array_for_each_job_and_a_gather_for_each_point(lab, clust
 
 
 def test_a_cap_holds_across_jobs_and_a_failure_skips_only_what_needs_it(lab, cluster):
-    count = "mkdir on_$$; echo on_* | wc -w >> counts; sleep 2; rmdir on_$$\n"
+    meet = "until (( $(sort -n counts | tail -1) > 1 )); do sleep 0.1; done"
+    count = f"mkdir on_$$; echo on_* | wc -w >> counts; {meet}; sleep 2; rmdir on_$$\n"
     lab.pipeline()
     lab.write("step.sh", count + STEP)
     lab.flag("fail_fit_1")
@@ -60,16 +61,21 @@ def test_swept_values_arrive_as_typed_in_the_container(lab, image):
 def test_a_wait_goes_on_in_the_queue_and_holds_no_node(lab, cluster):
     lab.configure("""
         jobs:
-          a: {command: "cp theirs_{{ seed }} {{ out }}", wait_for: {path: "theirs_{{ seed }}", timeout: 45s}}
+          a: {command: "cp theirs {{ out }}", wait_for: {path: theirs}}
           b: {command: "true", needs: a}
+          c: {command: "true", wait_for: {path: never, timeout: 25s}}
+          d: {command: "true", needs: c}
     """)
-    lab("submit", "b", "--seeds", "0-1")
-    lab.until(lambda: all("theirs" in run["detail"] for run in lab.runs("a")))
-    lab.until(lambda: set(cluster.queue().values()) == {"PENDING"})
-    assert set(lab.states().values()) == {"pending"}
-    lab.write("theirs_0", "here")
+    lab("submit", "b")
+    lab("submit", "d")
+    lab.until(lambda: "theirs" in lab.one("a")["detail"])
+    task = lab.one("a")["slurm_id"]
+    lab.until(lambda: cluster.queue()[task] == "PENDING")
+    assert [lab.one(job)["state"] for job in "ab"] == ["pending", "pending"]
+    lab.write("theirs", "here")
     cluster.wait_idle()
-    assert [run["cause"] for run in lab.runs()] == [None, "wait-timeout", None, "upstream-failed"]
+    assert [lab.one(job)["state"] for job in "ab"] == ["done", "done"]
+    assert [lab.one(job)["cause"] for job in "cd"] == ["wait-timeout", "upstream-failed"]
 
 
 def test_a_job_waits_for_an_upstream_run_that_a_duplicate_task_passed_over(lab, cluster):
