@@ -8,7 +8,7 @@ from typing import Any, Dict, List, Optional, Tuple
 from .attempt import storage_failure
 from .crew import serve_as_member
 from .layout import Layout, Run
-from .outputs import RunFiles
+from .outputs import RunFiles, out_variable
 from .pack import Pack
 from .policy import Policy
 from .processes import adopt_orphans, this_process
@@ -19,6 +19,7 @@ from .visit import Visit
 from .watch import Signals, say
 
 TABLE_DESCRIPTOR = 3
+RENDER_AGAIN = "Render it again with the seeds that you want."
 TableRow = Tuple[Spec, Optional[int]]
 
 
@@ -50,11 +51,13 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
     if index in rows:
         return rows[index]
     spec = next(iter(rows.values()))[0]
-    if all(row == (spec, other) for other, row in rows.items()):
-        return spec, index  # The index is the seed, so `sbatch --array` may name any.
-    raise SystemExit(
-        f"hpcjobs: this script has no row {index}. Render it again with the seeds that you want."
-    )
+    if not all(row == (spec, other) for other, row in rows.items()):
+        raise SystemExit(f"hpcjobs: this script has no row {index}. {RENDER_AGAIN}")
+    own = ["HPCJOBS_SEED", "HPCJOBS_OUT", *(out_variable(job) for job, _, seeded in spec.upstream if seeded)]
+    for name in filter(None, [*spec.outputs, spec.result]):
+        if not any("${" + variable + "}" in name for variable in own):
+            raise SystemExit(f"hpcjobs: every seed would write {name}. Put {{{{ seed }}}} in that path.")
+    return spec, index  # The index is the seed, so `sbatch --array` may name any.
 
 
 def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
@@ -80,6 +83,8 @@ def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> in
     is_first = on_slurm and not layout.submission(job, token).exists()
     pack = policy.pack if on_slurm else 1
     if pack > 1:
+        if all(index // pack != mine[0] for index in rows):
+            raise SystemExit(f"hpcjobs: this script has no pack {mine[0]}. {RENDER_AGAIN}")
         tasks = array_indices(sorted({index // pack for index in rows})) if is_first else mine
         asked = {index: row for index, row in rows.items() if index // pack in tasks}
     else:

@@ -177,3 +177,27 @@ def test_cancelling_one_seed_of_a_script_under_bash_spares_the_others(lab):
     lab("cancel", "--seeds", "0")
     assert script.wait(60) == 1
     assert list(lab.states().values()) == ["cancelled", "done"]
+
+
+def test_a_script_takes_no_further_seed_where_all_would_write_one_file(lab):
+    lab.configure("jobs: {a: {command: 'echo {{ seed }} > r.json', result: ./r.json}}")
+    lab("render", "a", "-o", "a.sbatch")
+    assert "every seed would write" in lab.run(["bash", "a.sbatch", "--row", "1"], status=1).stderr
+    lab.configure("jobs: {a: {command: 'echo {{ seed }} > {{ seed }}.json', result: './{{ seed }}.json'}}")
+    lab("render", "a", "-o", "a.sbatch")
+    lab.run(["bash", "a.sbatch", "--row", "1"])
+
+
+def test_a_slow_look_at_all_runs_is_not_taken_for_each(lab):
+    lab.configure("jobs: {a: {command: 'true', resources: {mem: 50M}}}")
+    program = """
+        import time
+        from hpcjobs.dispatch.submit import submit
+        from hpcjobs.request import open_project, submit_request
+        config, looks = open_project(None), []
+        request = submit_request(config, "a", "0-5", None, max_running=1)
+        submit(config, request, lambda states: looks.append(time.sleep(1)))
+        print(len(looks))
+    """
+    assert int(lab.run([sys.executable, lab.write("drive.py", program)]).stdout) < 6
+    assert set(lab.states().values()) == {"done"}

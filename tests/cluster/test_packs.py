@@ -3,7 +3,7 @@
 import json
 import sys
 
-from lab import PIPELINE, STEP
+from lab import GREEDY, PIPELINE, STEP
 
 
 def packed(lab, fit="3", score="1"):
@@ -77,8 +77,8 @@ def test_a_requeued_pack_goes_on_and_repeats_nothing(lab, cluster):
 
 
 def test_a_seed_that_outgrows_its_memory_brings_the_pack_back_with_more(lab, cluster):
-    grow = "import sys, time; [time.sleep(0.05) or b'x' * (5 << 20) for _ in range(int(sys.argv[1]) * 80)]"
-    job = {"command": ["python3", "-c", grow, "{{ seed }}"], "pack": 2, "resources": {"mem": "350M"}}
+    lab.write("grow.py", GREEDY)
+    job = {"command": "python3 grow.py $(( {{ seed }} * 400 ))", "pack": 2, "resources": {"mem": "350M"}}
     lab.configure(json.dumps({"jobs": {"a": job}}))
     lab("submit", "a", "--seeds", "0-1", "--wait")
     assert [run["attempts"] for run in lab.runs()] == [1, 2]
@@ -91,6 +91,8 @@ def test_a_packed_script_runs_under_bare_sbatch(lab, cluster):
     lab.run(["sbatch", "fit.sbatch"])
     cluster.wait_idle()
     assert states(lab, "fit") == ["done"] * 5
+    job = lab.run(["sbatch", "--parsable", "--wait", "--array=5", "fit.sbatch"], status=1).stdout.strip()
+    assert "has no pack 5" in (lab.folder / f"outputs/hpc/logs/fit_{job}_pack5.err").read_text()
 
 
 def test_a_pack_does_not_take_up_a_seed_that_was_cancelled_and_has_failed_elsewhere(lab, cluster):
