@@ -40,7 +40,7 @@ def holder(layout: Layout, run: Run, attempt: int, me: Start) -> str:
     if start is None:
         settled = any(layout.record(run).glob(layout.verdict(run, attempt, "*").name))
         # A claim is made with its record in it. Only a purge, which may leave folders, parts the two.
-        is_purged = "start.json" not in names_in(folder)
+        is_purged = folder.is_dir() and "start.json" not in names_in(folder)
         return "over" if settled or is_purged else "unsure"
     verdict = load(Verdict, layout.verdict(run, attempt, start.token))
     if start.slurm_id is None:
