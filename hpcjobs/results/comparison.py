@@ -77,6 +77,27 @@ def cautions(comparisons: Sequence[Comparison]) -> Iterator[str]:
     pairs = [one.sides for one in comparisons if len(one.sides) == 2]
     if any(a.tasks and b.tasks and a.tasks.keys() != b.tasks.keys() for a, b in pairs):
         yield "the groups were scored on different tasks, so their means may not be comparable."
+    if unlike := dict.fromkeys(trait for a, b in pairs for trait in _unlike(a, b)):
+        yield f"the groups have different {', '.join(unlike)}, which may explain a difference too."
+
+
+def _unlike(group: Summary, other: Summary) -> list[str]:
+    """Traits that both sides have, with no value in common. Two jobs are expected to differ in their own."""
+
+    def traits(summary: Summary) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for seed in summary.overall.scores:
+            result = summary.results[seed]
+            for trait, value in {
+                **(result.traits if group.job == other.job else {}),
+                **result.back_ends,
+            }.items():
+                if value:
+                    found.setdefault(trait, set()).add(str(value))
+        return found
+
+    ours, theirs = traits(group), traits(other)
+    return [trait for trait in ours if trait in theirs and ours[trait].isdisjoint(theirs[trait])]
 
 
 def _opponents(source: Source, question: Question) -> Sequence[tuple[Summary, Summary | float]]:

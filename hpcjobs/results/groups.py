@@ -24,6 +24,13 @@ class Result(NamedTuple):
     data: Mapping[str, Any]
     traits: Mapping[str, object] = MappingProxyType({})
 
+    @property
+    def back_ends(self) -> Mapping[str, object]:
+        """The traits that the result itself tells."""
+        meta = self.data.get("_meta")
+        keys = ("device", "sim_backend", "render_backend")
+        return {f"values of {key}": meta.get(key) for key in keys} if isinstance(meta, dict) else {}
+
 
 @dataclass(frozen=True)
 class Group:

@@ -155,10 +155,7 @@ def _mixtures(
             )
         if tasks:
             traits["sets of tasks"] = ", ".join(task for task in tasks if seed in tasks[task])
-        if isinstance(meta := data.get("_meta"), dict):
-            traits |= {
-                f"values of {key}": meta.get(key) for key in ("device", "sim_backend", "render_backend")
-            }
+        traits |= group.results[seed].back_ends
         for trait, value in traits.items():
             if value:
                 kinds.setdefault(trait, {}).setdefault(str(value), []).append(seed)

@@ -2,6 +2,7 @@ import math
 
 import numpy
 import pytest
+from lab import PIPELINE, STEP
 
 import hpcjobs
 from hpcjobs.robot.results import Record, summarise
@@ -147,3 +148,24 @@ def test_the_api_gives_a_flat_data_frame(desk):
         [0.054293, -0.003956, 0.270622], abs=1e-6
     )
     assert project.compare(files=desk.PATTERN, baseline=numpy.int64(1)).verdict.tolist() == ["worse", "worse"]
+
+
+def test_groups_from_different_simulators_get_a_warning(desk):
+    def results(values, backend):
+        return [{"success": value, "_meta": {"sim_backend": backend}} for value in values]
+
+    desk.study(a=results(THEIRS, "physx_cpu"), b=results(OURS, "physx_cpu"))
+    assert desk("compare").stderr == ""
+    desk.study(b=results(OURS, "physx_cuda"))
+    assert "the groups have different values of sim_backend, which" in desk("compare").stderr
+
+
+def test_groups_trained_by_different_code_get_a_warning(lab):
+    lab.configure(PIPELINE.replace("    outputs:", '    env: {RATE: "{{ lr }}"}\n    outputs:'))
+    lab.write("step.sh", STEP)
+    lab("submit", "score", "--seeds", "0-1", "lr=0.5,0.6")
+    assert lab("compare", "score").stderr == ""
+    lab.write("model.py", "changed = True")
+    lab("submit", "score", "--seeds", "0-1", "lr=0.7")
+    warning = lab("compare", "score", "lr=0.7", "--against", "lr=0.5").stderr
+    assert "the groups have different code versions, code versions of fit, which" in warning
