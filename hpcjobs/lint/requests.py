@@ -137,8 +137,13 @@ def _logs(script: Script) -> list[tuple[Directive, str]]:
 def shared_logs(subject: Subject) -> Iterator[Hit]:
     script = subject.script
     array = values.array(script.value("array"))
-    for directive, path in _logs(script) if array and array.size > 1 else ():
-        if "\\" in path or not re.search(r"%[0-9]*[ajJS]", path.replace("%%", "")):
+    if not array or array.size < 2:
+        return
+    # From 24.11, %b is the index modulo 10.
+    has_own_digits = array.size <= 10 and len({n % 10 for span in array.spans for n in span}) == array.size
+    telling = "ajJS" + "b" * has_own_digits
+    for directive, path in _logs(script):
+        if "\\" in path or not re.search(f"%[0-9]*[{telling}]", path.replace("%%", "")):
             fix = "Remove its backslash, which turns % off" if "\\" in path else "Put %A_%a in its name"
             message = f"every task of the array writes to this one log. {fix}."
             yield Hit(directive.line, message, script.value("open-mode") != "append")

@@ -58,6 +58,7 @@ BROKEN = [
     ("site-limit", "error", "#SBATCH --gpus=h100:17 --nodes=1-2"),
     ("site-limit", "warning", "#SBATCH --qos=long --time=8-0"),
     ("shared-log", "error", "#SBATCH --array=0-2\n#SBATCH -o %x_%A_%%a.out"),
+    ("shared-log", "error", "#SBATCH --array=1,11 -o %b.out"),
     ("shared-log", "warning", "#SBATCH --array=0-2 --open-mode=append -e all.err"),
     ("log-folder", "warning", "#SBATCH -o nowhere/%j.out"),
     ("shell-syntax", "warning", "fi"),
@@ -83,6 +84,7 @@ BROKEN = [(r, s, f"#!/bin/bash\n{text}\ntrain\n", text.count("\n") + 2) for r, s
 ]
 CORRECT = [
     "#SBATCH --array=0-2 -o %j.out -e /dev/null\n##SBATCH --mem=1\n#!SBATCH -x a\ntrain",
+    "#SBATCH --array=5-14 -o %A_%b.out\ntrain",
     "# sbatch --array=0-2 this.sh\n#SBATCH --comment='costs $5'\ntrain",
     "#SBATCH --mail-type=BEGIN\n#SBATCH --mail-type=END\n#SBATCH --mem=0\ntrain",
     "sbatch <<E\n#!/bin/bash\n#SBATCH -t 5\nE",
