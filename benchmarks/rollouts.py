@@ -6,6 +6,7 @@ The exit status is 1 if any episode's outcome differs.
 import cProfile
 import os
 import pstats
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -134,6 +135,8 @@ def profile(demo: Demo, count: int, cores: list[int]) -> None:
     print(f"\nAn unchecked fast episode, under cProfile: {1000 * total:.1f} ms")
     for name, seconds in (*spent.items(), ("all else", total - sum(spent.values()))):
         print(f"{name:20}{seconds / total:5.0%}")
+    if sys.version_info < (3, 11):
+        print("Before Python 3.11, cProfile misses SAPIEN's methods, so PhysX counts under all else.")
 
 
 def _profile(demo: Demo, count: int) -> dict[str, float]:

@@ -18,7 +18,8 @@ def run(script, **values):
 def test_every_episode_ends_as_in_maniskills_own_loop(dataset, checkpoint):
     values = {"tasks": "PickCube", "episodes": 2, "parts": "speed,profile"}
     output = run("rollouts.py", dataset=dataset, checkpoint=checkpoint, **values)
-    assert re.search(r"same as ours +2/2", output) and re.search(r"PhysX +[1-9]\d?%", output)
+    assert re.search(r"same as ours +2/2", output)
+    assert re.search(r"PhysX +[1-9]\d?%" if sys.version_info >= (3, 11) else "cProfile misses", output)
 
 
 def test_the_script_for_the_gpu_runs_on_the_cpu(dataset, checkpoint):
