@@ -88,10 +88,8 @@ def _unlike(group: Summary, other: Summary) -> list[str]:
         found: dict[str, set[str]] = {}
         for seed in summary.overall.scores:
             result = summary.results[seed]
-            for trait, value in {
-                **(result.traits if group.job == other.job else {}),
-                **result.back_ends,
-            }.items():
+            own = result.traits if group.job == other.job else {}
+            for trait, value in {**own, **result.back_ends}.items():
                 if value:
                     found.setdefault(trait, set()).add(str(value))
         return found
