@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..config.text import Placeholder, Template
+from ..config.text import Template, placeholder_names
 from ..sbatch.apptainer import Call
 from ..sbatch.script import Script
 from ..sbatch.values import gpus
@@ -102,7 +102,7 @@ class Contained:
 
     def is_liftable(self, step: Step) -> bool:
         if step.kind == "echo":  # One that shows nothing of the job has no reason to move.
-            return any(isinstance(part, Placeholder) for value in _values(step) for part in value or ())
+            return bool(_names(_values(step)))
         is_ours = all(
             (step.is_export and name.startswith(_PREFIX)) or not SPECIAL.fullmatch(name)
             for name in step.assigned
@@ -119,7 +119,7 @@ class Contained:
     def can_lift(self, value: Template | None) -> bool:
         if value is None or not self.params.is_portable(value):
             return False
-        names = {part.name for part in value if isinstance(part, Placeholder)} & self.on_host
+        names = self.on_host.intersection(placeholder_names(value))
         return all(self.params.is_seed(self.variables.values[name]) for name in names)
 
     def lifted(self, text: str) -> Template:
@@ -211,7 +211,7 @@ def _values(step: Step) -> list[Template | None]:
 
 
 def _names(values: list[Template | None]) -> set[str]:
-    return {part.name for value in values for part in value or () if isinstance(part, Placeholder)}
+    return {name for value in values for name in placeholder_names(value or ())}
 
 
 def _only_assigns(step: Step) -> bool:

@@ -16,7 +16,7 @@ from .gates import Gate, Wait, read_gate, read_wait
 from .hydra import Override, read_overrides
 from .params import Param, Value, read_param, read_value
 from .resources import Pack, Resources, read_pack, read_resources
-from .text import Placeholder
+from .text import placeholder_names
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
 ENVIRONMENTS = ("venv", "conda")
@@ -80,7 +80,7 @@ class Job:
         values += [*(self.gate.values if self.gate else ()), *(self.wait_for.paths if self.wait_for else ())]
         values += [value for override in self.hydra for value, _ in override.items]
         values += [param.default for param in self.params.values() if with_params]
-        return [part.name for v in values if v for part in v.template if isinstance(part, Placeholder)]
+        return [name for value in values if value for name in placeholder_names(value.template)]
 
     @property
     def named_needs(self) -> list[Node]:

@@ -55,6 +55,10 @@ def parse_template(source: str, *, is_path: bool = False, strict: bool = False) 
     return tuple(part for part in parts if part != "")
 
 
+def placeholder_names(template: Template) -> list[str]:
+    return [part.name for part in template if isinstance(part, Placeholder)]
+
+
 def parse_path(source: str, at_start: bool = True) -> Text:
     parts: list[str | Variable] = []
     if at_start and re.match(r"~(/|$)", source):

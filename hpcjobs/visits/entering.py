@@ -19,7 +19,7 @@ from ..config.jobs import Job
 from ..config.params import Value
 from ..config.project import Config
 from ..config.resources import Pack
-from ..config.text import Placeholder
+from ..config.text import placeholder_names
 from ..config.units import format_seconds
 from ..dispatch.batches import as_arguments, job_environment, new_token
 from ..dispatch.local import machine, signals_as_interrupts
@@ -50,7 +50,7 @@ def with_command(config: Config, group: Group, words: Sequence[str | Value]) -> 
 
 
 def _uses(value: Value) -> set[str]:
-    return {part.name for part in value.template if isinstance(part, Placeholder)}
+    return set(placeholder_names(value.template))
 
 
 def surroundings_of(config: Config, job: Job, paths: Sequence[Path] = ()) -> Group:
