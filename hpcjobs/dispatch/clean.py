@@ -14,6 +14,7 @@ from ..node.layout import Run, names_in
 from ..node.outputs import CLEANED
 from ..node.records import Failure
 from ..node.sources import VERSION_FILE
+from ..plan.identity import HASH_DIGITS
 from ..status.select import Selection, all_runs, select
 from ..status.state import RunState
 from ..status.survey import survey
@@ -56,8 +57,8 @@ def _needed(states: Mapping[Run, RunState]) -> set[Run]:
     for record in live:
         with contextlib.suppress(Failure):
             named += map(os.path.realpath, record.files.inputs().values())
-    hashes = set(re.findall("(?=([0-9a-f]{12}))", "\n".join(set(named))))  # A group's name ends in one.
-    return needed | {run for run in states if run.group[-12:] in hashes}
+    hashes = set(re.findall(f"(?=([0-9a-f]{{{HASH_DIGITS}}}))", "\n".join(set(named))))
+    return needed | {run for run in states if run.group[-HASH_DIGITS:] in hashes}
 
 
 def _of_run(state: RunState) -> Litter:

@@ -12,6 +12,7 @@ from ..config.params import Value
 from .groups import Filled, Group
 
 IDENTITY_VERSION = 1
+HASH_DIGITS = 12  # A group's name ends in them.
 
 
 def canonical(value: Filled | None) -> object:
@@ -47,4 +48,4 @@ def group_name(
         part = f"{name}-{value.scalar}_" if value else ""
         if re.fullmatch(r"[\w.-]{1,28}", part, re.ASCII) and len(label + part) <= 48:
             label += part
-    return label + hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:12]
+    return label + hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:HASH_DIGITS]
