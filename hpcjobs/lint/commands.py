@@ -108,6 +108,7 @@ def rendering_on_slice(subject: Subject) -> Iterator[Hit]:
 def secrets_in_arguments(subject: Subject) -> Iterator[Hit]:
     fix = "Export it instead, and let the program read its environment"
     functions = {"".join(names) for names in _FUNCTION.findall(subject.script.code)}
+    in_the_shell = functions | {"source", ".", "eval"}
     for command in (c for c in _commands(subject.script) if c.name not in _BUILT_IN):
         text = " ".join(command.texts)
         # ${NAME:+yes} and ${#NAME} do not give the value.
@@ -125,8 +126,7 @@ def secrets_in_arguments(subject: Subject) -> Iterator[Hit]:
             message = f"{what} is on a command line, which others can see with ps. {fix}{more}."
             # The shell's own code, or a $( ), may never hand the value to a program.
             is_inner = bool(named) and re.search(rf"\$\([^)]*{named}", word.text)
-            is_shells = command.name in {*functions, "source", ".", "eval"}
-            yield Hit(word.line, message, not (is_inner or is_shells))
+            yield Hit(word.line, message, not (is_inner or command.name in in_the_shell))
 
 
 def secrets_in_file(subject: Subject) -> Iterator[Hit]:

@@ -63,9 +63,8 @@ def misspelt(subject: Subject) -> Iterator[Hit]:
                     number, f'sbatch ignores "{start}". Write #SBATCH, or ##SBATCH to keep it off.', False
                 )
         else:
-            is_sure = not match[3].islower() or sorted(match[3]) == sorted(
-                "sbatch"
-            )  # Not a word, like batch.
+            # In lower case it may be a plain word, like batch.
+            is_sure = not match[3].islower() or sorted(match[3]) == sorted("sbatch")
             yield Hit(number, f'sbatch ignores "{start}". Write #SBATCH.', is_sure)
 
 
