@@ -1,6 +1,7 @@
 """What all tests share: a project folder, where optional programs are, and that CI tolerates no skip."""
 
 import os
+import signal
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -23,6 +24,10 @@ def pytest_configure() -> None:
     for variable, path in INSTALLED.items():
         if path.exists():
             os.environ.setdefault(variable, str(path))
+    # `nohup` and `&` ignore these, and every child would inherit that. A handler is not inherited.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

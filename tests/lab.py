@@ -1,12 +1,19 @@
 """A user's project folder, driven through the real command line."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
+from unittest import mock
+
+import pytest
+from click.testing import CliRunner
+
+from hpcjobs.cli import main
 
 CHECKOUT = Path(__file__).parent.parent
 HPCJOBS = [sys.executable, "-m", "hpcjobs"]
@@ -68,6 +75,17 @@ while [[ -e flags/hold_$1_$2 ]]; do sleep 0.1; done
 """
 
 
+def invoke(folder, words, env=None, input=None):
+    """The command line, in this process: starting Python takes longer than most commands do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        # A command may set variables and takes over the logger, which later tests would notice.
+        patch.setattr(logging.getLogger("hpcjobs"), "handlers", [])
+        patch.setattr(logging.getLogger("hpcjobs"), "propagate", True)
+        with mock.patch.dict(os.environ, {name: str(value) for name, value in (env or {}).items()}):
+            return CliRunner().invoke(main, words, input, catch_exceptions=False, prog_name="hpcjobs")
+
+
 class Lab:
     """Runs commands on this machine; with a cluster, as its plain user on its login node."""
 
@@ -115,13 +133,23 @@ class Lab:
                 errors="surrogateescape",
                 timeout=timeout,
             )
+        return self._expect(done, status)
+
+    def _expect(self, done, status):
         assert status is None or done.returncode == status, (
-            f"{argv}\n{done.stdout}\n{done.stderr}\n{self.logs()}"
+            f"{done.args}\n{done.stdout}\n{done.stderr}\n{self.logs()}"
         )
         return done
 
-    def __call__(self, *words, **options):
-        done = self.run([*HPCJOBS, *words], **options)
+    def __call__(self, *words, status=0, env=None, timeout=300, input=None):
+        """A command of hpcjobs. It gets a process of its own as another user, or to hand over the terminal."""
+        words = [str(word) for word in words]
+        if self.cluster or words[0] == "shell":
+            done = self.run([*HPCJOBS, *words], status, env, timeout, input)
+        else:
+            result = invoke(self.folder, words, self.env | (env or {}), input)
+            done = subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)
+            self._expect(done, status)
         assert words[0] in ("logs", "explain", "render") or "Traceback" not in done.stderr, done.stderr
         return done
 

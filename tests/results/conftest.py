@@ -1,14 +1,11 @@
 import json
-import logging
 
 import pytest
-from click.testing import CliRunner
-
-from hpcjobs.cli import main
+from lab import invoke
 
 
 class Desk:
-    """A folder of results made elsewhere. Commands run in this process, since there are hundreds."""
+    """A folder of results made elsewhere."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -29,7 +26,7 @@ class Desk:
     PATTERN = "runs/{method}/seed_{seed}/result.json"
 
     def __call__(self, command, *words, pattern=PATTERN, status=0):
-        done = CliRunner().invoke(main, [command, "--from", pattern, *words], catch_exceptions=False)
+        done = invoke(self.folder, [command, "--from", pattern, *words])
         assert status is None or done.exit_code == status, done.output
         return done
 
@@ -48,8 +45,4 @@ class Desk:
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # A command takes over the logger, which later tests in this process would miss.
-    logger = logging.getLogger("hpcjobs")
-    monkeypatch.setattr(logger, "handlers", [])
-    monkeypatch.setattr(logger, "propagate", True)
     return Desk(tmp_path)

@@ -1,5 +1,6 @@
 """The plain user who owns the cluster's daemons, jobs and files."""
 
+import fcntl
 import os
 import pwd
 import subprocess
@@ -37,9 +38,9 @@ class PlainUser:
 
 
 def _dedicated_entry() -> pwd.struct_passwd:
-    try:
-        return pwd.getpwnam(DEDICATED_NAME)
-    except KeyError:
-        useradd = ["useradd", "--create-home", "--shell=/bin/bash", DEDICATED_NAME]
-        subprocess.run(useradd, env={"PATH": SYSTEM_PATH}, check=True)
-        return pwd.getpwnam(DEDICATED_NAME)
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Several of pytest's workers get here at once.
+        if DEDICATED_NAME not in {entry.pw_name for entry in pwd.getpwall()}:
+            useradd = ["useradd", "--create-home", "--shell=/bin/bash", DEDICATED_NAME]
+            subprocess.run(useradd, env={"PATH": SYSTEM_PATH}, check=True)
+    return pwd.getpwnam(DEDICATED_NAME)
