@@ -11,7 +11,7 @@ from rollouts_peer import play_batched
 from rollouts_setup import Demo, agreeing, apart
 
 from hpcjobs.robot import program
-from hpcjobs.robot.backends import check_backends
+from hpcjobs.robot.backends import check_sim_backend, sim_backend_name
 from hpcjobs.robot.errors import InputError, RobotError
 
 # The back ends have different solvers for contacts and for the hand's moves, so close calls go either way.
@@ -30,7 +30,6 @@ def compare(demo: Demo, backend: str, count: int, batch: int) -> list[str]:
         runs = {name: apart(cores, demo.evaluate, [task], count, *flags) for name, flags in sides.items()}
         peer = apart(cores, play_batched, demo.groups(task, count), demo.checkpoint, backend, batch)
         seconds.update({"ManiSkill": peer.seconds, **{name: run.seconds for name, run in runs.items()}})
-        problems += [text for text in runs["ours"].result["_meta"]["warnings"] if backend in text]
         cells = []
         for name, run in runs.items():
             same = agreeing(runs["ours"].records, run.records, ["success_once"])
@@ -52,7 +51,8 @@ def main() -> None:
     flags.optional("--episodes", program.whole(1), "512", "for each task")
     flags.optional("--batch", program.whole(1), "128", "episodes in one scene")
     asked = flags.values()
-    backend, _ = check_backends(asked.sim_backend, "none")
+    backend = sim_backend_name(asked.sim_backend)
+    apart(os.sched_getaffinity(0), check_sim_backend, backend)
     if backend == "physx_cpu" and asked.batch > 1:
         raise InputError("physx_cpu holds one episode in a scene. Add --batch 1.")
     with rollouts_setup.demo(asked.dataset, asked.checkpoint, asked.tasks) as demo:

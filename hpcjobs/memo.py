@@ -10,7 +10,7 @@ import os
 import sys
 import time
 
-FORMAT = 1
+FORMAT = 2
 MOST_AGE = 3600  # The warning of a purge depends on the date.
 # A file system's clock may tick in whole seconds, so a file that changed lately could change again unseen.
 SECONDS_AT_REST = 2

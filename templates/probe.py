@@ -58,19 +58,15 @@ def rendering() -> str:
 
 def draw_a_frame() -> str:
     import sapien
+    from lighting import draw_test_frame
 
-    chosen = sapien.Device("cpu" if request["render"] == "software" else "cuda")
-    scene = sapien.Scene([sapien.physx.PhysxCpuSystem(), sapien.render.RenderSystem(chosen)])
-    scene.set_ambient_light([1, 1, 1])
-    builder = scene.create_actor_builder()
-    builder.add_box_visual(sapien.Pose([2, 0, 0]), [0.3, 0.3, 0.3], [1, 0, 0])
-    builder.build_static()
-    camera = scene.add_camera("probe", 32, 32, 1.0, 0.1, 10)
-    scene.update_render()
-    camera.take_picture()
-    if not camera.get_picture("Color")[..., 1].std() > 0:
+    chosen = sapien.Device("cuda" if request["render"] == "gpu" else "cpu")
+    look = draw_test_frame(sapien, chosen)
+    if look == "blank":
         raise RuntimeError("the frame is blank")
-    return f"SAPIEN drew a frame on {chosen.name}"
+    if look == "unlit" and request["render"] != "software-unlit":
+        raise RuntimeError(f"SAPIEN {sapien.__version__} draws unlit frames on {chosen.name}")
+    return f"SAPIEN drew a frame on {chosen.name}, {look}"
 
 
 def list_vulkan_devices() -> str:
@@ -128,7 +124,10 @@ CHECKS = {
         device,
         "See that the job has a GPU, and that its torch is a CUDA build that fits the driver.",
     ),
-    "rendering": (rendering, f"On a slice, use `render: software` with `render_libs`. {BUILD}"),
+    "rendering": (
+        rendering,
+        f"On a slice, use `render: software` with `render_libs`. Its lighting needs SAPIEN 3.0. {BUILD}",
+    ),
     "writable output": (writable_output, "Set `root` to a folder that nodes can write to, with free space."),
     "certificates": (
         certificates,

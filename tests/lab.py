@@ -142,7 +142,7 @@ class Lab:
         return done
 
     def __call__(self, *words, status=0, env=None, timeout=300, input=None):
-        """A command of hpcjobs. It gets a process of its own as another user, or to hand over the terminal."""
+        """A command of hpcjobs. It gets its own process as another user, or to hand over the terminal."""
         words = [str(word) for word in words]
         if self.cluster or words[0] == "shell":
             done = self.run([*HPCJOBS, *words], status, env, timeout, input)

@@ -172,6 +172,14 @@ PROGRAM = (
         r"needs a renderer, but Vulkan has no usable",
     ),
     *_known(
+        "frames-differ",
+        "the frames that the policy would see differ from those in the dataset",
+        "Look at the picture that the log names. For a dataset that was drawn unlit, set `container.render: "
+        "software-unlit`, and for a lit one `software`. Then: {retry}. To test a change of looks, submit "
+        "with check_frames=false.",
+        r"^error: the frames of \S{1,100} on \S{1,100} differ from those in ",
+    ),
+    *_known(
         "container-bind",
         "a folder to be shown in the container could not be mounted",
         "Create it, or take it out of `container.binds`; it must exist on the compute node. Then: {retry}",
@@ -510,6 +518,12 @@ _ASSIGNED = (
         "result-changed",
         "the job now names another file as its result",
         "Use `hpcjobs submit` for this job to bring it up to date.",
+    ),
+    Cause(
+        "unlit-frames",
+        "its policy saw unlit frames, so its score cannot be trusted",
+        "Use `hpcjobs submit` for this job to score it on lit ones; with a container, run `hpcjobs container "
+        "build` first. If the policy was trained on unlit frames, set `container.render: software-unlit`.",
     ),
     Cause(
         "outputs-gone",

@@ -17,7 +17,7 @@ VARIABLES = {
     "native_libs": "HPCJOBS_NATIVE_LIBS",
     "ca_bundle": "HPCJOBS_CA_BUNDLE",
 }
-RENDERING = ("software", "gpu", "none")
+RENDERING = ("software", "software-unlit", "gpu", "none")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Container:
     paths: Mapping[str, Setting]
     render: str
     binds: tuple[Setting, ...]
+
+    @property
+    def is_software(self) -> bool:
+        return self.render in ("software", "software-unlit")
 
 
 def read_setting(variable: str, node: Node, fixed: bool = False) -> Setting:
@@ -62,6 +66,7 @@ def read_container(node: Node | None, base: Container | None = None, fixed: bool
         fields["render"].fail(f'unknown render "{render}". {suggest(render, RENDERING)}')
     if "image" not in paths:
         node.fail("container needs `image`, the path of a .sif file.")
-    if render == "software" and "render_libs" not in paths:
-        node.fail("`render: software` needs `render_libs`, the folder that holds lavapipe.")
-    return Container(paths, render, (base.binds if base else ()) if binds is None else binds)
+    container = Container(paths, render, (base.binds if base else ()) if binds is None else binds)
+    if container.is_software and "render_libs" not in paths:
+        node.fail(f"`render: {render}` needs `render_libs`, the folder that holds lavapipe.")
+    return container

@@ -99,7 +99,10 @@ class Job:
         env = {
             name: [p if isinstance(p, str) else [p.name] for p in v.template] for name, v in self.env.items()
         }
-        return digest([env, self.modules, self.setup.text().strip() if self.setup else ""])
+        parts = [env, self.modules, self.setup.text().strip() if self.setup else ""]
+        if self.container and self.container.render == "software-unlit":
+            parts.append(self.container.render)
+        return digest(parts)
 
 
 def read_job(name: str, node: Node, base: Job) -> Job:

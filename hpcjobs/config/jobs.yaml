@@ -42,6 +42,7 @@ eval-rollout:
     max_episode_steps: {type: int, default: 0, identity: {unless: 0}}
     stop_at_success: {default: false, identity: {unless: false}}
     video: {type: int, default: 0, identity: {unless: 0}}
+    check_frames: {default: true, if_false: negate, identity: {unless: true}}
     plain: {default: false, identity: false}
     group_batch_size: {type: int, default: 16, identity: false}
     workers: {type: int, default: 0, identity: false}

@@ -16,6 +16,7 @@ from .units import parse_switch
 
 Scalar = int | float | bool | str
 TYPES = ("int", "float", "bool", "str", "path", "list")
+IF_FALSE = ("omit", "negate")
 RESERVED = ("seed", "out", "outs", "python", "flags", "hydra")
 _BOUNDS = {
     "min": ("at least", operator.ge),
@@ -48,6 +49,7 @@ class Param:
     bounds: tuple[tuple[str, float], ...] = ()
     when: Expression | None = None
     derive: Expression | None = None
+    if_false: str = "omit"
 
     def parse(self, text: str, where: str) -> Value | None:
         if text == "" and self.type != "str":
@@ -98,7 +100,7 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
             f'"{name}" cannot name a parameter. Use letters, digits, _ and -, but not {", ".join(RESERVED)}.'
         )
     is_long = isinstance(node.value, dict)
-    keys = ("type", "default", "identity", "choices", "when", "derive", *_BOUNDS)
+    keys = ("type", "default", "identity", "choices", "when", "derive", "if_false", *_BOUNDS)
     fields = node.mapping(keys) if is_long else {"default": node}
     default = fields.get("default")
     is_number = (not default or default.value is None) and fields.keys() & {"derive", *_BOUNDS}
@@ -111,6 +113,8 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
     if "choices" in fields:
         param = replace(param, choices=tuple(item.text() for item in fields["choices"].items()))
     param = _read_knob(param, fields)
+    if "if_false" in fields:
+        param = _read_if_false(param, fields["if_false"])
     if "identity" in fields:
         param = _read_identity(param, fields["identity"])
     if default is None:
@@ -136,6 +140,14 @@ def _read_knob(param: Param, fields: Mapping[str, Node]) -> Param:
         else param.derive
     )
     return replace(param, bounds=tuple(bounds.items()), when=when, derive=derive)
+
+
+def _read_if_false(param: Param, node: Node) -> Param:
+    if node.text() not in IF_FALSE:
+        node.fail(f'unknown if_false "{node.text()}". {suggest(node.text(), IF_FALSE)}')
+    if param.type != "bool":
+        node.fail(f"if_false needs a parameter of type bool, and {param.name} is of type {param.type}.")
+    return replace(param, if_false=node.text())
 
 
 def _read_identity(param: Param, node: Node) -> Param:

@@ -47,6 +47,7 @@ _RESOURCES = _keys(
 _PARAM = _keys(
     **_scalars("min", "max", "above", "below", "when", "derive"),
     type={"enum": list(params.TYPES)},
+    if_false={"enum": list(params.IF_FALSE)},
     default=_SOME,
     choices=_SOME,
     identity=_or(_SCALAR, _keys(unless=_SOME)),

@@ -119,7 +119,7 @@ def _check_container(config: Config, job: Job) -> None:
         return
     paths = job.container.paths
     wanted = [("image", ""), ("ca_bundle", ""), ("native_libs", "")]
-    for key, inside in wanted + [("render_libs", ICD)] * (job.container.render == "software"):
+    for key, inside in wanted + [("render_libs", ICD)] * job.container.is_software:
         value = config.value(paths[key]) if key in paths else ""
         for name in filter(None, value.split(":") if key == "native_libs" else [value]):
             if "://" not in name and not (config.folder / name / inside).exists():

@@ -138,7 +138,7 @@ def report_skipped(layout: Layout, prepared: Prepared) -> None:
     with contextlib.suppress(OSError):
         code = digest(code_files(layout.project, [layout.root, layout.records]))
         made = {run: prepared.states[run].record.provenance() for run in samples}
-        for key, words in (("code", "The code"), ("setting", "`env`, `setup` or `modules`")):
+        for key, words in (("code", "The code"), ("setting", "`env`, `setup`, `modules` or `render`")):
             now = {run: code if key == "code" else plan.groups[run].job.setting for run in samples}
             older = dict.fromkeys(run.job for run in samples if made[run].get(key, now[run]) != now[run])
             if older:

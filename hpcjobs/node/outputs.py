@@ -1,5 +1,6 @@
 """A run's own paths: what it reads, what it must write, and whether a finished run still stands."""
 
+import contextlib
 import functools
 import json
 import os
@@ -16,6 +17,9 @@ from .layout import Layout, Run, names_in, run_label
 from .records import Basis, End, Failure, Spec, Start, load, publish, save, sync, upstream_runs
 
 CLEANED = ".hpcjobs-cleaned"
+UNLIT = "its policy saw frames that were drawn in software, with most things unlit"
+# Raise it when `outdated` learns a new cause, so that every done run is checked once more.
+SEAL_VERSION = 2
 Value = TypeVar("Value")
 
 
@@ -44,7 +48,7 @@ def names_inside(outputs: Tuple[Optional[str], ...]) -> Optional[List[str]]:
 
 @functools.lru_cache(4096)
 def seal_of(*facts: Any) -> str:
-    return digest(facts)
+    return digest((SEAL_VERSION, facts))
 
 
 class RunFiles:
@@ -142,7 +146,16 @@ class RunFiles:
             old = basis.inputs.get(name)  # There is none for an input that was declared later.
             if has_changed(path, old, ignore) if old else is_newer(path, basis.time, ignore):
                 return "input-changed", f"{self.expand(name)} has changed since"
-        return None
+        return ("unlit-frames", UNLIT) if saw_unlit_frames(self.last_result(basis)) else None
+
+    def last_result(self, basis: Basis) -> Any:
+        """The last one that an attempt built on `basis` has kept, or None."""
+        result, number = None, basis.first
+        while self.layout.attempt(self.run, number).exists():
+            with contextlib.suppress(OSError, ValueError, RecursionError):
+                result = json.loads((self.layout.attempt(self.run, number) / "result.json").read_bytes())
+            number += 1
+        return result
 
     def is_cleaned(self) -> bool:
         """Its result stands, but files that a later job might read are gone."""
@@ -225,6 +238,14 @@ class RunFiles:
         publish(self.layout.attempt(self.run, attempt) / "result.json", data)
         if is_elsewhere:
             publish(self.out / path.name, data)
+
+
+def saw_unlit_frames(result: Any) -> bool:
+    """Whether this is a score of eval-rollout from before it repaired the lighting and recorded `render`."""
+    meta = result.get("_meta") if isinstance(result, dict) else None
+    if not isinstance(meta, dict) or "policy_digest" not in meta or "render" in meta:
+        return False
+    return meta.get("render_backend") == "cpu" and meta.get("obs_mode") in ("rgb", "state+rgb")
 
 
 def is_there(path: Union[Path, str]) -> bool:

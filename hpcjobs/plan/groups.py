@@ -130,11 +130,13 @@ def stages(*targets: Group) -> list[Group]:
     return list(ordered.values())
 
 
-def flags(values: Mapping[str, Filled | None]) -> dict[str, Text]:
+def flags(job: Job, values: Mapping[str, Filled | None]) -> dict[str, Text]:
     """The words of `{{ flags }}`, by parameter."""
     words: dict[str, Text] = {}
     for name, value in values.items():
         flag = "--" + name.replace("_", "-")
         if value and value.number is not False:
             words[name] = (flag,) if value.number is True else join((flag, "=", *value.text))
+        elif value and job.params[name].if_false == "negate":
+            words[name] = ("--no-" + flag.removeprefix("--"),)
     return words

@@ -243,7 +243,7 @@ class _Resolver:
     def slots(self, job: Job, word: Value, values: Mapping[str, Filled | None]) -> Iterator[str | Slot]:
         for part in word.template:
             if part == Placeholder("flags"):
-                yield Slot("flags", tuple(flags(values).values()))
+                yield Slot("flags", tuple(flags(job, values).values()))
             elif part == Placeholder("hydra"):
                 unconditional = tuple(replace(override, conditions=()) for override in job.hydra)
                 words = self.knobs(replace(job, hydra=unconditional) if self.lenient else job).overrides()

@@ -67,12 +67,12 @@ class Merger:
         return Slot(slots[0].name, (word,), all(slot.is_whole_number for slot in slots))
 
     def flags(self) -> tuple[Text, ...]:
-        each = [flags(group.values) for group in self.groups]
+        each = [flags(group.job, group.values) for group in self.groups]
         words = []
         for name in (name for name in self.groups[0].values if any(name in found for found in each)):
             values = [group.values[name] for group in self.groups]
             if all(value and not isinstance(value.number, bool) for value in values):
-                words.append(flags({name: self.filled(name, values)})[name])
+                words.append(flags(self.groups[0].job, {name: self.filled(name, values)})[name])
             else:
                 words.append(
                     self.text(f"{name}_flag", [found.get(name, ()) for found in each], is_optional=True)

@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 from jinja2.bccache import Bucket
 
+from .. import lighting
 from ..config.container import Setting
 from ..config.directives import directive, rivals
 from ..config.limits import directives, gpu_text
@@ -76,10 +77,12 @@ class Renderer:
             head = self.render_own(job.template.text(), job.template.where, context)
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
+        is_lit = job.container and job.container.render == "software"
         entry = self.environment.get_template("entry.sh.j2").render(
             table=run_table(table, self.config.allocation(job, len(table.rows)).grace),
             ray=job.ray,
             container=job.container,
+            lighting=Path(lighting.__file__).read_text() if is_lit else None,
         )
         return head + entry + supervisor()
 
@@ -160,6 +163,7 @@ class Renderer:
             "container": container
             and {
                 "render": container.render,
+                "is_software": container.is_software,
                 "binds": [bind.text for bind in container.binds],
                 **{key: key in container.paths for key in ("python", "native_libs", "ca_bundle")},
             },

@@ -18,7 +18,7 @@ _TRAITS = {
     "changes": "uncommitted changes",
     "code": "code fingerprint",
     "script": "script",
-    "setting": "env, setup and modules",
+    "setting": "env, setup, modules and render",
     "image": "image",
     "image_stamp": "image fingerprint",
     "node": "node",

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .formats import interval, labels_of, missing_lines, number, seed_name, seeds_of, titles_of
+from .formats import has_before, interval, labels_of, missing_lines, number, seed_name, seeds_of, titles_of
 from .labels import printable
 from .summary import Series, Summary
 
 FIGURES = ("mean", "std", "ci_low", "ci_high")
-_TAKEN = ("job", "metric", "task", "n", "expected", *FIGURES, "missing", "why_missing")
+_TAKEN = ("job", "metric", "task", "n", "expected", *FIGURES, "missing", "why_missing", "mean_before")
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -72,6 +72,11 @@ def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
         row += [len(scores), summary.expected, *line.figures]
         row += [scores[seed].value if seed in scores else None for seed in seeds]
         rows.append([*row, " ".join(map(seed_name, summary.missing)), "; ".join(missing_lines(summary))])
+    if has_before(summaries):
+        for row, cell in zip(
+            rows, ["mean_before", *(line.series.mean_before for line in lines)], strict=True
+        ):
+            row.append(cell)
     return "".join(_csv_line(row) for row in rows)
 
 
@@ -106,6 +111,11 @@ def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]],
         figures.append(
             [f"{found.n}/{summary.expected}", number(found.mean), number(found.std), interval(found), each]
         )
+    if has_before(summaries):
+        for row, cell in zip(
+            figures, ["before", *(number(line.series.mean_before) for line in lines)], strict=True
+        ):
+            row.insert(1, cell)
     return texts, figures
 
 
@@ -123,7 +133,7 @@ def as_markdown(summaries: Sequence[Summary], by_task: bool = False) -> str:
     texts, figures = _grid(summaries, by_task)
     figures[0] = [_markdown(name) for name in figures[0]]
     rows = [[*map(_markdown, text), *rest] for text, rest in zip(texts, figures, strict=True)]
-    rows.insert(1, ["---"] * len(texts[0]) + ["---:"] * 3 + ["---"] * 2)
+    rows.insert(1, ["---"] * len(texts[0]) + ["---:"] * (len(figures[0]) - 2) + ["---"] * 2)
     notes = [f"- {_markdown(note)}" for note in _footnotes(summaries)]
     return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), *[""] * bool(notes), *notes]) + "\n"
 
@@ -143,7 +153,7 @@ def as_latex(summaries: Sequence[Summary], by_task: bool = False) -> str:
     )
     start = [
         r"% Needs \usepackage{booktabs}.",
-        rf"\begin{{tabular}}{{{'l' * len(texts[0])}rrrll}}",
+        rf"\begin{{tabular}}{{{'l' * len(texts[0])}{'r' * (len(figures[0]) - 2)}ll}}",
         r"\toprule",
     ]
     notes = [f"% {printable(note)}" for note in _footnotes(summaries)]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import InputError, suggest
+from ..node.outputs import UNLIT, saw_unlit_frames
 from ..plan.overrides import matches
 from ..status.select import Selection
 from .doubts import doubts
@@ -86,6 +87,9 @@ def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
         content = read_file(match.path, group_by)
     except Unreadable as error:
         yield replace(whole, fault=str(error))
+        return
+    if saw_unlit_frames(content.data):
+        yield replace(whole, fault=f"{match.path} is stale: {UNLIT}. Evaluate it again")
         return
     rows = content.data if is_rows(content.data) else [as_result(content.data)]
     parts: dict[tuple[Label, Seed], list[Row]] = {}

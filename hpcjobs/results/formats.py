@@ -37,6 +37,10 @@ def seeds_of(summaries: Sequence[Summary]) -> list[Seed]:
     return sorted({seed for s in summaries for seed in (*s.overall.scores, *s.missing)}, key=lambda s: s or 0)
 
 
+def has_before(summaries: Sequence[Summary]) -> bool:
+    return any(summary.overall.before for summary in summaries)
+
+
 def as_table(summaries: Sequence[Summary], by_task: bool = False) -> str:
     sections: dict[tuple[str, str], list[tuple[Summary, dict[str, str]]]] = {}
     for summary, label in zip(summaries, labels_of(summaries), strict=True):
@@ -59,12 +63,14 @@ def _sweep(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[str]:
     names = list(dict.fromkeys(name for _, label in members for name in label))
     seeds = seeds_of(summaries)
     shown = seeds if len(seeds) <= MOST_SEED_COLUMNS else []
-    rows = [[*names, "seeds", *(f"seed {seed_name(seed)}" for seed in shown), "mean", "std", "95% interval"]]
+    before = ["before"] if has_before(summaries) else []
+    each = [f"seed {seed_name(seed)}" for seed in shown]
+    rows = [[*names, "seeds", *before, *each, "mean", "std", "95% interval"]]
     for summary, label in members:
         count = f"{summary.overall.estimate.n}/{summary.expected}"
-        rows.append(
-            [*(printable(label.get(name, "-")) for name in names), count, *_figures(summary.overall, shown)]
-        )
+        texts = [printable(label.get(name, "-")) for name in names]
+        earlier = [number(summary.overall.mean_before)] if before else []
+        rows.append([*texts, count, *earlier, *_figures(summary.overall, shown)])
     yield from columns(rows, right=range(len(names), len(rows[0]) - 1))
     for summary, label in members:
         yield from (f"{format_label(label)}: {line}" for line in _notes(summary, list_seeds=not shown))
@@ -82,6 +88,8 @@ def _block(summary: Summary, label: str) -> Iterator[str]:
     rows = [["", *(f"seed {seed_name(seed)}" for seed in shown), "mean", "std", "95% interval"]]
     rows += [[printable(task), *_figures(series, shown)] for task, series in summary.tasks.items()]
     rows.append(["all tasks" if summary.tasks else summary.metric, *_figures(summary.overall, shown)])
+    if summary.overall.before:
+        rows.append(["before training", *_figures(summary.overall.before, shown)])
     yield from columns(rows, right=range(1, len(rows[0]) - 1))
     yield from _notes(summary, list_seeds=not shown)
 
@@ -112,7 +120,8 @@ def warning_lines(summaries: Sequence[Summary]) -> list[str]:
 def _series_fields(series: Series) -> dict[str, Any]:
     found = series.estimate
     seeds = {seed_name(seed): score.value for seed, score in series.scores.items()}
-    return {"n": found.n, "mean": found.mean, "std": found.std, "ci": found.ci, "seeds": seeds}
+    fields = {"n": found.n, "mean": found.mean, "std": found.std, "ci": found.ci, "seeds": seeds}
+    return fields | ({"before": _series_fields(series.before)} if series.before else {})
 
 
 def group_fields(summary: Summary) -> dict[str, Any]:

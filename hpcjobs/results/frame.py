@@ -9,7 +9,7 @@ import pandas
 
 from .comparison import Comparison
 from .exports import FIGURES, column_name, lines_of
-from .formats import seed_name
+from .formats import has_before, seed_name
 from .summary import Summary
 from .verdicts import comparison_fields
 
@@ -23,13 +23,16 @@ def warn(lines: Iterable[str]) -> None:
 
 def as_frame(summaries: Sequence[Summary], by_task: bool = False) -> pandas.DataFrame:
     params, figures, seeds = [], [], []
-    for line in lines_of(summaries, by_task):
+    lines = lines_of(summaries, by_task)
+    for line in lines:
         summary, scores = line.summary, line.series.scores
         own = {column_name(name): value for name, value in summary.params.items()}
         params.append({"job": summary.job} | own | ({"task": line.task} if by_task else {}))
         figures.append([summary.metric, len(scores), summary.expected, *line.figures, [*summary.missing]])
         seeds.append({f"seed_{seed_name(seed)}": score.value for seed, score in scores.items()})
     middle = pandas.DataFrame(figures, columns=_FIELDS).astype(dict.fromkeys(FIGURES, float))
+    if has_before(summaries):
+        middle["mean_before"] = pandas.Series([line.series.mean_before for line in lines], dtype=float)
     return pandas.concat([pandas.DataFrame(params or {"job": []}), middle, pandas.DataFrame(seeds)], axis=1)
 
 

@@ -27,9 +27,18 @@ class Result(NamedTuple):
     @property
     def back_ends(self) -> Mapping[str, object]:
         """The traits that the result itself tells."""
+        keys = ("device", "sim_backend", "render_backend", "render")
+        return {f"values of {key}": self.meta.get(key) for key in keys}
+
+    @property
+    def warnings(self) -> list[str]:
+        found = self.meta.get("warnings") or []
+        return [str(text) for text in (found if isinstance(found, list) else [found])]
+
+    @property
+    def meta(self) -> Mapping[str, Any]:
         meta = self.data.get("_meta")
-        keys = ("device", "sim_backend", "render_backend")
-        return {f"values of {key}": meta.get(key) for key in keys} if isinstance(meta, dict) else {}
+        return meta if isinstance(meta, dict) else {}
 
 
 @dataclass(frozen=True)

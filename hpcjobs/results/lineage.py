@@ -8,7 +8,11 @@ from ..node.layout import Run
 from ..store.catalog import Catalog, RunRecord
 from .gates import decision_of
 
-_TRAITS = {"code": "code versions", "image_stamp": "images", "setting": "settings (env, setup or modules)"}
+_TRAITS = {
+    "code": "code versions",
+    "image_stamp": "images",
+    "setting": "settings (env, setup, modules or render)",
+}
 Found = dict[str, set[str]]
 
 

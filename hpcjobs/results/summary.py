@@ -9,6 +9,7 @@ from typing import Any
 from ..config.units import format_seeds
 from ..errors import Error, InputError, suggest
 from .groups import Group, Result, Seed
+from .labels import printable
 from .metrics import Unreadable, is_rate, read_score, task_scores
 from .rows import STEPS
 from .statistics import Estimate, Score, estimate
@@ -24,6 +25,12 @@ class Series:
 
     scores: Mapping[Seed, Score]
     estimate: Estimate
+    before: Series | None = None
+    """The same before training, if every seed's result has it under `_before`."""
+
+    @property
+    def mean_before(self) -> float | None:
+        return self.before.estimate.mean if self.before else None
 
 
 @dataclass(frozen=True)
@@ -125,20 +132,49 @@ def _summary(group: Group, metric: str) -> Summary:
         for task, score in task_scores(result.data, metric).items():
             tasks.setdefault(task, {})[seed] = score
 
-    def series(values: Mapping[Seed, Score]) -> Series:
-        return Series(values, estimate(list(values.values()), is_rate(metric)))
+    def series(values: Mapping[Seed, Score], before: Series | None = None) -> Series:
+        return Series(values, estimate(list(values.values()), is_rate(metric)), before)
+
+    def with_before(values: Mapping[Seed, Score], task: str | None = None) -> Series:
+        found = {seed: score for seed in values if (score := _before(group.results[seed], metric, task))}
+        return series(values, series(found) if found and len(found) == len(values) else None)
 
     return Summary(
         job=group.job,
         group=group.name,
         params=group.params,
         metric=metric,
-        overall=series(scores),
-        tasks={task: series(values) for task, values in tasks.items()},
+        overall=with_before(scores),
+        tasks={task: with_before(values, task) for task, values in tasks.items()},
         missing=dict(sorted(missing.items(), key=lambda item: item[0] or 0)),
-        warnings=[*group.warnings, *_mixtures(group, scores, tasks), *_scales(metric, scores)],
+        warnings=[
+            *group.warnings,
+            *_own_warnings(group, scores),
+            *_mixtures(group, scores, tasks),
+            *_scales(metric, scores),
+        ],
         results=group.results,
     )
+
+
+def _before(result: Result, metric: str, task: str | None) -> Score | None:
+    earlier = result.data.get("_before")
+    if not isinstance(earlier, dict):
+        return None
+    try:
+        return task_scores(earlier, metric).get(task) if task else read_score(earlier, metric)
+    except Unreadable:
+        return None
+
+
+def _own_warnings(group: Group, scores: Mapping[Seed, Score]) -> Iterator[str]:
+    seeds: dict[str, list[Seed]] = {}
+    for seed in scores:
+        for text in dict.fromkeys(group.results[seed].warnings):
+            seeds.setdefault(text, []).append(seed)
+    for text, warned in seeds.items():
+        where = "" if warned == [None] else f" in seeds {format_seeds(warned)}"
+        yield f"warns{where}: {printable(text).removesuffix('.')}"
 
 
 def _mixtures(

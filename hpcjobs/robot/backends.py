@@ -4,19 +4,44 @@ import re
 
 import torch
 
+from hpcjobs import lighting
 from hpcjobs.robot import maniskill
 from hpcjobs.robot.devices import require_cuda
 from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.progress import say
-from hpcjobs.robot.workers import forked
 
 _FETCH = 'python -c "import sapien; sapien.physx.enable_gpu()"'
 
 
-def check_backends(sim_backend: str, render_backend: str) -> tuple[str, str]:
-    """The chosen physics, and the renderer's plain name. A child asks CUDA, so that this process can fork."""
-    with forked(sim_backend, 1) as (child,):
-        return child.submit(_check_both, render_backend)()
+def sim_backend_name(asked: str) -> str:
+    # GPU physics has not been compared with the CPU's, so it is used only on request.
+    backend = (
+        "physx_" + asked.removeprefix("physx_").replace("gpu", "cuda") if asked != "auto" else "physx_cpu"
+    )
+    if not re.fullmatch(r"physx_(cpu|cuda(:\d+)?)", backend):
+        raise InputError(f'unknown --sim-backend "{asked}". Use auto, physx_cpu, physx_cuda or physx_cuda:N.')
+    return backend
+
+
+def check_sim_backend(asked: str) -> None:
+    """This may touch CUDA, so call it once the workers are forked."""
+    backend, library = sim_backend_name(asked), maniskill.gpu_physics_library()
+    if backend != "physx_cpu":
+        require_cuda("--sim-backend", asked, instead="physx_cpu")
+        # SAPIEN would download it here, with no time-out and no lock against the other seeds.
+        if not library.exists():
+            raise InputError(f"--sim-backend {asked} needs {library}. Fetch it on the login node: {_FETCH}")
+    say(f"sim backend: {backend}{' (auto)' if asked == 'auto' else ''}")
+
+
+def check_render_backend(asked: str) -> str:
+    """Its plain name. This may touch CUDA too."""
+    backend = asked.removeprefix("sapien_").replace("gpu", "cuda")
+    if not re.fullmatch(r"auto|none|cpu|cuda(:\d+)?", backend):
+        raise InputError(f'unknown --render-backend "{asked}". Use auto, cpu, cuda, cuda:N or none.')
+    if backend.startswith("cuda"):
+        require_cuda("--render-backend", asked, instead="cpu")
+    return backend
 
 
 def open_renderer(_: object, asked: str, purpose: str) -> str:
@@ -32,37 +57,15 @@ def open_renderer(_: object, asked: str, purpose: str) -> str:
             "conda-forge's mesa-lavapipe, point VK_ICD_FILENAMES at its "
             "share/vulkan/icd.d/lvp_icd.x86_64.json, and use --render-backend cpu."
         )
+    if maniskill.render_mode(backend) == "software":
+        _require_lit_frames()
     return backend
 
 
-def _check_both(sim_backend: str, render_backend: str) -> tuple[str, str]:
-    return _sim_backend(sim_backend), _render_backend(render_backend)
-
-
-def _sim_backend(asked: str) -> str:
-    library = maniskill.gpu_physics_library()
-    if asked == "auto":
-        gpu = torch.cuda.is_available()
-        backend = "physx_cuda" if gpu and library.exists() else "physx_cpu"
-        reason = f"; physx_cuda needs {library}" if gpu and not library.exists() else ""
-        say(f"sim backend: {backend} (auto{reason})")
-        return backend
-    backend = "physx_" + asked.removeprefix("physx_").replace("gpu", "cuda")
-    if not re.fullmatch(r"physx_(cpu|cuda(:\d+)?)", backend):
-        raise InputError(f'unknown --sim-backend "{asked}". Use auto, physx_cpu, physx_cuda or physx_cuda:N.')
-    if backend != "physx_cpu":
-        require_cuda("--sim-backend", asked, instead="physx_cpu")
-        # SAPIEN would download it here, with no time-out and no lock against the other seeds.
-        if not library.exists():
-            raise InputError(f"--sim-backend {asked} needs {library}. Fetch it on the login node: {_FETCH}")
-    say(f"sim backend: {backend}")
-    return backend
-
-
-def _render_backend(asked: str) -> str:
-    backend = asked.removeprefix("sapien_").replace("gpu", "cuda")
-    if not re.fullmatch(r"auto|none|cpu|cuda(:\d+)?", backend):
-        raise InputError(f'unknown --render-backend "{asked}". Use auto, cpu, cuda, cuda:N or none.')
-    if backend.startswith("cuda"):
-        require_cuda("--render-backend", asked, instead="cpu")
-    return backend
+def _require_lit_frames() -> None:
+    maniskill.open_software_renderer()
+    if (look := lighting.draw_test_frame(maniskill.sapien, maniskill.sapien.Device("cpu"))) != "lit":
+        raise InputError(
+            f"SAPIEN {maniskill.SAPIEN_VERSION} draws {look} frames on the CPU, even with its shaders "
+            "repaired. Install sapien==3.0.3 and mesa-lavapipe 26.2.3."
+        )

@@ -1,7 +1,7 @@
 """Turns demonstrations into examples: a state, and the h actions that followed it."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,10 +44,9 @@ def load_episodes(dataset: Sequence[TaskDemos]) -> list[Episode]:
     episodes: list[Episode] = []
     for part in dataset:
         first = len(episodes)
-        for episode in _episodes(part):
+        for episode in _episodes(part, progress):
             episodes.append(episode)
             _check(episode, same_task=episodes[first], any_task=episodes[0])
-            progress.advance()
     return episodes
 
 
@@ -86,9 +85,10 @@ def _start(episode: Episode) -> tuple[str, str]:
     return episode.task, demo.start.digest if demo.restorable else f"{demo.file}:{demo.key}"
 
 
-def _episodes(part: TaskDemos) -> Iterator[Episode]:
-    replayer = None
-    for demo in part.demos:
+def _episodes(part: TaskDemos, progress: Progress) -> list[Episode]:
+    replayer, episodes = None, []
+    while len(episodes) < len(part.demos):
+        demo = part.demos[len(episodes)]
         trajectory = read_trajectory(demo)
         states = trajectory.observations
         if states is None:
@@ -98,8 +98,16 @@ def _episodes(part: TaskDemos) -> Iterator[Episode]:
 
                 say(f"{demo.file} has no state observations: replaying it")
                 replayer = Replayer(part.task)
+            was_fast = not replayer.differed
             states = replayer.observations(demo, trajectory)
-        yield Episode(part.task.name, demo, states[: demo.steps], trajectory.actions)
+            if was_fast and replayer.differed:
+                say(f"replaying all of {part.task.name} again, on the plain path")
+                progress.done -= len(episodes)
+                episodes.clear()
+                continue
+        episodes.append(Episode(part.task.name, demo, states[: demo.steps], trajectory.actions))
+        progress.advance()
+    return episodes
 
 
 def _check(episode: Episode, same_task: Episode, any_task: Episode) -> None:

@@ -35,9 +35,13 @@ class Demo:
     key: str
     steps: int
     start: Start
-    restorable: bool
-    """False if the file has no states and the episode was reset without a seed."""
+    seeded: bool
+    """Whether it began with a reset on the CPU that was given a seed and nothing else."""
     obs_mode: str
+
+    @property
+    def restorable(self) -> bool:
+        return self.seeded or self.start.state is not None
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,23 @@ def read_trajectory(demo: Demo) -> Trajectory:
         return Trajectory(group["actions"][()].astype(np.float32), observations, states)
 
 
+def read_first_frames(demo: Demo, cameras: Sequence[str]) -> dict[str, Array]:
+    """The pictures that the file holds of the episode's start. `cameras` are all the task's, in order."""
+    with _opened(demo.file) as file:
+        group = file[demo.key]
+        # ManiSkill's FlattenRGBDObservationWrapper joins the cameras' channels.
+        if "obs/rgb" in group and group["obs/rgb"].shape[-1] == 3 * len(cameras):
+            frames = dict(zip(cameras, np.split(group["obs/rgb"][0], len(cameras), axis=-1), strict=True))
+        else:
+            paths = {camera: f"obs/sensor_data/{camera}/rgb" for camera in cameras}
+            frames = {camera: group[path][0] for camera, path in paths.items() if path in group}
+    return {
+        camera: frame
+        for camera, frame in frames.items()
+        if frame.dtype == np.uint8 and frame.shape[2:] == (3,)
+    }
+
+
 def _files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path}: no such dataset. Check --dataset, or record one with hpcjobs.robot.demos.")
@@ -114,25 +135,35 @@ def _read_index(path: Path) -> TaskDemos:
         index = _read_json(path.with_suffix(".json"))
         info, episodes = index["env_info"], index["episodes"]
         kwargs = dict(info["env_kwargs"])
-        demos = [_read_demo(path, file, episode, kwargs.get("obs_mode") or "state") for episode in episodes]
+        demos = [_read_demo(path, file, episode, kwargs) for episode in episodes]
         if not (demos := [demo for demo in demos if demo.steps]):
             raise InputError(f"{path}: no episodes. Remove the file, or record it again.")
         modes = {episode.get("control_mode") or kwargs["control_mode"] for episode in episodes}
         if len(modes) > 1:
             raise InputError(f"{path}: mixes the control modes {sorted(modes)}. Replay it into one of them.")
         kept = {key: value for key, value in kwargs.items() if key not in _IGNORED_KWARGS}
+        if kwargs.get("shader_dir") and "rgb" in (kwargs.get("obs_mode") or ""):
+            kept["sensor_configs"] = {
+                **(kept.get("sensor_configs") or {}),
+                "shader_pack": kwargs["shader_dir"],
+            }
         return TaskDemos(Task(info["env_id"], modes.pop(), info.get("max_episode_steps"), kept), tuple(demos))
 
 
-def _read_demo(path: Path, file: h5py.File, episode: dict[str, Any], obs_mode: str) -> Demo:
+def _read_demo(path: Path, file: h5py.File, episode: dict[str, Any], kwargs: dict[str, Any]) -> Demo:
     key = f"traj_{episode['episode_id']}"
     group = file[key]
     state = map_leaves(lambda leaf: leaf[0], group["env_states"]) if "env_states" in group else None
     # After a reset without a seed, `episode_seed` is that of an earlier episode.
-    reset_seed = (episode.get("reset_kwargs") or {}).get("seed")
+    reset = episode.get("reset_kwargs") or {}
+    reset_seed = reset.get("seed")
     seed = int(np.ravel(episode["episode_seed"] if reset_seed is None else reset_seed)[0])
-    restorable = state is not None or reset_seed is not None
-    return Demo(path, key, len(group["actions"]), Start(seed, state), restorable, obs_mode)
+    has_options = bool(set(reset.get("options") or ()) - {"reconfigure", "env_idx"})
+    on_gpu = any(word in str(kwargs.get("sim_backend")) for word in ("cuda", "gpu"))
+    seeded = reset_seed is not None and not has_options and not on_gpu
+    return Demo(
+        path, key, len(group["actions"]), Start(seed, state), seeded, kwargs.get("obs_mode") or "state"
+    )
 
 
 def _state_observations(obs: Any, obs_mode: str) -> Array | None:

@@ -1,5 +1,6 @@
 """Checks a device that the user names, or picks one. CUDA is never given up quietly."""
 
+import os
 import re
 
 import torch
@@ -7,10 +8,16 @@ import torch
 from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.progress import say
 
+_GPUS_OF_THE_JOB = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
+
 
 def choose_device(asked: str) -> str:
     if asked == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
+        if device == "cpu" and _has_slurm_gpu():
+            raise InputError(
+                f"Slurm gave this job a GPU, but {_why_no_cuda()}. Mend that, or set device=cpu."
+            )
         say(f"device: {device} (auto)")
         return device
     if not re.fullmatch(r"cpu|cuda(:\d+)?", asked):
@@ -28,3 +35,19 @@ def require_cuda(flag: str, asked: str, instead: str) -> None:
             f"{flag} {asked}: torch {torch.__version__} sees {count} CUDA devices. Ask for a GPU and use a "
             f"CUDA build of torch, or use {flag} {instead}."
         )
+
+
+def _has_slurm_gpu() -> bool:
+    # The first two list devices, of which 0 is one. The last counts them.
+    listed, in_step, count = (os.environ.get(name) for name in _GPUS_OF_THE_JOB)
+    return bool(listed or in_step or count not in (None, "", "0"))
+
+
+def _why_no_cuda() -> str:
+    seen = f"torch {torch.__version__} sees 0 CUDA devices"
+    try:
+        # is_available() hides the reason: a build without CUDA, an old driver, or none in the container.
+        torch.cuda.init()
+    except (AssertionError, RuntimeError) as error:
+        return f"{seen} ({' '.join(str(error).split())[:300]})"
+    return seen

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from hpcjobs.robot.progress import Progress, say
+from hpcjobs.robot.dataset import Demo
+from hpcjobs.robot.errors import InputError
+from hpcjobs.robot.progress import Progress
 from hpcjobs.robot.scene import Moment, Scene, Stretch
+from hpcjobs.robot.starts import StartChecker
 from hpcjobs.robot.studio import Stage, Studio, View
 from hpcjobs.robot.tasks import Array, Start, Task, Tree, flatten, map_leaves
-from hpcjobs.robot.workers import Worker, forked, spread
+from hpcjobs.robot.workers import Worker, forked, forked_after, spread
 
 Order = TypeVar("Order")
 Reply = TypeVar("Reply")
@@ -48,11 +51,12 @@ class Pace:
 
 
 class Bench:
-    """What a worker keeps between calls: a scene for each of its slots, and a studio."""
+    """What a worker keeps between calls: a scene for each of its slots, a studio, and checkers of starts."""
 
     def __init__(self) -> None:
         self._scenes: dict[int, Scene] = {}
         self._studio: Studio | None = None
+        self._checkers: dict[str, StartChecker] = {}
 
     def reset(self, order: Opening) -> list[Moment]:
         scene = self._scenes.get(order.slot)
@@ -73,6 +77,15 @@ class Bench:
     def is_plain(self, task: Task) -> bool:
         return any(scene.task == task and not scene.fast for scene in self._scenes.values())
 
+    def outside_state(self, task: Task) -> list[str]:
+        return self._checker_for(task).outside_state
+
+    def is_whole(self, task: Task, demo: Demo) -> bool:
+        return self._checker_for(task).is_whole(demo)
+
+    def cameras(self, stage: Stage) -> list[str]:
+        return self._studio_for(stage).cameras
+
     def view(self, order: tuple[Stage, int, Moment]) -> View:
         stage, seed, moment = order
         return self._studio_for(stage).view(seed, moment)
@@ -80,6 +93,11 @@ class Bench:
     def film(self, order: tuple[Stage, Film]) -> None:
         stage, film = order
         self._studio_for(stage).film(film.seed, film.states, film.path)
+
+    def _checker_for(self, task: Task) -> StartChecker:
+        if task.name not in self._checkers:
+            self._checkers[task.name] = StartChecker(task)
+        return self._checkers[task.name]
 
     def _studio_for(self, stage: Stage) -> Studio:
         if self._studio is None or self._studio.stage != stage:
@@ -139,6 +157,17 @@ class Crew:
         """Of the task that was reset last."""
         return self.workers[0].submit(Bench.action_size)()
 
+    def outside_state(self, task: Task) -> list[str]:
+        return self.workers[0].submit(Bench.outside_state, task)()
+
+    def is_whole(self, task: Task, demo: Demo) -> bool:
+        self.progress.beat()
+        return self.workers[0].submit(Bench.is_whole, task, demo)()
+
+    def cameras(self, stage: Stage) -> list[str]:
+        """All of the task's, whichever the policy sees."""
+        return self.workers[0].submit(Bench.cameras, stage)()
+
     def view(self, stage: Stage, seeds: Sequence[int], moments: Sequence[Moment]) -> list[View]:
         orders = [(stage, seed, moment) for seed, moment in zip(seeds, moments, strict=True)]
         return self._beating(spread(self.workers, Bench.view, orders))
@@ -182,7 +211,6 @@ class BatchedPhysics:
     worker: Worker[Bench]
     backend: str
     crew: Crew
-    warnings: dict[str, str]
     _sizes: dict[str, int] = field(default_factory=dict)
     _spare: int = 0
 
@@ -207,12 +235,11 @@ class BatchedPhysics:
 
     def _compare(self, task: Task, wanted: Sequence[Moment], moments: Sequence[Moment]) -> None:
         cpu, own = (np.stack([flatten(moment.observation) for moment in side]) for side in (wanted, moments))
-        if (gap := abs(cpu - own).max()) > _START_TOLERANCE and task.name not in self.warnings:
-            self.warnings[task.name] = (
-                f"on {self.backend}, a first observation of {task.name} is {gap:.3g} away from that of "
-                "physx_cpu. Do not pair this task's episodes across back ends."
+        if not (gap := abs(cpu - own).max()) <= _START_TOLERANCE:
+            raise InputError(
+                f"{self.backend} does not reproduce the starts of {task.name}: a first observation is "
+                f"{gap:.3g} away from that of physx_cpu. Use --sim-backend physx_cpu."
             )
-            say(f"warning: {self.warnings[task.name]}")
 
 
 def _with_flags_of(clean: Moment, moment: Moment) -> Moment:
@@ -220,23 +247,26 @@ def _with_flags_of(clean: Moment, moment: Moment) -> Moment:
     observation = map_leaves(
         lambda theirs, own: theirs if own.dtype == bool else own, clean.observation, moment.observation
     )
-    return Moment(observation, moment.state)
+    return replace(moment, observation=observation)
 
 
 @dataclass(frozen=True)
 class Engine:
-    physics: Physics
     crew: Crew
-    warnings: Mapping[str, str]
-    """For each task whose starts the GPU did not reproduce."""
+    batched: BatchedPhysics | None
+
+    def physics(self, task: Task) -> Physics:
+        """A batched scene gets its starts as states, so a task that keeps more than that plays on the CPU."""
+        return self.batched if self.batched and not self.crew.outside_state(task) else self.crew
 
 
 @contextmanager
-def start_engine(sim_backend: str, workers: int, progress: Progress) -> Iterator[Engine]:
+def start_engine(
+    sim_backend: str, workers: int, progress: Progress, load: Callable[[], object] | None = None
+) -> Iterator[Engine]:
+    """`load` imports the user's code, which may register tasks."""
     on_gpu = sim_backend != "physx_cpu"
-    with forked(Bench(), workers + on_gpu) as started:
+    count = workers + on_gpu
+    with forked_after(load, Bench(), count) if load else forked(Bench(), count) as started:
         crew = Crew(started[:workers], progress)
-        warnings: dict[str, str] = {}
-        yield Engine(
-            BatchedPhysics(started[-1], sim_backend, crew, warnings) if on_gpu else crew, crew, warnings
-        )
+        yield Engine(crew, BatchedPhysics(started[-1], sim_backend, crew) if on_gpu else None)

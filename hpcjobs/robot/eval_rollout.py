@@ -22,10 +22,11 @@ def parser() -> program.Parser:
     flags.switch("--stop-at-success", "end each episode at its first success; changes success_at_end")
     flags.optional("--video", whole(0), "0", "film so many successes and failures a task; 1 if bare", bare=1)
     flags.optional("--device", str, "auto", "for the policy: auto, cpu, cuda or cuda:N")
-    flags.optional("--sim-backend", str, "auto", "auto, physx_cpu, physx_cuda or physx_cuda:N")
+    flags.optional("--sim-backend", str, "auto", "physx_cpu (which auto means), physx_cuda or physx_cuda:N")
     flags.optional("--render-backend", str, "auto", "auto, cpu, cuda, cuda:N or none")
     flags.optional("--workers", whole(0), "0", "simulation processes; 0 is one for each usable core")
     flags.switch("--plain", "step through ManiSkill's own code: slower, with the same result")
+    flags.switch_off("--check-frames", "stop if the frames clearly differ from the dataset's; on by default")
     return flags
 
 

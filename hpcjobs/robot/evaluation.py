@@ -4,12 +4,14 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot import atomic, maniskill, results
+from hpcjobs.robot import atomic, frames, maniskill, results
 from hpcjobs.robot.actor import Actor, import_factory, seed_generators
-from hpcjobs.robot.backends import check_backends, open_renderer
+from hpcjobs.robot.backends import check_render_backend, check_sim_backend, open_renderer, sim_backend_name
 from hpcjobs.robot.checkpoint import SeenStarts, load_checkpoint
 from hpcjobs.robot.cloned import ClonedPolicy
 from hpcjobs.robot.dataset import TaskDemos, read_dataset
@@ -17,14 +19,15 @@ from hpcjobs.robot.devices import choose_device
 from hpcjobs.robot.engine import Engine, Film, Pace, start_engine
 from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups, sample
-from hpcjobs.robot.journal import Journal, fingerprint
+from hpcjobs.robot.journal import Journal
 from hpcjobs.robot.policy import Policy
+from hpcjobs.robot.policy_code import PolicyCode, fingerprint
 from hpcjobs.robot.progress import Progress, say
 from hpcjobs.robot.results import Record
 from hpcjobs.robot.rollout import Outcome, Player, Rollout
 from hpcjobs.robot.scene import CHECK_EVERY
 from hpcjobs.robot.settings import EvalSettings
-from hpcjobs.robot.tasks import state_digest
+from hpcjobs.robot.tasks import Task, state_digest
 from hpcjobs.robot.workers import worker_count
 
 
@@ -35,38 +38,51 @@ class _Source:
     name: str
     load: Callable[[str], Policy]
     seen: dict[str, SeenStarts]
-    checkpoint_digest: str
     code_digest: str | None
 
 
 def evaluate(settings: EvalSettings) -> None:
-    source = _find_source(settings)
-    groups = plan_groups(_read_tasks(settings), settings.max_groups, source.seen)
-    _prepare_out(settings.out)
-    sim_backend, renderer = check_backends(settings.sim_backend, settings.render_backend)
-    progress = Progress(len(groups) * settings.k, "episodes")
-    workers = min(worker_count(settings.workers), min(len(groups), settings.group_batch_size) * settings.k)
-    with start_engine(sim_backend, workers, progress) as engine:
-        device = choose_device(settings.device)
-        actor = _load_actor(source, device, settings, groups[0].task.control_mode)
+    checkpoint_digest = _checkpoint_digest(settings.checkpoint)
+    sim_backend = sim_backend_name(settings.sim_backend)
+    progress = Progress(settings.max_groups * settings.k, "episodes")
+    batch_size = min(settings.max_groups, settings.group_batch_size) * settings.k
+    code = PolicyCode() if settings.policy else None
+    load = partial(import_factory, settings.policy) if settings.policy else None
+    with start_engine(sim_backend, min(worker_count(settings.workers), batch_size), progress, load) as engine:
+        crew, source = engine.crew, _find_source(settings)
+        if code:
+            code.scan()
+        dataset = _read_tasks(settings)
+        _prepare_out(settings.out)
+        check_sim_backend(settings.sim_backend)
+        renderer, device = check_render_backend(settings.render_backend), choose_device(settings.device)
+        groups = plan_groups(dataset, settings.max_groups, source.seen, crew.is_whole)
+        actor = _load_actor(source, device, settings, dataset[0].task.control_mode)
         player = Player(
             engine, actor, _render_backend(renderer, engine, actor, settings.video), settings.seed
         )
-        of_each_task = {group.task.name: group for group in groups}
-        engine.crew.plain.update(of_each_task if settings.plain else ())
-        for group in of_each_task.values():
+        tasks = [part.task for part in dataset]
+        crew.plain.update(task.name for task in tasks if settings.plain)
+        notes = {
+            "render": maniskill.render_mode(player.render_backend),
+            "cameras": actor.senses.cameras,
+            "frames_checked": _check_frames(player, dataset, settings),
+            "outside_state": _note_outside_state(engine, tasks),
+        }
+        for group in {group.task.name: group for group in groups}.values():
             player.rehearse(group)
-        recipe = _recipe(settings, source, player) | {"device": device, "sim_backend": sim_backend}
+        recipe = _recipe(settings, source, player)
+        recipe |= {"checkpoint_digest": checkpoint_digest, "device": device, "sim_backend": sim_backend}
         warnings = _warn(settings, groups)
-        journal = Journal(Path(f"{settings.out}.partial"), [recipe, [_identity(group) for group in groups]])
+        decisive = [recipe, [_identity(group) for group in groups]]
+        if code:
+            code.scan()
+            decisive.append([notes["render"], notes["cameras"]])
+        journal = Journal(Path(f"{settings.out}.partial"), decisive, code)
         _play_rest(player, groups, journal, settings, progress)
     paths = {"checkpoint": str(settings.checkpoint.absolute()), "dataset": str(settings.dataset.absolute())}
-    warnings += engine.warnings.values()
     warnings += [f"the fast path differed on {task}, so the plain one played it." for task in journal.fallen]
-    notes = {
-        "fast_path": [task for task in of_each_task if task not in engine.crew.plain],
-        "warnings": warnings,
-    }
+    notes |= {"fast_path": [task.name for task in tasks if task.name not in crew.plain], "warnings": warnings}
     result = results.summarise(journal.records, {**paths, **recipe, **notes})
     atomic.write_json(settings.out, result)
     journal.remove()
@@ -74,21 +90,22 @@ def evaluate(settings: EvalSettings) -> None:
     say(f"result: {settings.out}")
 
 
-def _find_source(settings: EvalSettings) -> _Source:
-    path = settings.checkpoint
+def _checkpoint_digest(path: Path) -> str:
     try:
-        digest = fingerprint(path)
+        return fingerprint(path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check --checkpoint, or train it first.") from error
+
+
+def _find_source(settings: EvalSettings) -> _Source:
+    path = settings.checkpoint
     if settings.policy is None:
         saved = load_checkpoint(path)
-        return _Source(
-            str(path), lambda device: ClonedPolicy(saved, path, device), saved.starts, digest, None
-        )
+        return _Source(str(path), lambda device: ClonedPolicy(saved, path, device), saved.starts, None)
     factory = import_factory(settings.policy)
-    code = sys.modules[settings.policy.partition(":")[0]].__file__
-    code_digest = fingerprint(Path(code)) if code else None
-    return _Source(settings.policy, lambda device: factory(str(path), device), {}, digest, code_digest)
+    file = sys.modules[settings.policy.partition(":")[0]].__file__
+    digest = fingerprint(Path(file)) if file else None
+    return _Source(settings.policy, lambda device: factory(str(path), device), {}, digest)
 
 
 def _read_tasks(settings: EvalSettings) -> list[TaskDemos]:
@@ -128,10 +145,35 @@ def _render_backend(asked: str, engine: Engine, actor: Actor, video: int) -> str
     return backend
 
 
+def _check_frames(player: Player, dataset: Sequence[TaskDemos], settings: EvalSettings) -> list[str]:
+    """The tasks whose frames were compared with the dataset's, and matched."""
+    crew, matched = player.engine.crew, []
+    for part in dataset if settings.check_frames and player.actor.senses.cameras else ():
+        # A folder may hold the same episodes with and without pictures.
+        with_pictures = sorted(part.demos, key=lambda demo: "rgb" not in demo.obs_mode)
+        demos = list(
+            islice((demo for demo in with_pictures if crew.is_whole(part.task, demo)), frames.SAMPLES)
+        )
+        if frames.check_frames(crew, player.stage(part.task), demos, settings.out.parent):
+            matched.append(part.task.name)
+    return matched
+
+
+def _note_outside_state(engine: Engine, tasks: Sequence[Task]) -> list[str]:
+    """The tasks that a state does not restore whole."""
+    found = {task.name: places for task in tasks if (places := engine.crew.outside_state(task))}
+    for name, places in found.items():
+        on_cpu = ", and it plays on physx_cpu" if engine.batched else ""
+        say(
+            f"{name} keeps part of a start outside its state ({', '.join(places[:3])}). The dataset's starts "
+            f"are used only where their seed gives them again{on_cpu}."
+        )
+    return list(found)
+
+
 def _recipe(settings: EvalSettings, source: _Source, player: Player) -> dict[str, Any]:
-    """With the groups, the device and the physics, all that decides the records."""
+    """With the checkpoint, the groups, the device and the physics, all that decides the records."""
     return {
-        "checkpoint_digest": source.checkpoint_digest,
         "policy": settings.policy,
         "policy_digest": source.code_digest,
         "obs_mode": player.actor.senses.obs_mode,

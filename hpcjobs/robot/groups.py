@@ -1,11 +1,11 @@
 """Decides which starts an evaluation rolls out from. Pure."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, groupby, islice
 
 from hpcjobs.robot.checkpoint import SeenStarts
-from hpcjobs.robot.dataset import TaskDemos
+from hpcjobs.robot.dataset import Demo, TaskDemos
 from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.tasks import Start, Task
 
@@ -29,7 +29,12 @@ class Group:
         return self.task.name, self.split, self.index
 
 
-def plan_groups(dataset: Sequence[TaskDemos], max_groups: int, seen: Mapping[str, SeenStarts]) -> list[Group]:
+def plan_groups(
+    dataset: Sequence[TaskDemos],
+    max_groups: int,
+    seen: Mapping[str, SeenStarts],
+    is_whole: Callable[[Task, Demo], bool],
+) -> list[Group]:
     """Each task gets an even share: half from the dataset, as far as it reaches, and the rest held out."""
     share, spare = divmod(max_groups, len(dataset))
     if not share:
@@ -39,7 +44,7 @@ def plan_groups(dataset: Sequence[TaskDemos], max_groups: int, seen: Mapping[str
     return [
         group
         for index, part in enumerate(dataset)
-        for group in _task_groups(part, share + (index < spare), seen.get(part.task.name))
+        for group in _task_groups(part, share + (index < spare), seen.get(part.task.name), is_whole)
     ]
 
 
@@ -66,10 +71,13 @@ def sample(groups: Sequence[Group], every: int) -> set[tuple[str, str, int]]:
     return keys
 
 
-def _task_groups(part: TaskDemos, share: int, seen: SeenStarts | None) -> Iterator[Group]:
-    recorded = {demo.start.digest: demo.start for demo in part.demos if demo.restorable}
+def _task_groups(
+    part: TaskDemos, share: int, seen: SeenStarts | None, is_whole: Callable[[Task, Demo], bool]
+) -> Iterator[Group]:
+    recorded = {demo.start.digest: demo for demo in part.demos if demo.restorable}
     validation, training = (set(seen.validation), set(seen.training)) if seen else (set(), set())
-    in_dist = [start for digest, start in recorded.items() if digest not in validation][: share // 2]
+    candidates = (demo for digest, demo in recorded.items() if digest not in validation)
+    in_dist = list(islice((demo.start for demo in candidates if is_whole(part.task, demo)), share // 2))
     used = {demo.start.seed for demo in part.demos}.union(seen.seeds if seen else ())
     for index, seed in enumerate(held_out_seeds(used, share - len(in_dist))):
         yield Group(part.task, HELD_OUT, index, Start(seed), False if seen else None)

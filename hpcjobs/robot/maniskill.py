@@ -1,5 +1,8 @@
 """Builds ManiSkill environments: without Vulkan, without prompts, and with errors that say what to do."""
 
+import functools
+import os
+import pickle
 import pkgutil
 import warnings
 from collections.abc import Iterator
@@ -9,6 +12,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 from unittest import mock
 
+import torch
+
+from hpcjobs import lighting
 from hpcjobs.robot.errors import InputError, first_line, suggest
 from hpcjobs.robot.tasks import Task
 
@@ -20,6 +26,7 @@ with warnings.catch_warnings():
     from mani_skill.utils import download_asset
     from mani_skill.utils.logging_utils import logger
     from mani_skill.utils.registration import REGISTERED_ENVS
+    from mani_skill.utils.structs import Pose as Pose
 
 VERSION: str = mani_skill.__version__
 SAPIEN_VERSION: str = sapien.__version__
@@ -99,6 +106,17 @@ def episode_steps(task: Task) -> int:
     return steps
 
 
+def builds_at_random(env: Any) -> bool:
+    """Whether the seed decides the task's objects, lights or cameras. Reset `env` afterwards."""
+
+    def generators() -> bytes:
+        return pickle.dumps([torch.get_rng_state().numpy(), env._episode_rng, env._batched_episode_rng.rngs])
+
+    before = generators()
+    env._reconfigure({})
+    return generators() != before
+
+
 def gpu_physics_library() -> Path:
     return Path.home() / ".sapien" / "physx" / str(sapien.physx.version()) / "libPhysXGpu_64.so"
 
@@ -115,6 +133,27 @@ def renderer_problem(backend: str) -> str | None:
     except RuntimeError as error:
         return first_line(error)
     return None
+
+
+def render_mode(backend: str) -> str | None:
+    """How `backend` draws, as a value of `container.render`."""
+    if backend != "cpu":
+        return None if backend == "none" else "gpu"
+    return "software-unlit" if os.environ.get("HPCJOBS_RENDER") == "software-unlit" else "software"
+
+
+@functools.cache
+def open_software_renderer() -> Any:
+    """The cache keeps it open: SAPIEN would close it with the last scene, and a first frame takes 12 s."""
+    try:
+        if render_mode("cpu") == "software":
+            lighting.repair(sapien)
+    except OSError as error:
+        raise InputError(
+            f"cannot write the repaired shaders to {error.filename}: {error.strerror}. "
+            "Set XDG_CACHE_HOME to a folder that you can write in."
+        ) from error
+    return sapien.render.RenderSystem(sapien.Device("cpu"))
 
 
 def _registration(task: Task) -> Any:

@@ -11,6 +11,8 @@ class Moment:
 
     observation: Tree
     state: Tree
+    instruction: str | None = None
+    """The task's own, if it has one."""
 
 
 @dataclass(frozen=True)

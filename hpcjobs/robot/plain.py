@@ -95,7 +95,14 @@ class PlainScene:
 
     def _moments(self, observation: Tree) -> list[Moment]:
         observations, states = _to_arrays(observation), _to_arrays(self.env.get_state_dict())
-        return list(map(Moment, _rows(observations, self.size), _rows(states, self.size)))
+        return list(
+            map(Moment, _rows(observations, self.size), _rows(states, self.size), self._instructions())
+        )
+
+    def _instructions(self) -> Sequence[str | None]:
+        """ManiSkill's tasks give one for each episode; a user's may give one for all."""
+        own = self.env.get_language_instruction() if hasattr(self.env, "get_language_instruction") else None
+        return [own] * self.size if own is None or isinstance(own, str) else [str(text) for text in own]
 
 
 def _rows(tree: Tree, count: int) -> list[Tree]:

@@ -38,6 +38,11 @@ class Parser(argparse.ArgumentParser):
         self._flags.append(flag)
         self.add_argument(flag, action="store_true", help=text)
 
+    def switch_off(self, flag: str, text: str) -> None:
+        """For what is on by default: `flag` changes nothing, and `--no-...` turns it off."""
+        self._flags += [flag, "--no-" + flag.removeprefix("--")]
+        self.add_argument(flag, action=argparse.BooleanOptionalAction, default=True, help=text)
+
     def values(self) -> argparse.Namespace:
         values, unknown = self.parse_known_args()
         if unknown:

@@ -35,6 +35,12 @@ class _Demonstrator:
     def __init__(self) -> None:
         self._scene: Scene | None = None
 
+    def differed(self, task: Task) -> bool:
+        return self._scene is not None and self._scene.task == task and self._scene.differed
+
+    def take_plain_path(self, task: Task) -> None:
+        self._scene = Scene(task, fast=False)
+
     def attempt(self, order: tuple[Task, int]) -> Tree:
         task, seed = order
         if self._scene is None or self._scene.task != task:
@@ -91,13 +97,13 @@ def _record_task(
 ) -> dict[str, Any]:
     # The .json goes first and comes back last, so that it never describes another .h5.
     path.with_suffix(".json").unlink(missing_ok=True)
-    episodes: list[dict[str, Any]] = []
-    # HDF5's lock fails on Lustre mounted without flock.
-    with atomic.replacing(path) as draft, h5py.File(draft, "w", locking=False) as file:
-        for number, (seed, trajectory) in enumerate(_successes(task, recipe, workers)):
-            _write_tree(file, f"traj_{number}", trajectory)
-            episodes.append(_episode_entry(number, seed, task, len(trajectory["actions"])))
-            progress.advance()
+    with atomic.replacing(path) as draft:
+        episodes = _write_episodes(draft, task, recipe, workers, progress)
+        if any(list(spread(workers, _Demonstrator.differed, [task] * len(workers)))):
+            say(f"recording all of {task.name} again, on the plain path")
+            list(spread(workers, _Demonstrator.take_plain_path, [task] * len(workers)))
+            progress.done -= len(episodes)
+            episodes = _write_episodes(draft, task, recipe, workers, progress)
     index = {
         "env_info": {
             "env_id": task.name,
@@ -115,6 +121,19 @@ def _record_task(
     }
     atomic.write_json(path.with_suffix(".json"), index)
     return index
+
+
+def _write_episodes(
+    path: Path, task: Task, recipe: _Recipe, workers: Sequence[Worker[_Demonstrator]], progress: Progress
+) -> list[dict[str, Any]]:
+    episodes = []
+    # HDF5's lock fails on Lustre mounted without flock.
+    with h5py.File(path, "w", locking=False) as file:
+        for number, (seed, trajectory) in enumerate(_successes(task, recipe, workers)):
+            _write_tree(file, f"traj_{number}", trajectory)
+            episodes.append(_episode_entry(number, seed, task, len(trajectory["actions"])))
+            progress.advance()
+    return episodes
 
 
 def _successes(

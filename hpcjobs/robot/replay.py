@@ -7,6 +7,7 @@ import numpy as np
 from hpcjobs.robot.dataset import Demo, Trajectory
 from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.scene import Scene
+from hpcjobs.robot.starts import StartChecker
 from hpcjobs.robot.tasks import Array, Task, flatten, row
 
 
@@ -14,7 +15,11 @@ class Replayer:
     def __init__(self, task: Task) -> None:
         # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
         gc.freeze()
-        self._scene = Scene(task)
+        self._scene, self._starts = Scene(task), StartChecker(task)
+
+    @property
+    def differed(self) -> bool:
+        return self._scene.differed
 
     def observations(self, demo: Demo, trajectory: Trajectory) -> Array:
         self._check(demo, trajectory)
@@ -29,8 +34,14 @@ class Replayer:
     def _check(self, demo: Demo, trajectory: Trajectory) -> None:
         if not demo.restorable:
             raise InputError(
-                f"{demo.file}: {demo.key} has no state observations, env_states or seed to replay. "
-                "Record it with record_env_state=True."
+                f"{demo.file}: {demo.key} has no state observations, env_states or seed for the CPU to "
+                "replay. Record it with record_env_state=True."
+            )
+        unknown = [place for place in self._starts.outside_state if place.startswith("observation.")]
+        if unknown and not self._starts.is_whole(demo):
+            raise InputError(
+                f"{demo.file}: {demo.key} cannot be replayed, because neither its seed nor its env_states "
+                f'give {unknown[0]} again. Record it with obs_mode="state".'
             )
         if trajectory.actions.shape[1:] != (self._scene.action_size,):
             raise InputError(

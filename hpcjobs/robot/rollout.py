@@ -54,7 +54,8 @@ class Player:
 
     def play(self, rollouts: Sequence[Rollout], pace: Pace) -> list[Outcome]:
         """Run every episode to the step limit, as is ManiSkill's convention, unless `pace` ends it sooner."""
-        task, physics = rollouts[0].group.task, self.engine.physics
+        task = rollouts[0].group.task
+        physics = self.engine.physics(task)
         checked = {number for number, rollout in enumerate(rollouts) if rollout.checked}
         firsts = physics.reset(task, [rollout.group.start for rollout in rollouts], checked)
         action_size, limit = self.engine.crew.action_size(), maniskill.episode_steps(task)
@@ -89,9 +90,14 @@ class Player:
             views = [View(flatten(moment.observation), {}) for moment in moments]
         return [
             Observation(
-                task.name, task.instruction, step, self._policy_seed(rollout), view.state, view.images
+                task.name,
+                moment.instruction or task.instruction,
+                step,
+                self._policy_seed(rollout),
+                view.state,
+                view.images,
             )
-            for rollout, view in zip(rollouts, views, strict=True)
+            for rollout, moment, view in zip(rollouts, moments, views, strict=True)
         ]
 
     def _policy_seed(self, rollout: Rollout) -> int:

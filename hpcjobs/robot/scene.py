@@ -49,7 +49,8 @@ class Scene:
             say(f"{task.name} takes the plain path: {reason}")
             fast = False
         self.fast = fast
-        """False for good once a check has found a difference."""
+        self.differed = False
+        """Whether a check has found a difference. Its unchecked episodes so far must then be thrown away."""
         self._path: _Path = built
         if isinstance(built, BatchedScene):
             built.lean = fast
@@ -93,7 +94,8 @@ class Scene:
                 f"checked episode, at {place or 'the reply'}"
             )
             self._path.close()
-            self._path, self._witness, self.fast = self._witness, None, False
+            self._path, self._witness = self._witness, None
+            self.fast, self.differed = False, True
         return truth
 
     def _dismiss_witness(self) -> None:

@@ -45,3 +45,4 @@ class EvalSettings:
     workers: int
     stop_at_success: bool = False
     plain: bool = False
+    check_frames: bool = True

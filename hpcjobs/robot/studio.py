@@ -18,6 +18,7 @@ import torch
 from hpcjobs.robot import atomic, maniskill
 from hpcjobs.robot.actor import Senses
 from hpcjobs.robot.errors import InputError, suggest
+from hpcjobs.robot.fast.support import obstacle
 from hpcjobs.robot.scene import Moment
 from hpcjobs.robot.tasks import Array, Task, Tree, flatten, map_leaves
 
@@ -48,6 +49,9 @@ class Studio:
             _check_cameras(stage, _build(stage, {}))
             raise
         _check_cameras(stage, self._env)
+        self.cameras: list[str] = list(self._env.scene.sensors)
+        is_known = obstacle(stage.task.name, self._env) is None
+        self._rebuilds = not is_known and maniskill.builds_at_random(self._env)
 
     def view(self, seed: int, moment: Moment) -> View:
         self._arrange(seed, moment.state)
@@ -75,14 +79,16 @@ class Studio:
 
     def _arrange(self, seed: int, state: Tree) -> None:
         if seed != self._seed:
-            # A task whose objects depend on the seed rebuilds itself at each reset. That needs no picture.
+            # The reset's own picture is not needed.
             with mock.patch.object(self._env, "get_obs"):
-                self._env.reset(seed=seed)
+                self._env.reset(seed=seed, options={"reconfigure": self._rebuilds})
             self._seed = seed
         self._env.set_state_dict(map_leaves(lambda leaf: torch.tensor(leaf)[None], state))
 
 
 def _build(stage: Stage, sensor_configs: dict[str, Any]) -> Any:
+    if stage.render_backend == "cpu":
+        maniskill.open_software_renderer()
     return maniskill.make_env(
         stage.task,
         obs_mode="rgb" if stage.senses.cameras else "none",

@@ -110,6 +110,38 @@ def forked(held: Held, count: int) -> Iterator[list[Worker[Held]]]:
             gc.unfreeze()
 
 
+@contextmanager
+def forked_after(load: Callable[[], object], held: Held, count: int) -> Iterator[list[Worker[Held]]]:
+    """Like `forked`, for workers that need what `load` imports. It also runs in this process.
+
+    Workers that are forked after it share its memory. If it touched CUDA they could not use torch's
+    generators, so a set is forked beforehand, each of which can call `load` for itself.
+    """
+    with forked(held, count) as early:
+        load()
+        with forked(None, 1) as (child,):
+            can_fork = child.submit(_has_generators)()
+        if not can_fork:
+            list(spread(early, _load, [load] * count))
+            yield early
+            return
+    with forked(held, count) as workers:
+        yield workers
+
+
+def _has_generators(_: None) -> bool:
+    """ManiSkill does this at every reset, also on physx_cpu."""
+    try:
+        with torch.random.fork_rng():
+            return True
+    except RuntimeError:
+        return False
+
+
+def _load(_: object, load: Callable[[], object]) -> None:
+    load()
+
+
 def spread(
     workers: Sequence[Worker[Held]], function: Callable[[Held, Item], Reply], items: Sequence[Item]
 ) -> Iterator[Reply]:

@@ -17,6 +17,7 @@ _NOT_IN_THE_LOG = (
     "upstream-redone",
     "input-changed",
     "result-changed",
+    "unlit-frames",
     "outputs-gone",
     "not-submitted",
     "gate-closed",

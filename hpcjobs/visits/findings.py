@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import causes
+from .. import causes, lighting
 from ..config.params import Value
 from ..config.project import Config, shipped
 from ..config.text import Placeholder, spell
@@ -88,6 +88,7 @@ def add_probe(visit: Visit, group: Group, checks: Sequence[str], tasks: Sequence
     job, program = group.job, visit.folder / "probe.py"
     program.write_bytes((shipped("templates") / "probe.py").read_bytes())
     (visit.folder / "assets.py").write_bytes((shipped("containers") / "assets.py").read_bytes())
+    (visit.folder / "lighting.py").write_bytes(Path(lighting.__file__).read_bytes())
     request = {
         "checks": checks,
         "imports": [*job.requires, *["ray"] * job.ray, *["torch"] * job.torchrun],

@@ -231,7 +231,7 @@ def test_a_change_around_the_command_is_told_and_another_result_file_is_another_
     lab.configure(job % ("x", 1))
     lab("submit", "a")
     lab.configure(job % ("x", 2))
-    assert "`env`, `setup` or `modules` has changed since a ran" in lab("submit", "a").stderr
+    assert "`env`, `setup`, `modules` or `render` has changed since a ran" in lab("submit", "a").stderr
     lab.configure(job % ("y", 2))
     lab("submit", "a", "--seeds", "1")
     assert lab.one("a", 0)["cause"] == "result-changed"

@@ -101,7 +101,7 @@ def test_seeds_made_in_different_ways_get_a_warning_and_fail_strict(lab):
     note(lab, "score", 0, setting="bb")
     note(lab, "fit", 2, gate={"passed": False})
     warnings = lab("collect", "--strict", status=1).stderr
-    assert "mixes settings (env, setup or modules): seeds 0 have bb; seeds 1-2 have aa" in warnings
+    assert "mixes settings (env, setup, modules or render): seeds 0 have bb; seeds 1-2 have aa" in warnings
     assert "mixes branches at the gate of fit: seeds 0-1 have passed; seeds 2 have fallen back" in warnings
 
 

@@ -1,0 +1,79 @@
+"""Compares our frames with a dataset's, since a policy shown another look gets a score that means nothing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import imageio.v3
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from hpcjobs.robot import atomic, maniskill
+from hpcjobs.robot.dataset import Demo, read_first_frames
+from hpcjobs.robot.engine import Crew
+from hpcjobs.robot.errors import InputError
+from hpcjobs.robot.progress import say
+from hpcjobs.robot.studio import Stage
+from hpcjobs.robot.tasks import Array
+
+SAMPLES = 3
+# Levels of 255, and the share of pixels that may be further off: a dimmer scene, or one object's colour.
+_LIMITS = ((10, 0.1), (40, 0.0005))
+
+
+def check_frames(crew: Crew, stage: Stage, demos: Sequence[Demo], folder: Path) -> bool:
+    """Draw the starts of `demos`, and raise if most clearly differ. Returns whether they had pictures."""
+    pairs: dict[str, list[tuple[Array, Array]]] = {}
+    for camera, recorded, drawn in _pairs(crew, stage, demos):
+        pairs.setdefault(camera, []).append((recorded, drawn))
+    for camera, frames in pairs.items():
+        if sum(clearly_differ(*pair) for pair in frames) > len(frames) / 2:
+            path = folder / f"frames_{stage.task.name}_{camera}.png"
+            with atomic.replacing(path) as draft:
+                imageio.v3.imwrite(draft, np.vstack([np.hstack(pair) for pair in frames]))
+            raise InputError(
+                f"the frames of {camera} on {stage.task.name} differ from those in {demos[0].file}. See "
+                f"{path}: the dataset's are on the left, and those drawn here on the right. {_fix(stage)} To "
+                "test a change of looks, set check_frames=false (--no-check-frames)."
+            )
+    if pairs:
+        say(f"{stage.task.name}: the frames of {', '.join(pairs)} match the dataset's")
+    return bool(pairs)
+
+
+def clearly_differ(one: Array, other: Array) -> bool:
+    gaps = np.maximum(_gaps(one, other), _gaps(other, one))
+    return any((gaps > levels).mean() > share for levels, share in _LIMITS)
+
+
+def _gaps(frame: Array, reference: Array) -> Array:
+    """How far each pixel is from the range of its neighbours in `reference`. Renderers differ at edges."""
+    padded = np.pad(reference.astype(int), ((1, 1), (1, 1), (0, 0)), mode="edge")
+    near = sliding_window_view(padded, (3, 3), axis=(0, 1))
+    gaps: Array = np.abs(frame - frame.clip(near.min(axis=(3, 4)), near.max(axis=(3, 4)))).max(axis=2)
+    return gaps
+
+
+def _pairs(crew: Crew, stage: Stage, demos: Sequence[Demo]) -> Iterator[tuple[str, Array, Array]]:
+    cameras = crew.cameras(stage)
+    for demo in demos:
+        frames = read_first_frames(demo, cameras)
+        recorded = {camera: frames[camera] for camera in stage.senses.cameras if camera in frames}
+        if not recorded:
+            continue
+        # The policy may ask for another size than the dataset has.
+        sizes = {camera: (frame.shape[1], frame.shape[0]) for camera, frame in recorded.items()}
+        resized = replace(stage, senses=replace(stage.senses, cameras={**stage.senses.cameras, **sizes}))
+        (view,) = crew.view(resized, [demo.start.seed], crew.first_moments(stage.task, [demo.start], ()))
+        yield from ((camera, frame, view.images[camera]) for camera, frame in recorded.items())
+
+
+def _fix(stage: Stage) -> str:
+    if maniskill.render_mode(stage.render_backend) == "software-unlit":
+        lighting = "If the dataset's are brighter, use `render: software` and leave HPCJOBS_RENDER unset."
+    else:
+        lighting = (
+            "If the dataset's are darker, they were drawn unlit: set `container.render: software-unlit`, or "
+            "without a container HPCJOBS_RENDER=software-unlit, and draw on the CPU."
+        )
+    return f"{lighting} Otherwise put the recording's cameras and shaders in the env_kwargs of its .json."
