@@ -42,12 +42,13 @@ def check_frames(crew: Crew, stage: Stage, demos: Sequence[Demo], folder: Path) 
 
 
 def clearly_differ(one: Array, other: Array) -> bool:
-    gaps = np.maximum(_gaps(one, other), _gaps(other, one))
+    """A pixel counts only if neither frame has its colour close by, which forgives edges, blur and JPEG."""
+    gaps = np.minimum(_gaps(one, other), _gaps(other, one))
     return any((gaps > levels).mean() > share for levels, share in _LIMITS)
 
 
 def _gaps(frame: Array, reference: Array) -> Array:
-    """How far each pixel is from the range of its neighbours in `reference`. Renderers differ at edges."""
+    """How far each pixel is from the range of its neighbours in `reference`."""
     padded = np.pad(reference.astype(int), ((1, 1), (1, 1), (0, 0)), mode="edge")
     near = sliding_window_view(padded, (3, 3), axis=(0, 1))
     gaps: Array = np.abs(frame - frame.clip(near.min(axis=(3, 4)), near.max(axis=(3, 4)))).max(axis=2)

@@ -78,7 +78,7 @@ def headless() -> Iterator[None]:
 
 
 def make_env(task: Task, **options: Any) -> Any:
-    """The bare environment: no wrapper ends an episode, and no reward is computed."""
+    """The bare environment: no wrapper ends an episode, and no reward is computed if the task allows."""
 
     # ManiSkill would ask on stdin, and exit with status 0 on a "no".
     def refuse_download(question: str) -> NoReturn:
@@ -88,7 +88,9 @@ def make_env(task: Task, **options: Any) -> Any:
             f"run: python -m mani_skill.utils.download_asset {asset}"
         )
 
-    arguments = {**task.env_kwargs, "control_mode": task.control_mode, "reward_mode": "none", **options}
+    rewards = _registration(task).cls.SUPPORTED_REWARD_MODES
+    reward_mode = "none" if "none" in rewards else rewards[0]
+    arguments = {**task.env_kwargs, "control_mode": task.control_mode, "reward_mode": reward_mode, **options}
     with mock.patch.object(download_asset, "prompt_yes_no", refuse_download):
         try:
             return _registration(task).make(**arguments)
