@@ -214,6 +214,7 @@ def make_all(private):
     socket.sethostname(HOST)
     save("group_names", group_names())
     save("curricula", curricula())
+    (DATA / "pusher.py").write_text(first_program("robot"))
     make_plain_project(private)
     save("surface", surface())
     make_robot_project(private)
@@ -248,6 +249,10 @@ def manual(page="*"):
     return "\n".join(path.read_text() for path in sorted(RELEASE.glob(f"docs/{page}.md")))
 
 
+def first_program(page):
+    return re.search(r"```python\n(.*?)```", manual(page), re.DOTALL)[1]
+
+
 def pack(private):
     """Store the working folder."""
     with tarfile.open(DATA / f"{Path.cwd().name}.tar.xz", "w:xz", format=tarfile.PAX_FORMAT) as archive:
@@ -264,8 +269,7 @@ def pack(private):
 
 
 def make_plain_project(private):
-    trainer = re.search(r"```python\n(.*?)```", manual("training"), re.DOTALL)[1]
-    enter("plain", {**PLAIN_FILES, "trainer.py": trainer})
+    enter("plain", {**PLAIN_FILES, "trainer.py": first_program("training")})
     for name in ("starts", "flags"):
         Path(name).mkdir()
     for name in ("fail_fit_2", "hold_stopped_0", "hold_killed_0"):

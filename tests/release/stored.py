@@ -9,6 +9,8 @@ import os
 import tarfile
 from pathlib import Path
 
+import pytest
+
 DATA = Path(__file__).parent / "data"
 # Where, on which machine and by whom the fixtures were made. All three are made up.
 HOME = Path("/tmp/lab")
@@ -83,3 +85,19 @@ def schema_keys(schema, path=""):
         yield from schema_keys(inner, f"{path}{key}.")
     if isinstance(schema.get("additionalProperties"), dict):
         yield from schema_keys(schema["additionalProperties"], f"{path}*.")
+
+
+def assert_keeps(now, then, where=""):
+    """`now` has every key and value of `then`, at any depth. It may have more keys."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert key in now, f"{where}/{key} is gone"
+            assert_keeps(now[key], value, f"{where}/{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), f"{where} was {then}, and is {now}"
+        for index, value in enumerate(then):
+            assert_keeps(now[index], value, f"{where}/{index}")
+    elif isinstance(then, float):
+        assert now == pytest.approx(then), f"{where} was {then}, and is {now}"
+    else:
+        assert now == then, f"{where} was {then!r}, and is {now!r}"
