@@ -293,7 +293,9 @@ def make_plain_project(private):
     doomed = ["unshare", "--pid", "--mount-proc", "--kill-child", *HPCJOBS, "submit"]
     stop_when("starts/killed_0", [*doomed, "killed", *two_seeds], signal.SIGKILL)
     # It has taken its own ticket away, so the supervisor waits between two attempts.
-    stop_when("outputs/hpc/records/interrupted/*/*/attempt_1/end.json", [*doomed, "interrupted"], signal.SIGKILL)
+    stop_when(
+        "outputs/hpc/records/interrupted/*/*/attempt_1/end.json", [*doomed, "interrupted"], signal.SIGKILL
+    )
     Path("ticket.away").rename("ticket")
 
     for flag in Path("flags").iterdir():

@@ -5,11 +5,10 @@ make_fixtures.py writes data/, and holds the two projects' files and the command
 
 import getpass
 import json
+import math
 import os
 import tarfile
 from pathlib import Path
-
-import pytest
 
 DATA = Path(__file__).parent / "data"
 # Where, on which machine and by whom the fixtures were made. All three are made up.
@@ -98,6 +97,6 @@ def assert_keeps(now, then, where=""):
         for index, value in enumerate(then):
             assert_keeps(now[index], value, f"{where}/{index}")
     elif isinstance(then, float):
-        assert now == pytest.approx(then), f"{where} was {then}, and is {now}"
+        assert math.isclose(now, then, rel_tol=1e-6), f"{where} was {then}, and is {now}"
     else:
         assert now == then, f"{where} was {then!r}, and is {now!r}"

@@ -87,7 +87,7 @@ def test_a_template_has_its_blocks_and_values(lab):
     """)
     script = lab("render", "fit", "--site", "slurm").stdout
     for name in SURFACE["template_blocks"]:
-        assert f"# {name}-block fit def-lab 'two words' h100 3 5G 02:00:00 short 1 gcc\n" in script
+        assert f"# {name}-block fit def-lab 'two words' h100:1 3 5G 02:00:00 short 1 gcc\n" in script
 
 
 def test_a_script_reads_its_variables_and_a_program_gets_its_own(lab):
@@ -134,7 +134,19 @@ def test_a_python_name_takes_the_same_calls(name):
 
 def test_tables_have_their_columns(lab):
     unpack("plain", lab.folder)
-    columns = {"job", "fit.lr", "metric", "n", "expected", "mean", "std", "ci_low", "ci_high", "seed_0", "missing"}
+    columns = {
+        "job",
+        "fit.lr",
+        "metric",
+        "n",
+        "expected",
+        "mean",
+        "std",
+        "ci_low",
+        "ci_high",
+        "seed_0",
+        "missing",
+    }
     header = lab("collect", "score", "--format", "csv").stdout.splitlines()[0]
     assert set(header.split(",")) >= {*columns, "why_missing"}
 
@@ -146,13 +158,13 @@ def test_tables_have_their_columns(lab):
     assert set(project.compare("score", against={"lr": 0.25}).columns) >= sides | figures
 
 
-def test_python_gets_the_result_of_a_job(lab):
+def test_python_submits_asks_and_refuses(lab):
     unpack("plain", lab.folder)
     project = hpcjobs.Project(lab.folder / "hpcjobs.yaml")
-    job = project.submit("score", "3", {"fit.lr": 0.5}, resources={"time": "3h"}).jobs[-1]
-    assert job.result() == {"success": 0.53}
-    assert job.done(force_check=True)
-    assert [run.state for run in project.status("score", "3")] == ["done"]
+    submitted = project.submit("score", "0", {"fit.lr": 0.5}, resources={"time": "3h"})
+    assert [(run.job, run.state) for run in submitted.runs] == [("fit", "done"), ("score", "done")]
+    assert submitted.jobs == []
+    assert [run.state for run in project.status("score", "2")] == ["skipped"]
     with pytest.raises(hpcjobs.InputError) as refusal:
         project.submit("no-such-job")
     assert isinstance(refusal.value, hpcjobs.Error)

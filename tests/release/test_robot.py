@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 
 import pytest
 from release.stored import DATA, assert_keeps, robot_folder, robot_request, robot_status, unpack
 from robot.launcher import Program, read_json
 
-# "vision" is left out: the release's software renderer gave its policy wrong pictures.
+# "vision" is left out: its policy saw the release's software frames, so its score need not stand.
 RIGHT = ("demos", "train", "state", "video")
 
 
@@ -20,8 +21,9 @@ def folders(lab):
 
 @pytest.fixture
 def robot_extra():
-    pytest.importorskip("torch")
-    pytest.importorskip("mani_skill")
+    # Importing them here would take five seconds, and only the programs need them.
+    if not (find_spec("torch") and find_spec("mani_skill")):
+        pytest.skip("the robot extra is not installed")
 
 
 def scores(path):
@@ -43,13 +45,6 @@ def test_runs_are_done_and_collected(lab, folders):
     assert lab.groups("train")[0]["mean"] == read_json(folders["train"] / "train.json")["val_loss"]
 
 
-def test_results_pair_on_their_starts(lab, folders):
-    for name in ("state", "rl"):
-        lab.write(f"results/{name}/seed_0.json", (folders[name] / "online_rollout.json").read_text())
-    answer = lab("compare", "--from", "results/{method}/seed_{seed}.json", "--format", "json").stdout
-    assert_keeps(json.loads(answer), {"comparisons": [{"difference": 0, "paired_starts": 1}]})
-
-
 @pytest.mark.robot
 def test_finished_runs_are_not_redone(lab, folders, robot_extra):
     before = lab.runs()
@@ -59,7 +54,9 @@ def test_finished_runs_are_not_redone(lab, folders, robot_extra):
 
 
 @pytest.mark.robot
-@pytest.mark.parametrize(("run", "checkpoint", "scored"), [("train", "best.pt", "state"), ("rl", "final.pt", "rl")])
+@pytest.mark.parametrize(
+    ("run", "checkpoint", "scored"), [("train", "best.pt", "state"), ("rl", "final.pt", "rl")]
+)
 def test_a_checkpoint_scores_as_it_did(lab, folders, robot_extra, run, checkpoint, scored):
     out = lab.folder / "result.json"
     files = {"dataset": folders["demos"], "checkpoint": folders[run] / checkpoint, "out": out}

@@ -1,6 +1,7 @@
 """What users stored with the release opens whole, and an upgrade redoes no run whose result was right."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -33,17 +34,22 @@ def without_prose(entry):
     return entry
 
 
-@pytest.mark.parametrize("keep_times", [True, False], ids=["in place", "copied"])
-def test_status_collect_and_compare_answer_as_the_release_did(lab, keep_times):
-    unpack("plain", lab.folder, keep_times=keep_times)
+def test_status_collect_and_compare_answer_as_the_release_did(plain):
     # The second round reads whatever the first one wrote.
     for question in [*ANSWERS] * 2:
-        texts = lab(*question.split()).stdout.replace(str(lab.folder), "PROJECT"), json.dumps(ANSWERS[question])
+        printed = plain(*question.split()).stdout.replace(str(plain.folder), "PROJECT")
+        texts = printed, json.dumps(ANSWERS[question])
         now, then = (json.loads(text, object_hook=without_prose) for text in texts)
         if "runs" in then:
             now, then = ({run["dir"]: run for run in answer["runs"]} for answer in (now, then))
             assert now.keys() == then.keys()
         assert_keeps(now, then, question)
+
+
+def test_a_copy_with_new_file_times_has_the_same_states(lab):
+    unpack("plain", lab.folder, keep_times=False)
+    now = {run["dir"].replace(str(lab.folder), "PROJECT"): run["state"] for run in lab.runs()}
+    assert now == {run["dir"]: run["state"] for run in ANSWERS["status --json"]["runs"]}
 
 
 def test_runs_that_the_release_left_live_on_another_host_are_live(lab):
@@ -59,7 +65,9 @@ def test_finished_runs_are_not_redone(plain):
     for job in ("reads", "redone", "elsewhere", "snapshot", "restarted", "learn", "own.sbatch"):
         plain("submit", job)
     assert starts(plain) == before
-    assert [run for run in plain.runs() if run["state"] == "done"] == [r for r in runs if r["state"] == "done"]
+    assert [run for run in plain.runs() if run["state"] == "done"] == [
+        r for r in runs if r["state"] == "done"
+    ]
     plain("collect", "score", "--seeds", "0-1", "--strict")
 
 
@@ -146,6 +154,10 @@ def test_the_manuals_trainer_resumes_from_its_checkpoint_to_the_same_end(plain):
     for line in before[175:]:
         del line["time"]
     assert_keeps(curve(), before)
+
+
+def test_the_manuals_trainer_passes_its_preflight(plain):
+    assert re.search(r"PASS +checkpoint round trip", plain("preflight", "learn").stdout)
 
 
 @pytest.mark.parametrize("name", load("curricula"))
