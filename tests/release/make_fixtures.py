@@ -162,7 +162,8 @@ NAMED_REQUESTS = (
     "eval-rollout",
     "eval-rollout max_groups=700 train.h=4 demos.episodes=20",
     "eval-rollout k=2 video=1 stop_at_success=true max_episode_steps=200 tasks=PushCube",
-    "eval-rollout plain=true workers=3 group_batch_size=4 device=cpu sim_backend=physx_cpu render_backend=cpu",
+    "eval-rollout plain=true workers=3 group_batch_size=4 device=cpu "
+    "sim_backend=physx_cpu render_backend=cpu",
     "eval-rollout policy=pusher:Pusher checkpoint=runs/seed_{{seed}}/best.pt dataset=~/demos",
     "fit lr=1e-2 steps=1e4 fast=true optimiser=sgd tasks=C limit=3 warm_up=5 workers=1",
     "fit code=no data=data/$SPLIT",
@@ -214,7 +215,7 @@ def make_all(private):
     socket.sethostname(HOST)
     save("group_names", group_names())
     save("curricula", curricula())
-    (DATA / "pusher.py").write_text(first_program("robot"))
+    (DATA / "pusher.txt").write_text(first_program("robot"))
     make_plain_project(private)
     save("surface", surface())
     make_robot_project(private)

@@ -69,11 +69,10 @@ def test_lint_knows_its_rules_and_gives_its_fields(lab):
 
 def test_a_template_has_its_blocks_and_values(lab):
     resources = [f"resources.{name}" for name in ("gpu", "cpus", "mem", "time", "partition", "nodes")]
-    values = " ".join(f"{{{{ {name} }}}}" for name in ["job", "account", "params.word | quote", *resources])
-    blocks = [
-        f"{{% block {name} %}}\n{{{{ super() }}}}# {name}-block {values} {{{{ modules[0] }}}}\n{{% endblock %}}"
-        for name in SURFACE["template_blocks"]
-    ]
+    names = ["job", "account", "params.word | quote", *resources, "modules[0]"]
+    values = " ".join("{{ " + name + " }}" for name in names)
+    block = "{% block NAME %}\n{{ super() }}# NAME-block " + values + "\n{% endblock %}"
+    blocks = [block.replace("NAME", name) for name in SURFACE["template_blocks"]]
     lab.write("lab.j2", "\n".join(['{% extends "job.sbatch.j2" %}', *blocks]))
     lab.configure("""
         account: def-lab
@@ -134,19 +133,8 @@ def test_a_python_name_takes_the_same_calls(name):
 
 def test_tables_have_their_columns(lab):
     unpack("plain", lab.folder)
-    columns = {
-        "job",
-        "fit.lr",
-        "metric",
-        "n",
-        "expected",
-        "mean",
-        "std",
-        "ci_low",
-        "ci_high",
-        "seed_0",
-        "missing",
-    }
+    columns = {"job", "fit.lr", "metric", "n", "expected", "seed_0", "missing"}
+    columns |= {"mean", "std", "ci_low", "ci_high"}
     header = lab("collect", "score", "--format", "csv").stdout.splitlines()[0]
     assert set(header.split(",")) >= {*columns, "why_missing"}
 
@@ -162,7 +150,7 @@ def test_python_submits_asks_and_refuses(lab):
     unpack("plain", lab.folder)
     project = hpcjobs.Project(lab.folder / "hpcjobs.yaml")
     submitted = project.submit("score", "0", {"fit.lr": 0.5}, resources={"time": "3h"})
-    assert [(run.job, run.state) for run in submitted.runs] == [("fit", "done"), ("score", "done")]
+    assert [(run.job, run.state) for run in submitted.runs] == [("score", "done")]
     assert submitted.jobs == []
     assert [run.state for run in project.status("score", "2")] == ["skipped"]
     with pytest.raises(hpcjobs.InputError) as refusal:

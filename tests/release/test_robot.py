@@ -87,7 +87,7 @@ def test_rl_goes_on_from_its_checkpoint(lab, folders, robot_extra):
 
 @pytest.mark.robot
 def test_a_policy_written_for_the_release_scores(lab, folders, robot_extra):
-    shutil.copy(DATA / "pusher.py", lab.folder)
+    shutil.copy(DATA / "pusher.txt", lab.folder / "pusher.py")
     out = lab.folder / "result.json"
     files = {"dataset": folders["demos"], "checkpoint": "pusher.py", "out": out}
     Program("eval_rollout", **files, policy="pusher:Pusher", max_groups=2, workers=1, cwd=lab.folder).wait()
