@@ -104,6 +104,11 @@ PROGRAM = {
         raised("AssertionError: Torch not compiled with CUDA enabled"),
         "error: --device cuda: torch 2.13.0+cpu sees 0 CUDA devices. Ask for a GPU",
     ],
+    "gpu-unusable": [
+        "error: Slurm gave this job a GPU, but torch 2.13.0+cu130 sees 0 CUDA devices (The NVIDIA driver on "
+        "your system is too old (found version 12040)). Mend that, or set device=cpu."
+    ],
+    "frames-differ": ["error: the frames of base_camera on PushCube-v1 differ from those in demos/a.h5. See"],
     "no-gpu": [
         raised("RuntimeError: No CUDA GPUs are available"),
         raised(
@@ -528,7 +533,8 @@ def test_long_repetitive_logs_are_read_quickly(unit: str, width: int) -> None:
 
 ASSIGNED = """error killed hang missing-output bad-result missing-input missing-secret disk-full
 upstream-missing upstream-failed upstream-redone input-changed outputs-gone lost not-submitted
-launch-failure damaged-record cancelled requeued preempted node-failure time-limit out-of-memory"""
+unlit-frames launch-failure damaged-record cancelled requeued preempted node-failure
+time-limit out-of-memory"""
 
 
 def test_causes_that_records_assign_are_described() -> None:

@@ -59,6 +59,16 @@ job() {
   export APPTAINERENV_OPENBLAS_NUM_THREADS=1
   export APPTAINERENV_MKL_NUM_THREADS=1
 
+  # lavapipe would draw most things unlit. Repaired shaders are mounted over those of the job's SAPIEN,
+  # and any other Python that the command starts gets them through sitecustomize.
+  lighting=$HPCJOBS_TMP/lighting
+  mkdir "$lighting" && lighting_program >"$lighting/sitecustomize.py"
+  prepare='printf %s "$PYTHONPATH" >"$1/path"; ! command -v "$0" >/dev/null || "$0" "$1/sitecustomize.py" "$1/mount"'
+  apptainer exec "${options[@]}" "$HPCJOBS_IMAGE" /bin/sh -c "$prepare" "$HPCJOBS_PYTHON" "$lighting" </dev/null
+  [[ ! -e $lighting/mount ]] || APPTAINER_MOUNT+=$'\n'$(<"$lighting/mount")
+  python_path=$(<"$lighting/path")
+  export APPTAINERENV_PYTHONPATH=$lighting${python_path:+:$python_path}
+
   echo "seed: $HPCJOBS_SEED"
   printf 'runs: %s\n' runs/h16
   printf 'checkpoint: %s\n' "runs/h16/seed_${HPCJOBS_SEED}/best.pt"
@@ -96,6 +106,129 @@ as_singularity() {
   singularity "${words[@]}"
 }
 
+lighting_program() {
+  cat <<'HPCJOBS_LIGHTING'
+"""Repairs SAPIEN's shaders for lavapipe, which otherwise draws the robot, the objects and the floor unlit.
+
+The shaders get a normal by multiplying the tangent frame by (0, 0, 1). That is the frame's third column,
+unless the other two hold NaN, as they can for a mesh without tangents. The repair takes the column directly.
+
+Rendered scripts carry this file, and run it with the job's own Python: standard library only, Python 3.6.
+"""
+
+import hashlib
+import importlib.machinery
+import importlib.util
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Optional
+
+_NORMAL = re.compile(rb"(\w*Tbn)\s*\*\s*vec3\(\s*0[.0]*\s*,\s*0[.0]*\s*,\s*1[.0]*\s*\)")
+
+
+def repaired_copy(installed: Path) -> Optional[Path]:
+    """A repaired copy of SAPIEN's shader folder, or None if it needs no repair."""
+    files = sorted(path for path in installed.rglob("*") if path.is_file())
+    shaders = {path.relative_to(installed): path.read_bytes() for path in files}
+    repaired = {name: _NORMAL.sub(rb"\1[2]", text) for name, text in shaders.items()}
+    if repaired == shaders:
+        return None
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hpcjobs")
+    parent = Path(os.environ.get("HPCJOBS_TMP") or cache)
+    copy = parent / ("shaders-" + hashlib.sha256(repr(repaired).encode()).hexdigest()[:16])
+    if not copy.exists():
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent) as folder:
+            draft = Path(folder, "shaders")
+            for name, text in repaired.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_bytes(text)
+            try:
+                draft.rename(copy)
+            except OSError:
+                if not copy.exists():  # If it does, another process was quicker.
+                    raise
+    return copy
+
+
+def repair(sapien: Any) -> None:
+    """Make the cameras that this process creates from now on use the repaired shaders."""
+    copy = repaired_copy(Path(sapien.__file__).with_name("vulkan_shader"))
+    if copy:
+        sapien.pysapien.render._internal_set_shader_search_path(str(copy))
+        # SAPIEN looked these two up when it was imported.
+        sapien.render.set_camera_shader_dir("default")
+        sapien.render.set_viewer_shader_dir("default")
+
+
+def draw_test_frame(sapien: Any, device: Any) -> str:
+    """Draw a box under a lamp with ManiSkill's default shaders. Returns "lit", "unlit" or "blank"."""
+    sapien.render.set_camera_shader_dir("minimal")
+    sapien.render.set_picture_format("Color", "r8g8b8a8unorm")
+    scene = sapien.Scene([sapien.physx.PhysxCpuSystem(), sapien.render.RenderSystem(device)])
+    scene.set_ambient_light([0.5, 0, 0])
+    scene.add_directional_light([1, 0, 0], [0, 1, 0])
+    builder = scene.create_actor_builder()
+    builder.add_box_visual(sapien.Pose([2, 0, 0]), [0.3, 0.3, 0.3], [1, 1, 1])
+    builder.build_static()
+    camera = scene.add_camera("test", 32, 32, 1.0, 0.1, 10)
+    scene.update_render()
+    camera.take_picture()
+    ambient, lamp = camera.get_picture("Color")[16, 16, :2]
+    if ambient < 64:
+        return "blank"
+    return "lit" if lamp >= 64 else "unlit"
+
+
+def _write_mount(file: Path) -> None:
+    """Write the line for APPTAINER_MOUNT that lays the repaired shaders over this Python's own."""
+    spec = importlib.util.find_spec("sapien")
+    installed = Path(spec.origin).with_name("vulkan_shader") if spec and spec.origin else None
+    copy = repaired_copy(installed) if installed else None
+    if copy:
+        source, target = (str(path).replace('"', '""') for path in (copy, installed))
+        file.write_bytes(os.fsencode(f'type=bind,"src={source}","dst={target}",ro'))
+
+
+class _RepairOnImport:
+    """An import hook, for a command that starts another Python than the job's, as `uv run` does."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        spec: Any = importlib.machinery.PathFinder.find_spec(name) if name == "sapien" else None
+        if not spec or not spec.has_location:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_repair(sapien: ModuleType) -> None:
+            execute(sapien)
+            if hasattr(sapien, "pysapien"):  # SAPIEN 2 has no search path to set.
+                repair(sapien)
+
+        spec.loader.exec_module = execute_and_repair
+        return spec
+
+
+def _run_hidden_sitecustomize() -> None:
+    """Python imports only the first sitecustomize, and this one may stand in front of the image's own."""
+    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        sys.modules["sitecustomize"] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "__main__":
+    _write_mount(Path(sys.argv[1]))
+elif __name__ == "sitecustomize":
+    sys.meta_path.insert(0, _RepairOnImport())
+    _run_hidden_sitecustomize()
+HPCJOBS_LIGHTING
+}
+
 if [[ ${1:-} == --job ]]; then
   job
   exit
@@ -112,7 +245,7 @@ exec 4<&0 3<<'HPCJOBS_TABLE'
   "rows": [[0, 0, 0], [1, 0, 1], [2, 0, 2]]
 }
 HPCJOBS_TABLE
-# ---- hpcjobs supervisor, version 1. It is the same in every script; do not edit it. ----
+# ---- hpcjobs supervisor, version 2. It is the same in every script; do not edit it. ----
 exec python3 -I -S - "$script" "$@" <<'HPCJOBS_SUPERVISOR'
 """Where everything is kept. The login node reads through this module too."""
 
@@ -981,6 +1114,7 @@ def requeue(task: str, new_memory_mb: Optional[int], delay: int = 0) -> Optional
 
 """A run's own paths: what it reads, what it must write, and whether a finished run still stands."""
 
+import contextlib
 import functools
 import json
 import os
@@ -994,6 +1128,9 @@ from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar,
 
 
 CLEANED = ".hpcjobs-cleaned"
+UNLIT = "its policy saw frames that were drawn in software, with most things unlit"
+# Raise it when `outdated` learns a new cause, so that every done run is checked once more.
+SEAL_VERSION = 2
 Value = TypeVar("Value")
 
 
@@ -1022,7 +1159,7 @@ def names_inside(outputs: Tuple[Optional[str], ...]) -> Optional[List[str]]:
 
 @functools.lru_cache(4096)
 def seal_of(*facts: Any) -> str:
-    return digest(facts)
+    return digest((SEAL_VERSION, facts))
 
 
 class RunFiles:
@@ -1120,7 +1257,16 @@ class RunFiles:
             old = basis.inputs.get(name)  # There is none for an input that was declared later.
             if has_changed(path, old, ignore) if old else is_newer(path, basis.time, ignore):
                 return "input-changed", f"{self.expand(name)} has changed since"
-        return None
+        return ("unlit-frames", UNLIT) if saw_unlit_frames(self.last_result(basis)) else None
+
+    def last_result(self, basis: Basis) -> Any:
+        """The last one that an attempt built on `basis` has kept, or None."""
+        result, number = None, basis.first
+        while self.layout.attempt(self.run, number).exists():
+            with contextlib.suppress(OSError, ValueError, RecursionError):
+                result = json.loads((self.layout.attempt(self.run, number) / "result.json").read_bytes())
+            number += 1
+        return result
 
     def is_cleaned(self) -> bool:
         """Its result stands, but files that a later job might read are gone."""
@@ -1203,6 +1349,14 @@ class RunFiles:
         publish(self.layout.attempt(self.run, attempt) / "result.json", data)
         if is_elsewhere:
             publish(self.out / path.name, data)
+
+
+def saw_unlit_frames(result: Any) -> bool:
+    """Whether this is a score of eval-rollout from before it repaired the lighting and recorded `render`."""
+    meta = result.get("_meta") if isinstance(result, dict) else None
+    if not isinstance(meta, dict) or "policy_digest" not in meta or "render" in meta:
+        return False
+    return meta.get("render_backend") == "cpu" and meta.get("obs_mode") in ("rgb", "state+rgb")
 
 
 def is_there(path: Union[Path, str]) -> bool:

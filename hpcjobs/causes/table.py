@@ -88,6 +88,14 @@ PROGRAM = (
         r"torch \S{1,30}\+cpu sees 0 CUDA devices",
     ),
     *_known(
+        "gpu-unusable",
+        "Slurm gave the job a GPU, but torch cannot use it",
+        "The log has torch's reason. Install a torch that fits the node's driver (nvidia-smi shows its CUDA "
+        "version), and see that nothing changes CUDA_VISIBLE_DEVICES. Then: {retry}. To run on the CPU, "
+        "submit with device=cpu.",
+        r"^error: Slurm gave this job a GPU, but torch ",
+    ),
+    *_known(
         "no-gpu",
         "the program needs a GPU and sees none",
         "Set `resources.gpu`, or: {retry} --gpu NAME. If it had one, see that nothing in `env` or `setup` "

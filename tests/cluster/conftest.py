@@ -1,5 +1,6 @@
 """One cluster and one image for the whole run; the cluster is put back in order after each test."""
 
+import json
 import os
 import shutil
 import signal
@@ -47,6 +48,23 @@ def image() -> Image:
 @pytest.fixture
 def lab(cluster: Cluster) -> Lab:
     return Lab(cluster.folder(), cluster)
+
+
+@pytest.fixture
+def contained(lab, image):
+    container = {
+        "image": str(image.sandbox),
+        "python": str(image.python),
+        "binds": [*map(str, image.binds)],
+        "render": "software",
+        "render_libs": str(image.render_libs),
+    }
+
+    def configure(job, **changes):
+        top = {"account": "def-lab_gpu", "modules": ["apptainer/1.4.5"], "container": container}
+        lab.configure(json.dumps(top | {"jobs": {"a": job}} | changes))
+
+    return configure
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import json
 
+import colours
 import pytest
 
 
@@ -15,7 +16,9 @@ def test_demos_train_eval_rollout_and_collect(lab, image):
         "render_libs": str(image.render_libs),
         "binds": [str(path) for path in image.binds],
     }
-    jobs = {job: {"resources": {"gpu": "1g.10gb", "cpus": 1}} for job in ("train", "eval-rollout")}
+    # The test cluster's slices have no GPU behind them.
+    on_a_slice = {"resources": {"gpu": "1g.10gb", "cpus": 1}, "params": {"device": "cpu"}}
+    jobs = dict.fromkeys(("train", "eval-rollout"), on_a_slice)
     modules = ["StdEnv/2023", "apptainer/1.4.5"]
     lab.configure(
         json.dumps({"account": "def-lab_gpu", "modules": modules, "container": container, "jobs": jobs})
@@ -37,4 +40,4 @@ def test_demos_train_eval_rollout_and_collect(lab, image):
     assert made["image"] == str(image.sif)
     assert made["gpu_ids"]
     frame = imageio.imread(next((lab.out("eval-rollout") / "videos").iterdir()), index=0)
-    assert frame.std() > 10
+    assert colours.has_floor(frame, colours.LIT_FLOOR)

@@ -51,23 +51,6 @@ def test_values_arrive_as_typed_through_singularity(lab, image):
     assert not list(lab.folder.rglob("pwned"))
 
 
-@pytest.fixture
-def contained(lab, image):
-    container = {
-        "image": str(image.sandbox),
-        "python": str(image.python),
-        "binds": [*map(str, image.binds)],
-        "render": "software",
-        "render_libs": str(image.render_libs),
-    }
-
-    def configure(job, **changes):
-        top = {"account": "def-lab_gpu", "modules": ["apptainer/1.4.5"], "container": container}
-        lab.configure(json.dumps(top | {"jobs": {"a": job}} | changes))
-
-    return configure
-
-
 @pytest.mark.robot
 def test_doctor_passes_on_a_node_and_names_what_is_wrong(lab, cluster, contained):
     contained({"command": "x"})

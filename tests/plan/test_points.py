@@ -192,3 +192,13 @@ def test_shipped_sweeps_are_found_by_name(ask):
         assert len(submit_request(open_project(None), None, None, None, sweep=path.stem).targets) > 1
     with pytest.raises(InputError, match='Did you mean "horizon"'):
         submit_request(open_project(None), None, None, None, sweep="horizons")
+
+
+def test_a_false_switch_is_left_out_or_negated(lab):
+    params = "{quiet: false, use_cache: {default: true, if_false: negate}}"
+    lab.configure(f"jobs: {{a: {{command: 'echo {{{{ flags }}}} >{{{{ out }}}}/words', params: {params}}}}}")
+    lab("submit", "a", "use_cache=true,false")
+    words = {path.read_text() for path in lab.folder.glob("outputs/hpc/**/words")}
+    assert words == {"--use-cache\n", "--no-use-cache\n"}
+    lab.configure("jobs: {a: {command: x, params: {n: {default: 1, if_false: negate}}}}")
+    assert "hpcjobs.yaml:1: if_false needs a parameter of type bool" in lab.refuses("submit", "a")

@@ -4,9 +4,13 @@ import sys
 
 import gymnasium
 import numpy as np
+import sapien
 from mani_skill.utils.wrappers import FlattenRGBDObservationWrapper
 
+from hpcjobs import lighting
+
 if __name__ == "__main__":
+    lighting.repair(sapien)
     obs_mode, seed, width, height, out = sys.argv[1:]
     env = gymnasium.make(
         "PickCube-v1",

@@ -36,9 +36,28 @@ def pretend_that_cuda_is_installed():
     torch.cuda.is_available, torch.random.fork_rng = is_available, fork_rng_of_all_devices
 
 
+def break_the_fast_path_for_a_while():
+    """It observes wrongly from its third episode on, and a check comes only with the fifth."""
+    from hpcjobs.robot import scene
+    from hpcjobs.robot.fast.stepping import FastScene
+
+    reset, starts = FastScene.reset, []
+
+    def faulty_reset(self, wanted):
+        starts.append(wanted)
+        moments = reset(self, wanted)
+        if len(starts) > 2:
+            moments[0].observation["agent"]["qpos"][0] += 1
+        return moments
+
+    scene.CHECK_EVERY, FastScene.reset = 4, faulty_reset
+
+
 if __name__ == "__main__":
     if "SIGNAL_AFTER" in os.environ:
         signal_after_writing(os.environ["SIGNAL_AFTER"], int(os.environ["SIGNAL"]))
     if "CUDA_INSTALLED" in os.environ:
         pretend_that_cuda_is_installed()
+    if "LATE_FAULT" in os.environ:
+        break_the_fast_path_for_a_while()
     runpy.run_module(f"hpcjobs.robot.{sys.argv.pop(1)}", run_name="__main__")

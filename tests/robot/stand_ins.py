@@ -4,6 +4,7 @@ import os
 from types import SimpleNamespace
 
 import torch
+from robot.policies import Still as Still
 
 from hpcjobs.robot import backends, maniskill
 from hpcjobs.robot.checkpoint import load_checkpoint
@@ -88,5 +89,7 @@ if "STACKED" in os.environ:
     _stack_for_the_gpu()
 if "CONTRARY" in os.environ:
     rules.RULES[os.environ["CONTRARY"]] = _contrary(rules.RULES[os.environ["CONTRARY"]])
+if "HAS_GPU" in os.environ:
+    torch.cuda.is_available = lambda: True
 if "VERSION" in os.environ:
     maniskill.VERSION = os.environ["VERSION"]

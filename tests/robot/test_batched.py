@@ -21,10 +21,15 @@ def test_a_batch_plays_the_starts_of_the_cpu_in_one_scene(evaluate, tmp_path, wo
     assert batched == cpu and len({verdict[2] for verdict in cpu}) > 1
 
 
-def test_a_start_that_the_gpu_does_not_reproduce_is_called_out_once(evaluate, tmp_path):
-    evaluate(**VALUES, max_episode_steps=1, sim_backend="physx_cuda", env={"STACKED": 0.02}).wait()
-    (warning,) = read_json(tmp_path / "result.json")["_meta"]["warnings"]
-    assert "a first observation of PushCube-v1 is 0.02 away" in warning
+def test_a_start_that_the_gpu_does_not_reproduce_stops_the_run(evaluate, tmp_path):
+    line = evaluate(**VALUES, max_episode_steps=1, sim_backend="physx_cuda", env={"STACKED": 0.02}).error()
+    assert "starts of PushCube-v1: a first observation is 0.02 away" in line
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_auto_means_the_cpu_even_beside_a_gpu(evaluate, tmp_path):
+    evaluate(**VALUES, max_episode_steps=1, sim_backend="auto", env={"STACKED": 0, "HAS_GPU": 1}).wait()
+    assert read_json(tmp_path / "result.json")["_meta"]["sim_backend"] == "physx_cpu"
 
 
 def test_each_episode_of_a_batch_keeps_its_own_states(monkeypatch):

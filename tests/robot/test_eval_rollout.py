@@ -2,9 +2,12 @@ import os
 import shutil
 import signal
 
+import colours
 import numpy as np
 import pytest
 from robot.launcher import Program, alive, read_json, wait_until
+
+from hpcjobs.causes import diagnose
 
 FIGURES = {"successes", "episodes", "pass1", "success_once", "success_at_end"}
 SAMPLING = {"policy": "policies:Sampler", "max_groups": 8, "group_batch_size": 2, "max_episode_steps": 6}
@@ -115,6 +118,16 @@ def test_auto_says_what_it_chose_and_a_renderer_is_needed_only_to_draw(evaluate,
     assert (result["_in_dist"]["episodes"], result["_in_dist"]["pass1"]) == (0, None)
 
 
+def test_auto_does_not_fall_back_to_the_cpu_where_slurm_gave_a_gpu(evaluate, dataset, no_cuda, tmp_path):
+    for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"):
+        line = evaluate(device="auto", env={**no_cuda, name: 0}).error()
+        assert "Slurm gave this job a GPU" in line and "device=cpu" in line
+        assert diagnose(line + "\n").cause.name in ("cpu-only-torch", "gpu-unusable")
+    assert "Slurm gave" in Program("train", dataset=dataset, out=tmp_path, env={**no_cuda, name: 0}).error()
+    evaluate(device="cpu", env={**no_cuda, name: 0}).wait()
+    evaluate(device="auto", env={**no_cuda, "SLURM_GPUS_ON_NODE": 0}).wait()
+
+
 @pytest.mark.parametrize(
     ("values", "message"),
     [
@@ -155,7 +168,8 @@ def test_videos_show_the_first_success_and_failure_and_change_no_score(evaluate,
     assert set((tmp_path / "videos").iterdir()) == {tmp_path / name for name in firsts.values()}
     _, *frames = imageio_ffmpeg.read_frames(str(tmp_path / firsts[True]))
     first, last = (np.frombuffer(frames[index], np.uint8).astype(int) for index in (0, -1))
-    assert len(frames) == 14 and first.std() > 20 and np.abs(first - last).max() > 100
+    assert len(frames) == 14 and np.abs(first - last).max() > 100
+    assert colours.has_floor(first.reshape(256, 256, 3), colours.LIT_FLOOR)
 
 
 @pytest.mark.gpu

@@ -1,10 +1,11 @@
 """The fast path against the plain one, bit for bit, and what happens where they part."""
 
 import gc
+import shutil
 
 import numpy as np
 import pytest
-from robot.launcher import read_json
+from robot.launcher import Program, read_json
 
 TASKS = ["PickCube-v1", "PlaceSphere-v1", "PullCube-v1", "PushCube-v1", "StackCube-v1"]
 OWN_POLICY = {"policy": "stand_ins:cloned", "max_groups": 8, "max_episode_steps": 16}
@@ -180,6 +181,28 @@ def test_an_evaluation_ends_alike_on_either_path_and_after_any_fallback(evaluate
     assert late["_meta"]["fast_path"] == ["PickCube-v1"] and "PushCube-v1" in late["_meta"]["warnings"][0]
     assert run("soon", workers=2, env={"CONTRARY": "PushCube-v1"})[1] == late
     assert plain["_episodes"] == fast["_episodes"] == newer["_episodes"] == late["_episodes"]
+
+
+def test_after_a_difference_demos_keeps_no_unchecked_episode(dataset, tmp_path):
+    values = {"out": tmp_path, "tasks": "PushCube", "episodes": 10, "workers": 1}
+    output = Program("robot.meddling", "demos", **values, env={"LATE_FAULT": 1}).wait()
+    assert "recording all of PushCube-v1 again" in output
+    assert (tmp_path / "PushCube-v1.h5").read_bytes() == (dataset / "PushCube-v1.h5").read_bytes()
+
+
+def test_after_a_difference_train_keeps_no_unchecked_replay(dataset, tmp_path):
+    import h5py
+
+    copy = shutil.copytree(dataset, tmp_path / "copy")
+    with h5py.File(copy / "PushCube-v1.h5", "r+") as file:
+        for trajectory in file.values():
+            del trajectory["obs"]
+    values = {"dataset": copy, "tasks": "PushCube", "steps": 5, "device": "cpu"}
+    Program("train", **values, out=tmp_path / "right").wait()
+    output = Program("robot.meddling", "train", **values, out=tmp_path / "late", env={"LATE_FAULT": 1}).wait()
+    assert "replaying all of PushCube-v1 again" in output
+    right, late = (read_json(tmp_path / name / "train.json")["val_loss"] for name in ("right", "late"))
+    assert late == right
 
 
 def test_a_resumed_evaluation_remembers_a_fallback(tmp_path):

@@ -1,5 +1,6 @@
 import re
 
+import colours
 import numpy as np
 import pytest
 from robot.launcher import HERE, Program, read_json
@@ -33,7 +34,7 @@ def test_a_policy_sees_what_maniskill_itself_would_show(evaluate, lavapipe, tmp_
         "robot.look_with_maniskill", obs_mode, seed, width, height, tmp_path / "own.npz", env=lavapipe
     ).wait()
     own = np.load(tmp_path / "own.npz")
-    assert own["rgb"].std() > 20
+    assert colours.has_floor(own["rgb"], colours.LIT_FLOOR)
     assert np.abs(seen.images["base_camera"].astype(int) - own["rgb"]).mean() < 0.1
     np.testing.assert_array_equal(seen.state, own["state"])
 

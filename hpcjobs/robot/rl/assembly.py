@@ -10,8 +10,8 @@ from hpcjobs.robot.checkpoint import Checkpoint, load_checkpoint
 from hpcjobs.robot.dataset import TaskDemos, read_dataset
 from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.groups import plan_groups
-from hpcjobs.robot.policy_code import fingerprint
 from hpcjobs.robot.network import Layout
+from hpcjobs.robot.policy_code import fingerprint
 from hpcjobs.robot.progress import say
 from hpcjobs.robot.rl.learners import Grpo, Learner, Ppo, Tuning
 from hpcjobs.robot.rl.rollouts import Team
