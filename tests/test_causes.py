@@ -543,7 +543,7 @@ def test_causes_that_records_assign_are_described() -> None:
 
 
 def test_causes_are_well_formed() -> None:
-    commands = {"submit", "status", "logs", "cancel", "retry", "explain", "clean", "collect"}
+    commands = {"submit", "status", "logs", "cancel", "retry", "explain", "clean", "collect", "container"}
     for rule in (*table.PROGRAM, *table.STEPD, *table.SBATCH):
         assert describe(rule.cause.name) == rule.cause, "two causes share a name"
         assert not re.search(r"(?<!\\)\.[*+]", rule.pattern + rule.after)

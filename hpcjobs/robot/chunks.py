@@ -86,7 +86,8 @@ def _start(episode: Episode) -> tuple[str, str]:
 
 
 def _episodes(part: TaskDemos, progress: Progress) -> list[Episode]:
-    replayer, episodes = None, []
+    replayer = None
+    episodes: list[Episode] = []
     while len(episodes) < len(part.demos):
         demo = part.demos[len(episodes)]
         trajectory = read_trajectory(demo)

@@ -33,7 +33,7 @@ def plan_groups(
     dataset: Sequence[TaskDemos],
     max_groups: int,
     seen: Mapping[str, SeenStarts],
-    is_whole: Callable[[Task, Demo], bool],
+    is_whole: Callable[[Task, Demo], bool] = lambda task, demo: True,
 ) -> list[Group]:
     """Each task gets an even share: half from the dataset, as far as it reaches, and the rest held out."""
     share, spare = divmod(max_groups, len(dataset))

@@ -103,4 +103,5 @@ def test_built_in_jobs_have_the_flags_and_defaults_of_their_programs(tmp_path, j
     params = open_project(tmp_path).jobs[job].params
     assert set(params) == set(flags)
     for name, default in flags.items():
-        assert default is None or params[name].default.template == ("false" if default is False else default,)
+        text = str(default).lower() if isinstance(default, bool) else default
+        assert default is None or params[name].default.template == (text,)

@@ -20,9 +20,9 @@ def write(desk, method, seed, result):
 
 
 def report(desk):
-    done = invoke(desk.folder, ["report", "--from", desk.PATTERN, "--out", "report"])
+    done = invoke(desk.folder, ["report", "--from", desk.PATTERN, "-o", "report.html"])
     assert done.exit_code == 0, done.output
-    return (desk.folder / "report/index.html").read_text()
+    return (desk.folder / "report.html").read_text()
 
 
 def test_a_results_warnings_reach_collect_and_the_report(desk):
@@ -53,8 +53,8 @@ def test_the_score_before_training_stands_beside_the_one_after(desk):
     assert [row[header.index("before")] for row in rows] == ["-", "0.250"]
     table = csv.DictReader(io.StringIO(desk("collect", "--format", "csv").stdout))
     assert [row["mean_before"] for row in table] == ["", "0.25"]
-    assert "| rl | 2/2 | 0.250 | 0.850 |" in desk("collect", "--format", "markdown").stdout
+    assert "| rl | 2/2 | 0.250 | 0.850 |" in desk("collect", "--format", "md").stdout
     latex = desk("collect", "--format", "latex").stdout
     assert "{lrrrrll}" in latex and "rl & 2/2 & 0.250 & 0.850 &" in latex
-    assert Project().collect(pattern=desk.PATTERN)["mean_before"].tolist()[1] == 0.25
+    assert Project().collect(files=desk.PATTERN)["mean_before"].tolist()[1] == 0.25
     assert '<td class="number">0.250</td>' in report(desk)

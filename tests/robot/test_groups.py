@@ -15,10 +15,6 @@ def demos(name, seeds):
     return TaskDemos(Task(name, "any"), tuple(Demo(Path(), "", 1, Start(s), True, "state") for s in seeds))
 
 
-def plan(dataset, max_groups, seen):
-    return plan_groups(dataset, max_groups, seen, is_whole=lambda task, demo: True)
-
-
 def seeds(groups, split, name="A"):
     return [group.start.seed for group in groups if (group.task.name, group.split) == (name, split)]
 
@@ -26,22 +22,22 @@ def seeds(groups, split, name="A"):
 def test_held_out_starts_avoid_the_dataset_and_what_the_checkpoint_saw_elsewhere():
     first = FIRST_HELD_OUT_SEED
     seen = {"A": SeenStarts(seeds=[first + 2], training=[], validation=[])}
-    assert seeds(plan([demos("A", [first])], 4, seen), "held_out") == [first + 1, first + 3, first + 4]
+    assert seeds(plan_groups([demos("A", [first])], 4, seen), "held_out") == [first + 1, first + 3, first + 4]
 
 
 def test_groups_spread_evenly_and_a_small_dataset_leaves_more_held_out():
-    groups = plan([demos("A", range(50)), demos("B", [0, 0])], 21, {})
+    groups = plan_groups([demos("A", range(50)), demos("B", [0, 0])], 21, {})
     counts = [len(seeds(groups, split, name)) for name in "AB" for split in ("held_out", "in_dist")]
     assert counts == [6, 5, 9, 1]
 
 
 def test_validation_starts_are_not_in_distribution():
     seen = {"A": SeenStarts(seeds=[0, 1], training=[Start(1).digest], validation=[Start(0).digest])}
-    assert seeds(plan([demos("A", [0, 1])], 4, seen), "in_dist") == [1]
+    assert seeds(plan_groups([demos("A", [0, 1])], 4, seen), "in_dist") == [1]
 
 
 def test_the_checked_sample_has_both_splits_of_each_task():
-    groups = plan([demos("A", range(3)), demos("B", range(50))], 60, {})
+    groups = plan_groups([demos("A", range(3)), demos("B", range(50))], 60, {})
     assert sorted(sample(groups, every=10)) == [
         *(("A", "held_out", index) for index in (6, 7, 26)),
         ("A", "in_dist", 0),
