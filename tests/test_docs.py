@@ -7,7 +7,7 @@ import sys
 import pytest
 from lab import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("examples/*/README.md")]
+PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("examples/*/README.md")]
 
 
 def blocks(page, language):
