@@ -202,10 +202,11 @@ class Lab:
         )
 
     def until(self, predicate, timeout=90):
-        deadline = time.monotonic() + timeout
+        deadline, pause = time.monotonic() + timeout, 0.1
         while not (value := predicate()):
             assert time.monotonic() < deadline, f"gave up waiting\n{self('status').stdout}\n{self.logs()}"
-            time.sleep(0.2)
+            time.sleep(pause)
+            pause = min(pause * 1.2, 2)  # On a cluster, each look starts a Python.
         return value
 
     def git(self, *words):

@@ -77,6 +77,7 @@ class LocalRunner:
         self.config = config
         self.layout = config.layout
         self.plan = plan
+        self.batches = batches
         self.progress = progress
         self.capacity = machine()
         self.max_running = batches[0].submission.max_running if batches else None
@@ -180,3 +181,7 @@ class LocalRunner:
             for run, (task, process) in self.running.items():
                 process.wait()
                 self.settle(run, task, cancelled)
+            # This process may live on, as a notebook does, and must not pass for one that still runs them.
+            for batch in self.batches:
+                with contextlib.suppress(OSError):
+                    batch.record(self.layout, pid=0)

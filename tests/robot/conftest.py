@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -13,6 +14,8 @@ def pytest_itemcollected(item):
 def robot_extra():
     pytest.importorskip("torch")
     pytest.importorskip("hpcjobs.robot.maniskill", exc_type=ModuleNotFoundError)
+    # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -21,9 +21,20 @@ class Told(PushCubeEnv):
         return [f"push it {self._side}"]
 
 
+@register_env("Cluttered-v1", max_episode_steps=50)
+class Cluttered(PushCubeEnv):
+    """The seed decides the size of an obstacle, and no attribute tells."""
+
+    def _load_scene(self, options):
+        super()._load_scene(options)
+        builder = self.scene.create_actor_builder()
+        builder.add_box_collision(half_size=[self._episode_rng.uniform(0.01, 0.02)] * 3)
+        builder.build_static("obstacle")
+
+
 @register_env("Tinted-v1", max_episode_steps=50)
 class Tinted(PushCubeEnv):
-    """The seed decides how it is built, and no attribute tells."""
+    """The seed decides its light."""
 
     def _load_lighting(self, options):
         self.scene.set_ambient_light([float(self._episode_rng.uniform())] * 3)

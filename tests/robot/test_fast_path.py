@@ -1,6 +1,5 @@
 """The fast path against the plain one, bit for bit, and what happens where they part."""
 
-import gc
 import shutil
 
 import numpy as np
@@ -9,13 +8,6 @@ from robot.launcher import Program, read_json
 
 TASKS = ["PickCube-v1", "PlaceSphere-v1", "PullCube-v1", "PushCube-v1", "StackCube-v1"]
 OWN_POLICY = {"policy": "stand_ins:cloned", "max_groups": 8, "max_episode_steps": 16}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cheap_rebuilds(robot_extra):
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 class Pair:

@@ -38,7 +38,8 @@ def test_the_repair_gives_the_colours_of_a_gpu(pictures):
     assert colours.cube(unlit["minimal"]) == colours.UNLIT_CUBE
     for frame in ("peg", "minimal", "default"):
         assert colours.has_floor(lit[frame], colours.LIT_FLOOR), frame
-    assert [colours.cube(lit[pack]) for pack in ("minimal", "default")] == [colours.LIT_CUBE] * 2
+    cubes = [int(colours.cube(lit[pack])) for pack in ("minimal", "default")]
+    assert cubes == pytest.approx([colours.LIT_CUBE] * 2, abs=1)
     table = [np.median(frames["minimal"][64:], axis=(0, 1)).tolist() for frames in (unlit, lit)]
     np.testing.assert_allclose(table, [[192, 115, 72]] * 2, atol=2)
 

@@ -46,7 +46,7 @@ def renamed(dataset, folder, name):
         ("RotateValveLevel1-v1", "rest_qpos"),
         ("DrawTriangle-v1", "vertices"),
         ("Told-v1", "_side"),
-        ("Tinted-v1", "the objects that it builds"),
+        ("Cluttered-v1", "the objects that it builds"),
     ],
 )
 def test_what_a_task_keeps_outside_its_state_is_found(name, place):
