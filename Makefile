@@ -3,17 +3,22 @@
 RECENT := import sys; sys.exit(sys.version_info < (3, 10))
 PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip; $(RECENT)' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
+WORKERS ?= 4
 SHELL_FILES := .ci/run .ci/install-system $(wildcard containers/*.sh examples/*/*.sh examples/*/*.sbatch)
 
-.PHONY: demo test lint
+.PHONY: demo quick test lint
 .NOTPARALLEL:
 
 demo: .venv/.robot
 	$(BIN)/hpcjobs submit eval-rollout --seeds 0-2 --site local
 	$(BIN)/hpcjobs collect eval-rollout
 
+quick: .venv/.dev
+	$(BIN)/pytest --numprocesses=auto --dist=worksteal -m 'not (cluster or robot or install or slow)' $(ARGS)
+
+# More workers than cores, because the cluster's tests mostly wait. Each worker starts a Slurm of its own.
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -9,9 +9,9 @@ LIT_CUBE, UNLIT_CUBE = 231, 148
 
 
 def floor(frame):
-    """The floor fills the upper left corner, in base_camera and in the videos."""
-    height, width, _ = np.shape(frame)
-    return np.median(np.asarray(frame)[: height // 8, : width // 8], axis=(0, 1))
+    """Lit or not, it is the only large thing with more blue than red."""
+    frame = np.asarray(frame, dtype=int)
+    return np.median(frame[frame[..., 2] > frame[..., 0] + 3], axis=0)
 
 
 def has_floor(frame, colour):

@@ -31,5 +31,5 @@ def test_python_3_6_mounts_and_hooks_a_repaired_copy_and_leaves_the_installed_sh
     assert (copy / "pack/a.frag").read_text() == "n = myTbn[2]; up = height * vec3(0, 0, 1);"
     assert installed.read_text() == text
     target = f'{lab.folder}/odd ""name""/sapien/vulkan_shader'
-    assert (lab.folder / "mount").read_text() == f'type=bind,"src={copy}","dst={target}",ro'
+    assert (lab.folder / "mount").read_text() == f'type=bind,"src={copy}","dst={target}"'
     assert lighting.repaired_copy(copy) is None

@@ -191,7 +191,8 @@ def _write_mount(file: Path) -> None:
     copy = repaired_copy(installed) if installed else None
     if copy:
         source, target = (str(path).replace('"', '""') for path in (copy, installed))
-        file.write_bytes(os.fsencode(f'type=bind,"src={source}","dst={target}",ro'))
+        # Apptainer wants the same fields in every line, and the supervisor's have these three.
+        file.write_bytes(os.fsencode(f'type=bind,"src={source}","dst={target}"'))
 
 
 class _RepairOnImport:

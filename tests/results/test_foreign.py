@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from lab import HPCJOBS
 
 import hpcjobs
 
@@ -118,7 +119,7 @@ def test_bad_requests(desk, words, pattern, message):
 
 def test_collect_loads_no_library_that_it_does_not_need(desk, lab):
     desk.study(a=[0.5, 0.6])
-    log = lab("collect", "--from", desk.PATTERN, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    log = lab.run([*HPCJOBS, "collect", "--from", desk.PATTERN], env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "hpcjobs.results.summary" in loaded
     assert not loaded & {"pandas", "matplotlib", "scipy.stats", "torch"}
