@@ -110,10 +110,10 @@ def assets() -> str:
         raise Skip("there is no ManiSkill")
     from assets import missing
 
-    absent = missing(request["tasks"], request["gpu"])
+    absent = missing(request["tasks"], request["gpu_physics"])
     if absent:
         raise RuntimeError(f"not downloaded: {', '.join(absent)}")
-    return "nothing is missing for " + ", ".join(request["tasks"] + ["PhysX on a GPU"] * request["gpu"])
+    return "nothing is missing for " + ", ".join(request["tasks"] + ["PhysX on a GPU"] * request["gpu_physics"])
 
 
 BUILD = "On the login node: hpcjobs container build"

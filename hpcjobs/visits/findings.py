@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import causes, lighting
+from ..config.jobs import Job
 from ..config.params import Value
 from ..config.project import Config, shipped
 from ..config.text import Placeholder, spell
@@ -83,6 +84,14 @@ def task_names(config: Config) -> list[str]:
     return sorted({name for text in texts for name in re.findall(r"\b[A-Z]\w+-v\d+\b", text)})
 
 
+def _may_use_gpu_physics(job: Job) -> bool:
+    """A user's program may whenever it has a GPU. Ours do only on request."""
+    backend = job.params.get("sim_backend")
+    if any("-m hpcjobs.robot." in str(part) for word in job.command for part in word.template):
+        return bool(backend and backend.default and re.search("cuda|gpu", str(backend.default.template)))
+    return job.resources.wants_gpu
+
+
 def add_probe(visit: Visit, group: Group, checks: Sequence[str], tasks: Sequence[str] = ()) -> None:
     """The probe needs a Python, which a job in another language may not have."""
     job, program = group.job, visit.folder / "probe.py"
@@ -93,6 +102,7 @@ def add_probe(visit: Visit, group: Group, checks: Sequence[str], tasks: Sequence
         "checks": checks,
         "imports": [*job.requires, *["ray"] * job.ray, *["torch"] * job.torchrun],
         "gpu": job.resources.wants_gpu,
+        "gpu_physics": _may_use_gpu_physics(job),
         "render": job.container.render if job.container else "none",
         "tasks": tasks,
     }

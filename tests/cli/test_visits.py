@@ -205,3 +205,11 @@ def test_preflight_fails_where_the_real_run_would(lab):
     assert "FAIL  outputs: it did not write best.pt\n" in lab("preflight", "a", status=1).stdout
     lab("submit", "b")
     assert "the gate is closed" in lab("preflight", "c", status=1).stdout
+
+
+@pytest.mark.robot
+@pytest.mark.parametrize(("backend", "verdict"), [("auto", "PASS"), ("physx_cuda", "FAIL")])
+def test_doctor_misses_the_gpu_physics_library_only_where_it_is_used(lab, backend, verdict):
+    lab.configure(f"jobs: {{eval-rollout: {{params: {{sim_backend: {backend}}}, resources: {{gpu: 1}}}}}}")
+    report = lab("doctor", "eval-rollout", status=None, env={"HOME": lab.folder}).stdout
+    assert f"{verdict}  eval-rollout: assets" in report
