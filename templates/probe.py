@@ -113,7 +113,9 @@ def assets() -> str:
     absent = missing(request["tasks"], request["gpu_physics"])
     if absent:
         raise RuntimeError(f"not downloaded: {', '.join(absent)}")
-    return "nothing is missing for " + ", ".join(request["tasks"] + ["PhysX on a GPU"] * request["gpu_physics"])
+    return "nothing is missing for " + ", ".join(
+        request["tasks"] + ["PhysX on a GPU"] * request["gpu_physics"]
+    )
 
 
 BUILD = "On the login node: hpcjobs container build"

@@ -82,20 +82,21 @@ def read_trajectory(demo: Demo) -> Trajectory:
         return Trajectory(group["actions"][()].astype(np.float32), observations, states)
 
 
-def read_first_frames(demo: Demo, cameras: Sequence[str]) -> dict[str, Array]:
-    """The pictures that the file holds of the episode's start. `cameras` are all the task's, in order."""
+def read_frames(demo: Demo, cameras: Sequence[str]) -> tuple[Start, dict[str, Array]]:
+    """An early state of the episode, and its pictures. `cameras` are all the task's, in order."""
     with _opened(demo.file) as file:
-        group = file[demo.key]
-        # ManiSkill's FlattenRGBDObservationWrapper joins the cameras' channels.
+        group, start, step = file[demo.key], demo.start, 0
+        if "env_states" in group:
+            # ManiSkill 3.0.1's replay_trajectory writes the second state over the first.
+            start, step = Start(start.seed, map_leaves(lambda leaf: leaf[1], group["env_states"])), 1
+        # Its FlattenRGBDObservationWrapper joins the cameras' channels.
         if "obs/rgb" in group and group["obs/rgb"].shape[-1] == 3 * len(cameras):
-            frames = dict(zip(cameras, np.split(group["obs/rgb"][0], len(cameras), axis=-1), strict=True))
+            frames = dict(zip(cameras, np.split(group["obs/rgb"][step], len(cameras), axis=-1), strict=True))
         else:
             paths = {camera: f"obs/sensor_data/{camera}/rgb" for camera in cameras}
-            frames = {camera: group[path][0] for camera, path in paths.items() if path in group}
-    return {
-        camera: frame
-        for camera, frame in frames.items()
-        if frame.dtype == np.uint8 and frame.shape[2:] == (3,)
+            frames = {camera: group[path][step] for camera, path in paths.items() if path in group}
+    return start, {
+        name: rgb for name, rgb in frames.items() if (rgb.dtype, rgb.shape[2:]) == (np.uint8, (3,))
     }
 
 

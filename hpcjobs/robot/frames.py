@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hpcjobs.robot import atomic, maniskill
-from hpcjobs.robot.dataset import Demo, read_first_frames
+from hpcjobs.robot.dataset import Demo, read_frames
 from hpcjobs.robot.engine import Crew
 from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.progress import say
@@ -22,7 +22,7 @@ _LIMITS = ((10, 0.1), (40, 0.0005))
 
 
 def check_frames(crew: Crew, stage: Stage, demos: Sequence[Demo], folder: Path) -> bool:
-    """Draw the starts of `demos`, and raise if most clearly differ. Returns whether they had pictures."""
+    """Draw a state of each of `demos`, and raise if most differ. Returns whether they had pictures."""
     pairs: dict[str, list[tuple[Array, Array]]] = {}
     for camera, recorded, drawn in _pairs(crew, stage, demos):
         pairs.setdefault(camera, []).append((recorded, drawn))
@@ -58,14 +58,14 @@ def _gaps(frame: Array, reference: Array) -> Array:
 def _pairs(crew: Crew, stage: Stage, demos: Sequence[Demo]) -> Iterator[tuple[str, Array, Array]]:
     cameras = crew.cameras(stage)
     for demo in demos:
-        frames = read_first_frames(demo, cameras)
+        start, frames = read_frames(demo, cameras)
         recorded = {camera: frames[camera] for camera in stage.senses.cameras if camera in frames}
         if not recorded:
             continue
         # The policy may ask for another size than the dataset has.
         sizes = {camera: (frame.shape[1], frame.shape[0]) for camera, frame in recorded.items()}
         resized = replace(stage, senses=replace(stage.senses, cameras={**stage.senses.cameras, **sizes}))
-        (view,) = crew.view(resized, [demo.start.seed], crew.first_moments(stage.task, [demo.start], ()))
+        (view,) = crew.view(resized, [start.seed], crew.first_moments(stage.task, [start], ()))
         yield from ((camera, frame, view.images[camera]) for camera, frame in recorded.items())
 
 

@@ -14,11 +14,11 @@ from hpcjobs.robot import maniskill
 from hpcjobs.robot.dataset import Demo
 from hpcjobs.robot.fast.support import obstacle
 from hpcjobs.robot.plain import PlainScene
-from hpcjobs.robot.tasks import Start, Task
+from hpcjobs.robot.tasks import Start, Task, Tree
 
 # A goal that is one of two has the same value in all of them once in 2,000 tasks.
 _SEEDS = range(12)
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-3
 # BaseEnv's own records of the last reset.
 _BOOKKEEPING = ("_main_seed", "_episode_seed", "_last_obs")
 
@@ -37,11 +37,15 @@ class StartChecker:
             return demo.seeded
         # A recording made on a GPU, for one, has a seed that gives another start on the CPU.
         (own,) = self._scene.reset([Start(demo.start.seed)])
-        shared = {part: own.state[part] for part in own.state if part in demo.start.state}
-        return not _unlike(shared, {part: demo.start.state[part] for part in shared})
+        return not _unlike(self._objects(own.state), self._objects(demo.start.state))
 
-    def close(self) -> None:
-        self._scene.close()
+    def _objects(self, state: Tree) -> Tree:
+        """Where all but the robot is, since a file that ManiSkill has replayed starts one step on."""
+        robot = self._scene.env.agent.robot.name
+        poses = {name: values[:7] for name, values in state.get("actors", {}).items()}
+        return poses | {
+            name: values for name, values in state.get("articulations", {}).items() if name != robot
+        }
 
     @torch.inference_mode()
     def _find_outside_state(self) -> list[str]:

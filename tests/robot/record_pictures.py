@@ -1,12 +1,14 @@
 """Records datasets with ManiSkill's RecordEpisode, and frames of each shader pack: unlit, then lit."""
 
 import gc
+import shutil
 import sys
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import sapien
+from mani_skill.trajectory import replay_trajectory
 from mani_skill.utils.wrappers import FlattenRGBDObservationWrapper, RecordEpisode
 
 from hpcjobs import lighting
@@ -20,8 +22,15 @@ def record(folder, flat=False, **options):
     env = RecordEpisode(env, folder, trajectory_name="trajectory", save_video=False)
     for seed in range(3):
         env.reset(seed=seed)
-        env.step(np.zeros(4, dtype=np.float32))
+        env.step(np.array([0, 1, 0, 1], dtype=np.float32))
     env.close()
+
+
+def replay(source, folder):
+    path = shutil.copytree(source, folder) / "trajectory.h5"
+    options = {"use_first_env_state": True, "save_traj": True, "allow_failure": True}
+    replay_trajectory.main(replay_trajectory.Args(str(path), **options))
+    path.unlink()
 
 
 def frames():
@@ -47,3 +56,4 @@ if __name__ == "__main__":
             record(out / "flat", flat=True)
         record(out / look)
         np.savez(out / f"{look}.npz", test_frame=lighting.draw_test_frame(sapien, device), **dict(frames()))
+    replay(out / "lit", out / "replayed")

@@ -54,6 +54,12 @@ def test_frames_that_match_pass_quietly_at_another_size_and_the_result_says_how_
     assert colours.has_floor(seen(tmp_path), colours.LIT_FLOOR)
 
 
+def test_a_dataset_from_maniskills_own_replay_matches(look, tmp_path):
+    """Its first state is not that of its first frame."""
+    look("replayed").wait()
+    assert read_json(tmp_path / "result.json")["_meta"]["frames_checked"] == ["StackCube-v1"]
+
+
 def test_an_unlit_dataset_stops_the_run_with_both_pictures_and_the_fix(look, tmp_path):
     import imageio.v3
 
@@ -82,7 +88,7 @@ def test_a_change_of_looks_can_be_tested_on_purpose(look, tmp_path):
 def test_what_counts_as_a_clear_difference(pictures):
     from PIL import Image
 
-    from hpcjobs.robot.dataset import read_dataset, read_first_frames
+    from hpcjobs.robot.dataset import read_dataset, read_frames
     from hpcjobs.robot.frames import clearly_differ
 
     def through_jpeg(frame):
@@ -95,7 +101,7 @@ def test_what_counts_as_a_clear_difference(pictures):
 
     cameras = ["base_camera", "hand_camera"]
     lit, flat, unlit = (
-        read_first_frames(read_dataset(pictures / name)[0].demos[0], cameras)
+        read_frames(read_dataset(pictures / name)[0].demos[0], cameras)[1]
         for name in ("lit", "flat", "unlit")
     )
     for camera in cameras:

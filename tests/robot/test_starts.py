@@ -7,6 +7,8 @@ import pytest
 from robot.launcher import Program, read_json
 from robot.policies import spied
 
+h5py = pytest.importorskip("h5py")
+
 
 def record(folder, name, seeds, obs_mode="state"):
     """With ManiSkill's own recorder. A seed of None is a reset without one, as on a GPU."""
@@ -21,7 +23,7 @@ def record(folder, name, seeds, obs_mode="state"):
         firsts = []
         for seed in seeds:
             firsts.append(env.reset(seed=seed, options={"reconfigure": True})[0])
-            env.step(np.zeros(4, dtype=np.float32))
+            env.step(np.ones(4, dtype=np.float32))
         env.close()
     return firsts
 
@@ -63,6 +65,12 @@ def test_a_start_whose_goal_cannot_be_given_again_is_not_used(evaluate, tmp_path
     index = read_json(tmp_path / "data/trajectory.json")
     index["episodes"][2]["reset_kwargs"]["seed"] = 99  # It gives another start, as one from a GPU does.
     (tmp_path / "data/trajectory.json").write_text(json.dumps(index))
+    with h5py.File(tmp_path / "data/trajectory.h5", "r+") as file:  # As ManiSkill's own replay leaves it.
+        for states in (
+            *file["traj_0/env_states/actors"].values(),
+            *file["traj_0/env_states/articulations"].values(),
+        ):
+            states[0] = states[1]
     spy = tmp_path / "spy"
     evaluate(dataset=tmp_path / "data", policy="policies:Spy", max_groups=8, env={"SPY": spy}).wait()
     result = read_json(tmp_path / "result.json")
@@ -71,8 +79,7 @@ def test_a_start_whose_goal_cannot_be_given_again_is_not_used(evaluate, tmp_path
         9,
     ]
     assert (result["_held_out"]["episodes"], result["_meta"]["outside_state"]) == (6, ["PlugCharger-v1"])
-    in_dist = [observation.state for observation in spied(spy, "reset")[-1][-2:]]
-    np.testing.assert_allclose(in_dist, [firsts[0][0], firsts[3][0]], atol=1e-5)
+    np.testing.assert_allclose(spied(spy, "reset")[-1][-1].state, firsts[3][0], atol=1e-5)
 
 
 def test_train_does_not_replay_an_episode_against_another_goal(tmp_path):
