@@ -102,7 +102,7 @@ def add_probe(visit: Visit, group: Group, checks: Sequence[str], tasks: Sequence
         "checks": checks,
         "imports": [*job.requires, *["ray"] * job.ray, *["torch"] * job.torchrun],
         "gpu": job.resources.wants_gpu,
-        "gpu_physics": _may_use_gpu_physics(job),
+        "gpu_physics": _may_use_gpu_physics(visit.config.jobs.get(job.name, job)),
         "render": job.container.render if job.container else "none",
         "tasks": tasks,
     }
