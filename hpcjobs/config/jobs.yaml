@@ -57,6 +57,7 @@ eval-rollout:
 
 rl:
   command: "{{ python }} -m hpcjobs.robot.rl --seed={{ seed }} --out={{ out }} {{ flags }}"
+  version: 2
   params:
     algorithm: {default: grpo, choices: [grpo, ppo]}
     warm_start: {type: path, default: "{{ train.out }}/best.pt", when: algorithm == 'grpo'}

@@ -12,7 +12,8 @@ from hpcjobs.robot.rl.imports import check_imports
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.training import Preflight
 
-_BY_ALGORITHM = {"grpo": {"lr": 1e-4, "noise": 0.2}, "ppo": {"lr": 3e-4, "noise": 0.5}}
+# GRPO's are small because a good warm start has much to lose.
+_BY_ALGORITHM = {"grpo": {"lr": 1e-5, "noise": 0.05}, "ppo": {"lr": 3e-4, "noise": 0.5}}
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

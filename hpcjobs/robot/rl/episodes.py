@@ -35,7 +35,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Episode:
-    """It ends at its first success. Each array has a row for each chunk."""
+    """It runs to the step limit, as in an evaluation. Each array has a row for each chunk."""
 
     states: Array
     """And one for the state at the end."""
@@ -45,7 +45,15 @@ class Episode:
     versions: Array
     steps: Array
     rewards: Array
+    """The mean over the chunk's steps: 1 at the goal, and elsewhere 0 or the shaped reward."""
     success: bool
+    """At any step."""
+    success_at_end: bool
+
+    @property
+    def score(self) -> float:
+        """Half for reaching the goal, and half for being there at the last step."""
+        return (self.success + self.success_at_end) / 2
 
 
 @dataclass(frozen=True)
@@ -59,8 +67,8 @@ class Group:
 
     @property
     def rewards(self) -> Array:
-        """What each episode earned: 1 for a success, else 0 or the mean of its shaped rewards."""
-        return np.maximum(self.successes, [episode.rewards.mean() for episode in self.episodes])
+        """What each episode earned: its score, or the mean of its shaped rewards."""
+        return np.array([e.rewards.mean() if self.order.shaped else e.score for e in self.episodes])
 
     @property
     def versions(self) -> list[int]:
@@ -127,18 +135,18 @@ def _episode(
     latest: Callable[[], Sampler],
     noise: np.random.Generator | None,
 ) -> Episode:
-    task, states, rows, success = scene.task.name, [flatten(first.observation)], [], False
-    while limit > 0 and not success:
+    task, states, rows = scene.task.name, [flatten(first.observation)], []
+    at_goal: list[bool] = []
+    while len(at_goal) < limit:
         sampler = latest()
         actions, log_probs = sampler.sample(task, states[-1], noise)
         if not np.isfinite(actions).all():
             raise Diverged("an action")
-        (stretch,) = scene.advance(np.repeat(actions, sampler.hold, axis=0)[None, :limit])
-        success = bool(stretch.success.any())
-        steps = int(stretch.success.argmax()) + 1 if success else len(stretch.success)
-        reward = shaped_reward(task, stretch.end.observation) if shaped and not success else float(success)
-        rows.append((actions, log_probs, sampler.version, steps, reward))
+        (stretch,) = scene.advance(np.repeat(actions, sampler.hold, axis=0)[None, : limit - len(at_goal)])
+        elsewhere = shaped_reward(task, stretch.end.observation) if shaped else 0.0
+        reward = np.where(stretch.success, 1.0, elsewhere).mean()
+        rows.append((actions, log_probs, sampler.version, len(stretch.success), reward))
         states.append(flatten(stretch.end.observation))
-        limit -= steps
+        at_goal += stretch.success.tolist()
     actions, log_probs, versions, counts, rewards = map(np.array, zip(*rows, strict=True))
-    return Episode(np.stack(states), actions, log_probs, versions, counts, rewards, success)
+    return Episode(np.stack(states), actions, log_probs, versions, counts, rewards, any(at_goal), at_goal[-1])

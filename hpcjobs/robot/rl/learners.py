@@ -130,7 +130,7 @@ class Learner(nn.Module, ABC):
 
 
 class Grpo(Learner):
-    """Every action of an episode gets the advantage of its success over the rest of its group."""
+    """Every action of an episode gets the advantage of its score over the rest of its group."""
 
     def restore(self, state: dict[str, torch.Tensor]) -> None:
         """The noise is a setting here, and so stays that of the flags."""
@@ -173,9 +173,7 @@ class Ppo(Learner):
     def _judge_episode(self, task: str, episode: Episode) -> tuple[Array, Array]:
         with torch.no_grad():
             values = _array(self._values(self._tensor(self.network.layout.encode(task, episode.states))))
-        # A success ends the episode. Were it worth less than the best reward for ever, stalling would pay.
-        if episode.success:
-            values[-1] = 1.0
+        # The policy has no clock, so the step limit is no end: the last state keeps the critic's value.
         rewards = (1 - _DISCOUNT) * episode.rewards
         advantages = objectives.generalised_advantages(rewards, values, _DISCOUNT, _SMOOTHING)
         return advantages, advantages + values[:-1]

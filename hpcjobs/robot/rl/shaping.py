@@ -1,4 +1,4 @@
-"""PPO's reward before a success: how near the hand is to the object, and the object to its goal. Pure."""
+"""PPO's reward away from the goal: how near the hand is to the object, and the object to the goal. Pure."""
 
 from dataclasses import dataclass
 

@@ -48,6 +48,7 @@ class Trainer:
         self.totals.update(groups=len(groups), equal_groups=equal, episodes=len(episodes), env_steps=steps)
         return {
             "success": float(np.mean([episode.success for episode in episodes])),
+            "success_at_end": float(np.mean([episode.success_at_end for episode in episodes])),
             "reward": float(np.mean([group.rewards for group in groups])),
             "equal_groups": equal,
             **figures,
