@@ -72,6 +72,8 @@ rl:
     lr: {type: float, default: null, above: 0}
     settle: {type: int, default: 0, min: 0}
     noise: {type: float, default: null, above: 0}
+    validation_starts: {type: int, default: 200, min: 0, identity: {unless: 200}}
+    validate_every: {type: int, default: 10, min: 1, identity: {unless: 10}}
 
     curriculum: {default: uniform, choices: [uniform, bandit, difficulty, phases]}
     bandit_signal: {default: adv, choices: [adv, progress], when: curriculum == 'bandit'}

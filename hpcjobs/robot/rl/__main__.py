@@ -72,6 +72,8 @@ def _add_learning(flags: program.Parser) -> None:
     for name, text in (("lr", "Adam's learning rate"), ("noise", "standard deviation of the exploration")):
         defaults = ", ".join(f"{values[name]} for {key}" for key, values in _BY_ALGORITHM.items())
         flags.optional(f"--{name}", positive, None, f"{text} (default: {defaults})")
+    flags.optional("--validation-starts", whole(0), "200", "to choose final.pt on; 0 takes the last policy")
+    flags.optional("--validate-every", whole(1), "10", "updates between two candidates for final.pt")
 
 
 def _add_curricula(flags: program.Parser) -> None:

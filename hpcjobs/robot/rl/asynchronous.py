@@ -11,6 +11,7 @@ import ray
 from hpcjobs.robot.progress import say
 from hpcjobs.robot.rl import ray_workers
 from hpcjobs.robot.rl.episodes import Group, Order
+from hpcjobs.robot.rl.fallback import Fallbacks
 from hpcjobs.robot.rl.idleness import Idleness
 from hpcjobs.robot.rl.ledger import Ledger
 from hpcjobs.robot.rl.ray_workers import RayWorker
@@ -31,8 +32,8 @@ class _Played:
 class AsynchronousRollouts:
     """A thread for each worker hands it orders from one queue, so that none waits for an update to end."""
 
-    def __init__(self, pace: Pace, ledger: Ledger, step: int) -> None:
-        self._pace, self._ledger = pace, ledger
+    def __init__(self, pace: Pace, ledger: Ledger, fallbacks: Fallbacks, step: int) -> None:
+        self._pace, self._ledger, self._fallbacks = pace, ledger, fallbacks
         self._orders: queue.SimpleQueue[tuple[int, Order] | None] = queue.SimpleQueue()
         self._played: queue.SimpleQueue[_Played | Exception] = queue.SimpleQueue()
         self._ordered = step * pace.groups
@@ -103,6 +104,8 @@ class AsynchronousRollouts:
                 if job is None:
                     return
                 group = worker.play(job[1])
+                if group.differed:
+                    self._fallbacks.raise_for([group.order.task.name])
                 weights = [sorted(set(episode.versions.tolist())) for episode in group.episodes]
                 self._ledger.note("played", group=job[0], worker=worker.number, episode_weights=weights)
                 self._played.put(_Played(job[0], group))
@@ -111,11 +114,11 @@ class AsynchronousRollouts:
 
 
 @contextmanager
-def open_rollouts(settings: RlSettings, step: int) -> Iterator[AsynchronousRollouts]:
+def open_rollouts(settings: RlSettings, fallbacks: Fallbacks, step: int) -> Iterator[AsynchronousRollouts]:
     pace = Pace(settings.groups, settings.sync_every, settings.staleness, settings.updates)
     ledger, partial = Ledger(settings.out), settings.partial_rollouts == "on"
     with ExitStack() as stack:
-        rollouts = stack.enter_context(closing(AsynchronousRollouts(pace, ledger, step)))
+        rollouts = stack.enter_context(closing(AsynchronousRollouts(pace, ledger, fallbacks, step)))
         workers = stack.enter_context(
             ray_workers.started(settings.workers, pace.bound, partial, settings.worker_timeout)
         )

@@ -42,7 +42,7 @@ def round_trip(trained: Trainer, fresh: Trainer, folder: Path) -> str:
     policies = [load_checkpoint(path / "policy.pt").weights for path in (first, second)]
     states = [torch.load(path / "trainer.pt", weights_only=True) for path in (first, second)]
     tensors = [
-        [policy, state.pop("learner"), state.pop("optimizer")]
+        [policy, state.pop("learner"), state.pop("optimizer"), state["selection"].pop("weights")]
         for policy, state in zip(policies, states, strict=True)
     ]
     torch.testing.assert_close(tensors[0], tensors[1], rtol=0, atol=0)

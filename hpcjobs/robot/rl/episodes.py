@@ -31,6 +31,8 @@ class Order:
     shaped: bool = False
     level: int = 1
     lead_in: LeadIn | None = None
+    fast: bool = True
+    """Whether the task may take the fast path."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Episode:
 class Group:
     order: Order
     episodes: list[Episode]
+    differed: bool = False
+    """The order allowed the fast path, and this worker has found it to differ from the plain one."""
 
     @property
     def successes(self) -> Array:
@@ -80,6 +84,12 @@ class Gym:
 
     def __init__(self) -> None:
         self._scenes: dict[str, Scene] = {}
+        self._began_fast: set[str] = set()
+        self._trained_on: set[str] = set()
+
+    def has_fast_path(self, task: Task) -> bool:
+        self._scene(task)
+        return task.name in self._began_fast
 
     def sizes(self, task: Task) -> tuple[int, int]:
         """Of a state, and of an action."""
@@ -96,26 +106,36 @@ class Gym:
 
         The scene is rebuilt once, so a group depends on nothing that this worker played before it.
         """
-        scene = self._scene(order.task)
+        name, scene = order.task.name, self._scene(order.task, order.fast)
         noise = None if order.noise_seed is None else np.random.default_rng(order.noise_seed)
-        first, limit = _take_over(scene, order)
+        # A scene checks its first episodes, but those are for validation: they have no noise and no restore.
+        check = None
+        if noise is not None and name not in self._trained_on:
+            self._trained_on.add(name)
+            check = True
+        first, limit = _take_over(scene, order, check)
         episodes = []
         for number in range(order.k):
             if number or order.lead_in:
                 # Its observation is not used: `is_grasped` would still show the last episode's contacts.
                 scene.restore([first.state])
             episodes.append(_episode(scene, first, limit, order.shaped, latest, noise))
-        return Group(order, episodes)
+        return Group(order, episodes, differed=order.fast and name in self._began_fast and not scene.fast)
 
-    def _scene(self, task: Task) -> Scene:
-        if task.name not in self._scenes:
-            self._scenes[task.name] = Scene(task)
-        return self._scenes[task.name]
+    def _scene(self, task: Task, fast: bool = True) -> Scene:
+        scene = self._scenes.get(task.name)
+        if scene is None or (scene.fast and not fast):
+            if scene is not None:
+                scene.close()
+            scene = self._scenes[task.name] = Scene(task, fast=fast)
+            if scene.fast:
+                self._began_fast.add(task.name)
+        return scene
 
 
-def _take_over(scene: Scene, order: Order) -> tuple[Moment, int]:
+def _take_over(scene: Scene, order: Order, check: bool | None) -> tuple[Moment, int]:
     """Where the policy starts, and how many steps it has left."""
-    moments, limit = scene.reset([order.start]), maniskill.episode_steps(order.task)
+    moments, limit = scene.reset([order.start], check), maniskill.episode_steps(order.task)
     if order.lead_in is None:
         return moments[0], limit
     for action in order.lead_in.actions[:limit]:

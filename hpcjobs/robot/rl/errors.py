@@ -1,4 +1,4 @@
-"""The two ways in which training ends early."""
+"""The ways in which training ends early."""
 
 import os
 
@@ -7,6 +7,10 @@ from hpcjobs.robot.errors import RobotError
 
 class Diverged(RobotError):
     """Says what has become NaN or infinite."""
+
+
+class FastPathDiffered(RobotError):
+    """Names the tasks. The training starts again, with those on the plain path."""
 
 
 class WorkerLost(RobotError):

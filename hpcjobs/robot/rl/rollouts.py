@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from hpcjobs.robot.rl.episodes import Group, Gym, Order
+from hpcjobs.robot.rl.fallback import Fallbacks
 from hpcjobs.robot.rl.sampler import Sampler
 from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.robot.tasks import Task
@@ -21,6 +22,10 @@ class Rollouts(Protocol):
 @dataclass(frozen=True)
 class Team:
     workers: Sequence[Worker[Gym]]
+    fallbacks: Fallbacks
+
+    def has_fast_path(self, task: Task) -> bool:
+        return self.workers[0].submit(Gym.has_fast_path, task)()
 
     def sizes(self, task: Task) -> tuple[int, int]:
         return self.workers[0].submit(Gym.sizes, task)()
@@ -30,6 +35,8 @@ class Team:
         for group in spread(self.workers, Gym.play, [(order, sampler) for order in orders]):
             groups.append(group)
             beat()
+        # Only now, so that no worker is left with a reply that nobody takes.
+        self.fallbacks.raise_for(group.order.task.name for group in groups if group.differed)
         return groups
 
 

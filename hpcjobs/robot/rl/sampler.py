@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from hpcjobs.robot.checkpoint import Checkpoint
 from hpcjobs.robot.network import ChunkNetwork, Layout
 from hpcjobs.robot.rl.objectives import log_probabilities
 from hpcjobs.robot.tasks import Array
@@ -21,6 +22,12 @@ class Sampler:
     log_std: Array
     hold: int
     """For how many steps each action is taken."""
+
+    @classmethod
+    def of(cls, policy: Checkpoint) -> "Sampler":
+        """To play a saved policy, without noise."""
+        weights = {name: tensor.numpy() for name, tensor in policy.weights.items()}
+        return cls(policy.step, policy.layout, weights, np.zeros(policy.layout.action_size, np.float32), 1)
 
     def sample(self, task: str, state: Array, noise: np.random.Generator | None) -> tuple[Array, Array]:
         """A chunk, and the log-probability of each of its actions. With no `noise`, the likeliest chunk."""

@@ -1,64 +1,62 @@
-"""Scores on held-out starts: quick ones for the curve, and the run's result."""
+"""Scores during the training: on validation starts to choose a policy, on held-out ones for the curve.
 
-import json
-from pathlib import Path
+They have no noise and draw nothing at random, so they leave the training as it would have been.
+"""
 
-from hpcjobs.robot import atomic
-from hpcjobs.robot.checkpoint import save_checkpoint
-from hpcjobs.robot.evaluation import evaluate
+from collections.abc import Callable, Collection, Sequence
+from itertools import count, islice
+
+from hpcjobs.robot.checkpoint import Checkpoint
 from hpcjobs.robot.groups import held_out_seeds
-from hpcjobs.robot.progress import say
-from hpcjobs.robot.rl.episodes import Order
+from hpcjobs.robot.rl.episodes import Episode
 from hpcjobs.robot.rl.rollouts import Team
-from hpcjobs.robot.rl.settings import RlSettings
-from hpcjobs.robot.rl.trainer import FORMAT_VERSION, Trainer
-from hpcjobs.robot.settings import EvalSettings
-from hpcjobs.robot.tasks import Start
-from hpcjobs.robot.workers import Worker
+from hpcjobs.robot.rl.sampler import Sampler
+from hpcjobs.robot.rl.trainer import Trainer
 
-RESULT, EVALUATION, POLICY = "rl.json", "online_rollout.json", "final.pt"
+# Far above the held-out seeds, which are above those of training, and below numpy's limit of 2**32.
+FIRST_VALIDATION_SEED = 4_000_000_000
 
 
-def held_out_success(trainer: Trainer, team: Team, starts: int) -> float:
-    """Without noise. It draws nothing at random, so it leaves the training as it would have been."""
-    orders, seen = [], trainer.syllabus.seen_starts()
-    for name, task in trainer.syllabus.tasks.items():
-        orders += [Order(task, Start(seed), 1, None) for seed in held_out_seeds(seen[name].seeds, starts)]
-    groups = team.play(orders, trainer.learner.sampler(trainer.step))
-    return sum(group.episodes[0].success for group in groups) / len(groups)
+def validation_seeds(used: Collection[int], number: int) -> list[int]:
+    return list(islice((seed for seed in count(FIRST_VALIDATION_SEED) if seed not in used), number))
 
 
-def publish(trainer: Trainer, settings: RlSettings, examiner: Worker[None]) -> None:
-    """The result is eval_rollout's own, so that `compare` pairs it with any other, start by start."""
-    save_checkpoint(settings.out / POLICY, trainer.policy())
-    scored = settings.out / EVALUATION
-    examiner.submit(_evaluate, _evaluation(settings, tuple(trainer.syllabus.tasks), scored))()
-    training = {"version": FORMAT_VERSION, **trainer.recipe, "updates": trainer.step, **trainer.totals}
-    atomic.write_json(settings.out / RESULT, {**json.loads(scored.read_text("utf-8")), "_training": training})
-    say(f"{training['equal_groups']} of {training['groups']} groups had all rewards equal")
-    say(f"with the training's totals: {settings.out / RESULT}")
+def validate(trainer: Trainer, team: Team, starts: int) -> dict[str, float]:
+    """Offer the present policy to the selection. Returns its metrics, or none if it had been scored."""
+    tasks = len(trainer.syllabus.tasks)
+    of_each_task, figures = -(-starts // tasks), {}
+
+    def score(policy: Checkpoint) -> list[float]:
+        episodes = _play(policy, trainer, team, validation_seeds, of_each_task)
+        if policy.step == trainer.step:
+            figures.update(_rates("validation", episodes))
+        return [episode.score for episode in episodes]
+
+    trainer.selection.consider(trainer.policy(), score, of_each_task * tasks)
+    return figures
 
 
-def _evaluate(_: None, settings: EvalSettings) -> None:
-    evaluate(settings)
+def held_out(trainer: Trainer, team: Team, of_each_task: int) -> dict[str, float]:
+    return _rates("held_out", _play(trainer.policy(), trainer, team, held_out_seeds, of_each_task))
 
 
-def _evaluation(settings: RlSettings, tasks: tuple[str, ...], out: Path) -> EvalSettings:
-    # All on the CPU, like the rollouts that the policy learned from.
-    return EvalSettings(
-        checkpoint=settings.out / POLICY,
-        dataset=settings.dataset,
-        out=out,
-        tasks=tasks,
-        policy=None,
-        seed=settings.seed,
-        max_groups=settings.max_groups,
-        group_batch_size=16,
-        k=1,
-        max_episode_steps=0,
-        video=settings.video,
-        device="cpu",
-        sim_backend="physx_cpu",
-        render_backend="cpu",
-        workers=settings.workers if settings.mode == "sync" else 0,
-    )
+def _play(
+    policy: Checkpoint,
+    trainer: Trainer,
+    team: Team,
+    seeds: Callable[[Collection[int], int], list[int]],
+    of_each_task: int,
+) -> list[Episode]:
+    orders = [
+        trainer.syllabus.scoring_order(task, seed)
+        for task in trainer.syllabus.tasks
+        for seed in seeds(policy.starts[task].seeds, of_each_task)
+    ]
+    return [group.episodes[0] for group in team.play(orders, Sampler.of(policy))]
+
+
+def _rates(split: str, episodes: Sequence[Episode]) -> dict[str, float]:
+    return {
+        f"{split}_success": sum(episode.success for episode in episodes) / len(episodes),
+        f"{split}_success_at_end": sum(episode.success_at_end for episode in episodes) / len(episodes),
+    }

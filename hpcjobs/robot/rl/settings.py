@@ -23,6 +23,8 @@ class RlSettings:
     lr: float
     settle: int
     noise: float
+    validation_starts: int
+    validate_every: int
     curriculum: str
     bandit_signal: str
     bandit_lr: float

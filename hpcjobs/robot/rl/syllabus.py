@@ -50,10 +50,17 @@ class Syllabus:
     """The top level is the whole task, from a fresh start. Lower ones start along a demonstration."""
 
     def __init__(
-        self, dataset: Sequence[TaskDemos], earlier: Mapping[str, SeenStarts], levels: int, k: int
+        self,
+        dataset: Sequence[TaskDemos],
+        earlier: Mapping[str, SeenStarts],
+        levels: int,
+        k: int,
+        plain: frozenset[str] = frozenset(),
     ) -> None:
         self.tasks = {part.task.name: part.task for part in dataset}
         self.levels, self._k = levels, k
+        self.plain = plain
+        """The tasks that have taken the plain path since the training began."""
         self._earlier = {name: SeenStarts([], [], []) for name in self.tasks} | dict(earlier)
         self._demos = {part.task.name: self._usable_demos(part) for part in dataset}
 
@@ -65,7 +72,13 @@ class Syllabus:
             demos = self._demos[lesson.task]
             demo = demos[random.integers(len(demos))]
             start, lead_in = demo.start, LeadIn(read_trajectory(demo).actions, 1 - lesson.level / self.levels)
-        return Order(task, start, self._k, noise_seed, shaped, lesson.level, lead_in)
+        return Order(
+            task, start, self._k, noise_seed, shaped, lesson.level, lead_in, task.name not in self.plain
+        )
+
+    def scoring_order(self, task: str, seed: int) -> Order:
+        """One episode of the whole task, without noise."""
+        return Order(self.tasks[task], Start(seed), 1, None, fast=task not in self.plain)
 
     def seen_starts(self) -> dict[str, SeenStarts]:
         """The warm start's, of all its tasks, and the demonstrations that lessons may start from."""

@@ -12,6 +12,7 @@ from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.rl.episodes import Group, Order
 from hpcjobs.robot.rl.learners import Learner
 from hpcjobs.robot.rl.objectives import group_advantages
+from hpcjobs.robot.rl.selection import Selection
 from hpcjobs.robot.rl.syllabus import Syllabus
 from hpcjobs.training import Curriculum, GroupResult, Lesson
 
@@ -31,6 +32,7 @@ class Trainer:
         self._random = np.random.default_rng(recipe["seed"])
         self.step = 0
         self.totals = Counter(dict.fromkeys(("groups", "equal_groups", "episodes", "env_steps"), 0))
+        self.selection = Selection(self.policy())
 
     def order(self) -> Order:
         return self.syllabus.order(self.curriculum.sample(), self._random, self.learner.shaped)
@@ -75,6 +77,8 @@ class Trainer:
             "optimizer": self._optimizer.state_dict()["state"],
             "random": self._random.bit_generator.state,
             "curriculum": self.curriculum.state_dict(),
+            "selection": self.selection.state_dict(),
+            "plain": sorted(self.syllabus.plain),
         }
         write_tensors(folder / "trainer.pt", state)
 
@@ -86,6 +90,9 @@ class Trainer:
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state["optimizer"]})
         self._random.bit_generator.state = state["random"]
         self.step, self.totals = state["step"], Counter(state["totals"])
+        if "selection" in state:
+            self.selection.load_state_dict(state["selection"])
+        self.syllabus.plain |= frozenset(state.get("plain", ()))
 
     def _checked(self, folder: Path) -> dict[str, Any]:
         state = read_tensors(folder / "trainer.pt")
@@ -102,6 +109,12 @@ class Trainer:
                     "afresh with --resume disable."
                 )
         return state
+
+
+def predates_fallback(folder: Path, plain: frozenset[str]) -> bool:
+    """Whether this checkpoint's training was free to play one of these tasks on the fast path."""
+    state = read_tensors(folder / "trainer.pt")
+    return state is not None and not plain.issubset(state.get("plain", ()))
 
 
 def _result(group: Group) -> GroupResult:

@@ -1,7 +1,7 @@
 """A run from start to end: check, resume, update until done or stopped, and score."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,14 +12,15 @@ from hpcjobs.robot import atomic
 from hpcjobs.robot.devices import choose_device
 from hpcjobs.robot.errors import InputError, RobotError
 from hpcjobs.robot.progress import say
-from hpcjobs.robot.rl import checks, ray_cluster, scores
+from hpcjobs.robot.rl import checks, ray_cluster, result, scores
 from hpcjobs.robot.rl.assembly import assemble
 from hpcjobs.robot.rl.episodes import Gym
-from hpcjobs.robot.rl.errors import Diverged, WorkerLost
+from hpcjobs.robot.rl.errors import Diverged, FastPathDiffered, WorkerLost
+from hpcjobs.robot.rl.fallback import Fallbacks
 from hpcjobs.robot.rl.rollouts import Rollouts, SynchronousRollouts, Team
 from hpcjobs.robot.rl.settings import RlSettings
-from hpcjobs.robot.rl.trainer import Trainer
-from hpcjobs.robot.workers import forked, worker_count
+from hpcjobs.robot.rl.trainer import Trainer, predates_fallback
+from hpcjobs.robot.workers import Worker, forked, worker_count
 from hpcjobs.training import Checkpoints, Interruption, Metrics, Preflight
 from hpcjobs.training.files import LaterFormat
 
@@ -37,37 +38,70 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
     if settings.video:
         with preflight.check("rendering") as check:
             check.detail = checks.rendering()
-    # Beside Ray's workers, one of these serves for the set-up and the curve.
+    # Beside Ray's workers, one of these serves for the set-up, the validation and the curve.
     workers = min(worker_count(settings.workers), settings.groups) if settings.mode == "sync" else 1
     if preflight:
         with forked(Gym(), workers) as started:
-            _rehearse(settings, Team(started), preflight)
+            _rehearse(settings, started, preflight)
         return
     # ManiSkill's reset reads CUDA's random state, on physx_cpu too, and so fails in a fork of a process that
     # has asked for CUDA. The final evaluation's workers descend from this child, which never does.
-    with forked(None, 1) as (examiner,):
-        with forked(Gym(), workers) as started:
-            team = Team(started)
-            trainer = assemble(settings, team, choose_device(settings.device))
+    with forked(None, 1) as (examiner,), forked(Gym(), workers) as started:
+        team, device = Team(started, Fallbacks(settings.out)), choose_device(settings.device)
+
+        def run() -> None:
+            trainer = assemble(settings, team, device)
             atomic.make_folder(settings.out)
             _Run(settings, trainer, team, preflight).complete()
-        scores.publish(trainer, settings, examiner)
+            result.publish(trainer, settings, team, examiner)
+
+        _again_after_a_difference(run, settings.out)
 
 
-def _rehearse(settings: RlSettings, team: Team, preflight: Preflight) -> None:
+def _again_after_a_difference(run: Callable[[], None], out: Path) -> None:
+    """This ends, because each time round one more task is on the plain path, where none can differ."""
+    while True:
+        try:
+            return run()
+        except FastPathDiffered as tasks:
+            result.withdraw(out)
+            say(f"starting the training again, with {tasks} on the plain path")
+
+
+def _rehearse(settings: RlSettings, workers: list[Worker[Gym]], preflight: Preflight) -> None:
     with preflight.check("device") as check:
         check.detail = checks.device(settings.device)
     with preflight.check("writable output") as check:
         check.detail = checks.writable_output(settings.out)
     device = choose_device(settings.device)
     atomic.make_folder(settings.out)
-    trainer = assemble(settings, team, device)
-    preflight.check_curriculum(trainer.curriculum)
     with tempfile.TemporaryDirectory(dir=settings.out, prefix="preflight_") as folder:
-        trial = replace(settings, out=Path(folder), wandb=None, curve_every=0)
-        _Run(trial, trainer, team, preflight).complete()
-        with preflight.check("checkpoint round trip") as check:
-            check.detail = checks.round_trip(trainer, assemble(settings, team, device), Path(folder))
+        trial = replace(settings, out=Path(folder), wandb=None, curve_every=0, validation_starts=0)
+        team = Team(workers, Fallbacks(trial.out))
+
+        def run() -> None:
+            trainer = assemble(settings, team, device)
+            preflight.check_curriculum(trainer.curriculum)
+            _Run(trial, trainer, team, preflight).complete()
+            fresh = assemble(settings, team, device)
+            with preflight.check("checkpoint round trip") as check:
+                check.detail = checks.round_trip(trainer, fresh, trial.out)
+
+        _again_after_a_difference(run, trial.out)
+
+
+def _resume_mode(settings: RlSettings, plain: frozenset[str]) -> str:
+    """--resume, unless that would take up a training from before the fast path differed."""
+    if not plain or settings.resume == "disable":
+        return settings.resume
+    if settings.resume != "auto":
+        # A job restarts with the same flags, also when the checkpoint that they name has been set aside.
+        named = Path(settings.resume).expanduser()
+        if named.exists() and not predates_fallback(named, plain):
+            return settings.resume
+        say(f"ignoring --resume {named}: it is gone, or from before the fast path differed")
+    own = (settings.out / "checkpoints").glob("step_*")
+    return "disable" if any(predates_fallback(folder, plain) for folder in own) else "auto"
 
 
 class _Run:
@@ -80,7 +114,9 @@ class _Run:
                 keep_every=settings.keep_every,
                 push=settings.push,
             )
-            self._saved_step = self._checkpoints.resume(settings.resume, trainer.read)
+            self._saved_step = self._checkpoints.resume(
+                _resume_mode(settings, trainer.syllabus.plain), trainer.read
+            )
         except ValueError as error:
             raise InputError(f"--{error}") from error
         if trainer.step > settings.updates:
@@ -91,17 +127,21 @@ class _Run:
         self._last = min(settings.updates, trainer.step + preflight.steps) if preflight else settings.updates
 
     def complete(self) -> None:
-        for name in (scores.RESULT, scores.EVALUATION, scores.POLICY):
-            (self._settings.out / name).unlink(missing_ok=True)
+        result.withdraw(self._settings.out)
         with Interruption() as stop, self._open_metrics() as metrics:
             try:
+                self._validate(metrics)
                 if self._saved_step is None:
-                    self._score(metrics)
+                    self._extend_curve(metrics)
                 # After a resume from elsewhere too, this run's folder then has a good checkpoint.
                 if not (self._settings.out / f"checkpoints/step_{self._trainer.step}").exists():
                     self._save(counts=False)
                 if self._trainer.step < self._last and not stop:
                     self._update_until(stop, metrics)
+            except FastPathDiffered:
+                # A signal must not be lost to a new start. The next attempt makes that.
+                if not stop:
+                    raise
             except Diverged as error:
                 good = self._settings.out / f"checkpoints/step_{self._saved_step}"
                 kept = "" if self._saved_step is None else f" The last good checkpoint is {good}."
@@ -132,17 +172,31 @@ class _Run:
             f"{trainer.step}/{settings.updates} updates, {trainer.totals['episodes']} episodes: "
             f"success {figures['success']:.2f}, {figures['equal_groups']} of {len(groups)} groups all equal"
         )
-        self._score(metrics)
+        self._validate(metrics)
+        self._extend_curve(metrics)
         if trainer.step % settings.save_every == 0:
             self._save(counts=True)
         self._preflight.step(trainer.step, settings.updates)
 
-    def _score(self, metrics: Metrics) -> None:
-        every, step = self._settings.curve_every, self._trainer.step
-        if every and (step % every == 0 or step == self._last):
-            success = scores.held_out_success(self._trainer, self._team, self._settings.curve_starts)
-            metrics.log(step, {"held_out_success": success})
-            say(f"held out: success {success:.2f}")
+    def _validate(self, metrics: Metrics) -> None:
+        settings, trainer = self._settings, self._trainer
+        if not (settings.validation_starts and self._is_due(settings.validate_every)):
+            return
+        if figures := scores.validate(trainer, self._team, settings.validation_starts):
+            metrics.log(trainer.step, figures)
+            say(
+                f"validation: success {figures['validation_success']:.2f}, at the last step "
+                f"{figures['validation_success_at_end']:.2f}; keeping update {trainer.selection.chosen.step}"
+            )
+
+    def _extend_curve(self, metrics: Metrics) -> None:
+        if self._settings.curve_every and self._is_due(self._settings.curve_every):
+            figures = scores.held_out(self._trainer, self._team, self._settings.curve_starts)
+            metrics.log(self._trainer.step, figures)
+            say(f"held out: success {figures['held_out_success']:.2f}")
+
+    def _is_due(self, every: int) -> bool:
+        return self._trainer.step % every == 0 or self._trainer.step == self._last
 
     def _save(self, counts: bool) -> None:
         try:
@@ -177,5 +231,5 @@ class _Run:
         with ray_cluster.joined(worker_count(0)):
             from hpcjobs.robot.rl.asynchronous import open_rollouts
 
-            with open_rollouts(self._settings, self._trainer.step) as rollouts:
+            with open_rollouts(self._settings, self._team.fallbacks, self._trainer.step) as rollouts:
                 yield rollouts

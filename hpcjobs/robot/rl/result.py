@@ -1,0 +1,95 @@
+"""The end of a run: the policy that it hands over, and its evaluation beside that of the warm start."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from hpcjobs.robot import atomic
+from hpcjobs.robot.checkpoint import save_checkpoint
+from hpcjobs.robot.evaluation import evaluate
+from hpcjobs.robot.progress import say
+from hpcjobs.robot.rl.rollouts import Team
+from hpcjobs.robot.rl.settings import RlSettings
+from hpcjobs.robot.rl.trainer import FORMAT_VERSION, Trainer
+from hpcjobs.robot.settings import EvalSettings
+from hpcjobs.robot.workers import Worker
+
+_RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"
+
+
+def withdraw(out: Path) -> None:
+    """A run that trains on must not leave an earlier ending in its folder."""
+    for name in (_RESULT, _AFTER, _BEFORE, _POLICY):
+        (out / name).unlink(missing_ok=True)
+
+
+def publish(trainer: Trainer, settings: RlSettings, team: Team, examiner: Worker[None]) -> None:
+    """The result is eval_rollout's own, so that `compare` pairs it with any other, start by start."""
+    out, syllabus = settings.out, trainer.syllabus
+    plain = sorted(syllabus.plain & syllabus.tasks.keys())
+
+    def score(checkpoint: Path, name: str, video: int) -> dict[str, Any]:
+        asked = _evaluation(settings, checkpoint, out / name, tuple(syllabus.tasks), video, bool(plain))
+        examiner.submit(_evaluate, asked)()
+        scored: dict[str, Any] = json.loads((out / name).read_text("utf-8"))
+        if not plain:
+            # A difference that the evaluation's checks have found condemns the training too.
+            left = [task for task in syllabus.tasks.values() if task.name not in scored["_meta"]["fast_path"]]
+            team.fallbacks.raise_for(task.name for task in left if team.has_fast_path(task))
+        return scored
+
+    policy = trainer.selection.chosen if settings.validation_starts else trainer.policy()
+    save_checkpoint(out / _POLICY, policy)
+    say(f"evaluating {_POLICY}, the policy of update {policy.step}")
+    result = score(out / _POLICY, _AFTER, settings.video)
+    if settings.warm_start:
+        if policy.step:
+            say("evaluating the warm start on the same starts")
+            before = score(settings.warm_start, _BEFORE, video=0)
+        else:
+            atomic.write_json(out / _BEFORE, before := result)
+        result["_before"] = {key: part for key, part in before.items() if key not in ("_meta", "_episodes")}
+    warnings = [
+        f"the fast path differed on {task}, so the training started again with that task on the plain path."
+        for task in plain
+    ]
+    if trainer.step and not policy.step:
+        warnings.append(
+            f"no update was clearly better than step 0 on the validation starts, so {_POLICY} has the "
+            "weights from before the training."
+        )
+    for warning in warnings:
+        say(f"warning: {warning}")
+    result["_meta"]["warnings"] += warnings
+    training = {"version": FORMAT_VERSION, **trainer.recipe, "updates": trainer.step, **trainer.totals}
+    atomic.write_json(out / _RESULT, {**result, "_training": {**training, "chosen_update": policy.step}})
+    say(f"{training['equal_groups']} of {training['groups']} groups had all rewards equal")
+    say(f"with the training's totals: {out / _RESULT}")
+
+
+def _evaluate(_: None, settings: EvalSettings) -> None:
+    evaluate(settings)
+
+
+def _evaluation(
+    settings: RlSettings, checkpoint: Path, out: Path, tasks: tuple[str, ...], video: int, plain: bool
+) -> EvalSettings:
+    # All on the CPU, like the rollouts that the policy learned from.
+    return EvalSettings(
+        checkpoint=checkpoint,
+        dataset=settings.dataset,
+        out=out,
+        tasks=tasks,
+        policy=None,
+        seed=settings.seed,
+        max_groups=settings.max_groups,
+        group_batch_size=16,
+        k=1,
+        max_episode_steps=0,
+        video=video,
+        device="cpu",
+        sim_backend="physx_cpu",
+        render_backend="cpu",
+        workers=settings.workers if settings.mode == "sync" else 0,
+        plain=plain,
+    )
