@@ -19,6 +19,10 @@ _RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.js
 
 def withdraw(out: Path) -> None:
     """A run that trains on must not leave an earlier ending in its folder."""
+    if (out / _AFTER).is_file():
+        for episode in json.loads((out / _AFTER).read_text("utf-8"))["_episodes"]:
+            if episode["video"]:
+                (out / episode["video"]).unlink(missing_ok=True)
     for name in (_RESULT, _AFTER, _BEFORE, _POLICY):
         (out / name).unlink(missing_ok=True)
 
@@ -47,17 +51,14 @@ def publish(trainer: Trainer, settings: RlSettings, team: Team, examiner: Worker
             say("evaluating the warm start on the same starts")
             before = score(settings.warm_start, _BEFORE, video=0)
         else:
-            atomic.write_json(out / _BEFORE, before := result)
+            say(f"{_POLICY} is the warm start: no update was clearly better on the validation starts")
+            before = result
+            atomic.write_json(out / _BEFORE, before)
         result["_before"] = {key: part for key, part in before.items() if key not in ("_meta", "_episodes")}
     warnings = [
         f"the fast path differed on {task}, so the training started again with that task on the plain path."
         for task in plain
     ]
-    if trainer.step and not policy.step:
-        warnings.append(
-            f"no update was clearly better than step 0 on the validation starts, so {_POLICY} has the "
-            "weights from before the training."
-        )
     for warning in warnings:
         say(f"warning: {warning}")
     result["_meta"]["warnings"] += warnings

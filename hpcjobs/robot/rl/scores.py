@@ -11,6 +11,7 @@ from hpcjobs.robot.groups import held_out_seeds
 from hpcjobs.robot.rl.episodes import Episode
 from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.sampler import Sampler
+from hpcjobs.robot.rl.selection import Outcomes
 from hpcjobs.robot.rl.trainer import Trainer
 
 # Far above the held-out seeds, which are above those of training, and below numpy's limit of 2**32.
@@ -26,13 +27,13 @@ def validate(trainer: Trainer, team: Team, starts: int) -> dict[str, float]:
     tasks = len(trainer.syllabus.tasks)
     of_each_task, figures = -(-starts // tasks), {}
 
-    def score(policy: Checkpoint) -> list[float]:
+    def play(policy: Checkpoint) -> Outcomes:
         episodes = _play(policy, trainer, team, validation_seeds, of_each_task)
         if policy.step == trainer.step:
             figures.update(_rates("validation", episodes))
-        return [episode.score for episode in episodes]
+        return [(episode.success, episode.success_at_end) for episode in episodes]
 
-    trainer.selection.consider(trainer.policy(), score, of_each_task * tasks)
+    trainer.selection.consider(trainer.policy(), play, of_each_task * tasks)
     return figures
 
 
@@ -50,7 +51,7 @@ def _play(
     orders = [
         trainer.syllabus.scoring_order(task, seed)
         for task in trainer.syllabus.tasks
-        for seed in seeds(policy.starts[task].seeds, of_each_task)
+        for seed in seeds(policy.starts[task].seeds if task in policy.starts else (), of_each_task)
     ]
     return [group.episodes[0] for group in team.play(orders, Sampler.of(policy))]
 

@@ -81,13 +81,18 @@ class Syllabus:
         return Order(self.tasks[task], Start(seed), 1, None, fast=task not in self.plain)
 
     def seen_starts(self) -> dict[str, SeenStarts]:
-        """The warm start's, of all its tasks, and the demonstrations that lessons may start from."""
+        """The warm start's, of all its tasks, and the demonstrations that lessons may start from.
+
+        A task that was learned from no demonstration is left out. An evaluation would otherwise warn that it
+        was given the wrong dataset.
+        """
         seen = {}
         for name, earlier in self._earlier.items():
             starts = [demo.start for demo in self._demos.get(name, ())]
             seeds = sorted({*earlier.seeds, *(start.seed for start in starts)})
             training = list(dict.fromkeys([*earlier.training, *(start.digest for start in starts)]))
-            seen[name] = SeenStarts(seeds, training, earlier.validation)
+            if seeds or training or earlier.validation:
+                seen[name] = SeenStarts(seeds, training, earlier.validation)
         return seen
 
     def check_demos(self, task: str, action_size: int) -> None:

@@ -32,7 +32,7 @@ class Trainer:
         self._random = np.random.default_rng(recipe["seed"])
         self.step = 0
         self.totals = Counter(dict.fromkeys(("groups", "equal_groups", "episodes", "env_steps"), 0))
-        self.selection = Selection(self.policy())
+        self.selection = Selection(self.policy(), is_warm_start=recipe["warm_start_digest"] is not None)
 
     def order(self) -> Order:
         return self.syllabus.order(self.curriculum.sample(), self._random, self.learner.shaped)
