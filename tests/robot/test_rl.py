@@ -21,12 +21,15 @@ def rl(dataset, checkpoint, tmp_path):
         "groups": 2,
         "k": 2,
         "max_groups": 2,
+        # So that final.pt is the last policy. Two runs that both kept the warm start would prove nothing.
+        "validation_starts": 0,
         "workers": 1,
         "device": "cpu",
     }
 
-    def start(*words, **values):
-        return Program("rl", *words, **{k: v for k, v in {**defaults, **values}.items() if v is not None})
+    def start(*words, faults=None, **values):
+        given = {k: v for k, v in {**defaults, "env": faults, **values}.items() if v is not None}
+        return Program("robot.rl_faults" if faults else "rl", *words, **given)
 
     return start
 
@@ -42,6 +45,21 @@ def saved(out):
     return sorted(path.name for path in (out / "checkpoints").glob("step_*"))
 
 
+def summary(result):
+    return {key: part for key, part in result.items() if key in ("_held_out", "_in_dist") or key[0] != "_"}
+
+
+def same_weights(*paths):
+    from hpcjobs.robot.checkpoint import load_checkpoint
+
+    one, other = (load_checkpoint(path).weights for path in paths)
+    return all(one[name].equal(other[name]) for name in one)
+
+
+def curve(out):
+    return [row | {"time": 0} for row in read_lines(out / "metrics.jsonl")]
+
+
 def test_a_run_reports_its_progress_and_leaves_what_eval_rollout_scores_alike(rl, evaluate, tmp_path):
     out, env = tmp_path / "out", {"HPCJOBS_PROGRESS": tmp_path / "progress"}
     hook = f"bash -c 'cat {tmp_path}/progress >> {tmp_path}/seen; exit 3'"
@@ -53,9 +71,10 @@ def test_a_run_reports_its_progress_and_leaves_what_eval_rollout_scores_alike(rl
     assert list((out / "tensorboard").glob("events.*"))
     rows, result = updates(out), read_json(out / "rl.json")
     assert f"5/5 updates, success {rows[-1]['success']:.4g}\n" in (tmp_path / "seen").read_text()
-    assert [row["lr"] for row in rows] == pytest.approx([1e-4] * 3 + [2e-5] * 2)
-    # Of two rollouts, a group is unequal just when one succeeds.
-    assert all((2 - row["equal_groups"] - 4 * row["success"]) % 2 == 0 for row in rows)
+    assert [row["lr"] for row in rows] == pytest.approx([1e-5] * 3 + [2e-6] * 2)
+    for row in rows:
+        assert row["reward"] == (row["success"] + row["success_at_end"]) / 2
+        assert (row["equal_groups"] == 2) == (row["gradient_norm"] == 0)
     equal = sum(row["equal_groups"] for row in rows)
     assert (result["_training"]["equal_groups"], result["_training"]["episodes"]) == (equal, 20)
     assert f"{equal} of 10 groups had all rewards equal" in said
@@ -63,6 +82,94 @@ def test_a_run_reports_its_progress_and_leaves_what_eval_rollout_scores_alike(rl
     evaluate(checkpoint=out / "checkpoints/step_5/policy.pt", tasks="PushCube", max_episode_steps=0).wait()
     assert read_json(tmp_path / "result.json")["_episodes"] == result["_episodes"]
     assert result["_held_out"]["episodes"] == 1
+
+
+def test_a_warm_start_that_training_ruins_is_handed_over_as_it_was(rl, checkpoint, tmp_path):
+    out = tmp_path / "out"
+    rl(faults={"REVERSE_IN": 1}, updates=1, validation_starts=4).wait()
+    result = read_json(out / "rl.json")
+    validation = [(row["step"], row["validation_success"]) for row in curve(out) if "validation_success" in row]
+    assert validation[0][1] > 0
+    assert validation == [(0, validation[0][1]), (1, 0)]
+    assert same_weights(out / "final.pt", checkpoint)
+    assert (result["_training"]["chosen_update"], result["_training"]["updates"]) == (0, 1)
+    assert result["_before"] == summary(result)
+    assert result["_meta"]["warnings"] == []
+
+
+def test_the_best_policy_outlives_its_checkpoint_and_a_kill(rl, checkpoint, evaluate, tmp_path):
+    from robot.rl_faults import reverse
+
+    from hpcjobs.robot.checkpoint import load_checkpoint, save_checkpoint
+
+    out, bad, policy = tmp_path / "out", tmp_path / "bad.pt", load_checkpoint(checkpoint)
+    reverse(policy.weights)
+    save_checkpoint(bad, policy)
+    values = {"warm_start": bad, "updates": 3, "validation_starts": 6, "validate_every": 1, "max_groups": 4}
+    values |= {"save_every": 1, "keep_last": 1, "keep_every": 0, "faults": {"REVERSE_IN": "1,2"}}
+    hook = tmp_path / "hook.sh"
+    hook.write_text(f'cp -r "$1" {tmp_path}; [[ $1 != */step_2 ]] || kill -KILL "$PPID"\n')
+    rl(push=f"bash {hook}", **values).wait(-signal.SIGKILL)
+    assert saved(out) == ["step_2"]
+    rl(**values).wait()
+
+    result = read_json(out / "rl.json")
+    assert result["_training"]["chosen_update"] == 1
+    assert (out / "final.pt").read_bytes() == (tmp_path / "step_1/policy.pt").read_bytes()
+    evaluate(checkpoint=bad, tasks="PushCube", max_groups=4, max_episode_steps=0).wait()
+    before = read_json(tmp_path / "result.json")
+    assert result["_before"] == summary(before)
+    assert read_json(out / "before.json")["_episodes"] == before["_episodes"]
+    assert result["_held_out"]["pass1"] > result["_before"]["_held_out"]["pass1"]
+    assert result["_meta"]["warnings"] == []
+
+
+def test_ppo_has_no_warm_start_to_keep_or_to_compare_with(rl, tmp_path):
+    rl(updates=1, validation_starts=1, **PPO).wait()
+    result = read_json(tmp_path / "out/rl.json")
+    assert (result["_training"]["chosen_update"], result["_meta"]["warnings"]) == (1, [])
+    assert "_before" not in result
+
+
+def test_a_checkpoint_from_before_there_was_a_selection_resumes(rl, tmp_path):
+    from hpcjobs.robot.checkpoint import read_tensors, write_tensors
+    from hpcjobs.training import Checkpoints
+
+    def write_as_the_first_release(folder):
+        state = read_tensors(tmp_path / "first/checkpoints/step_1/trainer.pt")
+        write_tensors(folder / "trainer.pt", {k: v for k, v in state.items() if k not in ("selection", "plain")})
+
+    rl(out=tmp_path / "first", updates=1).wait()
+    Checkpoints(tmp_path / "out/checkpoints").save(1, write_as_the_first_release)
+    rl(validation_starts=1).wait()
+    assert [row["step"] for row in updates(tmp_path / "out")] == [2]
+    assert read_json(tmp_path / "out/rl.json")["_training"]["chosen_update"] == 0
+
+
+def test_after_a_difference_on_the_fast_path_nothing_of_the_training_stands(rl, tmp_path):
+    values = {"updates": 3, "save_every": 1, "noise": 0.3, "max_groups": 1}
+    sound, late, killed = (tmp_path / name for name in ("sound", "late", "killed"))
+    rl(out=sound, **values).wait()
+    assert any(row["gradient_norm"] > 0 for row in updates(sound))
+
+    # Only the final evaluation's check finds it.
+    said = rl(out=late, faults={"BREAK_FAST_PATH": 1}, **values).wait()
+    assert said.index("3/3 updates") < said.index("starting the training again, with PushCube-v1")
+
+    # A check in the last update finds it, and the next attempt must not resume from the earlier ones.
+    faults = {"BREAK_FAST_PATH": 1, "CHECK_EVERY": 5, "KILL_AFTER": "plain_tasks.txt"}
+    rl(out=killed, faults=faults, **values).wait(-signal.SIGKILL)
+    assert saved(killed)[-1] == "step_2"
+    assert not same_weights(*(out / "checkpoints/step_2/policy.pt" for out in (sound, killed)))
+    rl(out=killed, faults={"BREAK_FAST_PATH": 1}, resume=killed / "checkpoints/step_2", **values).wait()
+
+    for out in (late, killed):
+        assert (out / "final.pt").read_bytes() == (sound / "final.pt").read_bytes()
+        assert curve(out) == curve(sound)
+        result = read_json(out / "rl.json")
+        assert result["_episodes"] == read_json(sound / "rl.json")["_episodes"]
+        (warning,) = result["_meta"]["warnings"]
+        assert "the fast path differed on PushCube-v1" in warning
 
 
 @pytest.mark.parametrize(
@@ -75,6 +182,7 @@ def test_a_run_reports_its_progress_and_leaves_what_eval_rollout_scores_alike(rl
 )
 def test_a_killed_run_ends_exactly_as_an_unbroken_one(rl, tmp_path, values):
     values = {**values, "updates": 3, "save_every": 1, "curve_every": 2, "curve_starts": 1}
+    values |= {"validation_starts": 1, "validate_every": 2}
     whole, out = tmp_path / "whole", tmp_path / "out"
     unbroken = rl(out=whole, **values)
     rl(push=signal_at(tmp_path, 2, "KILL"), **values).wait(-signal.SIGKILL)
@@ -86,18 +194,19 @@ def test_a_killed_run_ends_exactly_as_an_unbroken_one(rl, tmp_path, values):
     rl(workers=2, **values).wait()
     unbroken.wait()
 
-    assert (out / "final.pt").read_bytes() == (whole / "final.pt").read_bytes()
-    curves = [[row | {"time": 0} for row in read_lines(run / "metrics.jsonl")] for run in (out, whole)]
-    assert curves[0] == curves[1]
-    assert [row["step"] for row in curves[0] if "held_out_success" in row] == [0, 2, 3]
+    for name in ("final.pt", "checkpoints/step_3/policy.pt"):
+        assert (out / name).read_bytes() == (whole / name).read_bytes()
+    assert curve(out) == curve(whole)
+    for metric in ("held_out_success", "validation_success"):
+        assert [row["step"] for row in curve(out) if metric in row] == [0, 2, 3]
     assert any(row["gradient_norm"] > 0 for row in updates(out))
     assert read_json(out / "rl.json")["_training"] == read_json(whole / "rl.json")["_training"]
 
 
 def test_resume_takes_a_path_or_nothing_and_refuses_another_runs_checkpoint(rl, tmp_path):
     out, branch = tmp_path / "out", tmp_path / "branch"
-    rl(save_every=1).wait()
-    rl(out=branch, resume=out / "checkpoints/step_1").wait()
+    rl(save_every=1, noise=0.2).wait()
+    rl(out=branch, noise=0.2, resume=out / "checkpoints/step_1").wait()
     assert [row["step"] for row in updates(branch)] == [2]
     assert (branch / "final.pt").read_bytes() == (out / "final.pt").read_bytes()
     assert "has seed 0, but this run has 1" in rl(seed=1).error()

@@ -29,7 +29,7 @@ def two_nodes(tmp_path_factory):
 @pytest.fixture
 def rl(dataset, checkpoint, tmp_path):
     defaults = {"dataset": dataset, "warm_start": checkpoint, "out": tmp_path, "tasks": "PushCube"}
-    defaults |= {"mode": "async", "groups": 2, "k": 2, "max_groups": 1, "device": "cpu"}
+    defaults |= {"mode": "async", "groups": 2, "k": 2, "max_groups": 1, "validation_starts": 0, "device": "cpu"}
     return lambda **values: Program("rl", **{**defaults, **values})
 
 

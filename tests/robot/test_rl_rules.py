@@ -12,11 +12,13 @@ pytest.importorskip("hpcjobs.robot.maniskill", exc_type=ModuleNotFoundError)
 
 from hpcjobs.robot.checkpoint import load_checkpoint  # noqa: E402
 from hpcjobs.robot.dataset import read_dataset  # noqa: E402
-from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED  # noqa: E402
+from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, held_out_seeds  # noqa: E402
 from hpcjobs.robot.network import ChunkNetwork, Layout  # noqa: E402
 from hpcjobs.robot.rl import idleness, objectives  # noqa: E402
 from hpcjobs.robot.rl.episodes import Gym, Order  # noqa: E402
 from hpcjobs.robot.rl.learners import Grpo, Ppo, Tuning  # noqa: E402
+from hpcjobs.robot.rl.scores import validation_seeds  # noqa: E402
+from hpcjobs.robot.rl.selection import Selection  # noqa: E402
 from hpcjobs.robot.rl.shaping import AIMS, shaped_reward  # noqa: E402
 from hpcjobs.robot.rl.staleness import Pace  # noqa: E402
 from hpcjobs.robot.rl.syllabus import Syllabus  # noqa: E402
@@ -26,6 +28,8 @@ from hpcjobs.training import Lesson  # noqa: E402
 
 TUNING = Tuning(lr=1e-4, noise=0.2, epochs=1, mini_batch=1)
 PUSH = Task("PushCube-v1", "pd_ee_delta_pos")
+# An episode's success at any step, and at the last.
+STAYS, LEAVES, FAILS = (True, True), (True, False), (False, False)
 
 
 @pytest.fixture(scope="module")
@@ -134,18 +138,26 @@ def test_an_interrupted_episode_keeps_each_actions_own_log_probability(gym):
         assert episode.log_probs[row] == pytest.approx(own.tolist(), abs=1e-4)
 
 
-@pytest.mark.parametrize("successes", [(True, False), (True, True)])
-def test_an_update_favours_the_success_and_equal_rewards_change_nothing(gym, grpo, successes):
+def test_an_episode_goes_on_after_its_first_success(gym, grpo):
+    episodes = gym.play((Order(PUSH, Start(1), 4, noise_seed=0), grpo.sampler(0))).episodes
+    assert any(episode.rewards[:-1].any() for episode in episodes)
+    for episode in episodes:
+        assert episode.steps.sum() == 50
+        assert episode.success == episode.rewards.any()
+
+
+@pytest.mark.parametrize("outcomes", [(STAYS, FAILS), (STAYS, LEAVES), (LEAVES, FAILS), (STAYS, STAYS)])
+def test_an_update_favours_reaching_and_staying_and_equal_rewards_change_nothing(gym, grpo, outcomes):
     group = gym.play((Order(PUSH, Start(1), 2, noise_seed=0), grpo.sampler(0)))
     episodes = [
-        replace(episode, success=success, rewards=np.zeros(len(episode.steps)))
-        for episode, success in zip(group.episodes, successes, strict=True)
+        replace(episode, success=success, success_at_end=at_end)
+        for episode, (success, at_end) in zip(group.episodes, outcomes, strict=True)
     ]
     optimizer, group = torch.optim.SGD(grpo.network.parameters(), lr=1e-3), replace(group, episodes=episodes)
     before = torch.nn.utils.parameters_to_vector(grpo.parameters()).detach()
     grpo.update([group], optimizer, np.random.default_rng(0))
     moved = (torch.nn.utils.parameters_to_vector(grpo.parameters()) - before).norm().item()
-    if all(successes):
+    if outcomes[0] == outcomes[1]:
         assert moved == 0
         return
     gains = []
@@ -155,6 +167,48 @@ def test_an_update_favours_the_success_and_equal_rewards_change_nothing(gym, grp
         gains.append(now.sum().item() - episode.log_probs.sum())
     assert gains[0] > gains[1]
     assert 0 < moved <= 1.001e-3, "the gradient's norm is clipped at 1"
+
+
+@pytest.mark.parametrize(
+    ("is_warm_start", "scripts", "chosen"),
+    [
+        (True, [[FAILS] * 4, [STAYS] * 3 + [FAILS]], 1),
+        (True, [[LEAVES] * 4, [STAYS] * 4], 1),
+        (True, [[FAILS] * 4, [STAYS] * 2 + [FAILS] * 2], 0),
+        (True, [[LEAVES] * 20, [STAYS] * 19 + [FAILS]], 0),
+        (True, [[STAYS] + [FAILS] * 19, [LEAVES] * 20], 0),
+        (True, [[FAILS] * 4, [STAYS] * 4, [STAYS] * 3 + [LEAVES], [FAILS] * 4], 1),
+        (False, [[FAILS] * 4, [LEAVES] + [FAILS] * 3, [FAILS] * 4], 1),
+        (False, [[FAILS] * 4] * 3, 2),
+    ],
+    ids=["reaches", "stays", "luck", "reaches-less", "stays-less", "best", "scratch", "scratch-tie"],
+)
+def test_a_warm_start_gives_way_only_to_a_clearly_better_policy(checkpoint, is_warm_start, scripts, chosen):
+    first, played = replace(load_checkpoint(checkpoint), step=0), []
+
+    def play(policy):
+        played.append(policy.step)
+        return scripts[policy.step]
+
+    selection = Selection(first, is_warm_start)
+    for step in range(len(scripts)):
+        selection.consider(replace(first, step=step), play, len(scripts[0]))
+    assert selection.chosen.step == chosen
+    assert played == list(range(len(scripts)))
+
+
+def test_with_another_number_of_validation_starts_all_candidates_play_again(checkpoint):
+    first = replace(load_checkpoint(checkpoint), step=0)
+    selection = Selection(first, is_warm_start=True)
+    selection.consider(replace(first, step=1), lambda policy: [STAYS if policy.step else FAILS] * 4, 4)
+    assert selection.chosen.step == 1
+    selection.consider(replace(first, step=2), lambda policy: [FAILS if policy.step else STAYS] * 5, 5)
+    assert selection.chosen.step == 0
+
+
+def test_validation_starts_are_apart_from_the_held_out_ones_and_from_demonstrations():
+    assert validation_seeds({4_000_000_001}, 2) == [4_000_000_000, 4_000_000_002]
+    assert max(held_out_seeds((), 100_000)) < min(validation_seeds((), 1))
 
 
 def test_ppos_exported_policy_holds_each_action():

@@ -11,7 +11,7 @@ from robot.rl_records import groups_between_syncs, last_attempt, updates
 from hpcjobs.request import open_project
 from hpcjobs.robot.rl.__main__ import parser
 
-SMALL = ["groups=2", "mini_batch=2", "k=2", "max_groups=2", "workers=1"]
+SMALL = ["groups=2", "mini_batch=2", "k=2", "max_groups=2", "validation_starts=0", "workers=1"]
 
 
 def example(lab, name):
@@ -53,11 +53,12 @@ def test_a_diverged_seed_has_the_cause_nan_loss(lab, dataset):
 def test_gated_rl_goes_from_demonstrations_to_a_verdict_and_falls_back(lab):
     example(lab, "gated_rl")
     small = ["eval-rollout.max_groups=4", "rl.max_groups=4", "rl.updates=1", "rl.groups=2", "rl.k=2"]
-    lab("submit", "verdict", "baseline.level=0", *small)
+    lab("submit", "verdict", "baseline.level=0", "rl.validation_starts=2", *small)
     baseline = lab.out("baseline")
     assert (baseline / "chosen.pt").read_bytes() == (lab.out("train") / "best.pt").read_bytes()
     before, result = read_json(baseline / "baseline.json"), read_json(lab.out("rl") / "rl.json")
     assert result["_training"]["warm_start_digest"] == before["_meta"]["checkpoint_digest"]
+    assert result["_before"]["_held_out"] == before["_held_out"]
     assert lab.groups("rl")[0]["seeds"] == {"0": result["_held_out"]["pass1"]}
     (verdict,) = lab.folder.glob("outputs/hpc/*/verdict/*/shared/verdict.txt")
     assert "stage=after against stage=before: _held_out.pass1" in verdict.read_text()
