@@ -16,32 +16,38 @@ from typing import Any
 import yaml
 from matplotlib.figure import Figure
 
+from hpcjobs.robot.checkpoint import load_checkpoint, save_checkpoint
+
 
 @dataclass(frozen=True)
 class Study:
     seeds: str = "0-2"
-    cores_per_run: int = 1
     demonstrations: int = 3
+    h: int = 4
+    lift: float = 0.0
+    """Added to the upward part of each of the warm start's actions."""
     held_out: int = 100
     grpo_updates: int = 40
     ppo_updates: int = 70
     ppo_settle: int = 20
-    curve_every: int = 10
+    validation_starts: int = 100
     least_gain: float = 0.20
     least_success: float = 0.80
 
 
-# So few episodes can show that PPO leaves zero, but of GRPO only that it does not ruin its warm start.
+# A few updates cannot make up for missing demonstrations, but they can undo an error that is the same at
+# every start. So this warm start is good, except that its hand passes over the cube.
 SHORT = Study(
     seeds="0",
-    cores_per_run=2,
-    demonstrations=5,
+    demonstrations=10,
+    h=16,
+    lift=0.1,
     held_out=20,
-    grpo_updates=6,
+    grpo_updates=5,
     ppo_updates=10,
     ppo_settle=0,
-    curve_every=0,
-    least_gain=-0.10,
+    validation_starts=10,
+    least_gain=0.40,
     least_success=0.10,
 )
 
@@ -49,14 +55,12 @@ SHORT = Study(
 def configuration(study: Study) -> dict[str, Any]:
     # An evaluation spends a start on each demonstration, but not on the one that `train` validates on.
     starts = study.held_out + study.demonstrations - 1
-    curve = {"curve_every": study.curve_every, "curve_starts": 30}
     jobs = {
         "demos": {"tasks": ["PushCube"], "episodes": study.demonstrations},
-        "train": {"h": 4, "steps": 500},
-        "eval-rollout": {"max_groups": starts},
-        "rl": {"updates": study.grpo_updates, "groups": 4, "max_groups": starts, **curve},
+        "train": {"h": study.h, "steps": 500},
+        "rl": {"max_groups": starts, "validation_starts": study.validation_starts},
     }
-    adjusted = {job: {"params": jobs[job], "resources": {"cpus": study.cores_per_run}} for job in jobs}
+    adjusted = {job: {"params": jobs[job], "resources": {"cpus": 1}} for job in jobs}
     return {"site": "local", "jobs": adjusted}
 
 
@@ -76,9 +80,24 @@ def run(folder: Path, seeds: str, job: str, *params: str) -> dict[int, Path]:
     return {one["seed"]: folder / one["dir"] for one in runs}
 
 
-def scores(runs: dict[int, Path]) -> list[float]:
-    results = [json.loads((out / "online_rollout.json").read_text()) for out in runs.values()]
-    return [result["_held_out"]["pass1"] for result in results]
+def lifted(warm_start: Path, lift: float, path: Path) -> Path:
+    policy = load_checkpoint(warm_start)
+    *_, output_bias = policy.weights.values()
+    output_bias.view(policy.layout.h, -1)[:, 2] += lift
+    save_checkpoint(path, policy)
+    return path
+
+
+def scores(runs: dict[int, Path], name: str) -> list[dict[str, float]]:
+    return [json.loads((out / name).read_text())["_held_out"] for out in runs.values()]
+
+
+def rates(figures: list[dict[str, float]]) -> str:
+    return f"{mean(figures):.1%} ({mean(figures, 'success_at_end'):.1%})".rjust(17)
+
+
+def mean(figures: list[dict[str, float]], key: str = "success_once") -> float:
+    return statistics.fmean(one[key] for one in figures)
 
 
 def draw(runs: dict[str, dict[int, Path]], path: Path) -> None:
@@ -89,14 +108,14 @@ def draw(runs: dict[str, dict[int, Path]], path: Path) -> None:
             episodes = {0: 0} | {row["step"]: row["total_episodes"] for row in rows if "success" in row}
             for key, style in (
                 ("success", {"alpha": 0.3, "linewidth": 1}),
-                ("held_out_success", {"marker": "o", "label": f"seed {seed}"}),
+                ("validation_success", {"marker": "o", "label": f"seed {seed}"}),
             ):
                 points = [row for row in rows if key in row]
                 xs, ys = [episodes[row["step"]] for row in points], [row[key] for row in points]
                 axes.plot(xs, ys, color=f"C{seed}", **style)
         axes.set(title=title, xlabel="training episodes", ylim=(-0.03, 1.03))
         axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("success (dots: held out; faint: training)")
+    figure.axes[0].set_ylabel("success (dots: validation; faint: training)")
     figure.axes[-1].legend(loc="lower right", frameon=False)
     figure.savefig(path, dpi=110)
 
@@ -104,7 +123,7 @@ def draw(runs: dict[str, dict[int, Path]], path: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("outputs/learning"), help="the folder to work in")
-    parser.add_argument("--short", action="store_true", help="one seed, few updates and low goals, for CI")
+    parser.add_argument("--short", action="store_true", help="one seed and few updates, for CI")
     arguments = parser.parse_args()
     study, folder = SHORT if arguments.short else Study(), arguments.out.absolute()
     try:
@@ -113,17 +132,26 @@ def main() -> int:
     except OSError as error:
         parser.error(f"--out {folder}: {error.strerror}")
 
-    warm = run(folder, study.seeds, "eval-rollout")
-    grpo = run(folder, study.seeds, "rl", "algorithm=grpo", f"updates={study.grpo_updates}")
+    # The default rate and noise suit a good warm start, and this one is poor.
+    params = ["lr=1e-4", "noise=0.2", "groups=4", f"updates={study.grpo_updates}"]
+    if study.lift:
+        (trained,) = run(folder, study.seeds, "train").values()
+        path = lifted(trained / "best.pt", study.lift, folder / "lifted.pt")
+        params.append(f"warm_start={path}")
+    grpo = run(folder, study.seeds, "rl", *params)
     sizes = [f"updates={study.ppo_updates}", f"settle={study.ppo_settle}"]
     sizes.append(f"max_groups={study.held_out + study.demonstrations}")
     ppo = run(folder, study.seeds, "rl", "algorithm=ppo", "groups=8", "k=4", "epochs=8", *sizes)
 
-    rows = {"warm start": scores(warm), "GRPO": scores(grpo), "PPO": scores(ppo)}
-    means = {name: statistics.fmean(values) for name, values in rows.items()}
-    print(f"Success on {study.held_out} held-out starts, seeds {study.seeds}")
-    for name, values in rows.items():
-        print(f"{name:12}{'  '.join(f'{value:4.0%}' for value in values)}   mean {means[name]:.1%}")
+    rows = {
+        "warm start": scores(grpo, "before.json"),
+        "GRPO": scores(grpo, "rl.json"),
+        "PPO": scores(ppo, "rl.json"),
+    }
+    means = {name: mean(figures) for name, figures in rows.items()}
+    print(f"Success at any step (at the last) on {study.held_out} held-out starts, seeds {study.seeds}")
+    for name, figures in rows.items():
+        print(f"{name:12}{''.join(rates([one]) for one in figures)}   mean{rates(figures)}")
     goals = {
         "GRPO's gain": (means["GRPO"] - means["warm start"], study.least_gain),
         "PPO's success": (means["PPO"], study.least_success),

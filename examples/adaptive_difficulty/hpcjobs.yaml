@@ -10,5 +10,7 @@ jobs:
       difficulty_window: 20
       difficulty_cooldown: 10
       updates: 40
+      lr: 0.0001  # with noise, above the default: a warm start from few demonstrations has much to learn
+      noise: 0.2
       curve_every: 10
     env: {WANDB_MODE: offline}  # for wandb=PROJECT, on nodes with no internet

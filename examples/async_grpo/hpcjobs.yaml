@@ -10,6 +10,8 @@ jobs:
     params:
       mode: async
       updates: 40
+      lr: 0.0001  # with noise, above the default: a warm start from few demonstrations has much to learn
+      noise: 0.2
       groups: 16
       mini_batch: 16
       sync_every: 4

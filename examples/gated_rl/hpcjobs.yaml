@@ -33,6 +33,8 @@ jobs:
     params:
       warm_start: "{{ baseline.out }}/chosen.pt"
       groups: 4
+      lr: 0.0001  # with noise, above the default: a warm start from few demonstrations has much to learn
+      noise: 0.2
     watchdog: 5m
 
   verdict:

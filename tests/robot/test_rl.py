@@ -88,7 +88,9 @@ def test_a_warm_start_that_training_ruins_is_handed_over_as_it_was(rl, checkpoin
     out = tmp_path / "out"
     rl(faults={"REVERSE_IN": 1}, updates=1, validation_starts=4).wait()
     result = read_json(out / "rl.json")
-    validation = [(row["step"], row["validation_success"]) for row in curve(out) if "validation_success" in row]
+    validation = [
+        (row["step"], row["validation_success"]) for row in curve(out) if "validation_success" in row
+    ]
     assert validation[0][1] > 0
     assert validation == [(0, validation[0][1]), (1, 0)]
     assert same_weights(out / "final.pt", checkpoint)
@@ -137,7 +139,9 @@ def test_a_checkpoint_from_before_there_was_a_selection_resumes(rl, tmp_path):
 
     def write_as_the_first_release(folder):
         state = read_tensors(tmp_path / "first/checkpoints/step_1/trainer.pt")
-        write_tensors(folder / "trainer.pt", {k: v for k, v in state.items() if k not in ("selection", "plain")})
+        write_tensors(
+            folder / "trainer.pt", {k: v for k, v in state.items() if k not in ("selection", "plain")}
+        )
 
     rl(out=tmp_path / "first", updates=1).wait()
     Checkpoints(tmp_path / "out/checkpoints").save(1, write_as_the_first_release)

@@ -29,7 +29,14 @@ def two_nodes(tmp_path_factory):
 @pytest.fixture
 def rl(dataset, checkpoint, tmp_path):
     defaults = {"dataset": dataset, "warm_start": checkpoint, "out": tmp_path, "tasks": "PushCube"}
-    defaults |= {"mode": "async", "groups": 2, "k": 2, "max_groups": 1, "validation_starts": 0, "device": "cpu"}
+    defaults |= {
+        "mode": "async",
+        "groups": 2,
+        "k": 2,
+        "max_groups": 1,
+        "validation_starts": 0,
+        "device": "cpu",
+    }
     return lambda **values: Program("rl", **{**defaults, **values})
 
 
@@ -86,6 +93,23 @@ def test_a_lost_worker_ends_in_a_checkpoint_from_which_a_ray_of_its_own_goes_on(
     assert groups_between_syncs(last_attempt(tmp_path)) == [2, 2, 2]
     assert [row["stale_groups"] for row in updates(tmp_path)[step:]] == [0, 0, 0]
     wait_until(lambda: not processes_with(f"MARK={mark}"))
+
+
+def test_a_difference_in_a_rollout_worker_starts_the_training_again_in_a_new_ray(rl, tmp_path):
+    pytest.importorskip("ray")
+    # Every Python process imports this, but only Ray's workers are to have a wrong fast path.
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import sys\n"
+        "if any('default_worker' in word for word in sys.orig_argv):\n"
+        "    from hpcjobs.robot.fast import drives\n"
+        "    drives._IK_ITERATIONS = 1\n"
+    )
+    path = os.pathsep.join([str(tmp_path / "site"), *filter(None, [os.environ.get("PYTHONPATH")])])
+    said = rl(updates=1, workers=1, env={"PYTHONPATH": path}).wait()
+    assert said.count("starting the training again, with PushCube-v1 on the plain path") == 1
+    result = read_json(tmp_path / "rl.json")
+    assert (result["_training"]["groups"], result["_meta"]["fast_path"]) == (2, [])
 
 
 def test_a_frozen_worker_is_no_hang(rl, two_nodes, tmp_path):
