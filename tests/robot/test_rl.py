@@ -34,6 +34,14 @@ def rl(dataset, checkpoint, tmp_path):
     return start
 
 
+@pytest.fixture(scope="module")
+def good(dataset, tmp_path_factory):
+    """A warm start that nearly always succeeds."""
+    folder = tmp_path_factory.mktemp("good")
+    Program("train", dataset=dataset, out=folder, tasks="PushCube", h=8, steps=600, device="cpu").wait()
+    return folder / "best.pt"
+
+
 def signal_at(tmp_path, step, name):
     """A push hook that signals the run when it has saved this step."""
     hook = tmp_path / f"{name}.sh"
@@ -84,27 +92,27 @@ def test_a_run_reports_its_progress_and_leaves_what_eval_rollout_scores_alike(rl
     assert result["_held_out"]["episodes"] == 1
 
 
-def test_a_warm_start_that_training_ruins_is_handed_over_as_it_was(rl, checkpoint, tmp_path):
+def test_a_warm_start_that_training_ruins_is_handed_over_as_it_was(rl, good, tmp_path):
     out = tmp_path / "out"
-    rl(faults={"REVERSE_IN": 1}, updates=1, validation_starts=4).wait()
+    rl(faults={"REVERSE_IN": 1}, warm_start=good, updates=1, validation_starts=4).wait()
     result = read_json(out / "rl.json")
     validation = [
         (row["step"], row["validation_success"]) for row in curve(out) if "validation_success" in row
     ]
     assert validation[0][1] > 0
     assert validation == [(0, validation[0][1]), (1, 0)]
-    assert same_weights(out / "final.pt", checkpoint)
+    assert same_weights(out / "final.pt", good)
     assert (result["_training"]["chosen_update"], result["_training"]["updates"]) == (0, 1)
     assert result["_before"] == summary(result)
     assert result["_meta"]["warnings"] == []
 
 
-def test_the_best_policy_outlives_its_checkpoint_and_a_kill(rl, checkpoint, evaluate, tmp_path):
+def test_the_best_policy_outlives_its_checkpoint_and_a_kill(rl, good, evaluate, tmp_path):
     from robot.rl_faults import reverse
 
     from hpcjobs.robot.checkpoint import load_checkpoint, save_checkpoint
 
-    out, bad, policy = tmp_path / "out", tmp_path / "bad.pt", load_checkpoint(checkpoint)
+    out, bad, policy = tmp_path / "out", tmp_path / "bad.pt", load_checkpoint(good)
     reverse(policy.weights)
     save_checkpoint(bad, policy)
     values = {"warm_start": bad, "updates": 3, "validation_starts": 6, "validate_every": 1, "max_groups": 4}
@@ -150,8 +158,8 @@ def test_a_checkpoint_from_before_there_was_a_selection_resumes(rl, tmp_path):
     assert read_json(tmp_path / "out/rl.json")["_training"]["chosen_update"] == 0
 
 
-def test_after_a_difference_on_the_fast_path_nothing_of_the_training_stands(rl, tmp_path):
-    values = {"updates": 3, "save_every": 1, "noise": 0.3, "max_groups": 1}
+def test_after_a_difference_on_the_fast_path_nothing_of_the_training_stands(rl, good, tmp_path):
+    values = {"updates": 3, "save_every": 1, "max_groups": 1, "warm_start": good, "noise": 0.3}
     sound, late, killed = (tmp_path / name for name in ("sound", "late", "killed"))
     rl(out=sound, **values).wait()
     assert any(row["gradient_norm"] > 0 for row in updates(sound))
@@ -209,8 +217,8 @@ def test_a_killed_run_ends_exactly_as_an_unbroken_one(rl, tmp_path, values):
 
 def test_resume_takes_a_path_or_nothing_and_refuses_another_runs_checkpoint(rl, tmp_path):
     out, branch = tmp_path / "out", tmp_path / "branch"
-    rl(save_every=1, noise=0.2).wait()
-    rl(out=branch, noise=0.2, resume=out / "checkpoints/step_1").wait()
+    rl(save_every=1).wait()
+    rl(out=branch, resume=out / "checkpoints/step_1").wait()
     assert [row["step"] for row in updates(branch)] == [2]
     assert (branch / "final.pt").read_bytes() == (out / "final.pt").read_bytes()
     assert "has seed 0, but this run has 1" in rl(seed=1).error()
@@ -220,11 +228,12 @@ def test_resume_takes_a_path_or_nothing_and_refuses_another_runs_checkpoint(rl, 
     assert saved(out) == ["step_0"]
 
 
-def test_grpo_resumes_with_the_noise_that_it_is_given(rl, tmp_path):
+def test_grpo_resumes_with_the_noise_that_it_is_given(rl, good, tmp_path):
     out, branch = tmp_path / "out", tmp_path / "branch"
-    rl(noise=0.6, k=4).wait()
-    rl(out=tmp_path / "quiet", noise=0.01, updates=0).wait()
-    rl(out=branch, noise=0.6, k=4, resume=tmp_path / "quiet/checkpoints/step_0").wait()
+    values = {"warm_start": good, "updates": 1, "k": 4, "noise": 0.4}
+    rl(**values).wait()
+    rl(out=tmp_path / "quiet", warm_start=good, noise=0.01, updates=0).wait()
+    rl(out=branch, resume=tmp_path / "quiet/checkpoints/step_0", **values).wait()
     assert any(row["gradient_norm"] > 0 for row in updates(out))
     assert (branch / "final.pt").read_bytes() == (out / "final.pt").read_bytes()
 

@@ -1,5 +1,6 @@
 """The arithmetic of `rl`, and what a group is."""
 
+import gc
 import itertools
 import math
 from dataclasses import replace
@@ -34,7 +35,10 @@ STAYS, LEAVES, FAILS = (True, True), (True, False), (False, False)
 
 @pytest.fixture(scope="module")
 def gym():
-    return Gym()
+    # ManiSkill collects garbage whenever it builds a scene, which is slow with torch's objects in sight.
+    gc.freeze()
+    yield Gym()
+    gc.unfreeze()
 
 
 @pytest.fixture
@@ -138,12 +142,24 @@ def test_an_interrupted_episode_keeps_each_actions_own_log_probability(gym):
         assert episode.log_probs[row] == pytest.approx(own.tolist(), abs=1e-4)
 
 
-def test_an_episode_goes_on_after_its_first_success(gym, grpo):
-    episodes = gym.play((Order(PUSH, Start(1), 4, noise_seed=0), grpo.sampler(0))).episodes
-    assert any(episode.rewards[:-1].any() for episode in episodes)
-    for episode in episodes:
-        assert episode.steps.sum() == 50
-        assert episode.success == episode.rewards.any()
+@pytest.mark.parametrize(
+    ("at_goal", "score", "rewards"),
+    [(range(12, 50), 1, [0.25, 1, 1, 1]), (range(12, 24), 0.5, [0.25, 0.5, 0, 0]), ((), 0, [0, 0, 0, 0])],
+    ids=["stays", "leaves", "fails"],
+)
+def test_an_episode_runs_to_its_limit_and_earns_more_for_staying(
+    gym, grpo, monkeypatch, at_goal, score, rewards
+):
+    advance, clock = Scene.advance, itertools.count()
+
+    def scripted(scene, chunks):
+        (stretch,) = advance(scene, chunks)
+        return [replace(stretch, success=np.array([next(clock) in at_goal for _ in stretch.success]))]
+
+    monkeypatch.setattr(Scene, "advance", scripted)
+    group = gym.play((Order(PUSH, Start(1), 1, noise_seed=0), grpo.sampler(0)))
+    assert group.episodes[0].steps.tolist() == [16, 16, 16, 2]
+    assert (group.rewards.tolist(), group.episodes[0].rewards.tolist()) == ([score], rewards)
 
 
 @pytest.mark.parametrize("outcomes", [(STAYS, FAILS), (STAYS, LEAVES), (LEAVES, FAILS), (STAYS, STAYS)])

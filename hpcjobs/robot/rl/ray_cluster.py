@@ -17,6 +17,8 @@ from hpcjobs.robot.rl.errors import WorkerLost
 _OBJECT_STORE_BYTES = 128 << 20
 # Ray's sockets lie about 70 characters below its folder, and a socket's path may have 107.
 _LONGEST_TEMP = 20
+# Ray reads the token once in a process, and a training that starts again starts a second Ray.
+_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -31,9 +33,7 @@ def joined(cores: int) -> Iterator[None]:
         # was given by the one that routes to a public DNS server, and listens there.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     if not address:
-        os.environ.update(
-            RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)
-        )
+        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_TOKEN)
     import ray
 
     with ExitStack() as stack:
