@@ -159,7 +159,7 @@ def test_a_checkpoint_from_before_there_was_a_selection_resumes(rl, tmp_path):
 
 
 def test_after_a_difference_on_the_fast_path_nothing_of_the_training_stands(rl, good, tmp_path):
-    values = {"updates": 3, "save_every": 1, "max_groups": 1, "warm_start": good, "noise": 0.3}
+    values = {"updates": 3, "save_every": 1, "max_groups": 1, "warm_start": good, "noise": 0.8}
     sound, late, killed = (tmp_path / name for name in ("sound", "late", "killed"))
     rl(out=sound, **values).wait()
     assert any(row["gradient_norm"] > 0 for row in updates(sound))
@@ -230,7 +230,7 @@ def test_resume_takes_a_path_or_nothing_and_refuses_another_runs_checkpoint(rl, 
 
 def test_grpo_resumes_with_the_noise_that_it_is_given(rl, good, tmp_path):
     out, branch = tmp_path / "out", tmp_path / "branch"
-    values = {"warm_start": good, "updates": 1, "k": 4, "noise": 0.4}
+    values = {"warm_start": good, "updates": 1, "k": 4, "noise": 0.9}
     rl(**values).wait()
     rl(out=tmp_path / "quiet", warm_start=good, noise=0.01, updates=0).wait()
     rl(out=branch, resume=tmp_path / "quiet/checkpoints/step_0", **values).wait()
