@@ -16,7 +16,7 @@ from hpcjobs.robot.dataset import read_dataset  # noqa: E402
 from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, held_out_seeds  # noqa: E402
 from hpcjobs.robot.network import ChunkNetwork, Layout  # noqa: E402
 from hpcjobs.robot.rl import idleness, objectives  # noqa: E402
-from hpcjobs.robot.rl.episodes import Gym, Order  # noqa: E402
+from hpcjobs.robot.rl.episodes import Episode, Group, Gym, Order  # noqa: E402
 from hpcjobs.robot.rl.learners import Grpo, Ppo, Tuning  # noqa: E402
 from hpcjobs.robot.rl.scores import validation_seeds  # noqa: E402
 from hpcjobs.robot.rl.selection import Selection  # noqa: E402
@@ -159,6 +159,7 @@ def test_an_episode_runs_to_its_limit_and_earns_more_for_staying(
     monkeypatch.setattr(Scene, "advance", scripted)
     group = gym.play((Order(PUSH, Start(1), 1, noise_seed=0), grpo.sampler(0)))
     assert group.episodes[0].steps.tolist() == [16, 16, 16, 2]
+    assert group.episodes[0].chunks_to_success == (1 if at_goal else 0)
     assert (group.rewards.tolist(), group.episodes[0].rewards.tolist()) == ([score], rewards)
 
 
@@ -225,6 +226,19 @@ def test_with_another_number_of_validation_starts_all_candidates_play_again(chec
 def test_validation_starts_are_apart_from_the_held_out_ones_and_from_demonstrations():
     assert validation_seeds({4_000_000_001}, 2) == [4_000_000_000, 4_000_000_002]
     assert max(held_out_seeds((), 100_000)) < min(validation_seeds((), 1))
+
+
+def test_ppo_pays_alike_for_arriving_and_then_more_for_staying():
+    ppo = Ppo(Layout({PUSH.name: 3}, action_size=2, h=4), TUNING)
+    rows = (np.zeros((5, 3)), np.zeros((4, 1, 2)), np.zeros((4, 1)), np.zeros(4), np.full(4, 4))
+    episodes = [
+        Episode(*rows, np.array([0.5, 1, 1, 1]), *STAYS, chunks_to_success=2),
+        Episode(*rows, np.array([0.5, 0.75, 0.5, 0.5]), *LEAVES, chunks_to_success=2),
+        Episode(*rows, np.full(4, 0.5), *FAILS, chunks_to_success=0),
+    ]
+    stays, leaves, fails = (one for one, _ in ppo._judge(Group(Order(PUSH, Start(0), 3, 0), episodes)))
+    assert (stays[:2] == leaves[:2]).all() and (leaves[:2] > fails[:2]).all()
+    assert (stays[2:] > leaves[2:]).all()
 
 
 def test_ppos_exported_policy_holds_each_action():

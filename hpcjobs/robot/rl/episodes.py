@@ -51,6 +51,8 @@ class Episode:
     success: bool
     """At any step."""
     success_at_end: bool
+    chunks_to_success: int
+    """Up to and with the first success, or 0."""
 
     @property
     def score(self) -> float:
@@ -157,6 +159,7 @@ def _episode(
 ) -> Episode:
     task, states, rows = scene.task.name, [flatten(first.observation)], []
     at_goal: list[bool] = []
+    arrival = 0
     while len(at_goal) < limit:
         sampler = latest()
         actions, log_probs = sampler.sample(task, states[-1], noise)
@@ -168,5 +171,9 @@ def _episode(
         rows.append((actions, log_probs, sampler.version, len(stretch.success), reward))
         states.append(flatten(stretch.end.observation))
         at_goal += stretch.success.tolist()
+        if not arrival and stretch.success.any():
+            arrival = len(rows)
     actions, log_probs, versions, counts, rewards = map(np.array, zip(*rows, strict=True))
-    return Episode(np.stack(states), actions, log_probs, versions, counts, rewards, any(at_goal), at_goal[-1])
+    return Episode(
+        np.stack(states), actions, log_probs, versions, counts, rewards, any(at_goal), at_goal[-1], arrival
+    )

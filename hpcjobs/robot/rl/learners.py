@@ -176,6 +176,12 @@ class Ppo(Learner):
         # The policy has no clock, so the step limit is no end: the last state keeps the critic's value.
         rewards = (1 - _DISCOUNT) * episode.rewards
         advantages = objectives.generalised_advantages(rewards, values, _DISCOUNT, _SMOOTHING)
+        if episode.success:
+            # The way to the goal is judged as if the policy then stayed for ever, and the rest by whether it
+            # does. Otherwise a policy that cannot stay yet gains too little by arriving.
+            arrival = episode.chunks_to_success
+            way = np.append(rewards[: arrival - 1], 1 - _DISCOUNT), np.append(values[:arrival], 1.0)
+            advantages[:arrival] = objectives.generalised_advantages(*way, _DISCOUNT, _SMOOTHING)
         return advantages, advantages + values[:-1]
 
     def _gather(self, groups: Sequence[Group]) -> _Chunks:
