@@ -12,7 +12,8 @@ from hpcjobs.robot.rl.imports import check_imports
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.training import Preflight
 
-_BY_ALGORITHM = {"grpo": {"lr": 1e-4, "noise": 0.2}, "ppo": {"lr": 3e-4, "noise": 0.5}}
+# GRPO's are small because a good warm start has much to lose.
+_BY_ALGORITHM = {"grpo": {"lr": 1e-5, "noise": 0.05}, "ppo": {"lr": 3e-4, "noise": 0.5}}
 
 
 def one_of(*choices: str) -> Callable[[str], str]:
@@ -71,6 +72,8 @@ def _add_learning(flags: program.Parser) -> None:
     for name, text in (("lr", "Adam's learning rate"), ("noise", "standard deviation of the exploration")):
         defaults = ", ".join(f"{values[name]} for {key}" for key, values in _BY_ALGORITHM.items())
         flags.optional(f"--{name}", positive, None, f"{text} (default: {defaults})")
+    flags.optional("--validation-starts", whole(0), "200", "to choose final.pt on; 0 takes the last policy")
+    flags.optional("--validate-every", whole(1), "10", "updates between two candidates for final.pt")
 
 
 def _add_curricula(flags: program.Parser) -> None:

@@ -31,11 +31,13 @@ class Order:
     shaped: bool = False
     level: int = 1
     lead_in: LeadIn | None = None
+    fast: bool = True
+    """Whether the task may take the fast path."""
 
 
 @dataclass(frozen=True)
 class Episode:
-    """It ends at its first success. Each array has a row for each chunk."""
+    """It runs to the step limit, as in an evaluation. Each array has a row for each chunk."""
 
     states: Array
     """And one for the state at the end."""
@@ -45,13 +47,25 @@ class Episode:
     versions: Array
     steps: Array
     rewards: Array
+    """The mean over the chunk's steps: 1 at the goal, and elsewhere 0 or the shaped reward."""
     success: bool
+    """At any step."""
+    success_at_end: bool
+    chunks_to_success: int
+    """Up to and with the first success, or 0."""
+
+    @property
+    def score(self) -> float:
+        """Half for reaching the goal, and half for being there at the last step."""
+        return (self.success + self.success_at_end) / 2
 
 
 @dataclass(frozen=True)
 class Group:
     order: Order
     episodes: list[Episode]
+    differed: bool = False
+    """The order allowed the fast path, and this worker has found it to differ from the plain one."""
 
     @property
     def successes(self) -> Array:
@@ -59,8 +73,8 @@ class Group:
 
     @property
     def rewards(self) -> Array:
-        """What each episode earned: 1 for a success, else 0 or the mean of its shaped rewards."""
-        return np.maximum(self.successes, [episode.rewards.mean() for episode in self.episodes])
+        """What each episode earned: its score, or the mean of its shaped rewards."""
+        return np.array([e.rewards.mean() if self.order.shaped else e.score for e in self.episodes])
 
     @property
     def versions(self) -> list[int]:
@@ -72,6 +86,12 @@ class Gym:
 
     def __init__(self) -> None:
         self._scenes: dict[str, Scene] = {}
+        self._began_fast: set[str] = set()
+        self._trained_on: set[str] = set()
+
+    def has_fast_path(self, task: Task) -> bool:
+        self._scene(task)
+        return task.name in self._began_fast
 
     def sizes(self, task: Task) -> tuple[int, int]:
         """Of a state, and of an action."""
@@ -88,26 +108,36 @@ class Gym:
 
         The scene is rebuilt once, so a group depends on nothing that this worker played before it.
         """
-        scene = self._scene(order.task)
+        name, scene = order.task.name, self._scene(order.task, order.fast)
         noise = None if order.noise_seed is None else np.random.default_rng(order.noise_seed)
-        first, limit = _take_over(scene, order)
+        # A scene checks its first episodes, but those are for validation: they have no noise and no restore.
+        check = None
+        if noise is not None and name not in self._trained_on:
+            self._trained_on.add(name)
+            check = True
+        first, limit = _take_over(scene, order, check)
         episodes = []
         for number in range(order.k):
             if number or order.lead_in:
                 # Its observation is not used: `is_grasped` would still show the last episode's contacts.
                 scene.restore([first.state])
             episodes.append(_episode(scene, first, limit, order.shaped, latest, noise))
-        return Group(order, episodes)
+        return Group(order, episodes, differed=order.fast and name in self._began_fast and not scene.fast)
 
-    def _scene(self, task: Task) -> Scene:
-        if task.name not in self._scenes:
-            self._scenes[task.name] = Scene(task)
-        return self._scenes[task.name]
+    def _scene(self, task: Task, fast: bool = True) -> Scene:
+        scene = self._scenes.get(task.name)
+        if scene is None or (scene.fast and not fast):
+            if scene is not None:
+                scene.close()
+            scene = self._scenes[task.name] = Scene(task, fast=fast)
+            if scene.fast:
+                self._began_fast.add(task.name)
+        return scene
 
 
-def _take_over(scene: Scene, order: Order) -> tuple[Moment, int]:
+def _take_over(scene: Scene, order: Order, check: bool | None) -> tuple[Moment, int]:
     """Where the policy starts, and how many steps it has left."""
-    moments, limit = scene.reset([order.start]), maniskill.episode_steps(order.task)
+    moments, limit = scene.reset([order.start], check), maniskill.episode_steps(order.task)
     if order.lead_in is None:
         return moments[0], limit
     for action in order.lead_in.actions[:limit]:
@@ -127,18 +157,23 @@ def _episode(
     latest: Callable[[], Sampler],
     noise: np.random.Generator | None,
 ) -> Episode:
-    task, states, rows, success = scene.task.name, [flatten(first.observation)], [], False
-    while limit > 0 and not success:
+    task, states, rows = scene.task.name, [flatten(first.observation)], []
+    at_goal: list[bool] = []
+    arrival = 0
+    while len(at_goal) < limit:
         sampler = latest()
         actions, log_probs = sampler.sample(task, states[-1], noise)
         if not np.isfinite(actions).all():
             raise Diverged("an action")
-        (stretch,) = scene.advance(np.repeat(actions, sampler.hold, axis=0)[None, :limit])
-        success = bool(stretch.success.any())
-        steps = int(stretch.success.argmax()) + 1 if success else len(stretch.success)
-        reward = shaped_reward(task, stretch.end.observation) if shaped and not success else float(success)
-        rows.append((actions, log_probs, sampler.version, steps, reward))
+        (stretch,) = scene.advance(np.repeat(actions, sampler.hold, axis=0)[None, : limit - len(at_goal)])
+        elsewhere = shaped_reward(task, stretch.end.observation) if shaped else 0.0
+        reward = np.where(stretch.success, 1.0, elsewhere).mean()
+        rows.append((actions, log_probs, sampler.version, len(stretch.success), reward))
         states.append(flatten(stretch.end.observation))
-        limit -= steps
+        at_goal += stretch.success.tolist()
+        if not arrival and stretch.success.any():
+            arrival = len(rows)
     actions, log_probs, versions, counts, rewards = map(np.array, zip(*rows, strict=True))
-    return Episode(np.stack(states), actions, log_probs, versions, counts, rewards, success)
+    return Episode(
+        np.stack(states), actions, log_probs, versions, counts, rewards, any(at_goal), at_goal[-1], arrival
+    )

@@ -50,10 +50,17 @@ class Syllabus:
     """The top level is the whole task, from a fresh start. Lower ones start along a demonstration."""
 
     def __init__(
-        self, dataset: Sequence[TaskDemos], earlier: Mapping[str, SeenStarts], levels: int, k: int
+        self,
+        dataset: Sequence[TaskDemos],
+        earlier: Mapping[str, SeenStarts],
+        levels: int,
+        k: int,
+        plain: frozenset[str] = frozenset(),
     ) -> None:
         self.tasks = {part.task.name: part.task for part in dataset}
         self.levels, self._k = levels, k
+        self.plain = plain
+        """The tasks that have taken the plain path since the training began."""
         self._earlier = {name: SeenStarts([], [], []) for name in self.tasks} | dict(earlier)
         self._demos = {part.task.name: self._usable_demos(part) for part in dataset}
 
@@ -65,16 +72,27 @@ class Syllabus:
             demos = self._demos[lesson.task]
             demo = demos[random.integers(len(demos))]
             start, lead_in = demo.start, LeadIn(read_trajectory(demo).actions, 1 - lesson.level / self.levels)
-        return Order(task, start, self._k, noise_seed, shaped, lesson.level, lead_in)
+        return Order(
+            task, start, self._k, noise_seed, shaped, lesson.level, lead_in, task.name not in self.plain
+        )
+
+    def scoring_order(self, task: str, seed: int) -> Order:
+        """One episode of the whole task, without noise."""
+        return Order(self.tasks[task], Start(seed), 1, None, fast=task not in self.plain)
 
     def seen_starts(self) -> dict[str, SeenStarts]:
-        """The warm start's, of all its tasks, and the demonstrations that lessons may start from."""
+        """The warm start's, of all its tasks, and the demonstrations that lessons may start from.
+
+        A task that was learned from no demonstration is left out. An evaluation would otherwise warn that it
+        was given the wrong dataset.
+        """
         seen = {}
         for name, earlier in self._earlier.items():
             starts = [demo.start for demo in self._demos.get(name, ())]
             seeds = sorted({*earlier.seeds, *(start.seed for start in starts)})
             training = list(dict.fromkeys([*earlier.training, *(start.digest for start in starts)]))
-            seen[name] = SeenStarts(seeds, training, earlier.validation)
+            if seeds or training or earlier.validation:
+                seen[name] = SeenStarts(seeds, training, earlier.validation)
         return seen
 
     def check_demos(self, task: str, action_size: int) -> None:
