@@ -262,7 +262,7 @@ def test_the_shaped_reward_rises_as_the_object_nears_its_goal(name):
 
 def test_a_lower_level_starts_further_along_a_training_demonstration(gym, grpo, dataset, checkpoint):
     seen = load_checkpoint(checkpoint).starts
-    syllabus = Syllabus(read_dataset(dataset, ["PushCube"]), seen, levels=5, k=1)
+    syllabus = Syllabus(read_dataset(dataset, ["PushCube"]), seen, levels=5, k=1, whole_demos=gym.whole_demos)
 
     def order(level, seed=0):
         return syllabus.order(Lesson(PUSH.name, level), np.random.default_rng(seed), shaped=False)

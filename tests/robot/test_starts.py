@@ -88,6 +88,16 @@ def test_train_does_not_replay_an_episode_against_another_goal(tmp_path):
     assert "traj_1 cannot be replayed" in line and "goal_pose" in line
 
 
+def test_a_curriculum_does_not_start_along_a_demonstration_with_another_goal(tmp_path):
+    record(tmp_path / "data", "PlugCharger-v1", [7, None])
+    index = read_json(tmp_path / "data/trajectory.json")
+    del index["episodes"][0]
+    (tmp_path / "data/trajectory.json").write_text(json.dumps(index))
+    values = {"dataset": tmp_path / "data", "out": tmp_path / "out", "device": "cpu"}
+    line = Program("rl", **values, algorithm="ppo", curriculum="difficulty").error()
+    assert "PlugCharger-v1 has none whose start can be reproduced" in line
+
+
 def test_a_task_of_ones_own_tells_its_instruction_and_its_module_may_touch_cuda(dataset, tmp_path):
     spy, out = tmp_path / "spy", tmp_path / "result.json"
     values = {

@@ -37,7 +37,8 @@ def assemble(settings: RlSettings, team: Team, device: str) -> Trainer:
     except ValueError as error:
         raise InputError(f"--curriculum {settings.curriculum}: {error}.") from error
     levels = max(lesson.level for lesson in curriculum.probabilities())
-    syllabus = Syllabus(dataset, warm.starts if warm else {}, levels, settings.k, team.fallbacks.tasks())
+    seen = warm.starts if warm else {}
+    syllabus = Syllabus(dataset, seen, levels, settings.k, team.whole_demos, team.fallbacks.tasks())
     sizes = {part.task.name: team.sizes(part.task) for part in dataset}
     tuning = Tuning(settings.lr, settings.noise, settings.epochs, settings.mini_batch)
     torch.manual_seed(settings.seed)

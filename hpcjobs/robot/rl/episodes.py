@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcjobs.robot import maniskill
+from hpcjobs.robot.dataset import Demo, TaskDemos
 from hpcjobs.robot.rl.errors import Diverged
 from hpcjobs.robot.rl.sampler import Sampler
 from hpcjobs.robot.rl.shaping import shaped_reward
 from hpcjobs.robot.scene import Moment, Scene
+from hpcjobs.robot.starts import StartChecker
 from hpcjobs.robot.tasks import Array, Start, Task, flatten
 
 
@@ -98,6 +100,10 @@ class Gym:
         scene = self._scene(task)
         (moment,) = scene.reset([Start(0)])
         return len(flatten(moment.observation)), scene.action_size
+
+    def whole_demos(self, part: TaskDemos) -> list[Demo]:
+        """Those whose start can be reproduced whole."""
+        return list(filter(StartChecker(part.task).is_whole, part.demos))
 
     def play(self, job: tuple[Order, Sampler]) -> Group:
         order, sampler = job

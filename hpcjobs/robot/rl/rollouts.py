@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from hpcjobs.robot.dataset import Demo, TaskDemos
 from hpcjobs.robot.rl.episodes import Group, Gym, Order
 from hpcjobs.robot.rl.fallback import Fallbacks
 from hpcjobs.robot.rl.sampler import Sampler
@@ -26,6 +27,9 @@ class Team:
 
     def has_fast_path(self, task: Task) -> bool:
         return self.workers[0].submit(Gym.has_fast_path, task)()
+
+    def whole_demos(self, part: TaskDemos) -> list[Demo]:
+        return self.workers[0].submit(Gym.whole_demos, part)()
 
     def sizes(self, task: Task) -> tuple[int, int]:
         return self.workers[0].submit(Gym.sizes, task)()

@@ -1,6 +1,6 @@
 """Says what a curriculum's lessons mean in the simulator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -55,6 +55,7 @@ class Syllabus:
         earlier: Mapping[str, SeenStarts],
         levels: int,
         k: int,
+        whole_demos: Callable[[TaskDemos], list[Demo]],
         plain: frozenset[str] = frozenset(),
     ) -> None:
         self.tasks = {part.task.name: part.task for part in dataset}
@@ -62,7 +63,7 @@ class Syllabus:
         self.plain = plain
         """The tasks that have taken the plain path since the training began."""
         self._earlier = {name: SeenStarts([], [], []) for name in self.tasks} | dict(earlier)
-        self._demos = {part.task.name: self._usable_demos(part) for part in dataset}
+        self._demos = {part.task.name: self._usable_demos(part, whole_demos) for part in dataset}
 
     def order(self, lesson: Lesson, random: np.random.Generator, shaped: bool) -> Order:
         task, noise_seed = self.tasks[lesson.task], int(random.integers(2**63))
@@ -105,13 +106,13 @@ class Syllabus:
                     "this curriculum cannot start along it. Remove the episode, or record it again."
                 )
 
-    def _usable_demos(self, part: TaskDemos) -> list[Demo]:
+    def _usable_demos(self, part: TaskDemos, whole_demos: Callable[[TaskDemos], list[Demo]]) -> list[Demo]:
         if self.levels == 1:
             return []
         aside = set(self._earlier[part.task.name].validation)
-        if demos := [demo for demo in part.demos if demo.restorable and demo.start.digest not in aside]:
+        if demos := [demo for demo in whole_demos(part) if demo.start.digest not in aside]:
             return demos
         raise InputError(
-            f"this curriculum starts episodes along demonstrations, but {part.task.name} has none with "
-            "env_states or a seed. Record them with record_env_state=True, or change --curriculum."
+            f"this curriculum starts episodes along demonstrations, but {part.task.name} has none whose "
+            "start can be reproduced. Record them on physx_cpu, each with a seed, or change --curriculum."
         )
