@@ -96,7 +96,7 @@ def read_frames(demo: Demo, cameras: Sequence[str]) -> tuple[Start, dict[str, Ar
             paths = {camera: f"obs/sensor_data/{camera}/rgb" for camera in cameras}
             frames = {camera: group[path][step] for camera, path in paths.items() if path in group}
     return start, {
-        name: rgb for name, rgb in frames.items() if (rgb.dtype, rgb.shape[2:]) == (np.uint8, (3,))
+        name: rgb for name, rgb in frames.items() if rgb.dtype == np.uint8 and rgb.shape[2:] == (3,)
     }
 
 

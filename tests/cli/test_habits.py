@@ -55,6 +55,7 @@ def test_on_a_narrow_terminal_notes_go_below_their_rows(lab):
 
 
 @pytest.mark.parametrize(("value", "is_coloured"), [("", True), ("1", False)])
+@pytest.mark.slow
 def test_no_color_is_obeyed_on_a_terminal(lab, value, is_coloured):
     lab.configure("jobs: {a: {command: [sh, -c, sleep 1, '{{ out }}']}}")
     on_a_terminal = [HPCJOBS[0], "-c", "import pty, sys; pty.spawn(sys.argv[1:])", *HPCJOBS]

@@ -59,6 +59,7 @@ def test_only_paths_expand_variables(lab):
 
 
 @pytest.mark.parametrize("limit", ["cpus", "mem"])
+@pytest.mark.slow
 def test_as_many_run_at_once_as_fit(lab, limit):
     small = {"cpus": 1, "mem": "1M"}
     whole = {"cpus": machine().cpus, "mem": f"{machine().mem}M"}

@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 
+import pytest
 from lab import Lab
 
 from hpcjobs.memo import SECONDS_AT_REST
@@ -34,6 +35,7 @@ def status(lab):
     return done.stdout, " click" not in done.stderr
 
 
+@pytest.mark.slow
 def test_it_is_repeated_until_anything_changes(tmp_path):
     labs = {change: Lab(tmp_path / str(place)) for place, change in enumerate([*CHANGES, "damage"])}
     for lab in labs.values():

@@ -12,6 +12,7 @@ import pytest
         ("sleep 99", "hang"),
     ],
 )
+@pytest.mark.slow
 def test_the_run_is_not_over_when_the_first_rank_is(lab, second_rank, cause):
     command = f"if ((PET_NODE_RANK)); then {second_rank}; fi"
     job = f"command: '{command}', torchrun: true, resources: {{nodes: 2}}"

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from lab import AWKWARD, awkward_jobs
 from testbed import needs
 
@@ -129,6 +130,7 @@ WAITS = """
 """
 
 
+@pytest.mark.slow
 def test_a_run_waits_until_a_file_is_there_and_at_rest(lab):
     lab.configure(WAITS % "5m")
     submit = lab.spawn("submit", "a")
@@ -142,6 +144,7 @@ def test_a_run_waits_until_a_file_is_there_and_at_rest(lab):
     assert lab.one("a")["cause"] == "input-changed"
 
 
+@pytest.mark.slow
 def test_a_wait_times_out_and_can_be_cancelled(lab):
     lab.configure(WAITS % "1s")
     lab("submit", "a", status=1)

@@ -66,6 +66,7 @@ def test_a_projection_counts_start_up_once():
     assert project(samples[:1], began=0) is None
 
 
+@pytest.mark.slow
 def test_preflight_times_and_stops_a_program_that_knows_nothing_of_it(lab):
     loop = "for i in $(seq 99999); do echo $i/99999 >$HPCJOBS_PROGRESS; sleep 0.2; done"
     lab.configure(f"jobs: {{a: {{command: '{loop}'}}}}")
@@ -151,6 +152,7 @@ def test_doctor_gives_a_fix_for_each_failure(lab, settings, failed, advice):
     assert advice in done.stdout
 
 
+@pytest.mark.slow
 def test_doctor_has_the_seed_and_the_variables_that_rest_on_defaults(lab):
     lab.configure("""
         setup: ': "${HPCJOBS_SEED:?}"'

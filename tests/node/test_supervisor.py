@@ -68,12 +68,14 @@ def test_a_programs_own_error_is_tried_again_only_if_the_job_asks(lab):
 
 
 @pytest.mark.parametrize("sign", ["touch $HPCJOBS_PROGRESS", "echo .", "date > {{ out }}/file"])
+@pytest.mark.slow
 def test_the_watchdog_leaves_a_run_that_shows_life(lab, sign):
     lab.configure(f"jobs: {{a: {{command: 'for i in $(seq 15); do {sign}; sleep 0.3; done', watchdog: 2s}}}}")
     lab("submit", "a")
     assert lab.one("a")["attempts"] == 1
 
 
+@pytest.mark.slow
 def test_a_run_that_always_hangs_fails_in_the_end(lab):
     lab.configure("jobs: {a: {command: sleep 600, watchdog: 1s}}")
     lab("submit", "a", status=1)

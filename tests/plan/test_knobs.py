@@ -126,6 +126,7 @@ json.dump(OmegaConf.to_container(OmegaConf.create(values), resolve=True), open(s
 """
 
 
+@pytest.mark.slow
 def test_hydra_reads_the_overrides_as_they_were_meant(lab):
     lab.write("parse.py", PARSER)
     lab.configure(

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -21,7 +22,7 @@ def test_check_tells_an_older_supervisor_from_drift(lab):
     script = lab.folder / "t.sbatch"
     script.write_text(script.read_text().replace("import json", "import json  # edited"))
     lab("render", "train", "-o", "t.sbatch", "--check", "--site", "local", status=1)
-    script.write_text(script.read_text().replace("supervisor, version 1", "supervisor, version 0"))
+    script.write_text(re.sub(r"supervisor, version \d+", "supervisor, version 0", script.read_text()))
     assert (
         "supervisor version 0"
         in lab("render", "train", "-o", "t.sbatch", "--check", "--site", "local").stderr
