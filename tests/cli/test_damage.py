@@ -28,6 +28,7 @@ def misshapen(data):
     [lambda _: b"", lambda data: data[: len(data) // 2], lambda _: b"\xff\0" * 9, lambda _: b"[]", misshapen],
 )
 @pytest.mark.parametrize("has_index", [True, False])
+@pytest.mark.slow
 def test_a_damaged_file_crashes_nothing_and_changes_no_number(mixed, damage, has_index):
     for path in list(mixed.folder.glob("outputs/hpc/records/**/*.json")):
         original = path.read_bytes()

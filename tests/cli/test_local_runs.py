@@ -74,6 +74,7 @@ def test_as_many_run_at_once_as_fit(lab, limit):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_ctrl_c_stops_the_children_and_leaves_true_states(lab, number):
     lab.pipeline()
     hold = lab.flag("hold_fit_1")

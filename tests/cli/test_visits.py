@@ -46,6 +46,7 @@ def verdicts(done):
         (["total=10000", "check=checkpoint"], []),
     ],
 )
+@pytest.mark.slow
 def test_preflight_runs_a_few_steps_and_projects_the_rest(lab, words, failed):
     lab.configure(TRAINING)
     lab.write("trainer.py", TRAINER)
@@ -74,6 +75,7 @@ def test_preflight_times_and_stops_a_program_that_knows_nothing_of_it(lab):
     assert (found["run"], found["time"]) == ("PASS", "FAIL")
 
 
+@pytest.mark.slow
 def test_preflight_gives_the_cause_of_a_crash_and_sees_a_missing_gpu(lab):
     lab.configure("jobs: {a: {command: python3 -c 'import nothing_here', resources: {gpu: 1}}}")
     done = lab("preflight", "a", status=1, env={"CUDA_VISIBLE_DEVICES": ""})

@@ -168,6 +168,7 @@ def test_a_bad_sweep_is_refused_with_its_place(ask, text, message):
     assert message in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_mangled_sweep_expands_or_is_refused_but_never_crashes(ask):
     original = (
         "seeds: 0-2\ngrid: {n: [1, 2]}\nzip: {h: [1, 2], name: [a, b]}\npoints: [{resources: {mem: 1G}}]\n"

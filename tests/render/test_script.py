@@ -38,6 +38,7 @@ def test_a_hand_written_script_is_never_overwritten(lab):
 @pytest.mark.parametrize(
     "container", [None, {"image": "~/a b.sif"}, {"image": "i", "python": "p", "render": "gpu"}]
 )
+@pytest.mark.slow
 def test_scripts_pass_shellcheck(lab, container):
     needs.programs("shellcheck")
     jobs, _, words = awkward_jobs()

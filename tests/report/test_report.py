@@ -9,6 +9,8 @@ from lab import Lab
 import hpcjobs
 from hpcjobs.report import videos
 
+pytestmark = pytest.mark.slow
+
 JOBS = """
 jobs:
   train:

@@ -126,6 +126,7 @@ def test_the_program_gets_the_same(here, body, keys):
     assert ("container" in job) == ("container" in keys)
 
 
+@pytest.mark.slow
 def test_random_scripts(here):
     rng, contained = random.Random(0), 0
     values = [
