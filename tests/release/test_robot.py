@@ -78,10 +78,11 @@ def test_the_dataset_trains_a_policy(lab, folders, robot_extra):
 def test_rl_goes_on_from_its_checkpoint(lab, folders, robot_extra):
     out = shutil.copytree(folders["rl"], lab.folder / "longer")
     files = {"dataset": folders["demos"], "warm_start": folders["train"] / "best.pt", "out": out}
-    Program("rl", **files, updates=3, groups=2, k=2, epochs=1, max_groups=2, workers=1, device="cpu").wait()
+    sizes = {"updates": 3, "groups": 2, "k": 2, "epochs": 1, "max_groups": 2, "validation_starts": 2}
+    Program("rl", **files, **sizes, workers=1, device="cpu").wait()
     now, then = ((folder / "metrics.jsonl").read_text().splitlines() for folder in (out, folders["rl"]))
-    assert now[:-1] == then
-    assert json.loads(now[-1]).keys() >= json.loads(then[-1]).keys()
+    assert now[: len(then)] == then
+    assert json.loads(now[len(then)]).keys() >= json.loads(then[-1]).keys()
     assert_keeps(read_json(out / "rl.json")["_training"], {"updates": 3, "groups": 6, "episodes": 12})
 
 

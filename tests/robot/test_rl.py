@@ -230,7 +230,8 @@ def test_resume_takes_a_path_or_nothing_and_refuses_another_runs_checkpoint(rl, 
 
 def test_grpo_resumes_with_the_noise_that_it_is_given(rl, good, tmp_path):
     out, branch = tmp_path / "out", tmp_path / "branch"
-    values = {"warm_start": good, "updates": 1, "k": 4, "noise": 0.9}
+    # With this much noise some episodes fail and some succeed, so that there is a gradient.
+    values = {"warm_start": good, "updates": 1, "k": 8, "noise": 0.2}
     rl(**values).wait()
     rl(out=tmp_path / "quiet", warm_start=good, noise=0.01, updates=0).wait()
     rl(out=branch, resume=tmp_path / "quiet/checkpoints/step_0", **values).wait()
