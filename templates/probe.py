@@ -113,9 +113,10 @@ def assets() -> str:
     absent = missing(request["tasks"], request["gpu_physics"])
     if absent:
         raise RuntimeError(f"not downloaded: {', '.join(absent)}")
-    return "nothing is missing for " + ", ".join(
-        request["tasks"] + ["PhysX on a GPU"] * request["gpu_physics"]
-    )
+    checked = ", ".join(request["tasks"] + ["PhysX on a GPU"] * request["gpu_physics"])
+    if not checked:
+        raise Skip("the config names no task")
+    return f"nothing is missing for {checked}"
 
 
 BUILD = "On the login node: hpcjobs container build"

@@ -49,6 +49,7 @@ job() {
   # A MIG slice has no graphics API, so frames are drawn on the CPU.
   icd=$HPCJOBS_RENDER_LIBS/share/vulkan/icd.d/lvp_icd.x86_64.json
   mkdir -m 700 "$HPCJOBS_TMP/xdg" "$HPCJOBS_TMP/mesa"
+  export APPTAINERENV_HPCJOBS_RENDER=software
   export APPTAINERENV_VK_ICD_FILENAMES=$icd
   export APPTAINERENV_VK_DRIVER_FILES=$icd
   export APPTAINERENV_LIBGL_ALWAYS_SOFTWARE=1

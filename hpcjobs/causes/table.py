@@ -83,7 +83,8 @@ PROGRAM = (
     *_known(
         "cpu-only-torch",
         "this build of torch has no CUDA",
-        "Install a CUDA build of torch for the job's Python, or run on the CPU. Then: {retry}",
+        "Install a CUDA build of torch for the job's Python. Then: {retry}. Or submit it again for the CPU, "
+        "which for a built-in job is device=cpu.",
         r"Torch not compiled with CUDA enabled",
         r"torch \S{1,30}\+cpu sees 0 CUDA devices",
     ),
@@ -182,9 +183,10 @@ PROGRAM = (
     *_known(
         "frames-differ",
         "the frames that the policy would see differ from those in the dataset",
-        "Look at the picture that the log names. For a dataset that was drawn unlit, set `container.render: "
-        "software-unlit`, and for a lit one `software`. Then: {retry}. To test a change of looks, submit "
-        "with check_frames=false.",
+        "Look at frames_*.png in the run's folder: the dataset's are on the left. If they are darker, set "
+        "`container.render`, or without a container HPCJOBS_RENDER in `env`, to software-unlit; if brighter, "
+        "to software. If the view differs, put the recording's cameras in the env_kwargs of its .json. Then: "
+        "{retry}. To test a change of looks, submit with check_frames=false.",
         r"^error: the frames of \S{1,100} on \S{1,100} differ from those in ",
     ),
     *_known(

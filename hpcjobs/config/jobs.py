@@ -126,6 +126,8 @@ def read_job(name: str, node: Node, base: Job) -> Job:
         node.fail(f"{name} cannot have `pack` with `ray`, `torchrun` or `wait_for`. Remove one.")
     if bool(job.hydra) != ("hydra" in job.placeholders(with_params=False)):
         node.fail(f"{name} needs both a `hydra` section and {{{{ hydra }}}} in its command, or neither.")
+    if job.container and job.container.is_software and "HPCJOBS_RENDER" in job.env:
+        node.fail(f"{name} is drawn as `container.render` says. Take HPCJOBS_RENDER out of `env`.")
     _refuse_secrets_in_command(job)
     _check_expressions(job)
     return job
@@ -154,7 +156,7 @@ def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
             own = {name: read_param(name, n, job.params.get(name)) for name, n in node.mapping().items()}
             return {**job.params, **own}
         case "env":
-            return {**job.env, **{_variable(n, name): read_value(n) for name, n in node.mapping().items()}}
+            return {**job.env, **{name: _env_value(name, n) for name, n in node.mapping().items()}}
         case "inputs" | "outputs":
             return tuple(read_value(item, is_path=True, strict=True) for item in node.items())
         case "result":
@@ -193,6 +195,14 @@ def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
         case "restarts" | "retries":
             return node.parse(parse_count)
     return replace(node, value=node.text())
+
+
+def _env_value(name: str, node: Node) -> Value:
+    if name != "HPCJOBS_RENDER":
+        _variable(node, name)
+    elif node.text() not in ("software", "software-unlit"):
+        node.fail("HPCJOBS_RENDER must be software or software-unlit.")
+    return read_value(node)
 
 
 def _variable(node: Node, name: str) -> str:

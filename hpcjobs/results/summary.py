@@ -84,12 +84,14 @@ def require_complete(summaries: Sequence[Summary]) -> None:
     warned = {(s.job, s.group) for s in summaries if s.warnings}
     if not summaries:
         raise Error("--strict: no run matches.")
-    if missing or warned:
+    if missing:
         expected = {(s.job, s.group, seed) for s in summaries for seed in (*s.overall.scores, *s.missing)}
         raise Error(
             f"--strict: {len(missing)} of {len(expected)} seeds are missing; "
             f"groups with warnings: {len(warned)}."
         )
+    if warned:
+        raise Error(f"--strict: no seed is missing, but there are warnings for {len(warned)} of the groups.")
 
 
 def _advice(metric: str, groups: Sequence[Group]) -> str:
@@ -173,7 +175,8 @@ def _own_warnings(group: Group, scores: Mapping[Seed, Score]) -> Iterator[str]:
         for text in dict.fromkeys(group.results[seed].warnings):
             seeds.setdefault(text, []).append(seed)
     for text, warned in seeds.items():
-        where = "" if warned == [None] else f" in seeds {format_seeds(warned)}"
+        noun = "seeds" if len(warned) > 1 else "seed"
+        where = "" if warned == [None] else f" in {noun} {format_seeds(warned)}"
         yield f"warns{where}: {printable(text).removesuffix('.')}"
 
 

@@ -27,8 +27,9 @@ def check_frames(crew: Crew, stage: Stage, demos: Sequence[Demo], folder: Path) 
     for camera, recorded, drawn in _pairs(crew, stage, demos):
         pairs.setdefault(camera, []).append((recorded, drawn))
     for camera, frames in pairs.items():
+        path = folder / f"frames_{stage.task.name}_{camera}.png"
+        path.unlink(missing_ok=True)  # An earlier attempt's.
         if sum(clearly_differ(*pair) for pair in frames) > len(frames) / 2:
-            path = folder / f"frames_{stage.task.name}_{camera}.png"
             with atomic.replacing(path) as draft:
                 imageio.v3.imwrite(draft, np.vstack([np.hstack(pair) for pair in frames]))
             raise InputError(
@@ -75,6 +76,6 @@ def _fix(stage: Stage) -> str:
     else:
         lighting = (
             "If the dataset's are darker, they were drawn unlit: set `container.render: software-unlit`, or "
-            "without a container HPCJOBS_RENDER=software-unlit, and draw on the CPU."
+            "without a container `env: {HPCJOBS_RENDER: software-unlit}`, and draw on the CPU."
         )
     return f"{lighting} Otherwise put the recording's cameras and shaders in the env_kwargs of its .json."

@@ -29,6 +29,13 @@ BAD = [
     (JOB + "    params: {x: '{{ y }}', y: '{{ x }}'}", "refers to itself"),
     (JOB + "    params: {seed: 1}", ':4: "seed" cannot name a parameter'),
     ("container: {image: a.sif, render: software}", ":1: `render: software` needs `render_libs`"),
+    ("env: {HPCJOBS_RENDER: unlit}", ":1: HPCJOBS_RENDER must be software or software-unlit"),
+    ("env: {HPCJOBS_SEED: 1}", ":1: give a variable's name alone"),
+    (
+        JOB + "    env: {HPCJOBS_RENDER: software-unlit}\n"
+        "    container: {image: a.sif, render: software, render_libs: libs}",
+        ":2: a is drawn as `container.render` says",
+    ),
     ("account: a b", ":1: account:"),
     ("secrets: [KEY]\njobs: {a: {command: run --key $KEY}}", ":2: the secret KEY would be written"),
     ("a: &a [*a]", "once aliases are expanded"),

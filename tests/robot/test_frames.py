@@ -1,10 +1,12 @@
 """Software frames are lit, and a policy is not shown another look than its dataset has."""
 
 import io
+import json
 
 import colours
 import numpy as np
 import pytest
+from lab import CHECKOUT
 from robot.launcher import Program, read_json
 from robot.policies import spied
 
@@ -72,9 +74,15 @@ def test_an_unlit_dataset_stops_the_run_with_both_pictures_and_the_fix(look, tmp
     assert not (tmp_path / "result.json").exists()
 
 
-def test_a_policy_that_was_trained_on_unlit_frames_can_have_them(look, tmp_path):
-    look("unlit", HPCJOBS_RENDER="software-unlit").wait()
-    meta = read_json(tmp_path / "result.json")["_meta"]
+def test_a_policy_that_was_trained_on_unlit_frames_can_have_them(lab, pictures, lavapipe, tmp_path):
+    env = {"HPCJOBS_RENDER": "software-unlit", "SPY": str(tmp_path / "spy"), **lavapipe}
+    env["PYTHONPATH"] = str(CHECKOUT / "tests/robot")
+    params = {"dataset": str(pictures / "unlit"), "checkpoint": "hpcjobs.yaml", "tasks": "StackCube"}
+    params |= {"policy": "policies:Sighted", "max_groups": 2, "max_episode_steps": 1, "workers": 1}
+    job = {"params": params, "env": env, "resources": {"mem": "3G"}}
+    lab.configure("jobs: " + json.dumps({"eval-rollout": job}))
+    lab("submit", "eval-rollout")
+    meta = read_json(lab.out("eval-rollout") / "online_rollout.json")["_meta"]
     assert (meta["render"], meta["frames_checked"]) == ("software-unlit", ["StackCube-v1"])
     assert colours.has_floor(seen(tmp_path), colours.UNLIT_FLOOR)
 
