@@ -6,6 +6,9 @@ BIN := .venv/bin
 WORKERS ?= 4
 SHELL_FILES := .ci/run .ci/install-system $(wildcard containers/*.sh examples/*/*.sh examples/*/*.sbatch)
 
+# The tests start Python thousands of times, and it would compile the same modules each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo quick test lint
 .NOTPARALLEL:
 
@@ -14,10 +17,13 @@ demo: .venv/.robot
 	$(BIN)/hpcjobs collect eval-rollout
 
 quick: .venv/.dev
-	$(BIN)/pytest --numprocesses=auto --dist=worksteal -m 'not (cluster or robot or install or slow)' $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal --ignore=tests/robot --ignore=tests/cluster \
+	  -m 'not (cluster or robot or install or slow)' $(ARGS)
 
-# More workers than cores, because the cluster's tests mostly wait. Each worker starts a Slurm of its own.
+# More workers than cores, because the cluster's tests mostly wait. Each worker starts a Slurm of its own,
+# whose user cannot write bytecode here.
 test: .venv/.dev
+	$(BIN)/python -m compileall -q hpcjobs
 	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
