@@ -24,6 +24,8 @@ def pytest_configure() -> None:
     for variable, path in INSTALLED.items():
         if path.exists():
             os.environ.setdefault(variable, str(path))
+    # There are more workers than cores, so a thread that spins while it waits takes another test's time.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # `nohup` and `&` ignore these, and every child would inherit that. A handler is not inherited.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:

@@ -1,6 +1,5 @@
 """The arithmetic of `rl`, and what a group is."""
 
-import gc
 import itertools
 import math
 from dataclasses import replace
@@ -35,10 +34,7 @@ STAYS, LEAVES, FAILS = (True, True), (True, False), (False, False)
 
 @pytest.fixture(scope="module")
 def gym():
-    # ManiSkill collects garbage whenever it builds a scene, which is slow with torch's objects in sight.
-    gc.freeze()
-    yield Gym()
-    gc.unfreeze()
+    return Gym()
 
 
 @pytest.fixture
