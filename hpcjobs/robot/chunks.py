@@ -94,8 +94,8 @@ def _episodes(part: TaskDemos, progress: Progress) -> list[Episode]:
         states = trajectory.observations
         if states is None:
             if replayer is None:
-                program.require("mani_skill")
-                from hpcjobs.robot.replay import Replayer
+                with program.importing("mani_skill"):
+                    from hpcjobs.robot.replay import Replayer
 
                 say(f"{demo.file} has no state observations: replaying it")
                 replayer = Replayer(part.task)

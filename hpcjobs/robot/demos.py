@@ -21,8 +21,8 @@ def parser() -> program.Parser:
 
 def main() -> None:
     settings = DemoSettings(**vars(parser().values()))
-    program.require("torch", "mani_skill", "h5py")
-    from hpcjobs.robot.recording import record_demos
+    with program.importing("torch", "mani_skill", "h5py"):
+        from hpcjobs.robot.recording import record_demos
 
     record_demos(settings)
 

@@ -32,8 +32,8 @@ def parser() -> program.Parser:
 
 def main() -> None:
     settings = EvalSettings(**vars(parser().values()))
-    program.require("torch", "mani_skill", "h5py")
-    from hpcjobs.robot.evaluation import evaluate
+    with program.importing("torch", "mani_skill", "h5py"):
+        from hpcjobs.robot.evaluation import evaluate
 
     evaluate(settings)
 

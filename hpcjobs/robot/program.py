@@ -1,10 +1,12 @@
 """What the command lines share: kinds of flags, and how a program starts and ends."""
 
 import argparse
+import gc
 import importlib.util
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from hpcjobs.robot import stopping
@@ -76,11 +78,23 @@ def names(text: str) -> tuple[str, ...]:
     raise argparse.ArgumentTypeError("expected one name or more, separated by commas")
 
 
-def require(*packages: str) -> None:
+@contextmanager
+def importing(*packages: str) -> Iterator[None]:
+    """A block for imports that need these packages. It keeps them from the garbage collector.
+
+    That would walk through all that they define many times as they load, at each of ManiSkill's rebuilds
+    of a scene, and at exit.
+    """
     if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
         raise InputError(
             f"{sys.executable} has no {', '.join(missing)}. In hpcjobs' checkout: pip install '.[robot]'"
         )
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def run(main: Callable[[], None]) -> None:

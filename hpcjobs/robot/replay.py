@@ -1,7 +1,5 @@
 """Recovers state observations for episodes that were recorded without them."""
 
-import gc
-
 import numpy as np
 
 from hpcjobs.robot.dataset import Demo, Trajectory
@@ -13,8 +11,6 @@ from hpcjobs.robot.tasks import Array, Task, flatten, row
 
 class Replayer:
     def __init__(self, task: Task) -> None:
-        # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
-        gc.freeze()
         self._scene, self._starts = Scene(task), StartChecker(task)
 
     @property

@@ -23,8 +23,8 @@ def parser() -> program.Parser:
 
 def main() -> None:
     settings = TrainSettings(**vars(parser().values()))
-    program.require("torch", "h5py")
-    from hpcjobs.robot.training import train
+    with program.importing("torch", "h5py"):
+        from hpcjobs.robot.training import train
 
     train(settings)
 

@@ -121,7 +121,8 @@ def main() -> None:
         check.detail = check_imports(settings)
     # A preflight has only recorded a failure, and nothing further can work after one.
     check_imports(settings)
-    from hpcjobs.robot.rl.training import train
+    with program.importing():
+        from hpcjobs.robot.rl.training import train
 
     train(settings, preflight)
 

@@ -10,7 +10,6 @@ from hpcjobs.robot.rl.settings import RlSettings
 
 
 def check_imports(settings: RlSettings) -> str:
-    program.require("torch", "mani_skill", "h5py")
     extras = {"ray": settings.mode == "async", "wandb": settings.wandb, "tensorboard": settings.tensorboard}
     for extra, is_needed in extras.items():
         if is_needed and importlib.util.find_spec(extra) is None:
@@ -18,7 +17,8 @@ def check_imports(settings: RlSettings) -> str:
                 f"{sys.executable}: No module named {extra}. In hpcjobs' checkout: pip install '.[{extra}]'"
             )
     try:
-        torch, maniskill = map(importlib.import_module, ("torch", "hpcjobs.robot.maniskill"))
+        with program.importing("torch", "mani_skill", "h5py"):
+            torch, maniskill = map(importlib.import_module, ("torch", "hpcjobs.robot.maniskill"))
     except (ImportError, OSError) as error:
         raise InputError(f"{sys.executable} cannot load torch and ManiSkill: {first_line(error)}") from error
     return f"torch {torch.__version__}, ManiSkill {maniskill.VERSION}"
