@@ -6,6 +6,7 @@ import shutil
 import pytest
 from lab import AWKWARD, awkward_jobs
 from testbed import SLICE, needs
+from testbed.image import FAST_COMPRESSION
 
 
 def test_init_learns_the_cluster_and_its_limits_are_kept(lab, cluster):
@@ -95,6 +96,7 @@ def test_container_build_makes_what_is_missing_once_and_no_half_image(lab, clust
     paths = {"image": "made/i.sif", "python": "made/venv/bin/python", "render_libs": str(image.render_libs)}
     job = {"command": "python -c 'import hpcjobs.training as t; print(t.__file__)'"}
     lab.configure(json.dumps({"modules": ["apptainer/1.4.5"], "container": paths, "jobs": {"a": job}}))
+    lab.env |= FAST_COMPRESSION
     words = ["container", "build", "--bare", "--base", image.sandbox]
     interrupted = lab.spawn(*map(str, words))
     lab.until(lambda: "apptainer build" in lab.run(["ps", "-u", cluster.user, "-o", "args"]).stdout)

@@ -23,6 +23,8 @@ SUITE = "bookworm"
 SUITE_PYTHON = (3, 11)
 # Not under HOME, where the cluster's plain user could not read root's.
 CACHE = Path(f"/var/tmp/hpcjobs-test-images-{os.geteuid()}")
+# The default, gzip, takes ten times as long.
+FAST_COMPRESSION = {"APPTAINER_MKSQUASHFS_ARGS": "-comp lz4"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def _build(apptainer: Path, folder: Path) -> None:
     path = f"{apptainer}/bin:{needs.SYSTEM_PATH}"
 
     def run(*argv: str, otherwise: Callable[[str], NoReturn] = pytest.fail) -> None:
-        environment = {**os.environ, "PATH": path, "HOME": str(draft), "TMPDIR": "/tmp"}
+        environment = {**os.environ, **FAST_COMPRESSION, "PATH": path, "HOME": str(draft), "TMPDIR": "/tmp"}
         done = subprocess.run(argv, cwd=draft, env=environment, capture_output=True, text=True, timeout=1200)
         if done.returncode:
             otherwise(f"{shlex.join(argv)} failed:\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}")
