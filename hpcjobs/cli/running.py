@@ -87,6 +87,8 @@ def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool) 
     request = retry_request(config, picked, options.resources())
     if request.targets:
         _start(config, request, wait, dry_run)
+    elif picked.params:
+        click.echo("Nothing to retry. KEY=VALUE only picks runs; for a new value, use submit.", err=True)
     else:
         click.echo("Nothing to retry.", err=True)
 

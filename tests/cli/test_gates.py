@@ -78,7 +78,8 @@ def test_a_closed_gate_is_an_answer_until_the_score_changes(lab):
     lab("submit", "after", "--seeds", "0-1")
     assert [run["cause"] for run in lab.runs("--seeds", "1")] == [None, "gate-closed", "gate-closed"]
     assert [lab.starts("big", 0), lab.starts("big", 1)] == [1, 0]
-    assert "Nothing to retry" in lab("retry").stderr
+    assert lab("retry").stderr == "Nothing to retry.\n"
+    assert "for a new value, use submit" in lab("retry", "big", "level=0.9").stderr
     assert "Behind a closed gate: after seed 1" in lab("submit", "after", "--seeds", "0-1").stderr
     assert lab.one("big", 1)["attempts"] == 1
 
