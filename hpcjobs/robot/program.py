@@ -80,10 +80,10 @@ def names(text: str) -> tuple[str, ...]:
 
 @contextmanager
 def importing(*packages: str) -> Iterator[None]:
-    """A block for imports that need these packages. It keeps them from the garbage collector.
+    """Check that these packages are installed, and hide what the block imports from the garbage collector.
 
-    That would walk through all that they define many times as they load, at each of ManiSkill's rebuilds
-    of a scene, and at exit.
+    Otherwise it scans those objects many times while they load, whenever ManiSkill rebuilds a scene, and
+    at exit.
     """
     if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
         raise InputError(

@@ -97,8 +97,7 @@ class Worker(Generic[Held]):
 def forked(held: Held, count: int) -> Iterator[list[Worker[Held]]]:
     """`count` workers, each with its own copy of `held`."""
     workers: list[Worker[Held]] = []
-    # A full collection here would write to every imported object, and so copy pages that the workers share.
-    was_frozen = gc.get_freeze_count()
+    # A full collection would write to every object, and so copy the pages that the processes share.
     gc.freeze()
     try:
         workers.extend(Worker(held) for _ in range(count))
@@ -106,8 +105,6 @@ def forked(held: Held, count: int) -> Iterator[list[Worker[Held]]]:
     finally:
         for worker in workers:
             worker.close()
-        if not was_frozen:
-            gc.unfreeze()
 
 
 @contextmanager
@@ -158,8 +155,6 @@ def _serve(held: object, pipe: Connection, parents_end: Connection, parent: int)
     parents_end.close()
     _follow(parent)
     torch.set_num_threads(1)
-    # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
-    gc.freeze()
     with suppress(EOFError, OSError):
         while True:
             function, args, kwargs = pipe.recv()
