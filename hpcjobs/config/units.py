@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 MOST_SEEDS = 100_000
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
@@ -35,6 +35,10 @@ def format_seeds(seeds: Iterable[int | None]) -> str:
         else:
             spans.append([seed, seed])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+
+
+def describe_seeds(seeds: Collection[int | None]) -> str:
+    return f"{'seeds' if len(seeds) > 1 else 'seed'} {format_seeds(seeds)}"
 
 
 def parse_megabytes(text: str) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..config.units import format_seeds
+from ..config.units import describe_seeds, format_seeds
 from ..errors import InputError
 from ..node.layout import Run, run_label
 from .groups import Group
@@ -109,8 +109,6 @@ def by_job(runs: Iterable[Run]) -> str:
     parts = []
     for job, own in jobs.items():
         seeds = {run.seed for run in own}
-        words = (
-            [job] if seeds == {None} else [job, "seeds" if len(seeds) > 1 else "seed", format_seeds(seeds)]
-        )
+        words = [job] if seeds == {None} else [job, describe_seeds(seeds)]
         parts.append(" ".join(words + [f"({len(own)} runs)"] * (len(own) > len(seeds))))
     return "; ".join(parts)

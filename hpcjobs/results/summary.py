@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..config.units import format_seeds
+from ..config.units import describe_seeds, format_seeds
 from ..errors import Error, InputError, suggest
 from .groups import Group, Result, Seed
 from .labels import printable
@@ -175,8 +175,7 @@ def _own_warnings(group: Group, scores: Mapping[Seed, Score]) -> Iterator[str]:
         for text in dict.fromkeys(group.results[seed].warnings):
             seeds.setdefault(text, []).append(seed)
     for text, warned in seeds.items():
-        noun = "seeds" if len(warned) > 1 else "seed"
-        where = "" if warned == [None] else f" in {noun} {format_seeds(warned)}"
+        where = "" if warned == [None] else f" in {describe_seeds(warned)}"
         yield f"warns{where}: {printable(text).removesuffix('.')}"
 
 
