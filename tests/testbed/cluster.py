@@ -204,9 +204,7 @@ class Cluster:
     def _start_database(self) -> None:
         layout = self._layout
         owner = f"--auth-root-socket-user={self.user}"
-        self.run(
-            ["mariadb-install-db", "--no-defaults", f"--datadir={layout.database}", "--skip-test-db", owner]
-        )
+        self.run(["mariadb-install-db", *layout.database_options, "--skip-test-db", owner])
         self._daemons.start("mariadb")
         client = ["mariadb", "--no-defaults", f"--socket={layout.database_socket}"]
         self._wait_for_success([*client, "--execute=SELECT 1"])

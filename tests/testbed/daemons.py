@@ -24,8 +24,7 @@ class Daemons:
             ],
             "mariadb": [
                 "mariadbd",
-                "--no-defaults",
-                f"--datadir={layout.database}",
+                *layout.database_options,
                 f"--socket={layout.database_socket}",
                 "--bind-address=127.0.0.1",
                 f"--port={layout.ports['mariadb']}",

@@ -31,7 +31,8 @@ class Layout:
         self.slurm_conf = root / "slurm.conf"
         self.munge_socket = root / "munge.sock"
         self.munge_key = root / "munge.key"
-        self.database = root / "database"
+        # A MariaDB that starts deletes every temporary table in its tmpdir, another cluster's included.
+        self.database_options = ["--no-defaults", f"--datadir={root}/database", f"--tmpdir={root}"]
         self.database_socket = root / "database.sock"
         self.modules = root / "modules"
         self.home = root / "home"
