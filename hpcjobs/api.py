@@ -148,7 +148,7 @@ class Project:
         against_job: str | None = None,
         baseline: float | None = None,
         metric: str | None = None,
-        lower_is_better: bool = False,
+        lower_is_better: bool | None = None,
         files: str | None = None,
         group_by: str | list[str] | None = None,
     ) -> pandas.DataFrame:

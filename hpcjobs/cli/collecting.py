@@ -98,7 +98,11 @@ def collect(
 )
 @click.option("--baseline", metavar="FIGURE", help="Compare with a published figure, like 0.2967 or 29.67%.")
 @click.option("--metric", metavar="KEY", help=METRIC)
-@click.option("--lower-is-better", is_flag=True, help="For a loss, an error or a time.")
+@click.option(
+    "--lower-is-better/--higher-is-better",
+    default=None,
+    help="By default, the metric's name tells, if it can.",
+)
 @click.option("--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True)
 @source_options
 def compare(
@@ -107,7 +111,7 @@ def compare(
     against: tuple[str, ...],
     baseline: str | None,
     metric: str | None,
-    lower_is_better: bool,
+    lower_is_better: bool | None,
     form: str,
     pattern: str | None,
     group_by: tuple[str, ...],

@@ -23,10 +23,21 @@ ENVIRONMENTS = ("venv", "conda")
 # These may also stand at the top of the file, for every job.
 SHARED_KEYS = (
     *("modules", "setup", "container", "env", "template", *ENVIRONMENTS),
-    *("secrets", "secrets_file", "snapshot", "watchdog", "restarts", "retries"),
+    *("secrets", "secrets_file", "snapshot", "watchdog", "restarts", "retries", "resumes"),
 )
 KEYS = (
-    *("command", "params", "needs", "seeded", "version", "inputs", "outputs", "result", "metric"),
+    *(
+        "command",
+        "params",
+        "needs",
+        "seeded",
+        "version",
+        "inputs",
+        "outputs",
+        "result",
+        "metric",
+        "average_seeds",
+    ),
     *("resources", "requires", "gate", "wait_for", "rules", "hydra", "ray", "torchrun", "pack", *SHARED_KEYS),
 )
 
@@ -45,6 +56,7 @@ class Job:
     outputs: tuple[Value, ...] = ()
     result: Value | None = None
     metric: str | None = None
+    average_seeds: bool = True
     resources: Resources = field(default_factory=Resources)
     requires: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
@@ -58,6 +70,7 @@ class Job:
     watchdog: int | None = None
     restarts: int = 5
     retries: int = 0
+    resumes: bool = True
     gate: Gate | None = None
     wait_for: Wait | None = None
     rules: tuple[Expression, ...] = ()
@@ -173,7 +186,7 @@ def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
             return (*job.rules, *map(read_expression, node.items()))
         case "hydra":
             return tuple(read_overrides(node))
-        case "seeded" | "snapshot" | "ray" | "torchrun":
+        case "seeded" | "snapshot" | "ray" | "torchrun" | "resumes" | "average_seeds":
             return node.parse(parse_switch)
         case "version" | "metric":
             return node.text()

@@ -70,6 +70,7 @@ _JOB = _told(
         "outputs": (_SOME, "Files that must be written, or the run has failed."),
         "result": (_SCALAR, "The JSON file that collect reads."),
         "metric": (_SCALAR, "collect's default key."),
+        "average_seeds": (_SCALAR, "false: the seeds are different experiments, and each gets its own row."),
         "resources": (_RESOURCES, "What to ask of Slurm."),
         "requires": (_SOME, "Python modules to look for before submission."),
         "gate": (_GATE, "Start, or choose inputs, by an upstream score."),
@@ -92,6 +93,7 @@ _JOB = _told(
         "watchdog": (_SCALAR, "How long a run may show no sign of life."),
         "restarts": (_SCALAR, "Automatic restarts after bad luck. By default 5."),
         "retries": (_SCALAR, "Restarts after the program's own error. By default 0."),
+        "resumes": (_SCALAR, "false: every attempt starts from an empty folder."),
     }
 )
 _PROJECT = _told(
@@ -100,6 +102,7 @@ _PROJECT = _told(
         "account": (_SCALAR, "Slurm's account."),
         "root": (_SCALAR, "Where runs and logs go."),
         "records": (_SCALAR, "Where states and scores go."),
+        "shared": (_SCALAR, "true: others may read the runs, though they cannot read the project."),
         "jobs": (_each(_keys(**{key: _JOB[key] for key in jobs.KEYS})), "By name."),
     }
 )

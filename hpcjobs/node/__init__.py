@@ -4,7 +4,7 @@ These modules use the standard library alone and run on Python 3.6. `render` cop
 in the order below and without their relative imports, so their top-level names must not collide.
 """
 
-VERSION = 2
+VERSION = 3
 MODULES = (
     "layout",
     "records",
@@ -16,6 +16,10 @@ MODULES = (
     "outputs",
     "claim",
     "readiness",
+    "values",
+    "totals",
+    "rows",
+    "metrics",
     "gates",
     "environment",
     "watch",

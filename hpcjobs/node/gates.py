@@ -1,12 +1,11 @@
 """Decide from an upstream run's score whether a run starts, or which inputs it gets."""
 
-import json
-import math
 import re
 from pathlib import Path
-from typing import Any, Dict, NamedTuple, Optional
+from typing import Dict, NamedTuple, Optional
 
 from .layout import Run, run_label
+from .metrics import Unreadable, read_result, read_score
 from .outputs import RunFiles
 from .records import Failure
 
@@ -39,24 +38,11 @@ def gate_variable(name: str) -> str:
     return "HPCJOBS_GATE_" + re.sub(r"\W", "_", name)
 
 
-def dotted(value: Any, name: str) -> Any:
-    """Keys may have dots of their own."""
-    if not isinstance(value, dict):
-        return None
-    inner = (dotted(value[key], name[len(key) + 1 :]) for key in value if name.startswith(key + "."))
-    return value[name] if name in value else next((found for found in inner if found is not None), None)
-
-
 def gate_score(path: Path, metric: str, up: Run) -> float:
     try:
-        result = json.loads(path.read_bytes())
-        value = dotted(result if isinstance(result, dict) else {"value": result}, metric)
-        if isinstance(value, (int, float)) and math.isfinite(value):
-            return float(value)
-    except (OSError, ValueError, OverflowError, RecursionError):
-        raise Failure("bad-metric", f"the result of {run_label(up)} cannot be read: {path}") from None
-    found = "missing" if value is None else f"{json.dumps(value)[:40]}, not a finite number"
-    raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, which is {found}")
+        return read_score(read_result(path), metric).value
+    except Unreadable as error:
+        raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, but {error}") from None
 
 
 def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:

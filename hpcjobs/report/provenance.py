@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.units import format_seeds
+from ..node.values import show
 from ..results.gates import Decision, decision_of
-from ..results.labels import show
 from ..status.state import RunState
 from .study import Group
 

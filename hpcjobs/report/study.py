@@ -10,9 +10,11 @@ from pathlib import Path
 
 from ..config.project import Config
 from ..errors import InputError
+from ..node.values import show
 from ..results.foreign import Files, foreign_groups
-from ..results.groups import Seed, have_results, recorded_groups
+from ..results.groups import Seed
 from ..results.labels import Key, format_label, varying
+from ..results.recorded import have_results, recorded_groups
 from ..results.source import Source
 from ..results.summary import Summary, summarise
 from ..status.select import Selection, select
@@ -53,7 +55,7 @@ class Group:
 
     @property
     def expected(self) -> int:
-        return len(self.states) or self.summaries[0].expected
+        return self.summaries[0].expected if self.summaries else len(self.states)
 
     @property
     def short_title(self) -> str:
@@ -94,10 +96,20 @@ def _recorded(config: Config, selection: Selection, metrics: Sequence[str]) -> l
     jobs = dict.fromkeys(job for job, _ in members)
     labels = _labels(catalog, members)
     addresses = _labels(catalog, [*members, *((job, r.group) for job in jobs for r in catalog.runs(job))])
+    parts: dict[Key, list[list[Summary]]] = {}
+    for (job, name), found in summaries.items():
+        parts.setdefault((job, name.rpartition("/")[2]), []).append(found)
     groups = []
-    for key, own in members.items():
-        folders = [Folder(s.record.run.seed, s.record.files.out, s.state) for s in own]
-        groups.append(Group(key[0], labels[key], summaries.get(key, []), folders, addresses[key], own))
+    for key, left in members.items():
+        for found in parts.get(key, [[]]):
+            # Where the results split a group, each run goes to the first part that has its seed.
+            seeds = {seed for summary in found for seed in (*summary.results, *summary.missing)}
+            own = [state for state in left if state.record.run.seed in seeds] if found else left
+            left = [state for state in left if state.record.run.seed not in seeds]
+            recorded = catalog.spec(*key).params
+            split = {n: show(v) for s in found for n, v in s.params.items() if n not in recorded}
+            folders = [Folder(s.record.run.seed, s.record.files.out, s.state) for s in own]
+            groups.append(Group(key[0], labels[key] | split, found, folders, addresses[key], own))
     return groups
 
 

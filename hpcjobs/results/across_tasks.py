@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy
 
 from .pairing import Matrix
-from .statistics import Interval
+from .statistics import Interval, range_of, t_interval, within
 from .summary import Summary
 
 
@@ -31,10 +31,16 @@ def iqm(scores: Matrix) -> float:
 
 
 def iqm_interval(scores: Matrix) -> Interval | None:
+    """The bootstrap alone is too narrow with few seeds, so it is widened by t over the seeds' own IQMs."""
+    if len(scores) < 2:
+        return None
+    (low, high), (bottom, top) = bootstrap_iqm(scores), t_interval([iqm(seed) for seed in scores])
+    return min(low, iqm(scores) - (top - bottom) / 2), max(high, iqm(scores) + (top - bottom) / 2)
+
+
+def bootstrap_iqm(scores: Matrix) -> Interval:
     """A bootstrap of each task's seeds. Seeded, so that the same results give the same interval."""
     seeds, tasks = scores.shape
-    if seeds < 2:
-        return None
     random = numpy.random.default_rng(0)
     # A small matrix has few possible means, so a quantile jumps between them unless there are many draws.
     resamples = min(100_000, max(2000, 2_000_000 // scores.size))
@@ -57,13 +63,19 @@ def _matrix(summary: Summary) -> Matrix | None:
     return numpy.array([[scores[seed].value for scores in tasks] for seed in seeds])
 
 
+def _interval(summary: Summary, scores: Matrix) -> Interval | None:
+    every = [score for series in summary.tasks.values() for score in series.scores.values()]
+    found = iqm_interval(scores)
+    return found and within(found, range_of(summary.metric, every))
+
+
 def across_tasks(summary: Summary, against: Summary | None, lower_is_better: bool) -> AcrossTasks | None:
     ours = _matrix(summary)
     if ours is None:
         return None
-    own = (len(summary.tasks), iqm(ours), iqm_interval(ours))
+    own = (len(summary.tasks), iqm(ours), _interval(summary, ours))
     theirs = _matrix(against) if against and against.tasks.keys() == summary.tasks.keys() else None
-    if theirs is None:
+    if theirs is None or against is None:
         return AcrossTasks(*own)
     chance = probability_of_improvement(*((theirs, ours) if lower_is_better else (ours, theirs)))
-    return AcrossTasks(*own, iqm(theirs), iqm_interval(theirs), chance)
+    return AcrossTasks(*own, iqm(theirs), _interval(against, theirs), chance)

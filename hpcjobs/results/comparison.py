@@ -2,51 +2,69 @@
 
 from __future__ import annotations
 
-import re
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from ..errors import InputError
+from ..node.rows import Score
+from ..node.values import printable, show, to_number
 from ..status.select import Selection
+from . import kinds
 from .across_tasks import AcrossTasks, across_tasks
+from .alignment import NoCommonStep, aligned
 from .difference import ALPHA, Evidence, against_figure, holm, mean, seeds_needed, two_groups
 from .foreign import Files
 from .formats import labels_of, warning_lines
-from .labels import format_label, show
-from .metrics import is_rate
+from .labels import format_label
 from .pairing import Pairing, pair
 from .source import Source, groups_of
-from .statistics import pooled_counts
+from .statistics import pool, range_of, within
 from .summary import Summary, summarise
-from .values import to_number
+from .unlike import mixed_scales, scales_advice
 
-_COST = re.compile(r"loss|error|perplexity|regret|(^|_)(mse|mae|rmse|nll)($|_)", re.IGNORECASE)
 UNDECIDED = "not enough evidence"
 
 
 @dataclass(frozen=True)
 class Question:
+    """With `lower_is_better` None, the metric's name tells the direction."""
+
     picked: Selection
     metric: str | None = None
     against: Selection | None = None
     baseline: str | float | None = None
-    lower_is_better: bool = False
+    lower_is_better: bool | None = None
+
+
+@dataclass(frozen=True)
+class WorstCase:
+    """The comparison with `value` for every failed seed. `p` is 1 if the difference changes its sign."""
+
+    value: float
+    difference: float
+    p: float
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`difference` is the group's mean less the other's. `against` is a group or a published figure."""
+    """`difference` is the group's mean less the other's. `against` is a group or a published figure.
+
+    `steps` are where logs were cut, by task. `obstacle` says why the two cannot be compared at all.
+    """
 
     group: Summary
     against: Summary | float
-    lower_is_better: bool
+    lower_is_better: bool | None
     difference: float | None = None
     evidence: Evidence | None = None
     p_adjusted: float | None = None
     pairing: Pairing | None = None
     seeds_needed: int | None = None
     tasks: AcrossTasks | None = None
+    steps: Mapping[str, float] = field(default_factory=dict)
+    worst_case: WorstCase | None = None
+    obstacle: str = ""
 
     @property
     def sides(self) -> list[Summary]:
@@ -56,6 +74,8 @@ class Comparison:
     def verdict(self) -> str:
         if not self.difference or self.p_adjusted is None or self.p_adjusted >= ALPHA:
             return UNDECIDED
+        if self.lower_is_better is None:
+            return "lower" if self.difference < 0 else "higher"
         return "better" if (self.difference < 0) == self.lower_is_better else "worse"
 
 
@@ -63,20 +83,14 @@ def compare(source: Source, question: Question) -> list[Comparison]:
     found = [
         _measure(ours, theirs, question.lower_is_better) for ours, theirs in _opponents(source, question)
     ]
-    adjusted = iter(holm([one.evidence.p for one in found if one.evidence]))
+    tested = [max(one.evidence.p, one.worst_case.p if one.worst_case else 0) for one in found if one.evidence]
+    adjusted = iter(holm(tested))
     return [replace(one, p_adjusted=next(adjusted)) if one.evidence else one for one in found]
 
 
 def cautions(comparisons: Sequence[Comparison]) -> Iterator[str]:
     yield from warning_lines([side for one in comparisons for side in one.sides])
-    metric = comparisons[0].group.metric
-    if _COST.search(metric) and not comparisons[0].lower_is_better:
-        yield f"a higher {metric} is taken to be better. If it is not, add --lower-is-better."
-    if any(map(_mixes_scales, comparisons)):
-        yield f"{metric} looks like a fraction on one side and a percentage on the other."
     pairs = [one.sides for one in comparisons if len(one.sides) == 2]
-    if any(a.tasks and b.tasks and a.tasks.keys() != b.tasks.keys() for a, b in pairs):
-        yield "the groups were scored on different tasks, so their means may not be comparable."
     if unlike := dict.fromkeys(trait for a, b in pairs for trait in _unlike(a, b)):
         yield f"the groups have different {', '.join(unlike)}, which may explain a difference too."
 
@@ -164,41 +178,87 @@ def _counterpart(summary: Summary, references: Sequence[Summary]) -> Summary:
     return alike[0]
 
 
-def _measure(group: Summary, against: Summary | float, lower_is_better: bool) -> Comparison:
-    blank = Comparison(group, against, lower_is_better)
-    _check_comparable(blank)
-    sides = [list(side.overall.scores.values()) for side in blank.sides]
-    if not all(sides):
-        return blank
-    other = against if isinstance(against, Summary) else None
-    pairing = pair(group, other) if other else None
-    starts = pairing.starts() if pairing and min(map(len, sides)) > 1 else None
+def _measure(group: Summary, against: Summary | float, lower_is_better: bool | None) -> Comparison:
+    if lower_is_better is None:
+        lower_is_better = kinds.lower_is_better(group.metric)
+    one = Comparison(group, against, lower_is_better)
+    _check_comparable(one)
+    if not all(side.overall.scores for side in one.sides):
+        return one
     if isinstance(against, Summary):
-        difference, evidence = mean(sides[0]) - mean(sides[1]), two_groups(sides[0], sides[1], starts)
-    else:
-        difference, evidence = mean(sides[0]) - against, against_figure(sides[0], against)
-    needed = seeds_needed(difference, sides, starts.common.value if starts else 0) if evidence else None
-    tasks = across_tasks(group, other, lower_is_better)
+        if group.tasks and against.tasks and (odd := sorted(group.tasks.keys() ^ against.tasks.keys())):
+            return replace(one, obstacle=f"Only one of them was scored on {', '.join(map(printable, odd))}.")
+        try:
+            group, against, steps = aligned(group, against)
+        except NoCommonStep as reason:
+            return replace(one, obstacle=str(reason))
+        one = replace(one, group=group, against=against, steps=steps)
+    sides = [list(side.overall.scores.values()) for side in one.sides]
+    if not all(sides):
+        return one
+    other = against if isinstance(against, Summary) else None
+    difference, evidence, pairing = _test(one, sides)
+    common = pairing.starts().common.value if pairing and evidence else 0
     return replace(
-        blank, difference=difference, evidence=evidence, pairing=pairing, seeds_needed=needed, tasks=tasks
+        one,
+        difference=difference,
+        evidence=evidence,
+        pairing=pairing,
+        seeds_needed=seeds_needed(difference, sides, common) if evidence else None,
+        tasks=across_tasks(group, other, bool(lower_is_better)),
+        worst_case=_worst_case(one, sides, difference) if evidence else None,
     )
+
+
+def _test(one: Comparison, sides: Sequence[Sequence[Score]]) -> tuple[float, Evidence | None, Pairing | None]:
+    low, high = range_of(one.group.metric, [score for side in sides for score in side])
+    if isinstance(one.against, Summary):
+        pairing = pair(*sides)
+        starts = pairing.starts() if pairing and min(map(len, sides)) > 1 else None
+        difference, evidence = mean(sides[0]) - mean(sides[1]), two_groups(sides[0], sides[1], starts)
+        limits = low - high, high - low
+    else:
+        difference, evidence = mean(sides[0]) - one.against, against_figure(sides[0], one.against)
+        pairing, limits = None, (low - one.against, high - one.against)
+    ci = within(evidence.ci, limits) if evidence else None
+    return difference, Evidence(ci, evidence.p) if evidence and ci else None, pairing
+
+
+def _worst_case(one: Comparison, sides: Sequence[Sequence[Score]], difference: float) -> WorstCase | None:
+    """Seeds that fail are seldom a random sample. Where the direction is unknown, either end may be worst."""
+    if not any(side.failed for side in one.sides):
+        return None
+    seen = [score for side in sides for score in side]
+    if not isinstance(one.against, Summary):
+        seen.append(seen[0]._replace(value=one.against))
+    seen.sort(key=lambda score: score.value)
+    cases = []
+    for worst in {True: [seen[-1]], False: [seen[0]], None: [seen[0], seen[-1]]}[one.lower_is_better]:
+        filled = [[*scores, *[worst] * len(s.failed)] for scores, s in zip(sides, one.sides, strict=True)]
+        gap, evidence, _ = _test(one, filled)
+        cases.append(WorstCase(worst.value, gap, evidence.p if evidence and gap * difference > 0 else 1.0))
+    return max(cases, key=lambda case: case.p)
 
 
 def _check_comparable(one: Comparison) -> None:
     metrics = list(dict.fromkeys(side.metric for side in one.sides))
     if len(metrics) > 1:
         raise InputError(f"one group has {metrics[0]} and the other {metrics[1]}. Choose with --metric.")
-    if (
-        isinstance(one.against, float)
-        and 1 < one.against <= 100
-        and pooled_counts([*one.group.overall.scores.values()])
-    ):
+    values = [score.value for side in one.sides for score in side.overall.scores.values()]
+    if isinstance(one.against, Summary):
+        if mixed := mixed_scales(metrics[0], values):
+            raise InputError(f"the comparison {scales_advice(metrics[0], *mixed)}")
+        return
+    pooled, mixed = (
+        pool([*one.group.overall.scores.values()]),
+        mixed_scales(metrics[0], [*values, one.against]),
+    )
+    if 1 < one.against <= 100 and (mixed or (pooled and pooled.spread is None)):
         raise InputError(
             f"{metrics[0]} is a rate from 0 to 1. For a percentage, write --baseline {one.against:g}%."
         )
-
-
-def _mixes_scales(one: Comparison) -> bool:
-    other = one.against.overall.estimate.mean if isinstance(one.against, Summary) else one.against
-    low, high = sorted([one.group.overall.estimate.mean or 0, other or 0])
-    return is_rate(one.group.metric) and 0 < low <= 1 < high <= 100 and high > 5 * low
+    if mixed:
+        raise InputError(
+            f"{metrics[0]} is in percent here, so write --baseline {one.against * 100:g}. "
+            f"If the baseline is {one.against:g} percent, add --metric {metrics[0]}:percent."
+        )

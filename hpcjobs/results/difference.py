@@ -13,10 +13,11 @@ from dataclasses import dataclass
 
 from scipy.special import bdtr, ndtr, stdtr, stdtrit
 
-from .statistics import Z95, Interval, Score, pooled_counts, wilson
+from ..node.rows import Score
+from .statistics import Z95, Interval, Pool, pool, ties, wilson
 
 ALPHA, POWER, MOST_SEEDS = 0.05, 0.8, 1000
-Counts = tuple[int, int]
+Counts = tuple[float, int]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,12 @@ def t_test(difference: float, shares: Sequence[Variance]) -> Evidence | None:
 
 
 def _between_seeds(scores: Sequence[Score]) -> Variance:
-    return Variance(statistics.variance(score.value for score in scores) / len(scores), len(scores) - 1)
+    values = [score.value for score in scores]
+    return Variance(0 if ties(values) else statistics.variance(values) / len(values), len(values) - 1)
+
+
+def _between_episodes(pooled: Pool) -> Variance:
+    return Variance(pooled.variance / pooled.size, max(1, pooled.size - 1))
 
 
 def newcombe(ours: Counts, theirs: Counts, z: float = Z95) -> Interval:
@@ -96,16 +102,21 @@ def two_groups(
     difference, seeds = mean(ours) - mean(theirs), [_between_seeds(ours), _between_seeds(theirs)]
     if starts:
         return _union(t_test(difference, [*seeds, starts.common]), t_test(difference, [starts.total]))
-    a, b = pooled_counts(ours), pooled_counts(theirs)
-    return _union(t_test(difference, seeds), _newcombe_test(a, b) if a and b else None)
+    a, b = pool(ours), pool(theirs)
+    if a and b and a.spread is b.spread is None:
+        return _union(t_test(difference, seeds), _newcombe_test(a.counts, b.counts))
+    episodes = [_between_episodes(p) if p else share for p, share in zip((a, b), seeds, strict=True)]
+    return _union(t_test(difference, seeds), t_test(difference, episodes))
 
 
 def against_figure(scores: Sequence[Score], figure: float) -> Evidence | None:
     if len(scores) < 2:
         return None
-    counts = pooled_counts(scores) if 0 <= figure <= 1 else None
-    seeds = t_test(mean(scores) - figure, [_between_seeds(scores)])
-    return _union(seeds, _wilson_test(counts, figure) if counts else None)
+    difference, pooled = mean(scores) - figure, pool(scores)
+    seeds = t_test(difference, [_between_seeds(scores)])
+    if pooled and pooled.spread is None and 0 <= figure <= 1:
+        return _union(seeds, _wilson_test(pooled.counts, figure))
+    return _union(seeds, t_test(difference, [_between_episodes(pooled)]) if pooled else None)
 
 
 def mcnemar(won: int, lost: int) -> float:
@@ -135,6 +146,7 @@ def seeds_needed(difference: float, groups: Sequence[Sequence[Score]], common: f
 
 def _seed_variance(scores: Sequence[Score]) -> float:
     """A few seeds may agree by luck, so count at least the noise of their episodes."""
-    counts, rate = pooled_counts(scores), mean(scores)
-    episodes = rate * (1 - rate) * len(scores) / counts[1] if counts else 0
+    pooled = pool(scores)
+    distinct = statistics.fmean(score.episodes.distinct if score.episodes else 1 for score in scores)
+    episodes = pooled.variance / distinct if pooled else 0
     return max(statistics.variance(score.value for score in scores), episodes)

@@ -9,12 +9,33 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .formats import has_before, interval, labels_of, missing_lines, number, seed_name, seeds_of, titles_of
-from .labels import printable
+from ..node.values import printable
+from .formats import (
+    has_before,
+    interval,
+    labels_of,
+    missing_lines,
+    note_lines,
+    number,
+    seed_name,
+    seeds_of,
+    titles_of,
+)
 from .summary import Series, Summary
 
 FIGURES = ("mean", "std", "ci_low", "ci_high")
-_TAKEN = ("job", "metric", "task", "n", "expected", *FIGURES, "missing", "why_missing", "mean_before")
+_TAKEN = (
+    "job",
+    "metric",
+    "task",
+    "n",
+    "expected",
+    *FIGURES,
+    "missing",
+    "why_missing",
+    "mean_before",
+    "notes",
+)
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -77,6 +98,11 @@ def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
             rows, ["mean_before", *(line.series.mean_before for line in lines)], strict=True
         ):
             row.append(cell)
+    if any(summary.notes for summary in summaries):
+        for row, note in zip(
+            rows, ["notes", *("; ".join(line.summary.notes) for line in lines)], strict=True
+        ):
+            row.append(note)
     return "".join(_csv_line(row) for row in rows)
 
 
@@ -121,7 +147,7 @@ def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]],
 
 def _footnotes(summaries: Sequence[Summary]) -> Iterator[str]:
     titled = zip(titles_of(summaries), summaries, strict=True)
-    notes = (f"{title}: {text}" for title, summary in titled for text in missing_lines(summary))
+    notes = (f"{title}: {text}" for title, summary in titled for text in note_lines(summary))
     yield from dict.fromkeys(notes)
 
 

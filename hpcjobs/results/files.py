@@ -14,9 +14,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from .metrics import Unreadable
-from .rows import TASKS
-from .values import decimal_mark, is_number, settle
+from ..node.metrics import Unreadable
+from ..node.rows import TASKS
+from ..node.values import is_number
+from .decimals import settle
 
 _SEPARATORS = "\t;,|"
 _CUT_OFF = "{path}:{line} is cut off, and was left out"
@@ -102,7 +103,7 @@ def _table(path: Path, text: str, labels: Sequence[str]) -> Content:
         warning = _CUT_OFF.format(path=path, line=body.pop()[0])
     rows = [_row(f"{path}:{line}", header, cells) for line, cells in body if cells != header]
     texts = {name.casefold() for name in (*labels, *TASKS)}
-    _settle(rows, [name for name in header if name and name.casefold() not in texts], separator)
+    settle(rows, [name for name in header if name and name.casefold() not in texts], separator)
     return Content(rows, warning)
 
 
@@ -111,22 +112,15 @@ def _is_full(cells: Sequence[str], width: int) -> bool:
     return sum(map(bool, cells)) > width / 2 or (len(cells) == width and all(cells[1:]))
 
 
-def _settle(rows: Sequence[dict[str, str]], names: Sequence[str], separator: str) -> None:
-    shared = decimal_mark({row[name] for row in rows for name in names})
-    for name in names:
-        # Between commas, "64,64" is likelier a list than a number, so it speaks for its own column only.
-        mark = decimal_mark({row[name] for row in rows}) if shared == separator else shared
-        for row in rows:
-            row[name] = settle(row[name], mark)
-
-
 def _split(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text.rstrip("\0")), delimiter=separator, skipinitialspace=True)
     try:
         lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise Unreadable(f"{path}:{reader.line_num} is not valid CSV: {error}") from None
-    return [(n, cells) for n, cells in lines if any(cells) and not re.match(r"#( |$)|sep=.?$|```", cells[0])]
+    return [
+        (n, cells) for n, cells in lines if any(cells) and not re.match(r"#([ {]|$)|sep=.?$|```", cells[0])
+    ]
 
 
 def _width(lines: Sequence[tuple[int, list[str]]]) -> int:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import InputError, suggest
+from ..node.metrics import Unreadable, as_result
 from ..node.outputs import UNLIT, saw_unlit_frames
+from ..node.rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows
+from ..node.totals import without_totals
+from ..node.values import is_number, name_of, printable, spelling_in, to_number
 from ..plan.overrides import matches
 from ..status.select import Selection
-from .doubts import doubts
 from .files import read_file
 from .groups import Group, Result, Seed
-from .labels import format_label, lookalikes, name_of, printable, spelling_in
-from .metrics import Unreadable, as_result
+from .labels import format_label, lookalikes
+from .parameters import split, suspected, typed
 from .pattern import Match, find
-from .rows import Row, as_columns, flatten, is_rows, without_summaries
-from .values import is_number, to_number
 
 Label = tuple[tuple[str, str], ...]
 
@@ -56,7 +56,7 @@ def foreign_groups(files: Files, selection: Selection) -> list[Group]:
         _shared_out(runs), key=lambda run: ([_order(value) for _, value in run.label], run.seed or 0)
     ):
         labelled.setdefault(run.label, []).append(run)
-    groups = [_group(files.pattern, members, selection) for members in labelled.values()]
+    groups = [part for own in labelled.values() for part in split(_group(files.pattern, own, selection))]
     return _picked(_with_lookalikes(groups), selection.params)
 
 
@@ -93,11 +93,11 @@ def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
         return
     rows = content.data if is_rows(content.data) else [as_result(content.data)]
     parts: dict[tuple[Label, Seed], list[Row]] = {}
-    for row in without_summaries(rows, ("seed",)):
+    for row in without_totals(rows, ["seed"], TASKS):
         own, seed, rest = _identify(whole, row, group_by)
         parts.setdefault((label + own, seed), []).append(rest)
     for (own, seed), part in parts.items():
-        kept = without_summaries(part)
+        kept = without_totals(part, EPISODES + STEPS, TASKS)
         yield _Run(match.path, own, seed, kept, None, content.warning)
 
 
@@ -132,26 +132,17 @@ def _group(pattern: str, runs: Sequence[_Run], selection: Selection) -> Group:
     missing: dict[Seed, str] = {s: "no result was found" for s in selection.seeds or () if s not in seeds}
     missing |= {seed: run.fault for seed, run in seeds.items() if run.fault}
     read = [run for run in seeds.values() if not run.fault]
+    is_table = any(len(run.rows) > 1 for run in read)
     return Group(
         job=pattern,
         name=format_label(dict(runs[0].label)),
-        params={name: _typed(text) for name, text in runs[0].label},
-        results={
-            run.seed: Result(run.rows[0] if len(run.rows) == 1 else as_columns(run.rows)) for run in read
-        },
+        params={name: typed(text) for name, text in runs[0].label},
+        results={run.seed: Result(as_columns(run.rows) if is_table else run.rows[0]) for run in read},
         missing=missing,
-        warnings=[
-            *dict.fromkeys(f"is incomplete: {r.warning}" for r in read if r.warning),
-            *doubts([r.rows for r in read]),
-        ],
+        warnings=[*dict.fromkeys(f"is incomplete: {r.warning}" for r in read if r.warning)],
+        suspects=[*suspected([run.rows for run in read])],
         files={seed: run.path for seed, run in seeds.items()},
     )
-
-
-def _typed(text: str) -> object:
-    """A number only where it would be written back alike, so that 1.10 and 1.1 stay apart."""
-    is_plain = re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text)
-    return json.loads(text) if is_plain and str(json.loads(text)) == text else text
 
 
 def _with_lookalikes(groups: list[Group]) -> list[Group]:

@@ -6,8 +6,9 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..node.values import printable
 from .groups import Seed
-from .labels import columns, format_label, printable, varying
+from .labels import columns, format_label, varying
 from .statistics import Estimate
 from .summary import Series, Summary
 
@@ -100,7 +101,11 @@ def _notes(summary: Summary, list_seeds: bool) -> Iterator[str]:
             f"{seed_name(seed)}: {number(score.value)}" for seed, score in summary.overall.scores.items()
         ]
         yield from ("  ".join(pairs[first : first + 8]) for first in range(0, len(pairs), 8))
-    yield from missing_lines(summary)
+    yield from note_lines(summary)
+
+
+def note_lines(summary: Summary) -> list[str]:
+    return [*summary.notes, *missing_lines(summary)]
 
 
 def missing_lines(summary: Summary) -> list[str]:
@@ -135,6 +140,7 @@ def group_fields(summary: Summary) -> dict[str, Any]:
         "missing": list(summary.missing),
         "why_missing": {seed_name(seed): why for seed, why in summary.missing.items()},
         "tasks": {task: _series_fields(series) for task, series in summary.tasks.items()},
+        "notes": summary.notes,
         "warnings": summary.warnings,
     }
 

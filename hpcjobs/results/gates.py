@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .labels import show
-from .values import is_number, to_number
+from ..node.values import is_number, show, to_number
 
 
 @dataclass(frozen=True)

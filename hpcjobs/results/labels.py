@@ -6,16 +6,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ..node.values import printable, show
+
 Key = tuple[str, str]
-
-
-def show(value: Any) -> str:
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def name_of(value: Any) -> str:
-    """A task or a parameter from a file, without the differences that nobody can see."""
-    return unicodedata.normalize("NFC", show(value)).strip()
 
 
 def lookalikes(names: Iterable[str]) -> Iterator[list[str]]:
@@ -24,12 +17,6 @@ def lookalikes(names: Iterable[str]) -> Iterator[list[str]]:
     for name in dict.fromkeys(names):
         alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
     return (found for found in alike.values() if len(found) > 1)
-
-
-def spelling_in(names: Iterable[str], wanted: str) -> str | None:
-    """The name itself, or else the only one that differs from it just in letter case."""
-    found = [name for name in names if name.casefold() == wanted.casefold()]
-    return wanted if wanted in found else found[0] if len(found) == 1 else None
 
 
 def varying(groups: Mapping[Key, Mapping[str, Any]]) -> dict[Key, dict[str, str]]:
@@ -50,10 +37,6 @@ def varying(groups: Mapping[Key, Mapping[str, Any]]) -> dict[Key, dict[str, str]
             key: label | ({"group": key[1][-12:]} if is_ambiguous else {}) for key, label in own.items()
         }
     return labels
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
 
 
 def format_label(label: Mapping[str, str]) -> str:

@@ -1,44 +1,28 @@
-"""Find a metric in one result."""
+"""What one result holds: its metrics, and a metric's score overall and on each task."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import math
-import re
-from collections.abc import Iterator, Mapping
-from functools import cache
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from .labels import spelling_in
-from .rows import Rows, as_columns, is_rows, without_summaries
-from .statistics import Score
-from .values import is_number, is_truth, to_number
-
-_RATE_NAME = re.compile(r"success|pass(@|_at_)?\d|accuracy|(?<![a-z])acc(?![a-z])", re.IGNORECASE)
-_AMOUNT_NAME = re.compile(r"successes|(?<![a-z])(n|num|count|steps?|time)(?![a-z])", re.IGNORECASE)
-
-
-class Unreadable(Exception):
-    """Why a seed has no value."""
+from ..node.metrics import (
+    Unreadable,
+    counted_episodes,
+    find_metric,
+    is_rate,
+    locate,
+    read_score,
+    split_metric,
+)
+from ..node.rows import Rows, Score, as_columns, average, episodes_of, is_rows
+from ..node.values import is_number, to_number
 
 
-def read_result(path: Path | str) -> Mapping[str, Any]:
-    try:
-        with open(path, "rb", buffering=0) as stream:
-            result = json.loads(stream.readall())
-    except OSError as error:
-        raise Unreadable(f"{path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise Unreadable(f"{path} is not valid JSON: {error}") from None
-    return as_result(result)
-
-
-def as_result(data: Any) -> Mapping[str, Any]:
-    if is_rows(data):
-        return as_columns(without_summaries(data))
-    return data if isinstance(data, dict) else {"value": data}
+class Scores(NamedTuple):
+    overall: Score
+    tasks: Mapping[str, Score]
 
 
 def metric_names(result: Mapping[str, Any], prefix: str = "", plain: bool = False) -> Iterator[str]:
@@ -56,81 +40,55 @@ def metric_names(result: Mapping[str, Any], prefix: str = "", plain: bool = Fals
             yield prefix + key
 
 
-def locate(result: Mapping[str, Any], metric: str) -> tuple[Mapping[str, Any], str] | None:
-    """The mapping that holds a dotted metric, and its key there. Keys may have dots of their own."""
-    if metric in result:
-        return result, metric
-    for key, value in result.items():
-        if metric.startswith(f"{key}.") and (isinstance(value, dict) or is_rows(value)):
-            found = locate(as_result(value), metric[len(key) + 1 :])
-            if found:
-                return found
-    spelling = spelling_in(result, metric)
-    return None if spelling is None else (result, spelling)
-
-
-def resolve(result: Mapping[str, Any], metric: str) -> tuple[Mapping[str, Any], str, str | None] | None:
-    """As `locate`, and how a list becomes one number, where the name ends in `:mean` or `:last`."""
-    if found := locate(result, metric):
-        return *found, None
-    name, _, how = metric.rpartition(":")
-    found = locate(result, name) if how in ("mean", "last") else None
-    return (*found, how) if found else None
-
-
-@cache
-def is_rate(metric: str) -> bool:
-    name = metric.rpartition(".")[2]
-    return bool(_RATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)
-
-
-def read_score(result: Mapping[str, Any], metric: str) -> Score:
-    found = resolve(result, metric)
-    if not found:
-        raise Unreadable(f"its result has no {metric}")
-    return _score(*found, metric)
-
-
-def _score(holder: Mapping[str, Any], key: str, how: str | None, metric: str) -> Score:
-    try:
-        if isinstance(holder[key], list):
-            return Rows(holder, key).score(how, metric)
-        value = to_number(holder[key])
-    except ValueError as error:
-        raise Unreadable(f"its {metric} {error}") from None
-    return Score(value, _counts(holder, value) if is_rate(key) else None)
-
-
-def _counts(holder: Mapping[str, Any], rate: float) -> tuple[int, int] | None:
-    key = spelling_in(holder, "episodes")
-    if key is None:
-        return None
-    written = holder[key]
-    episodes = int(to_number(written)) if is_number(written) and not is_truth(written) else 0
-    if episodes < 1 or not 0 <= rate <= 1:
-        return None
-    successes = round(rate * episodes)
-    return (successes, episodes) if math.isclose(successes / episodes, rate, abs_tol=5e-4) else None
-
-
-def task_scores(result: Mapping[str, Any], metric: str) -> dict[str, Score]:
-    """From each task's own section, or from rows that name their task."""
+def read_scores(
+    result: Mapping[str, Any],
+    metric: str,
+    known_tasks: Collection[str] = (),
+    until: Mapping[str, float] | None = None,
+) -> Scores:
+    """Tasks come from their own sections, or from rows that name them."""
+    overall, tasks = read_score(result, metric, known_tasks, until), dict[str, Score]()
     if metric[:1] != "_" and type(result.get(metric)) in (int, float):
-        return {}
-    places = {task: resolve(result, name) for task, name in task_metrics(result, metric).items()}
-    found = resolve(result, metric)
-    if found and isinstance(found[0][found[1]], list):
-        holder, key, how = found
-        places = {task: (rows, key, how) for task, rows in Rows(holder, key).by_task().items()}
-    scores = {}
-    for task, place in places.items():
+        return Scores(overall, {})
+    found = find_metric(result, metric)
+    if found and isinstance(found.holder[found.key], list):
+        for task, rows in Rows(found.holder, found.key, known_tasks).by_task().items():
+            with contextlib.suppress(ValueError):
+                tasks |= {task: _with_count(rows, rows.score(found.how, metric, until))} if task else {}
+        return Scores(overall, tasks)
+    for task, name in _task_metrics(result, metric).items():
         with contextlib.suppress(Unreadable):
-            if place:
-                scores[task] = _score(*place, metric)
-    return scores
+            tasks[task] = read_score(result, name)
+    played = _rollouts(result, split_metric(metric)[0])
+    return Scores(
+        _with_starts(overall, played),
+        {task: _with_starts(score, [p for p in played if p[0][0] == task]) for task, score in tasks.items()},
+    )
 
 
-def task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:
+def logged_steps(
+    result: Mapping[str, Any], metric: str, known_tasks: Collection[str]
+) -> dict[str, list[float]]:
+    """The steps at which a log has a value, for each task. A log with no tasks has the task ""."""
+    found = find_metric(result, metric)
+    if not found or not isinstance(found.holder[found.key], list):
+        return {}
+    rows, steps = Rows(found.holder, found.key, known_tasks), dict[str, list[float]]()
+    for place in rows.given:
+        if not is_number(rows.steps[place]):
+            return {}
+        steps.setdefault(rows.tasks[place], []).append(to_number(rows.steps[place]))
+    return {task: sorted(own) for task, own in steps.items()}
+
+
+def _with_count(rows: Rows, score: Score) -> Score:
+    """A task's only row may say how many episodes it stands for."""
+    if len(rows.places) > 1 or not is_rate(rows.key):
+        return score
+    return score._replace(episodes=counted_episodes(rows.column(["episodes"])[rows.places[0]], score.value))
+
+
+def _task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:
     """Each task's name for an overall metric. Tasks are the top-level keys that do not start with `_`."""
     section, _, key = metric.partition(".")
     if not section.startswith("_") or not key:
@@ -142,3 +100,23 @@ def task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:
     if nested or section == "_in_dist":  # A task's own figures are not in-distribution ones.
         return nested
     return {name: f"{name}.{key}" for name, value in tasks.items() if locate(value, key)}
+
+
+def _rollouts(result: Mapping[str, Any], metric: str) -> list[tuple[tuple[str, str], float]]:
+    """Each episode's (task, start) and outcome, from the records of `eval-rollout`."""
+    section, _, key = metric.rpartition(".")
+    task, split = section.removesuffix("._in_dist"), "in_dist" if section.endswith("_in_dist") else "held_out"
+    field = "success_once" if key == "pass1" else key
+    return [
+        ((str(episode.get("task")), str(episode["start_seed"])), float(episode[field]))
+        for episode in (result["_episodes"] if is_rows(result.get("_episodes")) else ())
+        if episode.get("split") == split and (section.startswith("_") or episode.get("task") == task)
+        if episode.get("start_seed") is not None and episode.get(field) in (0, 1)
+    ]
+
+
+def _with_starts(score: Score, rollouts: list[tuple[tuple[str, str], float]]) -> Score:
+    """Only where the episodes account for the score."""
+    if not rollouts or not math.isclose(average([o for _, o in rollouts]), score.value, abs_tol=5e-4):
+        return score
+    return score._replace(episodes=episodes_of(rollouts, is_named=True))

@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-import math
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy
 from numpy.typing import NDArray
 
+from ..node.rows import Score
 from .difference import Starts, Variance
-from .labels import name_of
-from .metrics import resolve
-from .rows import TASKS, Rows, is_rows
-from .summary import Summary
-from .values import is_number, to_number
 
 Matrix = NDArray[numpy.float64]
-Start = tuple[str, str]
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """Each group's success, seeds by starts, and each start's task."""
+    """Each group's outcomes, seeds by starts, and each start's task."""
 
     ours: Matrix
     theirs: Matrix
     tasks: Sequence[str]
+    is_success: bool = True
 
     def discordant(self) -> tuple[int, int] | None:
         """Starts won and lost, where each side is one policy with one outcome for each start."""
@@ -50,7 +44,8 @@ class Pairing:
         total = float(((ours.mean(0) - theirs.mean(0)) ** 2).sum()) / freedom / count
         noise = sum(float(side.var(0, ddof=1).sum()) / len(side) for side in (ours, theirs)) / freedom / count
         # As if one more start had been won and one lost, so that full agreement is not certainty.
-        return Starts(Variance(total + 2 / count**2, freedom), Variance(max(0.0, total - noise), freedom))
+        floor = 2 / count**2 if self.is_success else 0
+        return Starts(Variance(total + floor, freedom), Variance(max(0.0, total - noise), freedom))
 
 
 def _centred(matrix: Matrix, strata: NDArray[Any]) -> Matrix:
@@ -61,40 +56,12 @@ def _centred(matrix: Matrix, strata: NDArray[Any]) -> Matrix:
     return centred
 
 
-def pair(ours: Summary, theirs: Summary) -> Pairing | None:
-    sides = [
-        [_outcomes(s.results[seed].data, s.metric, score.value) for seed, score in s.overall.scores.items()]
-        for s in (ours, theirs)
-    ]
-    starts = sorted(sides[0][0]) if all(sides) else []
-    if len(starts) < 2 or any(sorted(seed) != starts for side in sides for seed in side):
+def pair(ours: Sequence[Score], theirs: Sequence[Score]) -> Pairing | None:
+    episodes = [score.episodes for score in (*ours, *theirs)]
+    met = [(own and own.starts) or {} for own in episodes]
+    if len(met[0]) < 2 or any(outcomes.keys() != met[0].keys() for outcomes in met):
         return None
-    a, b = (numpy.array([[seed[start] for start in starts] for seed in side]) for side in sides)
-    return Pairing(a, b, [task for task, _ in starts])
-
-
-def _outcomes(result: Mapping[str, Any], metric: str, score: float) -> dict[Start, float]:
-    """Each start's success over its rollouts. Empty unless the episodes account for the score."""
-    rollouts: dict[Start, list[float]] = {}
-    for task, start, outcome in _episodes(result, metric):
-        if not name_of(start) or not is_number(outcome) or to_number(outcome) not in (0, 1):
-            return {}
-        rollouts.setdefault((name_of(task), name_of(start)), []).append(to_number(outcome))
-    outcomes = {start: statistics.fmean(values) for start, values in rollouts.items()}
-    is_whole = outcomes and math.isclose(statistics.fmean(outcomes.values()), score, abs_tol=5e-4)
-    return outcomes if is_whole else {}
-
-
-def _episodes(result: Mapping[str, Any], metric: str) -> Iterator[tuple[object, object, object]]:
-    """Task, start and outcome: from the metric's own rows, or from the records of `eval-rollout`."""
-    found = resolve(result, metric)
-    if found and isinstance(found[0][found[1]], list):
-        rows = Rows(found[0], found[1])
-        yield from zip(rows.column(TASKS), rows.column(["start_seed"]), rows.values, strict=True)
-        return
-    section, _, key = metric.rpartition(".")
-    task, split = section.removesuffix("._in_dist"), "in_dist" if section.endswith("_in_dist") else "held_out"
-    field = "success_once" if key == "pass1" else key
-    for episode in result["_episodes"] if is_rows(result.get("_episodes")) else ():
-        if episode.get("split") == split and (section.startswith("_") or episode.get("task") == task):
-            yield episode.get("task"), episode.get("start_seed"), episode.get(field)
+    starts = sorted(met[0])
+    matrix = numpy.array([[outcomes[start] for start in starts] for outcomes in met])
+    is_success = all(own and own.spread is None for own in episodes)
+    return Pairing(matrix[: len(ours)], matrix[len(ours) :], [task for task, _ in starts], is_success)

@@ -9,7 +9,8 @@ from ..config.project import Config
 from ..errors import InputError
 from ..status.select import Selection, states_of
 from .foreign import Files, foreign_groups
-from .groups import Group, recorded_groups
+from .groups import Group
+from .recorded import recorded_groups
 
 Source = Config | Files
 

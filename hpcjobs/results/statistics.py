@@ -9,16 +9,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..node.rows import Score
+from .kinds import value_range
+
 Interval = tuple[float, float]
 Z95 = statistics.NormalDist().inv_cdf(0.975)
 
 
-class Score(NamedTuple):
-    """One seed's value. A success rate has the counts behind it, and the end of a log has its step."""
+class Pool(NamedTuple):
+    """A group's episodes taken together. `spread` is None where every outcome is 0 or 1."""
 
-    value: float
-    counts: tuple[int, int] | None = None
-    step: float | None = None
+    mean: float
+    size: int
+    spread: float | None
+
+    @property
+    def counts(self) -> tuple[float, int]:
+        return self.mean * self.size, self.size
+
+    @property
+    def variance(self) -> float:
+        return self.mean * (1 - self.mean) if self.spread is None else self.spread**2
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,7 @@ class Estimate:
     ci: Interval | None
 
 
-def wilson(successes: int, episodes: int, z: float = Z95) -> Interval:
+def wilson(successes: float, episodes: int, z: float = Z95) -> Interval:
     rate, weight = successes / episodes, z**2 / episodes
     centre = (rate + weight / 2) / (1 + weight)
     half = z * math.sqrt(rate * (1 - rate) / episodes + weight / (4 * episodes)) / (1 + weight)
@@ -66,23 +77,51 @@ def t_interval(values: Sequence[float]) -> Interval:
     return statistics.fmean(values) - half, statistics.fmean(values) + half
 
 
-def pooled_counts(scores: Sequence[Score]) -> tuple[int, int] | None:
-    counts = [score.counts for score in scores if score.counts]
-    return (sum(s for s, _ in counts), sum(e for _, e in counts)) if len(counts) == len(scores) > 0 else None
+def ties(values: Sequence[float]) -> bool:
+    return math.isclose(min(values), max(values), rel_tol=1e-12)
 
 
-def estimate(scores: Sequence[Score], is_rate: bool = False) -> Estimate:
-    """The t interval over seeds, widened to hold the pooled Wilson interval where counts are known.
+def pool(scores: Sequence[Score]) -> Pool | None:
+    """Each distinct start counts once. Seeds that tie and name no starts may all have replayed the same."""
+    episodes = [score.episodes for score in scores if score.episodes]
+    if not episodes or len(episodes) < len(scores):
+        return None
+    values = [score.value for score in scores]
+    named = {start for own in episodes for start in own.starts or ()}
+    unnamed = [own.distinct for own in episodes if not own.starts]
+    count = len(named) + (max(unnamed, default=0) if ties(values) else sum(unnamed))
+    if all(own.spread is None for own in episodes):
+        return Pool(statistics.fmean(values), count, None)
+    variances = (Pool(value, 1, own.spread).variance for value, own in zip(values, episodes, strict=True))
+    return Pool(statistics.fmean(values), count, math.sqrt(statistics.fmean(variances)))
 
-    t alone has no width when seeds agree by chance, and Wilson alone ignores the spread between seeds.
+
+def range_of(metric: str, scores: Sequence[Score]) -> Interval:
+    if all(score.episodes and score.episodes.spread is None for score in scores):
+        return 0, 1
+    return value_range(metric, [score.value for score in scores])
+
+
+def within(interval: Interval, limits: Interval) -> Interval | None:
+    """None where nothing varied, since that shows that the noise is unknown, and not that there is none."""
+    return (
+        None if ties(interval) else (max(interval[0], float(limits[0])), min(interval[1], float(limits[1])))
+    )
+
+
+def estimate(scores: Sequence[Score], metric: str = "") -> Estimate:
+    """The t interval over seeds, widened to hold the interval of their episodes where those are known.
+
+    t alone has no width when seeds agree by chance, and episodes alone ignore the spread between seeds.
     """
     values = [score.value for score in scores]
     if len(values) < 2:
         return Estimate(len(values), values[0] if values else None, None, None)
-    low, high = t_interval(values)
-    if counts := pooled_counts(scores):
-        pooled = wilson(*counts)
-        low, high, is_rate = min(low, pooled[0]), max(high, pooled[1]), True
-    if is_rate and all(0 <= value <= 1 for value in values):
-        low, high = max(0.0, low), min(1.0, high)
-    return Estimate(len(values), statistics.fmean(values), _spread(*values), (low, high))
+    ends = [*t_interval(values)]
+    if (pooled := pool(scores)) and pooled.spread is None:
+        ends += wilson(*pooled.counts)
+    elif pooled and pooled.size > 1:
+        half = t95(min(pooled.size - 1, 1000)) * math.sqrt(pooled.variance / pooled.size)
+        ends += [pooled.mean - half, pooled.mean + half]
+    ci = within((min(ends), max(ends)), range_of(metric, scores))
+    return Estimate(len(values), statistics.fmean(values), _spread(*values), ci)

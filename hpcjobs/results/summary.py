@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..config.units import describe_seeds, format_seeds
 from ..errors import Error, InputError, suggest
+from ..node.metrics import Unreadable
+from ..node.rows import Score
+from ..node.totals import TOTAL_NAME
+from ..node.values import printable
 from .groups import Group, Result, Seed
-from .labels import printable
-from .metrics import Unreadable, is_rate, read_score, task_scores
-from .rows import STEPS
-from .statistics import Estimate, Score, estimate
-from .values import is_number, to_number
+from .labels import lookalikes
+from .metrics import Scores, read_scores
+from .statistics import Estimate, estimate
+from .unlike import odd_seeds, refuse_mixtures
 
 _USUAL = ("_held_out.pass1", "success", "success_rate", "episodes.success")
 _NO_METRIC = "metric"
@@ -43,7 +46,25 @@ class Summary:
     tasks: Mapping[str, Series]
     missing: Mapping[Seed, str]
     warnings: Sequence[str]
-    results: Mapping[Seed, Result] = field(default_factory=dict, repr=False)
+    source: Group = field(repr=False)
+
+    @property
+    def results(self) -> Mapping[Seed, Result]:
+        return self.source.results
+
+    @property
+    def failed(self) -> list[Seed]:
+        """The missing seeds that will not come, as against those that are pending or were cancelled."""
+        return [seed for seed in self.missing if seed not in self.source.waiting]
+
+    @property
+    def notes(self) -> list[str]:
+        """Which rows counted, where that is not plain."""
+        windows = [score.window for score in self.overall.scores.values() if score.window]
+        if all(counted == total for counted, total in windows):
+            return []
+        counted, total = (" to ".join(map(str, sorted({min(c), max(c)}))) for c in zip(*windows, strict=True))
+        return [f"the last {counted} of {total} training episodes count. For all, ask for {self.metric}:mean"]
 
     @property
     def expected(self) -> int:
@@ -76,7 +97,7 @@ def _on_metric(groups: Sequence[Group], metric: str | None) -> list[Summary]:
         job: metric or _default_metric([group for group in groups if group.job == job])
         for job in dict.fromkeys(group.job for group in groups)
     }
-    return [_summary(group, metric or _own_metric(group, chosen[group.job])) for group in groups]
+    return [summary_of(group, metric or _own_metric(group, chosen[group.job])) for group in groups]
 
 
 def require_complete(summaries: Sequence[Summary]) -> None:
@@ -121,55 +142,81 @@ def _own_metric(group: Group, usual: str) -> str:
     return next((metric for metric in (usual, *group.declared) if group.has(metric)), usual)
 
 
-def _summary(group: Group, metric: str) -> Summary:
-    scores, missing = {}, dict(group.missing)
-    tasks: dict[str, dict[Seed, Score]] = {}
-    advice = "" if group.has(metric) else f". {_advice(metric, [group])}"
-    for seed, result in group.results.items():
-        try:
-            scores[seed] = read_score(result.data, metric)
-        except Unreadable as error:
-            missing[seed] = (f"{group.files[seed]}: " if group.files else "") + f"{error}{advice}"
-            continue
-        for task, score in task_scores(result.data, metric).items():
-            tasks.setdefault(task, {})[seed] = score
-
-    def series(values: Mapping[Seed, Score], before: Series | None = None) -> Series:
-        return Series(values, estimate(list(values.values()), is_rate(metric)), before)
-
-    def with_before(values: Mapping[Seed, Score], task: str | None = None) -> Series:
-        found = {seed: score for seed in values if (score := _before(group.results[seed], metric, task))}
-        return series(values, series(found) if found and len(found) == len(values) else None)
-
+def summary_of(group: Group, metric: str, until: Mapping[Seed, Mapping[str, float]] | None = None) -> Summary:
+    """`until` has the step at which each seed's log is to be read, for each task."""
+    scores, missing = _read(group, metric, (), {})
+    # What is a task in one seed is no summary in another, even if it happens to equal one.
+    known = {task for own in scores.values() for task in own.tasks if TOTAL_NAME.fullmatch(task)}
+    if known:
+        scores, missing = _read(group, metric, known, {})
+    odd = odd_seeds(group, metric, scores)
+    if until:
+        scores = _read(group, metric, known, until)[0]
+    scores = {seed: own for seed, own in scores.items() if seed not in odd and seed not in missing}
+    refuse_mixtures(group, metric, scores)
+    before = {seed: found for seed in scores if (found := _before(group.results[seed], metric))}
+    tasks = dict.fromkeys(task for own in scores.values() for task in own.tasks)
+    missing = {s: f"{group.files[s]}: {why}" if group.files else why for s, why in (missing | odd).items()}
     return Summary(
         job=group.job,
         group=group.name,
         params=group.params,
         metric=metric,
-        overall=with_before(scores),
-        tasks={task: with_before(values, task) for task, values in tasks.items()},
-        missing=dict(sorted(missing.items(), key=lambda item: item[0] or 0)),
+        overall=_series(metric, None, scores, before),
+        tasks={task: _series(metric, task, scores, before) for task in tasks},
+        missing=dict(sorted({**group.missing, **missing}.items(), key=lambda item: item[0] or 0)),
         warnings=[
             *group.warnings,
             *_own_warnings(group, scores),
-            *_mixtures(group, scores, tasks),
-            *_scales(metric, scores),
+            *_mixtures(group, scores),
+            *(
+                f"has tasks that are spelt almost alike: {', '.join(map(printable, t))}"
+                for t in lookalikes(tasks)
+            ),
         ],
-        results=group.results,
+        source=group,
     )
 
 
-def _before(result: Result, metric: str, task: str | None) -> Score | None:
+def _read(
+    group: Group, metric: str, known_tasks: Collection[str], until: Mapping[Seed, Mapping[str, float]]
+) -> tuple[dict[Seed, Scores], dict[Seed, str]]:
+    scores, missing = {}, {}
+    advice = "" if group.has(metric) else f". {_advice(metric, [group])}"
+    for seed, result in group.results.items():
+        try:
+            scores[seed] = read_scores(result.data, metric, known_tasks, until.get(seed))
+        except Unreadable as error:
+            missing[seed] = f"{error}{advice}"
+    return scores, missing
+
+
+def _series(
+    metric: str, task: str | None, scores: Mapping[Seed, Scores], before: Mapping[Seed, Scores]
+) -> Series:
+    now, earlier = (
+        {seed: score for seed, own in side.items() if (score := own.tasks.get(task) if task else own.overall)}
+        for side in (scores, before)
+    )
+    if not earlier or len(earlier) < len(now):
+        return Series(now, estimate([*now.values()], metric))
+    for seed, score in earlier.items():  # It was scored on the same starts, which it does not list again.
+        if score.episodes and (later := now[seed].episodes) and later.played == score.episodes.played:
+            earlier[seed] = score._replace(episodes=score.episodes._replace(starts=later.starts))
+    return Series(
+        now, estimate([*now.values()], metric), Series(earlier, estimate([*earlier.values()], metric))
+    )
+
+
+def _before(result: Result, metric: str) -> Scores | None:
     earlier = result.data.get("_before")
-    if not isinstance(earlier, dict):
-        return None
     try:
-        return task_scores(earlier, metric).get(task) if task else read_score(earlier, metric)
+        return read_scores(earlier, metric) if isinstance(earlier, dict) else None
     except Unreadable:
         return None
 
 
-def _own_warnings(group: Group, scores: Mapping[Seed, Score]) -> Iterator[str]:
+def _own_warnings(group: Group, scores: Collection[Seed]) -> Iterator[str]:
     seeds: dict[str, list[Seed]] = {}
     for seed in scores:
         for text in dict.fromkeys(group.results[seed].warnings):
@@ -179,21 +226,10 @@ def _own_warnings(group: Group, scores: Mapping[Seed, Score]) -> Iterator[str]:
         yield f"warns{where}: {printable(text).removesuffix('.')}"
 
 
-def _mixtures(
-    group: Group, scores: Mapping[Seed, Score], tasks: Mapping[str, Mapping[Seed, Score]]
-) -> Iterator[str]:
+def _mixtures(group: Group, seeds: Collection[Seed]) -> Iterator[str]:
     kinds: dict[str, dict[str, list[Seed]]] = {}
-    has_logs = any(score.step is not None for score in scores.values())
-    for seed, score in scores.items():
-        data, traits = group.results[seed].data, dict(group.results[seed].traits)
-        if has_logs:  # A log that stopped after one line reads as a plain result.
-            steps = [score.step, *(value for name, value in data.items() if name.lower() in STEPS)]
-            traits["last steps"] = next(
-                (f"{to_number(step):.12g}" for step in steps if is_number(step)), None
-            )
-        if tasks:
-            traits["sets of tasks"] = ", ".join(task for task in tasks if seed in tasks[task])
-        traits |= group.results[seed].back_ends
+    for seed in seeds:
+        traits = {**group.results[seed].traits, **group.results[seed].back_ends}
         for trait, value in traits.items():
             if value:
                 kinds.setdefault(trait, {}).setdefault(str(value), []).append(seed)
@@ -202,13 +238,3 @@ def _mixtures(
             yield f"mixes {trait}: " + "; ".join(
                 f"seeds {format_seeds(s)} have {v}" for v, s in values.items()
             )
-
-
-def _scales(metric: str, scores: Mapping[Seed, Score]) -> Iterator[str]:
-    small = {seed: score.value for seed, score in scores.items() if 0 < score.value <= 1}
-    large = {seed: score.value for seed, score in scores.items() if 1 < score.value <= 100}
-    if small and large and min(large.values()) > (5 if is_rate(metric) else 30) * max(small.values()):
-        yield (
-            f"may mix fractions and percentages: {metric} is at most 1 in seeds {format_seeds(small)}, "
-            f"and up to {max(large.values()):g} in seeds {format_seeds(large)}"
-        )

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from ..node.values import printable
 from .comparison import UNDECIDED, Comparison
 from .difference import ALPHA, MOST_SEEDS, mcnemar
-from .formats import group_fields, missing_lines, number
+from .formats import group_fields, note_lines, number
 from .labels import Key, columns, format_label, varying
 from .statistics import Interval
 from .summary import Summary
@@ -27,6 +28,9 @@ def comparison_fields(one: Comparison) -> dict[str, Any]:
         "p": one.evidence.p if one.evidence else None,
         "p_adjusted": one.p_adjusted,
         "verdict": one.verdict,
+        "lower_is_better": one.lower_is_better,
+        "step": min(one.steps.values(), default=None),
+        "p_worst_case": one.worst_case.p if one.worst_case else None,
         "paired_starts": len(one.pairing.tasks) if one.pairing else 0,
         "mcnemar_p": mcnemar(*discordant) if discordant else None,
         "seeds_needed": one.seeds_needed,
@@ -55,10 +59,10 @@ def _block(one: Comparison, names: Mapping[Key, str], tests: int) -> Iterator[st
     theirs = (
         names[against.job, against.group] if isinstance(against, Summary) else f"the baseline {against:g}"
     )
-    direction = "lower" if one.lower_is_better else "higher"
-    yield f"{ours} against {theirs}: {one.group.metric}, {direction} is better"
+    direction = {True: ", lower is better", False: ", higher is better", None: ""}[one.lower_is_better]
+    yield f"{ours} against {theirs}: {one.group.metric}{direction}"
     rows = [[names[side.job, side.group], _seeds(side)] for side in one.sides]
-    rows += [[names[side.job, side.group], line] for side in one.sides for line in missing_lines(side)]
+    rows += [[names[side.job, side.group], line] for side in one.sides for line in note_lines(side)]
     yield from (f"  {line}" for line in columns([*rows, *_findings(one, tests)]))
     yield _verdict(one, ours, theirs)
 
@@ -75,10 +79,18 @@ def _span(value: float | None, ci: Interval | None) -> str:
 
 def _findings(one: Comparison, tests: int) -> Iterator[list[str]]:
     paired = f", paired on {len(one.pairing.tasks)} starts" if one.pairing else ""
+    if one.steps:
+        steps = ", ".join(
+            f"{step:.12g}" + (f" on {printable(t)}" if t else "") for t, step in one.steps.items()
+        )
+        yield ["compared at", f"step {steps}, the last that every log reached"]
     if one.evidence:
         corrected = f"; {one.p_adjusted:.3g} after Holm's correction for {tests} comparisons" * (tests > 1)
         yield ["difference", f"{_span(one.difference, one.evidence.ci)} at 95%{paired}"]
-        yield ["p", f"{one.evidence.p:.3g}{corrected}"]
+        yield ["p", f"{one.evidence.p:.3g}{'' if one.worst_case else corrected}"]
+        if worst := one.worst_case:
+            filled = f"as {number(worst.value)}, the worst value seen: difference {number(worst.difference)}"
+            yield ["with failed seeds", f"{filled}, p = {worst.p:.3g}{corrected}"]
     else:
         yield ["difference", number(one.difference)]
     if one.pairing and (counts := one.pairing.discordant()):
@@ -90,12 +102,11 @@ def _findings(one: Comparison, tests: int) -> Iterator[list[str]]:
         other = (
             "" if tasks.against_iqm is None else f" against {_span(tasks.against_iqm, tasks.against_iqm_ci)}"
         )
-        is_few = tasks.iqm_ci and min(side.overall.estimate.n for side in one.sides) < 10
-        rough = "; too narrow with so few seeds" if is_few else ""
-        yield [f"IQM of {tasks.tasks} tasks", _span(tasks.iqm, tasks.iqm_ci) + other + rough]
+        yield [f"IQM of {tasks.tasks} tasks", _span(tasks.iqm, tasks.iqm_ci) + other]
         if tasks.probability_of_improvement is not None:
-            yield ["improvement", f"probability {tasks.probability_of_improvement:.2f} on a random task"]
-    if one.evidence:
+            word = "higher" if one.lower_is_better is None else "improvement"
+            yield [word, f"probability {tasks.probability_of_improvement:.2f} on a random task"]
+    if one.evidence and (one.seeds_needed or one.evidence.p >= ALPHA):
         yield ["a fresh study", _plan(one)]
 
 
@@ -107,15 +118,19 @@ def _plan(one: Comparison) -> str:
 
 
 def _verdict(one: Comparison, ours: str, theirs: str) -> str:
-    caveat = " Missing seeds could change this." * any(side.missing for side in one.sides)
+    caveat = " Missing seeds could change this." * any(len(s.missing) > len(s.failed) for s in one.sides)
     if one.verdict != UNDECIDED:
         return f"Verdict: {ours} is {one.verdict} than {theirs}.{caveat}"
-    if any(side.overall.estimate.n < 2 for side in one.sides):
+    if one.obstacle:
+        reason = one.obstacle
+    elif any(side.overall.estimate.n < 2 for side in one.sides):
         reason = "Each group needs at least 2 seeds."
     elif not one.evidence:
         reason = (
             "All seeds gave the same value, so the noise is unknown. Check that the program uses its seed."
         )
+    elif one.evidence.p < ALPHA and one.worst_case and one.worst_case.p >= ALPHA:
+        reason = "It does not hold if the seeds that failed are counted as the worst."
     elif one.evidence.p < ALPHA:
         reason = "Among this many comparisons, the difference could be luck."
     else:

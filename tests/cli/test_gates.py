@@ -56,6 +56,26 @@ def test_a_crashed_evaluation_or_a_missing_metric_is_never_a_low_score(lab):
     assert not list(lab.folder.glob("starts/rl_*"))
 
 
+@pytest.mark.parametrize(
+    ("metric", "result"),
+    [
+        ("returns:mean", {"returns": [0.5, 1.0]}),
+        ("returns:last", {"returns": [0.5, 0.75]}),
+        ("success", {"success": "75%"}),
+        ("success", [{"episode": n, "success": n > 0} for n in range(4)]),
+    ],
+)
+def test_a_gate_reads_what_collect_reads(lab, metric, result):
+    gated(lab, [], STOPS.replace("_in_dist.pass1", f'"{metric}"'))
+    lab.write("scores/0", json.dumps(result))
+    lab("submit", "big")
+    assert (
+        json.loads((lab.out("big") / "gate.json").read_text())["value"]
+        == lab.groups("check")[0]["mean"]
+        == 0.75
+    )
+
+
 def test_a_missing_fallback_is_found_before_anything_starts(lab):
     gated(lab, [0.9])
     (lab.folder / "old.pt").unlink()

@@ -65,7 +65,7 @@ def test_json_has_the_contracts_fields(evaluated):
 
 def test_seeds_that_agree_keep_the_width_that_their_episodes_allow(evaluated):
     (group,) = evaluated.groups("--metric", "_in_dist.pass1")
-    assert group["ci"] == pytest.approx([300 / (300 + 1.959964**2), 1])
+    assert group["ci"] == pytest.approx([100 / (100 + 1.959964**2), 1])
     assert group["tasks"]["Pick.v1"]["mean"] == 1
 
 

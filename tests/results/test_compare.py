@@ -3,23 +3,13 @@ import math
 import numpy
 import pytest
 from lab import PIPELINE, STEP
+from rollout_results import rollout
 
 import hpcjobs
-from hpcjobs.robot.results import Record, summarise
 
 OURS, THEIRS = [0.62, 0.70, 0.58], [0.50, 0.44, 0.56]
 X = [[0.9, 0.5, 0.1, 0.7], [0.8, 0.6, 0, 0.7], [1, 0.4, 0.2, 0.3]]
 Y = [[0.8, 0.5, 0, 0.2], [0.7, 0.3, 0, 0.9], [0.6, 0.4, 0.1, 0.4]]
-
-
-def rollout(won, starts=range(100)):
-    """A result of eval-rollout that succeeds from the first `won` of its held-out starts."""
-    records = [
-        Record("Push", split, n, 0, start, None, 50, n < most, n < most, None, "", None)
-        for split, most in (("held_out", won), ("in_dist", 3))
-        for n, start in enumerate(starts)
-    ]
-    return summarise(records, {})
 
 
 def test_a_gap_that_looks_large_may_be_not_enough_evidence(desk):
@@ -36,12 +26,65 @@ def test_a_gap_that_looks_large_may_be_not_enough_evidence(desk):
     ]
 
 
-def test_the_verdict_follows_the_direction_of_the_metric(desk):
-    desk.study(a=[{"loss": v} for v in (5, 5.1, 5.2)], b=[{"loss": v} for v in (1, 1.1, 1.2)])
-    assert "add --lower-is-better" in desk("compare").stderr
-    assert "method=b is worse than method=a" in desk("compare").stdout
-    assert "method=b is better than method=a" in desk("compare", "--lower-is-better").stdout
-    assert "method=a is worse" in desk("compare", "--lower-is-better", "--against", "method=b").stdout
+@pytest.mark.parametrize(
+    ("metric", "verdict"),
+    [
+        *((name, "worse") for name in ("val_loss", "collision_rate", "trackingError", "cost", "fid_score")),
+        *((name, "better") for name in ("success_at_end", "eval.return", "accuracy")),
+        *((name, "higher") for name in ("length", "collision_free", "steps_to_success", "loss_scale")),
+    ],
+)
+def test_the_verdict_follows_the_direction_of_the_metric(desk, metric, verdict):
+    desk.study(a=[{metric: v} for v in (0.1, 0.11, 0.09)], b=[{metric: v} for v in (0.9, 0.91, 0.89)])
+    done = desk("compare")
+    assert f"method=b is {verdict} than method=a" in done.stdout and not done.stderr
+    assert desk.comparisons("--lower-is-better")[0]["verdict"] == "worse"
+    assert desk.comparisons("--higher-is-better")[0]["verdict"] == "better"
+
+
+def test_a_verdict_must_hold_with_the_failed_seeds_as_the_worst(desk):
+    desk.study(a=[0.6, 0.61, 0.62] * 3, b=[0.8, 0.81, 0.82, *[math.nan] * 6])
+    (found,) = desk.comparisons()
+    assert found["p"] < 0.001 < 0.05 < found["p_worst_case"] and found["verdict"] == "not enough evidence"
+    desk.study(b=[*[0.8, 0.81, 0.82] * 3, math.nan])
+    assert desk.comparisons()[0]["verdict"] == "better"
+
+
+def test_seeds_that_crashed_count_against_a_verdict_and_cancelled_ones_are_only_named(lab):
+    lab.configure("""
+        jobs:
+          j:
+            command: |
+              [[ ! -e flags/{{ v }}_{{ seed }} ]]
+              while [[ -e flags/hold_{{ v }}_{{ seed }} ]]; do sleep 0.1; done
+              echo '{"success": 0.{{ v }}{{ seed }}}' > {{ out }}/r.json
+            params: {v: 6}
+            result: r.json
+            resources: {mem: 100M}
+    """)
+    lab("submit", "j", "--seeds", "0-2", "v=6,8")
+    for seed in range(3, 7):
+        lab.flag(f"hold_8_{seed}")
+    waiting = lab.spawn("submit", "j", "--seeds", "3-6", "v=8")
+    lab.until(lambda: "running" in lab.states("v=8").values())
+    lab("cancel")
+    waiting.communicate()
+    assert "v=8 is better than v=6. Missing seeds could change this" in lab("compare", "j").stdout
+    for seed in range(3, 7):
+        lab.flag(f"8_{seed}")
+    lab("retry", status=1)
+    assert "It does not hold if the seeds that failed" in lab("compare", "j").stdout
+
+
+def test_logs_of_different_lengths_are_compared_at_a_step_that_both_reached(desk):
+    def logs(last):
+        return [[{"step": s, "return": s / 100 + seed} for s in range(0, last + 1, 100)] for seed in range(3)]
+
+    desk.study(a=logs(500), b=logs(5000))
+    (found,) = desk.comparisons("--metric", "return")
+    assert (found["step"], found["difference"], found["verdict"]) == (500, 0, "not enough evidence")
+    assert "step 500, the last that every log reached" in desk("compare", "--metric", "return").stdout
+    assert desk.comparisons("--metric", "return:final")[0]["difference"] == 45
 
 
 @pytest.mark.parametrize("figure", ["0.2967", "29.67%"])
@@ -82,7 +125,7 @@ def test_figures_across_tasks(desk):
     tasks = desk.comparisons()[0]["across_tasks"]
     assert [tasks["iqm"], tasks["probability_of_improvement"]] == pytest.approx([0.533333, 0.75], abs=1e-6)
     assert desk.comparisons("--lower-is-better")[0]["across_tasks"]["probability_of_improvement"] == 0.25
-    assert "IQM of 4 tasks  0.533 [0.417, 0.633] against" in desk("compare").stdout
+    assert "IQM of 4 tasks  0.533 [0.134, 0.933] against" in desk("compare").stdout
 
 
 def test_shared_starts_find_what_unshared_ones_cannot(desk):
@@ -111,8 +154,7 @@ def test_one_seed_a_side_compares_two_policies_and_gives_no_verdict_on_the_metho
         ([0.9, 0.9], [0.1, 0.1], "the noise is unknown"),
         ([0.9], THEIRS, "needs at least 2 seeds"),
         ([math.nan], THEIRS, "seed 0 is missing"),
-        ([0.9, 0.91, 0.92, math.nan], THEIRS, "Missing seeds could change this"),
-        ([62, 70, 58], THEIRS, "a fraction on one side and a percentage on the other"),
+        ([0.9, 0.91, 0.92, math.nan], THEIRS, "if the seeds that failed are counted as the worst"),
         ([rollout(3, range(3))] * 2, [rollout(2, range(3))] * 2, "not enough evidence"),
     ],
 )

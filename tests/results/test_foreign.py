@@ -41,7 +41,7 @@ def test_one_table_may_hold_all_the_runs(desk):
         ({"method": "bc"}, {"0": 0.5, "1": 0.44}),
         ({"method": "rl"}, {"0": 0.62, "1": 0.7}),
     ]
-    assert "add --group-by method" in desk.refuses("collect", pattern="all.csv")
+    assert [g["seeds"] for g in desk.groups(pattern="all.csv")] == [g["seeds"] for g in groups]
 
 
 def test_a_file_that_cannot_be_read_is_missing_from_each_group_that_it_would_hold(desk):
@@ -60,23 +60,16 @@ def test_parameters_pick_groups(desk):
     assert [group["mean"] for group in desk.groups("method=a,c")] == [0.1, 0.3]
 
 
-@pytest.mark.parametrize(
-    ("results", "warning"),
-    [
-        ([0.62, 62, 0.58], "may mix fractions and percentages"),
-        ([{"algo": name, "success": 0.5} for name in "aabb"], "--group-by algo"),
-        ([[{"step": n, "success": 0.5} for n in range(last)] for last in (3, 3, 2)], "seeds 2 have 1"),
-        ([[{"step": n, "success": 0.5} for n in range(last)] for last in (3, 1)], "seeds 1 have 0"),
-        ([[{"task": t, "success": 0.5} for t in tasks] for tasks in ("AB", "AC")], "mixes sets of tasks"),
-        ([[{"task": t, "success": 0.5} for t in ("Pick", "pick")]], "spelt almost alike"),
-        ([[{"task": t, "success": 0.5} for t in ("Pick", None)]], "rows with no task"),
-        ([{"success": 0.5, "_meta": {"sim_backend": b}} for b in ("cpu", "cuda")], "values of sim_backend"),
-    ],
-)
-def test_seeds_that_may_not_belong_together_get_a_warning(desk, results, warning):
-    desk.study(a=results)
-    assert warning in desk("collect").stderr
+def test_tasks_that_are_spelt_almost_alike_get_a_warning(desk):
+    desk.study(a=[[{"task": t, "success": 0.5} for t in ("Pick", "pick")]])
+    assert "spelt almost alike" in desk("collect").stderr
     desk("collect", "--strict", status=1)
+
+
+def test_a_difference_that_nobody_can_see_makes_no_second_group(desk):
+    desk.write("r.csv", "method,seed,success\nppo\xa0base,0,0.62\nppo base,1,0.7\n")
+    (group,) = desk.groups("--group-by", "method", "--strict", pattern="r.csv")
+    assert group["mean"] == pytest.approx(0.66)
 
 
 def test_words_that_are_no_parameter_get_no_warning(desk):

@@ -33,10 +33,10 @@ def test_a_results_warnings_reach_collect_and_the_report(desk):
     assert "warns in seeds 0-1: &lt;b&gt;odd&lt;/b&gt;" in report(desk)
 
 
-def test_seeds_that_were_drawn_differently_are_named(desk):
+def test_seeds_that_were_drawn_differently_get_separate_rows(desk):
     for seed, render in enumerate(["software", "software-unlit"]):
         write(desk, "a", seed, {**figures(0.5), "_meta": {"render": render}})
-    assert "seeds 0 have software; seeds 1 have software-unlit" in desk("collect").stderr
+    assert [group["params"]["render"] for group in desk.groups()] == ["software", "software-unlit"]
 
 
 def test_the_score_before_training_stands_beside_the_one_after(desk):

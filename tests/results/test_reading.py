@@ -9,7 +9,7 @@ import random
 
 import pytest
 
-from hpcjobs.results.values import to_number
+from hpcjobs.node.values import to_number
 
 
 def lines(*rows):
@@ -43,6 +43,12 @@ READABLE = {
     "words.csv": "success\n" + "TRUE\n" * 31 + "False\n" * 19,
     "wide.csv": "success\n\uff10.\uff16\uff12\n",
     "summed.csv": "task,success\nA,0.6\nB,0.64\nTotal,1.24\n",
+    "doubled.csv": "step,success\n1,0.1\n2,0.62\n2,0.62\n",
+    "mean_row.csv": "task,success\nA,0.6\nB,0.64\nmean,0.62\n",
+    "rounded_mean.csv": "task,success\nA,0.6\nB,0.61\nC,0.65\nAverage,0.6\n",
+    "weighted_mean.csv": "task,n,success\nA,10,0.5\nB,30,0.74\noverall,40,0.68\n",
+    "tasks_like_totals.csv": "task,success\nsort,0.9\nreverse,0.9\nsum,0.34\nmedian,0.34\n",
+    "layers.tsv": "hidden\tloss\tsuccess\n64,64\t1.234\t0.62\n",
     "appended.csv": "step,success\n1,0.1\nstep,success\n2,0.62\n",
 }
 UNREADABLE = {
@@ -61,11 +67,9 @@ UNREADABLE = {
     "curve_or_episodes.json": ('{"success": [0.1, 0.62]}', "success:mean if they are episodes"),
     "lengths_or_steps.csv": ("episode,step,success\n0,50,0\n1,50,0\n2,23,1\n", "success:last for a log"),
     "resumed.csv": ("step,success\n1,0\n2,0\n3,1\n2,1\n", "success:last for a log"),
-    "two_methods.csv": ("lr,episode,success\n1,0,1\n1,1,1\n2,0,0\n2,1,0\n", "add --group-by lr"),
-    "two_logs.csv": (
-        "step,loss,algo,success\n1,9,a,0.1\n1,8,b,0.2\n2,7,a,0.3\n2,6,b,0.4\n",
-        "--group-by algo",
-    ),
+    "two_groups.csv": ("k,episode,success\n1,0,1\n1,1,1\n2,0,0\n2,1,0\n", "add --group-by k"),
+    "two_logs.csv": ("step,loss,arm,success\n1,9,a,0.1\n1,8,b,0.2\n2,7,a,0.3\n2,6,b,0.4\n", "--group-by arm"),
+    "nameless.csv": ("task,success\nA,0.5\nB,0.7\n,0.1\n", "in row 3 has no task"),
     "units.csv": ("step,success\n-,%\n1,5\n", 'in row 1 has the step "-"'),
     "gap.csv": ("episode,success\n0,1\n1,\n2,1\n", "in row 2 is null or empty"),
     "unquoted.csv": ("step,success\n1,0.5\n2,0.5\n3,0,62\n", ":4 has 3 cells"),
@@ -133,6 +137,8 @@ def test_other_numbers_in_a_table_settle_an_ambiguous_one(desk):
 def test_a_list_in_a_cell_changes_no_number_and_stays_as_it_is(desk):
     desk.write("r.csv", 'layers,return\n"64,64",1.234\n')
     assert desk.groups("--metric", "return", pattern="r.csv")[0]["mean"] == 1.234
+    desk.write("r.tsv", "seed\thidden\tloss\n0\t64,64\t1.234\n1\t64,64\t2.345\n2\t64,64\t1.875\n")
+    assert desk.groups("--metric", "loss", "--strict", pattern="r.tsv")[0]["mean"] == pytest.approx(1.818)
     desk.write("r.csv", 'layers,task,success\n"256,256","1,000",0.5\n"256,256",B,0.5\n')
     (group,) = desk.groups("--group-by", "layers", pattern="r.csv")
     assert (group["params"], list(group["tasks"])) == ({"layers": "256,256"}, ["1,000", "B"])

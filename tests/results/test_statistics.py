@@ -5,10 +5,11 @@ import pytest
 from scipy import stats
 from scipy.special import stdtrit
 
-from hpcjobs.results.across_tasks import iqm, iqm_interval, probability_of_improvement
+from hpcjobs.node.rows import Episodes, Score, episodes_of
+from hpcjobs.results.across_tasks import bootstrap_iqm, iqm, iqm_interval, probability_of_improvement
 from hpcjobs.results.difference import against_figure, holm, mcnemar, newcombe, seeds_needed, two_groups
 from hpcjobs.results.pairing import Pairing
-from hpcjobs.results.statistics import Score, estimate, t95, t_interval, wilson
+from hpcjobs.results.statistics import estimate, t95, t_interval, wilson
 
 X = numpy.array([[0.9, 0.5, 0.1, 0.7], [0.8, 0.6, 0, 0.7], [1, 0.4, 0.2, 0.3]])
 Y = numpy.array([[0.8, 0.5, 0, 0.2], [0.7, 0.3, 0, 0.9], [0.6, 0.4, 0.1, 0.4]])
@@ -23,7 +24,15 @@ def plain(*values):
 
 
 def counted(successes, episodes=100):
-    return [Score(int(n) / episodes, (int(n), episodes)) for n in successes]
+    return [Score(int(n) / episodes, Episodes(episodes, episodes)) for n in successes]
+
+
+def on_shared_starts(outcomes):
+    """From seeds by starts by rollouts."""
+    named = (
+        [(("task", str(n)), won) for n, each in enumerate(seed) for won in each] for seed in outcomes.tolist()
+    )
+    return [Score(seed.mean(), episodes_of(own, True)) for seed, own in zip(outcomes, named, strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +69,7 @@ def test_welch():
 
 def test_figures_across_tasks():
     assert iqm(X) == near(0.533333)
-    assert iqm_interval(X) == pytest.approx((0.4167, 0.6333), abs=0.001)
+    assert bootstrap_iqm(X) == pytest.approx((0.4167, 0.6333), abs=0.001)
     assert probability_of_improvement(X, Y) == near(0.75)
 
 
@@ -108,6 +117,25 @@ def test_near_a_rate_of_one_it_covers_nine_in_ten():
     assert coverage(random, rates, 0.95) == pytest.approx(0.9, abs=0.01)
 
 
+@pytest.mark.parametrize(("between_seeds", "noise", "rollouts"), [(0, 0, 4), (0, 1, 1), (0.5, 1, 4)])
+def test_it_covers_the_truth_on_shared_starts(between_seeds, noise, rollouts):
+    """Three seeds meet the same 25 starts. With no noise, every rollout of every seed replays one outcome."""
+    random, covered = numpy.random.default_rng(0), []
+    for _ in range(2000):
+        ease = random.normal(0, 1.5, (25, 1)) + random.normal(0, between_seeds, (3, 1, 1))
+        low, high = estimate(
+            on_shared_starts(1.0 * (noise * random.logistic(size=(3, 25, rollouts)) < ease))
+        ).ci
+        covered.append(low <= 0.5 <= high)
+    assert numpy.mean(covered) >= 0.95
+
+
+def test_the_interval_of_the_iqm_covers_the_truth_at_three_seeds():
+    random, means = numpy.random.default_rng(0), numpy.linspace(0.3, 0.7, 5)
+    intervals = [iqm_interval(random.normal(means, 0.1, (3, 5))) for _ in range(100)]
+    assert numpy.mean([low <= 0.5 <= high for low, high in intervals]) >= 0.93
+
+
 @pytest.mark.parametrize(("between_seeds", "between_starts"), [(0, 0), (0.5, 0), (0, 1.5), (0.5, 1.5)])
 def test_equal_methods_on_shared_starts_are_seldom_called_different(between_seeds, between_starts):
     """`between_starts` is how much a start suits one method, for all of its seeds."""
@@ -120,7 +148,9 @@ def test_equal_methods_on_shared_starts_are_seldom_called_different(between_seed
         )
         a, b = ((random.logistic(size=(3, 50)) < side).astype(float) for side in odds)
         starts = Pairing(a, b, ["task"] * 50).starts()
-        alarms.append(two_groups(counted(a.sum(1), 50), counted(b.sum(1), 50), starts).p < 0.05)
+        alarms.append(
+            two_groups(on_shared_starts(a[..., None]), on_shared_starts(b[..., None]), starts).p < 0.05
+        )
     assert numpy.mean(alarms) <= 0.06
 
 

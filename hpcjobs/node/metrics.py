@@ -1,0 +1,116 @@
+"""Find a metric in one result. Gates and `collect` both read it here."""
+
+import functools
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any, Collection, Mapping, NamedTuple, Optional, Tuple, Union
+
+from .rows import EPISODES, STEPS, TASKS, Episodes, Rows, Score, as_columns, is_rows
+from .totals import without_totals
+from .values import is_number, is_truth, spelling_in, to_number
+
+SUFFIXES = ("mean", "last", "final", "percent")
+_RATE_NAME = re.compile(
+    r"success|pass(@|_at_)?\d|accuracy|(?<![a-z])acc(?![a-z])"
+    r"|(win|solve|completion|collision|crash|fail|failure|error|violation)[_ -]?rate",
+    re.IGNORECASE,
+)
+_AMOUNT_NAME = re.compile(r"successes|(?<![a-z])(n|num|count|steps?|time|loss)(?![a-z])", re.IGNORECASE)
+
+
+class Unreadable(Exception):
+    """Why a seed has no value."""
+
+
+class Found(NamedTuple):
+    """The mapping that holds a metric, its key there, and how a list is to become one number."""
+
+    holder: Mapping[str, Any]
+    key: str
+    how: Optional[str]
+
+
+def read_result(path: Union[Path, str]) -> Mapping[str, Any]:
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            result = json.loads(stream.readall())
+    except OSError as error:
+        raise Unreadable(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"{path} is not valid JSON: {error}") from None
+    return as_result(result)
+
+
+def as_result(data: Any) -> Mapping[str, Any]:
+    if is_rows(data):
+        return as_columns(without_totals(data, EPISODES + STEPS, TASKS))
+    return data if isinstance(data, dict) else {"value": data}
+
+
+@functools.lru_cache(None)
+def split_metric(metric: str) -> Tuple[str, Tuple[str, ...]]:
+    """`return:mean` as its key and its suffixes."""
+    name, _, suffix = metric.rpartition(":")
+    if not name or suffix not in SUFFIXES:
+        return metric, ()
+    key, earlier = split_metric(name)
+    return key, (*earlier, suffix)
+
+
+def locate(result: Mapping[str, Any], name: str) -> Optional[Found]:
+    """Nested keys are dotted, and keys may have dots of their own."""
+    if name in result:
+        return Found(result, name, None)
+    for key, value in result.items():
+        if name.startswith(f"{key}.") and (isinstance(value, dict) or is_rows(value)):
+            found = locate(as_result(value), name[len(key) + 1 :])
+            if found:
+                return found
+    spelling = spelling_in(result, name)
+    return None if spelling is None else Found(result, spelling, None)
+
+
+def find_metric(result: Mapping[str, Any], metric: str) -> Optional[Found]:
+    found, (key, suffixes) = locate(result, metric), split_metric(metric)
+    if found or not suffixes:
+        return found
+    found = locate(result, key)
+    how = "mean" if "mean" in suffixes else "last" if "last" in suffixes else None
+    return found._replace(how=how) if found else None
+
+
+@functools.lru_cache(None)
+def is_rate(metric: str) -> bool:
+    name = metric.rpartition(".")[2]
+    return bool(_RATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)
+
+
+def read_score(
+    result: Mapping[str, Any],
+    metric: str,
+    known_tasks: Collection[str] = (),
+    until: Optional[Mapping[str, float]] = None,
+) -> Score:
+    found = find_metric(result, metric)
+    if not found:
+        raise Unreadable(f"its result has no {metric}")
+    holder, key, how = found
+    try:
+        if isinstance(holder[key], list):
+            return Rows(holder, key, known_tasks).score(how, metric, until)
+        value = to_number(holder[key])
+    except ValueError as error:
+        raise Unreadable(f"its {metric} {error}") from None
+    count = holder.get(spelling_in(holder, "episodes") or "") if is_rate(key) else None
+    return Score(value, counted_episodes(count, value))
+
+
+def counted_episodes(count: object, rate: float) -> Optional[Episodes]:
+    """From a key `episodes` beside a rate, if so many episodes can give that rate."""
+    episodes = int(to_number(count)) if count and is_number(count) and not is_truth(count) else 0
+    if episodes < 1 or not 0 <= rate <= 1:
+        return None
+    is_possible = math.isclose(round(rate * episodes) / episodes, rate, abs_tol=5e-4)
+    return Episodes(episodes, episodes) if is_possible else None

@@ -1,0 +1,87 @@
+"""Numbers and names as people write them."""
+
+import json
+import re
+import unicodedata
+from decimal import Decimal
+from typing import Any, Iterable, Optional
+
+_LARGEST = 1e150  # Squares of anything larger overflow.
+_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+# The minus sign, and the wide forms of East Asian keyboards. NFKC would also make a digit of an exponent.
+_LOOKALIKES = {0x2212: "-", **{code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}}
+_INVISIBLE = dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
+_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '\u2019])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
+# The mark in 1,234 or 1.234 may be a decimal one, or separate thousands.
+AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}%?")
+
+
+def to_number(value: object) -> float:
+    """Raises ValueError with the end of a sentence that begins with the metric's name."""
+    if value is None or value == "":
+        raise ValueError("is null or empty")
+    number = parse_decimal(value) if isinstance(value, str) else value
+    number = float(number) if isinstance(number, Decimal) else number
+    if not isinstance(number, (int, float)) or not abs(number) < _LARGEST:
+        raise ValueError(f"is {json.dumps(value, ensure_ascii=False)[:40]}, not a finite number")
+    return float(number)
+
+
+def is_number(value: object) -> bool:
+    try:
+        to_number(value)
+    except ValueError:
+        return False
+    return True
+
+
+def is_truth(value: object) -> bool:
+    return isinstance(value, bool) or (isinstance(value, str) and value.strip().lower() in _TRUTHS)
+
+
+def last_digit(number: object) -> float:
+    """What a number's last printed digit is worth: 0.01 for 0.62, and for 62%."""
+    written = parse_decimal(str(number))
+    return 1.0 if written is None else 10.0 ** min(0, int(written.as_tuple().exponent))
+
+
+def tidy(text: str) -> str:
+    return " ".join(text.split()).translate(_LOOKALIKES).lower().replace(" %", "%")
+
+
+def parse_decimal(written: str) -> Optional[Decimal]:
+    text = tidy(written)
+    if text in _TRUTHS:
+        return Decimal(_TRUTHS[text])
+    is_ambiguous = AMBIGUOUS.fullmatch(text)
+    if is_ambiguous and "," in text:
+        raise ValueError(
+            f'is "{written}", which could be {text.replace(",", ".")} or {text.replace(",", "")}. '
+            "Write one of those"
+        )
+    digits = text[:-1] if text.endswith("%") else text
+    grouped = None if is_ambiguous else _GROUPED.fullmatch(digits)
+    digits = (digits.replace(grouped[1], "") if grouped else digits).replace(",", ".")
+    if not _PLAIN.fullmatch(digits):
+        return None
+    return Decimal(digits).scaleb(-2) if text.endswith("%") else Decimal(digits)
+
+
+def show(value: Any) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def name_of(value: Any) -> str:
+    """A task or a parameter from a file, without the differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", show(value)).translate(_INVISIBLE).split())
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def spelling_in(names: Iterable[str], wanted: str) -> Optional[str]:
+    """The name itself, or else the only one that differs from it just in letter case."""
+    found = [name for name in names if name.casefold() == wanted.casefold()]
+    return wanted if wanted in found else found[0] if len(found) == 1 else None
