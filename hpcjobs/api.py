@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from .errors import plain_errors
 from .request import Seeds, SweepSource, as_text, open_project, selection, submit_request, with_script
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Project", "RunStatus", "Submitted"]
 Params = Mapping[str, object] | None
+P = ParamSpec("P")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,22 @@ class Submitted:
     jobs: list[submitit.Job[Any]]
 
 
+def _command(method: Callable[Concatenate[Project, P], Value]) -> Callable[Concatenate[Project, P], Value]:
+    @functools.wraps(method)
+    def run(project: Project, /, *arguments: P.args, **options: P.kwargs) -> Value:
+        with plain_errors(), project._config.umask():
+            return method(project, *arguments, **options)
+
+    return run
+
+
 class Project:
     """A folder with an `hpcjobs.yaml`. By default it is found as the commands find it."""
 
     def __init__(self, config: str | os.PathLike[str] | None = None, *, site: str | None = None) -> None:
         self._config = open_project(Path(config) if config else None, site)
 
-    @plain_errors()
+    @_command
     def render(
         self, job: str, seeds: Seeds = None, params: Params = None, *, sweep: SweepSource = None
     ) -> str:
@@ -47,7 +59,7 @@ class Project:
 
         return render_one(self._config, submit_request(self._config, job, seeds, params, sweep=sweep))
 
-    @plain_errors()
+    @_command
     def submit(
         self,
         job: str,
@@ -79,7 +91,7 @@ class Project:
         )
         return self._submit(config, request, wait)
 
-    @plain_errors()
+    @_command
     def retry(
         self,
         job: str | None = None,
@@ -98,18 +110,18 @@ class Project:
             config, retry_request(config, selection(job, seeds, params), as_text(resources)), wait
         )
 
-    @plain_errors()
+    @_command
     def status(self, job: str | None = None, seeds: Seeds = None, params: Params = None) -> list[RunStatus]:
         return [state.public() for state in states_of(self._config, selection(job, seeds, params))]
 
-    @plain_errors()
+    @_command
     def cancel(self, job: str | None = None, seeds: Seeds = None, params: Params = None) -> list[RunStatus]:
         """Stop live runs and what waits for them. Returns them as they were."""
         from .dispatch.cancel import cancel
 
         return [state.public() for state in cancel(self._config, selection(job, seeds, params))]
 
-    @plain_errors()
+    @_command
     def collect(
         self,
         job: str | None = None,
@@ -137,7 +149,7 @@ class Project:
             summary.require_complete(summaries)
         return frame.as_frame(summaries, by_task)
 
-    @plain_errors()
+    @_command
     def compare(
         self,
         job: str | None = None,
@@ -163,7 +175,7 @@ class Project:
         frame.warn(comparison.cautions(found))
         return frame.comparison_frame(found)
 
-    @plain_errors()
+    @_command
     def report(
         self,
         job: str | None = None,

@@ -7,14 +7,12 @@ Rendered scripts carry this file, and run it with the job's own Python: standard
 """
 
 import hashlib
-import importlib.machinery
 import importlib.util
 import os
 import re
 import sys
 import tempfile
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Optional
 
 _NORMAL = re.compile(rb"(\w*Tbn)\s*\*\s*vec3\(\s*0[.0]*\s*,\s*0[.0]*\s*,\s*1[.0]*\s*\)")
@@ -85,35 +83,11 @@ def _write_mount(file: Path) -> None:
         file.write_bytes(os.fsencode(f'type=bind,"src={source}","dst={target}"'))
 
 
-class _RepairOnImport:
-    """An import hook, for a command that starts another Python than the job's, as `uv run` does."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = importlib.machinery.PathFinder.find_spec(name) if name == "sapien" else None
-        if not spec or not spec.has_location:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_repair(sapien: ModuleType) -> None:
-            execute(sapien)
-            if hasattr(sapien, "pysapien"):  # SAPIEN 2 has no search path to set.
-                repair(sapien)
-
-        spec.loader.exec_module = execute_and_repair
-        return spec
-
-
-def _run_hidden_sitecustomize() -> None:
-    """Python imports only the first sitecustomize, and this one may stand in front of the image's own."""
-    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
-    if spec and spec.loader:
-        sys.modules["sitecustomize"] = module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+def after_import(sapien: Any) -> None:
+    """For a command that starts another Python than the job's, as `uv run` does."""
+    if hasattr(sapien, "pysapien"):  # SAPIEN 2 has no search path to set.
+        repair(sapien)
 
 
 if __name__ == "__main__":
     _write_mount(Path(sys.argv[1]))
-elif __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _RepairOnImport())
-    _run_hidden_sitecustomize()

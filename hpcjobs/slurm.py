@@ -450,6 +450,7 @@ def sbatch_command(
     dependencies: Sequence[str],
     max_running: int | None = None,
     is_packed: bool = False,
+    export: str = "ALL",
     test_only: bool = False,
 ) -> list[str]:
     """The words of one submission. Raises ValueError for a log folder that Slurm cannot be told of."""
@@ -459,7 +460,7 @@ def sbatch_command(
         f"--array={array_spec(indices, max_running)}",
         f"--comment={comment}",
         f"--chdir={folder.absolute()}",
-        "--export=ALL",
+        f"--export={export}",
         f"--output={log}.out",
         f"--error={log}.err",
     ]

@@ -33,7 +33,8 @@ def test_the_sweep_the_knobs_and_the_site_are_taken_as_written(lab):
     lab.write("s.yaml", blocks("sweeps.md", "yaml")[0])
     lab.write("site.yaml", blocks("sites.md", "yaml")[0])
     params = "{steps: 1, h: 1, width: 1, depth: 1, optimiser: a, lr: 1}"
-    lab.configure(blocks("knobs.md", "yaml")[0] + f"  fit: {{command: x, params: {params}}}\nsite: site.yaml")
+    fit = f"  fit: {{command: 'x {{{{ flags }}}}', params: {params}}}"
+    lab.configure(blocks("knobs.md", "yaml")[0] + fit + "\nsite: site.yaml")
     assert "(150 runs)" in lab("submit", "--sweep", "s.yaml", "--dry-run", "--site", "local").stdout
     script = lab("render", "tune", "--gpu", "1g.5gb").stdout
     assert "+rollout.queue=96" in script

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from lab import CHECKOUT
 
 from hpcjobs import lighting
 
@@ -21,7 +22,8 @@ def test_python_3_6_mounts_and_hooks_a_repaired_copy_and_leaves_the_installed_sh
     text = "n = myTbn*vec3(0., 0.0, 1.0); up = height * vec3(0, 0, 1);"
     installed = lab.write('odd "name"/sapien/vulkan_shader/pack/a.frag', text)
     lab.write('odd "name"/sapien/__init__.py', SAPIEN)
-    hook = lab.write("hook/sitecustomize.py", Path(lighting.__file__).read_text())
+    hook = lab.write("hook/after_sapien.py", Path(lighting.__file__).read_text())
+    lab.write("hook/sitecustomize.py", (CHECKOUT / "templates/sitecustomize.py").read_text())
     env = {"PYTHONPATH": f"{hook.parent}:{installed.parents[3]}", "HPCJOBS_TMP": str(lab.folder)}
 
     subprocess.run([python, hook, lab.folder / "mount"], env=env, check=True)

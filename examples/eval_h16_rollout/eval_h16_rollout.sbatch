@@ -43,6 +43,7 @@ job() {
   type apptainer >/dev/null 2>&1 || apptainer() { as_singularity "$@"; }
   export HPCJOBS_PYTHON=$HPCJOBS_CONTAINER_PYTHON
   [[ $HPCJOBS_PYTHON != */* ]] || export APPTAINERENV_PREPEND_PATH=${HPCJOBS_PYTHON%/*}
+  export APPTAINERENV_PYTHONNOUSERSITE=1  # Or the host's ~/.local would come before the image's packages.
   export APPTAINERENV_LD_LIBRARY_PATH=$HPCJOBS_RENDER_LIBS/lib:$HPCJOBS_NATIVE_LIBS:/.singularity.d/libs
   export APPTAINERENV_SSL_CERT_FILE=$HPCJOBS_CA_BUNDLE
   export APPTAINERENV_REQUESTS_CA_BUNDLE=$HPCJOBS_CA_BUNDLE
@@ -59,16 +60,19 @@ job() {
   export APPTAINERENV_OMP_NUM_THREADS=1
   export APPTAINERENV_OPENBLAS_NUM_THREADS=1
   export APPTAINERENV_MKL_NUM_THREADS=1
+  unset SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_MAX SLURM_ARRAY_TASK_STEP SLURM_ARRAY_TASK_ID SLURM_ARRAY_JOB_ID  # A program might take them for its share of the work.
+  hooks=$HPCJOBS_TMP/hooks
+  mkdir "$hooks" && sitecustomize_program >"$hooks/sitecustomize.py"
 
   # lavapipe would draw most things unlit. Repaired shaders are mounted over those of the job's SAPIEN,
   # and any other Python that the command starts gets them through sitecustomize.
-  lighting=$HPCJOBS_TMP/lighting
-  mkdir "$lighting" && lighting_program >"$lighting/sitecustomize.py"
-  prepare='printf %s "$PYTHONPATH" >"$1/path"; ! command -v "$0" >/dev/null || "$0" "$1/sitecustomize.py" "$1/mount"'
-  apptainer exec "${options[@]}" "$HPCJOBS_IMAGE" /bin/sh -c "$prepare" "$HPCJOBS_PYTHON" "$lighting" </dev/null
-  [[ ! -e $lighting/mount ]] || APPTAINER_MOUNT+=$'\n'$(<"$lighting/mount")
-  python_path=$(<"$lighting/path")
-  export APPTAINERENV_PYTHONPATH=$lighting${python_path:+:$python_path}
+  lighting_program >"$hooks/after_sapien.py"
+  prepare='printf %s "$PYTHONPATH" >"$1/path"; ! command -v "$0" >/dev/null || "$0" "$1/after_sapien.py" "$1/mount"'
+  apptainer exec "${options[@]}" "$HPCJOBS_IMAGE" /bin/sh -c "$prepare" "$HPCJOBS_PYTHON" "$hooks" </dev/null
+  [[ ! -e $hooks/mount ]] || APPTAINER_MOUNT+=$'\n'$(<"$hooks/mount")
+  [[ -e $hooks/path ]] || apptainer exec "${options[@]}" "$HPCJOBS_IMAGE" /bin/sh -c 'printf %s "$PYTHONPATH"' >"$hooks/path" </dev/null
+  python_path=$(<"$hooks/path")
+  export APPTAINERENV_PYTHONPATH=$hooks${python_path:+:$python_path}
 
   echo "seed: $HPCJOBS_SEED"
   printf 'runs: %s\n' runs/h16
@@ -108,7 +112,7 @@ as_singularity() {
 }
 
 lighting_program() {
-  cat <<'HPCJOBS_LIGHTING'
+  cat <<'HPCJOBS_PROGRAM'
 """Repairs SAPIEN's shaders for lavapipe, which otherwise draws the robot, the objects and the floor unlit.
 
 The shaders get a normal by multiplying the tangent frame by (0, 0, 1). That is the frame's third column,
@@ -118,14 +122,12 @@ Rendered scripts carry this file, and run it with the job's own Python: standard
 """
 
 import hashlib
-import importlib.machinery
 import importlib.util
 import os
 import re
 import sys
 import tempfile
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Optional
 
 _NORMAL = re.compile(rb"(\w*Tbn)\s*\*\s*vec3\(\s*0[.0]*\s*,\s*0[.0]*\s*,\s*1[.0]*\s*\)")
@@ -196,43 +198,71 @@ def _write_mount(file: Path) -> None:
         file.write_bytes(os.fsencode(f'type=bind,"src={source}","dst={target}"'))
 
 
-class _RepairOnImport:
-    """An import hook, for a command that starts another Python than the job's, as `uv run` does."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = importlib.machinery.PathFinder.find_spec(name) if name == "sapien" else None
-        if not spec or not spec.has_location:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_repair(sapien: ModuleType) -> None:
-            execute(sapien)
-            if hasattr(sapien, "pysapien"):  # SAPIEN 2 has no search path to set.
-                repair(sapien)
-
-        spec.loader.exec_module = execute_and_repair
-        return spec
-
-
-def _run_hidden_sitecustomize() -> None:
-    """Python imports only the first sitecustomize, and this one may stand in front of the image's own."""
-    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
-    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
-    if spec and spec.loader:
-        sys.modules["sitecustomize"] = module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+def after_import(sapien: Any) -> None:
+    """For a command that starts another Python than the job's, as `uv run` does."""
+    if hasattr(sapien, "pysapien"):  # SAPIEN 2 has no search path to set.
+        repair(sapien)
 
 
 if __name__ == "__main__":
     _write_mount(Path(sys.argv[1]))
-elif __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _RepairOnImport())
-    _run_hidden_sitecustomize()
-HPCJOBS_LIGHTING
+HPCJOBS_PROGRAM
+}
+
+sitecustomize_program() {
+  cat <<'HPCJOBS_PROGRAM'
+"""In every Python that the command starts, a hook beside this file runs once its module is imported."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from typing import Any
+
+FOLDER = os.path.dirname(__file__)
+
+
+def load(spec: Any) -> Any:
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self.files = os.listdir(FOLDER)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        hook = "after_" + name.replace(".", "_")
+        spec: Any = (
+            importlib.machinery.PathFinder.find_spec(name, path) if hook + ".py" in self.files else None
+        )
+        if not spec or not spec.has_location:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_hook(module: Any) -> None:
+            execute(module)
+            load(importlib.machinery.PathFinder.find_spec(hook, [FOLDER])).after_import(module)
+
+        spec.loader.exec_module = execute_and_hook
+        return spec
+
+
+sys.meta_path.insert(0, Hooks())
+# Python imports only the first sitecustomize, and this one may stand in front of the site's own.
+hidden = importlib.machinery.PathFinder.find_spec(
+    "sitecustomize", [path for path in sys.path if path != FOLDER]
+)
+if hidden and hidden.loader:
+    sys.modules["sitecustomize"] = load(hidden)
+HPCJOBS_PROGRAM
 }
 
 if [[ ${1:-} == --job ]]; then
+  umask "${HPCJOBS_UMASK:-$(umask)}" && unset HPCJOBS_UMASK
   job
+  [[ ! -s $HPCJOBS_TMP/failed ]] || exit "$(tail -n 1 "$HPCJOBS_TMP/failed")"
   exit
 fi
 
@@ -243,11 +273,11 @@ exec 4<&0 3<<'HPCJOBS_TABLE'
   "groups": [
     {"job": "eval_h16_rollout", "group": "2c06d0ce45f7", "seeded": true, "params": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "values": {"runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection", "result": "runs/h16/seed_{{ seed }}/online_rollout.json"}, "overrides": {}, "upstream": [], "inputs": ["runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection"], "outputs": [], "result": "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json", "metric": "_held_out.pass1", "gathered": [], "awaited": [], "excusable": [], "gate": null, "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"]}
   ],
-  "policy": {"cpus": 4, "gpus": 1, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "wait_seconds": 0, "setting": "75dcab7c110cb0cd", "nodes": 1, "launcher": null, "pack": 1, "at_once": 1},
+  "policy": {"cpus": 4, "gpus": 1, "seconds": 7200, "grace": 120, "max_mem_mb": 131072, "watchdog": null, "restarts": 5, "retries": 0, "secrets": [], "secrets_file": null, "container": true, "wait_seconds": 0, "setting": "75dcab7c110cb0cd", "nodes": 1, "launcher": null, "pack": 1, "at_once": 1, "resumes": true, "shared": false},
   "rows": [[0, 0, 0], [1, 0, 1], [2, 0, 2]]
 }
 HPCJOBS_TABLE
-# ---- hpcjobs supervisor, version 2. It is the same in every script; do not edit it. ----
+# ---- hpcjobs supervisor, version 3. It is the same in every script; do not edit it. ----
 exec python3 -I -S - "$script" "$@" <<'HPCJOBS_SUPERVISOR'
 """Where everything is kept. The login node reads through this module too."""
 
@@ -337,6 +367,9 @@ class Layout:
     def waiting(self, run: Run, token: str) -> Path:
         return self.record(run) / f"waiting.{token}"
 
+    def path_claims(self, digest: str) -> Path:
+        return self.records / ".paths" / digest
+
     def attempts(self, run: Run) -> int:
         """The number of the run's last attempt; 0 if it never started."""
         parts = (name.partition("_") for name in names_in(self.record(run)))
@@ -410,7 +443,8 @@ class Spec(NamedTuple):
 class Submission(NamedTuple):
     """Written before `sbatch` is called. A row is [index, group, seed, attempts until then].
 
-    A row's array task is its index divided by `pack`.
+    A row's array task is its index divided by `pack`. `overrides` are by group: those that are no part of
+    identity may differ in the next submission.
     """
 
     token: str
@@ -430,6 +464,7 @@ class Submission(NamedTuple):
     refusal: Optional[str] = None
     max_running: Optional[int] = None
     pack: int = 1
+    overrides: Optional[Dict[str, Dict[str, str]]] = None
 
 
 class Start(NamedTuple):
@@ -449,7 +484,10 @@ class Start(NamedTuple):
 
 
 class End(NamedTuple):
-    """How an attempt ended. `interrupted` means that the same submission may start the run again."""
+    """How an attempt ended. `interrupted` means that the same submission may start the run again.
+
+    `file_time` is the end of a done run by the clock of its folder's file server, which may differ.
+    """
 
     state: str
     cause: Optional[str]
@@ -457,6 +495,7 @@ class End(NamedTuple):
     time: float
     peak_mb: int = 0
     outputs: Optional[Dict[str, str]] = None
+    file_time: float = 0
 
 
 class Basis(NamedTuple):
@@ -472,6 +511,15 @@ class Basis(NamedTuple):
     began: Dict[str, float]
     inputs: Dict[str, Tuple[str, str]]
     before: Dict[str, str]
+
+
+class Writer(NamedTuple):
+    """The attempt that has claimed an output outside its run's folder."""
+
+    job: str
+    group: str
+    seed: Optional[int]
+    attempt: int
 
 
 class Verdict(NamedTuple):
@@ -621,11 +669,242 @@ class Policy(NamedTuple):
     launcher: Optional[str]
     pack: int
     at_once: int
+    resumes: bool
+    shared: bool
 
 
 def allotted_cpus(policy: Policy) -> int:
     given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
     return int(given) if given.isdecimal() else policy.cpus
+
+
+"""Commands that a message tells the user to type."""
+
+import os
+import re
+import shlex
+from typing import Dict, Mapping
+
+
+
+def shell_word(text: str) -> str:
+    """A control character is spelt out, so that a terminal shows it and the shell still reads it back."""
+    if text.isprintable():
+        return shlex.quote(text)
+    pieces = (chr(b) if 32 <= b < 127 and chr(b) not in "\\'" else f"\\x{b:02x}" for b in os.fsencode(text))
+    return "$'" + "".join(pieces) + "'"
+
+
+def command_line(verb: str, job: str, seeds: str, params: Mapping[str, str]) -> str:
+    """`params` may be named `JOB.NAME`, as overrides are."""
+    words = ["hpcjobs", verb, job, *(["--seeds", seeds] if seeds else [])]
+    for key, text in params.items():
+        would_sweep = verb == "submit" and not re.search(r"""[\s'"`(\[{]""", text)
+        name = key[len(job) + 1 :] if key.startswith(job + ".") else key
+        words.append(name + "=" + (text.replace(",", "\\,") if would_sweep else text))
+    return " ".join(map(shell_word, words))
+
+
+def identifying(spec: Spec) -> Dict[str, str]:
+    """The overrides that pick a group. Those that are no part of identity are only its last submission's."""
+    return {
+        key: text
+        for key, text in spec.overrides.items()
+        if key in spec.params or (key.startswith(spec.job + ".") and key.partition(".")[2] in spec.params)
+    }
+
+
+"""Keep what hpcjobs writes from those who cannot read the project. The root may be on shared scratch."""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+from typing import Iterator
+
+# Holds the user's own umask, which the job's program gets back.
+UMASK = "HPCJOBS_UMASK"
+
+
+def outsiders(project: Path, records: Path) -> int:
+    """The umask that shuts out the group, the others, or both, if they cannot read the project."""
+    project = project.resolve()
+    nearest = next(folder for folder in (records, *records.parents) if os.path.exists(folder)).stat()
+    group = nearest.st_gid if nearest.st_mode & stat.S_ISGID else os.getegid()
+    mask = 0
+    for path in filter(os.path.exists, [project / "hpcjobs.yaml", project, *project.parents]):
+        info = path.stat()
+        needed = stat.S_IXOTH if stat.S_ISDIR(info.st_mode) else stat.S_IROTH
+        if not info.st_mode & needed:
+            mask |= 0o007 if info.st_gid == group and info.st_mode & needed << 3 else 0o077
+    if os.path.exists(records):  # Whoever may write there is a labmate, and must see the runs.
+        mask &= 0 if nearest.st_mode & stat.S_IWOTH else 0o007 if nearest.st_mode & stat.S_IWGRP else 0o077
+    return mask
+
+
+@contextlib.contextmanager
+def as_private_as(project: Path, records: Path, is_shared: bool) -> Iterator[int]:
+    """Sets this process's umask, and gives it."""
+    inherited, given = os.umask(0o077), os.environ.get(UMASK)
+    own = (int(given, 8) if given else inherited) & (0o727 if is_shared else 0o777)
+    try:
+        mask = own if is_shared else own | outsiders(project, records)
+        os.umask(mask)
+        os.environ[UMASK] = f"{own:03o}"
+        yield mask
+    finally:
+        os.umask(inherited)
+        os.environ.pop(UMASK, None)
+        os.environ.update({UMASK: given} if given else {})
+
+
+def restrict_logs(mask: int) -> None:
+    """Under bare sbatch, Slurm has made them with the user's own umask."""
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            mode = os.fstat(descriptor).st_mode
+            if stat.S_ISREG(mode):
+                os.fchmod(descriptor, stat.S_IMODE(mode) & ~mask)
+
+
+"""Keys, tokens and passwords: read a job's own, find those that are written out, and mask both."""
+
+import functools
+import os
+import re
+from pathlib import Path
+from typing import Collection, Dict, Iterator, List, Mapping, Optional, Pattern, Tuple
+
+
+CARRIER = "HPCJOBS_SECRET_"  # Starts the variables that hold the secrets of a script that runs as it is.
+_SURE = re.compile(
+    r"(?:API_?KEY|ACCESS_KEY|SECRET(?:_KEY)?|PASSW(?:OR)?D|(?:WANDB|OPENAI|COMET|LICENSE)_KEY"
+    r"|(?:HF|HUB|FACE|GH|GITLAB|AUTH|API|ACCESS|BOT|SLACK|SESSION)_TOKEN)$"
+)
+_VALUE = re.compile(r"""'([^'\n]{1,4096})'|"([^"$`\n]{1,4096})"|([^\s'"$`;&|()<>,\\]{1,4096})""")
+_NAMED = re.compile(
+    r"(?<![\w-])(?:(?P<flag>--[\w-]{1,60})(?:=|[ \t]{1,20}(?!-))"
+    r"""|(?P<name>[A-Za-z_]\w{0,80})(?:=(?:"?\$\{\w{1,80}:?[-=])?|["']\] ?= ?| = (?=["'])))"""
+)
+_SHAPES = re.compile(
+    r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16})"
+    r"""|\bwandb login(?: --[\w-]{1,20}){0,3} ["']?(\w{32,})"""
+    r"|://[\w.-]{1,80}:([^\s/@$]{1,200})@(?!sha256:)"
+    r"|\bBearer ([\w.~+/-]{16,})"
+)
+# As programs print their settings, and as they stand in an address.
+_PRINTED = re.compile(r"""(?<![\w-])(?P<name>[A-Za-z_][\w-]{0,80})["']?: (?=\S)""")
+_IN_URL = re.compile(r"[?&](?:\w{0,20}token|key|sig|signature)=([\w.~%+/=-]{6,})", re.IGNORECASE)
+# A path, a model's own token, a dotted name, a file, or the name of a variable.
+_INNOCENT = re.compile(
+    r"(/|\.\.?/|[~<{*]|\$\{).*|\[\w+\]|[a-z_]+(\.[a-z_]+)+|[\w./-]+\.(json|ya?ml|txt|env|toml|pem|key)"
+    r"|[A-Z_]+_(KEY|TOKEN)"
+)
+
+
+@functools.lru_cache(4096)
+def is_secret_name(name: str) -> bool:
+    name = name.replace("-", "_").lstrip("_").upper()
+    return bool(_SURE.search(name)) and not name.startswith(("NO_", "HAS_", "USE_"))
+
+
+def is_secret(name: str, value: str) -> bool:
+    if _INNOCENT.fullmatch(value) or value.lower() in ("true", "false", "none"):
+        return False
+    if is_secret_name(name):
+        return len(value) >= (4 if "PASS" in name.upper() else 8)
+    # Any other token may be a language model's, so its value must look the part.
+    return name.upper().endswith("TOKEN") and len(value) >= 16 and bool(re.search("[0-9]", value))
+
+
+def _named_secrets(text: str, naming: Pattern[str]) -> Iterator[Tuple[int, int]]:
+    end = 0
+    for match in naming.finditer(text):
+        name = match["name"] or match["flag"]
+        is_suspect = match.end() >= end and (is_secret_name(name) or name.upper().endswith("TOKEN"))
+        found = _VALUE.match(text, match.end()) if is_suspect else None
+        if found:
+            start, end = found.span(found.lastindex or 0)
+            last = end - (text[end - 1] == "}")
+            if is_secret(name, text[start:last]):
+                yield start, last
+
+
+def written_secrets(text: str) -> Iterator[Tuple[int, int]]:
+    """Where each starts and ends."""
+    yield from _named_secrets(text, _NAMED)
+    for match in _SHAPES.finditer(text):
+        yield match.span(match.lastindex or 0)
+
+
+def redact(text: str, known: Collection[str] = ()) -> str:
+    """Masks the `known` values, and whatever looks like a secret in a script or a log."""
+    for value in known:
+        text = text.replace(value, "...")
+    spans = [*written_secrets(text), *_named_secrets(text, _PRINTED)]
+    pieces, place = [], 0
+    for start, end in sorted(spans + [match.span(1) for match in _IN_URL.finditer(text)]):
+        pieces += [text[place:start], "..."] if start >= place else []
+        place = max(place, end)
+    return "".join([*pieces, text[place:]])
+
+
+def secret_values(variables: Mapping[str, str], declared: Collection[str]) -> List[str]:
+    """Longest first, since one may hold another. A very short one would mask ordinary numbers and words."""
+    values = {
+        value
+        for name, value in variables.items()
+        if name in declared or name.startswith(CARRIER) or is_secret(name, value)
+        if len(value) >= (8 if value.isdigit() else 4)
+    }
+    return sorted(values, key=len, reverse=True)
+
+
+def declared_in(secrets: Mapping[str, str], names: Collection[str]) -> List[str]:
+    """With no `names` the job gets a whole file, which may also hold settings like WANDB_MODE=offline."""
+    return [n for n, value in secrets.items() if n in names or re.fullmatch(r"(?=.*\d)[\w+=-]{16,}", value)]
+
+
+def parse_secrets(text: str, file: str) -> Dict[str, str]:
+    """NAME=value lines. An error never quotes a line, and no value is ever evaluated."""
+    found = {}
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        line = line.strip()
+        if not line or line.startswith("#"):
+            continue
+        match = re.fullmatch(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=(.*)", line)
+        value = secret_value(match.group(2)) if match and "\0" not in line else None
+        if not match or value is None:
+            raise Failure("missing-secret", f"{file}:{number}: write NAME=value, on one line")
+        found[match.group(1)] = value
+    return found
+
+
+def secret_value(text: str) -> Optional[str]:
+    """Quoted as in a shell. None for a quote that is not closed."""
+    quoted = re.fullmatch(r"""\s*(?:'([^']*)'|"((?:[^"\\]|\\.)*)")(?:\s+#.*)?""", text)
+    if quoted:
+        return quoted.group(1) or re.sub(r'\\(["\\$`])', r"\1", quoted.group(2) or "")
+    return None if text.lstrip().startswith(("'", '"')) else re.split(r"\s#", text)[0].strip()
+
+
+def read_secrets(names: List[str], file: Optional[Path]) -> Dict[str, str]:
+    """The named secrets, from the environment or else the file. With no names, all that the file holds."""
+    found = {name: os.environ[name] for name in names if os.environ.get(name)}
+    if file and (not names or len(found) < len(names)):
+        try:
+            data = file.read_bytes()
+            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+            raise Failure("missing-secret", f"cannot read the secrets file {file}: {reason}") from None
+        stored = parse_secrets(text, str(file))
+        found = dict({n: v for n, v in stored.items() if n in names or not names}, **found)
+    for name in names:
+        if not found.get(name):
+            place = f", or add it to {file}" if file else ""
+            raise Failure("missing-secret", f"the secret {name} is not set. Export it{place}")
+    return found
 
 
 """Tell whether a file or a folder is still what a run saw."""
@@ -1121,10 +1400,8 @@ import functools
 import json
 import os
 import re
-import shutil
 import stat
 import string
-import time
 from pathlib import Path
 from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar, Union
 
@@ -1215,6 +1492,12 @@ class RunFiles:
         """A folder that is an input may also hold what runs write."""
         return [self.layout.root, self.layout.records, *self.elsewhere().values()]
 
+    def command(self, verb: str) -> str:
+        """What to type for this run."""
+        spec, seed = self.spec, self.run.seed
+        seeds = ",".join(map(str, spec.gathered if seed is None else [seed]))
+        return command_line(verb, spec.job, seeds, spec.overrides if verb == "submit" else identifying(spec))
+
     def basis(self) -> Optional[Basis]:
         return load(Basis, self.layout.record(self.run) / "basis.json")
 
@@ -1283,71 +1566,40 @@ class RunFiles:
                 missing.append(path)
         return missing
 
-    def begin(self, attempt: int, upstream: Dict[str, int], forced_after: int) -> bool:
-        """Ready the folder. Returns whether the attempt goes on from what earlier ones left in it."""
-        basis = self.basis()
-        is_disowned = not basis or basis.first <= forced_after
-        resumes = not (is_disowned or self.is_cleaned() or self.outdated(upstream))
-        if basis and resumes:
-            ends = [self.end(number) for number in range(basis.first, attempt)]
-            resumes = not any(end and end.state == "done" for end in ends)
-        if not resumes:
-            self.start_afresh(attempt, upstream, forced_after >= 0)
-        for folder in [self.out] + [path.parent for path in self.elsewhere().values()]:
-            folder.mkdir(parents=True, exist_ok=True)
-        return resumes
+    def finish(self, attempt: int, leftover: str, secrets: List[str]) -> Tuple[Dict[str, str], float]:
+        """Check that the outputs are written and safe, and keep the result.
 
-    def start_afresh(self, attempt: int, upstream: Dict[str, int], is_forced: bool) -> None:
-        archive = self.layout.archive(self.run) / f"before_attempt_{attempt}"
-        if names_in(self.out):
-            archive.parent.mkdir(parents=True, exist_ok=True)
-            self.out.rename(archive)
-        self.archive_elsewhere(archive, is_forced)
-        ignore = self.not_inputs()
-        inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in self.inputs().items()}
-        before = {name: stamp(path) for name, path in self.elsewhere().items()}
-        began = self.upstream_began(upstream)
-        basis = Basis(attempt, time.time(), self.spec.result, upstream, began, inputs, before)
-        save(self.layout.record(self.run) / "basis.json", basis)
-
-    def archive_elsewhere(self, archive: Path, is_forced: bool) -> None:
-        """Copy what the command will overwrite: any result, and the outputs of a run that is redone."""
-        earlier = self.basis()
-        for name, path in self.elsewhere().items():
-            was_written = earlier is not None and stamp(path) != earlier.before.get(name)
-            if path.exists() and (name == self.spec.result or was_written or is_forced):
-                copy = archive / "elsewhere" / digest(name)[:6] / path.name
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                if path.is_file():
-                    shutil.copy(path, copy)
-                elif path not in archive.parents:
-                    shutil.copytree(path, copy, symlinks=True)
-
-    def finish(self, attempt: int) -> Dict[str, str]:
-        """Check that the outputs are written and safe, and keep the result. Returns what `gone` checks."""
+        `leftover` is the stamp of a failed attempt's result. Returns `outputs` and `file_time` of the End.
+        """
         basis, elsewhere, kept = self.basis(), self.elsewhere(), {}
         # A program may swallow a failed write and still exit 0.
         probe = self.out / ".hpcjobs-probe"
         publish(probe, bytes(4096))
+        file_time = probe.stat().st_mtime
         probe.unlink()
         for name, path in self.outputs().items():
             if not is_there(path):
                 raise Failure("missing-output", f"the command exited 0 but did not write {path}")
             if name in elsewhere and basis and stamp(path) == basis.before.get(name):
                 raise Failure("missing-output", f"the command exited 0 but {path} is from before this run")
+            if name == self.spec.result and stamp(path) == leftover:
+                raise Failure("missing-output", f"the command exited 0 but {path} is a failed attempt's")
             sync(path)
             if name not in elsewhere or name != self.spec.result:
                 kept[name] = stamp(path) if name in elsewhere else ""
         if self.spec.result:
-            self.keep_result(self.place(self.spec.result), attempt, self.spec.result in elsewhere)
-        return kept
+            self.keep_result(self.place(self.spec.result), attempt, self.spec.result in elsewhere, secrets)
+        return kept, file_time
 
-    def keep_result(self, path: Path, attempt: int, is_elsewhere: bool) -> None:
+    def keep_result(self, path: Path, attempt: int, is_elsewhere: bool, secrets: List[str]) -> None:
         try:
             data = path.read_bytes()
             json.loads(data)
         except (ValueError, IsADirectoryError) as error:
             raise Failure("bad-result", f"{path} is not whole JSON: {error}") from None
+        # Programs often save their settings with the result. A short or numeric secret may be a score's part.
+        for value in (value for value in secrets if len(value) >= 8 and not re.fullmatch(r"[\d.e-]+", value)):
+            data = data.replace(json.dumps(value)[1:-1].encode(), b"...")
         publish(self.layout.attempt(self.run, attempt) / "result.json", data)
         if is_elsewhere:
             publish(self.out / path.name, data)
@@ -1378,13 +1630,13 @@ def marker_note(seconds: float, provenance: Dict[str, Any]) -> str:
     )
 
 
-"""One writer for each run, without locks: `flock` cannot be trusted on cluster file systems."""
+"""One writer for each run and output, without locks: `flock` cannot be trusted on cluster file systems."""
 
 import contextlib
 import os
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 
 
@@ -1433,6 +1685,21 @@ def holder(layout: Layout, run: Run, attempt: int, me: Start) -> str:
     if alive:
         return "unsure" if verdict else "running"  # Cancelled, and still saving.
     return "over"
+
+
+def claim_path(layout: Layout, path: Path, writer: Writer, me: Start) -> Optional[Run]:
+    """Claim an output outside the run's folder. Returns the run that had it before, which may be this one."""
+    real, project = Path(os.path.realpath(path.parent), path.name), layout.project.resolve()
+    folder = layout.path_claims(digest(str(real.relative_to(project) if project in real.parents else real)))
+    while True:
+        last = max((int(name) for name in names_in(folder) if name.isdecimal()), default=0)
+        earlier = load(Writer, folder / str(last) / "writer.json")
+        run = Run(earlier.job, earlier.group, earlier.seed) if earlier else None
+        is_other = earlier and run and run != writer[:3] and layout.attempt(run, earlier.attempt).exists()
+        if earlier and run and is_other and holder(layout, run, earlier.attempt, me) != "over":
+            raise Failure("path-in-use", f"{run_label(run)} of {run.group} is writing {path} too")
+        if take(folder / str(last + 1), "writer.json", writer):
+            return run
 
 
 """Whether a run can start: its upstream runs, its inputs, and the files that it waits for."""
@@ -1512,12 +1779,12 @@ def check_done(files: RunFiles, up: Run, attempt: int) -> None:
     theirs, label = files_of(files, up), run_label(up)
     end = theirs.end(attempt) if theirs else None
     verdicts = last_verdicts(files, up, attempt)
-    advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: hpcjobs submit {files.run.job}"
+    advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: {files.command('submit')}"
     if theirs and end and end.state == "done":
         for path in theirs.gone(end):
             raise Failure("upstream-missing", f"{path} of {label} is gone. {advice}")
         if theirs.is_cleaned():
-            raise Failure("upstream-missing", f"{label} was cleaned. Run: hpcjobs submit {files.run.job}")
+            raise Failure("upstream-missing", f"{label} was cleaned. Run: {files.command('submit')}")
         if theirs.outdated(upstream_attempts(theirs)):
             raise Failure("upstream-failed", f"{label} is stale. {advice}", "skipped")
     elif "gate-closed" in (end and end.cause, verdicts.get("skipped")):
@@ -1547,13 +1814,589 @@ def check_inputs(files: RunFiles) -> None:
             raise NotYet(f"waiting for {path} to stop changing", is_timed=True)
 
 
-"""Decide from an upstream run's score whether a run starts, or which inputs it gets."""
+"""Numbers and names as people write them."""
 
+import json
+import re
+import unicodedata
+from decimal import Decimal
+from typing import Any, Iterable, Optional
+
+_LARGEST = 1e150  # Squares of anything larger overflow.
+_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+# The minus sign, and the wide forms of East Asian keyboards. NFKC would also make a digit of an exponent.
+_LOOKALIKES = {0x2212: "-", **{code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}}
+_INVISIBLE = dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
+_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '\u2019])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
+# The mark in 1,234 or 1.234 may be a decimal one, or separate thousands.
+AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}%?")
+
+
+def to_number(value: object) -> float:
+    """Raises ValueError with the end of a sentence that begins with the metric's name."""
+    if value is None or value == "":
+        raise ValueError("is null or empty")
+    number = parse_decimal(value) if isinstance(value, str) else value
+    number = float(number) if isinstance(number, Decimal) else number
+    if not isinstance(number, (int, float)) or not abs(number) < _LARGEST:
+        raise ValueError(f"is {json.dumps(value, ensure_ascii=False)[:40]}, not a finite number")
+    return float(number)
+
+
+def is_number(value: object) -> bool:
+    try:
+        to_number(value)
+    except ValueError:
+        return False
+    return True
+
+
+def is_truth(value: object) -> bool:
+    return isinstance(value, bool) or (isinstance(value, str) and value.strip().lower() in _TRUTHS)
+
+
+def last_digit(number: object) -> float:
+    """What a number's last printed digit is worth: 0.01 for 0.62, and for 62%."""
+    written = parse_decimal(str(number))
+    return 1.0 if written is None else 10.0 ** min(0, int(written.as_tuple().exponent))
+
+
+def tidy(text: str) -> str:
+    return " ".join(text.split()).translate(_LOOKALIKES).lower().replace(" %", "%")
+
+
+def parse_decimal(written: str) -> Optional[Decimal]:
+    text = tidy(written)
+    if text in _TRUTHS:
+        return Decimal(_TRUTHS[text])
+    is_ambiguous = AMBIGUOUS.fullmatch(text)
+    if is_ambiguous and "," in text:
+        raise ValueError(
+            f'is "{written}", which could be {text.replace(",", ".")} or {text.replace(",", "")}. '
+            "Write one of those"
+        )
+    digits = text[:-1] if text.endswith("%") else text
+    grouped = None if is_ambiguous else _GROUPED.fullmatch(digits)
+    digits = (digits.replace(grouped[1], "") if grouped else digits).replace(",", ".")
+    if not _PLAIN.fullmatch(digits):
+        return None
+    return Decimal(digits).scaleb(-2) if text.endswith("%") else Decimal(digits)
+
+
+def show(value: Any) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def name_of(value: Any) -> str:
+    """A task or a parameter from a file, without the differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", show(value)).translate(_INVISIBLE).split())
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def spelling_in(names: Iterable[str], wanted: str) -> Optional[str]:
+    """The name itself, or else the only one that differs from it just in letter case."""
+    found = [name for name in names if name.casefold() == wanted.casefold()]
+    return wanted if wanted in found else found[0] if len(found) == 1 else None
+
+
+"""Rows that sum up the others, and would count them twice."""
+
+import math
+import re
+import statistics
+from typing import Any, Iterator, List, Mapping, Sequence
+
+
+TOTAL_NAME = re.compile(r"(grand )?total:?|sum|mean|average|avg|median|std|overall|all", re.IGNORECASE)
+
+
+def without_totals(rows: List[Any], numbered: Sequence[str], tasks: Sequence[str]) -> List[Any]:
+    """Leaves out rows with a word like "mean" in a column of numbers, and a last row that starts "total".
+
+    A task may really have such a name. `is_total` decides that, once the metric is known.
+    """
+
+    def is_left_out(row: Mapping[str, Any]) -> bool:
+        first, value = next(iter(row.items()), ("", None))
+        if row is rows[-1] and show(value).lower() == "total" and first.lower() not in tasks:
+            return True
+        return any(TOTAL_NAME.fullmatch(show(cell)) for name, cell in row.items() if name.lower() in numbered)
+
+    return [row for row in rows if not is_left_out(row)] or rows
+
+
+def is_total(name: str, cell: Any, others: Sequence[Any], weights: Sequence[Sequence[Any]]) -> bool:
+    """Whether `cell` is, to its printed digits, the summary of `others` that its row is named for."""
+    if not others or not all(map(is_number, [cell, *others])):
+        return False
+    value, values = to_number(cell), [to_number(other) for other in others]
+    finest = min(map(last_digit, [cell, *others]))
+    # JSON prints 1.00 as 1, and the other rows may have been rounded after they were summed up.
+    slack = finest / 2 if value.is_integer() else last_digit(cell) / 2
+    slack += finest / 2 if finest <= abs(value) / 20 else 0
+    return any(abs(value - total) <= slack + 1e-9 for total in _totals(name.lower(), values, weights))
+
+
+def _totals(name: str, values: List[float], weights: Sequence[Sequence[Any]]) -> Iterator[float]:
+    if name == "median":
+        yield statistics.median(values)
+    elif name == "std":
+        yield statistics.pstdev(values)
+        yield statistics.stdev(values) if len(values) > 1 else 0
+    if name not in ("median", "std", "mean", "average", "avg"):
+        yield math.fsum(values)
+    if name not in ("median", "std", "sum"):
+        for column in [[1] * len(values), *(column for column in weights if all(map(is_number, column)))]:
+            shares = [to_number(cell) for cell in column]
+            if min(shares) >= 1 and all(share.is_integer() for share in shares):
+                yield math.fsum(value * share for value, share in zip(values, shares)) / sum(shares)
+
+
+"""One score from many rows: the mean of episodes, the end of a log, or the last episodes of training."""
+
+import copy
+import itertools
+import math
+from typing import (
+    Any,
+    Collection,
+    Dict,
+    Iterable,
+    Iterator,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Set,
+    Tuple,
+)
+
+
+STEPS = ("step", "global_step", "_step", "env_steps", "timestep", "timesteps", "iteration", "iter", "epoch")
+STARTS = ("start_seed", "episode_seed", "start_id")
+NUMBERS = ("episode", "episode_id", "episode_index")
+ROLLOUTS = ("rollout", "trial")
+EPISODES = (*NUMBERS, *ROLLOUTS, *STARTS)
+TASKS = ("task", "task_name", "task_id", "env_id", "env_name", "env")
+MONITOR = ("r", "l", "t")  # Stable-Baselines3's reward, length and time.
+LAST_EPISODES = 100
+Row = Mapping[str, Any]
+
+
+class Episodes(NamedTuple):
+    """The evidence behind a score. Rollouts from one start are not independent, so they count as one.
+
+    `spread` is the standard deviation between starts, or None where every outcome is 0 or 1.
+    `starts` holds each (task, start)'s mean outcome, where the starts are named.
+    """
+
+    played: int
+    distinct: int
+    spread: Optional[float] = None
+    starts: Optional[Dict[Tuple[str, str], float]] = None
+
+
+class Score(NamedTuple):
+    """One seed's value. A log has its last `step`, and a `window` is (counted, all) training episodes."""
+
+    value: float
+    episodes: Optional[Episodes] = None
+    step: Optional[float] = None
+    window: Optional[Tuple[int, int]] = None
+
+
+def average(values: Collection[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def episodes_of(outcomes: Sequence[Tuple[Tuple[str, str], float]], is_named: bool) -> Episodes:
+    """From the (task, start) and the outcome of each rollout."""
+    rollouts: Dict[Tuple[str, str], List[float]] = {}
+    for start, outcome in outcomes:
+        rollouts.setdefault(start, []).append(outcome)
+    starts, spread = {start: average(values) for start, values in rollouts.items()}, None
+    if any(outcome not in (0, 1) for _, outcome in outcomes):
+        tasks: Dict[str, List[float]] = {}
+        for (task, _), value in starts.items():
+            tasks.setdefault(task, []).append(value)
+        means = {task: average(values) for task, values in tasks.items()}
+        squares = math.fsum((value - means[task]) ** 2 for (task, _), value in starts.items())
+        spread = math.sqrt(squares / max(1, len(starts) - len(tasks)))
+    return Episodes(len(outcomes), len(starts), spread, starts if is_named else None)
+
+
+def is_rows(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
+
+
+def as_columns(rows: Sequence[Row]) -> Dict[str, List[Any]]:
+    """A key that a row lacks is "", as an empty cell is. None is a null that was written."""
+    flat = [flatten(row) for row in rows]
+    names = dict.fromkeys(name for row in flat for name in row)
+    return {name: [row.get(name, "") for row in flat] for name in names}
+
+
+def flatten(row: Row, prefix: str = "") -> Dict[str, Any]:
+    flat: Dict[str, Any] = {}
+    for key, value in row.items():
+        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
+    return flat
+
+
+class Rows:
+    """A list of values, and the lists that run beside it. Methods raise ValueError as `to_number` does.
+
+    `places` are the rows that count. `known_tasks` are tasks for sure, whatever they are called.
+    """
+
+    def __init__(self, holder: Row, key: str, known_tasks: Collection[str] = ()) -> None:
+        self.key = key
+        self.values: List[Any] = holder[key]
+        self.columns = {n: v for n, v in holder.items() if isinstance(v, list) and len(v) == len(self.values)}
+        self._spellings = {name.lower(): name for name in self.columns}
+        self.tasks = list(map(name_of, self.column(TASKS))) if self.named(TASKS) else [""] * len(self.values)
+        self.steps = self.column(STEPS)
+        totals = set(self._totals(known_tasks))
+        self.places = [place for place in range(len(self.values)) if place not in totals]
+        if self.named(NUMBERS + ROLLOUTS):
+            self.places = self._once_each(self.places)
+        self.is_training = self._find_training_steps()
+
+    def named(self, names: Iterable[str]) -> List[str]:
+        """Those of these columns that it has, in any letter case."""
+        return [self._spellings[name] for name in names if name in self._spellings]
+
+    def column(self, names: Iterable[str]) -> List[Any]:
+        return next((self.columns[name] for name in self.named(names)), [None] * len(self.values))
+
+    @property
+    def given(self) -> List[int]:
+        return [place for place in self.places if self.values[place] not in (None, "")]
+
+    def by_task(self) -> Dict[str, "Rows"]:
+        found = {}
+        for task, places in self._task_places(self.places).items():
+            found[task] = copy.copy(self)
+            found[task].places = places
+        return found
+
+    def score(self, how: Optional[str], metric: str, until: Optional[Mapping[str, float]] = None) -> Score:
+        """`how` is "mean", "last", or None to tell from the rows. Where they do not tell, it refuses.
+
+        `until` has a step for each task, after which a log's rows do not count.
+        """
+        given = self.given
+        if not given:
+            raise ValueError("is empty")
+        nameless = [place for place in given if not self.tasks[place]]
+        if 0 < len(nameless) < len(given):
+            raise ValueError(f"in row {nameless[0] + 1} has no task. Name its task, or remove the row")
+        given = sorted([*given, *self._diverged()])
+        if until:
+            given = [p for p in given if to_number(self.steps[p]) <= until.get(self.tasks[p], -math.inf)]
+        if self.is_training and how != "last":
+            return self._last_episodes(given, is_all=how == "mean")
+        has_steps = len({show(self.steps[place]) for place in self.places}) > 1
+        if how == "mean":
+            score = self._mean(self.places)
+            return score._replace(episodes=None) if has_steps and not self.named(EPISODES) else score
+        end = self._end(given)
+        if how == "last":
+            return self._mean(*end or self._tail(given))
+        is_episodes = bool(self.named(EPISODES)) or "episodes" in metric[: -len(self.key)].lower()
+        places, step = self.places, None
+        if has_steps:
+            # Beside each episode, a step may be its length, or a place in training.
+            is_truths = all(is_truth(self.values[place]) for place in given)
+            is_each_once = (is_episodes or is_truths) and not (self.named(EPISODES) and self._repeat(places))
+            if end and not is_each_once:
+                places, step = end
+            elif end or not is_each_once:
+                raise ValueError(self._doubt(metric, given))
+        score = self._mean(places, step)
+        is_outcomes = score.episodes is not None and score.episodes.spread is None
+        if (is_episodes or is_outcomes) and not self.named(NUMBERS + ROLLOUTS):
+            return score
+        # Trainers often log their last step twice.
+        once = places if step is None else self._once_each(places)
+        if self._repeat(once):
+            raise ValueError(self._doubt(metric, places))
+        return score if len(once) == len(places) else self._mean(once, step)
+
+    def _totals(self, known_tasks: Collection[str]) -> Iterator[int]:
+        """Rows whose task is blank or a word like "mean", and whose value is that summary of the others."""
+        names = {task for task in set(self.tasks) if not task or TOTAL_NAME.fullmatch(task)}
+        if not any(self.tasks) or not names:
+            return
+        together: Dict[str, List[int]] = {}
+        for place in range(len(self.values)):
+            together.setdefault("" if self.named(EPISODES) else show(self.steps[place]), []).append(place)
+        for places in together.values():
+            named = {task: own for task, own in self._task_places(places).items() if task in names}
+            suspects = [own[0] for task, own in named.items() if len(own) == 1 and task not in known_tasks]
+            for place in suspects:
+                # The other suspects may be summaries too, or tasks that this one sums up.
+                rivals = ([p for p in places if p not in left_out] for left_out in (suspects, [place]))
+                if self.values[place] == "" or any(self._sums_up(place, others) for others in rivals):
+                    yield place
+
+    def _sums_up(self, place: int, others: Sequence[int]) -> bool:
+        weights = [[column[other] for other in others] for column in self.columns.values()]
+        return is_total(self.tasks[place], self.values[place], [self.values[p] for p in others], weights)
+
+    def _find_training_steps(self) -> bool:
+        """Whether there is a row for each episode of training. If so, `steps` count the steps so far."""
+        if len(self.named(MONITOR)) == len(MONITOR):
+            lengths = (to_number(cell) if is_number(cell) else 0 for cell in self.column(["l"]))
+            self.steps = list(itertools.accumulate(lengths))
+            return True
+        numbers = self._rising(NUMBERS)
+        is_numbered = bool(numbers) and numbers[-1] - numbers[0] == len(set(numbers)) - 1 == len(numbers) - 1
+        if not is_numbered and not self.key.rpartition("/")[2].startswith("episodic_"):  # As in CleanRL.
+            return False
+        for name in (*STEPS, "total_steps", "total_timesteps"):
+            steps = self._rising([name])
+            # A few episodes' lengths may rise by chance, and "step" is often a length.
+            if len(steps) >= (10 if name == "step" else 5) and len(set(steps)) > len(steps) / 2:
+                self.steps = self.column([name])
+                return True
+        return len(set(map(show, self.column(["epsilon", "exploration_rate"])))) > 2
+
+    def _rising(self, names: Sequence[str]) -> List[float]:
+        """The column's numbers, if they never fall."""
+        cells = self.column(names)
+        if not self.named(names) or not all(is_number(cells[place]) for place in self.places):
+            return []
+        numbers = [to_number(cells[place]) for place in self.places]
+        return numbers if numbers == sorted(numbers) else []
+
+    def _last_episodes(self, given: Sequence[int], is_all: bool) -> Score:
+        last: List[int] = []
+        for places in self._task_places(given).values():
+            last += places if is_all else places[-min(LAST_EPISODES, math.ceil(len(places) / 10)) :]
+        step = to_number(self.steps[given[-1]]) if is_number(self.steps[given[-1]]) else None
+        return self._mean(last, step)._replace(window=(len(last), len(given)))
+
+    def _task_places(self, places: Iterable[int]) -> Dict[str, List[int]]:
+        found: Dict[str, List[int]] = {}
+        for place in places:
+            found.setdefault(self.tasks[place], []).append(place)
+        return found
+
+    def _end(self, given: Sequence[int]) -> Optional[Tuple[List[int], float]]:
+        """Each task's rows at its latest step, where they run through their steps one way or the other."""
+        if not all(is_number(self.steps[place]) for place in given):
+            return None
+        last, ends = [], []
+        for places in self._task_places(given).values():
+            order = [to_number(self.steps[place]) for place in places]
+            if order not in (sorted(order), sorted(order, reverse=True)):
+                return None
+            ends.append(max(order))
+            last += [place for place, step in zip(places, order) if step == ends[-1]]
+        return last, min(ends)
+
+    def _tail(self, given: Sequence[int]) -> Tuple[List[int], Optional[float]]:
+        """Each task's last row, and the other episodes of that row's step. A resumed log is out of order."""
+        steps, episodes = self.steps, self.column(EPISODES)
+        last: List[int] = []
+        for places in self._task_places(given).values():
+            step = steps[places[-1]]
+            seen: Set[str] = set()
+            for place in reversed(places):
+                if seen and (not is_number(step) or steps[place] != step or show(episodes[place]) in seen):
+                    break
+                seen.add(show(episodes[place]))
+                last.append(place)
+        return last, min((to_number(steps[place]) for place in last if is_number(steps[place])), default=None)
+
+    def _diverged(self) -> Iterator[int]:
+        """Nulls that end a log. JSON has no NaN, so its writers put null, and an earlier value must not pass.
+
+        Where a null comes before a value too, it is only how that log says that nothing was measured.
+        """
+        written = (place for place in self.places if self.values[place] != "")
+        for places in self._task_places(written).values():
+            nulls = [place for place in places if self.values[place] is None]
+            if len(nulls) < len(places) and nulls == places[-len(nulls) :]:
+                yield from nulls
+
+    def _keys(self, places: Iterable[int], also: Sequence[str] = ()) -> List[Tuple[str, ...]]:
+        names = [*self.named(TASKS + EPISODES), *also]
+        return [tuple(show(self.columns[name][place]) for name in names) for place in places]
+
+    def _repeat(self, places: Iterable[int], also: Sequence[str] = ()) -> bool:
+        """Whether two rows claim the same task and episode."""
+        keys = self._keys(places, also)
+        return len(set(keys)) < len(keys)
+
+    def _once_each(self, places: Sequence[int]) -> List[int]:
+        """Without rows that repeat another's task, episode, step and value."""
+        return sorted(dict(zip(self._keys(places, [*self.named(STEPS), self.key]), places)).values())
+
+    def _doubt(self, metric: str, places: Sequence[int]) -> str:
+        steps = self.named(STEPS)
+        for place in places if steps else ():
+            if not is_number(self.steps[place]):
+                shown = printable(show(self.steps[place]))
+                return f'in row {place + 1} has the {steps[0]} "{shown}". Give it a number'
+        # A parameter tells the rows apart, and comes before the figures in most tables.
+        parting = (
+            name
+            for name in self.columns
+            if name not in (self.key, *steps) and self._repeat(places, steps)
+            if not self._repeat(places, [*steps, name])
+        )
+        name = min(parting, key=lambda name: is_number(self.columns[name][places[0]]), default=None)
+        grouping = f"If {printable(name)} is a parameter, add --group-by {printable(name)}. " if name else ""
+        return (
+            f"has {len(self.values)} values. {grouping}"
+            f"Ask for {metric}:mean if they are episodes, or {metric}:last for a log"
+        )
+
+    def _mean(self, places: Sequence[int], step: Optional[float] = None) -> Score:
+        numbers = []
+        for place in places:
+            try:
+                numbers.append(to_number(self.values[place]))
+            except ValueError as error:
+                raise ValueError(f"in row {place + 1} " * (len(self.values) > 1) + str(error)) from None
+        # One row for each task holds that task's rate, even where all the rates are 0 or 1.
+        if len(numbers) == len(self._task_places(places)):
+            return Score(average(numbers), None, step)
+        # An episode's number tells its rollouts from the others', but need not mean one start in all seeds.
+        starts = self.column(STARTS + NUMBERS if self.named(ROLLOUTS) else STARTS)
+        names = [name_of(starts[place]) for place in places]
+        keys = [(self.tasks[place], name or f"row {place}") for place, name in zip(places, names)]
+        is_named = bool(self.named(STARTS)) and all(names)
+        return Score(average(numbers), episodes_of(list(zip(keys, numbers)), is_named), step)
+
+
+"""Find a metric in one result. Gates and `collect` both read it here."""
+
+import functools
 import json
 import math
 import re
 from pathlib import Path
-from typing import Any, Dict, NamedTuple, Optional
+from typing import Any, Collection, Mapping, NamedTuple, Optional, Tuple, Union
+
+
+SUFFIXES = ("mean", "last", "final", "percent")
+_RATE_NAME = re.compile(
+    r"success|pass(@|_at_)?\d|accuracy|(?<![a-z])acc(?![a-z])"
+    r"|(win|solve|completion|collision|crash|fail|failure|error|violation)[_ -]?rate",
+    re.IGNORECASE,
+)
+_AMOUNT_NAME = re.compile(r"successes|(?<![a-z])(n|num|count|steps?|time|loss)(?![a-z])", re.IGNORECASE)
+
+
+class Unreadable(Exception):
+    """Why a seed has no value."""
+
+
+class Found(NamedTuple):
+    """The mapping that holds a metric, its key there, and how a list is to become one number."""
+
+    holder: Mapping[str, Any]
+    key: str
+    how: Optional[str]
+
+
+def read_result(path: Union[Path, str]) -> Mapping[str, Any]:
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            result = json.loads(stream.readall())
+    except OSError as error:
+        raise Unreadable(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"{path} is not valid JSON: {error}") from None
+    return as_result(result)
+
+
+def as_result(data: Any) -> Mapping[str, Any]:
+    if is_rows(data):
+        return as_columns(without_totals(data, EPISODES + STEPS, TASKS))
+    return data if isinstance(data, dict) else {"value": data}
+
+
+@functools.lru_cache(None)
+def split_metric(metric: str) -> Tuple[str, Tuple[str, ...]]:
+    """`return:mean` as its key and its suffixes."""
+    name, _, suffix = metric.rpartition(":")
+    if not name or suffix not in SUFFIXES:
+        return metric, ()
+    key, earlier = split_metric(name)
+    return key, (*earlier, suffix)
+
+
+def locate(result: Mapping[str, Any], name: str) -> Optional[Found]:
+    """Nested keys are dotted, and keys may have dots of their own."""
+    if name in result:
+        return Found(result, name, None)
+    for key, value in result.items():
+        if name.startswith(f"{key}.") and (isinstance(value, dict) or is_rows(value)):
+            found = locate(as_result(value), name[len(key) + 1 :])
+            if found:
+                return found
+    spelling = spelling_in(result, name)
+    return None if spelling is None else Found(result, spelling, None)
+
+
+def find_metric(result: Mapping[str, Any], metric: str) -> Optional[Found]:
+    found, (key, suffixes) = locate(result, metric), split_metric(metric)
+    if found or not suffixes:
+        return found
+    found = locate(result, key)
+    how = "mean" if "mean" in suffixes else "last" if "last" in suffixes else None
+    return found._replace(how=how) if found else None
+
+
+@functools.lru_cache(None)
+def is_rate(metric: str) -> bool:
+    name = metric.rpartition(".")[2]
+    return bool(_RATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)
+
+
+def read_score(
+    result: Mapping[str, Any],
+    metric: str,
+    known_tasks: Collection[str] = (),
+    until: Optional[Mapping[str, float]] = None,
+) -> Score:
+    found = find_metric(result, metric)
+    if not found:
+        raise Unreadable(f"its result has no {metric}")
+    holder, key, how = found
+    try:
+        if isinstance(holder[key], list):
+            return Rows(holder, key, known_tasks).score(how, metric, until)
+        value = to_number(holder[key])
+    except ValueError as error:
+        raise Unreadable(f"its {metric} {error}") from None
+    count = holder.get(spelling_in(holder, "episodes") or "") if is_rate(key) else None
+    return Score(value, counted_episodes(count, value))
+
+
+def counted_episodes(count: object, rate: float) -> Optional[Episodes]:
+    """From a key `episodes` beside a rate, if so many episodes can give that rate."""
+    episodes = int(to_number(count)) if count and is_number(count) and not is_truth(count) else 0
+    if episodes < 1 or not 0 <= rate <= 1:
+        return None
+    is_possible = math.isclose(round(rate * episodes) / episodes, rate, abs_tol=5e-4)
+    return Episodes(episodes, episodes) if is_possible else None
+
+
+"""Decide from an upstream run's score whether a run starts, or which inputs it gets."""
+
+import re
+from pathlib import Path
+from typing import Dict, NamedTuple, Optional
 
 
 SCORE_VARIABLE = "HPCJOBS_GATE_score"
@@ -1585,24 +2428,11 @@ def gate_variable(name: str) -> str:
     return "HPCJOBS_GATE_" + re.sub(r"\W", "_", name)
 
 
-def dotted(value: Any, name: str) -> Any:
-    """Keys may have dots of their own."""
-    if not isinstance(value, dict):
-        return None
-    inner = (dotted(value[key], name[len(key) + 1 :]) for key in value if name.startswith(key + "."))
-    return value[name] if name in value else next((found for found in inner if found is not None), None)
-
-
 def gate_score(path: Path, metric: str, up: Run) -> float:
     try:
-        result = json.loads(path.read_bytes())
-        value = dotted(result if isinstance(result, dict) else {"value": result}, metric)
-        if isinstance(value, (int, float)) and math.isfinite(value):
-            return float(value)
-    except (OSError, ValueError, OverflowError, RecursionError):
-        raise Failure("bad-metric", f"the result of {run_label(up)} cannot be read: {path}") from None
-    found = "missing" if value is None else f"{json.dumps(value)[:40]}, not a finite number"
-    raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, which is {found}")
+        return read_score(read_result(path), metric).value
+    except Unreadable as error:
+        raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, but {error}") from None
 
 
 def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:
@@ -1628,7 +2458,6 @@ def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:
 
 import contextlib
 import os
-import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -1638,48 +2467,6 @@ from typing import Dict, Iterable, Iterator, List, Optional
 # Mounting the host's copy of these would hide the image's own.
 SYSTEM_TREES = ("usr", "etc", "bin", "sbin", "lib", "lib64", "dev", "proc", "sys")
 SYSTEM_FOLDERS = ("/", "/opt", "/var", "/run", "/opt/conda")
-
-
-def parse_secrets(text: str, file: str) -> Dict[str, str]:
-    """NAME=value lines. An error never quotes a line, and no value is ever evaluated."""
-    found = {}
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
-        line = line.strip()
-        if not line or line.startswith("#"):
-            continue
-        match = re.fullmatch(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=(.*)", line)
-        value = secret_value(match.group(2)) if match and "\0" not in line else None
-        if not match or value is None:
-            raise Failure("missing-secret", f"{file}:{number}: write NAME=value, on one line")
-        found[match.group(1)] = value
-    return found
-
-
-def secret_value(text: str) -> Optional[str]:
-    """Quoted as in a shell. None for a quote that is not closed."""
-    quoted = re.fullmatch(r"""\s*(?:'([^']*)'|"((?:[^"\\]|\\.)*)")(?:\s+#.*)?""", text)
-    if quoted:
-        return quoted.group(1) or re.sub(r'\\(["\\$`])', r"\1", quoted.group(2) or "")
-    return None if text.lstrip().startswith(("'", '"')) else re.split(r"\s#", text)[0].strip()
-
-
-def read_secrets(names: List[str], file: Optional[Path]) -> Dict[str, str]:
-    """The named secrets, from the environment or else the file. With no names, all that the file holds."""
-    found = {name: os.environ[name] for name in names if os.environ.get(name)}
-    if file and (not names or len(found) < len(names)):
-        try:
-            data = file.read_bytes()
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-            raise Failure("missing-secret", f"cannot read the secrets file {file}: {reason}") from None
-        stored = parse_secrets(text, str(file))
-        found = dict({n: v for n, v in stored.items() if n in names or not names}, **found)
-    for name in names:
-        if not found.get(name):
-            place = f", or add it to {file}" if file else ""
-            raise Failure("missing-secret", f"the secret {name} is not set. Export it{place}")
-    return found
 
 
 def mounts(paths: Iterable[Path]) -> str:
@@ -1702,6 +2489,15 @@ def container_paths() -> List[Path]:
     return [Path(path) for path in paths if path] + ([venv] if (venv / "pyvenv.cfg").exists() else [])
 
 
+def job_secrets(files: RunFiles, policy: Policy) -> Dict[str, str]:
+    file = files.layout.project / files.expand(policy.secrets_file) if policy.secrets_file else None
+    return read_secrets(policy.secrets, file)
+
+
+def values_to_mask(files: RunFiles, policy: Policy, env: Dict[str, str]) -> List[str]:
+    return secret_values(env, declared_in(job_secrets(files, policy), policy.secrets))
+
+
 def job_variables(
     files: RunFiles, policy: Policy, decision: Optional[Decision], attempt: Path, number: int
 ) -> Dict[str, str]:
@@ -1719,8 +2515,7 @@ def job_variables(
         PYTHONUNBUFFERED="1",
         PYTHONFAULTHANDLER="1",
     )
-    file = layout.project / files.expand(policy.secrets_file) if policy.secrets_file else None
-    secrets = read_secrets(policy.secrets, file)
+    secrets = job_secrets(files, policy)
     env.update(secrets)
     if policy.container:
         env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
@@ -2020,6 +2815,154 @@ class Watch:
             )
 
 
+"""Ready a run's folder and outputs for an attempt, so that it resumes from its own work and no other's."""
+
+import os
+import re
+import shutil
+import time
+from pathlib import Path
+from typing import Collection, Dict
+
+
+ELSEWHERE = "elsewhere"  # In an archive, the folder of what lay outside the run's own.
+# After these the program itself had gone wrong. After any other, it was only stopped.
+FAULTS = ("error", "killed", "hang", "out-of-memory", "missing-output", "bad-result", "shared-checkpoint")
+
+
+def begin(
+    files: RunFiles, attempt: int, start: Start, upstream: Dict[str, int], forced_after: int, may_resume: bool
+) -> bool:
+    """Returns whether the attempt goes on from what earlier ones left."""
+    basis, elsewhere, writer = files.basis(), files.elsewhere(), Writer(*files.run, attempt)
+    writers = {path: claim_path(files.layout, path, writer, start) for path in elsewhere.values()}
+    is_own = all(run in (None, files.run) for run in writers.values())
+    resumes = False
+    if basis and basis.first > forced_after and may_resume and is_own:
+        ends = filter(None, map(files.end, range(basis.first, attempt)))
+        is_spent = any(end.state == "done" or end.cause == "shared-checkpoint" for end in ends)
+        resumes = not (is_spent or files.is_cleaned() or files.outdated(upstream))
+    if not resumes:
+        written = [path for n, path in elsewhere.items() if basis and stamp(path) != basis.before.get(n)]
+        claimed = [path for path, run in writers.items() if forced_after >= 0 or run not in (None, files.run)]
+        start_afresh(files, attempt, upstream, written + claimed)
+    for folder in [files.out] + [path.parent for path in elsewhere.values()]:
+        folder.mkdir(parents=True, exist_ok=True)
+    return resumes
+
+
+def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], of_runs: Collection[Path]) -> None:
+    """A folder outside is emptied only if it is among `of_runs`: any other may be the user's own."""
+    archive = files.layout.archive(files.run) / f"before_attempt_{attempt}"
+    if names_in(files.out):
+        archive.parent.mkdir(parents=True, exist_ok=True)
+        files.out.rename(archive)
+    for name, path in files.elsewhere().items():
+        if is_there(path) and (path in of_runs or not path.is_dir()):
+            set_aside(files, path, archive / ELSEWHERE / digest(name)[:6] / path.name)
+    ignore = files.not_inputs()
+    inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in files.inputs().items()}
+    before = {name: stamp(path) for name, path in files.elsewhere().items()}
+    began = files.upstream_began(upstream)
+    basis = Basis(attempt, time.time(), files.spec.result, upstream, began, inputs, before)
+    save(files.layout.record(files.run) / "basis.json", basis)
+
+
+def set_aside(files: RunFiles, path: Path, place: Path) -> None:
+    """Move an output that is already there. What the command also reads is copied."""
+    layout, real = files.layout, path.resolve()
+
+    def holds(other: Path) -> bool:
+        return real == other.resolve() or real in other.resolve().parents
+
+    if any(map(holds, (layout.project, layout.root, layout.records))):
+        return
+    is_read = any(map(holds, files.inputs().values()))
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if not path.is_dir():
+        (shutil.copy2 if is_read else shutil.move)(str(path), str(place))
+    elif is_read:
+        shutil.copytree(path, place, symlinks=True)
+    else:  # The folder itself stays, since it may be a link or a mount.
+        place.mkdir(exist_ok=True)
+        for name in os.listdir(path):
+            shutil.move(str(path / name), str(place / name))
+    say(f"{path} was there already, and is kept as {place}")
+
+
+def leftover_result(files: RunFiles, attempt: int) -> str:
+    """The stamp of the result that is there, if the attempt that wrote it then failed."""
+    path = files.place(files.spec.result) if files.spec.result else None
+    if not path or not path.is_file():
+        return ""
+    for number in range(attempt - 1, 0, -1):
+        start = files.layout.attempt(files.run, number) / "start.json"
+        if start.exists() and start.stat().st_mtime <= path.stat().st_mtime:
+            end = files.end(number)
+            return stamp(path) if end and end.cause in FAULTS else ""
+    return stamp(path)
+
+
+def is_own_checkpoint(files: RunFiles, name: str, resumes: bool) -> bool:
+    """In the run's folder or, on resuming, in one that the run may have to itself."""
+    project, path = files.layout.project.resolve(), (files.layout.project / name).resolve()
+    if files.out.resolve() in path.parents:
+        return True
+    if not resumes or files.layout.snapshots.resolve() in path.parents:
+        return False
+    inside = path.parent.relative_to(project) if project in path.parents else path.parent
+    is_declared = any(own.resolve() in path.parents for own in files.elsewhere().values())
+    return is_declared or files.run.seed is None or str(files.run.seed) in re.findall(r"\d+", str(inside))
+
+
+"""Read what the command logs, as it runs: mask secrets there, and notice another run's checkpoint."""
+
+import contextlib
+import os
+import re
+from typing import Callable, List, Optional
+
+
+PIECE_BYTES = 1 << 20
+OVERLAP_BYTES = 8192  # A secret or a line may lie across two pieces.
+# On Slurm, Lightning saves this file in default_root_dir when warned, and loads any that it finds there.
+RESTORED = re.compile(rb"Restoring states from the checkpoint path at (.*hpc_ckpt_\d+\.ckpt)")
+
+
+class LogScan(Company):
+    """The login node may not know a secret's value, so it is overwritten in the log itself."""
+
+    def __init__(self, secrets: List[str], may_load: Callable[[str], bool] = lambda _: True) -> None:
+        self.secrets = [os.fsencode(value) for value in secrets]
+        self.may_load = may_load
+        self.places = log_sizes()
+        self.starts = dict(self.places)
+        self.foreign_checkpoint = ""
+
+    def look(self, watch: Watch) -> Optional[str]:
+        self.scan(most_bytes=64 * PIECE_BYTES)
+        return "shared-checkpoint" if self.foreign_checkpoint else None
+
+    def scan(self, most_bytes: int = 1 << 62) -> None:
+        for path, size in log_sizes().items():
+            if size > self.places.get(path, size):
+                with contextlib.suppress(OSError):
+                    self.scan_file(path, min(size, self.places[path] + most_bytes))
+
+    def scan_file(self, path: str, end: int) -> None:
+        with open(path, "r+b", buffering=0) as stream:
+            for place in range(self.places[path], end, PIECE_BYTES):
+                start = max(self.starts[path], place - OVERLAP_BYTES)
+                data = os.pread(stream.fileno(), min(end, place + PIECE_BYTES) - start, start)
+                for secret in self.secrets:
+                    for match in re.finditer(re.escape(secret), data):
+                        os.pwrite(stream.fileno(), b"*" * len(secret), start + match.start())
+                for name in map(os.fsdecode, RESTORED.findall(data)):
+                    if not self.may_load(name):
+                        self.foreign_checkpoint = name
+        self.places[path] = end
+
+
 """A job on several nodes. The first one's supervisor starts a member on each of the others."""
 
 import contextlib
@@ -2029,6 +2972,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Dict, List, Optional
@@ -2071,6 +3015,10 @@ class Crew(Company):
             env.update(PET_NNODES=str(policy.nodes), PET_NODE_RANK="0")
             env.update(PET_MASTER_ADDR=address, PET_MASTER_PORT=port, MASTER_ADDR=address, MASTER_PORT=port)
             env.setdefault("PET_NPROC_PER_NODE", str(policy.gpus or 1))
+            if address == LOOPBACK:  # The script's hook does the same for the rendezvous itself.
+                env["PET_LOCAL_ADDR"] = LOOPBACK
+                for library in ("GLOO", "NCCL") if sys.platform == "linux" else ():
+                    env.setdefault(f"{library}_SOCKET_IFNAME", "lo")
 
     def start(self) -> List[int]:
         for rank in range(1, self.policy.nodes):
@@ -2187,7 +3135,7 @@ import os
 import signal
 import time
 from pathlib import Path
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 
 
@@ -2215,6 +3163,7 @@ class Attempt:
         self.number = number
         self.folder = self.layout.attempt(files.run, number)
         self.decision: Optional[Decision] = None
+        self.secrets: List[str] = []
 
     def run(
         self,
@@ -2232,7 +3181,8 @@ class Attempt:
             if self.number > 1:  # A supervisor that was killed outright leaves its command running.
                 earlier = self.layout.attempt(self.files.run, self.number - 1) / "progress"
                 end_all(lambda: carrying(f"HPCJOBS_PROGRESS={earlier}"), 2)
-            resumes = self.files.begin(self.number, upstream, forced_after)
+            resumes = begin(self.files, self.number, start, upstream, forced_after, self.policy.resumes)
+            leftover = leftover_result(self.files, self.number) if resumes else ""
             gate = Gate(**self.files.spec.gate) if self.files.spec.gate else None
             self.decision = decide(gate, self.files, fallen) if gate else None
             provenance = self.provenance(upstream)
@@ -2241,10 +3191,11 @@ class Attempt:
             if gate and self.decision:
                 self.obey(gate, self.decision)
             kills = oom_kills()
-            ended = self.execute(signals, start)
+            ended = self.execute(signals, start, resumes)
             peak = ended.peak_mb
             self.judge(ended, start, oom_kills() > kills)
-            end = End("done", None, "", time.time(), peak, self.files.finish(self.number))
+            outputs, file_time = self.files.finish(self.number, leftover, self.secrets)
+            end = End("done", None, "", time.time(), peak, outputs, file_time)
             seal = "" if self.files.outdated(upstream) else self.files.seal(upstream)
             note = marker_note(end.time - start.time, provenance)
         except (Failure, OSError) as error:
@@ -2289,7 +3240,7 @@ class Attempt:
             gpu_ids=os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS"),
         )
 
-    def execute(self, signals: Signals, start: Start) -> Exit:
+    def execute(self, signals: Signals, start: Start, resumes: bool) -> Exit:
         layout, policy, snapshot = self.layout, self.policy, self.submission.snapshot
         env = job_variables(self.files, policy, self.decision, self.folder, self.number)
         env["HPCJOBS_CODE"] = str(layout.snapshots / snapshot if snapshot else layout.project)
@@ -2298,9 +3249,16 @@ class Attempt:
         with on_this_node(env, policy):
             crew = Crew(shared_copy, policy, env, signals) if policy.launcher else Company()
             may_share = self.submission.pack > 1 or not self.submission.on_slurm
-            companies = [crew, Recall(self)] if may_share else [crew]
+            self.secrets = values_to_mask(self.files, policy, env)
+            logs = LogScan(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
+            companies = [crew, logs, Recall(self)] if may_share else [crew, logs]
             watch = Watch(signals, self.folder, self.files.out, limits, companies)
-            return watch.run(["bash", str(self.script), "--job"], env)
+            ended = watch.run(["bash", str(self.script), "--job"], env)
+        logs.scan()
+        if logs.foreign_checkpoint:
+            detail = f"Lightning loaded {logs.foreign_checkpoint}, which may be another run's"
+            raise Failure("shared-checkpoint", detail)
+        return ended
 
     def memory_guard(self, start: Start) -> Optional[int]:
         """Where Slurm would leave us no chance to ask for more, end the command just before it does."""
@@ -2468,8 +3426,10 @@ class Visit:
             trial, began = Trial(self.folder, self.request["steps"], self.request["seconds"]), time.time()
             with on_this_node(own, policy):
                 crew = Crew(script, policy, own, signals) if policy.launcher else Company()
-                watch = Watch(signals, self.folder, self.files.out, limits, [crew, trial])
+                logs = LogScan(values_to_mask(self.files, policy, own))
+                watch = Watch(signals, self.folder, self.files.out, limits, [crew, trial, logs])
                 outcome = watch.run(["bash", str(script), "--job"], own)
+                logs.scan()
             passed = (outcome.why, outcome.status) == ("exited", 0) or (outcome.why == "enough" and is_real)
             ended = {
                 "script": name,
@@ -2619,7 +3579,8 @@ class Task:
                 if take(self.layout.attempt(self.run, last + 1), "start.json", start):
                     return last + 1, start, upstream, fallen
             elif time.monotonic() > deadline:
-                raise Failure("lost", f"attempt {last} may still be running. If not: hpcjobs cancel --force")
+                cancel = self.files.command("cancel")
+                raise Failure("lost", f"attempt {last} may still be running. If not: {cancel} --force")
             else:
                 signals.await_stop(3)
 
@@ -2660,6 +3621,8 @@ class Task:
         kind = restart_kind(end.cause)
         limits = dict.fromkeys(RESTARTED, self.policy.restarts)
         limits.update(hang=min(self.policy.restarts, 2), error=self.policy.retries)
+        if not self.policy.resumes:  # It would only run into the same limit again.
+            limits["time-limit"] = 0
         if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
             return False, None
         if kind == "out-of-memory":
@@ -2803,6 +3766,7 @@ def register(
         slurm_name=os.environ.get("SLURM_JOB_NAME", job),
         rows=[(i, s.group, seed, layout.attempts(Run(job, s.group, seed))) for i, (s, seed) in rows.items()],
         pack=pack,
+        overrides={spec.group: spec.overrides for spec, _ in rows.values()},
         **this_process(),
     )
     save(path, submission, replace=False)
@@ -2822,16 +3786,25 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
     return spec, index  # The index is the seed, so `sbatch --array` may name any.
 
 
-def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
+def run_script(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
     specs, policy, env = [Spec(**fields) for fields in table["groups"]], Policy(**table["policy"]), os.environ
     adopt_orphans()
     if "--member" in options:
         return serve_as_member(script, policy, options["--member"])
-    job, rows = specs[0].job, {index: (specs[group], seed) for index, group, seed in table["rows"]}
+    rows = {index: (specs[group], seed) for index, group, seed in table["rows"]}
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
     records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
-    layout = Layout(project, root, records)
+    with as_private_as(project, records, policy.shared) as mask:
+        if array_task():
+            restrict_logs(mask)
+        return run_rows(script, policy, Layout(project, root, records), rows, options)
+
+
+def run_rows(
+    script: Path, policy: Policy, layout: Layout, rows: Dict[int, TableRow], options: Dict[str, str]
+) -> int:
+    job, env = next(iter(rows.values()))[0].job, os.environ
     if "--visit" in options:
         files = RunFiles(layout, *next(iter(rows.values())))
         return Visit(script, policy, files, Path(options["--visit"])).run()
@@ -2867,7 +3840,7 @@ def main(arguments: List[str]) -> int:
     with open(TABLE_DESCRIPTOR, "rb") as stream:
         table = json.loads(stream.read())
     try:
-        return run_rows(Path(arguments[0]), table, dict(zip(arguments[1::2], arguments[2::2])))
+        return run_script(Path(arguments[0]), table, dict(zip(arguments[1::2], arguments[2::2])))
     except NewerFormat as error:
         say(str(error))
     except OSError as error:

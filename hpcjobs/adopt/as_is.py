@@ -14,10 +14,11 @@ from ..config.jobs import Job, read_job
 from ..config.project import Config
 from ..errors import InputError
 from ..node.fingerprints import digest
+from ..node.secrets import CARRIER
 from ..sbatch import values
 from ..store.catalog import Catalog
 from . import verbatim
-from .directives import default_array, put_directives, put_variables, slurm_variables
+from .directives import default_array, put_array_shape, put_directives, put_variables, slurm_variables
 from .draft import Draft, escape
 from .naming import script_job
 from .on_host import unwanted_threads
@@ -45,7 +46,7 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
 
     def stand_in(secret: verbatim.Secret) -> str:
         """The value travels in the environment, which sbatch hands on."""
-        carrier = f"HPCJOBS_SECRET_{digest(name)[:8]}_{secret.line - script.body_line}"
+        carrier = f"{CARRIER}{digest(name)[:8]}_{secret.line - script.body_line}"
         os.environ[carrier] = secret.value
         value = f"${{{secret.name}:-${{{carrier}?}}}}" if secret.is_default else f"${{{carrier}?}}"
         return f'{"export " * secret.is_export}{secret.name}="{value}"; unset {carrier}'
@@ -61,8 +62,9 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
         *verbatim.opening(script, folder),
         verbatim.running(script),
     ]
+    setup = f"inherited=$(declare -p {threads} PWD 2>/dev/null || true)\n"
     draft.fields |= {
-        "setup": f"inherited=$(declare -p {threads} PWD 2>/dev/null || true)\n{verbatim.writing(script)}",
+        "setup": setup + verbatim.writing(script),
         "command": escape("\n".join(command)),
         "version": digest([body, script.value("export"), slurm_variables(script)]),
         "params": {
@@ -72,7 +74,11 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
     }
     for line, note in () if is_quiet else draft.notes:
         log.info("%s:%d: %s", file, line, note)
-    job = read_job(name, _node(draft.fields, file, name), Job())
+    # What we add from here on is no change of the user's, so runs with and without it count as made alike.
+    setting = read_job(name, _node(draft.fields, file, name), Job()).setting
+    put_array_shape(script, draft)
+    draft.fields["setup"] = setup + verbatim.writing(verbatim.with_guards(script))
+    job = read_job(name, _node(draft.fields, file, name), Job(own_setting=setting))
     config = replace(config, jobs={**config.jobs, name: job})
     return Adopted(config, name, default_array(script))
 

@@ -59,10 +59,9 @@ def put_directives(script: Script, draft: Draft) -> None:
         draft.remark(("restarts",), ["# Raise this if the program resumes from a checkpoint."])
     for name, text in exported(script).items():
         draft.put(("env", name), escape(text))
-    if "export" in script.options and "ALL" not in script.value("export").upper().split(","):
-        draft.notes.append(
-            (script.options["export"].line, "--export is not kept: a job gets all your variables.")
-        )
+    names = [item.partition("=")[0] for item in _export_items(script)]
+    if names and "ALL" not in map(str.upper, names):
+        draft.put(("resources", "sbatch", "export"), ",".join(names))
 
 
 def _is_spread(script: Script) -> bool:
@@ -107,9 +106,13 @@ def _unset_defaults(script: Script, draft: Draft) -> None:
             draft.put(("resources", "sbatch", name), False)
 
 
+def _export_items(script: Script) -> list[str]:
+    return re.findall(r"""(?:'[^']*'|"[^"]*"|[^,])+""", script.value("export"))
+
+
 def exported(script: Script) -> dict[str, str]:
-    items = re.findall(r"""(?:'[^']*'|"[^"]*"|[^,])+""", script.value("export"))
-    return {name: value for name, equals, value in (item.partition("=") for item in items) if equals}
+    pairs = (item.partition("=") for item in _export_items(script))
+    return {name: value for name, equals, value in pairs if equals}
 
 
 def default_array(script: Script) -> values.Array | None:
@@ -121,11 +124,41 @@ def default_array(script: Script) -> values.Array | None:
 def slurm_variables(script: Script) -> dict[str, str]:
     """Those that the script reads. A job has a name of its own, and a retry an array of its own."""
     found = {"SLURM_JOB_NAME": script.value("job-name") or os.path.basename(script.label)}
-    if array := values.array(script.value("array")):
-        low, high = min(span[0] for span in array.spans), max(span[-1] for span in array.spans)
-        shape = {"COUNT": array.size, "MIN": low, "MAX": high, "STEP": array.spans[0].step}
-        found |= {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in shape.items()}
-    return {name: value for name, value in found.items() if name in script.text}
+    return {name: value for name, value in (found | _array_shape(script)).items() if name in script.text}
+
+
+def _array_shape(script: Script) -> dict[str, str]:
+    array = values.array(script.value("array"))
+    if not array:
+        return {}
+    low, high = min(span[0] for span in array.spans), max(span[-1] for span in array.spans)
+    shape = {"COUNT": array.size, "MIN": low, "MAX": high, "STEP": array.spans[0].step}
+    return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in shape.items()}
+
+
+def put_array_shape(script: Script, draft: Draft) -> None:
+    """A program may share out its work by these, and must do so alike in a retry of one task."""
+    for name, value in _array_shape(script).items():
+        if (name, value) != ("SLURM_ARRAY_TASK_STEP", "1"):
+            draft.put(("env", name), value)
+
+
+def put_averaging(script: Script, draft: Draft) -> None:
+    """An index that picks from a grid or a list of tasks is no seed."""
+    copies = re.findall(rf"""(\w+)=["']?\$(?:\{{|\(\( *\$?\{{?)?{INDEX}\b(?! *\}}? *[/%])""", script.code)
+    index = rf"\$?\{{?\b(?:{'|'.join([INDEX, *copies])})\b(?::?-\d+)?\}}?"
+    uses = (
+        rf"\(\((?:(?!\)\)).)*{index}(?: *[-+] *\w+ *\))? *[/%]",
+        rf"\$\{{(?!\w*seed)\w+\[[$( ]*{index}",
+        rf"(?<!seed=)\$\((?:sed|awk|head)\b.*{index}",
+        rf"\bcase +\"?{index}",
+    )
+    # A port or a device is often picked by the index too.
+    code = re.sub(r"(?i)(port|gpu|devices?)(_id)?=.*", "", script.code)
+    if found := re.search("|".join(uses), code, re.IGNORECASE):
+        draft.put(("average_seeds",), False)
+        note = "the index picks an experiment, so each gets a row. If it is a seed, remove `average_seeds`."
+        draft.notes.append((code.count("\n", 0, found.start()) + 1, note))
 
 
 def put_variables(script: Script, draft: Draft, is_seeded: bool = True) -> None:

@@ -15,7 +15,18 @@ Key = tuple[str, ...]
 # YAML takes these for line ends, or refuses them.
 _AWKWARD = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _WORDS = ("null", "true", "false")
-_ORDER = ("resources", "seeded", "restarts", "modules", "secrets", "params", "container", "setup", "env")
+_ORDER = (
+    "resources",
+    "seeded",
+    "average_seeds",
+    "restarts",
+    "modules",
+    "secrets",
+    "params",
+    "container",
+    "setup",
+    "env",
+)
 
 
 @dataclass

@@ -5,13 +5,20 @@ from __future__ import annotations
 import re
 import shlex
 
+from ..node.secrets import redact
 from ..sbatch.apptainer import read_call
 from ..sbatch.script import Script
-from ..sbatch.secrets import redact
 from ..sbatch.shell import Shell
-from . import verbatim
+from . import crashes, verbatim
 from .contained import Contained, Unfit
-from .directives import exported, put_directives, put_variables, slurm_variables
+from .directives import (
+    exported,
+    put_array_shape,
+    put_averaging,
+    put_directives,
+    put_variables,
+    slurm_variables,
+)
 from .draft import Draft, escape
 from .on_host import as_shell, lift_start, loosening, unsetting, unwanted_threads
 from .parameters import Parameters
@@ -33,7 +40,7 @@ def translate(script: Script, folder: str, may_contain: bool = True, is_whole: b
     flags = set(shell_options(arguments))
     shell = script.shell if script.language in ("bash", "sh") and (flags or not arguments) else None
     if is_whole or not shell or len(shell.statements) > MOST_STATEMENTS or _needs_own_file(shell):
-        lines = [*verbatim.opening(script, folder), verbatim.writing(script)]
+        lines = [*verbatim.opening(script, folder), verbatim.writing(verbatim.with_guards(script))]
         lines += [*unsetting(unwanted_threads(draft)), verbatim.running(script)]
         draft.put(("command",), escape("\n".join(lines)))
         draft.notes.append((1, "kept whole, in `command`, and run by its own #! line."))
@@ -41,6 +48,8 @@ def translate(script: Script, folder: str, may_contain: bool = True, is_whole: b
         _put_comments(script, draft)
         _put_body(script, shell, draft, folder, flags, may_contain)
     put_variables(script, draft, is_seeded)
+    put_array_shape(script, draft)
+    put_averaging(script, draft)
     _note_doubts(script, draft)
     return draft
 
@@ -90,15 +99,26 @@ def _put_body(
         start += [f"export {INDEX}=$HPCJOBS_SEED"] * ("seeded" not in draft.fields)
         start += [f"export {n}={shlex.quote(v)}" for n, v in slurm_variables(script).items() if n in text]
         if setup:
-            draft.put(("setup",), "\n".join([*start, *setup]).strip("\n"))
+            draft.put(("setup",), _guarded("\n".join([*start, *setup]).strip("\n"), draft, is_setup=True))
+        draft.put(("command",), "\n".join(command).strip("\n"))
         draft.remark(("command",), [line.strip() for line in ending])
     else:
         body = [*as_shell(steps, params, draft), *map(escape, ending)]
         text = "\n".join(body).strip("\n")
         start = verbatim.opening(script, folder, "SLURM_SUBMIT_DIR" in text)
         command = [*map(escape, start), *loosening(flags), *unsetting(unwanted_threads(draft)), text]
-    draft.put(("command",), "\n".join(command).strip("\n"))
+        draft.put(("command",), _guarded("\n".join(command).strip("\n"), draft))
     params.guess_result(steps, folder, "seeded" not in draft.fields)
+
+
+def _guarded(text: str, draft: Draft, is_setup: bool = False) -> str:
+    guarded = crashes.guarded(text, "-euo pipefail", is_setup)
+    if guarded == text:
+        return text
+    draft.notes.append(
+        (0, f"if a program after `{crashes.WRAPPER}` fails, the script goes on, but the run fails.")
+    )
+    return f"{crashes.DEFINITION}\n{guarded}"
 
 
 def _contained(

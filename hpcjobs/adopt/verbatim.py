@@ -9,8 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..errors import InputError
+from ..node.secrets import redact, written_secrets
 from ..sbatch.script import Script
-from ..sbatch.secrets import redact, written_secrets
+from . import crashes
 from .variables import SUBMIT_FOLDER
 
 COPY = '"$HPCJOBS_TMP/script"'
@@ -67,6 +68,16 @@ def writing(script: Script) -> str:
     while end in script.lines:
         end += "_"
     return f"cat > {COPY} <<'{end}'\n{script.text.rstrip(chr(10))}\n{end}"
+
+
+def with_guards(script: Script) -> Script:
+    """The whole script, with its line numbers as they were."""
+    text = crashes.guarded(script.text, " ".join(script.interpreter[1:])) if script.shell else script.text
+    if text == script.text:
+        return script
+    lines = text.split("\n")
+    lines[script.body_line - 1] = f"{crashes.DEFINITION}; {lines[script.body_line - 1]}"
+    return replace(script, text="\n".join(lines))
 
 
 def running(script: Script) -> str:

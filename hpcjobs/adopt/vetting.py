@@ -17,8 +17,8 @@ _FATAL = (
     *("not-text", "bad-directive", "unknown-option", "bad-value", "memory-conflict", "variable-in-directive"),
     "shell-syntax",
 )
-# The job has our logs, our line ends and none of the script's secrets.
-_MENDED = ("bom", "crlf", "shared-log", "log-folder", "secret-in-file")
+# The job has our logs, our line ends and none of the script's secrets, and fails when its program does.
+_MENDED = ("bom", "crlf", "shared-log", "log-folder", "secret-in-file", "hidden-status")
 
 
 def vetted(path: Path, label: str, is_quiet: bool = False) -> Script:

@@ -475,6 +475,16 @@ _ASSIGNED = (
         "Make the command write it, or correct `outputs` or `result`. Then: {retry}",
     ),
     Cause(
+        "path-in-use",
+        "another run was writing the same output",
+        "Put {{ seed }} and the parameters in that path, or write into {{ out }}. Then: {retry}",
+    ),
+    Cause(
+        "shared-checkpoint",
+        "Lightning resumed from a checkpoint in a folder that runs share",
+        'Give its Trainer default_root_dir=os.environ["HPCJOBS_OUT"], and remove that file. Then: {retry}',
+    ),
+    Cause(
         "bad-result",
         "the result file is not valid JSON",
         "Make the command write whole JSON to the `result` file, then: {retry}",
@@ -492,7 +502,7 @@ _ASSIGNED = (
     Cause(
         "upstream-missing",
         "a run that it needs is not done, or has lost its outputs",
-        "Use `hpcjobs submit` for this job, which runs what it needs first.",
+        "This runs what it needs first: {submit}",
     ),
     Cause(
         "upstream-failed",
@@ -507,7 +517,7 @@ _ASSIGNED = (
     Cause(
         "bad-metric",
         "the gate found no number to judge",
-        "Correct the gate's `metric`, or what the job before it writes. Then use `hpcjobs submit`.",
+        "Correct the gate's `metric`, or what the job before it writes. Then: {submit}",
     ),
     Cause(
         "wait-timeout",
@@ -517,28 +527,28 @@ _ASSIGNED = (
     Cause(
         "upstream-redone",
         "a run that it used has been done again since",
-        "Use `hpcjobs submit` for this job to bring it up to date.",
+        "To bring it up to date: {submit}",
     ),
     Cause(
         "input-changed",
         "an input has changed since it ran",
-        "Use `hpcjobs submit` for this job to bring it up to date.",
+        "To bring it up to date: {submit}",
     ),
     Cause(
         "result-changed",
         "the job now names another file as its result",
-        "Use `hpcjobs submit` for this job to bring it up to date.",
+        "To bring it up to date: {submit}",
     ),
     Cause(
         "unlit-frames",
         "its policy saw unlit frames, so its score cannot be trusted",
-        "Use `hpcjobs submit` for this job to score it on lit ones; with a container, run `hpcjobs container "
-        "build` first. If the policy was trained on unlit frames, set `container.render: software-unlit`.",
+        "With a container, run `hpcjobs container build`. If the policy was trained on unlit frames, set "
+        "`container.render: software-unlit`. Then: {submit}",
     ),
     Cause(
         "outputs-gone",
         "it finished, but its outputs are no longer there; scratch may have been purged",
-        "Use `hpcjobs submit` for this job to make them again.",
+        "To make them again: {submit}",
     ),
     Cause("lost", "it is gone from the queue and left no record of its end", "{retry}"),
     Cause(

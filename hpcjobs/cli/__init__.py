@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ..errors import Error, plain_errors, suggest
+from ..errors import Error, plain_errors, spelt_out, suggest
 from . import checking, collecting, inspecting, moving, reporting, running, setting_up
 from .options import remember_config
 
@@ -37,9 +37,15 @@ COMMANDS = (
 )
 
 
+def _safe(message: str) -> str:
+    from ..node.secrets import redact
+
+    return spelt_out(redact(message))
+
+
 class _Chatter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo("warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), err=True)
+        click.echo("warning: " * (record.levelno >= logging.WARNING) + _safe(record.getMessage()), err=True)
 
 
 class _Commands(click.Group):
@@ -59,7 +65,7 @@ class _Commands(click.Group):
             with plain_errors():
                 return super().invoke(ctx)
         except Error as error:
-            click.echo(f"error: {error}", err=True)
+            click.echo(f"error: {_safe(str(error))}", err=True)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
             click.echo("Interrupted. `hpcjobs status` shows where each run stands.", err=True)

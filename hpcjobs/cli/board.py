@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import click
 
 from ..config.units import format_seconds, format_seeds
+from ..errors import spelt_out
+from ..node.advice import command_line, identifying
+from ..node.secrets import redact
 from ..results.labels import Key, columns, format_label, varying
 from ..status.state import RunState
 
@@ -47,7 +49,7 @@ def _note(bucket: Sequence[RunState]) -> str:
     first = bucket[0]
     progress = "; ".join(filter(None, (state.progress for state in bucket[:3])))
     cause = first.cause if first.cause not in (first.state, "upstream-failed") else None
-    return ": ".join(filter(None, [cause, first.detail, progress])).split("\n")[0]
+    return spelt_out(": ".join(filter(None, [cause, first.detail, progress])).split("\n")[0])
 
 
 def table(states: Sequence[RunState]) -> list[str]:
@@ -85,11 +87,27 @@ def advice(states: Sequence[RunState]) -> Iterator[str]:
     """What to type next."""
     if not all(state.verified for state in states):
         yield "? marks the last known state, which could not be checked just now."
-    for job in dict.fromkeys(s.record.run.job for s in states if s.state == "failed"):
-        yield f"To see why: {shlex.join(['hpcjobs', 'explain', job])}    To run again: hpcjobs retry {job}"
-    kinds = {state.state for state in states if not state.is_closed}
-    if "failed" not in kinds and kinds & {"stale", "skipped"}:
-        yield "To run what is stale or skipped: hpcjobs retry"
+    failed = [state for state in states if state.state == "failed"]
+    behind = [state for state in states if state.state in ("stale", "skipped") and not state.is_closed]
+    for own in _by_job(failed):
+        yield f"To see why: {_command('explain', own)}    To run again: {_command('retry', own)}"
+    for own in _by_job([] if failed else behind):
+        yield f"To run what is stale or skipped: {_command('retry', own)}"
+
+
+def _by_job(states: Sequence[RunState]) -> Iterable[list[RunState]]:
+    jobs: dict[str, list[RunState]] = {}
+    for state in states:
+        jobs.setdefault(state.record.run.job, []).append(state)
+    return jobs.values()
+
+
+def _command(verb: str, states: Sequence[RunState]) -> str:
+    """For these runs of one job: their seeds, and the parameters that were given to them all."""
+    first, *rest = map(identifying, {key_of(state): state.record.files.spec for state in states}.values())
+    shared = {key: text for key, text in first.items() if all(other.get(key) == text for other in rest)}
+    seeds = format_seeds(state.record.run.seed for state in states)
+    return redact(command_line(verb, states[0].record.run.job, seeds, shared))
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -77,9 +78,10 @@ def shell(words: tuple[str, ...], seeds: str | None) -> None:
 @click.option(
     "--timeout", default="5m", show_default=True, metavar="TIME", help="Stop the program after this."
 )
+@click.option("-y", "--yes", is_flag=True, help="Go on even if the trial may overwrite the job's files.")
 @options.site_option
 @options.resource_options
-def preflight(words: tuple[str, ...], seeds: str | None, steps: int, timeout: str) -> None:
+def preflight(words: tuple[str, ...], seeds: str | None, steps: int, timeout: str, yes: bool) -> None:
     """Run the real job for a few steps, check it, and project its time.
 
     \b
@@ -91,12 +93,14 @@ def preflight(words: tuple[str, ...], seeds: str | None, steps: int, timeout: st
     from ..visits.preflight import preflight as try_job
 
     config, seconds = options.project(), Node(timeout, "the command line", "--timeout").parse(parse_seconds)
-    _report(try_job(config, *_one_run(config, words, seeds), steps, seconds, _ask_to_go_on))
+    _report(try_job(config, *_one_run(config, words, seeds), steps, seconds, partial(_ask_to_go_on, yes)))
 
 
-def _ask_to_go_on(risk: str) -> None:
+def _ask_to_go_on(yes: bool, risk: str, has_runs: bool) -> None:
+    if has_runs and not (yes or sys.stdin.isatty()):
+        raise InputError(f"{risk} It may overwrite the files of its runs. To go on, add --yes.")
     click.echo(f"warning: {risk}", err=True)
-    if sys.stdin.isatty():
+    if sys.stdin.isatty() and not yes:
         click.confirm("Go on?", abort=True, err=True)
 
 
@@ -150,4 +154,4 @@ def build(
     from ..visits.building import Order
     from ..visits.building import build as build_container
 
-    build_container(options.project(), job, Order(base, packages, tasks, bare))
+    build_container(options.project(is_private=False), job, Order(base, packages, tasks, bare))

@@ -86,7 +86,7 @@ def logs(words: tuple[str, ...], seeds: str | None, lines: int, everything: bool
     """
     from .tail import Tail
 
-    tail = Tail(None if everything else lines)
+    tail = Tail(None if everything else lines, options.project().secret_values)
     states = _states(words, seeds)
     tail.print(states)
     if follow:
@@ -110,14 +110,14 @@ def explain(words: tuple[str, ...], seeds: str | None) -> None:
     from . import board
 
     states = _states(words, seeds)
-    labels = board.labels_of(states)
+    labels, secrets = board.labels_of(states), options.project().secret_values
     unwell = [state for state in states if state.cause] if seeds is None else []
     shown = sorted(unwell or states, key=lambda state: state.state != "failed")
     for position, state in enumerate(shown[:MOST_EXPLAINED]):
         label = labels[board.key_of(state)]
         cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
         click.echo("\n" * bool(position) + f"{board.title(state, label)}: {state.state}{cause}")
-        for line in lines_for(state, label):
+        for line in lines_for(state, label, secrets):
             click.echo(f"  {line}")
     if len(shown) > MOST_EXPLAINED:
         click.echo(f"\n{len(shown) - MOST_EXPLAINED} more are not shown. Pick them with --seeds.", err=True)

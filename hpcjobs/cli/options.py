@@ -83,10 +83,14 @@ def config_file() -> Any:
     return _recall("config")
 
 
-def project() -> Config:
+def project(is_private: bool = True) -> Config:
+    """With `is_private`, what the command writes is no more readable than the project."""
     from ..request import open_project
 
-    return open_project(_recall("config"), _recall("site"))
+    config = open_project(_recall("config"), _recall("site"))
+    if is_private:
+        click.get_current_context().with_resource(config.umask())
+    return config
 
 
 def resources() -> dict[str, str]:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import InputError
+from ..errors import InputError, spelt_out
 from . import options
 
 if TYPE_CHECKING:
     from ..config.project import Config
     from ..dispatch.submit import Request
 
+MOST_LISTED = 8
 _wait = click.option("--wait", is_flag=True, help="Stay until the runs end. A local site always does.")
 _dry_run = click.option("--dry-run", is_flag=True, help="Show what would start, and start nothing.")
 
@@ -121,23 +122,26 @@ def _size(count: float) -> str:
 @click.command()
 @options.run_arguments()
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
-@click.option("--dry-run", is_flag=True, help="Show the sizes, and remove nothing.")
+@click.option("--dry-run", is_flag=True, help="List every file that would go, and remove nothing.")
 def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -> None:
-    """Remove the files of ended runs, but keep results and logs.
+    """Remove the files that your ended runs made, but keep results and logs.
 
     Checkpoints and datasets go too. A later submit that needs them makes them again.
+    A run that can still resume stays, unless you name its job.
 
     \b
     Example:
       hpcjobs clean train h=4
     """
+    from ..adopt.as_is import with_recorded_scripts
     from ..dispatch.clean import find_litter, remove_litter
     from ..plan.runs import by_job
 
-    config, selection = options.project(), options.picked(words, seeds)
-    litter, kept = find_litter(config, selection)
-    if kept:
-        click.echo(f"Kept for live runs: {by_job(kept)}.", err=True)
+    config, selection = with_recorded_scripts(options.project(), None), options.picked(words, seeds)
+    cleaning = find_litter(config, selection)
+    litter = cleaning.litter
+    for reason, runs in cleaning.kept.items():
+        click.echo(f"{reason}: {by_job(runs)}.", err=True)
     if not litter:
         click.echo("Nothing to remove.", err=True)
         return
@@ -145,6 +149,12 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
         items = list(group)
         what = f"{by_job(item.run for item in items if item.run)} ({key[1]})" if key else "code snapshots"
         click.echo(f"{_size(sum(item.size for item in items)):>10}  {what}")
+        names = [path.relative_to(item.top) for item in items for path in item.files]
+        listed = names if dry_run else names[:MOST_LISTED]
+        for name in listed:
+            click.echo(f"{'':14}{spelt_out(str(name))}")
+        if len(listed) < len(names):
+            click.echo(f"{'':14}and {len(names) - len(listed):,} more, which --dry-run lists")
     if dry_run:
         return
     if not yes and not sys.stdin.isatty():

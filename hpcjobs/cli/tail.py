@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import click
 
 from ..dispatch.submit import look, pause_after
+from ..node.secrets import redact
 from ..status.logs import last_lines, read_from
 from ..status.state import RunState
 from . import board
@@ -17,7 +18,8 @@ from . import board
 class Tail:
     """With `lines` None, it prints whole logs, and those of earlier attempts too."""
 
-    def __init__(self, lines: int | None) -> None:
+    def __init__(self, lines: int | None, secrets: Sequence[str]) -> None:
+        self.secrets = secrets
         self.lines = lines
         self.positions: dict[str, int] = {}
         self.current = ""
@@ -43,7 +45,7 @@ class Tail:
         if data and path != self.current:
             click.echo(heading, err=True)
             self.current = path
-        click.echo(data, nl=False)
+        click.echo(os.fsencode(redact(os.fsdecode(data), self.secrets)), nl=False)
 
     def follow(self, states: Sequence[RunState]) -> None:
         began = next_look = time.monotonic()

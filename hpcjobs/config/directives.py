@@ -10,7 +10,7 @@ from .document import Node
 # True is a bare flag, and False removes the option.
 Directives = Mapping[str, str | bool]
 OURS = (
-    *("job-name", "array", "output", "error", "open-mode", "comment", "chdir", "export", "export-file"),
+    *("job-name", "array", "output", "error", "open-mode", "comment", "chdir", "export-file"),
     *("dependency", "kill-on-invalid-dep", "parsable", "test-only", "wait", "wrap", "clusters", "quiet"),
 )
 # Each of these takes the place of the option that it is listed under.
@@ -37,9 +37,11 @@ def read_directives(node: Node) -> dict[str, str | bool]:
         name = spelt if spelt in OURS or any(spelt in names for names in RIVALS.values()) else name
         if not re.fullmatch(r"[a-z][a-z0-9_-]+", name):
             value.fail(f'"{key}" is not a long option of sbatch. Write one like `qos: high`.')
-        if any(own.startswith(name) for own in OURS):
+        if name != "export" and any(own.startswith(name) for own in OURS):
             value.fail(f"hpcjobs must be in charge of --{name} to follow the runs. Remove it.")
         found[name] = _read_value(value)
+        if name == "export" and found[name] and not re.fullmatch(r"\w+(,\w+)*", value.text()):
+            value.fail("export takes NONE, or the names of variables. Put their values in `env`.")
     given = [name for name in RIVALS["mem"] if found.get(name)]
     if len(given) > 1:
         node.fail(f"Slurm takes only one of {' and '.join(given)}. Keep one.")

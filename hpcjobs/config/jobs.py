@@ -81,6 +81,7 @@ class Job:
     is_visit: bool = False  # Another command stands in for the job's, and the output is that command's alone.
     venv: Setting | None = None
     conda: Setting | None = None
+    own_setting: str = ""  # Replaces `setting` where hpcjobs has added to what the user wrote.
 
     def param_named(self, name: str) -> Param:
         """In an expression, _ stands for - too."""
@@ -115,7 +116,7 @@ class Job:
         parts = [env, self.modules, self.setup.text().strip() if self.setup else ""]
         if self.container and self.container.render == "software-unlit":
             parts.append(self.container.render)
-        return digest(parts)
+        return self.own_setting or digest(parts)
 
 
 def read_job(name: str, node: Node, base: Job) -> Job:

@@ -49,7 +49,7 @@ class Param:
     bounds: tuple[tuple[str, float], ...] = ()
     when: Expression | None = None
     derive: Expression | None = None
-    if_false: str = "omit"
+    if_false: str | None = None
 
     def parse(self, text: str, where: str) -> Value | None:
         if text == "" and self.type != "str":

@@ -12,6 +12,9 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..node.layout import Layout
+from ..node.permissions import as_private_as
+from ..node.records import Failure
+from ..node.secrets import declared_in, read_secrets, secret_values
 from .container import VARIABLES, Setting, read_setting
 from .document import Node, read_document, read_own
 from .jobs import ENVIRONMENTS, KEYS, SHARED_KEYS, Job, apply_settings, read_job
@@ -19,7 +22,7 @@ from .limits import fit, longest_job
 from .resources import Pack, Resources, override_resources
 from .sites import Site, find_site
 from .text import Text, Variable, expand, join
-from .units import parse_word
+from .units import parse_switch, parse_word
 
 FILE = "hpcjobs.yaml"
 LOCAL_FILE = "hpcjobs.local.yaml"
@@ -41,6 +44,7 @@ class Config:
     jobs: Mapping[str, Job]
     own_jobs: tuple[str, ...]
     personal: Mapping[str, Setting]
+    is_shared: bool
     _sites: dict[str, Site] = field(default_factory=dict)  # Copies of a config share it.
 
     def job(self, name: str, where: str = "") -> Job:
@@ -143,6 +147,25 @@ class Config:
         records = self.value(self.records or Setting("HPCJOBS_RECORDS", (), ""))
         return Layout(self.folder, root, Path(os.path.normpath(self.folder / (records or root / "records"))))
 
+    def umask(self) -> contextlib.AbstractContextManager[int]:
+        """While it is entered, nothing that is written is more readable than the project."""
+        try:
+            records = self.layout.records
+        except InputError:  # `render` works where the root's variable is not set.
+            records = self.folder / DEFAULT_ROOT
+        return as_private_as(self.folder, records, self.is_shared)
+
+    @cached_property
+    def secret_values(self) -> list[str]:
+        """Those that can be known here, to be masked in what is shown."""
+        variables, declared = dict(os.environ), {name for job in self.jobs.values() for name in job.secrets}
+        for setting in filter(None, {job.secrets_file for job in self.jobs.values()}):
+            with contextlib.suppress(InputError, Failure):
+                stored = read_secrets([], self.folder / self.value(setting))
+                variables |= stored
+                declared.update(declared_in(stored, ()))
+        return secret_values(variables, declared)
+
 
 def shipped(name: str) -> Path:
     """One of our data folders. In a checkout it is beside the package; a wheel has it inside."""
@@ -159,7 +182,7 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     if path and path.is_dir():
         path = path / FILE
     folder = Path(os.path.abspath(path)).parent if path else Path.cwd()
-    top = _read(path).settings((*_PERSONAL_KEYS, *SHARED_KEYS, "jobs")) if path else {}
+    top = _read(path).settings((*_PERSONAL_KEYS, *SHARED_KEYS, "shared", "jobs")) if path else {}
     local = (
         _read(folder / LOCAL_FILE).settings((*_PERSONAL_KEYS, "container", *ENVIRONMENTS))
         if (folder / LOCAL_FILE).exists()
@@ -181,6 +204,7 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
         jobs=jobs,
         own_jobs=tuple(own),
         personal=_read_personal(local, top),
+        is_shared="shared" in top and top["shared"].parse(parse_switch),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,8 +19,10 @@ from ..errors import InputError
 from ..node.fingerprints import digest
 from ..node.layout import Layout, Run, run_label
 from ..node.outputs import RunFiles
+from ..node.permissions import UMASK
 from ..node.processes import this_process
 from ..node.records import FORMAT, Submission, load_fields, publish, save
+from ..node.secrets import CARRIER
 from ..plan.arrays import arrays
 from ..plan.runs import Plan
 from ..status.state import RunState
@@ -28,6 +31,9 @@ from .scripts import Scripts
 
 # These set what no script of ours does, or what a labmate is meant to replace.
 _KEPT = [f"SBATCH_{name}" for name in ("ACCOUNT", "QOS", "RESERVATION", "CONSTRAINT", "WCKEY", "PARTITION")]
+_OF_A_LOGIN = re.compile(
+    r"HOME|USER|LOGNAME|SHELL|PATH|LANG|TMPDIR|SCRATCH|PROJECT|MODULE\w*|LMOD_\w*|BASH_FUNC_(module|ml)%%"
+)
 _OF_AN_ATTEMPT = ("HPCJOBS_CPUS", "HPCJOBS_STDOUT", "HPCJOBS_STDERR")
 
 
@@ -78,6 +84,7 @@ def make_batches(
             resources=dict(job.resources.given),
             max_running=max_running,
             pack=job.pack.size,
+            overrides={run.group: dict(plan.groups[run].overrides) for run in runs.values()},
             **this_process(),
         )
         batches.append(Batch(job, text(array.table), submission, array.dependencies))
@@ -133,6 +140,28 @@ def job_environment(config: Config, job: Job) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in own and name not in _OF_AN_ATTEMPT}
 
 
+def exported_names(job: Job) -> list[str] | None:
+    """What the job's `export` lets through of the submitter's variables, or None for all."""
+    names = [name for name in str(dict(job.resources.sbatch).get("export") or "ALL").split(",") if name]
+    if "ALL" in map(str.upper, names):
+        return None
+    names = [name for name in names if name.upper() not in ("NONE", "NIL")]
+    return [*names, *job.secrets, *(name for name in os.environ if name.startswith(CARRIER))]
+
+
+def export_option(job: Job) -> str:
+    names = exported_names(job)
+    return "ALL" if names is None else ",".join(names) or str(dict(job.resources.sbatch)["export"])
+
+
+def local_environment(config: Config, job: Job) -> dict[str, str]:
+    """With `export`, Slurm starts from a new login's variables. Here these stand in for those."""
+    env, names = job_environment(config, job), exported_names(job)
+    if names is None:
+        return env
+    return {n: v for n, v in env.items() if n in names or _OF_A_LOGIN.fullmatch(n)} | _settings(config)
+
+
 def as_arguments(config: Config) -> list[str]:
     """For sites whose sbatch passes on no environment."""
     pairs = (f"{name}={value}" for name, value in _settings(config).items() if name != "SBATCH_ACCOUNT")
@@ -142,7 +171,7 @@ def as_arguments(config: Config) -> list[str]:
 def _settings(config: Config) -> dict[str, str]:
     """What a script takes from its environment: the checkout, and one person's own paths."""
     variables = [setting.variable for job in config.jobs.values() for setting in job.settings]
-    env = {name: os.environ[name] for name in ("HPCJOBS_PYTHON", *variables) if os.environ.get(name)}
+    env = {name: os.environ[name] for name in ("HPCJOBS_PYTHON", UMASK, *variables) if os.environ.get(name)}
     env.setdefault("HPCJOBS_PYTHON", sys.executable)
     env |= {variable: config.value(setting) for variable, setting in config.personal.items()}
     layout = config.layout

@@ -40,7 +40,8 @@ def stop_if_reached(states: Sequence[RunState], reason: str, force: bool = False
         if not state.verified and not force:
             raise Error(
                 f"cannot reach {run_label(state.record.run)} ({state.detail}), so nothing was cancelled. "
-                "Try again later. If you know that it has ended: hpcjobs cancel --force"
+                "Try again later. If you know that it has ended: "
+                f"{state.record.files.command('cancel')} --force"
             )
     stop(states, reason)
 

@@ -18,11 +18,11 @@ from ..config.limits import partition_refusals, refusals
 from ..config.project import Config
 from ..config.text import expand, for_node, spell
 from ..errors import InputError
-from ..node.environment import read_secrets
 from ..node.fingerprints import MOST_FILES, files_under
 from ..node.layout import Layout, Run, run_label
 from ..node.outputs import RunFiles, names_inside
 from ..node.records import Failure
+from ..node.secrets import read_secrets
 from ..plan.groups import Filled
 from ..plan.runs import Plan
 from ..status.state import LIVE, RunState

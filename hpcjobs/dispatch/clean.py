@@ -1,109 +1,186 @@
-"""Free the space that ended runs hold. Results, records and logs stay."""
+"""Free the space that one's own ended runs hold. Results, records and logs stay."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config.project import Config
-from ..node.layout import Run, names_in
+from ..node.beginning import ELSEWHERE
+from ..node.layout import Layout, Run
 from ..node.outputs import CLEANED
+from ..node.processes import this_process
 from ..node.records import Failure
 from ..node.sources import VERSION_FILE
 from ..plan.identity import HASH_DIGITS
 from ..status.select import Selection, all_runs, select
 from ..status.state import RunState
 from ..status.survey import survey
-from ..store.catalog import Catalog
+from ..store.catalog import Catalog, RunRecord
 from ..store.lock import submit_lock
+from .retry import Recorded
+
+LIVE = "Kept for live runs"
+OTHERS = "Kept, as other users' runs"
+RESUMABLE = "Kept for runs that can resume, unless you name the job"
+UNREPEATABLE = "Kept, as they could not be made again, unless you name the job"
+REPLACED = "Kept the files that these replaced outside their folders, unless you name the job and --seeds"
 
 
 @dataclass(frozen=True)
 class Litter:
-    """Files that can go: a run's, or with no run, a snapshot's."""
+    """Files that can go: a run's, or with no run, a snapshot's. `top` holds them all."""
 
     run: Run | None
-    folders: tuple[Path, ...]
-    files: tuple[Path, ...]
-    size: int
+    top: Path
+    files: Mapping[Path, int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.files.values())
 
 
-def find_litter(config: Config, selection: Selection) -> tuple[list[Litter], list[Run]]:
-    """What can be removed, and the runs that are kept because something live needs them."""
-    layout, catalog = config.layout, Catalog(config.layout)
-    runs = select(config, catalog, selection)
-    states = survey(catalog, all_runs(catalog))
-    needed = _needed(states)
-    found = [_of_run(states[run]) for run in runs if run not in needed]
-    if selection == Selection():
-        in_use = {row.submission.snapshot for s in states.values() if s.live for row in s.record.rows}
-        spare = set(names_in(layout.snapshots)) - in_use - {".gitignore"}
-        found += [
-            _litter(None, [layout.snapshots / name], _of_snapshot(layout.snapshots / name))
-            for name in sorted(spare)
-        ]
-    return [litter for litter in found if litter.files], [run for run in runs if run in needed]
+@dataclass(frozen=True)
+class Cleaning:
+    """`kept` has the runs that stay, under a sentence that says why."""
+
+    litter: list[Litter] = field(default_factory=list)
+    kept: dict[str, list[Run]] = field(default_factory=dict)
 
 
-def _needed(states: Mapping[Run, RunState]) -> set[Run]:
+def find_litter(config: Config, selection: Selection) -> Cleaning:
+    catalog, recorded, found = Catalog(config.layout), Recorded(config), Cleaning()
+    states, user = survey(catalog, all_runs(catalog)), this_process()["user"]
     live = [state.record for state in states.values() if state.live]
-    needed = {run for record in live for run in (record.run, *record.files.upstream)}
-    # A live run may also name another's folder by its path, as in checkpoint=...
-    named = [text for record in live for text in record.files.spec.values.values()]
-    for record in live:
+    resumable = [state.record for state in states.values() if _can_resume(config, state)]
+    for_live, for_resumable = _needed(live, states), _needed(resumable, states)
+    for run in select(config, catalog, selection):
+        record = states[run].record
+        litter, has_replaced = _of_run(states[run], user, bool(selection.job and selection.seeds))
+        if run in for_live:
+            reason = LIVE
+        elif record.start and record.start.user != user:
+            reason = OTHERS
+        elif litter.files and not selection.job and run in for_resumable:
+            reason = RESUMABLE
+        elif litter.files and not selection.job and not _can_repeat(recorded, record):
+            reason = UNREPEATABLE
+        else:
+            reason = REPLACED if has_replaced else ""
+            found.litter.extend([litter] if litter.files else [])
+        if reason:
+            found.kept.setdefault(reason, []).append(run)
+    if selection == Selection():
+        submissions = [row.submission for state in states.values() for row in state.record.rows]
+        spare = {submission.snapshot for submission in submissions}
+        spare -= {submission.snapshot for submission in submissions if submission.user != user}
+        spare -= {row.submission.snapshot for record in (*live, *resumable) for row in record.rows}
+        snapshots = (_of_snapshot(config.layout, name) for name in sorted(filter(None, spare)))
+        found.litter.extend(litter for litter in snapshots if litter.files)
+    return found
+
+
+def _can_resume(config: Config, state: RunState) -> bool:
+    record, job = state.record, config.jobs.get(state.record.run.job)
+    has_stopped = state.state in ("failed", "cancelled") and bool(record.attempts) and not record.is_done
+    return has_stopped and (not job or job.resumes) and not record.files.is_cleaned()
+
+
+def _can_repeat(recorded: Recorded, record: RunRecord) -> bool:
+    try:
+        return bool(recorded.group(record, {})) and all(map(os.path.exists, record.files.inputs().values()))
+    except Failure:
+        return False
+
+
+def _needed(records: Sequence[RunRecord], every: Collection[Run]) -> set[Run]:
+    """These runs, and those whose folders they read."""
+    needed = {run for record in records for run in (record.run, *record.files.upstream)}
+    # A run may also name another's folder by its path, as in checkpoint=...
+    named = [text for record in records for text in record.files.spec.values.values()]
+    for record in records:
         with contextlib.suppress(Failure):
             named += map(os.path.realpath, record.files.inputs().values())
     hashes = set(re.findall(f"(?=([0-9a-f]{{{HASH_DIGITS}}}))", "\n".join(set(named))))
-    return needed | {run for run in states if run.group[-HASH_DIGITS:] in hashes}
+    return needed | {run for run in every if run.group[-HASH_DIGITS:] in hashes}
 
 
-def _of_run(state: RunState) -> Litter:
-    files = state.record.files
-    result = files.spec.result
+def _of_run(state: RunState, user: str, with_replaced: bool) -> tuple[Litter, bool]:
+    """Also tells whether it leaves files that lay at an output's path, and may be the user's only copy."""
+    files, periods = state.record.files, list(_periods(state, user))
+    result, archive = files.spec.result, files.layout.archive(files.run)
     kept = [os.path.basename(result).replace("${HPCJOBS_SEED}", str(files.run.seed))] if result else []
     with contextlib.suppress(Failure):
         kept += [files.place(result).name] if result else []
-    folders = [files.out, files.layout.archive(files.run)]
-    found = (path for folder in folders for path in _files_in(folder))
-    return _litter(files.run, folders, [path for path in found if path.name not in (*kept, CLEANED)])
+    found, has_replaced = {}, False
+    for path, info in (entry for folder in (files.out, archive) for entry in _own_files(folder)):
+        if path.name in (*kept, CLEANED):
+            continue
+        if archive in path.parents and path.relative_to(archive).parts[1:2] == (ELSEWHERE,):
+            is_litter, has_replaced = with_replaced, not with_replaced
+        else:  # A file that the run copied or unpacked may have kept an older time.
+            times = (info.st_mtime, max(info.st_mtime, info.st_ctime))
+            is_litter = any(began <= time <= ended for began, ended in periods for time in times)
+        if is_litter:
+            found[path] = info.st_size
+    return Litter(files.run, files.out.parent, found), has_replaced
 
 
-def _of_snapshot(folder: Path) -> list[Path]:
-    """Without what a command has written into its working folder since."""
-    version = folder / VERSION_FILE
-    taken = version.stat().st_mtime_ns if version.exists() else 0
-    return [path for path in _files_in(folder) if path.is_symlink() or path.stat().st_mtime_ns <= taken]
+def _periods(state: RunState, user: str) -> Iterator[tuple[float, float]]:
+    """When the user's attempts ran. A file of any other time was put there by someone else."""
+    history = state.record.history()
+    for (start, end), (following, _) in zip(history, [*history[1:], (None, None)], strict=False):
+        if not start or start.user != user:
+            continue
+        if end:
+            yield start.time, max(end.time, end.file_time)
+        else:
+            logs = (os.path.getmtime(path) for path in start.logs if os.path.exists(path))
+            yield start.time, following.time if following else max(logs, default=0)
 
 
-def _litter(run: Run | None, folders: Sequence[Path], files: Sequence[Path]) -> Litter:
-    return Litter(run, tuple(folders), tuple(files), sum(path.lstat().st_size for path in files))
+def _of_snapshot(layout: Layout, name: str) -> Litter:
+    """Its copies and links, without what a command has written into its working folder since."""
+    folder, found = layout.snapshots / name, {}
+    with contextlib.suppress(FileNotFoundError):
+        taken = (folder / VERSION_FILE).stat()
+        for path, info in _own_files(folder):
+            if path.is_symlink():
+                is_ours = path.readlink() == layout.project / path.relative_to(folder)
+            else:
+                is_ours = info.st_mtime_ns <= taken.st_mtime_ns and info.st_ctime_ns <= taken.st_ctime_ns
+            if is_ours:
+                found[path] = info.st_size
+    return Litter(None, layout.snapshots, found)
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def _own_files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """Links count as files, and are never followed."""
     for parent, subfolders, names in () if folder.is_symlink() else os.walk(folder):
-        yield from (Path(parent, name) for name in names)
-        yield from (Path(parent, name) for name in subfolders if Path(parent, name).is_symlink())
+        links = [name for name in subfolders if Path(parent, name).is_symlink()]
+        for path in (Path(parent, name) for name in sorted(names + links)):
+            with contextlib.suppress(FileNotFoundError):
+                if (info := path.lstat()).st_uid == os.geteuid():
+                    yield path, info
 
 
 def remove_litter(config: Config, selection: Selection, agreed: Sequence[Litter]) -> int:
     """Looks again first, since something may have been submitted while the user read the list."""
     allowed, freed = {path for litter in agreed for path in litter.files}, 0
     with submit_lock(config.layout):
-        for litter in find_litter(config, selection)[0]:
+        for litter in find_litter(config, selection).litter:
             doomed = allowed.intersection(litter.files)
-            if litter.run and any(litter.folders[0] in path.parents for path in doomed):
-                (litter.folders[0] / CLEANED).touch()
+            if litter.run and any(config.layout.out(litter.run) in path.parents for path in doomed):
+                (config.layout.out(litter.run) / CLEANED).touch()
             for path in doomed:
-                freed += path.lstat().st_size
                 path.unlink()
-            for parent, _, _ in (
-                entry for folder in litter.folders for entry in os.walk(folder, topdown=False)
-            ):
+                freed += litter.files[path]
+            emptied = {folder for path in doomed for folder in path.parents if litter.top in folder.parents}
+            for folder in sorted(emptied, reverse=True):
                 with contextlib.suppress(OSError):
-                    os.rmdir(parent)
+                    folder.rmdir()
     return freed

@@ -20,7 +20,7 @@ from ..config.project import Config
 from ..errors import Error, InputError
 from ..plan.runs import by_job
 from ..status.carriers import COMMENT
-from .batches import Batch, as_arguments, job_environment, new_token
+from .batches import Batch, as_arguments, export_option, job_environment, new_token
 from .scripts import array_tasks
 
 log = logging.getLogger("hpcjobs")
@@ -116,6 +116,7 @@ class Dispatcher:
                 dependencies=[] if test_only else dependencies,
                 max_running=cap,
                 is_packed=batch.job.pack.size > 1,
+                export=export_option(batch.job),
                 test_only=test_only,
             )
         except ValueError as error:

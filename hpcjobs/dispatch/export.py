@@ -88,7 +88,7 @@ def write_scripts(config: Config, scripts: Mapping[Path, str]) -> None:
             )
     for path, text in scripts.items():
         publish(path.resolve(), text.encode())
-        path.chmod(path.stat().st_mode | 0o111)
+        path.chmod(path.stat().st_mode | (path.stat().st_mode & 0o444) >> 2)
     if log_folder(config).startswith("/"):
         return
     logs = config.folder / log_folder(config)

@@ -20,7 +20,7 @@ from ..plan.runs import Plan
 from ..status.state import LIVE, RunState
 from ..status.survey import survey
 from ..store.catalog import Catalog, RunRecord
-from .batches import Batch, job_environment
+from .batches import Batch, local_environment
 
 Progress = Callable[[Sequence[RunState]], None]
 
@@ -145,7 +145,7 @@ class LocalRunner:
     def start(self, run: Run, task: _Task) -> subprocess.Popen[bytes]:
         token = task.batch.submission.token
         out, err = (self.layout.log(run.job, token, task.index, stream) for stream in ("out", "err"))
-        env = job_environment(self.config, task.batch.job)
+        env = local_environment(self.config, task.batch.job)
         env |= {"HPCJOBS_CPUS": str(task.share.cpus), "HPCJOBS_STDOUT": str(out), "HPCJOBS_STDERR": str(err)}
         command = ["bash", str(task.batch.script(self.layout)), "--token", token, "--row", str(task.index)]
         with out.open("ab") as stdout, err.open("ab") as stderr:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Mapping
-from functools import cache, partial
 
 from ..config.project import Config
 from ..config.resources import option_nodes
+from ..config.units import format_seeds
 from ..errors import InputError
-from ..node.layout import Run
+from ..node.advice import command_line
+from ..node.secrets import is_secret
 from ..plan.groups import Group
 from ..plan.resolving import resolve
 from ..plan.runs import by_job
 from ..status.select import Selection, select, with_downstream
 from ..status.state import UNSUCCESSFUL
 from ..status.survey import survey
-from ..store.catalog import Catalog
+from ..store.catalog import Catalog, RunRecord
 from .submit import Request
 
 log = logging.getLogger("hpcjobs")
@@ -34,38 +36,51 @@ def retry_request(config: Config, selection: Selection, options: Mapping[str, st
         if state.state in ("skipped", "cancelled") and not chosen.isdisjoint(state.record.files.upstream):
             chosen.add(run)
     runs = [run for run in states if run in chosen]
-    as_recorded = cache(partial(_as_recorded, config, catalog))
+    recorded = Recorded(config)
     groups, caps = {}, []
     for run in runs:
         last = [row.submission for row in states[run].record.rows[-1:]]
         is_meant = run.job == selection.job if selection.job else states[run].state != "skipped"
         resources = {**((last and last[0].resources) or {}), **(options if is_meant else {})}
-        groups[run] = as_recorded(run.job, run.group, tuple(sorted(resources.items())))
+        groups[run] = recorded.group(states[run].record, resources)
         caps += [submission.max_running for submission in last if submission.max_running]
-    _report_changed([run for run in runs if not groups[run]], len(runs))
+    _report_changed([states[run].record for run in runs if not groups[run]], len(runs))
     return Request([(g, [run.seed]) for run, g in groups.items() if g], max_running=min(caps, default=None))
 
 
-def _as_recorded(
-    config: Config, catalog: Catalog, job: str, name: str, resources: tuple[tuple[str, str], ...]
-) -> Group | None:
-    if job not in config.jobs:
-        return None
-    config, spec = config.with_resources({job: option_nodes(dict(resources))}), catalog.spec(job, name)
-    try:
-        group = resolve(config, job, spec.overrides, spec.gathered or (0,))
-    except InputError:
-        return None
-    return group if group.name == name else None
+class Recorded:
+    """Runs as today's config makes them, with the parameters of their last submission."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.groups: dict[object, Group | None] = {}
+
+    def group(self, record: RunRecord, resources: Mapping[str, str]) -> Group | None:
+        """None if the job is gone, or would now be another run."""
+        spec, overrides = record.files.spec, record.overrides
+        key = spec.job, spec.group, frozenset(overrides.items()), frozenset(resources.items())
+        if key not in self.groups and spec.job in self.config.jobs:
+            config = self.config.with_resources({spec.job: option_nodes(resources)})
+            self.groups[key] = None
+            with contextlib.suppress(InputError):
+                group = resolve(config, spec.job, overrides, spec.gathered or (0,))
+                self.groups[key] = group if group.name == spec.group else None
+        return self.groups.get(key)
 
 
-def _report_changed(runs: list[Run], total: int) -> None:
-    if runs:
-        message = (
-            f"{by_job(runs)} cannot be retried: "
-            "the command or the parameters in hpcjobs.yaml have changed since. "
-            f"To run today's definition: hpcjobs submit {runs[-1].job}"
+def _report_changed(records: list[RunRecord], total: int) -> None:
+    if records:
+        last = records[-1]
+        seeds = [r.run.seed for r in records if r.run[:2] == last.run[:2]]
+        overrides = {key: text for key, text in last.overrides.items() if not is_secret(key, text)}
+        again = command_line(
+            "submit", last.run.job, format_seeds(last.files.spec.gathered or seeds), overrides
         )
-        if len(runs) == total:
+        message = (
+            f"{by_job(record.run for record in records)} cannot be retried: "
+            "the command or the parameters in hpcjobs.yaml have changed since, or are now refused. "
+            f"To run today's definition: {again}"
+        )
+        if len(records) == total:
             raise InputError(message)
         log.warning("%s", message)

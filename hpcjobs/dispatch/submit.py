@@ -92,7 +92,7 @@ def _built_on(catalog: Catalog, plan: Plan, redone: Sequence[Run]) -> list[Run]:
         for up in starting.intersection(states[run].record.files.upstream):
             raise InputError(
                 f"{run_label(up)} would be redone while {run_label(run)} is reading it. "
-                f"Wait for that, or: hpcjobs cancel {run.job}"
+                f"Wait for that, or: {states[run].record.files.command('cancel')}"
             )
     return [run for run in below if states[run].state == "done"]
 

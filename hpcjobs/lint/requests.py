@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
+from ..node.secrets import redact
 from ..sbatch import values
 from ..sbatch.options import Directive
 from ..sbatch.script import Script
-from ..sbatch.secrets import redact
 from .finding import Hit, Subject
 
 _VARIABLE = re.compile(r"\$[A-Za-z_{(0-9]")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from ..node.secrets import redact
 from ..sbatch.script import printable
-from ..sbatch.secrets import redact
 from . import commands, limits, requests, unread
 from .finding import Check, Finding, Hit, Subject
 

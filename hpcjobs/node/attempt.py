@@ -6,13 +6,15 @@ import os
 import signal
 import time
 from pathlib import Path
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
+from .beginning import begin, is_own_checkpoint, leftover_result
 from .crew import Crew
-from .environment import job_variables, on_this_node
+from .environment import job_variables, on_this_node, values_to_mask
 from .fingerprints import digest, stamp
 from .gates import Decision, Gate, decide
 from .layout import Run
+from .log_scan import LogScan
 from .outputs import RunFiles, marker_note
 from .policy import Policy
 from .processes import carrying, end_all, process
@@ -46,6 +48,7 @@ class Attempt:
         self.number = number
         self.folder = self.layout.attempt(files.run, number)
         self.decision: Optional[Decision] = None
+        self.secrets: List[str] = []
 
     def run(
         self,
@@ -63,7 +66,8 @@ class Attempt:
             if self.number > 1:  # A supervisor that was killed outright leaves its command running.
                 earlier = self.layout.attempt(self.files.run, self.number - 1) / "progress"
                 end_all(lambda: carrying(f"HPCJOBS_PROGRESS={earlier}"), 2)
-            resumes = self.files.begin(self.number, upstream, forced_after)
+            resumes = begin(self.files, self.number, start, upstream, forced_after, self.policy.resumes)
+            leftover = leftover_result(self.files, self.number) if resumes else ""
             gate = Gate(**self.files.spec.gate) if self.files.spec.gate else None
             self.decision = decide(gate, self.files, fallen) if gate else None
             provenance = self.provenance(upstream)
@@ -72,10 +76,11 @@ class Attempt:
             if gate and self.decision:
                 self.obey(gate, self.decision)
             kills = oom_kills()
-            ended = self.execute(signals, start)
+            ended = self.execute(signals, start, resumes)
             peak = ended.peak_mb
             self.judge(ended, start, oom_kills() > kills)
-            end = End("done", None, "", time.time(), peak, self.files.finish(self.number))
+            outputs, file_time = self.files.finish(self.number, leftover, self.secrets)
+            end = End("done", None, "", time.time(), peak, outputs, file_time)
             seal = "" if self.files.outdated(upstream) else self.files.seal(upstream)
             note = marker_note(end.time - start.time, provenance)
         except (Failure, OSError) as error:
@@ -120,7 +125,7 @@ class Attempt:
             gpu_ids=os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS"),
         )
 
-    def execute(self, signals: Signals, start: Start) -> Exit:
+    def execute(self, signals: Signals, start: Start, resumes: bool) -> Exit:
         layout, policy, snapshot = self.layout, self.policy, self.submission.snapshot
         env = job_variables(self.files, policy, self.decision, self.folder, self.number)
         env["HPCJOBS_CODE"] = str(layout.snapshots / snapshot if snapshot else layout.project)
@@ -129,9 +134,16 @@ class Attempt:
         with on_this_node(env, policy):
             crew = Crew(shared_copy, policy, env, signals) if policy.launcher else Company()
             may_share = self.submission.pack > 1 or not self.submission.on_slurm
-            companies = [crew, Recall(self)] if may_share else [crew]
+            self.secrets = values_to_mask(self.files, policy, env)
+            logs = LogScan(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
+            companies = [crew, logs, Recall(self)] if may_share else [crew, logs]
             watch = Watch(signals, self.folder, self.files.out, limits, companies)
-            return watch.run(["bash", str(self.script), "--job"], env)
+            ended = watch.run(["bash", str(self.script), "--job"], env)
+        logs.scan()
+        if logs.foreign_checkpoint:
+            detail = f"Lightning loaded {logs.foreign_checkpoint}, which may be another run's"
+            raise Failure("shared-checkpoint", detail)
+        return ended
 
     def memory_guard(self, start: Start) -> Optional[int]:
         """Where Slurm would leave us no chance to ask for more, end the command just before it does."""

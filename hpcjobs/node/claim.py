@@ -1,14 +1,15 @@
-"""One writer for each run, without locks: `flock` cannot be trusted on cluster file systems."""
+"""One writer for each run and output, without locks: `flock` cannot be trusted on cluster file systems."""
 
 import contextlib
 import os
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
-from .layout import Layout, Run, names_in
+from .fingerprints import digest
+from .layout import Layout, Run, names_in, run_label
 from .processes import is_alive
-from .records import Start, Verdict, load, save, temporary_name
+from .records import Failure, Start, Verdict, Writer, load, save, temporary_name
 from .scheduler import task_state
 
 
@@ -57,3 +58,18 @@ def holder(layout: Layout, run: Run, attempt: int, me: Start) -> str:
     if alive:
         return "unsure" if verdict else "running"  # Cancelled, and still saving.
     return "over"
+
+
+def claim_path(layout: Layout, path: Path, writer: Writer, me: Start) -> Optional[Run]:
+    """Claim an output outside the run's folder. Returns the run that had it before, which may be this one."""
+    real, project = Path(os.path.realpath(path.parent), path.name), layout.project.resolve()
+    folder = layout.path_claims(digest(str(real.relative_to(project) if project in real.parents else real)))
+    while True:
+        last = max((int(name) for name in names_in(folder) if name.isdecimal()), default=0)
+        earlier = load(Writer, folder / str(last) / "writer.json")
+        run = Run(earlier.job, earlier.group, earlier.seed) if earlier else None
+        is_other = earlier and run and run != writer[:3] and layout.attempt(run, earlier.attempt).exists()
+        if earlier and run and is_other and holder(layout, run, earlier.attempt, me) != "over":
+            raise Failure("path-in-use", f"{run_label(run)} of {run.group} is writing {path} too")
+        if take(folder / str(last + 1), "writer.json", writer):
+            return run

@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Dict, List, Optional
@@ -53,6 +54,10 @@ class Crew(Company):
             env.update(PET_NNODES=str(policy.nodes), PET_NODE_RANK="0")
             env.update(PET_MASTER_ADDR=address, PET_MASTER_PORT=port, MASTER_ADDR=address, MASTER_PORT=port)
             env.setdefault("PET_NPROC_PER_NODE", str(policy.gpus or 1))
+            if address == LOOPBACK:  # The script's hook does the same for the rendezvous itself.
+                env["PET_LOCAL_ADDR"] = LOOPBACK
+                for library in ("GLOO", "NCCL") if sys.platform == "linux" else ():
+                    env.setdefault(f"{library}_SOCKET_IFNAME", "lo")
 
     def start(self) -> List[int]:
         for rank in range(1, self.policy.nodes):

@@ -86,6 +86,9 @@ class Layout:
     def waiting(self, run: Run, token: str) -> Path:
         return self.record(run) / f"waiting.{token}"
 
+    def path_claims(self, digest: str) -> Path:
+        return self.records / ".paths" / digest
+
     def attempts(self, run: Run) -> int:
         """The number of the run's last attempt; 0 if it never started."""
         parts = (name.partition("_") for name in names_in(self.record(run)))

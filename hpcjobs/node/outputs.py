@@ -5,16 +5,15 @@ import functools
 import json
 import os
 import re
-import shutil
 import stat
 import string
-import time
 from pathlib import Path
 from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar, Union
 
-from .fingerprints import content, digest, has_changed, is_newer, stamp
-from .layout import Layout, Run, names_in, run_label
-from .records import Basis, End, Failure, Spec, Start, load, publish, save, sync, upstream_runs
+from .advice import command_line, identifying
+from .fingerprints import digest, has_changed, is_newer, stamp
+from .layout import Layout, Run, run_label
+from .records import Basis, End, Failure, Spec, Start, load, publish, sync, upstream_runs
 
 CLEANED = ".hpcjobs-cleaned"
 UNLIT = "its policy saw frames that were drawn in software, with most things unlit"
@@ -102,6 +101,12 @@ class RunFiles:
         """A folder that is an input may also hold what runs write."""
         return [self.layout.root, self.layout.records, *self.elsewhere().values()]
 
+    def command(self, verb: str) -> str:
+        """What to type for this run."""
+        spec, seed = self.spec, self.run.seed
+        seeds = ",".join(map(str, spec.gathered if seed is None else [seed]))
+        return command_line(verb, spec.job, seeds, spec.overrides if verb == "submit" else identifying(spec))
+
     def basis(self) -> Optional[Basis]:
         return load(Basis, self.layout.record(self.run) / "basis.json")
 
@@ -170,71 +175,40 @@ class RunFiles:
                 missing.append(path)
         return missing
 
-    def begin(self, attempt: int, upstream: Dict[str, int], forced_after: int) -> bool:
-        """Ready the folder. Returns whether the attempt goes on from what earlier ones left in it."""
-        basis = self.basis()
-        is_disowned = not basis or basis.first <= forced_after
-        resumes = not (is_disowned or self.is_cleaned() or self.outdated(upstream))
-        if basis and resumes:
-            ends = [self.end(number) for number in range(basis.first, attempt)]
-            resumes = not any(end and end.state == "done" for end in ends)
-        if not resumes:
-            self.start_afresh(attempt, upstream, forced_after >= 0)
-        for folder in [self.out] + [path.parent for path in self.elsewhere().values()]:
-            folder.mkdir(parents=True, exist_ok=True)
-        return resumes
+    def finish(self, attempt: int, leftover: str, secrets: List[str]) -> Tuple[Dict[str, str], float]:
+        """Check that the outputs are written and safe, and keep the result.
 
-    def start_afresh(self, attempt: int, upstream: Dict[str, int], is_forced: bool) -> None:
-        archive = self.layout.archive(self.run) / f"before_attempt_{attempt}"
-        if names_in(self.out):
-            archive.parent.mkdir(parents=True, exist_ok=True)
-            self.out.rename(archive)
-        self.archive_elsewhere(archive, is_forced)
-        ignore = self.not_inputs()
-        inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in self.inputs().items()}
-        before = {name: stamp(path) for name, path in self.elsewhere().items()}
-        began = self.upstream_began(upstream)
-        basis = Basis(attempt, time.time(), self.spec.result, upstream, began, inputs, before)
-        save(self.layout.record(self.run) / "basis.json", basis)
-
-    def archive_elsewhere(self, archive: Path, is_forced: bool) -> None:
-        """Copy what the command will overwrite: any result, and the outputs of a run that is redone."""
-        earlier = self.basis()
-        for name, path in self.elsewhere().items():
-            was_written = earlier is not None and stamp(path) != earlier.before.get(name)
-            if path.exists() and (name == self.spec.result or was_written or is_forced):
-                copy = archive / "elsewhere" / digest(name)[:6] / path.name
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                if path.is_file():
-                    shutil.copy(path, copy)
-                elif path not in archive.parents:
-                    shutil.copytree(path, copy, symlinks=True)
-
-    def finish(self, attempt: int) -> Dict[str, str]:
-        """Check that the outputs are written and safe, and keep the result. Returns what `gone` checks."""
+        `leftover` is the stamp of a failed attempt's result. Returns `outputs` and `file_time` of the End.
+        """
         basis, elsewhere, kept = self.basis(), self.elsewhere(), {}
         # A program may swallow a failed write and still exit 0.
         probe = self.out / ".hpcjobs-probe"
         publish(probe, bytes(4096))
+        file_time = probe.stat().st_mtime
         probe.unlink()
         for name, path in self.outputs().items():
             if not is_there(path):
                 raise Failure("missing-output", f"the command exited 0 but did not write {path}")
             if name in elsewhere and basis and stamp(path) == basis.before.get(name):
                 raise Failure("missing-output", f"the command exited 0 but {path} is from before this run")
+            if name == self.spec.result and stamp(path) == leftover:
+                raise Failure("missing-output", f"the command exited 0 but {path} is a failed attempt's")
             sync(path)
             if name not in elsewhere or name != self.spec.result:
                 kept[name] = stamp(path) if name in elsewhere else ""
         if self.spec.result:
-            self.keep_result(self.place(self.spec.result), attempt, self.spec.result in elsewhere)
-        return kept
+            self.keep_result(self.place(self.spec.result), attempt, self.spec.result in elsewhere, secrets)
+        return kept, file_time
 
-    def keep_result(self, path: Path, attempt: int, is_elsewhere: bool) -> None:
+    def keep_result(self, path: Path, attempt: int, is_elsewhere: bool, secrets: List[str]) -> None:
         try:
             data = path.read_bytes()
             json.loads(data)
         except (ValueError, IsADirectoryError) as error:
             raise Failure("bad-result", f"{path} is not whole JSON: {error}") from None
+        # Programs often save their settings with the result. A short or numeric secret may be a score's part.
+        for value in (value for value in secrets if len(value) >= 8 and not re.fullmatch(r"[\d.e-]+", value)):
+            data = data.replace(json.dumps(value)[1:-1].encode(), b"...")
         publish(self.layout.attempt(self.run, attempt) / "result.json", data)
         if is_elsewhere:
             publish(self.out / path.name, data)

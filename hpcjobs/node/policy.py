@@ -24,6 +24,8 @@ class Policy(NamedTuple):
     launcher: Optional[str]
     pack: int
     at_once: int
+    resumes: bool
+    shared: bool
 
 
 def allotted_cpus(policy: Policy) -> int:

@@ -81,12 +81,12 @@ def check_done(files: RunFiles, up: Run, attempt: int) -> None:
     theirs, label = files_of(files, up), run_label(up)
     end = theirs.end(attempt) if theirs else None
     verdicts = last_verdicts(files, up, attempt)
-    advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: hpcjobs submit {files.run.job}"
+    advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: {files.command('submit')}"
     if theirs and end and end.state == "done":
         for path in theirs.gone(end):
             raise Failure("upstream-missing", f"{path} of {label} is gone. {advice}")
         if theirs.is_cleaned():
-            raise Failure("upstream-missing", f"{label} was cleaned. Run: hpcjobs submit {files.run.job}")
+            raise Failure("upstream-missing", f"{label} was cleaned. Run: {files.command('submit')}")
         if theirs.outdated(upstream_attempts(theirs)):
             raise Failure("upstream-failed", f"{label} is stale. {advice}", "skipped")
     elif "gate-closed" in (end and end.cause, verdicts.get("skipped")):

@@ -53,7 +53,8 @@ class Spec(NamedTuple):
 class Submission(NamedTuple):
     """Written before `sbatch` is called. A row is [index, group, seed, attempts until then].
 
-    A row's array task is its index divided by `pack`.
+    A row's array task is its index divided by `pack`. `overrides` are by group: those that are no part of
+    identity may differ in the next submission.
     """
 
     token: str
@@ -73,6 +74,7 @@ class Submission(NamedTuple):
     refusal: Optional[str] = None
     max_running: Optional[int] = None
     pack: int = 1
+    overrides: Optional[Dict[str, Dict[str, str]]] = None
 
 
 class Start(NamedTuple):
@@ -92,7 +94,10 @@ class Start(NamedTuple):
 
 
 class End(NamedTuple):
-    """How an attempt ended. `interrupted` means that the same submission may start the run again."""
+    """How an attempt ended. `interrupted` means that the same submission may start the run again.
+
+    `file_time` is the end of a done run by the clock of its folder's file server, which may differ.
+    """
 
     state: str
     cause: Optional[str]
@@ -100,6 +105,7 @@ class End(NamedTuple):
     time: float
     peak_mb: int = 0
     outputs: Optional[Dict[str, str]] = None
+    file_time: float = 0
 
 
 class Basis(NamedTuple):
@@ -115,6 +121,15 @@ class Basis(NamedTuple):
     began: Dict[str, float]
     inputs: Dict[str, Tuple[str, str]]
     before: Dict[str, str]
+
+
+class Writer(NamedTuple):
+    """The attempt that has claimed an output outside its run's folder."""
+
+    job: str
+    group: str
+    seed: Optional[int]
+    attempt: int
 
 
 class Verdict(NamedTuple):

@@ -10,6 +10,7 @@ from .crew import serve_as_member
 from .layout import Layout, Run
 from .outputs import RunFiles, out_variable
 from .pack import Pack
+from .permissions import as_private_as, restrict_logs
 from .policy import Policy
 from .processes import adopt_orphans, this_process
 from .records import NewerFormat, Spec, Submission, load, save
@@ -41,6 +42,7 @@ def register(
         slurm_name=os.environ.get("SLURM_JOB_NAME", job),
         rows=[(i, s.group, seed, layout.attempts(Run(job, s.group, seed))) for i, (s, seed) in rows.items()],
         pack=pack,
+        overrides={spec.group: spec.overrides for spec, _ in rows.values()},
         **this_process(),
     )
     save(path, submission, replace=False)
@@ -60,16 +62,25 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
     return spec, index  # The index is the seed, so `sbatch --array` may name any.
 
 
-def run_rows(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
+def run_script(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
     specs, policy, env = [Spec(**fields) for fields in table["groups"]], Policy(**table["policy"]), os.environ
     adopt_orphans()
     if "--member" in options:
         return serve_as_member(script, policy, options["--member"])
-    job, rows = specs[0].job, {index: (specs[group], seed) for index, group, seed in table["rows"]}
+    rows = {index: (specs[group], seed) for index, group, seed in table["rows"]}
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
     records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
-    layout = Layout(project, root, records)
+    with as_private_as(project, records, policy.shared) as mask:
+        if array_task():
+            restrict_logs(mask)
+        return run_rows(script, policy, Layout(project, root, records), rows, options)
+
+
+def run_rows(
+    script: Path, policy: Policy, layout: Layout, rows: Dict[int, TableRow], options: Dict[str, str]
+) -> int:
+    job, env = next(iter(rows.values()))[0].job, os.environ
     if "--visit" in options:
         files = RunFiles(layout, *next(iter(rows.values())))
         return Visit(script, policy, files, Path(options["--visit"])).run()
@@ -105,7 +116,7 @@ def main(arguments: List[str]) -> int:
     with open(TABLE_DESCRIPTOR, "rb") as stream:
         table = json.loads(stream.read())
     try:
-        return run_rows(Path(arguments[0]), table, dict(zip(arguments[1::2], arguments[2::2])))
+        return run_script(Path(arguments[0]), table, dict(zip(arguments[1::2], arguments[2::2])))
     except NewerFormat as error:
         say(str(error))
     except OSError as error:

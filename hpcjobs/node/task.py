@@ -139,7 +139,8 @@ class Task:
                 if take(self.layout.attempt(self.run, last + 1), "start.json", start):
                     return last + 1, start, upstream, fallen
             elif time.monotonic() > deadline:
-                raise Failure("lost", f"attempt {last} may still be running. If not: hpcjobs cancel --force")
+                cancel = self.files.command("cancel")
+                raise Failure("lost", f"attempt {last} may still be running. If not: {cancel} --force")
             else:
                 signals.await_stop(3)
 
@@ -180,6 +181,8 @@ class Task:
         kind = restart_kind(end.cause)
         limits = dict.fromkeys(RESTARTED, self.policy.restarts)
         limits.update(hang=min(self.policy.restarts, 2), error=self.policy.retries)
+        if not self.policy.resumes:  # It would only run into the same limit again.
+            limits["time-limit"] = 0
         if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
             return False, None
         if kind == "out-of-memory":

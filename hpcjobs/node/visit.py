@@ -10,9 +10,10 @@ from typing import Any, Dict, List, Optional
 
 from .attempt import reason_for
 from .crew import INPUT_DESCRIPTOR, Crew
-from .environment import job_variables, on_this_node
+from .environment import job_variables, on_this_node, values_to_mask
 from .gates import Decision, Gate, decide
 from .layout import run_name
+from .log_scan import LogScan
 from .outputs import RunFiles, is_there
 from .policy import Policy
 from .processes import descendants, end_all
@@ -109,8 +110,10 @@ class Visit:
             trial, began = Trial(self.folder, self.request["steps"], self.request["seconds"]), time.time()
             with on_this_node(own, policy):
                 crew = Crew(script, policy, own, signals) if policy.launcher else Company()
-                watch = Watch(signals, self.folder, self.files.out, limits, [crew, trial])
+                logs = LogScan(values_to_mask(self.files, policy, own))
+                watch = Watch(signals, self.folder, self.files.out, limits, [crew, trial, logs])
                 outcome = watch.run(["bash", str(script), "--job"], own)
+                logs.scan()
             passed = (outcome.why, outcome.status) == ("exited", 0) or (outcome.why == "enough" and is_real)
             ended = {
                 "script": name,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..node.layout import Run
@@ -58,8 +58,9 @@ def arrays(plan: Plan, live: Mapping[Run, str], rules: Rules) -> list[Array]:
     found: list[Array] = []
     tasks, starting = dict(live), set(plan.start)
     kinds: dict[Hashable, list[Row]] = {}
+    variants = _variants(plan.groups.values())
     for run, group in plan.groups.items():
-        kinds.setdefault((group.depth, rules.kind(group)), []).append((group, run.seed))
+        kinds.setdefault((group.depth, rules.kind(group), variants[group]), []).append((group, run.seed))
     earlier = dict.fromkeys(task.split("_")[0] for task in live.values() if rules.is_capped)
     for rows in kinds.values():
         if starting.isdisjoint(group.run(seed) for group, seed in rows):
@@ -81,6 +82,18 @@ def arrays(plan: Plan, live: Mapping[Run, str], rules: Rules) -> list[Array]:
             found.append(Array(name, table, indices, dependencies + tuple(f"afterany:{e}" for e in earlier)))
             tasks |= {table.run(index): f"{name}_{index // pack}" for index in indices}
             earlier |= {name: None} if rules.is_capped else {}
+    return found
+
+
+def _variants(groups: Iterable[Group]) -> dict[Group, int]:
+    """A retry's seeds may differ in a parameter that is no part of identity. A script holds one value."""
+    seen: dict[tuple[str, str], list[Mapping[str, str]]] = {}
+    found = {}
+    for group in dict.fromkeys(groups):
+        known = seen.setdefault((group.job.name, group.name), [])
+        if group.spec.values not in known:
+            known.append(group.spec.values)
+        found[group] = known.index(group.spec.values)
     return found
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from ..config.jobs import Job
 from ..config.params import Scalar
-from ..config.text import OUT, Text, Variable, for_node, join, spell
+from ..config.text import OUT, Text, Variable, for_node, spell
+from ..config.units import format_seeds
+from ..node.advice import command_line, identifying
 from ..node.gates import Gate, gate_variable
 from ..node.layout import Run
 from ..node.records import Spec
@@ -57,6 +59,7 @@ class Group:
     awaited: tuple[Filled, ...] = ()
     gathered: tuple[int, ...] = ()
     gate: Gate | None = None
+    reached: frozenset[str] = frozenset()  # Each JOB.PARAMETER that has an effect, here or upstream.
 
     @cached_property
     def depth(self) -> int:
@@ -82,6 +85,11 @@ class Group:
 
     def run(self, seed: int | None) -> Run:
         return Run(self.job.name, self.name, seed if self.job.seeded else None)
+
+    def command_line(self, verb: str, seeds: Iterable[int | None]) -> str:
+        """What to type for these of its runs."""
+        params = self.overrides if verb == "submit" else identifying(self.spec)
+        return command_line(verb, self.job.name, format_seeds(self.gathered or seeds), params)
 
     @property
     def writes_elsewhere(self) -> bool:
@@ -128,15 +136,3 @@ def stages(*targets: Group) -> list[Group]:
     for target in targets:
         visit(target)
     return list(ordered.values())
-
-
-def flags(job: Job, values: Mapping[str, Filled | None]) -> dict[str, Text]:
-    """The words of `{{ flags }}`, by parameter."""
-    words: dict[str, Text] = {}
-    for name, value in values.items():
-        flag = "--" + name.replace("_", "-")
-        if value and value.number is not False:
-            words[name] = (flag,) if value.number is True else join((flag, "=", *value.text))
-        elif value and job.params[name].if_false == "negate":
-            words[name] = ("--no-" + flag.removeprefix("--"),)
-    return words

@@ -30,7 +30,7 @@ def typed_values(config: Config, job: Job, key: str, text: str) -> list[str]:
     if param is None or param.type in ("int", "float", "bool"):
         return [value.strip() for value in values]
     if param.type == "list":
-        return values if text.startswith("[") else [text]
+        return values if text.startswith("[") else [",".join(values)]
     # Prose, code and JSON are one value. Placeholders in a path may have spaces.
     return (
         [text] if re.search(r"""[\s'"`(\[{]""", re.sub(r"\{\{[\w.\s-]+\}\}|\$\{\w+\}", "", text)) else values
@@ -166,6 +166,14 @@ def _refuse_idle_keys(config: Config, points: Sequence[Point], groups: Sequence[
             if param and param.when and owner in jobs:
                 why = f"it applies only when `{param.when.text}`"
             raise _placed(InputError(f"{name} would have no effect: {why}. Remove it."), node.where)
+        if param and not any(name in group.reached for group in groups):
+            raise _placed(
+                InputError(
+                    f"{name} would have no effect, since nothing passes it to the program. "
+                    f"Put {{{{ {param.name} }}}} in the command of {owner}, or in `env`."
+                ),
+                node.where or config.jobs[owner].command[0].where,
+            )
 
 
 def _refuse_twins(first: Group, second: Group) -> None:

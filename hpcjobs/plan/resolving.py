@@ -14,10 +14,12 @@ from ..config.units import format_seeds
 from ..errors import InputError, suggest
 from ..node.layout import run_name
 from ..node.outputs import out_variable
+from .flags import flags, negated, refuse_unspelt_false
 from .gating import branches_of, each_way, gate_value, node_gate
-from .groups import Filled, Group, Slot, flags, is_from_gate, stages
+from .groups import Filled, Group, Slot, is_from_gate, stages
 from .identity import canonical, group_name
 from .knobs import Knobs
+from .secrets import refuse_secrets
 
 
 def resolve(config: Config, name: str, overrides: Mapping[str, str], seeds: Sequence[int] = (0,)) -> Group:
@@ -45,6 +47,7 @@ class _Resolver:
         self.open_values: list[str] = []
         self.producers: dict[Variable, tuple[str, str]] = {}
         self.used: dict[str, dict[str, str]] = {}
+        self.read: set[str] = set()
 
     def group(self, job: Job, where: str = "") -> Group:
         if job.name in self.open_jobs:
@@ -61,13 +64,21 @@ class _Resolver:
         values = {name: self.value(job, param) for name, param in job.params.items()}
         if not self.lenient:
             self.knobs(job).check_rules()
-        command = tuple(tuple(self.slots(job, word, values)) for word in job.command)
+        self.read = set()  # From here on, reading a parameter gives it an effect.
+        command = tuple(tuple(self.slots(job, word)) for word in job.command)
         env = {name: self.fill(job, value).text for name, value in job.env.items()}
         branches = branches_of(job.gate, partial(self.fill, job))
-        inputs = [path for value in job.inputs for path in each_way(self.fill(job, value), branches)]
         awaited = tuple(self.fill(job, value) for value in (job.wait_for.paths if job.wait_for else ()))
         outputs = tuple(self.output(job, value) for value in job.outputs)
         result = self.output(job, job.result) if job.result else None
+        for value in job.gate.values if job.gate else ():
+            self.fill(job, value)
+        for param in job.params.values() if job.template else ():
+            self.value(job, param)
+        reached, self.read = self.read, set()
+        inputs = [path for value in job.inputs for path in each_way(self.fill(job, value), branches)]
+        if not self.lenient:
+            refuse_secrets(job, values, env, command)
         for path in (
             path for path in (*awaited, *outputs, result) if path and any(map(is_from_gate, path.text))
         ):
@@ -92,7 +103,8 @@ class _Resolver:
         if gathers:
             params.setdefault("seeds", format_seeds(gathered))
         gate = node_gate(job, job.gate, partial(self.fill, job), upstream) if job.gate else None
-        name = group_name(job, identity, upstream, {"gate": gate, "seeds": gathers and gathered})
+        extra = {"gate": gate, "seeds": gathers and gathered, "negated": negated(job, identity)}
+        name = group_name(job, identity, upstream, extra)
         awaited = tuple(path for path in awaited if path.text)
         return Group(
             job,
@@ -109,6 +121,7 @@ class _Resolver:
             awaited,
             gathered,
             gate,
+            frozenset(reached).union(*(up.reached for up in upstream)),
         )
 
     def folder(self, other: Job, key: str, where: str) -> Variable:
@@ -167,6 +180,7 @@ class _Resolver:
             where = next(part.where for part in (param.derive, param.when, param.default, job) if part)
             raise InputError(f"{where}: {cycle} refers to itself.")
         self.open_values.append(key)
+        self.read.add(key)
         filled = self.chosen(job, param, key) if self.applies(job, param) else None
         self.open_values.pop()
         return filled
@@ -240,9 +254,12 @@ class _Resolver:
             raise InputError(f'{where}: "{name}" is not defined for {job.name}. {suggest(key, known)}')
         return self.value(other, other.params[key]) or Filled(())
 
-    def slots(self, job: Job, word: Value, values: Mapping[str, Filled | None]) -> Iterator[str | Slot]:
+    def slots(self, job: Job, word: Value) -> Iterator[str | Slot]:
         for part in word.template:
             if part == Placeholder("flags"):
+                values = {name: self.value(job, param) for name, param in job.params.items()}
+                if not self.lenient:
+                    refuse_unspelt_false(job, values)
                 yield Slot("flags", tuple(flags(job, values).values()))
             elif part == Placeholder("hydra"):
                 unconditional = tuple(replace(override, conditions=()) for override in job.hydra)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..config.units import describe_seeds, format_seeds
+from ..config.units import describe_seeds
 from ..errors import InputError
 from ..node.layout import Run, run_label
 from .groups import Group
@@ -68,7 +68,8 @@ def make_plan(
     plan = Plan(groups, forced=forced)
     for run in forced:
         if run in known.waiting or run in known.running:
-            raise InputError(f"{run_label(run)} is still live. Wait for it, or: hpcjobs cancel {run.job}")
+            cancel = groups[run].command_line("cancel", [run.seed])
+            raise InputError(f"{run_label(run)} is still live. Wait for it, or: {cancel}")
     needed, start = set(wanted), set[Run]()
     size = -1
     # A run that must start needs its upstream, and an upstream run that is redone outdates what rests on it.
@@ -90,12 +91,10 @@ def make_plan(
     forced.update(start.intersection(known.disowned))
     if not deps:
         for run in (run for run in groups if run in start and run not in wanted):
-            seeds = f" --seeds {format_seeds(r.seed for r in start if r.job == run.job)}" * (
-                run.seed is not None
+            first = groups[run].command_line(
+                "submit", [other.seed for other in start if other[:2] == run[:2]]
             )
-            raise InputError(
-                f"{run_label(run)} is not done. Drop --no-deps, or first: hpcjobs submit {run.job}{seeds}"
-            )
+            raise InputError(f"{run_label(run)} is not done. Drop --no-deps, or first: {first}")
     for run in (run for run in groups if run in needed):
         (plan.start if run in start else plan.done if run in known.reusable else plan.live).append(run)
     return plan

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from ..config.text import Text, Variable, spell
-from ..plan.groups import Filled, Group, Slot, flags
+from ..plan.flags import flags
+from ..plan.groups import Filled, Group, Slot
 
 
 def script_kind(group: Group) -> Hashable:

@@ -15,6 +15,7 @@ from jinja2.bccache import Bucket
 from .. import lighting
 from ..config.container import Setting
 from ..config.directives import directive, rivals
+from ..config.jobs import Job
 from ..config.limits import directives, gpu_text
 from ..config.project import DEFAULT_ROOT, Config, shipped
 from ..config.text import PYTHON, Text, spell
@@ -77,12 +78,10 @@ class Renderer:
             head = self.render_own(job.template.text(), job.template.where, context)
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
-        is_lit = job.container and job.container.render == "software"
         entry = self.environment.get_template("entry.sh.j2").render(
-            table=run_table(table, self.config.allocation(job, len(table.rows)).grace),
-            ray=job.ray,
+            table=run_table(table, self.config.allocation(job, len(table.rows)).grace, self.config.is_shared),
             container=job.container,
-            lighting=Path(lighting.__file__).read_text() if is_lit else None,
+            programs={name: path.read_text() for name, path in _programs(job).items()},
         )
         return head + entry + supervisor()
 
@@ -116,6 +115,19 @@ class Renderer:
         for block in template.blocks.keys() - known.keys():
             raise InputError(f'{name}: there is no block "{block}". Choose from: {", ".join(known)}.')
 
+    def own_text(self, job: Job) -> str:
+        """All that the user has written for the job, in which a variable may be named."""
+        values = [*job.command, *job.env.values(), *filter(None, (p.default for p in job.params.values()))]
+        texts = [part if isinstance(part, str) else part.name for value in values for part in value.template]
+        texts += [*job.env, job.setup.text() if job.setup else ""]
+        with contextlib.suppress(OSError):
+            texts += (
+                [(self.config.folder / job.template.text()).read_text(errors="replace")]
+                if job.template
+                else []
+            )
+        return " ".join(texts)
+
     def context(self, table: Table) -> dict[str, Any]:
         groups = table.groups
         merger = Merger(groups)
@@ -132,6 +144,7 @@ class Renderer:
             raise InputError(
                 f"{job.env[name].where}: Apptainer would drop the CR of CR LF in {name}. Remove it."
             )
+        own_text = self.own_text(job)
         return {
             "job": job.name,
             "seeded": job.seeded,
@@ -150,6 +163,10 @@ class Renderer:
             "is_offline": not config.site.internet,
             "activate": None if container else "venv" if job.venv else job.conda and "conda",
             "ray": job.ray,
+            "torchrun": job.torchrun,
+            "has_hooks": "sitecustomize" in _programs(job),
+            "array_variables": _array_variables(job, own_text),
+            "hides_user_site": "PYTHONUSERBASE" not in own_text and "PYTHONNOUSERSITE" not in own_text,
             "is_visit": job.is_visit,
             "points": {
                 each.name: " ".join(f"{name}={quote(texts[place])}" for name, texts in merger.values.items())
@@ -173,6 +190,29 @@ class Renderer:
             "result": group.result.text if group.result else None,
             "command": script_command(group),
         }
+
+
+def _programs(job: Job) -> dict[str, Path]:
+    """The Python files that the job's script carries."""
+    hooks = {"loopback": TEMPLATES / "loopback.py"} if job.torchrun else {}
+    if job.container and job.container.render == "software":
+        hooks["lighting"] = Path(lighting.__file__)
+    if hooks:
+        hooks["sitecustomize"] = TEMPLATES / "sitecustomize.py"
+    return hooks | ({"ray_node": TEMPLATES / "ray_node.py"} if job.ray else {})
+
+
+def _array_variables(job: Job, own_text: str) -> list[str]:
+    """Those to hide. Some evaluators would see the array of seeds, and each play only a part of the episodes.
+
+    A job that is not given {{ seed }} may be taking the index for it.
+    """
+    if "SLURM_ARRAY_TASK_ID" in own_text:
+        return []
+    names = ["TASK_COUNT", "TASK_MIN", "TASK_MAX", "TASK_STEP"]
+    if not job.seeded or "seed" in job.placeholders(with_params=True) or "HPCJOBS_SEED" in own_text:
+        names += ["TASK_ID", "JOB_ID"]
+    return [f"SLURM_ARRAY_{name}" for name in names if f"SLURM_ARRAY_{name}" not in own_text]
 
 
 def _setting(setting: Setting) -> str:

@@ -28,7 +28,7 @@ def supervisor() -> str:
     )
 
 
-def run_table(table: Table, grace: int) -> str:
+def run_table(table: Table, grace: int, is_shared: bool) -> str:
     """JSON, in ASCII, with a line for each group."""
     groups = table.groups
     job = groups[0].job
@@ -48,6 +48,8 @@ def run_table(table: Table, grace: int) -> str:
         setting=job.setting,
         pack=job.pack.size,
         at_once=job.pack.holding(len(table.rows)).at_once,
+        resumes=job.resumes,
+        shared=is_shared,
         nodes=job.resources.nodes,
         launcher="ray" if job.ray else "torchrun" if job.torchrun else None,
     )

@@ -30,13 +30,13 @@ class Trouble:
     passages: Sequence[Passage]
 
 
-def troubles_of(groups: Sequence[Group]) -> list[Trouble]:
+def troubles_of(groups: Sequence[Group], secrets: Sequence[str]) -> list[Trouble]:
     """Failures come first: what was skipped only follows from them."""
-    found = [trouble for group in groups for trouble in _troubles(group)]
+    found = [trouble for group in groups for trouble in _troubles(group, secrets)]
     return sorted(found, key=lambda trouble: trouble.state != "failed")
 
 
-def _troubles(group: Group) -> Iterator[Trouble]:
+def _troubles(group: Group, secrets: Sequence[str]) -> Iterator[Trouble]:
     alike: dict[tuple[str, str], list[RunState]] = {}
     for state in group.states:
         if state.cause or state.state in UNSUCCESSFUL:
@@ -44,11 +44,11 @@ def _troubles(group: Group) -> Iterator[Trouble]:
     for (name, cause), states in alike.items():
         seeds = format_seeds(state.record.run.seed for state in states)
         example = f"seed {states[0].record.run.seed}" if len(states) > 1 else ""
-        yield Trouble(group.title, seeds, name, cause, example, list(_passages(group, states[0])))
+        lines = explain(states[0], group.address, secrets)
+        yield Trouble(group.title, seeds, name, cause, example, list(_passages(lines)))
 
 
-def _passages(group: Group, state: RunState) -> Iterator[Passage]:
-    lines = explain(state, dict(group.address))
+def _passages(lines: Iterator[str]) -> Iterator[Passage]:
     for is_log, run in itertools.groupby(lines, key=lambda line: line.startswith("    ")):
         texts = [line.removeprefix("    ") for line in run]
         yield from (Passage(text, is_log) for text in (["\n".join(texts)] if is_log else texts))

@@ -36,7 +36,7 @@ class _Section:
     by_task: Plot | None
 
 
-def build_page(title: str, jobs: Mapping[str, Sequence[Group]]) -> Page:
+def build_page(title: str, jobs: Mapping[str, Sequence[Group]], secrets: Sequence[str]) -> Page:
     groups = [group for members in jobs.values() for group in members]
     states = [state for group in groups for state in group.states]
     scores = [found for job, members in jobs.items() for found in scores_of(job, members)]
@@ -51,7 +51,7 @@ def build_page(title: str, jobs: Mapping[str, Sequence[Group]]) -> Page:
         sections=sections,
         learning=learning,
         decisions=decisions_of(groups),
-        troubles=troubles_of(groups),
+        troubles=troubles_of(groups, secrets),
         reel=videos.choose_videos(groups),
         video_budget=f"{videos.MOST_VIDEOS} videos and {videos.MOST_BYTES >> 20} MiB",
         usages={job: usage_of([s for g in members for s in g.states]) for job, members in jobs.items()},

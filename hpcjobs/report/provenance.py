@@ -72,7 +72,12 @@ def _origin(group: Group) -> Origin:
     files = group.states[0].record.files
     return Origin(
         group.title,
-        str(files.out.parent),
+        # The name of an old group may hold the secret that its parameters mask.
+        str(
+            files.out.parent.with_name(f"...{files.run.group[-12:]}")
+            if "..." in files.spec.params.values()
+            else files.out.parent
+        ),
         {name: show(value) for name, value in files.spec.params.items() if value is not None},
         {
             name: {v: format_seeds(seeds) * (len(seeds) < len(group.states)) for v, seeds in values.items()}

@@ -31,7 +31,9 @@ def write_report(
     from .page import build_page
 
     with house_style():
-        page = build_page(_title(source, selection), jobs)
+        page = build_page(
+            _title(source, selection), jobs, [] if isinstance(source, Files) else source.secret_values
+        )
         # A name that is not UTF-8 reaches Python as lone surrogates.
         files = {output: page.html.encode(errors="backslashreplace")}
         if plots:

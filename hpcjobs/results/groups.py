@@ -32,11 +32,6 @@ class Result(NamedTuple):
         return len(lengths) == 1 and 0 not in lengths
 
     @property
-    def warnings(self) -> list[str]:
-        found = self.meta.get("warnings") or []
-        return [str(text) for text in (found if isinstance(found, list) else [found])]
-
-    @property
     def meta(self) -> Mapping[str, Any]:
         meta = self.data.get("_meta")
         return meta if isinstance(meta, dict) else {}

@@ -25,6 +25,11 @@ class Scores(NamedTuple):
     tasks: Mapping[str, Score]
 
 
+def own_warnings(result: Mapping[str, Any]) -> list[str]:
+    found = (result["_meta"].get("warnings") if isinstance(result.get("_meta"), dict) else None) or []
+    return [str(text) for text in (found if isinstance(found, list) else [found])]
+
+
 def metric_names(result: Mapping[str, Any], prefix: str = "", plain: bool = False) -> Iterator[str]:
     """`plain` leaves out lists, and numbers written as text."""
     for key, value in result.items():
@@ -59,6 +64,9 @@ def read_scores(
     for task, name in _task_metrics(result, metric).items():
         with contextlib.suppress(Unreadable):
             tasks[task] = read_score(result, name)
+    # The first release wrote such figures, with this warning.
+    if metric.startswith("_in_dist.") and any("NOT in distribution" in text for text in own_warnings(result)):
+        raise Unreadable(f"its {metric} counts starts that its checkpoint never trained on")
     played = _rollouts(result, split_metric(metric)[0])
     return Scores(
         _with_starts(overall, played),
@@ -111,6 +119,7 @@ def _rollouts(result: Mapping[str, Any], metric: str) -> list[tuple[tuple[str, s
         ((str(episode.get("task")), str(episode["start_seed"])), float(episode[field]))
         for episode in (result["_episodes"] if is_rows(result.get("_episodes")) else ())
         if episode.get("split") == split and (section.startswith("_") or episode.get("task") == task)
+        if split == "held_out" or episode.get("trained_on") is not False
         if episode.get("start_seed") is not None and episode.get(field) in (0, 1)
     ]
 

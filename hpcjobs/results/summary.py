@@ -14,7 +14,7 @@ from ..node.totals import TOTAL_NAME
 from ..node.values import printable
 from .groups import Group, Result, Seed
 from .labels import lookalikes
-from .metrics import Scores, read_scores
+from .metrics import Scores, own_warnings, read_scores
 from .statistics import Estimate, estimate
 from .unlike import odd_seeds, refuse_mixtures
 
@@ -219,7 +219,7 @@ def _before(result: Result, metric: str) -> Scores | None:
 def _own_warnings(group: Group, scores: Collection[Seed]) -> Iterator[str]:
     seeds: dict[str, list[Seed]] = {}
     for seed in scores:
-        for text in dict.fromkeys(group.results[seed].warnings):
+        for text in dict.fromkeys(own_warnings(group.results[seed].data)):
             seeds.setdefault(text, []).append(seed)
     for text, warned in seeds.items():
         where = "" if warned == [None] else f" in {describe_seeds(warned)}"

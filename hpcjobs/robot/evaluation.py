@@ -73,7 +73,7 @@ def evaluate(settings: EvalSettings) -> None:
             player.rehearse(group)
         recipe = _recipe(settings, source, player)
         recipe |= {"checkpoint_digest": checkpoint_digest, "device": device, "sim_backend": sim_backend}
-        warnings = _warn(settings, groups)
+        _remark(settings, groups)
         decisive = [recipe, [_identity(group) for group in groups]]
         if code:
             code.scan()
@@ -81,7 +81,7 @@ def evaluate(settings: EvalSettings) -> None:
         journal = Journal(Path(f"{settings.out}.partial"), decisive, code)
         _play_rest(player, groups, journal, settings, progress)
     paths = {"checkpoint": str(settings.checkpoint.absolute()), "dataset": str(settings.dataset.absolute())}
-    warnings += [f"the fast path differed on {task}, so the plain one played it." for task in journal.fallen]
+    warnings = [f"the fast path differed on {task}, so the plain one played it." for task in journal.fallen]
     notes |= {"fast_path": [task.name for task in tasks if task.name not in crew.plain], "warnings": warnings}
     result = results.summarise(journal.records, {**paths, **recipe, **notes})
     atomic.write_json(settings.out, result)
@@ -193,19 +193,15 @@ def _identity(group: Group) -> object:
     return [asdict(group.task), group.key, group.start.seed, group.start.digest]
 
 
-def _warn(settings: EvalSettings, groups: Sequence[Group]) -> list[str]:
-    warnings = []
+def _remark(settings: EvalSettings, groups: Sequence[Group]) -> None:
     in_dist = [group for group in groups if group.split == IN_DIST]
     if unseen := sum(group.trained_on is False for group in in_dist):
-        warnings.append(
-            f"_in_dist is NOT in distribution: {settings.checkpoint} never trained on {unseen} of its "
-            f"{len(in_dist)} starts, which come from {settings.dataset}. _held_out is still held out."
+        say(
+            f"{settings.checkpoint} never trained on {unseen} of the {len(in_dist)} starts "
+            f"from {settings.dataset}, so _in_dist leaves them out."
         )
     if settings.k > 1 and settings.policy is None:
-        warnings.append(f"the built-in policy does not sample, so a group's {settings.k} rollouts are alike.")
-    for warning in warnings:
-        say(f"warning: {warning}")
-    return warnings
+        say(f"the built-in policy does not sample, so a group's {settings.k} rollouts are alike.")
 
 
 def _play_rest(

@@ -54,7 +54,8 @@ def table(result: dict[str, Any]) -> str:
 
 
 def _figures(records: Sequence[Record], split: str) -> dict[str, float | None]:
-    chosen = [record for record in records if record.split == split]
+    """A start that the checkpoint never trained on is not in distribution, whichever dataset has it."""
+    chosen = [r for r in records if r.split == split and (split == HELD_OUT or r.trained_on is not False)]
     once = sum(record.success_once for record in chosen)
     at_end = sum(record.success_at_end for record in chosen)
     rates = {"pass1": once, "success_once": once, "success_at_end": at_end}

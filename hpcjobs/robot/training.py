@@ -32,6 +32,7 @@ class _Corpus:
     validation: Examples
     starts: dict[str, SeenStarts]
     digest: str
+    is_validated: bool
 
 
 class _Learner:
@@ -119,7 +120,7 @@ def train(settings: TrainSettings) -> None:
     _learn(learner, settings, recipe)
     _publish(learner, settings.out)
     save_checkpoint(settings.out / "final.pt", learner.checkpoint(best=False))
-    atomic.write_json(settings.out / "train.json", {**_scores(learner), **recipe})
+    atomic.write_json(settings.out / "train.json", {**_scores(learner, corpus.is_validated), **recipe})
     (settings.out / _RESUME).unlink(missing_ok=True)
     say(f"{settings.out / 'best.pt'}: val_loss {learner.best['val_loss']:.4f} at step {learner.best['step']}")
 
@@ -130,7 +131,7 @@ def _load_corpus(settings: TrainSettings, device: str) -> _Corpus:
     training, validation = chunks.split(episodes)
     say(f"{len(dataset)} tasks: {len(training)} episodes for training, {len(validation)} for validation")
     if not validation:
-        say("warning: no task has a second start to validate on, so val_loss is the training loss")
+        say("no task has a second start to validate on, so the training loss picks best.pt")
     sizes = {episode.task: episode.states.shape[1] for episode in episodes}
     layout = Layout(sizes, episodes[0].actions.shape[1], settings.h)
     return _Corpus(
@@ -140,6 +141,7 @@ def _load_corpus(settings: TrainSettings, device: str) -> _Corpus:
         chunks.make_examples(validation or training, layout, device),
         {task: _seen_starts(task, training, validation) for task in sizes},
         chunks.digest(episodes),
+        bool(validation),
     )
 
 
@@ -200,12 +202,12 @@ def _publish(learner: _Learner, out: Path) -> None:
     atomic.write_text(out / "metrics.jsonl", "".join(json.dumps(point) + "\n" for point in learner.curve))
 
 
-def _scores(learner: _Learner) -> dict[str, float]:
+def _scores(learner: _Learner, is_validated: bool) -> dict[str, float | None]:
     return {
-        "val_loss": learner.best["val_loss"],
+        "val_loss": learner.best["val_loss"] if is_validated else None,
         "train_loss": learner.best["train_loss"],
         "best_step": learner.best["step"],
-        "final_val_loss": learner.curve[-1]["val_loss"],
+        "final_val_loss": learner.curve[-1]["val_loss"] if is_validated else None,
     }
 
 

@@ -29,12 +29,18 @@ class Word:
 
     text: str
     line: int
+    place: int = 0
 
 
 @dataclass
 class Command:
+    """`operator` is the one that follows it. A condition stands after if, while, until or !."""
+
     assignments: list[Word] = field(default_factory=list)
     words: list[Word] = field(default_factory=list)
+    operator: str = ""
+    is_condition: bool = False
+    is_in_loop: bool = False
 
     @property
     def name(self) -> str:
@@ -136,7 +142,8 @@ class _Parser:
                 if operator == ")" and not awaited and depth:
                     return found
                 self.nest(operator, command, awaited)
-                command = Command()
+                command.operator = operator
+                command = Command(is_condition=command.is_condition and goes_on)
             else:
                 command = self.add_word(Word(*self.word(depth)), statement, command, awaited)
         if awaited or depth or goes_on:
@@ -163,9 +170,11 @@ class _Parser:
                 awaited.append(_CLOSERS[text])
             elif text in _CLOSERS.values() and (not awaited or awaited.pop() != text):
                 raise _Lost
+            command.is_condition |= text in ("if", "elif", "while", "until", "!")
             if text not in ("for", "select", "case"):
                 return command
         if is_first:
+            command.is_in_loop = "done" in awaited
             statement.commands.append(command)
         if is_first and text == "[[":
             awaited.append("]]")
@@ -192,7 +201,7 @@ class _Parser:
                     break
         self.heredocs.clear()
 
-    def word(self, depth: int) -> tuple[str, int]:
+    def word(self, depth: int) -> tuple[str, int, int]:
         start, line = self.place, self.line()
         while self.place < len(self.text):
             if self.take(_PLAIN):
@@ -209,7 +218,7 @@ class _Parser:
                 self.step(depth, is_quoted=False)
         if self.place == start:
             raise _Lost
-        return self.text[start : self.place], line
+        return self.text[start : self.place], line, start
 
     def step(self, depth: int, is_quoted: bool) -> None:
         """Past one character, or one whole quotation or expansion."""

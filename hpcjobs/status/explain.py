@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-import shlex
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 
 from .. import causes
-from ..config.units import format_megabytes, format_seconds
+from ..config.units import format_megabytes, format_seconds, format_seeds
+from ..errors import spelt_out
+from ..node.advice import command_line, identifying
+from ..node.secrets import redact
 from .logs import OWN_LINE, log_tail
 from .state import LIVE, RunState
 
@@ -23,24 +26,36 @@ _NOT_IN_THE_LOG = (
     "gate-closed",
     "bad-metric",
     "wait-timeout",
+    "path-in-use",
+    "shared-checkpoint",
 )
 
 
-def command_for(verb: str, state: RunState, params: dict[str, str] | None = None) -> str:
+def _command(verb: str, state: RunState, params: Mapping[str, str]) -> str:
     run = state.record.run
-    seeds = [] if run.seed is None else ["--seeds", str(run.seed)]
-    return shlex.join(["hpcjobs", verb, run.job, *seeds, *(f"{k}={v}" for k, v in (params or {}).items())])
+    seeds = state.record.files.spec.gathered if verb == "submit" and run.seed is None else [run.seed]
+    return command_line(verb, run.job, format_seeds(seeds), params)
 
 
-def explain(state: RunState, params: dict[str, str]) -> Iterator[str]:
-    """`params` tell this run's group from the job's others."""
+def explain(state: RunState, label: Mapping[str, str], secrets: Collection[str]) -> Iterator[str]:
+    """`label` tells this run's group from the job's others. `secrets` are values to mask."""
+    return (spelt_out(redact(line, secrets)) for line in _lines(state, label))
+
+
+def _lines(state: RunState, label: Mapping[str, str]) -> Iterator[str]:
     cause = causes.describe(state.cause or "")
     if state.detail:
         yield f"{'Now' if state.state in LIVE else 'Cause'}: {state.detail}"
     if cause and cause.name not in _NOT_IN_THE_LOG:
         yield from _evidence(state)
     if cause:
-        yield "Fix: " + cause.fix.replace("{retry}", command_for("retry", state, params))
+        job = state.record.run.job
+        picked = {key.removeprefix(f"{job}."): v for key, v in identifying(state.record.files.spec).items()}
+        commands = {
+            "{retry}": _command("retry", state, {**picked, **label}),
+            "{submit}": _command("submit", state, state.record.overrides),
+        }
+        yield "Fix: " + re.sub("{retry}|{submit}", lambda match: commands[match[0]], cause.fix)
     decision = state.record.provenance().get("gate") if not state.is_closed else None
     if isinstance(decision, dict):
         yield f"The gate {'passed' if decision.get('passed') else 'fell back'}: {decision.get('why')}"

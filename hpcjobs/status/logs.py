@@ -36,4 +36,5 @@ def last_lines(path: str, count: int, size: int) -> bytes:
 def read_from(path: str, start: int) -> Iterator[bytes]:
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as stream:
         stream.seek(start)
-        yield from iter(lambda: stream.read(1 << 20), b"")
+        # Each piece ends with its line, so that no secret is cut in two.
+        yield from iter(lambda: stream.read(1 << 20) + stream.readline(TAIL_BYTES), b"")

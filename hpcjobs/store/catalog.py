@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ..node.layout import Layout, Run, names_in
 from ..node.outputs import RunFiles, lazy, marker_note
 from ..node.records import End, Spec, Start, Submission, Verdict, Waiting, load, load_fields, save
+from ..node.secrets import is_secret, redact
 
 
 class Row(NamedTuple):
@@ -114,6 +115,12 @@ class RunRecord:
         return any(row.submission.force for row in self.open_rows)
 
     @property
+    def overrides(self) -> dict[str, str]:
+        """Of the run's own last submission. The group's record has those of any seed's."""
+        stored = self.rows[-1].submission.overrides if self.rows else None
+        return (stored or {}).get(self.run.group, self.files.spec.overrides)
+
+    @property
     def result_file(self) -> Path:
         return Path(self.result_text)
 
@@ -134,7 +141,7 @@ class RunRecord:
     def progress(self) -> str:
         with contextlib.suppress(OSError), (self.folder / "progress").open("rb") as stream:
             line = stream.readline(60).decode(errors="replace").strip()
-            return "".join(filter(str.isprintable, line))
+            return redact("".join(filter(str.isprintable, line)))
         return ""
 
     def stacks(self) -> Path | None:
@@ -201,8 +208,12 @@ class Catalog:
         if (job, group) not in self._specs:
             # With its description damaged, a group is still listed; the next submit writes it again.
             spec = load(Spec, self.layout.spec(job, group))
-            self._specs[job, group] = spec or Spec(
-                job, group, True, {"group": group}, {}, {}, [], [], [], None, None, [], [], [], None, []
+            self._specs[job, group] = (
+                _masked(spec)
+                if spec
+                else Spec(
+                    job, group, True, {"group": group}, {}, {}, [], [], [], None, None, [], [], [], None, []
+                )
             )
             if spec is None:
                 self.undescribed.add((job, group))
@@ -265,6 +276,12 @@ class Catalog:
                 elif markers.setdefault(run, marker) < marker:
                     markers[run] = marker
         return markers
+
+
+def _masked(spec: Spec) -> Spec:
+    """The first release took a secret as a parameter, and recorded it."""
+    secret = {n: "..." for n, v in spec.params.items() if isinstance(v, str) and is_secret(n, v)}
+    return spec._replace(params=spec.params | secret) if secret else spec
 
 
 @cache

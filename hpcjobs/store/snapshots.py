@@ -68,7 +68,8 @@ def take_snapshot(layout: Layout, live: Collection[Path]) -> str:
         for folder in folders:
             (draft / folder).mkdir(parents=True, exist_ok=True)
         for name in filter(lambda name: (project / name).is_file(), files):
-            shutil.copy(project / name, draft / name)
+            shutil.copyfile(project / name, draft / name)
+            (draft / name).chmod((project / name).stat().st_mode & draft.stat().st_mode & 0o777)
         for name in links:
             (draft / name).symlink_to(project / name)
         save(draft / VERSION_FILE, version)

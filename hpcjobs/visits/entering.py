@@ -21,7 +21,7 @@ from ..config.project import Config
 from ..config.resources import Pack
 from ..config.text import placeholder_names
 from ..config.units import format_seconds
-from ..dispatch.batches import as_arguments, job_environment, new_token
+from ..dispatch.batches import as_arguments, export_option, job_environment, new_token
 from ..dispatch.local import machine, signals_as_interrupts
 from ..dispatch.scripts import Scripts
 from ..dispatch.submit import pause_after
@@ -140,6 +140,7 @@ class Visit:
             logs=self.config.layout.logs,
             job_name=name,
             dependencies=(),
+            export=export_option(self.job),
             test_only=seconds is None,
         )
         if seconds is not None:

@@ -16,6 +16,7 @@ from ..config.params import Value
 from ..config.project import Config, shipped
 from ..config.text import Placeholder, spell
 from ..errors import InputError
+from ..node.secrets import redact
 from ..plan.groups import Group
 from ..status.logs import OWN_LINE, log_tail, read_end
 from .entering import Visit, with_command
@@ -70,6 +71,7 @@ def _fix_for(verdict: str, text: str) -> str:
 def failure_in_log(check: str, visit: Visit, end: dict[str, Any]) -> Finding:
     tail = log_tail(dict.fromkeys(map(str, visit.logs), 0))
     tail = "".join(line for line in tail.splitlines(True) if not line.startswith(OWN_LINE))
+    tail = redact(tail, visit.config.secret_values)
     finding = causes.diagnose(tail) or causes.slurm_verdict(tail)
     what = finding.cause.summary if finding else end.get("detail") or "it ended without a word"
     lines = finding.lines if finding else causes.ending(tail)[-6:]

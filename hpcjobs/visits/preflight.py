@@ -24,14 +24,18 @@ CHECKS = ("python", "imports", "device", "rendering", "writable output")
 
 
 def preflight(
-    config: Config, group: Group, seed: int | None, steps: int, seconds: int, caution: Callable[[str], None]
+    config: Config,
+    group: Group,
+    seed: int | None,
+    steps: int,
+    seconds: int,
+    caution: Callable[[str, bool], None],
 ) -> Iterator[Finding]:
-    """`caution` hears of a risk before anything runs, and may raise."""
+    """`caution` hears of a risk before anything runs, and whether the job has runs. It may raise."""
     _check(config, group, seed)
     if "out" not in group.job.placeholders(with_params=True) and not group.outputs and not group.result:
-        caution(
-            f"{group.job.name} is not given {{{{ out }}}}, so the trial writes wherever the real run does."
-        )
+        risk = f"{group.job.name} is not given {{{{ out }}}}, so the trial writes wherever the real run does."
+        caution(risk, bool(Catalog(config.layout).runs(group.job.name)))
     with visiting(config, group, seed) as visit:
         add_probe(visit, group, CHECKS)
         visit.add("job.sbatch", group)
@@ -64,7 +68,9 @@ def _check(config: Config, group: Group, seed: int | None) -> None:
     states = survey(catalog, upstream)
     excused = {up.record.run for up in fallen_upstream(catalog.record(run), [states[up] for up in upstream])}
     if missing := [up for up in upstream if not states[up].is_reusable and up not in excused]:
-        raise InputError(f"{name} needs {by_job(missing)}. First: hpcjobs submit {missing[-1].job} --wait")
+        last = next(up for up in group.upstream if up.job.name == missing[-1].job)
+        first = last.command_line("submit", [up.seed for up in missing if up.job == last.job.name])
+        raise InputError(f"{name} needs {by_job(missing)}. First: {first} --wait")
     check_plan(config, Plan({run: group}, [run]))
 
 

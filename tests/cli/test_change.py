@@ -98,7 +98,7 @@ def test_a_result_elsewhere_must_be_written_by_this_run(lab):
     """)
     lab.write("ck/0.json", "99")
     skip = lab.write("skip", "")
-    assert "from before this run" in lab("submit", "a", status=1).stderr
+    assert "did not write" in lab("submit", "a", status=1).stderr
     skip.unlink()
     lab("retry")
     assert (lab.out("a") / "0.json").read_text() == "1\n"
@@ -148,7 +148,7 @@ def test_clean_asks_keeps_results_and_spares_what_a_live_run_needs(lab):
     hold.unlink()
     assert submit.wait() == 0
     assert not (lab.out("fit") / "best.pt").exists()
-    assert [path.name for path in lab.out("score").glob("[!.]*")] == ["result.json"]
+    assert sorted(path.name for path in lab.out("score").glob("[!.]*")) == ["data", "result.json"]
     assert lab.groups()[0]["seeds"] == {"0": 0.5, "1": 0.51}
     lab("submit", "score", "--seeds", "0-1")
     assert lab.starts("fit", 0) == 1

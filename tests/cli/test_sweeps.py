@@ -82,7 +82,13 @@ def test_a_template_that_reads_a_parameter_gets_a_script_for_each_point(lab):
 
 def test_a_cap_holds_on_this_machine_and_in_the_api(lab):
     command = "mkdir running_$$; sleep 0.5; echo running_* | wc -w > {{ out }}/r.json; rmdir running_$$"
-    job = {"command": command, "params": {"name": "x"}, "result": "r.json", "resources": {"mem": "1M"}}
+    job = {
+        "command": command,
+        "params": {"name": "x"},
+        "env": {"N": "{{ name }}"},
+        "result": "r.json",
+        "resources": {"mem": "1M"},
+    }
     lab.configure("jobs: " + json.dumps({"a": job}))
     runs = hpcjobs.Project(lab.folder).submit("a", sweep={"name": ["a,b", "c", "d"]}, max_running=1).runs
     assert [(run.params["name"], (run.dir / "r.json").read_text()) for run in runs] == [
@@ -157,7 +163,7 @@ def test_a_wait_times_out_and_can_be_cancelled(lab):
 
 
 def test_text_is_not_compared_as_a_number_and_an_exclusion_sees_defaults(lab):
-    lab.configure("jobs: {a: {command: 'true', params: {v: {type: str}, n: 1}}}")
+    lab.configure("jobs: {a: {command: 'true {{ flags }}', params: {v: {type: str}, n: 1}}}")
     lab.write("s.yaml", "grid: {v: [3.1, 3.10, 3.100]}\npoints: [{}, {n: 2}]\nexclude: [{v: 3.100}, {n: 1}]")
     lab("submit", "a", "--sweep", "s.yaml")
     assert [run["params"] for run in lab.runs()] == [{"v": "3.1", "n": 2}, {"v": "3.10", "n": 2}]

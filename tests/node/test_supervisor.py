@@ -14,7 +14,7 @@ from lab import CHECKOUT
 from testbed import needs
 
 from hpcjobs import node
-from hpcjobs.node import claim, environment, records, scheduler
+from hpcjobs.node import claim, records, scheduler, secrets
 from hpcjobs.store.lock import Holder
 
 
@@ -113,10 +113,10 @@ def test_secrets_read_back_however_they_are_written():
         value = "".join(chance.choices("ab$=#\\( )`é", k=chance.randint(1, 8)))
         form = chance.choice(['K="%s"', "export K='%s'", " K = '%s' # note\r", "# c\n\nK='%s'\n"])
         typed = value.replace("\\", "\\\\") if '"' in form else value
-        assert environment.parse_secrets(form % typed, "f") == {"K": value}
-    assert environment.parse_secrets('A= # none\rB="x\\"y"\rC=a#b', "f") == {"A": "", "B": 'x"y', "C": "a#b"}
+        assert secrets.parse_secrets(form % typed, "f") == {"K": value}
+    assert secrets.parse_secrets('A= # none\rB="x\\"y"\rC=a#b', "f") == {"A": "", "B": 'x"y', "C": "a#b"}
     with pytest.raises(records.Failure, match=r"^f:2: write NAME=value, on one line$"):
-        environment.parse_secrets("A=1\nhunter2", "f")
+        secrets.parse_secrets("A=1\nhunter2", "f")
 
 
 @pytest.mark.parametrize(

@@ -104,10 +104,10 @@ def test_under_a_cap_each_array_waits_for_all_before_it(tmp_path):
 
 def test_in_any_sweep_each_run_starts_once_and_waits_for_exactly_its_upstream(tmp_path):
     config = """jobs:
-      a: {command: x, params: {p: 0}}
-      b: {command: x, params: {q: 0}, needs: a}
+      a: {command: 'x {{ flags }}', params: {p: 0}}
+      b: {command: 'x {{ flags }}', params: {q: 0}, needs: a}
       all: {command: x, seeded: false, needs: b}
-      c: {command: x, params: {r: 0}, needs: [a, b, all]}"""
+      c: {command: 'x {{ flags }}', params: {r: 0}, needs: [a, b, all]}"""
     chance = random.Random(0)
     for _ in range(60):
         values = {key: ",".join(map(str, range(chance.randint(1, 3)))) for key in "pqr"}

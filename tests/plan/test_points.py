@@ -10,7 +10,7 @@ from hpcjobs.request import open_project, submit_request
 
 CONFIG = """
 jobs:
-  up: {command: x, params: {n: 1}}
+  up: {command: 'x {{ n }}', params: {n: 1}}
   a:
     command: x {{ flags }}
     needs: up

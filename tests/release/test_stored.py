@@ -11,6 +11,8 @@ import pytest
 from release.stored import DATA, HOST, assert_keeps, load, unpack
 
 from hpcjobs import training
+from hpcjobs.config.project import load_config
+from hpcjobs.plan.resolving import resolve
 
 ANSWERS = load("answers")
 
@@ -40,6 +42,10 @@ def test_status_collect_and_compare_answer_as_the_release_did(plain):
         printed = plain(*question.split()).stdout.replace(str(plain.folder), "PROJECT")
         texts = printed, json.dumps(ANSWERS[question])
         now, then = (json.loads(text, object_hook=without_prose) for text in texts)
+        for comparison in then.get("comparisons", ()):
+            if comparison["group"]["missing"]:  # The release gave a verdict on the seeds that had not failed.
+                assert comparison.pop("p_adjusted") < 0.05
+                comparison["verdict"] = "not enough evidence"
         if "runs" in then:
             now, then = ({run["dir"]: run for run in answer["runs"]} for answer in (now, then))
             assert now.keys() == then.keys()
@@ -135,7 +141,11 @@ def test_a_script_of_the_release_reads_todays_records(plain):
 @pytest.mark.parametrize(("words", "name"), load("group_names").items(), ids=list(load("group_names")))
 def test_a_request_names_the_same_runs(lab, words, name):
     shutil.copy(DATA.parent / "users_jobs.yaml", lab.folder / "hpcjobs.yaml")
-    assert name in lab("render", *words.split()).stdout
+    if words == "knobs algorithm=ppo staleness=0":  # That reaches nothing, so only a retry asks for it now.
+        overrides = {"knobs.algorithm": "ppo", "knobs.staleness": "0"}
+        assert resolve(load_config(lab.folder), "knobs", overrides).name == name
+    else:
+        assert name in lab("render", *words.split()).stdout
 
 
 def test_the_manuals_trainer_resumes_from_its_checkpoint_to_the_same_end(plain):

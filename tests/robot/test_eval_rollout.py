@@ -94,11 +94,11 @@ def test_a_dead_worker_is_an_error(evaluate, tmp_path):
     assert not alive(workers[0]) and not (tmp_path / "result.json").exists()
 
 
-def test_a_dataset_that_was_not_trained_on_is_called_out(evaluate, tmp_path):
+def test_a_dataset_that_was_not_trained_on_gives_no_figure_in_distribution(evaluate, tmp_path):
     Program("demos", out=tmp_path / "other", tasks="PushCube", episodes=1, seed=7).wait()
-    assert "warning: _in_dist is NOT in distribution" in evaluate(dataset=tmp_path / "other").wait()
+    assert "never trained on 1 of the 1 starts" in evaluate(dataset=tmp_path / "other").wait()
     result = read_json(tmp_path / "result.json")
-    assert "never trained on 1 of its 1 starts" in result["_meta"]["warnings"][0]
+    assert (result["_in_dist"]["pass1"], result["_held_out"]["episodes"]) == (None, 1)
 
 
 def test_the_labs_flags_are_accepted_up_to_the_missing_gpu(dataset, checkpoint, no_cuda, tmp_path):

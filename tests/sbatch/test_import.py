@@ -17,7 +17,7 @@ from hpcjobs.adopt.importing import import_script
 KEY = "0123456789abcdef" * 2 + "01234567"
 # What every job adds, and what bash keeps for itself.
 ADDED = ("HPCJOBS_", "APPTAINER", "SLURM_", "PYTHONUNBUFFERED", "PYTHONFAULTHANDLER", "PROJECT_DIR")
-ADDED += ("SHLVL", "_", "OLDPWD")
+ADDED += ("SHLVL", "_", "OLDPWD", "PYTHONNOUSERSITE", "PS1")
 SHOW = f"""#!{sys.executable} -IS
 import json, os, sys
 with open(os.environ["SEEN"], "a") as stream:

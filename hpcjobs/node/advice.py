@@ -1,0 +1,35 @@
+"""Commands that a message tells the user to type."""
+
+import os
+import re
+import shlex
+from typing import Dict, Mapping
+
+from .records import Spec
+
+
+def shell_word(text: str) -> str:
+    """A control character is spelt out, so that a terminal shows it and the shell still reads it back."""
+    if text.isprintable():
+        return shlex.quote(text)
+    pieces = (chr(b) if 32 <= b < 127 and chr(b) not in "\\'" else f"\\x{b:02x}" for b in os.fsencode(text))
+    return "$'" + "".join(pieces) + "'"
+
+
+def command_line(verb: str, job: str, seeds: str, params: Mapping[str, str]) -> str:
+    """`params` may be named `JOB.NAME`, as overrides are."""
+    words = ["hpcjobs", verb, job, *(["--seeds", seeds] if seeds else [])]
+    for key, text in params.items():
+        would_sweep = verb == "submit" and not re.search(r"""[\s'"`(\[{]""", text)
+        name = key[len(job) + 1 :] if key.startswith(job + ".") else key
+        words.append(name + "=" + (text.replace(",", "\\,") if would_sweep else text))
+    return " ".join(map(shell_word, words))
+
+
+def identifying(spec: Spec) -> Dict[str, str]:
+    """The overrides that pick a group. Those that are no part of identity are only its last submission's."""
+    return {
+        key: text
+        for key, text in spec.overrides.items()
+        if key in spec.params or (key.startswith(spec.job + ".") and key.partition(".")[2] in spec.params)
+    }

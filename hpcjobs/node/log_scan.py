@@ -1,0 +1,47 @@
+"""Read what the command logs, as it runs: mask secrets there, and notice another run's checkpoint."""
+
+import contextlib
+import os
+import re
+from typing import Callable, List, Optional
+
+from .watch import Company, Watch, log_sizes
+
+PIECE_BYTES = 1 << 20
+OVERLAP_BYTES = 8192  # A secret or a line may lie across two pieces.
+# On Slurm, Lightning saves this file in default_root_dir when warned, and loads any that it finds there.
+RESTORED = re.compile(rb"Restoring states from the checkpoint path at (.*hpc_ckpt_\d+\.ckpt)")
+
+
+class LogScan(Company):
+    """The login node may not know a secret's value, so it is overwritten in the log itself."""
+
+    def __init__(self, secrets: List[str], may_load: Callable[[str], bool] = lambda _: True) -> None:
+        self.secrets = [os.fsencode(value) for value in secrets]
+        self.may_load = may_load
+        self.places = log_sizes()
+        self.starts = dict(self.places)
+        self.foreign_checkpoint = ""
+
+    def look(self, watch: Watch) -> Optional[str]:
+        self.scan(most_bytes=64 * PIECE_BYTES)
+        return "shared-checkpoint" if self.foreign_checkpoint else None
+
+    def scan(self, most_bytes: int = 1 << 62) -> None:
+        for path, size in log_sizes().items():
+            if size > self.places.get(path, size):
+                with contextlib.suppress(OSError):
+                    self.scan_file(path, min(size, self.places[path] + most_bytes))
+
+    def scan_file(self, path: str, end: int) -> None:
+        with open(path, "r+b", buffering=0) as stream:
+            for place in range(self.places[path], end, PIECE_BYTES):
+                start = max(self.starts[path], place - OVERLAP_BYTES)
+                data = os.pread(stream.fileno(), min(end, place + PIECE_BYTES) - start, start)
+                for secret in self.secrets:
+                    for match in re.finditer(re.escape(secret), data):
+                        os.pwrite(stream.fileno(), b"*" * len(secret), start + match.start())
+                for name in map(os.fsdecode, RESTORED.findall(data)):
+                    if not self.may_load(name):
+                        self.foreign_checkpoint = name
+        self.places[path] = end
