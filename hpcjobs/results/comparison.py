@@ -198,7 +198,7 @@ def _measure(group: Summary, against: Summary | float, lower_is_better: bool | N
         return one
     other = against if isinstance(against, Summary) else None
     difference, evidence, pairing = _test(one, sides)
-    common = pairing.starts().common.value if pairing and evidence else 0
+    common = pairing.starts().common.value if pairing and evidence else sum(map(_replayed_variance, sides))
     return replace(
         one,
         difference=difference,
@@ -208,6 +208,12 @@ def _measure(group: Summary, against: Summary | float, lower_is_better: bool | N
         tasks=across_tasks(group, other, bool(lower_is_better)),
         worst_case=_worst_case(one, sides, difference) if evidence else None,
     )
+
+
+def _replayed_variance(scores: Sequence[Score]) -> float:
+    """More seeds on the same starts cannot lessen the luck of which starts were drawn."""
+    pooled, first = pool(scores), scores[0].episodes
+    return pooled.variance / pooled.size if pooled and first and pooled.size == first.distinct else 0
 
 
 def _test(one: Comparison, sides: Sequence[Sequence[Score]]) -> tuple[float, Evidence | None, Pairing | None]:

@@ -118,7 +118,8 @@ def suspected(runs: Sequence[Sequence[Row]]) -> Iterator[str]:
     columns: dict[str, list[list[tuple[str, Any]]]] = {}
     for run in runs:
         names = dict.fromkeys(name for row in run for name in row)
-        if len(run) > 1 and any(name.lower() in EPISODES + STEPS for name in names):
+        is_numbered = len(run) > 1 and any(name.lower() in EPISODES + STEPS for name in names)
+        if is_numbered or names.keys() >= {*MONITOR}:
             continue
         task = next((name for name in names if name.lower() in TASKS), "")
         for name in names:

@@ -106,7 +106,7 @@ def _findings(one: Comparison, tests: int) -> Iterator[list[str]]:
         if tasks.probability_of_improvement is not None:
             word = "higher" if one.lower_is_better is None else "improvement"
             yield [word, f"probability {tasks.probability_of_improvement:.2f} on a random task"]
-    if one.evidence and (one.seeds_needed or one.evidence.p >= ALPHA):
+    if one.evidence and not one.worst_case and (one.seeds_needed or one.evidence.p >= ALPHA):
         yield ["a fresh study", _plan(one)]
 
 

@@ -11,6 +11,7 @@ def test_seeds_that_tie_and_name_no_starts_count_as_one(desk):
     done = desk("collect", "--strict")
     (group,) = desk.groups()
     assert (group["n"], group["mean"], group["ci"], done.stderr) == (5, 0.6, TWELVE_OF_TWENTY, "")
+    assert "would need more episodes" in desk("compare", "--baseline", "0.45").stdout
     assert desk.comparisons("--baseline", "0.45")[0]["verdict"] == "not enough evidence"
 
 

@@ -89,6 +89,13 @@ def test_the_end_of_a_log_of_training_episodes_counts(desk, played, counted):
         assert f"the last {counted} of {played} training episodes count" in text
 
 
+def test_a_monitors_reward_is_no_parameter(desk):
+    desk.write(
+        "monitor.csv", MONITOR + "".join(f"{-9 if n > 5 else -50},50,{n}.5,{n // 6}\n" for n in range(12))
+    )
+    assert desk.groups("--metric", "is_success", "--strict", pattern="monitor.csv")[0]["mean"] == 1
+
+
 def test_a_trainers_own_list_of_episodes_is_such_a_log(desk):
     rows = (f"{n},{200 * n},{reward}\n" for n, reward in enumerate([5, 20, 90, 200, 200], 1))
     desk.write("train.csv", "episode,total_steps,reward\n" + "".join(rows))
