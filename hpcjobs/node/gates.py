@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Dict, NamedTuple, Optional
 
 from .layout import Run, run_label
-from .metrics import Unreadable, read_result, read_score
+from .metrics import Unreadable, is_rate, read_result, read_score, split_metric
 from .outputs import RunFiles
 from .records import Failure
 
@@ -54,6 +54,10 @@ def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:
         up = next(run for run in files.upstream if run.job == gate.job)
         folder = files.layout.attempt(up, files.layout.attempts(up))
         value = gate_score(folder / "result.json", gate.metric, up)
+        key, suffixes = split_metric(gate.metric)
+        if is_rate(key) and "percent" not in suffixes and 0 < threshold < 1 < value:
+            detail = f"{gate.metric} of {run_label(up)} is {value!r}, so give the gate's level in percent too"
+            raise Failure("bad-metric", detail)
         passed = value >= threshold if gate.at_least else value <= threshold
         words = (("above", "at most"), ("below", "at least"))[gate.at_least][passed]
         why = f"{gate.metric} of {run_label(up)} is {value!r}, {words} {gate.threshold}"

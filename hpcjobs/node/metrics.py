@@ -12,6 +12,7 @@ from .totals import without_totals
 from .values import is_number, is_truth, spelling_in, to_number
 
 SUFFIXES = ("mean", "last", "final", "percent")
+COUNTS = ("episodes", "n_episodes", "num_episodes")
 _RATE_NAME = re.compile(
     r"success|pass(@|_at_)?\d|accuracy|(?<![a-z])acc(?![a-z])"
     r"|(win|solve|completion|collision|crash|fail|failure|error|violation)[_ -]?rate",
@@ -103,8 +104,9 @@ def read_score(
         value = to_number(holder[key])
     except ValueError as error:
         raise Unreadable(f"its {metric} {error}") from None
-    count = holder.get(spelling_in(holder, "episodes") or "") if is_rate(key) else None
-    return Score(value, counted_episodes(count, value))
+    count = next((holder[name] for name in holder if name.lower() in COUNTS), None) if is_rate(key) else None
+    step = to_number(holder["_step"]) if is_number(holder.get("_step", "")) else None
+    return Score(value, counted_episodes(count, value), step)
 
 
 def counted_episodes(count: object, rate: float) -> Optional[Episodes]:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import statistics
 from typing import (
     Any,
     Collection,
@@ -21,9 +22,12 @@ from typing import (
 from .totals import TOTAL_NAME, is_total
 from .values import is_number, is_truth, name_of, printable, show, to_number
 
-STEPS = ("step", "global_step", "_step", "env_steps", "timestep", "timesteps", "iteration", "iter", "epoch")
+STEPS = (
+    *("step", "global_step", "_step", "env_steps", "timestep", "timesteps", "total_timesteps"),
+    *("totalenvinteracts", "iteration", "training_iteration", "iter", "num_updates", "epoch"),
+)
 STARTS = ("start_seed", "episode_seed", "start_id")
-NUMBERS = ("episode", "episode_id", "episode_index")
+NUMBERS = ("episode", "episode_id", "episode_index", "episode_idx", "episode_ix")
 ROLLOUTS = ("rollout", "trial")
 EPISODES = (*NUMBERS, *ROLLOUTS, *STARTS)
 TASKS = ("task", "task_name", "task_id", "env_id", "env_name", "env")
@@ -74,6 +78,11 @@ def episodes_of(outcomes: Sequence[Tuple[Tuple[str, str], float]], is_named: boo
     return Episodes(len(outcomes), len(starts), spread, starts if is_named else None)
 
 
+def base_name(column: str) -> str:
+    """Loggers put a section first, as in time/total_timesteps."""
+    return column.lower().rpartition("/")[2]
+
+
 def is_rows(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
 
@@ -102,13 +111,19 @@ class Rows:
         self.key = key
         self.values: List[Any] = holder[key]
         self.columns = {n: v for n, v in holder.items() if isinstance(v, list) and len(v) == len(self.values)}
-        self._spellings = {name.lower(): name for name in self.columns}
+        self._spellings = {base_name(name): name for name in self.columns if base_name(name) in STEPS}
+        self._spellings.update((name.lower(), name) for name in self.columns)
+        if len(set(map(show, self.column(["seed"])))) > 1:  # Within one run, as LeRobot names its starts.
+            self._spellings.setdefault("start_seed", self._spellings["seed"])
+        for name in ("env_id", "env"):  # A number there is that of a worker.
+            if all(show(cell).isdecimal() for cell in self.column([name])):
+                self._spellings.pop(name, None)
         self.tasks = list(map(name_of, self.column(TASKS))) if self.named(TASKS) else [""] * len(self.values)
         self.steps = self.column(STEPS)
         totals = set(self._totals(known_tasks))
         self.places = [place for place in range(len(self.values)) if place not in totals]
         if self.named(NUMBERS + ROLLOUTS):
-            self.places = self._once_each(self.places)
+            self.places = self._once_each(self.places, list(self.columns))
         self.is_training = self._find_training_steps()
 
     def named(self, names: Iterable[str]) -> List[str]:
@@ -153,7 +168,8 @@ class Rows:
         if how == "last":
             return self._mean(*end or self._tail(given))
         is_episodes = bool(self.named(EPISODES)) or "episodes" in metric[: -len(self.key)].lower()
-        places, step = self.places, None
+        # Weights & Biases exports a run's last values with their step.
+        places, step = end if end and self.named(["_step"]) and not has_steps else (self.places, None)
         if has_steps:
             # Beside each episode, a step may be its length, or a place in training.
             is_truths = all(is_truth(self.values[place]) for place in given)
@@ -167,7 +183,7 @@ class Rows:
         if (is_episodes or is_outcomes) and not self.named(NUMBERS + ROLLOUTS):
             return score
         # Trainers often log their last step twice.
-        once = places if step is None else self._once_each(places)
+        once = places if step is None else self._once_each(places, [*self.named(STEPS), self.key])
         if self._repeat(once):
             raise ValueError(self._doubt(metric, places))
         return score if len(once) == len(places) else self._mean(once, step)
@@ -183,9 +199,11 @@ class Rows:
         for places in together.values():
             named = {task: own for task, own in self._task_places(places).items() if task in names}
             suspects = [own[0] for task, own in named.items() if len(own) == 1 and task not in known_tasks]
-            for place in suspects:
-                # The other suspects may be summaries too, or tasks that this one sums up.
-                rivals = ([p for p in places if p not in left_out] for left_out in (suspects, [place]))
+            for before, place in zip([-1, *suspects], suspects):
+                # The other suspects may be summaries too, or tasks that this one sums up, or end a section.
+                rivals = [[p for p in places if p not in left_out] for left_out in (suspects, [place])]
+                section = [p for p in places if before < p < place]
+                rivals += [section] if len(section) > 1 else []
                 if self.values[place] == "" or any(self._sums_up(place, others) for others in rivals):
                     yield place
 
@@ -201,15 +219,30 @@ class Rows:
             return True
         numbers = self._rising(NUMBERS)
         is_numbered = bool(numbers) and numbers[-1] - numbers[0] == len(set(numbers)) - 1 == len(numbers) - 1
-        if not is_numbered and not self.key.rpartition("/")[2].startswith("episodic_"):  # As in CleanRL.
+        is_cleanrl = base_name(self.key).startswith("episodic_") and "eval" not in self.key
+        if not is_numbered and not is_cleanrl:
             return False
-        for name in (*STEPS, "total_steps", "total_timesteps"):
+        for name in (*STEPS, "total_steps"):
             steps = self._rising([name])
             # A few episodes' lengths may rise by chance, and "step" is often a length.
-            if len(steps) >= (10 if name == "step" else 5) and len(set(steps)) > len(steps) / 2:
+            is_each_own = len(set(steps)) > len(steps) / (64 if is_cleanrl and len(set(steps)) >= 10 else 2)
+            if len(steps) >= (10 if name == "step" else 5) and is_each_own:
                 self.steps = self.column([name])
                 return True
-        return len(set(map(show, self.column(["epsilon", "exploration_rate"])))) > 2
+        explores = len(set(map(show, self.column(["epsilon", "exploration_rate"])))) > 2
+        return explores or (
+            is_numbered and not self.named(STARTS) and not any(self.tasks) and self._improves()
+        )
+
+    def _improves(self) -> bool:
+        """Whether a hundred or more episodes get better from each quarter to the next, far beyond chance."""
+        size = len(self.places) // 4
+        if size < 25 or not all(is_number(self.values[place]) for place in self.places):
+            return False
+        quarters = [[to_number(self.values[p]) for p in self.places[i * size :][:size]] for i in range(4)]
+        means = list(map(average, quarters))
+        noise = math.sqrt(sum(statistics.pvariance(quarters[i]) for i in (0, 3)) / size)
+        return means == sorted(set(means)) and means[3] - means[0] > 6 * noise
 
     def _rising(self, names: Sequence[str]) -> List[float]:
         """The column's numbers, if they never fall."""
@@ -279,9 +312,9 @@ class Rows:
         keys = self._keys(places, also)
         return len(set(keys)) < len(keys)
 
-    def _once_each(self, places: Sequence[int]) -> List[int]:
-        """Without rows that repeat another's task, episode, step and value."""
-        return sorted(dict(zip(self._keys(places, [*self.named(STEPS), self.key]), places)).values())
+    def _once_each(self, places: Sequence[int], also: Sequence[str]) -> List[int]:
+        """Without rows that repeat another's task, its episode, and these columns."""
+        return sorted(dict(zip(self._keys(places, also), places)).values())
 
     def _doubt(self, metric: str, places: Sequence[int]) -> str:
         steps = self.named(STEPS)

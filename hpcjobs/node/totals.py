@@ -7,7 +7,12 @@ from typing import Any, Iterator, List, Mapping, Sequence
 
 from .values import is_number, last_digit, show, to_number
 
-TOTAL_NAME = re.compile(r"(grand )?total:?|sum|mean|average|avg|median|std|overall|all", re.IGNORECASE)
+# With a word or two beside it, as in "macro avg", "Std Dev" or "Mean (3 tasks)".
+TOTAL_NAME = re.compile(
+    r"(?:[a-z0-9]+[ _-](?!all))?(total|sum|mean|average|avg|median|std|stdev|overall|all)"
+    r"(?:[\W_]+[a-z0-9]+){0,2}\W*",
+    re.IGNORECASE,
+)
 
 
 def without_totals(rows: List[Any], numbered: Sequence[str], tasks: Sequence[str]) -> List[Any]:
@@ -34,7 +39,9 @@ def is_total(name: str, cell: Any, others: Sequence[Any], weights: Sequence[Sequ
     # JSON prints 1.00 as 1, and the other rows may have been rounded after they were summed up.
     slack = finest / 2 if value.is_integer() else last_digit(cell) / 2
     slack += finest / 2 if finest <= abs(value) / 20 else 0
-    return any(abs(value - total) <= slack + 1e-9 for total in _totals(name.lower(), values, weights))
+    named = TOTAL_NAME.fullmatch(name)
+    totals = _totals(named[1].lower().replace("stdev", "std") if named else "", values, weights)
+    return any(abs(value - total) <= slack + 1e-9 for total in totals)
 
 
 def _totals(name: str, values: List[float], weights: Sequence[Sequence[Any]]) -> Iterator[float]:

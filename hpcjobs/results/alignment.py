@@ -25,6 +25,12 @@ def aligned(ours: Summary, theirs: Summary) -> tuple[Summary, Summary, dict[str,
         if all(score.step is not None for score in s.overall.scores.values())
     ]
     logs = [log for side in sides for log in side.values()]
+    ends = [score.step or 0 for s in (ours, theirs) for score in s.overall.scores.values()]
+    if len(sides) == 2 and not all(logs) and min(ends) < LEAST_STEPS * max(ends):
+        raise NoCommonStep(
+            f"Their results are from steps {min(ends):.12g} to {max(ends):.12g}. "
+            f"To compare them anyway, ask for {ours.metric}:final."
+        )
     if len(sides) < 2 or not all(logs) or any(log.keys() != logs[0].keys() for log in logs):
         return ours, theirs, {}
     if all(len({log[task][-1] for log in logs}) == 1 for task in logs[0]):

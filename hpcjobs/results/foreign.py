@@ -92,6 +92,8 @@ def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
         yield replace(whole, fault=f"{match.path} is stale: {UNLIT}. Evaluate it again")
         return
     rows = content.data if is_rows(content.data) else [as_result(content.data)]
+    if whole.seed is not None and len({str(row.get("seed")) for row in rows}) > 1:  # It names each start.
+        rows = [{"start_seed": row.get("seed", ""), **row} for row in rows]
     parts: dict[tuple[Label, Seed], list[Row]] = {}
     for row in without_totals(rows, ["seed"], TASKS):
         own, seed, rest = _identify(whole, row, group_by)

@@ -37,6 +37,12 @@ def _kind(metric: str) -> str:
     telling = [word for word in words if not _NEUTRAL.fullmatch(word)]
     if telling[-1:] == ["score"] and len(telling) > 1:  # fid_score is a kind of its own.
         return telling[-2] if _LOWER.fullmatch(telling[-2]) or _FRACTION.fullmatch(telling[-2]) else "score"
+    if (
+        len(telling) > 1
+        and telling[0] in ("rew", "reward", "rewards")
+        and telling[-1] not in ("loss", "error")
+    ):
+        return ""  # A term of the reward, such as reward_collision, may have either sign.
     return telling[-1] if telling else ""
 
 
@@ -52,7 +58,11 @@ def is_fraction(metric: str) -> bool:
 
 
 def is_percent(metric: str) -> bool:
-    return "percent" in split_metric(metric)[1] or not {"pc", "pct", "percent"}.isdisjoint(_words(metric))
+    return (
+        "%" in metric
+        or "percent" in split_metric(metric)[1]
+        or not {"pc", "pct", "percent"}.isdisjoint(_words(metric))
+    )
 
 
 def value_range(metric: str, values: Collection[float]) -> tuple[float, float]:

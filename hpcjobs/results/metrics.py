@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..node.metrics import (
+    COUNTS,
     Unreadable,
     counted_episodes,
     find_metric,
@@ -93,7 +94,7 @@ def _with_count(rows: Rows, score: Score) -> Score:
     """A task's only row may say how many episodes it stands for."""
     if len(rows.places) > 1 or not is_rate(rows.key):
         return score
-    return score._replace(episodes=counted_episodes(rows.column(["episodes"])[rows.places[0]], score.value))
+    return score._replace(episodes=counted_episodes(rows.column(COUNTS)[rows.places[0]], score.value))
 
 
 def _task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from ..node.rows import EPISODES, MONITOR, STEPS, TASKS, Row
+from ..node.rows import EPISODES, MONITOR, STEPS, TASKS, Row, base_name, flatten
 from ..node.values import is_number, is_truth, name_of, tidy
 from .groups import Group, Result, Seed
 from .labels import format_label
@@ -25,7 +25,7 @@ _BACK_ENDS = ("sim_backend", "render_backend", "render")
 # Where and when a run took place, and how it turned out.
 _INCIDENTAL = re.compile(
     r"(?<![a-z])(date|time|host|node|gpu|device|user|commit|note|status|reason|end|terminat|outcome|result"
-    r"|success|reward|return|score|len|steps)",
+    r"|trunc|done|success|reward|return|score|len|steps)",
     re.IGNORECASE,
 )
 _BLANK = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf")
@@ -68,27 +68,34 @@ def labelled(group: Group, name: str, value: str) -> Group:
 
 def _settings(result: Result) -> dict[str, list[str]]:
     """The values of each known name: one for the whole result, or one for each row."""
-    sections = [result.data[name] for name in _SECTIONS if isinstance(result.data.get(name), dict)]
     found = {name: [name_of(result.meta[name])] for name in _BACK_ENDS if result.meta.get(name)}
-    for section in [*sections, result.data]:
-        for name, value in section.items():
-            if name.lower() in _KNOWN and not isinstance(value, dict):
-                is_column = isinstance(value, list) and section is result.data and result.is_table
-                found[name] = list(map(name_of, value if is_column else [value]))
+    for section in (result.data[name] for name in _SECTIONS if isinstance(result.data.get(name), dict)):
+        found |= {name: [name_of(value)] for name, value in flatten(section).items() if _kind(name) in _KNOWN}
+    for name, value in result.data.items():
+        if name.lower() in _KNOWN and not isinstance(value, dict):
+            found[name] = list(map(name_of, value if result.is_table else [value]))
     return found
+
+
+def _kind(name: str) -> str:
+    """Of a dotted name, like optimizer.lr or policy.type."""
+    return re.sub(r"\.(type|name)$", "", name.lower()).rpartition(".")[2]
 
 
 def _is_parameter(name: str, group: Group, values: Mapping[Seed, Sequence[str]]) -> bool:
     distinct = {seed: set(own) - {""} for seed, own in values.items()}
     if len(set().union(*distinct.values())) < 2:
         return False
-    if name.lower() in _METHODS or name in _BACK_ENDS:
+    if _kind(name) in _METHODS or name in _BACK_ENDS:
         return True
+    columns = {base_name(column) for result in group.results.values() for column in result.data}
+    is_log = not columns.isdisjoint([*STEPS, "total_steps"]) or columns >= {*MONITOR}
     if all(len(own) <= 1 for own in distinct.values()):
-        # A scheduler's last rate, or a seed's own checkpoint, also differs by seed, but not as in a grid.
-        return name.lower() in TASKS or _is_grid([value for own in distinct.values() for value in own])
-    columns = {column.lower() for result in group.results.values() for column in result.data}
-    is_log = not columns.isdisjoint([*STEPS, "total_steps", "total_timesteps"]) or columns >= {*MONITOR}
+        each = [value for own in distinct.values() for value in own]
+        # A scheduler's last rate, or a seed's own checkpoint, differs by seed, but not as in a grid.
+        is_scheduled = is_log and name.lower() in columns
+        is_seeds_own = len(set(each)) == len(each) and not all(map(is_number, each))
+        return _kind(name) in TASKS or _is_grid(each) or not (is_scheduled or is_seeds_own)
     changes_often = any(len(distinct[seed]) > len(own) / 2 > 5 for seed, own in values.items())
     return name.lower() not in TASKS and not is_log and not changes_often
 
@@ -111,34 +118,41 @@ def _part(group: Group, name: str, value: str, values: Mapping[Seed, Sequence[st
 
 
 def suspected(runs: Sequence[Sequence[Row]]) -> Iterator[str]:
-    """Other columns that may be parameters: a few repeated words, or numbers that form a grid in each seed.
-
-    Rows that number their episodes or steps need no such guess: two groups among them repeat a number.
-    """
-    columns: dict[str, list[list[tuple[str, Any]]]] = {}
-    for run in runs:
-        names = dict.fromkeys(name for row in run for name in row)
-        is_numbered = len(run) > 1 and any(name.lower() in EPISODES + STEPS for name in names)
-        if is_numbered or names.keys() >= {*MONITOR}:
+    """Other columns that may be parameters: a few repeated words, or values that form a grid."""
+    names = dict.fromkeys(name for run in runs for row in run for name in row)
+    bases, is_long = set(map(base_name, names)), any(len(run) > 1 for run in runs)
+    if is_long and (bases >= {*MONITOR} or not bases.isdisjoint(STEPS)):  # Two logs would repeat a step.
+        return
+    task = next((name for name in names if name.lower() in TASKS), "")
+    for name in names:
+        if name.lower() in (*_KNOWN, *EPISODES) or _INCIDENTAL.search(name):
             continue
-        task = next((name for name in names if name.lower() in TASKS), "")
-        for name in names:
-            cells = [(name_of(row.get(task)), row[name]) for row in run if name in row]
-            columns.setdefault(name, []).append(cells)
-    for name, seeds in columns.items():
-        if name.lower() not in _KNOWN and not _INCIDENTAL.search(name) and _looks_like_a_parameter(seeds):
-            yield name
+        seeds = [[(name_of(row.get(task)), row[name]) for row in run if name in row] for run in runs]
+        by_task = {(task, name_of(cell)) for seed in seeds for task, cell in seed}
+        cells = [[cell for _, cell in seed] for seed in seeds if seed]
+        is_plain = all(isinstance(cell, str | int | float) for seed in cells for cell in seed)
+        only_describes_task = len(by_task) == len(dict(by_task))
+        if is_plain and not only_describes_task:
+            is_numbered = is_long and not bases.isdisjoint(EPISODES)
+            texts = [list(map(name_of, seed)) for seed in cells]
+            if _is_in_blocks(texts) if is_numbered else _looks_like_a_parameter(texts):
+                yield name
 
 
-def _looks_like_a_parameter(seeds: Sequence[Sequence[tuple[str, Any]]]) -> bool:
-    cells = [cell for seed in seeds for _, cell in seed]
-    if not all(isinstance(cell, str | int | float) for cell in cells) or any(map(is_truth, cells)):
-        return False
-    values = [text for text in map(name_of, cells) if tidy(text) not in _BLANK]
-    by_task = {(task, name_of(cell)) for seed in seeds for task, cell in seed}
-    if len(by_task) == len(dict(by_task)):  # It only describes the task.
+def _is_in_blocks(seeds: Sequence[Sequence[str]], least: int = 2) -> bool:
+    """Each value has one stretch of rows, all as long, and alike in every seed. Outcomes seldom fall so."""
+    sizes = [len(list(rows)) for _, rows in itertools.groupby(seeds[0])]
+    is_even = len(set(sizes)) == 1 and sizes[0] >= least and 1 < len(sizes) == len(set(seeds[0]))
+    return is_even and all(own == seeds[0] for own in seeds)
+
+
+def _looks_like_a_parameter(seeds: Sequence[Sequence[str]]) -> bool:
+    values = [text for seed in seeds for text in seed if tidy(text) not in _BLANK]
+    if any(map(is_truth, values)) or set(values) == {"0", "1"}:
         return False
     if not any(map(is_number, set(values))):
         return 1 < len(set(values)) <= len(values) / 2
-    each = [sorted(name_of(cell) for _, cell in seed) for seed in seeds]
-    return set(values) != {"0", "1"} and _is_grid(each[0]) and all(own == each[0] for own in each)
+    if all(len(seed) == 1 for seed in seeds):
+        return all(map(str.isdecimal, values)) and _is_in_blocks([values], least=3)
+    each = list(map(sorted, seeds))
+    return _is_grid(each[0]) and all(own == each[0] for own in each)

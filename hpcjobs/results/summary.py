@@ -9,7 +9,7 @@ from typing import Any
 from ..config.units import describe_seeds, format_seeds
 from ..errors import Error, InputError, suggest
 from ..node.metrics import Unreadable
-from ..node.rows import Score
+from ..node.rows import EPISODES, STEPS, Score, base_name
 from ..node.totals import TOTAL_NAME
 from ..node.values import printable
 from .groups import Group, Result, Seed
@@ -131,6 +131,7 @@ def _default_metric(groups: Sequence[Group]) -> str:
             return metric
     names = [n for g in groups for n in g.names(plain=True)] or [n for g in groups for n in g.names()]
     names = list(dict.fromkeys(names))
+    names = [name for name in names if base_name(name) not in STEPS + EPISODES] or names
     if declared or len(names) < 2:
         return (declared or names or [_NO_METRIC])[0]
     ways = "--metric" if any(group.files for group in groups) else "--metric, or set `metric`"

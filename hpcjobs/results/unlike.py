@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import InputError
+from ..node.advice import shell_word
 from ..node.metrics import split_metric
-from ..node.rows import STEPS, Score
+from ..node.rows import STEPS, Score, base_name
 from ..node.values import is_number, printable, to_number
 from .groups import Group, Seed
 from .kinds import is_fraction, is_percent
@@ -19,7 +20,8 @@ LEAST_STEPS = 0.9
 
 def odd_seeds(group: Group, metric: str, scores: Mapping[Seed, Scores]) -> dict[Seed, str]:
     """Why each is left out."""
-    odd = dict(_other_tasks(scores))
+    odd = dict(_unfinished(group))
+    odd |= _other_tasks({seed: own for seed, own in scores.items() if seed not in odd})
     overall = {seed: own.overall for seed, own in scores.items() if seed not in odd}
     series = {"": dict(_with_steps(group, overall))}
     for seed in overall:
@@ -30,6 +32,15 @@ def odd_seeds(group: Group, metric: str, scores: Mapping[Seed, Scores]) -> dict[
         odd = dict(_few_episodes(own, place)) | odd
         odd = dict(_short_logs(own, place, metric) if may_be_unfinished else ()) | odd
     return odd
+
+
+def _unfinished(group: Group) -> Iterator[tuple[Seed, str]]:
+    """As a tracker's table of runs tells it."""
+    for seed, result in group.results.items() if group.files else ():
+        for name in (name for name in result.data if name.lower() in ("state", "status")):
+            cell = result.data[name][-1] if result.is_table else result.data[name]
+            if (state := str(cell).lower()) in ("crashed", "failed", "killed", "running"):
+                yield seed, f"its {name} is {state}"
 
 
 def _other_tasks(scores: Mapping[Seed, Scores]) -> Iterator[tuple[Seed, str]]:
@@ -61,7 +72,7 @@ def _with_steps(group: Group, scores: Mapping[Seed, Score]) -> Mapping[Seed, Sco
     found = dict(scores)
     for seed in (seed for seed, score in scores.items() if score.step is None):
         data = group.results[seed].data
-        cells = [cell for name, cell in data.items() if name.lower() in (*STEPS, "total_steps", "l")]
+        cells = [cell for name, cell in data.items() if base_name(name) in (*STEPS, "total_steps", "l")]
         steps = [cell[-1] if isinstance(cell, list) and cell else cell for cell in cells]
         found[seed] = scores[seed]._replace(step=next((to_number(s) for s in steps if is_number(s)), None))
     return found
@@ -89,7 +100,7 @@ def mixed_scales(metric: str, values: Sequence[float]) -> tuple[float, float] | 
 def scales_advice(metric: str, small: float, large: float) -> str:
     return (
         f"has {metric} as a fraction, {small:g}, and as a percentage, {large:g}. Write {large:g}% or "
-        f"{large / 100:g}. If both are percentages, add --metric {metric}:percent."
+        f"{large / 100:g}. If both are percentages, add --metric {shell_word(metric + ':percent')}."
     )
 
 
@@ -103,6 +114,7 @@ def refuse_mixtures(group: Group, metric: str, scores: Mapping[Seed, Scores]) ->
     if scores and suspects and "mean" not in suffixes:
         name = printable(suspects[0])
         raise InputError(
-            f"{title} has rows that differ in {name}. If that is a parameter, add --group-by {name}. "
-            f"To average over it, add --metric {metric}:mean."
+            f"{title} has rows that differ in {name}. "
+            f"If that is a parameter, add --group-by {shell_word(name)}. "
+            f"To average over it, add --metric {shell_word(metric + ':mean')}."
         )

@@ -49,10 +49,10 @@ def test_it_falls_back_when_the_training_fails_and_resumes_without_it(lab):
 
 
 def test_a_crashed_evaluation_or_a_missing_metric_is_never_a_low_score(lab):
-    gated(lab, [0.9, "NaN", "null", '"high"'])
+    gated(lab, [0.9, "NaN", "null", '"high"', 60])
     lab.flag("fail_check_0")
-    lab("submit", "rl", "--seeds", "0-3", status=1)
-    assert [run["cause"] for run in lab.runs("rl")] == ["upstream-failed"] + ["bad-metric"] * 3
+    lab("submit", "rl", "--seeds", "0-4", status=1)
+    assert [run["cause"] for run in lab.runs("rl")] == ["upstream-failed"] + ["bad-metric"] * 4
     assert not list(lab.folder.glob("starts/rl_*"))
 
 

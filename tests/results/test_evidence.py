@@ -51,3 +51,19 @@ def test_a_difference_of_rates_is_at_most_one(desk):
     (found,) = desk.comparisons()
     assert 0 < found["ci"][0] < found["ci"][1] == 1
     assert "1,000 seeds" not in desk("compare").stdout
+
+
+def test_a_seed_for_each_episode_names_its_start(desk):
+    def played(won):
+        return [{"episode_ix": n, "seed": 1000 + n, "success": n < won} for n in range(20)]
+
+    desk.study(
+        a=[played(won) for won in (11, 12, 13)], b=[{"per_episode": played(won)} for won in (11, 12, 13)]
+    )
+    assert desk.groups("method=a")[0]["ci"] == TWELVE_OF_TWENTY
+    assert desk.groups("method=b", "--metric", "per_episode.success")[0]["ci"] == TWELVE_OF_TWENTY
+
+
+def test_episodes_that_differ_in_another_column_are_no_repeats(desk):
+    desk.write("r.csv", "suite,task_id,episode,success\na,0,0,1\na,0,1,1\nb,0,0,1\nb,0,1,0\n")
+    assert desk.groups("--metric", "success:mean", pattern="r.csv")[0]["mean"] == 0.75

@@ -47,6 +47,8 @@ READABLE = {
     "mean_row.csv": "task,success\nA,0.6\nB,0.64\nmean,0.62\n",
     "rounded_mean.csv": "task,success\nA,0.6\nB,0.61\nC,0.65\nAverage,0.6\n",
     "weighted_mean.csv": "task,n,success\nA,10,0.5\nB,30,0.74\noverall,40,0.68\n",
+    "more_totals.csv": "task,success\nA,0.92\nB,0.62\nC,0.32\nAvg. (3 tasks),0.62\nStd Dev,0.30\n",
+    "sections.csv": "task,success\nA,0.9\nB,0.8\nC,0.7\nnear_avg,0.8\nD,0.3\nE,0.4\nfar_avg,0.35\n",
     "tasks_like_totals.csv": "task,success\nsort,0.9\nreverse,0.9\nsum,0.34\nmedian,0.34\n",
     "layers.tsv": "hidden\tloss\tsuccess\n64,64\t1.234\t0.62\n",
     "appended.csv": "step,success\n1,0.1\nstep,success\n2,0.62\n",

@@ -100,3 +100,47 @@ def test_a_trainers_own_list_of_episodes_is_such_a_log(desk):
     rows = (f"{n},{200 * n},{reward}\n" for n, reward in enumerate([5, 20, 90, 200, 200], 1))
     desk.write("train.csv", "episode,total_steps,reward\n" + "".join(rows))
     assert desk.groups("--metric", "reward", pattern="train.csv")[0]["mean"] == 200
+
+
+@pytest.mark.parametrize("arms", [("state", "rgb"), ("10", "100"), ("true", "false")])
+def test_a_parameter_is_seen_where_episodes_are_numbered_through_the_file(desk, arms):
+    rows = (f"{arms[n // 3]},{seed},{n},{n // 3}\n" for seed in (0, 1) for n in range(6))
+    desk.write("r.csv", "arm,seed,episode,success\n" + "".join(rows))
+    assert "add --group-by arm" in desk.refuses("collect", pattern="r.csv")
+
+
+@pytest.mark.parametrize(
+    ("setting", "groups"),
+    [
+        (lambda seed: {"lr": 10**-seed}, 3),
+        (lambda seed: {"config": {"optimizer": {"lr": 0.1 if seed else 0.5}}}, 2),
+        (lambda seed: {"config": {"policy": {"type": "act" if seed else "diffusion"}}}, 2),
+        (lambda seed: {"lr": 10**-seed, "epoch": 30}, 1),
+        (lambda seed: {"config": {"model": f"runs/{seed}/best.pt"}}, 1),
+    ],
+)
+def test_a_setting_that_differs_by_seed_makes_rows_unless_it_is_the_seeds_own(desk, setting, groups):
+    desk.study(a=[{"success": 0.5, **setting(seed)} for seed in range(3)])
+    assert len(desk.groups("--strict")) == groups
+
+
+def test_a_trackers_table_tells_which_runs_crashed_and_how_far_they_got(desk):
+    rows = ["a,finished,0,1000,0.8", "a,finished,1,1000,0.82", "a,crashed,2,990,0.1", "a,finished,3,20,0.1"]
+    rows += ["b,finished,0,100,0.2", "b,finished,1,100,0.21"]
+    desk.write("r.csv", "\n".join(["algo,State,seed,_step,success", *rows, ""]))
+    assert desk.groups(pattern="r.csv")[0]["missing"] == [2, 3]
+    assert "ask for success:final" in desk("compare", pattern="r.csv").stdout.splitlines()[-1]
+
+
+def test_a_progress_file_is_a_log(desk):
+    for seed, rows in enumerate((10, 10, 2)):
+        lines = (f"{20 * n},{2048 * n}\n" for n in range(1, rows + 1))
+        desk.write(f"{seed}.csv", "rollout/ep_rew_mean,time/total_timesteps\n" + "".join(lines))
+    (group,) = desk.groups(pattern="{seed}.csv")
+    assert (group["mean"], group["missing"]) == (200, [2])
+
+
+@pytest.mark.parametrize(("value", "expected"), [(lambda n: n, 1949.5), (lambda n: n % 10, 4.5)])
+def test_numbered_episodes_that_steadily_improve_are_training(desk, value, expected):
+    desk.write("r.csv", "episode,return\n" + "".join(f"{n},{value(n)}\n" for n in range(2000)))
+    assert desk.groups(pattern="r.csv")[0]["mean"] == expected
