@@ -787,7 +787,8 @@ _NAMED = re.compile(
     r"""|(?P<name>[A-Za-z_]\w{0,80})(?:=(?:"?\$\{\w{1,80}:?[-=])?|["']\] ?= ?| = (?=["'])))"""
 )
 _SHAPES = re.compile(
-    r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16})"
+    r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[A-Z0-9]{16}"
+    r"|sk-(?=[\w-]{0,200}[A-Za-z0-9]{16})[\w-]{32,})|hooks\.slack\.com/services/([\w/]{20,})"
     r"""|\bwandb login(?: --[\w-]{1,20}){0,3} ["']?(\w{32,})"""
     r"|://[\w.-]{1,80}:([^\s/@$]{1,200})@(?!sha256:)"
     r"|\bBearer ([\w.~+/-]{16,})"
@@ -797,7 +798,7 @@ _PRINTED = re.compile(r"""(?<![\w-])(?P<name>[A-Za-z_][\w-]{0,80})["']?: (?=\S)"
 _IN_URL = re.compile(r"[?&](?:\w{0,20}token|key|sig|signature)=([\w.~%+/=-]{6,})", re.IGNORECASE)
 # A path, a model's own token, a dotted name, a file, or the name of a variable.
 _INNOCENT = re.compile(
-    r"(/|\.\.?/|[~<{*]|\$\{).*|\[\w+\]|[a-z_]+(\.[a-z_]+)+|[\w./-]+\.(json|ya?ml|txt|env|toml|pem|key)"
+    r"(/|\.\.?/|[~<{*$]).*|\[\w+\]|[a-z_]+(\.[a-z_]+)+|[\w./-]+\.(json|ya?ml|txt|env|toml|pem|key)"
     r"|[A-Z_]+_(KEY|TOKEN)"
 )
 
@@ -814,7 +815,8 @@ def is_secret(name: str, value: str) -> bool:
     if is_secret_name(name):
         return len(value) >= (4 if "PASS" in name.upper() else 8)
     # Any other token may be a language model's, so its value must look the part.
-    return name.upper().endswith("TOKEN") and len(value) >= 16 and bool(re.search("[0-9]", value))
+    looks_random = len(value) >= 16 and re.search("[0-9]", value) and "special_token" not in value
+    return name.upper().endswith("TOKEN") and bool(looks_random)
 
 
 def _named_secrets(text: str, naming: Pattern[str]) -> Iterator[Tuple[int, int]]:
@@ -1911,7 +1913,12 @@ import statistics
 from typing import Any, Iterator, List, Mapping, Sequence
 
 
-TOTAL_NAME = re.compile(r"(grand )?total:?|sum|mean|average|avg|median|std|overall|all", re.IGNORECASE)
+# With a word or two beside it, as in "macro avg", "Std Dev" or "Mean (3 tasks)".
+TOTAL_NAME = re.compile(
+    r"(?:[a-z0-9]+[ _-](?!all))?(total|sum|mean|average|avg|median|std|stdev|overall|all)"
+    r"(?:[\W_]+[a-z0-9]+){0,2}\W*",
+    re.IGNORECASE,
+)
 
 
 def without_totals(rows: List[Any], numbered: Sequence[str], tasks: Sequence[str]) -> List[Any]:
@@ -1938,7 +1945,9 @@ def is_total(name: str, cell: Any, others: Sequence[Any], weights: Sequence[Sequ
     # JSON prints 1.00 as 1, and the other rows may have been rounded after they were summed up.
     slack = finest / 2 if value.is_integer() else last_digit(cell) / 2
     slack += finest / 2 if finest <= abs(value) / 20 else 0
-    return any(abs(value - total) <= slack + 1e-9 for total in _totals(name.lower(), values, weights))
+    named = TOTAL_NAME.fullmatch(name)
+    totals = _totals(named[1].lower().replace("stdev", "std") if named else "", values, weights)
+    return any(abs(value - total) <= slack + 1e-9 for total in totals)
 
 
 def _totals(name: str, values: List[float], weights: Sequence[Sequence[Any]]) -> Iterator[float]:
@@ -1961,6 +1970,7 @@ def _totals(name: str, values: List[float], weights: Sequence[Sequence[Any]]) ->
 import copy
 import itertools
 import math
+import statistics
 from typing import (
     Any,
     Collection,
@@ -1977,9 +1987,12 @@ from typing import (
 )
 
 
-STEPS = ("step", "global_step", "_step", "env_steps", "timestep", "timesteps", "iteration", "iter", "epoch")
+STEPS = (
+    *("step", "global_step", "_step", "env_steps", "timestep", "timesteps", "total_timesteps"),
+    *("totalenvinteracts", "iteration", "training_iteration", "iter", "num_updates", "epoch"),
+)
 STARTS = ("start_seed", "episode_seed", "start_id")
-NUMBERS = ("episode", "episode_id", "episode_index")
+NUMBERS = ("episode", "episode_id", "episode_index", "episode_idx", "episode_ix")
 ROLLOUTS = ("rollout", "trial")
 EPISODES = (*NUMBERS, *ROLLOUTS, *STARTS)
 TASKS = ("task", "task_name", "task_id", "env_id", "env_name", "env")
@@ -2030,6 +2043,11 @@ def episodes_of(outcomes: Sequence[Tuple[Tuple[str, str], float]], is_named: boo
     return Episodes(len(outcomes), len(starts), spread, starts if is_named else None)
 
 
+def base_name(column: str) -> str:
+    """Loggers put a section first, as in time/total_timesteps."""
+    return column.lower().rpartition("/")[2]
+
+
 def is_rows(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
 
@@ -2058,13 +2076,19 @@ class Rows:
         self.key = key
         self.values: List[Any] = holder[key]
         self.columns = {n: v for n, v in holder.items() if isinstance(v, list) and len(v) == len(self.values)}
-        self._spellings = {name.lower(): name for name in self.columns}
+        self._spellings = {base_name(name): name for name in self.columns if base_name(name) in STEPS}
+        self._spellings.update((name.lower(), name) for name in self.columns)
+        if len(set(map(show, self.column(["seed"])))) > 1:  # Within one run, as LeRobot names its starts.
+            self._spellings.setdefault("start_seed", self._spellings["seed"])
+        for name in ("env_id", "env"):  # A number there is that of a worker.
+            if all(show(cell).isdecimal() for cell in self.column([name])):
+                self._spellings.pop(name, None)
         self.tasks = list(map(name_of, self.column(TASKS))) if self.named(TASKS) else [""] * len(self.values)
         self.steps = self.column(STEPS)
         totals = set(self._totals(known_tasks))
         self.places = [place for place in range(len(self.values)) if place not in totals]
         if self.named(NUMBERS + ROLLOUTS):
-            self.places = self._once_each(self.places)
+            self.places = self._once_each(self.places, list(self.columns))
         self.is_training = self._find_training_steps()
 
     def named(self, names: Iterable[str]) -> List[str]:
@@ -2109,7 +2133,8 @@ class Rows:
         if how == "last":
             return self._mean(*end or self._tail(given))
         is_episodes = bool(self.named(EPISODES)) or "episodes" in metric[: -len(self.key)].lower()
-        places, step = self.places, None
+        # Weights & Biases exports a run's last values with their step.
+        places, step = end if end and self.named(["_step"]) and not has_steps else (self.places, None)
         if has_steps:
             # Beside each episode, a step may be its length, or a place in training.
             is_truths = all(is_truth(self.values[place]) for place in given)
@@ -2123,7 +2148,7 @@ class Rows:
         if (is_episodes or is_outcomes) and not self.named(NUMBERS + ROLLOUTS):
             return score
         # Trainers often log their last step twice.
-        once = places if step is None else self._once_each(places)
+        once = places if step is None else self._once_each(places, [*self.named(STEPS), self.key])
         if self._repeat(once):
             raise ValueError(self._doubt(metric, places))
         return score if len(once) == len(places) else self._mean(once, step)
@@ -2139,9 +2164,11 @@ class Rows:
         for places in together.values():
             named = {task: own for task, own in self._task_places(places).items() if task in names}
             suspects = [own[0] for task, own in named.items() if len(own) == 1 and task not in known_tasks]
-            for place in suspects:
-                # The other suspects may be summaries too, or tasks that this one sums up.
-                rivals = ([p for p in places if p not in left_out] for left_out in (suspects, [place]))
+            for before, place in zip([-1, *suspects], suspects):
+                # The other suspects may be summaries too, or tasks that this one sums up, or end a section.
+                rivals = [[p for p in places if p not in left_out] for left_out in (suspects, [place])]
+                section = [p for p in places if before < p < place]
+                rivals += [section] if len(section) > 1 else []
                 if self.values[place] == "" or any(self._sums_up(place, others) for others in rivals):
                     yield place
 
@@ -2157,15 +2184,30 @@ class Rows:
             return True
         numbers = self._rising(NUMBERS)
         is_numbered = bool(numbers) and numbers[-1] - numbers[0] == len(set(numbers)) - 1 == len(numbers) - 1
-        if not is_numbered and not self.key.rpartition("/")[2].startswith("episodic_"):  # As in CleanRL.
+        is_cleanrl = base_name(self.key).startswith("episodic_") and "eval" not in self.key
+        if not is_numbered and not is_cleanrl:
             return False
-        for name in (*STEPS, "total_steps", "total_timesteps"):
+        for name in (*STEPS, "total_steps"):
             steps = self._rising([name])
             # A few episodes' lengths may rise by chance, and "step" is often a length.
-            if len(steps) >= (10 if name == "step" else 5) and len(set(steps)) > len(steps) / 2:
+            is_each_own = len(set(steps)) > len(steps) / (64 if is_cleanrl and len(set(steps)) >= 10 else 2)
+            if len(steps) >= (10 if name == "step" else 5) and is_each_own:
                 self.steps = self.column([name])
                 return True
-        return len(set(map(show, self.column(["epsilon", "exploration_rate"])))) > 2
+        explores = len(set(map(show, self.column(["epsilon", "exploration_rate"])))) > 2
+        return explores or (
+            is_numbered and not self.named(STARTS) and not any(self.tasks) and self._improves()
+        )
+
+    def _improves(self) -> bool:
+        """Whether a hundred or more episodes get better from each quarter to the next, far beyond chance."""
+        size = len(self.places) // 4
+        if size < 25 or not all(is_number(self.values[place]) for place in self.places):
+            return False
+        quarters = [[to_number(self.values[p]) for p in self.places[i * size :][:size]] for i in range(4)]
+        means = list(map(average, quarters))
+        noise = math.sqrt(sum(statistics.pvariance(quarters[i]) for i in (0, 3)) / size)
+        return means == sorted(set(means)) and means[3] - means[0] > 6 * noise
 
     def _rising(self, names: Sequence[str]) -> List[float]:
         """The column's numbers, if they never fall."""
@@ -2235,9 +2277,9 @@ class Rows:
         keys = self._keys(places, also)
         return len(set(keys)) < len(keys)
 
-    def _once_each(self, places: Sequence[int]) -> List[int]:
-        """Without rows that repeat another's task, episode, step and value."""
-        return sorted(dict(zip(self._keys(places, [*self.named(STEPS), self.key]), places)).values())
+    def _once_each(self, places: Sequence[int], also: Sequence[str]) -> List[int]:
+        """Without rows that repeat another's task, its episode, and these columns."""
+        return sorted(dict(zip(self._keys(places, also), places)).values())
 
     def _doubt(self, metric: str, places: Sequence[int]) -> str:
         steps = self.named(STEPS)
@@ -2288,6 +2330,7 @@ from typing import Any, Collection, Mapping, NamedTuple, Optional, Tuple, Union
 
 
 SUFFIXES = ("mean", "last", "final", "percent")
+COUNTS = ("episodes", "n_episodes", "num_episodes")
 _RATE_NAME = re.compile(
     r"success|pass(@|_at_)?\d|accuracy|(?<![a-z])acc(?![a-z])"
     r"|(win|solve|completion|collision|crash|fail|failure|error|violation)[_ -]?rate",
@@ -2379,8 +2422,9 @@ def read_score(
         value = to_number(holder[key])
     except ValueError as error:
         raise Unreadable(f"its {metric} {error}") from None
-    count = holder.get(spelling_in(holder, "episodes") or "") if is_rate(key) else None
-    return Score(value, counted_episodes(count, value))
+    count = next((holder[name] for name in holder if name.lower() in COUNTS), None) if is_rate(key) else None
+    step = to_number(holder["_step"]) if is_number(holder.get("_step", "")) else None
+    return Score(value, counted_episodes(count, value), step)
 
 
 def counted_episodes(count: object, rate: float) -> Optional[Episodes]:
@@ -2444,6 +2488,10 @@ def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:
         up = next(run for run in files.upstream if run.job == gate.job)
         folder = files.layout.attempt(up, files.layout.attempts(up))
         value = gate_score(folder / "result.json", gate.metric, up)
+        key, suffixes = split_metric(gate.metric)
+        if is_rate(key) and "percent" not in suffixes and 0 < threshold < 1 < value:
+            detail = f"{gate.metric} of {run_label(up)} is {value!r}, so give the gate's level in percent too"
+            raise Failure("bad-metric", detail)
         passed = value >= threshold if gate.at_least else value <= threshold
         words = (("above", "at most"), ("below", "at least"))[gate.at_least][passed]
         why = f"{gate.metric} of {run_label(up)} is {value!r}, {words} {gate.threshold}"
@@ -2817,12 +2865,13 @@ class Watch:
 
 """Ready a run's folder and outputs for an attempt, so that it resumes from its own work and no other's."""
 
+import math
 import os
 import re
 import shutil
 import time
 from pathlib import Path
-from typing import Collection, Dict
+from typing import Dict, Optional
 
 
 ELSEWHERE = "elsewhere"  # In an archive, the folder of what lay outside the run's own.
@@ -2843,23 +2892,32 @@ def begin(
         is_spent = any(end.state == "done" or end.cause == "shared-checkpoint" for end in ends)
         resumes = not (is_spent or files.is_cleaned() or files.outdated(upstream))
     if not resumes:
-        written = [path for n, path in elsewhere.items() if basis and stamp(path) != basis.before.get(n)]
-        claimed = [path for path, run in writers.items() if forced_after >= 0 or run not in (None, files.run)]
-        start_afresh(files, attempt, upstream, written + claimed)
+        start_afresh(files, attempt, upstream, written_since(files, writers, forced_after >= 0))
     for folder in [files.out] + [path.parent for path in elsewhere.values()]:
         folder.mkdir(parents=True, exist_ok=True)
     return resumes
 
 
-def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], of_runs: Collection[Path]) -> None:
-    """A folder outside is emptied only if it is among `of_runs`: any other may be the user's own."""
+def written_since(files: RunFiles, writers: Dict[Path, Optional[Run]], is_forced: bool) -> Dict[Path, float]:
+    """For each output outside, from when on the files in it are some run's. Older ones are the user's."""
+    basis, found = files.basis(), {}
+    for name, path in files.elsewhere().items():
+        runs = [run for run in [writers[path]] if run and run != files.run]
+        runs += [files.run] if basis and stamp(path) != basis.before.get(name) else []
+        starts = (load(Start, files.layout.attempt(run, 1) / "start.json") for run in runs)
+        found[path] = min(
+            (start.time if start else 0 for start in starts), default=0 if is_forced else math.inf
+        )
+    return found
+
+
+def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], since: Dict[Path, float]) -> None:
     archive = files.layout.archive(files.run) / f"before_attempt_{attempt}"
     if names_in(files.out):
         archive.parent.mkdir(parents=True, exist_ok=True)
         files.out.rename(archive)
     for name, path in files.elsewhere().items():
-        if is_there(path) and (path in of_runs or not path.is_dir()):
-            set_aside(files, path, archive / ELSEWHERE / digest(name)[:6] / path.name)
+        set_aside(files, path, archive / ELSEWHERE / digest(name)[:6] / path.name, since[path])
     ignore = files.not_inputs()
     inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in files.inputs().items()}
     before = {name: stamp(path) for name, path in files.elsewhere().items()}
@@ -2868,26 +2926,35 @@ def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], of_run
     save(files.layout.record(files.run) / "basis.json", basis)
 
 
-def set_aside(files: RunFiles, path: Path, place: Path) -> None:
-    """Move an output that is already there. What the command also reads is copied."""
-    layout, real = files.layout, path.resolve()
-
-    def holds(other: Path) -> bool:
-        return real == other.resolve() or real in other.resolve().parents
-
-    if any(map(holds, (layout.project, layout.root, layout.records))):
+def set_aside(files: RunFiles, path: Path, place: Path, since: float) -> None:
+    """Move an output that is already there or, of a folder, the newer files. An input is copied."""
+    layout = files.layout
+    if any(
+        path.resolve() in (ours, *ours.parents) for ours in (layout.project.resolve(), layout.root.resolve())
+    ):
         return
-    is_read = any(map(holds, files.inputs().values()))
-    place.parent.mkdir(parents=True, exist_ok=True)
-    if not path.is_dir():
-        (shutil.copy2 if is_read else shutil.move)(str(path), str(place))
-    elif is_read:
-        shutil.copytree(path, place, symlinks=True)
-    else:  # The folder itself stays, since it may be a link or a mount.
-        place.mkdir(exist_ok=True)
-        for name in os.listdir(path):
-            shutil.move(str(path / name), str(place / name))
-    say(f"{path} was there already, and is kept as {place}")
+    found = [path] if path.is_file() else []
+    for folder, subfolders, names in os.walk(path):
+        entries = [Path(folder, n) for n in names + [n for n in subfolders if Path(folder, n).is_symlink()]]
+        found += [entry for entry in entries if entry.lstat().st_mtime >= since]
+    inputs = set(files.inputs().values())
+    for file in found:
+        target = place / file.relative_to(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if any(own in inputs for own in (file, *file.parents) if path in (own, *own.parents)):
+            shutil.copy2(file, target, follow_symlinks=False)
+        else:
+            shutil.move(str(file), str(target))
+            remove_emptied(file.parent, path)
+    if found:
+        say(f"what was at {path} is kept in {place}")
+
+
+def remove_emptied(folder: Path, top: Path) -> None:
+    """A trainer may take an empty checkpoint-500 for a checkpoint."""
+    while top in folder.parents and not names_in(folder):
+        folder.rmdir()
+        folder = folder.parent
 
 
 def leftover_result(files: RunFiles, attempt: int) -> str:
@@ -2948,6 +3015,11 @@ class LogScan(Company):
             if size > self.places.get(path, size):
                 with contextlib.suppress(OSError):
                     self.scan_file(path, min(size, self.places[path] + most_bytes))
+
+    def scan_whole(self, path: str) -> None:
+        self.starts[path] = self.places[path] = 0
+        with contextlib.suppress(OSError):
+            self.scan_file(path, os.path.getsize(path))
 
     def scan_file(self, path: str, end: int) -> None:
         with open(path, "r+b", buffering=0) as stream:
@@ -3164,6 +3236,7 @@ class Attempt:
         self.folder = self.layout.attempt(files.run, number)
         self.decision: Optional[Decision] = None
         self.secrets: List[str] = []
+        self.has_hidden_failure = False  # Of a program in an imported script that then went on.
 
     def run(
         self,
@@ -3254,7 +3327,9 @@ class Attempt:
             companies = [crew, logs, Recall(self)] if may_share else [crew, logs]
             watch = Watch(signals, self.folder, self.files.out, limits, companies)
             ended = watch.run(["bash", str(self.script), "--job"], env)
+            self.has_hidden_failure = Path(env["HPCJOBS_TMP"], "failed").exists()
         logs.scan()
+        logs.scan_whole(str(self.folder / "progress"))
         if logs.foreign_checkpoint:
             detail = f"Lightning loaded {logs.foreign_checkpoint}, which may be another run's"
             raise Failure("shared-checkpoint", detail)
@@ -3283,7 +3358,10 @@ class Attempt:
         was_killed = oom_killed and ended.why == "exited" and (is_alone or ended.status == 137)
         if was_killed or ended.why == "memory":
             raise Failure("out-of-memory", "the command ran out of memory")
-        raise Failure(*reason_for(ended, self.policy, bool(start.slurm_id)))
+        cause, detail, state = reason_for(ended, self.policy, bool(start.slurm_id))
+        if cause == "error" and self.has_hidden_failure:
+            detail = "a program in the script failed. If that is harmless, write `|| true` after it"
+        raise Failure(cause, detail, state)
 
 
 class Recall(Company):

@@ -6,22 +6,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from ..sbatch.shell import Command, parse_shell
+from ..sbatch.shell import Command, Shell, parse_shell
 
 WRAPPER = "must_succeed"
-# The job's script reads the file when the command has ended. 124 is from `timeout`, and 141 a closed pipe.
-DEFINITION = (
-    f'{WRAPPER}() {{ "$@" || {{ set -- $?; '
-    'case $1 in 124 | 141) ;; *) echo "$1" >>"$HPCJOBS_TMP/failed" ;; esac; return "$1"; }; }'
-)
 _PROGRAM = re.compile(
     r"python[\d.]*|srun|torchrun|accelerate|deepspeed|mpirun|mpiexec|apptainer|singularity|xvfb-run"
     r"|julia|Rscript|matlab|bash|sh"
 )
 _PROBES = {"-V", "--version", "-h", "--help", "pip", "venv", "nvidia-smi", "hostname"}
-_CHATTER = {"echo", "printf", "date"}
+_CHATTER = ("echo", "printf", "date")
+_TESTS = ("[", "[[", "test")
 # None of these is the work that the job is for.
 _HOUSEKEEPING = re.compile(
     r"|:|\.|\[\[?|break|case|cd|command|continue|declare|eval|exec|exit|export|false|for|function|kill|let"
@@ -34,24 +30,111 @@ _PLACEHOLDER = re.compile(r"\{\{ [^ ]+ \}\}")
 _FUNCTION = re.compile(r"function[ \t]+([\w:.-]+)|([\w:.-]+)[ \t]*\([ \t]*\)")
 
 
-def guarded(text: str, options: str, is_setup: bool = False) -> str:
-    """The text with each program whose failure it would hide behind WRAPPER, or as it is if there is none.
+def definition(text: str) -> str:
+    """The job's script reads the file at the end. 124 is from `timeout`, and 141 from a closed pipe."""
+    is_exported = re.search(r"\b(export|declare|typeset) +-\w*f|\bset +-\w*a", text)
+    return (
+        f'{WRAPPER}() {{ "$@" || {{ set -- $?; '
+        'case $1 in 124 | 141) ;; *) echo "$1" >>"$HPCJOBS_TMP/failed" ;; esac; return "$1"; }; }'
+    ) + (f'; [ -z "${{BASH_VERSION:-}}" ] || export -f {WRAPPER}' if is_exported else "")
 
-    `options` are the shell's at the start, like "-euo pipefail". DEFINITION is the caller's to add.
+
+def guarded(text: str, options: str, is_setup: bool = False) -> str:
+    """The text with WRAPPER before each program whose failure it would hide. It lacks the `definition`.
+
+    `options` are the shell's at the start, like "-euo pipefail".
     """
     shell = parse_shell(_PLACEHOLDER.sub(lambda match: "$" + "_" * (len(match[0]) - 1), text))
     if not shell:
         return text
-    functions = {"".join(names) for names in _FUNCTION.findall(text)}
-    commands = shell.commands
-    named = (c for c in commands if not _HOUSEKEEPING.fullmatch(c.name) and c.name not in functions)
-    work = [c for c in named if re.match(r"""[\w"$./~]""", c.texts[0]) and not _is_probe(c)]
-    # Where no command is known for a program, the last one that could be is taken for it.
-    programs = list(filter(_is_program, work)) or ([] if is_setup else work[-1:])
-    for command in reversed(list(_hidden(commands, programs, options))):
+    flow = _Flow(shell, {"".join(names) for names in _FUNCTION.findall(text)}, is_setup)
+    for command in reversed(flow.hidden(options)):
         place = command.words[0].place
         text = f"{text[:place]}{WRAPPER} {text[place:]}"
     return text
+
+
+class _Flow:
+    """A script's commands in the order of its text. `programs` are places among them."""
+
+    def __init__(self, shell: Shell, functions: set[str], is_setup: bool) -> None:
+        self.commands = [_captured(command) or command for command in shell.commands]
+        self.firsts = {id(statement.commands[0]) for statement in shell.statements if statement.commands}
+        named = [
+            place
+            for place, command in enumerate(self.commands)
+            if not _HOUSEKEEPING.fullmatch(command.name) and command.name not in functions
+            if re.match(r"""[\w"$./~]""", command.texts[0]) and not _is_probe(command)
+        ]
+        # `python -c` is more often a look at the environment, unless there is nothing else.
+        work = [place for place in named if not re.match(r"\S*python\S* -c ", _text(self.commands[place]))]
+        programs = [place for place in work if _is_program(self.commands[place])]
+        programs += filter(self.stands_for_a_program, range(len(self.commands)))
+        self.programs = sorted(programs) or ([] if is_setup else (work or named)[-1:])
+
+    def stands_for_a_program(self, place: int) -> bool:
+        """`eval $COMMAND`, or `wait $PID` for a process that the script has not just stopped."""
+        command, before = self.commands[place], self.commands[max(0, place - 3) : place]
+        if not re.fullmatch(r"""(eval|wait) "?\$(\{?\w+\}?|!)"?""", " ".join(command.texts)):
+            return False
+        return command.name == "eval" or all(other.name not in ("kill", "pkill") for other in before)
+
+    def hidden(self, options: str) -> list[Command]:
+        """The programs whose failure would neither end the script nor be dealt with by it."""
+        commands, found = self.commands, []
+        # A program in the background counts if the script waits for all, and stops none itself.
+        awaits_all = any(command.texts == ["wait"] for command in commands) and not any(
+            command.name in ("kill", "pkill") or "$!" in _text(command) for command in commands
+        )
+        stops, has_pipefail = _settings(options, False, False)
+        for place, command in enumerate(commands):
+            if command.name == "set":
+                stops, has_pipefail = _settings(" ".join(command.texts[1:]), stops, has_pipefail)
+            if place not in self.programs:
+                continue
+            end = place
+            while commands[end].operator in ("|", "|&") and end + 1 < len(commands):
+                end += 1
+            operator = commands[end].operator
+            is_last = end + 1 == len(commands) and not command.is_in_loop
+            ends_script = (stops or is_last) and not command.is_condition and operator not in ("&&", "||")
+            is_lost = not ends_script or (end > place and not has_pipefail)
+            if awaits_all if operator == "&" else is_lost and not self.is_handled(place, end):
+                found.append(command)
+        return found
+
+    def is_handled(self, place: int, end: int) -> bool:
+        """The script says that the failure is fine, or looks at it and then does more than say so."""
+        command, operator, after = self.commands[place], self.commands[end].operator, self.commands[end + 1 :]
+        following = (after[0].texts if after else []) or [""]
+        if operator == "||" and following in (["true"], [":"], ["exit", "0"]):
+            return True
+        if command.is_condition and len(self.programs) > 1:  # A check beside the job's own work.
+            return True
+        is_branch = command.is_condition or following[0] in ("break", "return")
+        is_branch |= operator == "||" and following[0] not in _CHATTER
+        reads_status = bool(after) and "$?" in _text(after[0]) and after[0].name not in _CHATTER
+        if not is_branch and not reads_status:
+            return False
+        sequels = [n for n in self.programs if n > end]
+        sequels += [n for n, c in enumerate(self.commands) if n > end and c.name in ("sbatch", "scontrol")]
+        if is_branch or not (sequels or command.is_in_loop):
+            return bool(sequels) or command.is_in_loop
+        sequel = min(sequels, default=len(self.commands))
+        is_conditional = bool(sequels) and id(self.commands[sequel]) not in self.firsts
+        return is_conditional or not all(map(_only_reports, self.commands[end + 1 : sequel]))
+
+
+def _captured(command: Command) -> Command | None:
+    """The program in a lone `NAME=$(program)`."""
+    word = command.assignments[0] if len(command.assignments) == 1 and not command.words else None
+    match = re.fullmatch(r"""(\w+="?\$\()([^(].*)\)"?""", word.text, re.DOTALL) if word else None
+    shell = parse_shell(match[2]) if match else None
+    if not word or not match or not shell or len(shell.commands) != 1 or not shell.commands[0].words:
+        return None
+    words = [replace(own, place=own.place + word.place + len(match[1])) for own in shell.commands[0].words]
+    is_program = _PROGRAM.fullmatch(shell.commands[0].name)
+    return replace(command, assignments=[], words=words) if is_program else None
 
 
 def _is_probe(command: Command) -> bool:
@@ -59,9 +142,7 @@ def _is_probe(command: Command) -> bool:
     words = [text.strip("\"'") for text in command.texts[1:3]]
     if command.name in ("conda", "mamba", "micromamba", "env"):
         return not words or (command.name != "env" and words[0] != "run")
-    if any(word.endswith((".py", ".sh")) for word in words[:1]):
-        return False
-    return not _PROBES.isdisjoint(words) or (command.name.startswith("python") and words[:1] == ["-c"])
+    return not any(word.endswith((".py", ".sh")) for word in words[:1]) and not _PROBES.isdisjoint(words)
 
 
 def _is_program(command: Command) -> bool:
@@ -71,44 +152,8 @@ def _is_program(command: Command) -> bool:
     return bool(_PROGRAM.fullmatch(command.name)) or runs_a_file or is_launched
 
 
-def _hidden(commands: Sequence[Command], programs: Sequence[Command], options: str) -> Iterator[Command]:
-    """Those programs whose failure would neither end the script nor be dealt with by it."""
-    wanted = {id(program) for program in programs}
-    work = [n for n, c in enumerate(commands) if id(c) in wanted or c.name in ("sbatch", "scontrol")]
-    # A program in the background counts if the script waits for all, and does not stop any itself.
-    awaits_all = any(c.texts == ["wait"] for c in commands) and not any(
-        c.name in ("kill", "pkill") or "$!" in _text(c) for c in commands
-    )
-    stops, has_pipefail = _settings(options, False, False)
-    for place, command in enumerate(commands):
-        if command.name == "set":
-            stops, has_pipefail = _settings(" ".join(command.texts[1:]), stops, has_pipefail)
-        if id(command) not in wanted:
-            continue
-        end = next((n for n in range(place, len(commands)) if commands[n].operator not in ("|", "|&")), place)
-        operator, after = commands[end].operator, commands[end + 1 : end + 2]
-        if operator == "&":
-            if awaits_all:
-                yield command
-        elif not _is_handled(command, operator, after, place < work[-1]):
-            is_last = not after and not command.is_in_loop
-            ends_script = (stops or is_last) and not command.is_condition and operator not in ("&&", "||")
-            if not ends_script or (end > place and not has_pipefail):
-                yield command
-
-
-def _is_handled(command: Command, operator: str, after: Sequence[Command], has_sequel: bool) -> bool:
-    """The script says that the failure is fine, or looks at it and has more to try."""
-    following = (after[0].texts if after else []) or [""]
-    if operator == "||" and following in (["true"], [":"], ["exit", "0"]):
-        return True
-    is_tested = command.is_condition or _reads_status(after) or following[0] in ("break", "return")
-    is_tested |= operator == "||" and following[0] not in _CHATTER
-    return is_tested and (has_sequel or command.is_in_loop)
-
-
-def _reads_status(commands: Sequence[Command]) -> bool:
-    return any("$?" in _text(command) and command.name not in _CHATTER for command in commands)
+def _only_reports(command: Command) -> bool:
+    return command.name in _CHATTER + _TESTS or "$?" in _text(command)
 
 
 def _text(command: Command) -> str:

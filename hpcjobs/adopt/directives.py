@@ -152,6 +152,8 @@ def put_averaging(script: Script, draft: Draft) -> None:
         rf"\$\{{(?!\w*seed)\w+\[[$( ]*{index}",
         rf"(?<!seed=)\$\((?:sed|awk|head)\b.*{index}",
         rf"\bcase +\"?{index}",
+        rf"(?:{index}\"? +(?:-eq|==?) .*|(?:-eq|==) +\"?{index}.*)\s*\bthen\s+(?!\w*seed)\w+=",
+        rf"--(?:lr|learning.rate|task|env|level|horizon|batch.size)(?:.id)?[= ]+[^\s/]*{index}",
     )
     # A port or a device is often picked by the index too.
     code = re.sub(r"(?i)(port|gpu|devices?)(_id)?=.*", "", script.code)

@@ -53,11 +53,14 @@ def as_shell(steps: list[Step], params: Parameters, draft: Draft) -> list[str]:
     lines: list[str] = []
     kept: list[Step] = []
     is_early, read = True, set[str]()
+    has_hidden_readers = any(step.sees_everything for step in steps)
     for place, step in enumerate(steps):
         is_plain = step.kind == "assign" and not any(map(SPECIAL.fullmatch, step.assigned))
         is_plain = is_plain and all(_rests_on_parameters(params, step, name) for name in step.assigned)
+        later = {name for other in steps[place + 1 :] for name in other.mentions} if is_plain else set()
+        # A variable that nothing reads would be a parameter with no effect.
+        is_plain &= step.is_export or has_hidden_readers or not (later | read).isdisjoint(step.assigned)
         if is_plain and step.is_export and is_early and read.isdisjoint(step.assigned):
-            later = {name for other in steps[place + 1 :] for name in other.mentions}
             for name, value in step.assigned.items():
                 draft.put(("env", name), params.in_env(name, value, name in later or step.had_default))
             draft.remark(params.key(step), step.comments)

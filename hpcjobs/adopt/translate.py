@@ -118,7 +118,7 @@ def _guarded(text: str, draft: Draft, is_setup: bool = False) -> str:
     draft.notes.append(
         (0, f"if a program after `{crashes.WRAPPER}` fails, the script goes on, but the run fails.")
     )
-    return f"{crashes.DEFINITION}\n{guarded}"
+    return f"{crashes.definition(text)}\n{guarded}"
 
 
 def _contained(

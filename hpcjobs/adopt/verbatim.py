@@ -76,7 +76,7 @@ def with_guards(script: Script) -> Script:
     if text == script.text:
         return script
     lines = text.split("\n")
-    lines[script.body_line - 1] = f"{crashes.DEFINITION}; {lines[script.body_line - 1]}"
+    lines[script.body_line - 1] = f"{crashes.definition(text)}; {lines[script.body_line - 1]}"
     return replace(script, text="\n".join(lines))
 
 

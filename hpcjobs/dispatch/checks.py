@@ -208,14 +208,14 @@ def check_outputs_differ(
             other = writers.setdefault(path, run)
             if other != run:
                 where = (group.result or group.outputs[0]).where
-                fix = "Put {{ seed }} in the path."
+                fix, rival = "Put {{ seed }} in the path", run_label(other)
                 if other.job != run.job:
-                    fix = "Give each job a path of its own, or use --force to replace the file."
+                    fix = "Give each job a path of its own"
                 elif other.group != run.group:
-                    fix = "Its parameters differ: put them in the path, or use --force to replace the file."
-                raise InputError(
-                    f"{where}: {run_label(run)} would write {path}, as {run_label(other)} does. {fix}"
-                )
+                    fix, rival = "Its parameters differ: put them in the path", f"{rival} of {other.group}"
+                if other[:2] != run[:2] and other not in plan.start and others[other].state == "done":
+                    fix += ", or use --force to replace the file"
+                raise InputError(f"{where}: {run_label(run)} would write {path}, as {rival} does. {fix}.")
 
 
 def _elsewhere(files: RunFiles) -> Sequence[Path]:

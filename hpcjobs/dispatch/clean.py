@@ -28,6 +28,7 @@ LIVE = "Kept for live runs"
 OTHERS = "Kept, as other users' runs"
 RESUMABLE = "Kept for runs that can resume, unless you name the job"
 UNREPEATABLE = "Kept, as they could not be made again, unless you name the job"
+FOREIGN = "Kept files in their folders that these runs did not write"
 REPLACED = "Kept the files that these replaced outside their folders, unless you name the job and --seeds"
 
 
@@ -60,7 +61,7 @@ def find_litter(config: Config, selection: Selection) -> Cleaning:
     for_live, for_resumable = _needed(live, states), _needed(resumable, states)
     for run in select(config, catalog, selection):
         record = states[run].record
-        litter, has_replaced = _of_run(states[run], user, bool(selection.job and selection.seeds))
+        litter, reason = _of_run(states[run], user, selection)
         if run in for_live:
             reason = LIVE
         elif record.start and record.start.user != user:
@@ -70,7 +71,6 @@ def find_litter(config: Config, selection: Selection) -> Cleaning:
         elif litter.files and not selection.job and not _can_repeat(recorded, record):
             reason = UNREPEATABLE
         else:
-            reason = REPLACED if has_replaced else ""
             found.litter.extend([litter] if litter.files else [])
         if reason:
             found.kept.setdefault(reason, []).append(run)
@@ -109,25 +109,34 @@ def _needed(records: Sequence[RunRecord], every: Collection[Run]) -> set[Run]:
     return needed | {run for run in every if run.group[-HASH_DIGITS:] in hashes}
 
 
-def _of_run(state: RunState, user: str, with_replaced: bool) -> tuple[Litter, bool]:
-    """Also tells whether it leaves files that lay at an output's path, and may be the user's only copy."""
+def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Litter, str]:
+    """Also tells why it leaves some files, if it does."""
     files, periods = state.record.files, list(_periods(state, user))
     result, archive = files.spec.result, files.layout.archive(files.run)
     kept = [os.path.basename(result).replace("${HPCJOBS_SEED}", str(files.run.seed))] if result else []
     with contextlib.suppress(Failure):
         kept += [files.place(result).name] if result else []
-    found, has_replaced = {}, False
-    for path, info in (entry for folder in (files.out, archive) for entry in _own_files(folder)):
-        if path.name in (*kept, CLEANED):
-            continue
+
+    def is_runs(time: float) -> bool:
+        return any(began <= time <= ended for began, ended in periods)
+
+    entries = {path: info for folder in (files.out, archive) for path, info in _own_files(folder)}
+    # After a chmod or a move of the whole root, change times tell nothing.
+    has_change_times = any(is_runs(info.st_ctime) for info in entries.values())
+    found, reason = {}, ""
+    for path, info in ((path, info) for path, info in entries.items() if path.name not in (*kept, CLEANED)):
         if archive in path.parents and path.relative_to(archive).parts[1:2] == (ELSEWHERE,):
-            is_litter, has_replaced = with_replaced, not with_replaced
-        else:  # A file that the run copied or unpacked may have kept an older time.
-            times = (info.st_mtime, max(info.st_mtime, info.st_ctime))
-            is_litter = any(began <= time <= ended for began, ended in periods for time in times)
-        if is_litter:
+            why_not = "" if selection.job and selection.seeds else REPLACED
+        elif has_change_times and not is_runs(info.st_ctime):
+            why_not = FOREIGN
+        else:  # A file with an older time was unpacked by the run, or moved in by it.
+            is_brought = selection.job and has_change_times
+            why_not = "" if is_runs(info.st_mtime) or is_brought else FOREIGN
+        if why_not:
+            reason = max(reason, why_not)
+        else:
             found[path] = info.st_size
-    return Litter(files.run, files.out.parent, found), has_replaced
+    return Litter(files.run, files.out.parent, found), reason
 
 
 def _periods(state: RunState, user: str) -> Iterator[tuple[float, float]]:

@@ -13,7 +13,7 @@ from ..config.project import Config
 from ..errors import Error, InputError
 from ..node.fingerprints import digest
 from ..node.layout import Layout, Run, run_label
-from ..node.outputs import names_inside
+from ..node.outputs import is_there, names_inside
 from ..node.sources import code_files
 from ..plan.runs import Plan, Standing, Targets, by_job, make_plan, runs_of
 from ..status.select import all_runs, with_downstream
@@ -124,6 +124,14 @@ def report_skipped(layout: Layout, prepared: Prepared) -> None:
     plan = prepared.plan
     if prepared.outdated:
         log.warning("These rest on a run that is redone, and become stale: %s.", by_job(prepared.outdated))
+    for run in (run for run in plan.start if plan.groups[run].writes_elsewhere):
+        record = prepared.states[run].record
+        paths = record.files.elsewhere().values() if run in plan.forced or not record.attempts else ()
+        if there := [path for path in paths if path.is_file() or (run in plan.forced and is_there(path))]:
+            log.info(
+                "Outputs that are there already, such as %s, will be moved to their run's archive.", there[0]
+            )
+            break
     if plan.live:
         log.info("Already queued or running: %s.", by_job(plan.live))
     closed = [run for run in plan.done if prepared.states[run].is_closed]

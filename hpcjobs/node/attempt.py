@@ -49,6 +49,7 @@ class Attempt:
         self.folder = self.layout.attempt(files.run, number)
         self.decision: Optional[Decision] = None
         self.secrets: List[str] = []
+        self.has_hidden_failure = False  # Of a program in an imported script that then went on.
 
     def run(
         self,
@@ -139,7 +140,9 @@ class Attempt:
             companies = [crew, logs, Recall(self)] if may_share else [crew, logs]
             watch = Watch(signals, self.folder, self.files.out, limits, companies)
             ended = watch.run(["bash", str(self.script), "--job"], env)
+            self.has_hidden_failure = Path(env["HPCJOBS_TMP"], "failed").exists()
         logs.scan()
+        logs.scan_whole(str(self.folder / "progress"))
         if logs.foreign_checkpoint:
             detail = f"Lightning loaded {logs.foreign_checkpoint}, which may be another run's"
             raise Failure("shared-checkpoint", detail)
@@ -168,7 +171,10 @@ class Attempt:
         was_killed = oom_killed and ended.why == "exited" and (is_alone or ended.status == 137)
         if was_killed or ended.why == "memory":
             raise Failure("out-of-memory", "the command ran out of memory")
-        raise Failure(*reason_for(ended, self.policy, bool(start.slurm_id)))
+        cause, detail, state = reason_for(ended, self.policy, bool(start.slurm_id))
+        if cause == "error" and self.has_hidden_failure:
+            detail = "a program in the script failed. If that is harmless, write `|| true` after it"
+        raise Failure(cause, detail, state)
 
 
 class Recall(Company):

@@ -1,17 +1,18 @@
 """Ready a run's folder and outputs for an attempt, so that it resumes from its own work and no other's."""
 
+import math
 import os
 import re
 import shutil
 import time
 from pathlib import Path
-from typing import Collection, Dict
+from typing import Dict, Optional
 
 from .claim import claim_path
 from .fingerprints import content, digest, stamp
-from .layout import names_in
-from .outputs import RunFiles, is_there
-from .records import Basis, Start, Writer, save
+from .layout import Run, names_in
+from .outputs import RunFiles
+from .records import Basis, Start, Writer, load, save
 from .watch import say
 
 ELSEWHERE = "elsewhere"  # In an archive, the folder of what lay outside the run's own.
@@ -32,23 +33,32 @@ def begin(
         is_spent = any(end.state == "done" or end.cause == "shared-checkpoint" for end in ends)
         resumes = not (is_spent or files.is_cleaned() or files.outdated(upstream))
     if not resumes:
-        written = [path for n, path in elsewhere.items() if basis and stamp(path) != basis.before.get(n)]
-        claimed = [path for path, run in writers.items() if forced_after >= 0 or run not in (None, files.run)]
-        start_afresh(files, attempt, upstream, written + claimed)
+        start_afresh(files, attempt, upstream, written_since(files, writers, forced_after >= 0))
     for folder in [files.out] + [path.parent for path in elsewhere.values()]:
         folder.mkdir(parents=True, exist_ok=True)
     return resumes
 
 
-def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], of_runs: Collection[Path]) -> None:
-    """A folder outside is emptied only if it is among `of_runs`: any other may be the user's own."""
+def written_since(files: RunFiles, writers: Dict[Path, Optional[Run]], is_forced: bool) -> Dict[Path, float]:
+    """For each output outside, from when on the files in it are some run's. Older ones are the user's."""
+    basis, found = files.basis(), {}
+    for name, path in files.elsewhere().items():
+        runs = [run for run in [writers[path]] if run and run != files.run]
+        runs += [files.run] if basis and stamp(path) != basis.before.get(name) else []
+        starts = (load(Start, files.layout.attempt(run, 1) / "start.json") for run in runs)
+        found[path] = min(
+            (start.time if start else 0 for start in starts), default=0 if is_forced else math.inf
+        )
+    return found
+
+
+def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], since: Dict[Path, float]) -> None:
     archive = files.layout.archive(files.run) / f"before_attempt_{attempt}"
     if names_in(files.out):
         archive.parent.mkdir(parents=True, exist_ok=True)
         files.out.rename(archive)
     for name, path in files.elsewhere().items():
-        if is_there(path) and (path in of_runs or not path.is_dir()):
-            set_aside(files, path, archive / ELSEWHERE / digest(name)[:6] / path.name)
+        set_aside(files, path, archive / ELSEWHERE / digest(name)[:6] / path.name, since[path])
     ignore = files.not_inputs()
     inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in files.inputs().items()}
     before = {name: stamp(path) for name, path in files.elsewhere().items()}
@@ -57,26 +67,35 @@ def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], of_run
     save(files.layout.record(files.run) / "basis.json", basis)
 
 
-def set_aside(files: RunFiles, path: Path, place: Path) -> None:
-    """Move an output that is already there. What the command also reads is copied."""
-    layout, real = files.layout, path.resolve()
-
-    def holds(other: Path) -> bool:
-        return real == other.resolve() or real in other.resolve().parents
-
-    if any(map(holds, (layout.project, layout.root, layout.records))):
+def set_aside(files: RunFiles, path: Path, place: Path, since: float) -> None:
+    """Move an output that is already there or, of a folder, the newer files. An input is copied."""
+    layout = files.layout
+    if any(
+        path.resolve() in (ours, *ours.parents) for ours in (layout.project.resolve(), layout.root.resolve())
+    ):
         return
-    is_read = any(map(holds, files.inputs().values()))
-    place.parent.mkdir(parents=True, exist_ok=True)
-    if not path.is_dir():
-        (shutil.copy2 if is_read else shutil.move)(str(path), str(place))
-    elif is_read:
-        shutil.copytree(path, place, symlinks=True)
-    else:  # The folder itself stays, since it may be a link or a mount.
-        place.mkdir(exist_ok=True)
-        for name in os.listdir(path):
-            shutil.move(str(path / name), str(place / name))
-    say(f"{path} was there already, and is kept as {place}")
+    found = [path] if path.is_file() else []
+    for folder, subfolders, names in os.walk(path):
+        entries = [Path(folder, n) for n in names + [n for n in subfolders if Path(folder, n).is_symlink()]]
+        found += [entry for entry in entries if entry.lstat().st_mtime >= since]
+    inputs = set(files.inputs().values())
+    for file in found:
+        target = place / file.relative_to(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if any(own in inputs for own in (file, *file.parents) if path in (own, *own.parents)):
+            shutil.copy2(file, target, follow_symlinks=False)
+        else:
+            shutil.move(str(file), str(target))
+            remove_emptied(file.parent, path)
+    if found:
+        say(f"what was at {path} is kept in {place}")
+
+
+def remove_emptied(folder: Path, top: Path) -> None:
+    """A trainer may take an empty checkpoint-500 for a checkpoint."""
+    while top in folder.parents and not names_in(folder):
+        folder.rmdir()
+        folder = folder.parent
 
 
 def leftover_result(files: RunFiles, attempt: int) -> str:

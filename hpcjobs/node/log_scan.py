@@ -33,6 +33,11 @@ class LogScan(Company):
                 with contextlib.suppress(OSError):
                     self.scan_file(path, min(size, self.places[path] + most_bytes))
 
+    def scan_whole(self, path: str) -> None:
+        self.starts[path] = self.places[path] = 0
+        with contextlib.suppress(OSError):
+            self.scan_file(path, os.path.getsize(path))
+
     def scan_file(self, path: str, end: int) -> None:
         with open(path, "r+b", buffering=0) as stream:
             for place in range(self.places[path], end, PIECE_BYTES):

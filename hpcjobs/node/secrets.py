@@ -19,7 +19,8 @@ _NAMED = re.compile(
     r"""|(?P<name>[A-Za-z_]\w{0,80})(?:=(?:"?\$\{\w{1,80}:?[-=])?|["']\] ?= ?| = (?=["'])))"""
 )
 _SHAPES = re.compile(
-    r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16})"
+    r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[A-Z0-9]{16}"
+    r"|sk-(?=[\w-]{0,200}[A-Za-z0-9]{16})[\w-]{32,})|hooks\.slack\.com/services/([\w/]{20,})"
     r"""|\bwandb login(?: --[\w-]{1,20}){0,3} ["']?(\w{32,})"""
     r"|://[\w.-]{1,80}:([^\s/@$]{1,200})@(?!sha256:)"
     r"|\bBearer ([\w.~+/-]{16,})"
@@ -29,7 +30,7 @@ _PRINTED = re.compile(r"""(?<![\w-])(?P<name>[A-Za-z_][\w-]{0,80})["']?: (?=\S)"
 _IN_URL = re.compile(r"[?&](?:\w{0,20}token|key|sig|signature)=([\w.~%+/=-]{6,})", re.IGNORECASE)
 # A path, a model's own token, a dotted name, a file, or the name of a variable.
 _INNOCENT = re.compile(
-    r"(/|\.\.?/|[~<{*]|\$\{).*|\[\w+\]|[a-z_]+(\.[a-z_]+)+|[\w./-]+\.(json|ya?ml|txt|env|toml|pem|key)"
+    r"(/|\.\.?/|[~<{*$]).*|\[\w+\]|[a-z_]+(\.[a-z_]+)+|[\w./-]+\.(json|ya?ml|txt|env|toml|pem|key)"
     r"|[A-Z_]+_(KEY|TOKEN)"
 )
 
@@ -46,7 +47,8 @@ def is_secret(name: str, value: str) -> bool:
     if is_secret_name(name):
         return len(value) >= (4 if "PASS" in name.upper() else 8)
     # Any other token may be a language model's, so its value must look the part.
-    return name.upper().endswith("TOKEN") and len(value) >= 16 and bool(re.search("[0-9]", value))
+    looks_random = len(value) >= 16 and re.search("[0-9]", value) and "special_token" not in value
+    return name.upper().endswith("TOKEN") and bool(looks_random)
 
 
 def _named_secrets(text: str, naming: Pattern[str]) -> Iterator[Tuple[int, int]]:

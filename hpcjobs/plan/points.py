@@ -169,8 +169,8 @@ def _refuse_idle_keys(config: Config, points: Sequence[Point], groups: Sequence[
         if param and not any(name in group.reached for group in groups):
             raise _placed(
                 InputError(
-                    f"{name} would have no effect, since nothing passes it to the program. "
-                    f"Put {{{{ {param.name} }}}} in the command of {owner}, or in `env`."
+                    f"{name} would have no effect, since it reaches neither the command nor `env`. "
+                    f"Put {{{{ {param.name} }}}} in one of those, in {owner}."
                 ),
                 node.where or config.jobs[owner].command[0].where,
             )

@@ -49,9 +49,11 @@ def test_it_lists_what_will_go_and_leaves_a_users_notes(project):
     project("submit", "j")
     (project.out("j") / "NOTES.md").write_text("mine")
     project.run(["cp", "-p", "old", project.out("j") / "paper.pdf"])
-    assert project("clean", "--dry-run").stdout.split()[-2:] == ["seed_0/big.pt", "seed_0/old"]
+    project.run(["cp", "-p", project.out("j") / "big.pt", project.out("j") / "best.pt"])
+    assert project("clean", "--dry-run").stdout.split()[-1] == "seed_0/big.pt"
+    assert project("clean", "j", "--dry-run").stdout.split()[-2:] == ["seed_0/big.pt", "seed_0/old"]
     project("clean", "j", "--yes")
-    assert left(project) == ["NOTES.md", "paper.pdf", "r.json"]
+    assert left(project) == ["NOTES.md", "best.pt", "paper.pdf", "r.json"]
 
 
 def test_a_run_that_could_not_be_made_again_stays_unless_named(project):

@@ -66,7 +66,9 @@ def test_a_run_resumes_from_its_own_output_and_leaves_a_users_folder(lab):
     notes = lab.write("state/notes", "mine")
     lab("submit", "j", status=1)
     lab("retry")
-    assert lab.groups("--metric", "found")[0]["mean"] == 8 and notes.exists()
+    assert lab.groups("--metric", "found")[0]["mean"] == 8
+    assert "will be moved to their run's archive" in lab("submit", "j", "--force", status=1).stderr
+    assert notes.exists() and len(list(lab.folder.glob("outputs/**/state/steps"))) == 1
 
 
 def test_of_two_scripts_that_write_one_result_at_once_the_second_fails(lab):

@@ -51,6 +51,7 @@ def test_what_only_sounds_like_a_secret_passes(lab):
         "secret": "keys/a.pem",
     }
     env = {"TOKENIZERS_PARALLELISM": "false", "OPENAI_API_KEY": "EMPTY"}
+    env |= {"START_TOKEN": "reserved_special_token_0", "MODEL": "sk-learn-baseline-random-forest-2024"}
     lab.configure("jobs: " + json.dumps({"j": {"command": "true {{ flags }}", "params": params, "env": env}}))
     assert "warning" not in lab("submit", "j").stderr
 
@@ -65,6 +66,7 @@ def test_a_secret_that_a_program_prints_or_saves_reaches_no_record_log_or_report
         os.chdir(os.environ["HPCJOBS_OUT"])
         json.dump({"success": 1, "login": os.environ["KEY"]}, open("r.json", "w"))
         print(dict(os.environ))
+        print(os.environ["KEY"], file=open(os.environ["HPCJOBS_PROGRESS"], "w"))
         assert os.environ["HPCJOBS_SEED"] == "0", "401 for " + os.environ["KEY"]
         """,
     )

@@ -18,6 +18,13 @@ CRASHES = [
     "python3 crash.py &\npython3 fine.py &\nwait",
     "PYTHON=python3\n$PYTHON -m crash\nrm -f tmp\nexit 0",
     "train() {\n  python3 crash.py\n}\ntrain\necho done",
+    'CMD="python3 crash.py"\neval $CMD\necho done',
+    "python3 crash.py &\nP=$!\nwait $P\ndate",
+    'OUT=$(python3 crash.py 2>&1)\necho "$OUT"',
+    'python3 crash.py\nRC=$?\necho "exit $RC"\npython3 fine.py',
+    "python3 crash.py\nif [ $? -ne 0 ]; then echo failed; fi\npython3 fine.py",
+    "if python3 crash.py; then echo fine; else echo failed; fi",
+    "python3 -c 'import crash'\ndate",
     "false_trainer --lr 1\necho done",
 ]
 FINE = [
@@ -29,6 +36,8 @@ FINE = [
     "python3 crash.py\nstatus=$?\n[ $status = 0 ] || python3 fine.py",
     'for task in crash fine; do python3 "$task.py" && break; done',
     "python3 crash.py &\nserver=$!\npython3 fine.py\nkill $server\nwait\necho done",
+    "python3 fine.py\nif python3 crash.py; then echo converged; fi",
+    "python3 slow.py &\nP=$!\npython3 fine.py\nkill $P\nwait $P\necho done",
     "timeout 0.1 python3 slow.py\npython3 fine.py",
 ]
 
@@ -51,6 +60,16 @@ def test_a_crash_fails_the_run_and_the_script_still_goes_on(lab, body):
         assert "warning" not in lab("submit", job, status=int(body in CRASHES)).stderr
 
 
+def test_an_exported_function_still_runs_its_program(lab):
+    lab.configure("")
+    lab.write("p.py", "open('ran', 'w'); raise SystemExit(3)")
+    lab.write(
+        "t.sh", "#!/bin/bash\nf() { python3 p.py; echo x; }\nexport -f f\nseq 1 | xargs bash -c f\ndate\n"
+    )
+    assert "write `|| true` after it" in lab("submit", "t.sh", status=1).stderr
+    assert (lab.folder / "ran").exists()
+
+
 def test_what_follows_a_crash_runs_and_the_cause_is_found(lab):
     lab.configure("")
     lab.write("p.py", "import sys; open(sys.argv[2], 'w').write('0.05'); import no_such_module")
@@ -71,6 +90,10 @@ def test_what_follows_a_crash_runs_and_the_cause_is_found(lab):
         ("i=$((SLURM_ARRAY_TASK_ID - 1))\nseed=$((i % 3))", False),
         ('args=$(sed -n "${SLURM_ARRAY_TASK_ID}p" grid.txt)', False),
         ("case $SLURM_ARRAY_TASK_ID in 0) a=1 ;; esac", False),
+        ("if [ $SLURM_ARRAY_TASK_ID -eq 0 ]; then LR=1; else LR=10; fi", False),
+        ("if [ $i -eq $SLURM_ARRAY_TASK_ID ]; then\n  LR=$lr\nfi", False),
+        ("python t.py --lr 1e-$SLURM_ARRAY_TASK_ID", False),
+        ("if [ $SLURM_ARRAY_TASK_ID -eq 0 ]; then wget data; fi", True),
         ("seed=${SEEDS[$SLURM_ARRAY_TASK_ID]}", True),
         ("seed=$((SLURM_ARRAY_TASK_ID + 100)); mkdir runs/$seed/x", True),
         ("mkdir $((1 + 1))/$SLURM_ARRAY_TASK_ID/x", True),
