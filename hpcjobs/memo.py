@@ -26,7 +26,7 @@ def _path() -> str:
 
 def _circumstances() -> bytes:
     """Any variable may stand in a path. They may hold secrets, so only a digest is kept."""
-    variables = sorted(item for item in os.environ.items() if item[0] not in ("_", "OLDPWD"))
+    variables = sorted(item for item in os.environ.items() if item[0] not in ("_", "OLDPWD", "HPCJOBS_UMASK"))
     width = os.get_terminal_size(1).columns if os.isatty(1) else 0
     return hashlib.sha256(
         ascii([FORMAT, sys.version, __file__, os.getcwd(), width, variables]).encode()
