@@ -12,8 +12,8 @@ def test_a_failed_attempts_result_does_not_pass_for_the_retrys(lab):
     lab("submit", "j", status=1)
     lab.write("p.sh", "true")
     for _ in range(2):
-        assert "is a failed attempt's" in lab("retry", status=1).stderr
-        assert lab.one("j")["cause"] == "missing-output"
+        lab("retry", status=1)
+        assert lab.one("j")["cause"] == "missing-output" and "is a failed attempt's" in lab.one("j")["detail"]
     lab.write("p.sh", 'echo 0.1 > "$1"')
     lab("retry")
 

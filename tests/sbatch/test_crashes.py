@@ -66,7 +66,8 @@ def test_an_exported_function_still_runs_its_program(lab):
     lab.write(
         "t.sh", "#!/bin/bash\nf() { python3 p.py; echo x; }\nexport -f f\nseq 1 | xargs bash -c f\ndate\n"
     )
-    assert "write `|| true` after it" in lab("submit", "t.sh", status=1).stderr
+    lab("submit", "t.sh", status=1)
+    assert "write `|| true` after it" in lab.one("t.sh")["detail"]
     assert (lab.folder / "ran").exists()
 
 
