@@ -38,9 +38,9 @@ def plain_errors() -> Iterator[None]:
         ) from None
 
 
-def spelt_out(text: str) -> str:
+def spelt_out(text: str, keep: str = "\n\t") -> str:
     """Users' text in a message, with nothing that a terminal would obey."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

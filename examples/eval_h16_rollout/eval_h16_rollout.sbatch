@@ -283,7 +283,7 @@ exec python3 -I -S - "$script" "$@" <<'HPCJOBS_SUPERVISOR'
 
 import os
 from pathlib import Path
-from typing import List, NamedTuple, Optional
+from typing import Iterator, List, NamedTuple, Optional
 
 
 class Run(NamedTuple):
@@ -305,6 +305,13 @@ def names_in(folder: Path) -> List[str]:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def files_and_links(folder: Path) -> Iterator[Path]:
+    """All below a folder. No link in it is followed."""
+    for parent, subfolders, names in os.walk(folder):
+        links = [name for name in subfolders if Path(parent, name).is_symlink()]
+        yield from (Path(parent, name) for name in sorted(names + links))
 
 
 class Layout:
@@ -2423,7 +2430,7 @@ def read_score(
     except ValueError as error:
         raise Unreadable(f"its {metric} {error}") from None
     count = next((holder[name] for name in holder if name.lower() in COUNTS), None) if is_rate(key) else None
-    step = to_number(holder["_step"]) if is_number(holder.get("_step", "")) else None
+    step = to_number(holder["_step"]) if "_step" in holder and is_number(holder["_step"]) else None
     return Score(value, counted_episodes(count, value), step)
 
 
@@ -2866,7 +2873,6 @@ class Watch:
 """Ready a run's folder and outputs for an attempt, so that it resumes from its own work and no other's."""
 
 import math
-import os
 import re
 import shutil
 import time
@@ -2934,9 +2940,8 @@ def set_aside(files: RunFiles, path: Path, place: Path, since: float) -> None:
     ):
         return
     found = [path] if path.is_file() else []
-    for folder, subfolders, names in os.walk(path):
-        entries = [Path(folder, n) for n in names + [n for n in subfolders if Path(folder, n).is_symlink()]]
-        found += [entry for entry in entries if entry.lstat().st_mtime >= since]
+    if since < math.inf:
+        found += [entry for entry in files_and_links(path) if entry.lstat().st_mtime >= since]
     inputs = set(files.inputs().values())
     for file in found:
         target = place / file.relative_to(path)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ..sbatch.shell import Command, Shell, parse_shell
+from ..sbatch.shell import Command, Shell, has_errexit, parse_shell
 
 WRAPPER = "must_succeed"
 _PROGRAM = re.compile(
@@ -67,7 +67,7 @@ class _Flow:
             if re.match(r"""[\w"$./~]""", command.texts[0]) and not _is_probe(command)
         ]
         # `python -c` is more often a look at the environment, unless there is nothing else.
-        work = [place for place in named if not re.match(r"\S*python\S* -c ", _text(self.commands[place]))]
+        work = [place for place in named if not re.match(r"\S*python\S* -c ", self.commands[place].text)]
         programs = [place for place in work if _is_program(self.commands[place])]
         programs += filter(self.stands_for_a_program, range(len(self.commands)))
         self.programs = sorted(programs) or ([] if is_setup else (work or named)[-1:])
@@ -84,12 +84,13 @@ class _Flow:
         commands, found = self.commands, []
         # A program in the background counts if the script waits for all, and stops none itself.
         awaits_all = any(command.texts == ["wait"] for command in commands) and not any(
-            command.name in ("kill", "pkill") or "$!" in _text(command) for command in commands
+            command.name in ("kill", "pkill") or "$!" in command.text for command in commands
         )
-        stops, has_pipefail = _settings(options, False, False)
+        stops, has_pipefail = has_errexit(options, False), _has_pipefail(options, False)
         for place, command in enumerate(commands):
             if command.name == "set":
-                stops, has_pipefail = _settings(" ".join(command.texts[1:]), stops, has_pipefail)
+                given = " ".join(command.texts[1:])
+                stops, has_pipefail = has_errexit(given, stops), _has_pipefail(given, has_pipefail)
             if place not in self.programs:
                 continue
             end = place
@@ -113,7 +114,7 @@ class _Flow:
             return True
         is_branch = command.is_condition or following[0] in ("break", "return")
         is_branch |= operator == "||" and following[0] not in _CHATTER
-        reads_status = bool(after) and "$?" in _text(after[0]) and after[0].name not in _CHATTER
+        reads_status = bool(after) and "$?" in after[0].text and after[0].name not in _CHATTER
         if not is_branch and not reads_status:
             return False
         sequels = [n for n in self.programs if n > end]
@@ -153,16 +154,9 @@ def _is_program(command: Command) -> bool:
 
 
 def _only_reports(command: Command) -> bool:
-    return command.name in _CHATTER + _TESTS or "$?" in _text(command)
+    return command.name in _CHATTER + _TESTS or "$?" in command.text
 
 
-def _text(command: Command) -> str:
-    return " ".join(word.text for word in (*command.assignments, *command.words))
-
-
-def _settings(options: str, stops: bool, has_pipefail: bool) -> tuple[bool, bool]:
-    for sign in re.findall(r"(?:^| )([-+])(?:[a-zA-Z]*e|[a-zA-Z]*o errexit)", options):
-        stops = sign == "-"
-    for sign in re.findall(r"([-+])[a-zA-Z]*o pipefail", options):
-        has_pipefail = sign == "-"
-    return stops, has_pipefail
+def _has_pipefail(options: str, before: bool) -> bool:
+    signs = re.findall(r"([-+])[a-zA-Z]*o pipefail", options)
+    return signs[-1] == "-" if signs else before

@@ -12,11 +12,11 @@ from pathlib import Path
 from ..config.document import Node, parse_document, read_text
 from ..config.project import FILE, Config, find_config, load_config
 from ..dispatch.scripts import Scripts
-from ..errors import InputError
+from ..errors import InputError, spelt_out
 from ..node.records import temporary_name
 from ..plan.arrays import Table
 from ..plan.resolving import check_jobs, resolve
-from ..sbatch.script import Script, printable
+from ..sbatch.script import Script
 from .directives import default_array
 from .draft import Draft
 from .editing import with_job
@@ -64,7 +64,7 @@ def import_script(file: Path, config: Path | None, name: str | None, dry_run: bo
         draft = translate(script, folder, "container" not in top, is_whole)
         _stand_apart(draft, top)
         start = _share_account(draft, project, old) + old
-        job = [f"# From {printable(file.name)}. Run it with: {command}", *draft.as_yaml(name)]
+        job = [f"# From {spelt_out(file.name, keep='')}. Run it with: {command}", *draft.as_yaml(name)]
         try:
             _write(path, with_job(start, job, label), name, label, dry_run)
             break

@@ -57,7 +57,7 @@ def translate(script: Script, folder: str, may_contain: bool = True, is_whole: b
 def _needs_own_file(shell: Shell) -> bool:
     """A job's command is parsed before any of it runs, and its $0 is the script of the whole array."""
     for command in shell.commands:
-        text = " ".join(word.text for word in (*command.assignments, *command.words))
+        text = command.text
         if command.name == "shopt" and re.search("expand_aliases|extglob", text):
             return True
         is_harmless = command.name in ("echo", "printf") or "dirname" in text  # Slurm runs a copy too.

@@ -12,6 +12,7 @@ from ..errors import InputError
 from . import options
 
 if TYPE_CHECKING:
+    from ..config.project import Config
     from ..status.state import RunState
 
 log = logging.getLogger("hpcjobs")
@@ -19,10 +20,10 @@ NO_RUNS = "no run matches. `hpcjobs status` lists them, and `hpcjobs submit JOB 
 MOST_EXPLAINED = 20
 
 
-def _states(words: tuple[str, ...], seeds: str | None) -> list[RunState]:
+def _states(config: Config, words: tuple[str, ...], seeds: str | None) -> list[RunState]:
     from ..status.select import states_of
 
-    states = states_of(options.project(), options.picked(words, seeds))
+    states = states_of(config, options.picked(words, seeds))
     if not states:
         raise InputError(NO_RUNS)
     return states
@@ -86,8 +87,9 @@ def logs(words: tuple[str, ...], seeds: str | None, lines: int, everything: bool
     """
     from .tail import Tail
 
-    tail = Tail(None if everything else lines, options.project().secret_values)
-    states = _states(words, seeds)
+    config = options.project()
+    tail = Tail(None if everything else lines, config.secret_values)
+    states = _states(config, words, seeds)
     tail.print(states)
     if follow:
         tail.follow(states)
@@ -109,15 +111,16 @@ def explain(words: tuple[str, ...], seeds: str | None) -> None:
     from ..status.explain import explain as lines_for
     from . import board
 
-    states = _states(words, seeds)
-    labels, secrets = board.labels_of(states), options.project().secret_values
+    config = options.project()
+    states = _states(config, words, seeds)
+    labels = board.labels_of(states)
     unwell = [state for state in states if state.cause] if seeds is None else []
     shown = sorted(unwell or states, key=lambda state: state.state != "failed")
     for position, state in enumerate(shown[:MOST_EXPLAINED]):
         label = labels[board.key_of(state)]
         cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
         click.echo("\n" * bool(position) + f"{board.title(state, label)}: {state.state}{cause}")
-        for line in lines_for(state, label, secrets):
+        for line in lines_for(state, label, config.secret_values):
             click.echo(f"  {line}")
     if len(shown) > MOST_EXPLAINED:
         click.echo(f"\n{len(shown) - MOST_EXPLAINED} more are not shown. Pick them with --seeds.", err=True)

@@ -26,18 +26,8 @@ SHARED_KEYS = (
     *("secrets", "secrets_file", "snapshot", "watchdog", "restarts", "retries", "resumes"),
 )
 KEYS = (
-    *(
-        "command",
-        "params",
-        "needs",
-        "seeded",
-        "version",
-        "inputs",
-        "outputs",
-        "result",
-        "metric",
-        "average_seeds",
-    ),
+    *("command", "params", "needs", "seeded", "version"),
+    *("inputs", "outputs", "result", "metric", "average_seeds"),
     *("resources", "requires", "gate", "wait_for", "rules", "hydra", "ray", "torchrun", "pack", *SHARED_KEYS),
 )
 

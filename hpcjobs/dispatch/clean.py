@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..config.project import Config
 from ..node.beginning import ELSEWHERE
-from ..node.layout import Layout, Run
+from ..node.layout import Layout, Run, files_and_links
 from ..node.outputs import CLEANED
 from ..node.processes import this_process
 from ..node.records import Failure
@@ -61,17 +61,18 @@ def find_litter(config: Config, selection: Selection) -> Cleaning:
     for_live, for_resumable = _needed(live, states), _needed(resumable, states)
     for run in select(config, catalog, selection):
         record = states[run].record
-        litter, reason = _of_run(states[run], user, selection)
         if run in for_live:
             reason = LIVE
         elif record.start and record.start.user != user:
             reason = OTHERS
-        elif litter.files and not selection.job and run in for_resumable:
-            reason = RESUMABLE
-        elif litter.files and not selection.job and not _can_repeat(recorded, record):
-            reason = UNREPEATABLE
         else:
-            found.litter.extend([litter] if litter.files else [])
+            litter, reason = _of_run(states[run], user, selection)
+            if litter.files and not selection.job and run in for_resumable:
+                reason = RESUMABLE
+            elif litter.files and not selection.job and not _can_repeat(recorded, record):
+                reason = UNREPEATABLE
+            elif litter.files:
+                found.litter.append(litter)
         if reason:
             found.kept.setdefault(reason, []).append(run)
     if selection == Selection():
@@ -132,10 +133,10 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Litter, s
         else:  # A file with an older time was unpacked by the run, or moved in by it.
             is_brought = selection.job and has_change_times
             why_not = "" if is_runs(info.st_mtime) or is_brought else FOREIGN
-        if why_not:
-            reason = max(reason, why_not)
-        else:
+        if not why_not:
             found[path] = info.st_size
+        elif reason != REPLACED:
+            reason = why_not
     return Litter(files.run, files.out.parent, found), reason
 
 
@@ -168,13 +169,10 @@ def _of_snapshot(layout: Layout, name: str) -> Litter:
 
 
 def _own_files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """Links count as files, and are never followed."""
-    for parent, subfolders, names in () if folder.is_symlink() else os.walk(folder):
-        links = [name for name in subfolders if Path(parent, name).is_symlink()]
-        for path in (Path(parent, name) for name in sorted(names + links)):
-            with contextlib.suppress(FileNotFoundError):
-                if (info := path.lstat()).st_uid == os.geteuid():
-                    yield path, info
+    for path in () if folder.is_symlink() else files_and_links(folder):
+        with contextlib.suppress(FileNotFoundError):
+            if (info := path.lstat()).st_uid == os.geteuid():
+                yield path, info
 
 
 def remove_litter(config: Config, selection: Selection, agreed: Sequence[Litter]) -> int:

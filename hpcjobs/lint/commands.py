@@ -11,7 +11,7 @@ from ..node.secrets import is_secret_name, written_secrets
 from ..sbatch import values
 from ..sbatch.apptainer import read_call
 from ..sbatch.script import Script
-from ..sbatch.shell import Command, Word
+from ..sbatch.shell import Command, Word, has_errexit
 from .finding import Hit, Subject
 
 # They start no process, so `ps` never shows their arguments.
@@ -58,8 +58,7 @@ def hidden_status(subject: Subject) -> Iterator[Hit]:
     commands = _commands(script)
     stops = bool(re.search(r"\s-[a-z]*e", " ".join(script.interpreter)))
     for command in (command for command in commands if command.name == "set"):
-        for sign in re.findall(r" ([-+])(?:[a-zA-Z]*e|[a-zA-Z]*o errexit)", " ".join(command.texts)):
-            stops = sign == "-"
+        stops = has_errexit(" ".join(command.texts[1:]), stops)
     is_handled = any(c.name == "trap" or (c.name == "exit" and c.texts[1:] != ["0"]) for c in commands)
     if not script.shell or stops or is_handled or not commands:
         return
@@ -79,7 +78,7 @@ def no_nv(subject: Subject) -> Iterator[Hit]:
     commands = _commands(script)
     calls = [call for call in map(read_call, commands) if call]
     # Anywhere will do: the option may be in a variable, and some calls need no GPU.
-    code = " ".join(word.text for command in commands for word in _words(command))
+    code = " ".join(command.text for command in commands)
     if calls and values.gpus(script) and not re.search(r"--nv\b|--nvccli|--rocm|(TAINER|LARITY)_NV", code):
         message = "the job has a GPU, which the container sees only with --nv. Add it, unless your site does."
         yield Hit(calls[-1].line, message)

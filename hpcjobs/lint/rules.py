@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from ..errors import spelt_out
 from ..node.secrets import redact
-from ..sbatch.script import printable
 from . import commands, limits, requests, unread
 from .finding import Check, Finding, Hit, Subject
 
@@ -57,5 +57,7 @@ def lint(subject: Subject, ignore: Collection[str] = ()) -> list[Finding]:
         faults = [Hit(fault.line, fault.message) for fault in script.faults if fault.rule == rule.name]
         for hit in dict.fromkeys(rule.check(subject) if rule.check else faults):
             severity = rule.severity if hit.is_sure else "warning"
-            found.append(Finding(script.label, hit.line, severity, rule.name, printable(redact(hit.message))))
+            found.append(
+                Finding(script.label, hit.line, severity, rule.name, spelt_out(redact(hit.message), keep=""))
+            )
     return sorted(found, key=lambda finding: finding.line)

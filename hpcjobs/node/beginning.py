@@ -1,7 +1,6 @@
 """Ready a run's folder and outputs for an attempt, so that it resumes from its own work and no other's."""
 
 import math
-import os
 import re
 import shutil
 import time
@@ -10,7 +9,7 @@ from typing import Dict, Optional
 
 from .claim import claim_path
 from .fingerprints import content, digest, stamp
-from .layout import Run, names_in
+from .layout import Run, files_and_links, names_in
 from .outputs import RunFiles
 from .records import Basis, Start, Writer, load, save
 from .watch import say
@@ -75,9 +74,8 @@ def set_aside(files: RunFiles, path: Path, place: Path, since: float) -> None:
     ):
         return
     found = [path] if path.is_file() else []
-    for folder, subfolders, names in os.walk(path):
-        entries = [Path(folder, n) for n in names + [n for n in subfolders if Path(folder, n).is_symlink()]]
-        found += [entry for entry in entries if entry.lstat().st_mtime >= since]
+    if since < math.inf:
+        found += [entry for entry in files_and_links(path) if entry.lstat().st_mtime >= since]
     inputs = set(files.inputs().values())
     for file in found:
         target = place / file.relative_to(path)

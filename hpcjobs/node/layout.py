@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import List, NamedTuple, Optional
+from typing import Iterator, List, NamedTuple, Optional
 
 
 class Run(NamedTuple):
@@ -24,6 +24,13 @@ def names_in(folder: Path) -> List[str]:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def files_and_links(folder: Path) -> Iterator[Path]:
+    """All below a folder. No link in it is followed."""
+    for parent, subfolders, names in os.walk(folder):
+        links = [name for name in subfolders if Path(parent, name).is_symlink()]
+        yield from (Path(parent, name) for name in sorted(names + links))
 
 
 class Layout:

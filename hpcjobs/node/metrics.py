@@ -105,7 +105,7 @@ def read_score(
     except ValueError as error:
         raise Unreadable(f"its {metric} {error}") from None
     count = next((holder[name] for name in holder if name.lower() in COUNTS), None) if is_rate(key) else None
-    step = to_number(holder["_step"]) if is_number(holder.get("_step", "")) else None
+    step = to_number(holder["_step"]) if "_step" in holder and is_number(holder["_step"]) else None
     return Score(value, counted_episodes(count, value), step)
 
 

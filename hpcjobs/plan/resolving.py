@@ -61,11 +61,14 @@ class _Resolver:
 
     def build(self, job: Job) -> Group:
         used = self.used[job.name] = {}
+        self.read = set()
         values = {name: self.value(job, param) for name, param in job.params.items()}
+        passes_all = job.template or any(Placeholder("flags") in word.template for word in job.command)
+        passed = set(self.read) if passes_all else set()
         if not self.lenient:
             self.knobs(job).check_rules()
-        self.read = set()  # From here on, reading a parameter gives it an effect.
-        command = tuple(tuple(self.slots(job, word)) for word in job.command)
+        self.read = passed  # From here on, reading a parameter gives it an effect.
+        command = tuple(tuple(self.slots(job, word, values)) for word in job.command)
         env = {name: self.fill(job, value).text for name, value in job.env.items()}
         branches = branches_of(job.gate, partial(self.fill, job))
         awaited = tuple(self.fill(job, value) for value in (job.wait_for.paths if job.wait_for else ()))
@@ -73,8 +76,6 @@ class _Resolver:
         result = self.output(job, job.result) if job.result else None
         for value in job.gate.values if job.gate else ():
             self.fill(job, value)
-        for param in job.params.values() if job.template else ():
-            self.value(job, param)
         reached, self.read = self.read, set()
         inputs = [path for value in job.inputs for path in each_way(self.fill(job, value), branches)]
         if not self.lenient:
@@ -254,10 +255,9 @@ class _Resolver:
             raise InputError(f'{where}: "{name}" is not defined for {job.name}. {suggest(key, known)}')
         return self.value(other, other.params[key]) or Filled(())
 
-    def slots(self, job: Job, word: Value) -> Iterator[str | Slot]:
+    def slots(self, job: Job, word: Value, values: Mapping[str, Filled | None]) -> Iterator[str | Slot]:
         for part in word.template:
             if part == Placeholder("flags"):
-                values = {name: self.value(job, param) for name, param in job.params.items()}
                 if not self.lenient:
                     refuse_unspelt_false(job, values)
                 yield Slot("flags", tuple(flags(job, values).values()))

@@ -120,12 +120,9 @@ class Renderer:
         values = [*job.command, *job.env.values(), *filter(None, (p.default for p in job.params.values()))]
         texts = [part if isinstance(part, str) else part.name for value in values for part in value.template]
         texts += [*job.env, job.setup.text() if job.setup else ""]
-        with contextlib.suppress(OSError):
-            texts += (
-                [(self.config.folder / job.template.text()).read_text(errors="replace")]
-                if job.template
-                else []
-            )
+        if job.template:
+            with contextlib.suppress(OSError):
+                texts.append((self.config.folder / job.template.text()).read_text(errors="replace"))
         return " ".join(texts)
 
     def context(self, table: Table) -> dict[str, Any]:

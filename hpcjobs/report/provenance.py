@@ -70,14 +70,12 @@ def _origin(group: Group) -> Origin:
             if value:
                 found.setdefault(name, {}).setdefault(str(value), []).append(record.run.seed)
     files = group.states[0].record.files
+    folder = files.out.parent
+    if "..." in files.spec.params.values():  # An old group's name may hold the secret that is masked there.
+        folder = folder.with_name(f"...{files.run.group[-12:]}")
     return Origin(
         group.title,
-        # The name of an old group may hold the secret that its parameters mask.
-        str(
-            files.out.parent.with_name(f"...{files.run.group[-12:]}")
-            if "..." in files.spec.params.values()
-            else files.out.parent
-        ),
+        str(folder),
         {name: show(value) for name, value in files.spec.params.items() if value is not None},
         {
             name: {v: format_seeds(seeds) * (len(seeds) < len(group.states)) for v, seeds in values.items()}

@@ -124,6 +124,7 @@ def suspected(runs: Sequence[Sequence[Row]]) -> Iterator[str]:
     if is_long and (bases >= {*MONITOR} or not bases.isdisjoint(STEPS)):  # Two logs would repeat a step.
         return
     task = next((name for name in names if name.lower() in TASKS), "")
+    is_numbered = is_long and not bases.isdisjoint(EPISODES)
     for name in names:
         if name.lower() in (*_KNOWN, *EPISODES) or _INCIDENTAL.search(name):
             continue
@@ -133,7 +134,6 @@ def suspected(runs: Sequence[Sequence[Row]]) -> Iterator[str]:
         is_plain = all(isinstance(cell, str | int | float) for seed in cells for cell in seed)
         only_describes_task = len(by_task) == len(dict(by_task))
         if is_plain and not only_describes_task:
-            is_numbered = is_long and not bases.isdisjoint(EPISODES)
             texts = [list(map(name_of, seed)) for seed in cells]
             if _is_in_blocks(texts) if is_numbered else _looks_like_a_parameter(texts):
                 yield name

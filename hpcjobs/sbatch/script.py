@@ -69,11 +69,6 @@ class Script:
         return line < self.body_line and bool(_MAGIC.match(self.lines[line - 1]))
 
 
-def printable(text: str) -> str:
-    """For a message that quotes a script."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def read_script(path: Path, label: str) -> Script:
     try:
         with path.open("rb") as stream:

@@ -50,6 +50,11 @@ class Command:
     def texts(self) -> list[str]:
         return [word.text for word in self.words]
 
+    @property
+    def text(self) -> str:
+        """With its assignments, and without redirections."""
+        return " ".join(word.text for word in (*self.assignments, *self.words))
+
 
 @dataclass
 class Statement:
@@ -69,6 +74,12 @@ class Shell:
     @property
     def commands(self) -> list[Command]:
         return [command for statement in self.statements for command in statement.commands]
+
+
+def has_errexit(options: str, before: bool) -> bool:
+    """Whether `set -e` holds after `set` is given these options."""
+    signs = re.findall(r"(?:^| )([-+])(?:[a-zA-Z]*e|[a-zA-Z]*o errexit)", options)
+    return signs[-1] == "-" if signs else before
 
 
 class _Lost(Exception):

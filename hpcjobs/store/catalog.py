@@ -208,15 +208,12 @@ class Catalog:
         if (job, group) not in self._specs:
             # With its description damaged, a group is still listed; the next submit writes it again.
             spec = load(Spec, self.layout.spec(job, group))
-            self._specs[job, group] = (
-                _masked(spec)
-                if spec
-                else Spec(
-                    job, group, True, {"group": group}, {}, {}, [], [], [], None, None, [], [], [], None, []
-                )
-            )
             if spec is None:
                 self.undescribed.add((job, group))
+                spec = Spec(
+                    job, group, True, {"group": group}, {}, {}, [], [], [], None, None, [], [], [], None, []
+                )
+            self._specs[job, group] = _masked(spec)
         return self._specs[job, group]
 
     def record(self, run: Run) -> RunRecord:
