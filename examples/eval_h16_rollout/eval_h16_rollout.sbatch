@@ -283,7 +283,7 @@ exec python3 -I -S - "$script" "$@" <<'HPCJOBS_SUPERVISOR'
 
 import os
 from pathlib import Path
-from typing import Iterator, List, NamedTuple, Optional
+from typing import Iterable, Iterator, List, NamedTuple, Optional
 
 
 class Run(NamedTuple):
@@ -298,6 +298,16 @@ def run_name(seed: Optional[int]) -> str:
 
 def run_label(run: Run) -> str:
     return run.job if run.seed is None else f"{run.job} seed {run.seed}"
+
+
+def format_seeds(seeds: Iterable[Optional[int]]) -> str:
+    spans: List[List[int]] = []
+    for seed in sorted({seed for seed in seeds if seed is not None}):
+        if spans and spans[-1][1] == seed - 1:
+            spans[-1][1] = seed
+        else:
+            spans.append([seed, seed])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
 
 
 def names_in(folder: Path) -> List[str]:
@@ -690,7 +700,7 @@ def allotted_cpus(policy: Policy) -> int:
 import os
 import re
 import shlex
-from typing import Dict, Mapping
+from typing import Dict, Iterable, Mapping, Optional
 
 
 
@@ -702,9 +712,15 @@ def shell_word(text: str) -> str:
     return "$'" + "".join(pieces) + "'"
 
 
-def command_line(verb: str, job: str, seeds: str, params: Mapping[str, str]) -> str:
-    """`params` may be named `JOB.NAME`, as overrides are."""
-    words = ["hpcjobs", verb, job, *(["--seeds", seeds] if seeds else [])]
+def command_line(
+    verb: str, spec: Spec, seeds: Iterable[Optional[int]], params: Optional[Mapping[str, str]] = None
+) -> str:
+    """What to type for these runs of a group. `params` replace the group's own, and may be `JOB.NAME`."""
+    if params is None:
+        params = spec.overrides if verb == "submit" else identifying(spec)
+    # Other seeds would be gathered into another run.
+    job, listed = spec.job, format_seeds(spec.gathered if verb == "submit" and spec.gathered else seeds)
+    words = ["hpcjobs", verb, job, *(["--seeds", listed] if listed else [])]
     for key, text in params.items():
         would_sweep = verb == "submit" and not re.search(r"""[\s'"`(\[{]""", text)
         name = key[len(job) + 1 :] if key.startswith(job + ".") else key
@@ -1503,9 +1519,7 @@ class RunFiles:
 
     def command(self, verb: str) -> str:
         """What to type for this run."""
-        spec, seed = self.spec, self.run.seed
-        seeds = ",".join(map(str, spec.gathered if seed is None else [seed]))
-        return command_line(verb, spec.job, seeds, spec.overrides if verb == "submit" else identifying(spec))
+        return command_line(verb, self.spec, [self.run.seed])
 
     def basis(self) -> Optional[Basis]:
         return load(Basis, self.layout.record(self.run) / "basis.json")

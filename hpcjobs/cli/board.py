@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import click
 
-from ..config.units import format_seconds, format_seeds
+from ..config.units import format_seconds
 from ..errors import spelt_out
 from ..node.advice import command_line, identifying
+from ..node.layout import format_seeds
 from ..node.secrets import redact
 from ..results.labels import Key, columns, format_label, varying
 from ..status.state import RunState
@@ -106,8 +107,8 @@ def _command(verb: str, states: Sequence[RunState]) -> str:
     """For these runs of one job: their seeds, and the parameters that were given to them all."""
     first, *rest = map(identifying, {key_of(state): state.record.files.spec for state in states}.values())
     shared = {key: text for key, text in first.items() if all(other.get(key) == text for other in rest)}
-    seeds = format_seeds(state.record.run.seed for state in states)
-    return redact(command_line(verb, states[0].record.run.job, seeds, shared))
+    seeds = [state.record.run.seed for state in states]
+    return redact(command_line(verb, states[0].record.files.spec, seeds, shared))
 
 
 @contextlib.contextmanager

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from ..config.units import format_megabytes, format_seconds, format_seeds
+from ..config.units import format_megabytes, format_seconds
 from ..dispatch.submit import Prepared
-from ..node.layout import Run
+from ..node.layout import Run, format_seeds
 from ..plan.runs import Plan, by_job
 from ..results.labels import columns, format_label, varying
 

@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+
+from ..node.layout import format_seeds
 
 MOST_SEEDS = 100_000
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
@@ -25,16 +27,6 @@ def parse_seeds(text: str) -> tuple[int, ...]:
             raise ValueError(f"more than {MOST_SEEDS:,} seeds. Ask for fewer at once.")
         seeds.update(range(first, last + 1, step))
     return tuple(sorted(seeds))
-
-
-def format_seeds(seeds: Iterable[int | None]) -> str:
-    spans: list[list[int]] = []
-    for seed in sorted({seed for seed in seeds if seed is not None}):
-        if spans and spans[-1][1] == seed - 1:
-            spans[-1][1] = seed
-        else:
-            spans.append([seed, seed])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
 
 
 def describe_seeds(seeds: Collection[int | None]) -> str:

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 
 from ..config.project import Config
 from ..config.resources import option_nodes
-from ..config.units import format_seeds
 from ..errors import InputError
 from ..node.advice import command_line
 from ..node.secrets import is_secret
@@ -73,9 +72,7 @@ def _report_changed(records: list[RunRecord], total: int) -> None:
         last = records[-1]
         seeds = [r.run.seed for r in records if r.run[:2] == last.run[:2]]
         overrides = {key: text for key, text in last.overrides.items() if not is_secret(key, text)}
-        again = command_line(
-            "submit", last.run.job, format_seeds(last.files.spec.gathered or seeds), overrides
-        )
+        again = command_line("submit", last.files.spec, seeds, overrides)
         message = (
             f"{by_job(record.run for record in records)} cannot be retried: "
             "the command or the parameters in hpcjobs.yaml have changed since, or are now refused. "

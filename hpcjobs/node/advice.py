@@ -3,8 +3,9 @@
 import os
 import re
 import shlex
-from typing import Dict, Mapping
+from typing import Dict, Iterable, Mapping, Optional
 
+from .layout import format_seeds
 from .records import Spec
 
 
@@ -16,9 +17,15 @@ def shell_word(text: str) -> str:
     return "$'" + "".join(pieces) + "'"
 
 
-def command_line(verb: str, job: str, seeds: str, params: Mapping[str, str]) -> str:
-    """`params` may be named `JOB.NAME`, as overrides are."""
-    words = ["hpcjobs", verb, job, *(["--seeds", seeds] if seeds else [])]
+def command_line(
+    verb: str, spec: Spec, seeds: Iterable[Optional[int]], params: Optional[Mapping[str, str]] = None
+) -> str:
+    """What to type for these runs of a group. `params` replace the group's own, and may be `JOB.NAME`."""
+    if params is None:
+        params = spec.overrides if verb == "submit" else identifying(spec)
+    # Other seeds would be gathered into another run.
+    job, listed = spec.job, format_seeds(spec.gathered if verb == "submit" and spec.gathered else seeds)
+    words = ["hpcjobs", verb, job, *(["--seeds", listed] if listed else [])]
     for key, text in params.items():
         would_sweep = verb == "submit" and not re.search(r"""[\s'"`(\[{]""", text)
         name = key[len(job) + 1 :] if key.startswith(job + ".") else key

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Iterator, List, NamedTuple, Optional
+from typing import Iterable, Iterator, List, NamedTuple, Optional
 
 
 class Run(NamedTuple):
@@ -17,6 +17,16 @@ def run_name(seed: Optional[int]) -> str:
 
 def run_label(run: Run) -> str:
     return run.job if run.seed is None else f"{run.job} seed {run.seed}"
+
+
+def format_seeds(seeds: Iterable[Optional[int]]) -> str:
+    spans: List[List[int]] = []
+    for seed in sorted({seed for seed in seeds if seed is not None}):
+        if spans and spans[-1][1] == seed - 1:
+            spans[-1][1] = seed
+        else:
+            spans.append([seed, seed])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
 
 
 def names_in(folder: Path) -> List[str]:

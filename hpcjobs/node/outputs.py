@@ -10,7 +10,7 @@ import string
 from pathlib import Path
 from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar, Union
 
-from .advice import command_line, identifying
+from .advice import command_line
 from .fingerprints import digest, has_changed, is_newer, stamp
 from .layout import Layout, Run, run_label
 from .records import Basis, End, Failure, Spec, Start, load, publish, sync, upstream_runs
@@ -103,9 +103,7 @@ class RunFiles:
 
     def command(self, verb: str) -> str:
         """What to type for this run."""
-        spec, seed = self.spec, self.run.seed
-        seeds = ",".join(map(str, spec.gathered if seed is None else [seed]))
-        return command_line(verb, spec.job, seeds, spec.overrides if verb == "submit" else identifying(spec))
+        return command_line(verb, self.spec, [self.run.seed])
 
     def basis(self) -> Optional[Basis]:
         return load(Basis, self.layout.record(self.run) / "basis.json")

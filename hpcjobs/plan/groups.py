@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from ..config.jobs import Job
 from ..config.params import Scalar
 from ..config.text import OUT, Text, Variable, for_node, spell
-from ..config.units import format_seeds
-from ..node.advice import command_line, identifying
 from ..node.gates import Gate, gate_variable
 from ..node.layout import Run
 from ..node.records import Spec
@@ -85,11 +83,6 @@ class Group:
 
     def run(self, seed: int | None) -> Run:
         return Run(self.job.name, self.name, seed if self.job.seeded else None)
-
-    def command_line(self, verb: str, seeds: Iterable[int | None]) -> str:
-        """What to type for these of its runs."""
-        params = self.overrides if verb == "submit" else identifying(self.spec)
-        return command_line(verb, self.job.name, format_seeds(self.gathered or seeds), params)
 
     @property
     def writes_elsewhere(self) -> bool:

@@ -10,9 +10,8 @@ from ..config.jobs import Job
 from ..config.params import RESERVED, Param, Value
 from ..config.project import Config
 from ..config.text import OUT, PYTHON, SEED, Placeholder, Text, Variable, join
-from ..config.units import format_seeds
 from ..errors import InputError, suggest
-from ..node.layout import run_name
+from ..node.layout import format_seeds, run_name
 from ..node.outputs import out_variable
 from .flags import flags, negated, refuse_unspelt_false
 from .gating import branches_of, each_way, gate_value, node_gate

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ..config.units import describe_seeds
 from ..errors import InputError
+from ..node.advice import command_line
 from ..node.layout import Run, run_label
 from .groups import Group
 
@@ -68,7 +69,7 @@ def make_plan(
     plan = Plan(groups, forced=forced)
     for run in forced:
         if run in known.waiting or run in known.running:
-            cancel = groups[run].command_line("cancel", [run.seed])
+            cancel = command_line("cancel", groups[run].spec, [run.seed])
             raise InputError(f"{run_label(run)} is still live. Wait for it, or: {cancel}")
     needed, start = set(wanted), set[Run]()
     size = -1
@@ -91,9 +92,8 @@ def make_plan(
     forced.update(start.intersection(known.disowned))
     if not deps:
         for run in (run for run in groups if run in start and run not in wanted):
-            first = groups[run].command_line(
-                "submit", [other.seed for other in start if other[:2] == run[:2]]
-            )
+            seeds = [other.seed for other in start if other[:2] == run[:2]]
+            first = command_line("submit", groups[run].spec, seeds, groups[run].overrides)
             raise InputError(f"{run_label(run)} is not done. Drop --no-deps, or first: {first}")
     for run in (run for run in groups if run in needed):
         (plan.start if run in start else plan.done if run in known.reusable else plan.live).append(run)

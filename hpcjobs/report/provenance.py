@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..config.units import format_seeds
+from ..node.layout import format_seeds
 from ..node.values import show
 from ..results.gates import Decision, decision_of
 from ..status.state import RunState

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..config.units import format_seeds
 from ..errors import InputError
+from ..node.layout import format_seeds
 from ..results.foreign import Files
 from ..results.labels import format_label
 from ..results.source import Source

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..config.units import describe_seeds, format_seeds
+from ..config.units import describe_seeds
 from ..errors import Error, InputError, suggest
+from ..node.layout import format_seeds
 from ..node.metrics import Unreadable
 from ..node.rows import EPISODES, STEPS, Score, base_name
 from ..node.totals import TOTAL_NAME

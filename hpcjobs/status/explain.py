@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 
 from .. import causes
-from ..config.units import format_megabytes, format_seconds, format_seeds
+from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
 from ..node.advice import command_line, identifying
 from ..node.secrets import redact
@@ -31,12 +31,6 @@ _NOT_IN_THE_LOG = (
 )
 
 
-def _command(verb: str, state: RunState, params: Mapping[str, str]) -> str:
-    run = state.record.run
-    seeds = state.record.files.spec.gathered if verb == "submit" and run.seed is None else [run.seed]
-    return command_line(verb, run.job, format_seeds(seeds), params)
-
-
 def explain(state: RunState, label: Mapping[str, str], secrets: Collection[str]) -> Iterator[str]:
     """`label` tells this run's group from the job's others. `secrets` are values to mask."""
     return (spelt_out(redact(line, secrets)) for line in _lines(state, label))
@@ -49,11 +43,11 @@ def _lines(state: RunState, label: Mapping[str, str]) -> Iterator[str]:
     if cause and cause.name not in _NOT_IN_THE_LOG:
         yield from _evidence(state)
     if cause:
-        job = state.record.run.job
-        picked = {key.removeprefix(f"{job}."): v for key, v in identifying(state.record.files.spec).items()}
+        spec, seeds = state.record.files.spec, [state.record.run.seed]
+        picked = {key.removeprefix(f"{spec.job}."): text for key, text in identifying(spec).items()}
         commands = {
-            "{retry}": _command("retry", state, {**picked, **label}),
-            "{submit}": _command("submit", state, state.record.overrides),
+            "{retry}": command_line("retry", spec, seeds, {**picked, **label}),
+            "{submit}": command_line("submit", spec, seeds, state.record.overrides),
         }
         yield "Fix: " + re.sub("{retry}|{submit}", lambda match: commands[match[0]], cause.fix)
     decision = state.record.provenance().get("gate") if not state.is_closed else None

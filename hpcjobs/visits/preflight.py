@@ -12,6 +12,7 @@ from ..config.units import format_megabytes, format_seconds
 from ..dispatch.checks import check_plan
 from ..dispatch.cluster import Refused, require_slurm
 from ..errors import InputError
+from ..node.advice import command_line
 from ..node.outputs import RunFiles
 from ..plan.groups import Group
 from ..plan.runs import Plan, by_job
@@ -69,7 +70,8 @@ def _check(config: Config, group: Group, seed: int | None) -> None:
     excused = {up.record.run for up in fallen_upstream(catalog.record(run), [states[up] for up in upstream])}
     if missing := [up for up in upstream if not states[up].is_reusable and up not in excused]:
         last = next(up for up in group.upstream if up.job.name == missing[-1].job)
-        first = last.command_line("submit", [up.seed for up in missing if up.job == last.job.name])
+        seeds = [up.seed for up in missing if up.job == last.job.name]
+        first = command_line("submit", last.spec, seeds, last.overrides)
         raise InputError(f"{name} needs {by_job(missing)}. First: {first} --wait")
     check_plan(config, Plan({run: group}, [run]))
 

@@ -95,6 +95,22 @@ def test_advice_repeats_the_seeds_and_the_parameters(lab):
     assert lab.refuses("retry").partition("definition: hpcjobs ")[2] == first
 
 
+def test_advice_for_a_run_behind_a_gathering_one_names_the_gathered_seeds(lab):
+    lab.configure("""
+        jobs:
+          fit: {command: "true"}
+          all: {command: "true {{ fit.outs }}", seeded: false}
+          use: {command: "true", needs: all, inputs: [data]}
+    """)
+    lab.write("data", "1")
+    lab("submit", "use", "--seeds", "0-1")
+    lab.write("data", "22")
+    advice = lab("explain", "use", "--seeds", "1").stdout.partition("date: hpcjobs ")[2].splitlines()[0]
+    assert advice == "submit use --seeds 0-1"
+    lab(*advice.split())
+    assert [run["state"] for run in lab.runs("use")] == ["done", "done"]
+
+
 def test_an_escape_in_a_message_is_spelt_out(lab):
     lab.configure(BATCHES)
     lab.write("r.json", '{"a\\u001b]0;T\\u0007": 1, "b": 2}')
