@@ -102,8 +102,8 @@ class Project:
         wait: bool = False,
     ) -> Submitted:
         """Start again what did not end well, and what was skipped behind it."""
-        from .adopt.as_is import with_recorded_scripts
         from .dispatch.retry import retry_request
+        from .importer.as_is import with_recorded_scripts
 
         config = with_recorded_scripts(self._config, job)
         return self._submit(

@@ -53,7 +53,7 @@ def selection(job: str | None, seeds: Seeds, params: Mapping[str, object] | None
 
 def job_named(config: Config, word: str) -> str:
     """A script's path stands for the job that `submit` makes of it."""
-    from .adopt.naming import names_a_script, script_job
+    from .importer.naming import names_a_script, script_job
 
     return script_job(config.folder, word) if names_a_script(config, word) else word
 
@@ -64,8 +64,8 @@ def with_script(
     """If `job` is a script, the project gains it, and its --array gives the seeds and the cap by default."""
     if job in config.jobs:
         return config, job, seeds, max_running
-    from .adopt.as_is import adopt, recorded_script
-    from .adopt.naming import names_a_script
+    from .importer.as_is import adopt, recorded_script
+    from .importer.naming import names_a_script
 
     source = (job, None) if names_a_script(config, job) else recorded_script(config, job)
     if not source:

@@ -28,9 +28,9 @@ def lint(files: tuple[str, ...], as_json: bool, strict: bool, ignore: tuple[str,
     Example:
       hpcjobs lint --site fir scripts/*.sbatch
     """
-    from ..lint import rules
-    from ..lint.finding import Subject
-    from ..sbatch.script import read_script
+    from ..importer.lint import rules
+    from ..importer.lint.finding import Subject
+    from ..importer.sbatch.script import read_script
 
     known, ignored = [rule.name for rule in rules.RULES], ",".join(ignore).split(",")
     for name in (name for name in ignored if name and name not in known):
@@ -68,7 +68,7 @@ def import_(file: Path, name: str | None, dry_run: bool) -> None:
     Example:
       hpcjobs import eval_h16_rollout.sbatch
     """
-    from ..adopt.importing import import_script
+    from ..importer.importing import import_script
 
     imported = import_script(file, options.config_file(), name, dry_run)
     for note in imported.notes:

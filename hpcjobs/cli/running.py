@@ -80,8 +80,8 @@ def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool) 
     Example:
       hpcjobs retry train --seeds 1 --mem 64G
     """
-    from ..adopt.as_is import with_recorded_scripts
     from ..dispatch.retry import retry_request
+    from ..importer.as_is import with_recorded_scripts
 
     picked = options.picked(words, seeds)
     config = with_recorded_scripts(options.project(), picked.job)
@@ -133,8 +133,8 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
     Example:
       hpcjobs clean train h=4
     """
-    from ..adopt.as_is import with_recorded_scripts
     from ..dispatch.clean import find_litter, remove_litter
+    from ..importer.as_is import with_recorded_scripts
     from ..plan.runs import by_job
 
     config, selection = with_recorded_scripts(options.project(), None), options.picked(words, seeds)

@@ -6,7 +6,7 @@ import shutil
 
 from lab import CHECKOUT
 
-from hpcjobs.sbatch.script import parse_script
+from hpcjobs.importer.sbatch.script import parse_script
 
 PROGRAM = """
 import json, os, sys
@@ -41,7 +41,7 @@ def seen(lab, seed):
 
 
 def test_a_labs_script_is_imported_linted_submitted_and_collected(lab, cluster, image):
-    shutil.copy(CHECKOUT / "tests/sbatch/eval_h16_rollout.sbatch", lab.folder)
+    shutil.copy(CHECKOUT / "tests/importer/eval_h16_rollout.sbatch", lab.folder)
     scratch = lab.folder / "scratch"
     lab.write("online_rollout.py", PROGRAM)
     for name in ("scratch/ca-bundle.crt", "scratch/containers/.keep", "outputs/hpc/logs/.keep"):

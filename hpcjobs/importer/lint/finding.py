@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..config.sites import Site
+from ...config.sites import Site
 from ..sbatch.script import Script
 
 

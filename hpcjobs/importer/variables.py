@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from ..config.text import Placeholder, Template, Variable, join
-from ..sbatch.shell import ASSIGNMENT, Shell
+from .sbatch.shell import ASSIGNMENT, Shell
 
 INDEX = "SLURM_ARRAY_TASK_ID"
 SEED = Placeholder(INDEX)

@@ -15,13 +15,13 @@ from ..config.project import Config
 from ..errors import InputError
 from ..node.fingerprints import digest
 from ..node.secrets import CARRIER
-from ..sbatch import values
 from ..store.catalog import Catalog
 from . import verbatim
 from .directives import default_array, put_array_shape, put_directives, put_variables, slurm_variables
 from .draft import Draft, escape
 from .naming import script_job
 from .on_host import unwanted_threads
+from .sbatch import values
 from .vetting import vetted
 
 log = logging.getLogger("hpcjobs")

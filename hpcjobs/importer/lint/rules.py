@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..errors import spelt_out
-from ..node.secrets import redact
+from ...errors import spelt_out
+from ...node.secrets import redact
 from . import commands, limits, requests, unread
 from .finding import Check, Finding, Hit, Subject
 

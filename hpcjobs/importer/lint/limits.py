@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..config.limits import refusals
-from ..config.resources import Gpu, Resources
+from ...config.limits import refusals
+from ...config.resources import Gpu, Resources
 from ..sbatch import values
 from ..sbatch.script import Script
 from .finding import Hit, Subject

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 
 from ..config.text import Template, placeholder_names
-from ..sbatch.apptainer import Call
-from ..sbatch.script import Script
-from ..sbatch.values import gpus
 from .draft import Draft, escape
 from .on_host import loosening, note_default, note_shell, only_makes_folders, unsetting, unwanted_threads
 from .parameters import Parameters
+from .sbatch.apptainer import Call
+from .sbatch.script import Script
+from .sbatch.values import gpus
 from .steps import SPECIAL, Step
 from .variables import SEED, mentions
 

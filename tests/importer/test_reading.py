@@ -7,12 +7,12 @@ import subprocess
 import pytest
 
 from hpcjobs.errors import InputError
-from hpcjobs.lint.finding import Subject
-from hpcjobs.lint.rules import lint
-from hpcjobs.sbatch import values
-from hpcjobs.sbatch.options import OPTIONS, SHORT
-from hpcjobs.sbatch.script import MOST_BYTES, MOST_WORDS, parse_script
-from hpcjobs.sbatch.shell import parse_shell
+from hpcjobs.importer.lint.finding import Subject
+from hpcjobs.importer.lint.rules import lint
+from hpcjobs.importer.sbatch import values
+from hpcjobs.importer.sbatch.options import OPTIONS, SHORT
+from hpcjobs.importer.sbatch.script import MOST_BYTES, MOST_WORDS, parse_script
+from hpcjobs.importer.sbatch.shell import parse_shell
 
 
 def read(text):

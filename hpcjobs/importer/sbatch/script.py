@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ..errors import InputError
+from ...errors import InputError
 from .options import Directive, Fault, read_options
 from .shell import Shell, parse_shell
 

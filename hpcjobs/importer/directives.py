@@ -7,9 +7,9 @@ import re
 
 from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
-from ..sbatch import values
-from ..sbatch.script import Script
 from .draft import Draft, Key, escape
+from .sbatch import values
+from .sbatch.script import Script
 from .variables import INDEX
 
 _REFUSED = {

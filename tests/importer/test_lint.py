@@ -10,9 +10,9 @@ from lab import CHECKOUT
 
 from hpcjobs.config.document import Node
 from hpcjobs.config.sites import find_site
-from hpcjobs.lint.finding import Subject
-from hpcjobs.lint.rules import RULES, lint
-from hpcjobs.sbatch.script import parse_script
+from hpcjobs.importer.lint.finding import Subject
+from hpcjobs.importer.lint.rules import RULES, lint
+from hpcjobs.importer.sbatch.script import parse_script
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 SLICE = "#SBATCH --gpus=nvidia_h100_80gb_hbm3_1g.10gb"

@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass, field
 
 from ..config.text import Template
-from ..sbatch.apptainer import Call, read_call
-from ..sbatch.script import Script
-from ..sbatch.shell import Command, Shell, Statement
+from .sbatch.apptainer import Call, read_call
+from .sbatch.script import Script
+from .sbatch.shell import Command, Shell, Statement
 from .variables import HERE, Variables, mentions
 
 # Bash, Slurm, the loader or Apptainer read these on the host, so where they are set matters.

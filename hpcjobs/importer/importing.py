@@ -16,11 +16,11 @@ from ..errors import InputError, spelt_out
 from ..node.records import temporary_name
 from ..plan.arrays import Table
 from ..plan.resolving import check_jobs, resolve
-from ..sbatch.script import Script
 from .directives import default_array
 from .draft import Draft
 from .editing import with_job
 from .naming import job_name
+from .sbatch.script import Script
 from .translate import translate
 from .vetting import vetted
 

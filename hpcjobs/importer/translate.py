@@ -6,9 +6,6 @@ import re
 import shlex
 
 from ..node.secrets import redact
-from ..sbatch.apptainer import read_call
-from ..sbatch.script import Script
-from ..sbatch.shell import Shell
 from . import crashes, verbatim
 from .contained import Contained, Unfit
 from .directives import (
@@ -22,6 +19,9 @@ from .directives import (
 from .draft import Draft, escape
 from .on_host import as_shell, lift_start, loosening, unsetting, unwanted_threads
 from .parameters import Parameters
+from .sbatch.apptainer import read_call
+from .sbatch.script import Script
+from .sbatch.shell import Shell
 from .steps import Step, header_end, read_steps, shell_options
 from .variables import INDEX, Variables
 

@@ -6,10 +6,10 @@ import logging
 from pathlib import Path
 
 from ..errors import InputError
-from ..lint.finding import Subject
-from ..lint.rules import lint
 from ..render.supervisor import HEADING
-from ..sbatch.script import Script, read_script
+from .lint.finding import Subject
+from .lint.rules import lint
+from .sbatch.script import Script, read_script
 
 log = logging.getLogger("hpcjobs")
 MOST_CHARACTERS = 256 << 10

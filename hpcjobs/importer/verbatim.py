@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from ..errors import InputError
 from ..node.secrets import redact, written_secrets
-from ..sbatch.script import Script
 from . import crashes
+from .sbatch.script import Script
 from .variables import SUBMIT_FOLDER
 
 COPY = '"$HPCJOBS_TMP/script"'

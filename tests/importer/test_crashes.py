@@ -2,9 +2,9 @@
 
 import pytest
 
-from hpcjobs.adopt.directives import put_averaging
-from hpcjobs.adopt.draft import Draft
-from hpcjobs.sbatch.script import parse_script
+from hpcjobs.importer.directives import put_averaging
+from hpcjobs.importer.draft import Draft
+from hpcjobs.importer.sbatch.script import parse_script
 
 CRASHES = [
     "python3 crash.py\necho finished at $(date)",

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ..sbatch.shell import Command, Shell, has_errexit, parse_shell
+from .sbatch.shell import Command, Shell, has_errexit, parse_shell
 
 WRAPPER = "must_succeed"
 _PROGRAM = re.compile(
