@@ -14,8 +14,8 @@ from . import options
 
 if TYPE_CHECKING:
     from ..config.project import Config
+    from ..diagnostics.findings import Finding
     from ..plan.groups import Group
-    from ..visits.findings import Finding
 
 _COLOURS = {"PASS": "green", "FAIL": "red", "SKIP": "yellow"}
 
@@ -66,7 +66,7 @@ def shell(words: tuple[str, ...], seeds: str | None) -> None:
     Example:
       hpcjobs shell fit --seed 1 --time 30m -- python -m pdb fit.py --out '{{ out }}'
     """
-    from ..visits.shell import open_shell
+    from ..diagnostics.shell import open_shell
 
     config, ctx = options.project(), click.get_current_context()
     ctx.exit(open_shell(config, *_one_run(config, words, seeds), ctx.meta["hpcjobs.command"]))
@@ -90,7 +90,7 @@ def preflight(words: tuple[str, ...], seeds: str | None, steps: int, timeout: st
     """
     from ..config.document import Node
     from ..config.units import parse_seconds
-    from ..visits.preflight import preflight as try_job
+    from ..diagnostics.preflight import preflight as try_job
 
     config, seconds = options.project(), Node(timeout, "the command line", "--timeout").parse(parse_seconds)
     _report(try_job(config, *_one_run(config, words, seeds), steps, seconds, partial(_ask_to_go_on, yes)))
@@ -115,7 +115,7 @@ def doctor(job: str | None, on_node: bool) -> None:
     Example:
       hpcjobs doctor --on-node
     """
-    from ..visits.doctor import examine
+    from ..diagnostics.doctor import examine
 
     _report(examine(options.project(), job, on_node))
 
@@ -151,7 +151,7 @@ def build(
     Example:
       hpcjobs container build --package wandb --task PickSingleYCB-v1
     """
-    from ..visits.building import Order
-    from ..visits.building import build as build_container
+    from ..diagnostics.container_build import Order
+    from ..diagnostics.container_build import build as build_container
 
     build_container(options.project(is_private=False), job, Order(base, packages, tasks, bare))

@@ -15,8 +15,8 @@ from ..dispatch.checks import check_request, check_surroundings, check_writable
 from ..dispatch.cluster import Refused
 from ..errors import InputError
 from ..plan.groups import Group
-from .entering import surroundings_of, visiting
 from .findings import Finding, add_probe, attempt, probe_findings, task_names
+from .job import surroundings_of, visiting
 
 CHECKS = ("python", "imports", "rendering", "certificates", "assets")
 ON_A_NODE = ("device", "writable output")

@@ -22,7 +22,7 @@ from ..plan.runs import by_job
 from ..render.script import script_command
 from ..status.survey import survey
 from ..store.catalog import Catalog
-from .entering import visiting, with_command
+from .job import visiting, with_command
 
 log = logging.getLogger("hpcjobs")
 _FOR_BATCHES = (

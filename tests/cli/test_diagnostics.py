@@ -9,7 +9,7 @@ import sys
 import pytest
 from lab import HPCJOBS
 
-from hpcjobs.visits.preflight import project
+from hpcjobs.diagnostics.preflight import project
 
 TRAINER = """
 import sys, time

@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..node.secrets import redact
 from ..plan.groups import Group
 from ..status.logs import OWN_LINE, log_tail, read_end
-from .entering import Visit, with_command
+from .job import Visit, with_command
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from ..plan.groups import Group
 from ..plan.runs import Plan, by_job
 from ..status.survey import fallen_upstream, survey
 from ..store.catalog import Catalog
-from .entering import Visit, visiting
 from .findings import Finding, add_probe, failure_in_log, findings_in, lines_of, probe_findings
+from .job import Visit, visiting
 
 CHECKS = ("python", "imports", "device", "rendering", "writable output")
 

@@ -22,8 +22,8 @@ from ..errors import Error, InputError
 from ..node.environment import remove_tree
 from ..node.fingerprints import digest
 from ..node.records import load_fields, save
-from .entering import surroundings_of, visiting, with_command
 from .findings import task_names
+from .job import surroundings_of, visiting, with_command
 
 log = logging.getLogger("hpcjobs")
 PACKAGE = Path(__file__).parent.parent
