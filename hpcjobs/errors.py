@@ -19,7 +19,7 @@ class InputError(Error):
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
     """Trouble with files, as an `Error`."""
-    from .node.records import NewerFormat
+    from .records.formats import NewerFormat
 
     try:
         yield

@@ -38,7 +38,7 @@ COMMANDS = (
 
 
 def _safe(message: str) -> str:
-    from ..node.secrets import redact
+    from ..records.secrets import redact
 
     return spelt_out(redact(message))
 

@@ -12,9 +12,9 @@ import click
 
 from ..config.units import format_seconds
 from ..errors import spelt_out
-from ..node.advice import command_line, identifying
-from ..node.layout import format_seeds
-from ..node.secrets import redact
+from ..records.advice import command_line, identifying
+from ..records.layout import format_seeds
+from ..records.secrets import redact
 from ..results.labels import Key, columns, format_label, varying
 from ..status.state import RunState
 

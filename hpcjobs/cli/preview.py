@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from ..config.units import format_megabytes, format_seconds
 from ..dispatch.submit import Prepared
-from ..node.layout import Run, format_seeds
 from ..plan.runs import Plan, by_job
+from ..records.layout import Run, format_seeds
 from ..results.labels import columns, format_label, varying
 
 

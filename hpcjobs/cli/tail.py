@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import click
 
 from ..dispatch.submit import look, pause_after
-from ..node.secrets import redact
+from ..records.secrets import redact
 from ..status.logs import last_lines, read_from
 from ..status.state import RunState
 from . import board

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import suggest
-from ..node.fingerprints import digest
+from ..records.fingerprints import digest
 from .container import Container, Setting, read_container, read_setting
 from .document import Node
 from .expressions import Expression, read_expression

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, suggest
-from ..node.layout import Layout
-from ..node.permissions import as_private_as
-from ..node.records import Failure
-from ..node.secrets import declared_in, read_secrets, secret_values
+from ..records.formats import Failure
+from ..records.layout import Layout
+from ..records.permissions import as_private_as
+from ..records.secrets import declared_in, read_secrets, secret_values
 from .container import VARIABLES, Setting, read_setting
 from .document import Node, read_document, read_own
 from .jobs import ENVIRONMENTS, KEYS, SHARED_KEYS, Job, apply_settings, read_job

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection
 
-from ..node.layout import format_seeds
+from ..records.layout import format_seeds
 
 MOST_SEEDS = 100_000
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}

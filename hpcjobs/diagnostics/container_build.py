@@ -19,9 +19,9 @@ from ..config.project import FILE, Config, shipped
 from ..config.resources import Resources
 from ..dispatch.checks import ICD
 from ..errors import Error, InputError
-from ..node.environment import remove_tree
-from ..node.fingerprints import digest
-from ..node.records import load_fields, save
+from ..records.fingerprints import digest
+from ..records.formats import load_fields, save
+from ..records.layout import remove_tree
 from .findings import task_names
 from .job import surroundings_of, visiting, with_command
 

@@ -16,8 +16,8 @@ from ..config.params import Value
 from ..config.project import Config, shipped
 from ..config.text import Placeholder, spell
 from ..errors import InputError
-from ..node.secrets import redact
 from ..plan.groups import Group
+from ..records.secrets import redact
 from ..status.logs import OWN_LINE, log_tail, read_end
 from .job import Visit, with_command
 

@@ -26,11 +26,11 @@ from ..dispatch.local import machine, signals_as_interrupts
 from ..dispatch.scripts import Scripts
 from ..dispatch.submit import pause_after
 from ..errors import Error
-from ..node.layout import keep_out_of_git, names_in
-from ..node.records import load_fields, save
 from ..plan.arrays import Table
 from ..plan.groups import Group
 from ..plan.resolving import resolve
+from ..records.formats import load_fields, save
+from ..records.layout import keep_out_of_git, names_in
 
 log = logging.getLogger("hpcjobs")
 COMMENT = "hpcjobs-visit"

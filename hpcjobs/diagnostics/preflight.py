@@ -12,10 +12,10 @@ from ..config.units import format_megabytes, format_seconds
 from ..dispatch.checks import check_plan
 from ..dispatch.cluster import Refused, require_slurm
 from ..errors import InputError
-from ..node.advice import command_line
-from ..node.outputs import RunFiles
 from ..plan.groups import Group
 from ..plan.runs import Plan, by_job
+from ..records.advice import command_line
+from ..records.run_files import RunFiles
 from ..status.survey import fallen_upstream, survey
 from ..store.catalog import Catalog
 from .findings import Finding, add_probe, failure_in_log, findings_in, lines_of, probe_findings

@@ -16,9 +16,9 @@ from ..config.project import Config
 from ..dispatch.batches import job_environment
 from ..dispatch.checks import check_request, check_surroundings, check_writable
 from ..dispatch.cluster import require_slurm
-from ..node.outputs import RunFiles
 from ..plan.groups import Group
 from ..plan.runs import by_job
+from ..records.run_files import RunFiles
 from ..render.script import script_command
 from ..status.survey import survey
 from ..store.catalog import Catalog

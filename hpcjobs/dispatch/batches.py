@@ -16,15 +16,16 @@ from .. import slurm
 from ..config.jobs import Job
 from ..config.project import Config
 from ..errors import InputError
-from ..node.fingerprints import digest
-from ..node.layout import Layout, Run, run_label
-from ..node.outputs import RunFiles
-from ..node.permissions import UMASK
-from ..node.processes import this_process
-from ..node.records import FORMAT, Submission, load_fields, publish, save
-from ..node.secrets import CARRIER
 from ..plan.arrays import arrays
 from ..plan.runs import Plan
+from ..records.atomic import atomic_write
+from ..records.fingerprints import digest
+from ..records.formats import FORMAT, Submission, load_fields, save
+from ..records.layout import Layout, Run, run_label
+from ..records.permissions import UMASK
+from ..records.processes import this_process
+from ..records.run_files import RunFiles
+from ..records.secrets import CARRIER
 from ..status.state import RunState
 from ..store.snapshots import take_snapshot
 from .scripts import Scripts
@@ -123,7 +124,7 @@ def record_intent(config: Config, plan: Plan, batches: list[Batch]) -> None:
     try:
         for batch in batches:
             if not batch.script(layout).exists():
-                publish(batch.script(layout), batch.text.encode())
+                atomic_write(batch.script(layout), batch.text.encode())
             batch.record(layout, snapshot=snapshot if batch.job.snapshot else None)
     except BaseException:
         for batch in batches:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from .. import slurm
 from ..config.project import Config
 from ..errors import Error
-from ..node.layout import Run, run_label
-from ..node.processes import is_alive, this_process
-from ..node.records import Start, Verdict
+from ..records.formats import AttemptStart, Outcome
+from ..records.layout import Run, run_label
+from ..records.processes import is_alive, this_process
 from ..status.carriers import carriers_of
 from ..status.select import Selection, select, with_downstream
 from ..status.state import Carrier, RunState
@@ -59,7 +59,7 @@ def stop(states: Sequence[RunState], reason: str) -> None:
         # Read anew, because a run that was pending may have started since.
         record = state.record.reread()
         start = record.start if record.is_unfinished else None
-        record.settle(carrier.token, Verdict("cancelled", "cancelled", reason))
+        record.settle(carrier.token, Outcome("cancelled", "cancelled", reason))
         if (
             start
             and start.token == carrier.token
@@ -71,7 +71,7 @@ def stop(states: Sequence[RunState], reason: str) -> None:
                 os.kill(start.pid, signal.SIGTERM)
 
 
-def _has_other_runs(record: RunRecord, start: Start) -> bool:
+def _has_other_runs(record: RunRecord, start: AttemptStart) -> bool:
     """Under bare bash one process takes every row in turn. It stops a run by its verdict, and goes on."""
     own = (row.submission for row in record.rows if row.submission.token == start.token)
     return any(submission.pid == start.pid and len(submission.rows) > 1 for submission in own)

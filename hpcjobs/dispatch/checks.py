@@ -18,13 +18,13 @@ from ..config.limits import partition_refusals, refusals
 from ..config.project import Config
 from ..config.text import expand, for_node, spell
 from ..errors import InputError
-from ..node.fingerprints import MOST_FILES, files_under
-from ..node.layout import Layout, Run, run_label
-from ..node.outputs import RunFiles, names_inside
-from ..node.records import Failure
-from ..node.secrets import read_secrets
 from ..plan.groups import Filled
 from ..plan.runs import Plan
+from ..records.fingerprints import MOST_FILES, files_under
+from ..records.formats import Failure
+from ..records.layout import Layout, Run, run_label
+from ..records.run_files import RunFiles, names_inside
+from ..records.secrets import read_secrets
 from ..status.state import LIVE, RunState
 
 log = logging.getLogger("hpcjobs")

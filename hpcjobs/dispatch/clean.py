@@ -10,13 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config.project import Config
-from ..node.beginning import ELSEWHERE
-from ..node.layout import Layout, Run, files_and_links
-from ..node.outputs import CLEANED
-from ..node.processes import this_process
-from ..node.records import Failure
-from ..node.sources import VERSION_FILE
 from ..plan.identity import HASH_DIGITS
+from ..records.fingerprints import VERSION_FILE
+from ..records.formats import Failure
+from ..records.layout import ELSEWHERE, Layout, Run, files_and_links
+from ..records.processes import this_process
+from ..records.run_files import CLEANED
 from ..status.select import Selection, all_runs, select
 from ..status.state import RunState
 from ..status.survey import survey

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from ..config.project import DEFAULT_ROOT, Config
 from ..errors import InputError
-from ..node.layout import Layout, keep_out_of_git
-from ..node.records import publish
-from ..node.sources import output_of
 from ..plan.arrays import Array, Table, arrays
 from ..plan.runs import Plan, runs_of
+from ..records.atomic import atomic_write
+from ..records.layout import Layout, keep_out_of_git
+from ..records.processes import output_of
 from ..render.script import log_folder, template_environment
 from ..render.supervisor import HEADING
 from .checks import check_outputs_differ
@@ -87,7 +87,7 @@ def write_scripts(config: Config, scripts: Mapping[Path, str]) -> None:
                 f"{path} was not rendered by hpcjobs, so it is kept. Choose another name, or remove it."
             )
     for path, text in scripts.items():
-        publish(path.resolve(), text.encode())
+        atomic_write(path.resolve(), text.encode())
         path.chmod(path.stat().st_mode | (path.stat().st_mode & 0o444) >> 2)
     if log_folder(config).startswith("/"):
         return

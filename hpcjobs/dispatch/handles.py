@@ -12,7 +12,7 @@ from submitit import SlurmJob
 from submitit.core.utils import FailedJobError, JobPaths
 
 from ..errors import Error
-from ..node.layout import Layout, Run, run_label
+from ..records.layout import Layout, Run, run_label
 from ..status.state import LIVE, RunState
 from ..status.survey import survey
 from ..store.catalog import Catalog

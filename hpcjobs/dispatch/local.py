@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.project import Config
-from ..node.layout import Run, run_label
-from ..node.records import Verdict
 from ..plan.runs import Plan
+from ..records.formats import Outcome
+from ..records.layout import Run, run_label
 from ..status.state import LIVE, RunState
 from ..status.survey import survey
 from ..store.catalog import Catalog, RunRecord
@@ -49,7 +49,7 @@ class _Task:
     index: int
     share: Share
 
-    def settle(self, record: RunRecord, verdict: Verdict) -> None:
+    def settle(self, record: RunRecord, verdict: Outcome) -> None:
         """Speaks only for a run that has left no word of its own."""
         token = self.batch.submission.token
         if any(row.submission.token == token for row in record.open_rows) and not record.verdict(token):
@@ -118,13 +118,13 @@ class LocalRunner:
         for run, task in list(self.waiting.items()):
             state = self.states[run]
             if state.state == "skipped":
-                self.settle(run, self.waiting.pop(run), Verdict("skipped", state.cause, state.detail))
+                self.settle(run, self.waiting.pop(run), Outcome("skipped", state.cause, state.detail))
             elif not state.live:  # Cancelled from another terminal.
                 del self.waiting[run]
             elif not any(self.states[up].state in LIVE for up in self.plan.upstream(run)):
                 self.ready.setdefault(task.share, deque()).append(run)
 
-    def settle(self, run: Run, task: _Task, verdict: Verdict) -> None:
+    def settle(self, run: Run, task: _Task, verdict: Outcome) -> None:
         task.settle(self.states[run].record.reread(), verdict)
 
     def start_what_fits(self) -> None:
@@ -163,14 +163,14 @@ class LocalRunner:
             ended = [run for run, (_, process) in self.running.items() if process.poll() is not None]
             for run in ended:
                 detail = f"the script of {run_label(run)} failed before the run could start"
-                verdict = Verdict("failed", "launch-failure", detail)
+                verdict = Outcome("failed", "launch-failure", detail)
                 self.settle(run, self.running.pop(run)[0], verdict)
             if ended or not (self.running or self.waiting):
                 return
             time.sleep(0.02)
 
     def stop(self) -> None:
-        cancelled = Verdict("cancelled", "cancelled", "stopped before it started")
+        cancelled = Outcome("cancelled", "cancelled", "stopped before it started")
         for _, process in self.running.values():
             process.terminate()
         try:

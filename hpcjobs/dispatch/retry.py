@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from ..config.project import Config
 from ..config.resources import option_nodes
 from ..errors import InputError
-from ..node.advice import command_line
-from ..node.secrets import is_secret
 from ..plan.groups import Group
 from ..plan.resolving import resolve
 from ..plan.runs import by_job
+from ..records.advice import command_line
+from ..records.secrets import is_secret
 from ..status.select import Selection, select, with_downstream
 from ..status.state import UNSUCCESSFUL
 from ..status.survey import survey

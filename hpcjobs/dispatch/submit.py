@@ -11,11 +11,10 @@ from functools import cache
 
 from ..config.project import Config
 from ..errors import Error, InputError
-from ..node.fingerprints import digest
-from ..node.layout import Layout, Run, run_label
-from ..node.outputs import is_there, names_inside
-from ..node.sources import code_files
 from ..plan.runs import Plan, Standing, Targets, by_job, make_plan, runs_of
+from ..records.fingerprints import code_files, digest
+from ..records.layout import Layout, Run, run_label
+from ..records.run_files import is_there, names_inside
 from ..status.select import all_runs, with_downstream
 from ..status.state import LIVE, RunState
 from ..status.survey import fallen_upstream, survey

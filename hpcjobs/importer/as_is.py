@@ -13,8 +13,8 @@ from ..config.document import Node
 from ..config.jobs import Job, read_job
 from ..config.project import Config
 from ..errors import InputError
-from ..node.fingerprints import digest
-from ..node.secrets import CARRIER
+from ..records.fingerprints import digest
+from ..records.secrets import CARRIER
 from ..store.catalog import Catalog
 from . import verbatim
 from .directives import default_array, put_array_shape, put_directives, put_variables, slurm_variables

@@ -13,9 +13,9 @@ from ..config.document import Node, parse_document, read_text
 from ..config.project import FILE, Config, find_config, load_config
 from ..dispatch.scripts import Scripts
 from ..errors import InputError, spelt_out
-from ..node.records import temporary_name
 from ..plan.arrays import Table
 from ..plan.resolving import check_jobs, resolve
+from ..records.atomic import temporary_name
 from .directives import default_array
 from .draft import Draft
 from .editing import with_job

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from ..config.project import Config
-from ..node.fingerprints import digest
+from ..records.fingerprints import digest
 
 
 def job_name(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..node.layout import format_seeds
+from ..records.layout import format_seeds
 from .draft import Draft, escape
 from .parameters import Parameters
 from .steps import SPECIAL, Step

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
-from ..node.secrets import redact
+from ..records.secrets import redact
 from . import crashes, verbatim
 from .contained import Contained, Unfit
 from .directives import (

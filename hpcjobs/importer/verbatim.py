@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..errors import InputError
-from ..node.secrets import redact, written_secrets
+from ..records.secrets import redact, written_secrets
 from . import crashes
 from .sbatch.script import Script
 from .variables import SUBMIT_FOLDER

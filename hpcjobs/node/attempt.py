@@ -8,19 +8,31 @@ import time
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
+from ..records.atomic import atomic_write
+from ..records.fingerprints import VERSION_FILE, code_files, code_version, digest, stamp
+from ..records.formats import (
+    AttemptEnd,
+    AttemptStart,
+    Failure,
+    Gate,
+    GateDecision,
+    Outcome,
+    Submission,
+    load,
+    load_fields,
+    save,
+)
+from ..records.layout import Run
+from ..records.processes import output_of, process
+from ..records.run_files import RunFiles, marker_note
 from .beginning import begin, is_own_checkpoint, leftover_result
 from .crew import Crew
 from .environment import job_variables, on_this_node, values_to_mask
-from .fingerprints import digest, stamp
-from .gates import Decision, Gate, decide
-from .layout import Run
+from .gates import decide
 from .log_scan import LogScan
-from .outputs import RunFiles, marker_note
 from .policy import Policy
-from .processes import carrying, end_all, process
-from .records import End, Failure, Start, Submission, Verdict, load, load_fields, publish, save
+from .process_tree import carrying, end_all
 from .scheduler import kills_whole_job_for_memory, node_memory_mb, oom_kills
-from .sources import VERSION_FILE, code_files, code_version, output_of
 from .watch import Company, Exit, Limits, Signals, Watch, say
 
 
@@ -47,18 +59,18 @@ class Attempt:
         self.layout = files.layout
         self.number = number
         self.folder = self.layout.attempt(files.run, number)
-        self.decision: Optional[Decision] = None
+        self.decision: Optional[GateDecision] = None
         self.secrets: List[str] = []
         self.has_hidden_failure = False  # Of a program in an imported script that then went on.
 
     def run(
         self,
-        start: Start,
+        start: AttemptStart,
         upstream: Dict[str, int],
         fallen: Optional[Run],
         forced_after: int,
         signals: Signals,
-    ) -> End:
+    ) -> AttemptEnd:
         marker = self.layout.marker(self.files.run, self.number, "running")
         seal, note, peak = "", "@", 0
         try:
@@ -81,22 +93,22 @@ class Attempt:
             peak = ended.peak_mb
             self.judge(ended, start, oom_kills() > kills)
             outputs, file_time = self.files.finish(self.number, leftover, self.secrets)
-            end = End("done", None, "", time.time(), peak, outputs, file_time)
+            end = AttemptEnd("done", None, "", time.time(), peak, outputs, file_time)
             seal = "" if self.files.outdated(upstream) else self.files.seal(upstream)
             note = marker_note(end.time - start.time, provenance)
         except (Failure, OSError) as error:
             failure = error if isinstance(error, Failure) else storage_failure(error)
-            end = End(failure.state, failure.cause, failure.detail, time.time(), peak)
+            end = AttemptEnd(failure.state, failure.cause, failure.detail, time.time(), peak)
         self.marker, self.marks = marker, (seal, note)
         return end
 
-    def obey(self, gate: Gate, decision: Decision) -> None:
+    def obey(self, gate: Gate, decision: GateDecision) -> None:
         save(self.files.out / "gate.json", decision)
         if not decision.passed and gate.otherwise is None:
             raise Failure("gate-closed", decision.why, "skipped")
         say(f"the gate {'passes' if decision.passed else 'falls back'}: {decision.why}")
 
-    def publish(self, end: End) -> None:
+    def publish(self, end: AttemptEnd) -> None:
         save(self.folder / "end.json", end)
         with contextlib.suppress(OSError):  # The index only saves reading the record above.
             self.marker.rename(self.layout.marker(self.files.run, self.number, end.state, *self.marks))
@@ -104,7 +116,7 @@ class Attempt:
     def provenance(self, upstream: Dict[str, int]) -> Dict[str, Any]:
         layout, snapshot, text = self.layout, self.submission.snapshot, self.script.read_bytes()
         if not layout.script(self.files.run.job, digest(text)).exists():
-            publish(layout.script(self.files.run.job, digest(text)), text)
+            atomic_write(layout.script(self.files.run.job, digest(text)), text)
         if snapshot:
             version = load_fields(layout.snapshots / snapshot / VERSION_FILE)
         else:
@@ -126,7 +138,7 @@ class Attempt:
             gpu_ids=os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS"),
         )
 
-    def execute(self, signals: Signals, start: Start, resumes: bool) -> Exit:
+    def execute(self, signals: Signals, start: AttemptStart, resumes: bool) -> Exit:
         layout, policy, snapshot = self.layout, self.policy, self.submission.snapshot
         env = job_variables(self.files, policy, self.decision, self.folder, self.number)
         env["HPCJOBS_CODE"] = str(layout.snapshots / snapshot if snapshot else layout.project)
@@ -148,7 +160,7 @@ class Attempt:
             raise Failure("shared-checkpoint", detail)
         return ended
 
-    def memory_guard(self, start: Start) -> Optional[int]:
+    def memory_guard(self, start: AttemptStart) -> Optional[int]:
         """Where Slurm would leave us no chance to ask for more, end the command just before it does."""
         memory = start.asked["mem_mb"]
         may_restart = start.restarts.get("out-of-memory", 0) < self.policy.restarts
@@ -162,7 +174,7 @@ class Attempt:
             return (int(memory * 0.92) << 20) - (leader.memory // self.policy.at_once if leader else 0)
         return None
 
-    def judge(self, ended: Exit, start: Start, oom_killed: bool) -> None:
+    def judge(self, ended: Exit, start: AttemptStart, oom_killed: bool) -> None:
         """Raises the failure, unless the command ran to its end and exited 0."""
         if ended.why == "exited" and ended.status == 0:
             return
@@ -191,7 +203,7 @@ class Recall(Company):
         if time.monotonic() < self.next_look:
             return None
         self.next_look = time.monotonic() + 2
-        verdicts = (load(Verdict, path) for path in self.paths)
+        verdicts = (load(Outcome, path) for path in self.paths)
         return "dismissed" if any(verdict and verdict.state == "cancelled" for verdict in verdicts) else None
 
 

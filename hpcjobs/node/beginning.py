@@ -7,23 +7,27 @@ import time
 from pathlib import Path
 from typing import Dict, Optional
 
-from .claim import claim_path
-from .fingerprints import content, digest, stamp
-from .layout import Run, files_and_links, names_in
-from .outputs import RunFiles
-from .records import Basis, Start, Writer, load, save
+from ..records.claims import claim_path
+from ..records.fingerprints import content, digest, stamp
+from ..records.formats import AttemptStart, InputSnapshot, PathClaim, load, save
+from ..records.layout import ELSEWHERE, Run, files_and_links, names_in
+from ..records.run_files import RunFiles
 from .watch import say
 
-ELSEWHERE = "elsewhere"  # In an archive, the folder of what lay outside the run's own.
 # After these the program itself had gone wrong. After any other, it was only stopped.
 FAULTS = ("error", "killed", "hang", "out-of-memory", "missing-output", "bad-result", "shared-checkpoint")
 
 
 def begin(
-    files: RunFiles, attempt: int, start: Start, upstream: Dict[str, int], forced_after: int, may_resume: bool
+    files: RunFiles,
+    attempt: int,
+    start: AttemptStart,
+    upstream: Dict[str, int],
+    forced_after: int,
+    may_resume: bool,
 ) -> bool:
     """Returns whether the attempt goes on from what earlier ones left."""
-    basis, elsewhere, writer = files.basis(), files.elsewhere(), Writer(*files.run, attempt)
+    basis, elsewhere, writer = files.basis(), files.elsewhere(), PathClaim(*files.run, attempt)
     writers = {path: claim_path(files.layout, path, writer, start) for path in elsewhere.values()}
     is_own = all(run in (None, files.run) for run in writers.values())
     resumes = False
@@ -44,7 +48,7 @@ def written_since(files: RunFiles, writers: Dict[Path, Optional[Run]], is_forced
     for name, path in files.elsewhere().items():
         runs = [run for run in [writers[path]] if run and run != files.run]
         runs += [files.run] if basis and stamp(path) != basis.before.get(name) else []
-        starts = (load(Start, files.layout.attempt(run, 1) / "start.json") for run in runs)
+        starts = (load(AttemptStart, files.layout.attempt(run, 1) / "start.json") for run in runs)
         found[path] = min(
             (start.time if start else 0 for start in starts), default=0 if is_forced else math.inf
         )
@@ -62,7 +66,7 @@ def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], since:
     inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in files.inputs().items()}
     before = {name: stamp(path) for name, path in files.elsewhere().items()}
     began = files.upstream_began(upstream)
-    basis = Basis(attempt, time.time(), files.spec.result, upstream, began, inputs, before)
+    basis = InputSnapshot(attempt, time.time(), files.spec.result, upstream, began, inputs, before)
     save(files.layout.record(files.run) / "basis.json", basis)
 
 

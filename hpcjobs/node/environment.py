@@ -2,15 +2,15 @@
 
 import contextlib
 import os
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Dict, Iterable, Iterator, List, Optional
 
-from .gates import Decision
-from .outputs import RunFiles
+from ..records.formats import GateDecision
+from ..records.layout import remove_tree
+from ..records.run_files import RunFiles
+from ..records.secrets import declared_in, read_secrets, secret_values
 from .policy import Policy, allotted_cpus
-from .secrets import declared_in, read_secrets, secret_values
 
 # Mounting the host's copy of these would hide the image's own.
 SYSTEM_TREES = ("usr", "etc", "bin", "sbin", "lib", "lib64", "dev", "proc", "sys")
@@ -47,7 +47,7 @@ def values_to_mask(files: RunFiles, policy: Policy, env: Dict[str, str]) -> List
 
 
 def job_variables(
-    files: RunFiles, policy: Policy, decision: Optional[Decision], attempt: Path, number: int
+    files: RunFiles, policy: Policy, decision: Optional[GateDecision], attempt: Path, number: int
 ) -> Dict[str, str]:
     layout = files.layout
     env = dict(os.environ, **files.variables)
@@ -91,13 +91,3 @@ def on_this_node(env: Dict[str, str], policy: Policy) -> Iterator[None]:
     finally:
         for folder in folders:
             remove_tree(folder)
-
-
-def remove_tree(folder: str) -> None:
-    """An image that Apptainer unpacked holds read-only folders."""
-    for parent, subfolders, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in subfolders):
-            with contextlib.suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)

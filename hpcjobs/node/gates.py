@@ -1,41 +1,12 @@
 """Decide from an upstream run's score whether a run starts, or which inputs it gets."""
 
-import re
 from pathlib import Path
-from typing import Dict, NamedTuple, Optional
+from typing import Optional
 
-from .layout import Run, run_label
-from .metrics import Unreadable, is_rate, read_result, read_score, split_metric
-from .outputs import RunFiles
-from .records import Failure
-
-SCORE_VARIABLE = "HPCJOBS_GATE_score"
-
-
-class Gate(NamedTuple):
-    """With no `otherwise`, a score that misses the threshold stops the run."""
-
-    job: str
-    metric: str
-    threshold: str
-    at_least: bool
-    then: Dict[str, str]
-    otherwise: Optional[Dict[str, str]]
-    if_failed: Optional[str]
-
-
-class Decision(NamedTuple):
-    job: str
-    metric: str
-    value: Optional[float]
-    threshold: float
-    passed: bool
-    why: str
-    chosen: Dict[str, str]
-
-
-def gate_variable(name: str) -> str:
-    return "HPCJOBS_GATE_" + re.sub(r"\W", "_", name)
+from ..records.formats import Failure, Gate, GateDecision
+from ..records.layout import Run, run_label
+from ..records.metrics import Unreadable, is_rate, read_result, read_score, split_metric
+from ..records.run_files import SCORE_VARIABLE, RunFiles, gate_variable
 
 
 def gate_score(path: Path, metric: str, up: Run) -> float:
@@ -45,7 +16,7 @@ def gate_score(path: Path, metric: str, up: Run) -> float:
         raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, but {error}") from None
 
 
-def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:
+def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> GateDecision:
     """`fallen` is the run of `if_failed`, if that has failed."""
     value, threshold = None, float(gate.threshold)
     if fallen:
@@ -65,4 +36,4 @@ def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> Decision:
     branch = gate.then if passed else gate.otherwise or {}
     chosen = {name: files.expand(text) for name, text in branch.items()}
     files.variables.update({gate_variable(name): text for name, text in chosen.items()})
-    return Decision(gate.job, gate.metric, value, threshold, passed, why, chosen)
+    return GateDecision(gate.job, gate.metric, value, threshold, passed, why, chosen)

@@ -6,11 +6,11 @@ import traceback
 from pathlib import Path
 from typing import Dict, List, Tuple
 
+from ..records.formats import Failure, Submission
+from ..records.run_files import RunFiles
 from .attempt import more_memory
-from .outputs import RunFiles
 from .policy import Policy
-from .processes import adopt_orphans, descendants, end_all
-from .records import Failure, Submission
+from .process_tree import adopt_orphans, descendants, end_all
 from .scheduler import memory_mb, requeue
 from .task import NEEDS_MEMORY, NEEDS_TIME, Task
 from .watch import Signals, say

@@ -3,11 +3,11 @@
 import time
 from typing import Dict, Optional
 
-from .claim import holder
-from .fingerprints import listing
-from .layout import Run, names_in, run_label
-from .outputs import RunFiles
-from .records import Failure, Spec, Start, Submission, Verdict, load
+from ..records.claims import holder
+from ..records.fingerprints import listing
+from ..records.formats import AttemptStart, Failure, GroupSpec, Outcome, Submission, load
+from ..records.layout import Run, names_in, run_label
+from ..records.run_files import RunFiles
 from .scheduler import is_queued
 
 SECONDS_TO_SETTLE = 5
@@ -27,18 +27,18 @@ def upstream_attempts(files: RunFiles) -> Dict[str, int]:
 
 
 def files_of(files: RunFiles, up: Run) -> Optional[RunFiles]:
-    spec = load(Spec, files.layout.spec(up.job, up.group))
+    spec = load(GroupSpec, files.layout.spec(up.job, up.group))
     return RunFiles(files.layout, spec, up.seed) if spec else None
 
 
 def last_verdicts(files: RunFiles, up: Run, attempt: int) -> Dict[str, Optional[str]]:
     paths = files.layout.record(up).glob(files.layout.verdict(up, attempt, "*").name)
-    return {found.state: found.cause for found in (load(Verdict, path) for path in paths) if found}
+    return {found.state: found.cause for found in (load(Outcome, path) for path in paths) if found}
 
 
-def is_at_work(files: RunFiles, up: Run, attempt: int, me: Start) -> bool:
+def is_at_work(files: RunFiles, up: Run, attempt: int, me: AttemptStart) -> bool:
     """A duplicate task exits at once, so Slurm may start us while the real one runs or is requeued."""
-    start = load(Start, files.layout.attempt(up, attempt) / "start.json")
+    start = load(AttemptStart, files.layout.attempt(up, attempt) / "start.json")
     theirs = files_of(files, up)
     end = theirs.end(attempt) if theirs else None
     if not start or (end and end.state != "interrupted"):
@@ -48,7 +48,7 @@ def is_at_work(files: RunFiles, up: Run, attempt: int, me: Start) -> bool:
     return holder(files.layout, up, attempt, me) == "running"
 
 
-def has_failed(files: RunFiles, up: Run, attempt: int, me: Start) -> bool:
+def has_failed(files: RunFiles, up: Run, attempt: int, me: AttemptStart) -> bool:
     """It started and died. One that was cancelled, or never started, has not failed."""
     theirs, verdicts = files_of(files, up), last_verdicts(files, up, attempt)
     end = theirs.end(attempt) if theirs else None
@@ -62,7 +62,7 @@ def has_failed(files: RunFiles, up: Run, attempt: int, me: Start) -> bool:
     )
 
 
-def check_upstream(files: RunFiles, attempts: Dict[str, int], me: Start) -> Optional[Run]:
+def check_upstream(files: RunFiles, attempts: Dict[str, int], me: AttemptStart) -> Optional[Run]:
     """Returns the run whose failure the gate excuses, if it has failed."""
     for up in files.upstream:
         if is_at_work(files, up, attempts[run_label(up)], me):

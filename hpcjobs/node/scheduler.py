@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import List, Optional, Tuple
 
-from .processes import proc_file
+from ..records.processes import proc_file
 
 WAITING_STATES = ("PENDING", "REQUEUE_HOLD", "SPECIAL_EXIT")
 ENDED_STATES = (

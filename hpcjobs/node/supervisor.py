@@ -5,15 +5,16 @@ import os
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
+from ..records.formats import GroupSpec, NewerFormat, Submission, load, save
+from ..records.layout import Layout, Run
+from ..records.permissions import as_private_as, restrict_logs
+from ..records.processes import this_process
+from ..records.run_files import RunFiles, out_variable
 from .attempt import storage_failure
 from .crew import serve_as_member
-from .layout import Layout, Run
-from .outputs import RunFiles, out_variable
 from .pack import Pack
-from .permissions import as_private_as, restrict_logs
 from .policy import Policy
-from .processes import adopt_orphans, this_process
-from .records import NewerFormat, Spec, Submission, load, save
+from .process_tree import adopt_orphans
 from .scheduler import array_indices, array_task
 from .task import Task
 from .visit import Visit
@@ -21,7 +22,7 @@ from .watch import Signals, say
 
 TABLE_DESCRIPTOR = 3
 RENDER_AGAIN = "Render it again with the seeds that you want."
-TableRow = Tuple[Spec, Optional[int]]
+TableRow = Tuple[GroupSpec, Optional[int]]
 
 
 def register(
@@ -63,7 +64,11 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
 
 
 def run_script(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
-    specs, policy, env = [Spec(**fields) for fields in table["groups"]], Policy(**table["policy"]), os.environ
+    specs, policy, env = (
+        [GroupSpec(**fields) for fields in table["groups"]],
+        Policy(**table["policy"]),
+        os.environ,
+    )
     adopt_orphans()
     if "--member" in options:
         return serve_as_member(script, policy, options["--member"])

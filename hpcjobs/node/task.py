@@ -5,14 +5,14 @@ import time
 from pathlib import Path
 from typing import Dict, Optional, Tuple
 
+from ..records.claims import create_claim, holder
+from ..records.formats import AttemptEnd, AttemptStart, Failure, Outcome, Submission, WaitReason, load, save
+from ..records.layout import Run, names_in, run_label
+from ..records.processes import this_process
+from ..records.run_files import RunFiles
 from .attempt import Attempt, more_memory
-from .claim import holder, take
-from .layout import Run, names_in, run_label
-from .outputs import RunFiles
 from .policy import Policy, allotted_cpus
-from .processes import this_process
 from .readiness import NotYet, check_inputs, check_upstream, upstream_attempts
-from .records import End, Failure, Start, Submission, Verdict, Waiting, load, save
 from .scheduler import array_task, memory_mb, requeue, task_state
 from .watch import Signals, log_sizes, say
 
@@ -23,7 +23,7 @@ RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
 NEEDS_TIME = 75
 NEEDS_MEMORY = 76
 # The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
-Claim = Tuple[int, Start, Dict[str, int], Optional[Run]]
+Claim = Tuple[int, AttemptStart, Dict[str, int], Optional[Run]]
 
 
 class Task:
@@ -66,7 +66,7 @@ class Task:
         say(f"{run_label(self.run)}: {failure.detail}")
         path = self.layout.verdict(self.run, self.layout.attempts(self.run), self.submission.token)
         save(
-            path, Verdict(failure.state, failure.cause, failure.detail, dict.fromkeys(log_sizes(), 0)), False
+            path, Outcome(failure.state, failure.cause, failure.detail, dict.fromkeys(log_sizes(), 0)), False
         )
         return 0 if failure.state == "passed" else 1
 
@@ -92,11 +92,11 @@ class Task:
     def note_waiting(self, reason: NotYet) -> float:
         """Returns how long this submission has waited, over all its requeues."""
         path = self.layout.waiting(self.run, self.submission.token)
-        earlier = load(Waiting, path)
+        earlier = load(WaitReason, path)
         since = earlier.since if earlier and earlier.is_timed == reason.is_timed else time.time()
         if not earlier or earlier.detail != reason.detail:
             say(f"{run_label(self.run)}: {reason.detail}")
-            save(path, Waiting(since, reason.detail, reason.is_timed))
+            save(path, WaitReason(since, reason.detail, reason.is_timed))
         return time.time() - since
 
     def is_answered(self) -> bool:
@@ -109,7 +109,8 @@ class Task:
             return True
         numbers = range(1, layout.attempts(self.run) + 1)
         attempts = (
-            (load(Start, layout.attempt(self.run, n) / "start.json"), self.files.end(n)) for n in numbers
+            (load(AttemptStart, layout.attempt(self.run, n) / "start.json"), self.files.end(n))
+            for n in numbers
         )
         return any(s and s.token == token and end and end.state != "interrupted" for s, end in attempts)
 
@@ -122,7 +123,7 @@ class Task:
         while True:
             last = self.layout.attempts(self.run)
             start = self.start_after(last)
-            verdict = load(Verdict, self.layout.verdict(self.run, last, start.token))
+            verdict = load(Outcome, self.layout.verdict(self.run, last, start.token))
             if signals.stopped() and self.slurm_id:
                 raise SystemExit(1)  # Slurm may be requeueing the task, and knows which.
             is_called_off = verdict and verdict.state == "cancelled" and (self.is_packed or not self.slurm_id)
@@ -136,7 +137,7 @@ class Task:
                 self.check_undone(last, upstream)
                 fallen = check_upstream(self.files, upstream, start)
                 check_inputs(self.files)
-                if take(self.layout.attempt(self.run, last + 1), "start.json", start):
+                if create_claim(self.layout.attempt(self.run, last + 1), "start.json", start):
                     return last + 1, start, upstream, fallen
             elif time.monotonic() > deadline:
                 cancel = self.files.command("cancel")
@@ -144,8 +145,8 @@ class Task:
             else:
                 signals.await_stop(3)
 
-    def start_after(self, last: int) -> Start:
-        earlier = load(Start, self.layout.attempt(self.run, last) / "start.json")
+    def start_after(self, last: int) -> AttemptStart:
+        earlier = load(AttemptStart, self.layout.attempt(self.run, last) / "start.json")
         restarts: Dict[str, int] = {}
         if earlier and earlier.token == self.submission.token:
             end, restarts = self.files.end(last), dict(earlier.restarts)
@@ -160,7 +161,7 @@ class Task:
             "nodes": self.policy.nodes,
             "at_once": self.policy.at_once,
         }
-        return Start(
+        return AttemptStart(
             token=self.submission.token,
             slurm_id=self.slurm_id,
             slurm_name=self.submission.slurm_name,
@@ -176,7 +177,9 @@ class Task:
         if is_done and last > self.forced_after:
             raise Failure("", f"already done, in {files.out}", "passed")
 
-    def may_restart(self, end: End, start: Start, signals: Signals) -> Tuple[bool, Optional[int]]:
+    def may_restart(
+        self, end: AttemptEnd, start: AttemptStart, signals: Signals
+    ) -> Tuple[bool, Optional[int]]:
         """Whether to try again, and with how much memory if that must change."""
         kind = restart_kind(end.cause)
         limits = dict.fromkeys(RESTARTED, self.policy.restarts)

@@ -8,17 +8,17 @@ import time
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
+from ..records.formats import AttemptStart, Failure, Gate, GateDecision, load_fields, save
+from ..records.layout import run_name
+from ..records.run_files import RunFiles, is_there
 from .attempt import reason_for
 from .crew import INPUT_DESCRIPTOR, Crew
 from .environment import job_variables, on_this_node, values_to_mask
-from .gates import Decision, Gate, decide
-from .layout import run_name
+from .gates import decide
 from .log_scan import LogScan
-from .outputs import RunFiles, is_there
 from .policy import Policy
-from .processes import descendants, end_all
+from .process_tree import descendants, end_all
 from .readiness import NotYet, check_upstream, upstream_attempts
-from .records import Failure, Start, load_fields, save
 from .watch import STOP_SIGNALS, Company, Limits, Signals, Watch, say
 
 # Shorter than this, a measured step time says more about warming up than about the job.
@@ -71,10 +71,10 @@ class Visit:
             save(self.folder / "end.json", {"passed": False, "detail": failure.detail})
             return 1
 
-    def decision(self) -> Optional[Decision]:
+    def decision(self) -> Optional[GateDecision]:
         if not self.files.spec.gate:
             return None
-        nobody = Start("", 0, "", "", 0, "", None, "", {}, {}, {})
+        nobody = AttemptStart("", 0, "", "", 0, "", None, "", {}, {}, {})
         try:
             fallen = check_upstream(self.files, upstream_attempts(self.files), nobody)
         except NotYet as reason:

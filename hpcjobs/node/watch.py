@@ -12,19 +12,9 @@ import time
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
-from .fingerprints import stamp
-from .processes import (
-    Process,
-    descendants,
-    end_all,
-    kill_all,
-    listeners,
-    proc_file,
-    process,
-    send,
-    wait_for_none,
-)
-from .sources import output_of
+from ..records.fingerprints import stamp
+from ..records.processes import Process, output_of, proc_file, process
+from .process_tree import descendants, end_all, kill_all, listeners, send, wait_for_none
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 SECONDS_TO_SAVE = 20

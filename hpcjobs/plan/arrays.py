@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..node.layout import Run
+from ..records.layout import Run
 from .groups import Group
 from .runs import Plan
 

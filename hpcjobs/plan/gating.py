@@ -12,7 +12,7 @@ from ..config.params import Value, read_scalar
 from ..config.text import Placeholder, Text, Variable, for_node, join, spell
 from ..errors import InputError, suggest
 from ..node import gates
-from ..node.outputs import out_variable
+from ..records.run_files import out_variable
 from .groups import Filled, Group, is_from_gate
 
 Fill = Callable[[Value], Filled]

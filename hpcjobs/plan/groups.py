@@ -9,9 +9,9 @@ from functools import cached_property
 from ..config.jobs import Job
 from ..config.params import Scalar
 from ..config.text import OUT, Text, Variable, for_node, spell
-from ..node.gates import Gate, gate_variable
-from ..node.layout import Run
-from ..node.records import Spec
+from ..records.formats import Gate, GroupSpec
+from ..records.layout import Run
+from ..records.run_files import gate_variable
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,9 @@ class Group:
         return any(text[0] != OUT or ".." in spell(text) for text in paths)
 
     @cached_property
-    def spec(self) -> Spec:
+    def spec(self) -> GroupSpec:
         paths = [v.text for name, v in self.values.items() if v and self.job.params[name].type == "path"]
-        return Spec(
+        return GroupSpec(
             job=self.job.name,
             group=self.name,
             seeded=self.job.seeded,

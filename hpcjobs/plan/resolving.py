@@ -11,8 +11,8 @@ from ..config.params import RESERVED, Param, Value
 from ..config.project import Config
 from ..config.text import OUT, PYTHON, SEED, Placeholder, Text, Variable, join
 from ..errors import InputError, suggest
-from ..node.layout import format_seeds, run_name
-from ..node.outputs import out_variable
+from ..records.layout import format_seeds, run_name
+from ..records.run_files import out_variable
 from .flags import flags, negated, refuse_unspelt_false
 from .gating import branches_of, each_way, gate_value, node_gate
 from .groups import Filled, Group, Slot, is_from_gate, stages

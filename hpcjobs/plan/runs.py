@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from ..config.units import describe_seeds
 from ..errors import InputError
-from ..node.advice import command_line
-from ..node.layout import Run, run_label
+from ..records.advice import command_line
+from ..records.layout import Run, run_label
 from .groups import Group
 
 Targets = Sequence[tuple[Group, Sequence[int | None]]]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from ..config.jobs import Job
 from ..config.text import Text, spell
 from ..errors import InputError
-from ..node.secrets import is_secret, written_secrets
+from ..records.secrets import is_secret, written_secrets
 from .groups import Filled, Slot
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..node.rows import STEPS
+from ..records.rows import STEPS
 
 FILE = "metrics.jsonl"
 MOST_BYTES = 4 << 20

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..node.layout import format_seeds
+from ..records.layout import format_seeds
 from ..status.explain import explain
 from ..status.state import UNSUCCESSFUL, RunState
 from .study import Group

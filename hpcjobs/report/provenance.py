@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..node.layout import format_seeds
-from ..node.values import show
+from ..records.layout import format_seeds
+from ..records.values import show
 from ..results.gates import Decision, decision_of
 from ..status.state import RunState
 from .study import Group

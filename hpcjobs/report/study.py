@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..config.project import Config
 from ..errors import InputError
-from ..node.values import show
+from ..records.values import show
 from ..results.foreign import Files, foreign_groups
 from ..results.groups import Seed
 from ..results.labels import Key, format_label, varying

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import InputError
-from ..node.layout import format_seeds
+from ..records.layout import format_seeds
 from ..results.foreign import Files
 from ..results.labels import format_label
 from ..results.source import Source

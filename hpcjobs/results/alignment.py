@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from collections.abc import Sequence
 
-from ..node.metrics import split_metric
+from ..records.metrics import split_metric
 from .groups import Seed
 from .metrics import logged_steps
 from .summary import Summary, summary_of

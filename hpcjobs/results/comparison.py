@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..errors import InputError
-from ..node.rows import Score
-from ..node.values import printable, show, to_number
+from ..records.rows import Score
+from ..records.values import printable, show, to_number
 from ..status.select import Selection
 from . import kinds
 from .across_tasks import AcrossTasks, across_tasks

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from ..node.values import AMBIGUOUS, tidy
+from ..records.values import AMBIGUOUS, tidy
 
 
 def settle(rows: Sequence[dict[str, str]], names: Sequence[str], separator: str) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from scipy.special import bdtr, ndtr, stdtr, stdtrit
 
-from ..node.rows import Score
+from ..records.rows import Score
 from .statistics import Z95, Interval, Pool, pool, ties, wilson
 
 ALPHA, POWER, MOST_SEEDS = 0.05, 0.8, 1000

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..node.values import printable
+from ..records.values import printable
 from .formats import (
     has_before,
     interval,

@@ -14,9 +14,9 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from ..node.metrics import Unreadable
-from ..node.rows import TASKS
-from ..node.values import is_number
+from ..records.metrics import Unreadable
+from ..records.rows import TASKS
+from ..records.values import is_number
 from .decimals import settle
 
 _SEPARATORS = "\t;,|"

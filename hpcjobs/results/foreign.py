@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import InputError, suggest
-from ..node.metrics import Unreadable, as_result
-from ..node.outputs import UNLIT, saw_unlit_frames
-from ..node.rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows
-from ..node.totals import without_totals
-from ..node.values import is_number, name_of, printable, spelling_in, to_number
 from ..plan.overrides import matches
+from ..records.metrics import Unreadable, as_result
+from ..records.rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows
+from ..records.run_files import UNLIT, saw_unlit_frames
+from ..records.totals import without_totals
+from ..records.values import is_number, name_of, printable, spelling_in, to_number
 from ..status.select import Selection
 from .files import read_file
 from .groups import Group, Result, Seed

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..node.values import printable
+from ..records.values import printable
 from .groups import Seed
 from .labels import columns, format_label, varying
 from .statistics import Estimate

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..node.values import is_number, show, to_number
+from ..records.values import is_number, show, to_number
 
 
 @dataclass(frozen=True)

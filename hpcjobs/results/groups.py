@@ -8,7 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ..node.metrics import find_metric
+from ..records.metrics import find_metric
 from .metrics import metric_names
 
 Seed = int | None

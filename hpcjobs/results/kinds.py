@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Collection
 
-from ..node.metrics import is_rate, split_metric
+from ..records.metrics import is_rate, split_metric
 
 _LOWER = re.compile(
     r"loss(es)?|err(ors?)?|costs?|collisions?|crash(es)?|fail(ures?)?|violations?|regret|latency"

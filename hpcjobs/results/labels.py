@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..node.values import printable, show
+from ..records.values import printable, show
 
 Key = tuple[str, str]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..node.layout import Run
+from ..records.layout import Run
 from ..store.catalog import Catalog, RunRecord
 from .gates import decision_of
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..node.metrics import (
+from ..records.metrics import (
     COUNTS,
     Unreadable,
     counted_episodes,
@@ -17,8 +17,8 @@ from ..node.metrics import (
     read_score,
     split_metric,
 )
-from ..node.rows import Rows, Score, as_columns, average, episodes_of, is_rows
-from ..node.values import is_number, to_number
+from ..records.rows import Rows, Score, as_columns, average, episodes_of, is_rows
+from ..records.values import is_number, to_number
 
 
 class Scores(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from ..node.rows import Score
+from ..records.rows import Score
 from .difference import Starts, Variance
 
 Matrix = NDArray[numpy.float64]

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..node.rows import EPISODES, MONITOR, STEPS, TASKS, Row, base_name, flatten
-from ..node.values import is_number, is_truth, name_of, tidy
+from ..records.rows import EPISODES, MONITOR, STEPS, TASKS, Row, base_name, flatten
+from ..records.values import is_number, is_truth, name_of, tidy
 from .groups import Group, Result, Seed
 from .labels import format_label
 

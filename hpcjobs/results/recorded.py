@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from ..config.project import Config
 from ..errors import InputError
-from ..node.layout import Run
-from ..node.metrics import Unreadable, read_result
+from ..records.layout import Run
+from ..records.metrics import Unreadable, read_result
 from ..status.state import RunState
 from ..status.survey import survey
 from ..store.catalog import Catalog

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..node.rows import Score
+from ..records.rows import Score
 from .kinds import value_range
 
 Interval = tuple[float, float]

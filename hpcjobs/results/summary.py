@@ -8,11 +8,11 @@ from typing import Any
 
 from ..config.units import describe_seeds
 from ..errors import Error, InputError, suggest
-from ..node.layout import format_seeds
-from ..node.metrics import Unreadable
-from ..node.rows import EPISODES, STEPS, Score, base_name
-from ..node.totals import TOTAL_NAME
-from ..node.values import printable
+from ..records.layout import format_seeds
+from ..records.metrics import Unreadable
+from ..records.rows import EPISODES, STEPS, Score, base_name
+from ..records.totals import TOTAL_NAME
+from ..records.values import printable
 from .groups import Group, Result, Seed
 from .labels import lookalikes
 from .metrics import Scores, own_warnings, read_scores

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import InputError
-from ..node.advice import shell_word
-from ..node.metrics import split_metric
-from ..node.rows import STEPS, Score, base_name
-from ..node.values import is_number, printable, to_number
+from ..records.advice import shell_word
+from ..records.metrics import split_metric
+from ..records.rows import STEPS, Score, base_name
+from ..records.values import is_number, printable, to_number
 from .groups import Group, Seed
 from .kinds import is_fraction, is_percent
 from .labels import format_label

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..node.values import printable
+from ..records.values import printable
 from .comparison import UNDECIDED, Comparison
 from .difference import ALPHA, MOST_SEEDS, mcnemar
 from .formats import group_fields, note_lines, number

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from .. import slurm
-from ..node.processes import is_alive, this_process
+from ..records.processes import is_alive, this_process
 from ..store.catalog import Row, RunRecord
 from .state import Carrier
 

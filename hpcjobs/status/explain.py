@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Mapping
 from .. import causes
 from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
-from ..node.advice import command_line, identifying
-from ..node.secrets import redact
+from ..records.advice import command_line, identifying
+from ..records.secrets import redact
 from .logs import OWN_LINE, log_tail
 from .state import LIVE, RunState
 

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from ..config.project import FILE, LOCAL_FILE, Config
-from ..node.fingerprints import MOST_FILES, files_under
-from ..node.layout import names_in
-from ..node.outputs import names_inside
+from ..records.fingerprints import MOST_FILES, files_under
+from ..records.layout import names_in
+from ..records.run_files import names_inside
 from .state import RunState
 
 

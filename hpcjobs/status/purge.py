@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from ..config.sites import Site
-from ..node.records import Failure
+from ..records.formats import Failure
 from ..store.catalog import last_used
 from .state import RunState
 

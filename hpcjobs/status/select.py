@@ -10,9 +10,9 @@ from operator import itemgetter
 from ..config.project import Config
 from ..config.sweeps import alternatives
 from ..errors import InputError, suggest
-from ..node.layout import Run
-from ..node.records import Spec
 from ..plan.overrides import matches
+from ..records.formats import GroupSpec
+from ..records.layout import Run
 from ..store.catalog import Catalog
 from .state import RunState
 from .survey import survey
@@ -51,7 +51,7 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
     return [run for key in sorted(groups, key=_order(specs).__getitem__) for run in groups[key]]
 
 
-def _order(specs: Mapping[tuple[str, str], Spec]) -> dict[tuple[str, str], list[tuple[int, float]]]:
+def _order(specs: Mapping[tuple[str, str], GroupSpec]) -> dict[tuple[str, str], list[tuple[int, float]]]:
     """Groups go by their parameters: numbers by size, and anything else as it was first asked for."""
     firsts: dict[tuple[str, ...], int] = {}
 
@@ -66,7 +66,7 @@ def _order(specs: Mapping[tuple[str, str], Spec]) -> dict[tuple[str, str], list[
     }
 
 
-def _matches(spec: Spec, key: str, text: str) -> bool | None:
+def _matches(spec: GroupSpec, key: str, text: str) -> bool | None:
     textual = ["group", *(name for name, value in spec.params.items() if isinstance(value, str))]
     return matches({"group": spec.group[-12:], **spec.values, **spec.params}, spec.job, key, text, textual)
 

@@ -7,9 +7,9 @@ import functools
 import time
 from collections.abc import Callable, Iterable
 
-from ..node.fingerprints import stamp
-from ..node.layout import Run, run_label
-from ..node.records import Failure, Verdict
+from ..records.fingerprints import stamp
+from ..records.formats import Failure, Outcome
+from ..records.layout import Run, run_label
 from ..store.catalog import Catalog, RunRecord
 from .carriers import Fate, Witness, carriers_of
 from .logs import log_tail
@@ -63,7 +63,7 @@ def _state(
     stamp_of: Callable[..., str],
 ) -> RunState:
     live: list[tuple[Carrier, Fate]] = []
-    ended: list[tuple[Carrier, Verdict]] = []
+    ended: list[tuple[Carrier, Outcome]] = []
     for carrier in map(witness.identify, carriers):
         verdict, fate = record.verdict(carrier.token), witness.fate(carrier)
         if verdict and verdict.cause == "lost" and (task := witness.queued(carrier)) and task.live:
@@ -126,22 +126,22 @@ def fallen_upstream(record: RunRecord, upstream: list[RunState]) -> list[RunStat
     return excusable if has_failed else []
 
 
-def _blocked(record: RunRecord, upstream: list[RunState], fate: Fate) -> Verdict | None:
+def _blocked(record: RunRecord, upstream: list[RunState], fate: Fate) -> Outcome | None:
     excused = {up.record.run for up in fallen_upstream(record, upstream)}
     blockers = [up for up in upstream if up.state in UNSUCCESSFUL and up.record.run not in excused]
     for up in sorted(blockers, key=lambda up: up.is_closed):
         if up.is_closed:
-            return Verdict("skipped", "gate-closed", f"{run_label(up.record.run)} is behind a closed gate")
-        return Verdict("skipped", "upstream-failed", f"{run_label(up.record.run)} is {up.state}")
+            return Outcome("skipped", "gate-closed", f"{run_label(up.record.run)} is behind a closed gate")
+        return Outcome("skipped", "upstream-failed", f"{run_label(up.record.run)} is {up.state}")
     if fate.task and fate.task.reason == "DependencyNeverSatisfied":
-        return Verdict("skipped", "upstream-failed", "a run that it needs failed")
+        return Outcome("skipped", "upstream-failed", "a run that it needs failed")
     return None
 
 
-def _settle(record: RunRecord, carrier: Carrier, fate: Fate, upstream: list[RunState]) -> Verdict:
+def _settle(record: RunRecord, carrier: Carrier, fate: Fate, upstream: list[RunState]) -> Outcome:
     """Why a submission ended without finishing its run."""
     if carrier.on_slurm and not carrier.slurm_id:
-        verdict = Verdict("failed", "not-submitted", carrier.refusal or "the submission did not reach Slurm")
+        verdict = Outcome("failed", "not-submitted", carrier.refusal or "the submission did not reach Slurm")
         if carrier.refusal or time.time() - carrier.time < SECONDS_IN_FLIGHT:
             return verdict
     elif not carrier.has_attempt and (blocked := _blocked(record, upstream, fate)):
@@ -152,10 +152,10 @@ def _settle(record: RunRecord, carrier: Carrier, fate: Fate, upstream: list[RunS
     return verdict
 
 
-def _last_word(record: RunRecord, carrier: Carrier, fate: Fate) -> Verdict:
+def _last_word(record: RunRecord, carrier: Carrier, fate: Fate) -> Outcome:
     state, cause = (fate.task.outcome if fate.task else None) or ("failed", "lost")
     if cause != "lost" and fate.task:
-        return Verdict(state, cause, f"Slurm ended it as {fate.task.state}")
+        return Outcome(state, cause, f"Slurm ended it as {fate.task.state}")
     from .. import causes
 
     is_packed = record.is_packed(carrier.token)
@@ -163,13 +163,13 @@ def _last_word(record: RunRecord, carrier: Carrier, fate: Fate) -> Verdict:
     finding = causes.slurm_verdict(tail) if carrier.on_slurm else None
     if finding and finding.cause.name != "requeued":
         cause = finding.cause.name
-        return Verdict("cancelled" if cause == "cancelled" else "failed", cause, finding.cause.summary)
+        return Outcome("cancelled" if cause == "cancelled" else "failed", cause, finding.cause.summary)
     if "No space left on device" in tail[-2000:] or "Disk quota exceeded" in tail[-2000:]:
-        return Verdict("failed", "disk-full", "its records could not be written")
+        return Outcome("failed", "disk-full", "its records could not be written")
     if fate.task and fate.task.exit_code and not carrier.has_attempt:
-        return Verdict("failed", "launch-failure", "the script failed before the run could start")
+        return Outcome("failed", "launch-failure", "the script failed before the run could start")
     where = "Slurm no longer has it" if carrier.on_slurm else "its process is gone"
-    return Verdict("failed", "lost", f"{where}, and it left no record of an end")
+    return Outcome("failed", "lost", f"{where}, and it left no record of an end")
 
 
 def _attempts(upstream: list[RunState]) -> dict[str, int]:

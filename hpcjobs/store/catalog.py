@@ -9,10 +9,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..node.layout import Layout, Run, names_in
-from ..node.outputs import RunFiles, lazy, marker_note
-from ..node.records import End, Spec, Start, Submission, Verdict, Waiting, load, load_fields, save
-from ..node.secrets import is_secret, redact
+from ..records.formats import (
+    AttemptEnd,
+    AttemptStart,
+    GroupSpec,
+    Outcome,
+    Submission,
+    WaitReason,
+    load,
+    load_fields,
+    save,
+)
+from ..records.layout import Layout, Run, names_in
+from ..records.run_files import RunFiles, lazy, marker_note
+from ..records.secrets import is_secret, redact
 
 
 class Row(NamedTuple):
@@ -71,17 +81,17 @@ class RunRecord:
         return self.layout.attempt(self.run, self.attempts)
 
     @lazy
-    def start(self) -> Start | None:
-        return load(Start, self.folder / "start.json") if self.attempts else None
+    def start(self) -> AttemptStart | None:
+        return load(AttemptStart, self.folder / "start.json") if self.attempts else None
 
     @lazy
-    def end(self) -> End | None:
+    def end(self) -> AttemptEnd | None:
         if not self.attempts:
             return None
         is_there = (self.folder / "end.json").exists()
         end = self.files.end(self.attempts)
         if end is None and is_there:
-            return End("failed", "damaged-record", f"{self.folder}/end.json cannot be read", 0)
+            return AttemptEnd("failed", "damaged-record", f"{self.folder}/end.json cannot be read", 0)
         return end
 
     @property
@@ -147,20 +157,21 @@ class RunRecord:
     def stacks(self) -> Path | None:
         return self.folder / "stacks.txt" if (self.folder / "stacks.txt").exists() else None
 
-    def history(self) -> list[tuple[Start | None, End | None]]:
+    def history(self) -> list[tuple[AttemptStart | None, AttemptEnd | None]]:
         numbers = range(1, self.attempts + 1)
         return [
-            (load(Start, self.layout.attempt(self.run, n) / "start.json"), self.files.end(n)) for n in numbers
+            (load(AttemptStart, self.layout.attempt(self.run, n) / "start.json"), self.files.end(n))
+            for n in numbers
         ]
 
-    def verdict(self, token: str) -> Verdict | None:
-        return load(Verdict, self.layout.verdict(self.run, self.attempts, token)) if self.has_folder else None
+    def verdict(self, token: str) -> Outcome | None:
+        return load(Outcome, self.layout.verdict(self.run, self.attempts, token)) if self.has_folder else None
 
     def waiting_for(self, token: str) -> str:
-        waiting = load(Waiting, self.layout.waiting(self.run, token))
+        waiting = load(WaitReason, self.layout.waiting(self.run, token))
         return waiting.detail if waiting else ""
 
-    def settle(self, token: str, verdict: Verdict) -> None:
+    def settle(self, token: str, verdict: Outcome) -> None:
         """Keep what Slurm will forget. Someone who may only read the records asks again next time."""
         with contextlib.suppress(OSError):
             save(self.layout.verdict(self.run, self.attempts, token), verdict)
@@ -193,7 +204,7 @@ class RunRecord:
 class Catalog:
     """`specs` stand for groups that may have no record yet."""
 
-    def __init__(self, layout: Layout, specs: Iterable[Spec] = ()) -> None:
+    def __init__(self, layout: Layout, specs: Iterable[GroupSpec] = ()) -> None:
         self.layout = layout
         self._specs = {(spec.job, spec.group): spec for spec in specs}
         self._jobs: dict[str, tuple[dict[Run, list[Row]], dict[Run, Marker]]] = {}
@@ -204,13 +215,13 @@ class Catalog:
     def jobs(self) -> list[str]:
         return sorted(name for name in names_in(self.layout.records) if not name.startswith("."))
 
-    def spec(self, job: str, group: str) -> Spec:
+    def spec(self, job: str, group: str) -> GroupSpec:
         if (job, group) not in self._specs:
             # With its description damaged, a group is still listed; the next submit writes it again.
-            spec = load(Spec, self.layout.spec(job, group))
+            spec = load(GroupSpec, self.layout.spec(job, group))
             if spec is None:
                 self.undescribed.add((job, group))
-                spec = Spec(
+                spec = GroupSpec(
                     job, group, True, {"group": group}, {}, {}, [], [], [], None, None, [], [], [], None, []
                 )
             self._specs[job, group] = _masked(spec)
@@ -275,7 +286,7 @@ class Catalog:
         return markers
 
 
-def _masked(spec: Spec) -> Spec:
+def _masked(spec: GroupSpec) -> GroupSpec:
     """The first release took a secret as a parameter, and recorded it."""
     secret = {n: "..." for n, v in spec.params.items() if isinstance(v, str) and is_secret(n, v)}
     return spec._replace(params=spec.params | secret) if secret else spec

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..node.claim import take
-from ..node.layout import Layout
-from ..node.processes import is_alive, this_process
-from ..node.records import load, temporary_name
+from ..records.atomic import temporary_name
+from ..records.claims import create_claim
+from ..records.formats import load
+from ..records.layout import Layout
+from ..records.processes import is_alive, this_process
 
 log = logging.getLogger("hpcjobs")
 SECONDS_UNTIL_ABANDONED = 120
@@ -34,7 +35,7 @@ def submit_lock(layout: Layout) -> Iterator[None]:
     layout.prepare()
     folder, me = layout.records / ".lock", Holder(**this_process())
     announce_at = time.monotonic() + 3
-    while not take(folder, "holder.json", me):
+    while not create_claim(folder, "holder.json", me):
         holder = load(Holder, folder / "holder.json")
         if _is_abandoned(folder, holder):
             _release(folder, holder)

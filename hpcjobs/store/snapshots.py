@@ -7,18 +7,19 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from ..node.fingerprints import digest
-from ..node.layout import Layout, keep_out_of_git
-from ..node.records import save, temporary_name
-from ..node.sources import (
+from ..records.atomic import temporary_name
+from ..records.fingerprints import (
     SETTINGS_SUFFIXES,
     VERSION_FILE,
     blob_id,
     code_files,
     code_version,
+    digest,
     git_files,
     walk_code,
 )
+from ..records.formats import save
+from ..records.layout import Layout, keep_out_of_git
 
 MOST_SETTINGS_BYTES = 1 << 20
 

@@ -14,7 +14,7 @@ from lab import Lab
 
 import hpcjobs
 from hpcjobs.node import log_scan
-from hpcjobs.node.secrets import redact
+from hpcjobs.records.secrets import redact
 
 KEY = "madeup1111" * 4
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from hpcjobs.node import processes
+from hpcjobs.records import processes
 
 # Every program with threads passes through this state as it dies. This one stays in it.
 LOSES_ITS_MAIN_THREAD = """

@@ -14,7 +14,8 @@ from lab import CHECKOUT
 from testbed import needs
 
 from hpcjobs import node
-from hpcjobs.node import claim, records, scheduler, secrets
+from hpcjobs.node import scheduler
+from hpcjobs.records import claims, formats, secrets
 from hpcjobs.store.lock import Holder
 
 
@@ -44,7 +45,7 @@ def test_of_many_claims_one_wins(tmp_path):
         for attempt in range(20):
             folders = [tmp_path / str(attempt)] * 8
             holders = [Holder(0, "", "", pid, "") for pid in range(8)]
-            assert sum(pool.map(claim.take, folders, ["h"] * 8, holders)) == 1
+            assert sum(pool.map(claims.create_claim, folders, ["h"] * 8, holders)) == 1
     assert len(os.listdir(tmp_path)) == 20
 
 
@@ -56,7 +57,7 @@ def test_a_claim_stands_when_nfs_reports_a_rename_that_it_made_as_failed(tmp_pat
         raise FileNotFoundError
 
     monkeypatch.setattr(os, "rename", retransmitted)
-    assert claim.take(tmp_path / "a", "h", Holder(0, "", "", 1, ""))
+    assert claims.create_claim(tmp_path / "a", "h", Holder(0, "", "", 1, ""))
 
 
 def test_a_programs_own_error_is_tried_again_only_if_the_job_asks(lab):
@@ -115,7 +116,7 @@ def test_secrets_read_back_however_they_are_written():
         typed = value.replace("\\", "\\\\") if '"' in form else value
         assert secrets.parse_secrets(form % typed, "f") == {"K": value}
     assert secrets.parse_secrets('A= # none\rB="x\\"y"\rC=a#b', "f") == {"A": "", "B": 'x"y', "C": "a#b"}
-    with pytest.raises(records.Failure, match=r"^f:2: write NAME=value, on one line$"):
+    with pytest.raises(formats.Failure, match=r"^f:2: write NAME=value, on one line$"):
         secrets.parse_secrets("A=1\nhunter2", "f")
 
 

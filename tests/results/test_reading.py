@@ -9,7 +9,7 @@ import random
 
 import pytest
 
-from hpcjobs.node.values import to_number
+from hpcjobs.records.values import to_number
 
 
 def lines(*rows):

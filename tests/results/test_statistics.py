@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from scipy.special import stdtrit
 
-from hpcjobs.node.rows import Episodes, Score, episodes_of
+from hpcjobs.records.rows import Episodes, Score, episodes_of
 from hpcjobs.results.across_tasks import bootstrap_iqm, iqm, iqm_interval, probability_of_improvement
 from hpcjobs.results.difference import against_figure, holm, mcnemar, newcombe, seeds_needed, two_groups
 from hpcjobs.results.pairing import Pairing

@@ -7,7 +7,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 
-from ...node.secrets import is_secret_name, written_secrets
+from ...records.secrets import is_secret_name, written_secrets
 from ..sbatch import values
 from ..sbatch.apptainer import read_call
 from ..sbatch.script import Script

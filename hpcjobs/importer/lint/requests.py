@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from ...node.secrets import redact
+from ...records.secrets import redact
 from ..sbatch import values
 from ..sbatch.options import Directive
 from ..sbatch.script import Script

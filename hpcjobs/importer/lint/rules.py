@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ...errors import spelt_out
-from ...node.secrets import redact
+from ...records.secrets import redact
 from . import commands, limits, requests, unread
 from .finding import Check, Finding, Hit, Subject
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ...node.secrets import redact
+from ...records.secrets import redact
 
 # A name ends in = if it needs a value, and in ? if it may have one.
 _OLDEST = """

@@ -5,8 +5,8 @@ import re
 import shlex
 from typing import Dict, Iterable, Mapping, Optional
 
+from .formats import GroupSpec
 from .layout import format_seeds
-from .records import Spec
 
 
 def shell_word(text: str) -> str:
@@ -18,7 +18,7 @@ def shell_word(text: str) -> str:
 
 
 def command_line(
-    verb: str, spec: Spec, seeds: Iterable[Optional[int]], params: Optional[Mapping[str, str]] = None
+    verb: str, spec: GroupSpec, seeds: Iterable[Optional[int]], params: Optional[Mapping[str, str]] = None
 ) -> str:
     """What to type for these runs of a group. `params` replace the group's own, and may be `JOB.NAME`."""
     if params is None:
@@ -33,7 +33,7 @@ def command_line(
     return " ".join(map(shell_word, words))
 
 
-def identifying(spec: Spec) -> Dict[str, str]:
+def identifying(spec: GroupSpec) -> Dict[str, str]:
     """The overrides that pick a group. Those that are no part of identity are only its last submission's."""
     return {
         key: text

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Collection, Dict, Iterator, List, Mapping, Optional, Pattern, Tuple
 
-from .records import Failure
+from .formats import Failure
 
 CARRIER = "HPCJOBS_SECRET_"  # Starts the variables that hold the secrets of a script that runs as it is.
 _SURE = re.compile(

@@ -1,9 +1,7 @@
 """The stored formats, and writes that are whole or absent on any file system."""
 
-import contextlib
 import functools
 import json
-import os
 from pathlib import Path
 from typing import (
     Any,
@@ -19,13 +17,14 @@ from typing import (
     get_type_hints,
 )
 
+from .atomic import atomic_write
 from .layout import Run
 
 FORMAT = 1
 Record = TypeVar("Record")
 
 
-class Spec(NamedTuple):
+class GroupSpec(NamedTuple):
     """What a group's runs share. Paths hold ${VARIABLES}. An upstream is (job, group, whether seeded).
 
     `gathered` are the seeds that an unseeded job, this one or one upstream, takes in. `excusable` names
@@ -77,7 +76,7 @@ class Submission(NamedTuple):
     overrides: Optional[Dict[str, Dict[str, str]]] = None
 
 
-class Start(NamedTuple):
+class AttemptStart(NamedTuple):
     """Who holds an attempt. `logs` maps each log to its size when the attempt began."""
 
     token: str
@@ -93,7 +92,7 @@ class Start(NamedTuple):
     asked: Dict[str, Any]
 
 
-class End(NamedTuple):
+class AttemptEnd(NamedTuple):
     """How an attempt ended. `interrupted` means that the same submission may start the run again.
 
     `file_time` is the end of a done run by the clock of its folder's file server, which may differ.
@@ -108,7 +107,7 @@ class End(NamedTuple):
     file_time: float = 0
 
 
-class Basis(NamedTuple):
+class InputSnapshot(NamedTuple):
     """What a run's folder was built on, from attempt `first` onwards. Paths are as they were declared.
 
     `upstream` has the number of each upstream run's attempt, and `began` the time of its start.
@@ -123,7 +122,7 @@ class Basis(NamedTuple):
     before: Dict[str, str]
 
 
-class Writer(NamedTuple):
+class PathClaim(NamedTuple):
     """The attempt that has claimed an output outside its run's folder."""
 
     job: str
@@ -132,7 +131,7 @@ class Writer(NamedTuple):
     attempt: int
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     """What became of a submission where no attempt could say. `passed`: there was nothing to do."""
 
     state: str
@@ -141,7 +140,7 @@ class Verdict(NamedTuple):
     logs: Optional[Dict[str, int]] = None
 
 
-class Waiting(NamedTuple):
+class WaitReason(NamedTuple):
     """What a submission's task is waiting for, before any attempt."""
 
     since: float
@@ -161,47 +160,14 @@ class NewerFormat(Exception):
     """A later release wrote this file."""
 
 
-def upstream_runs(spec: Spec, seed: Optional[int]) -> List[Run]:
+def upstream_runs(spec: GroupSpec, seed: Optional[int]) -> List[Run]:
     seeds: List[Any] = [seed] if spec.seeded else spec.gathered
     return [Run(job, group, s) for job, group, seeded in spec.upstream for s in (seeds if seeded else [None])]
 
 
-def temporary_name(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def publish(path: Path, data: bytes, replace: bool = True) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = temporary_name(path)
-    try:
-        with open(draft, "wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if not replace:
-            # A link never replaces a file. Where there are no links, the test below has to do.
-            with contextlib.suppress(OSError):
-                os.link(draft, path)
-        if replace or not path.exists():
-            os.replace(draft, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            draft.unlink()
-    with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
-        sync(path.parent)
-
-
 def save(path: Path, record: Any, replace: bool = True) -> None:
     fields = record if isinstance(record, dict) else record._asdict()
-    publish(path, json.dumps(dict(fields, format=FORMAT)).encode() + b"\n", replace)
+    atomic_write(path, json.dumps(dict(fields, format=FORMAT)).encode() + b"\n", replace)
 
 
 def load_fields(path: Path) -> Dict[str, Any]:
@@ -251,3 +217,25 @@ def load(kind: Type[Record], path: Path) -> Optional[Record]:
         return kind(**fields) if all(checks[key](value) for key, value in fields.items()) else None
     except TypeError:
         return None
+
+
+class Gate(NamedTuple):
+    """With no `otherwise`, a score that misses the threshold stops the run."""
+
+    job: str
+    metric: str
+    threshold: str
+    at_least: bool
+    then: Dict[str, str]
+    otherwise: Optional[Dict[str, str]]
+    if_failed: Optional[str]
+
+
+class GateDecision(NamedTuple):
+    job: str
+    metric: str
+    value: Optional[float]
+    threshold: float
+    passed: bool
+    why: str
+    chosen: Dict[str, str]

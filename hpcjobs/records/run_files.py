@@ -11,9 +11,18 @@ from pathlib import Path
 from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar, Union
 
 from .advice import command_line
+from .atomic import atomic_write, fsync
 from .fingerprints import digest, has_changed, is_newer, stamp
+from .formats import (
+    AttemptEnd,
+    AttemptStart,
+    Failure,
+    GroupSpec,
+    InputSnapshot,
+    load,
+    upstream_runs,
+)
 from .layout import Layout, Run, run_label
-from .records import Basis, End, Failure, Spec, Start, load, publish, sync, upstream_runs
 
 CLEANED = ".hpcjobs-cleaned"
 UNLIT = "its policy saw frames that were drawn in software, with most things unlit"
@@ -53,7 +62,7 @@ def seal_of(*facts: Any) -> str:
 class RunFiles:
     """The login node makes one for each of many thousand runs, so paths are made only when asked for."""
 
-    def __init__(self, layout: Layout, spec: Spec, seed: Optional[int]) -> None:
+    def __init__(self, layout: Layout, spec: GroupSpec, seed: Optional[int]) -> None:
         self.layout = layout
         self.spec = spec
         self.run = Run(spec.job, spec.group, seed)
@@ -105,11 +114,11 @@ class RunFiles:
         """What to type for this run."""
         return command_line(verb, self.spec, [self.run.seed])
 
-    def basis(self) -> Optional[Basis]:
-        return load(Basis, self.layout.record(self.run) / "basis.json")
+    def basis(self) -> Optional[InputSnapshot]:
+        return load(InputSnapshot, self.layout.record(self.run) / "basis.json")
 
-    def end(self, attempt: int) -> Optional[End]:
-        return load(End, self.layout.attempt(self.run, attempt) / "end.json")
+    def end(self, attempt: int) -> Optional[AttemptEnd]:
+        return load(AttemptEnd, self.layout.attempt(self.run, attempt) / "end.json")
 
     def seal(self, upstream: Dict[str, int], stamp_of: Callable[..., str] = stamp) -> str:
         """A digest that stays the same while nothing that a done run rests on changes. It opens no file."""
@@ -129,7 +138,7 @@ class RunFiles:
     def upstream_began(self, upstream: Dict[str, int]) -> Dict[str, float]:
         """A run whose records were removed counts its attempts anew, so a number alone does not name one."""
         folders = {run_label(up): self.layout.attempt(up, upstream[run_label(up)]) for up in self.upstream}
-        starts = {label: load(Start, folder / "start.json") for label, folder in folders.items()}
+        starts = {label: load(AttemptStart, folder / "start.json") for label, folder in folders.items()}
         return {label: start.time for label, start in starts.items() if start}
 
     def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
@@ -151,7 +160,7 @@ class RunFiles:
                 return "input-changed", f"{self.expand(name)} has changed since"
         return ("unlit-frames", UNLIT) if saw_unlit_frames(self.last_result(basis)) else None
 
-    def last_result(self, basis: Basis) -> Any:
+    def last_result(self, basis: InputSnapshot) -> Any:
         """The last one that an attempt built on `basis` has kept, or None."""
         result, number = None, basis.first
         while self.layout.attempt(self.run, number).exists():
@@ -164,7 +173,7 @@ class RunFiles:
         """Its result stands, but files that a later job might read are gone."""
         return (self.out / CLEANED).exists()
 
-    def gone(self, end: End) -> List[Path]:
+    def gone(self, end: AttemptEnd) -> List[Path]:
         """Outputs that have been removed or, outside the run's folder, replaced."""
         missing = [] if self.out.is_dir() else [self.out]
         for name, old_stamp in (end.outputs or {}).items():
@@ -181,7 +190,7 @@ class RunFiles:
         basis, elsewhere, kept = self.basis(), self.elsewhere(), {}
         # A program may swallow a failed write and still exit 0.
         probe = self.out / ".hpcjobs-probe"
-        publish(probe, bytes(4096))
+        atomic_write(probe, bytes(4096))
         file_time = probe.stat().st_mtime
         probe.unlink()
         for name, path in self.outputs().items():
@@ -191,7 +200,7 @@ class RunFiles:
                 raise Failure("missing-output", f"the command exited 0 but {path} is from before this run")
             if name == self.spec.result and stamp(path) == leftover:
                 raise Failure("missing-output", f"the command exited 0 but {path} is a failed attempt's")
-            sync(path)
+            fsync(path)
             if name not in elsewhere or name != self.spec.result:
                 kept[name] = stamp(path) if name in elsewhere else ""
         if self.spec.result:
@@ -207,9 +216,9 @@ class RunFiles:
         # Programs often save their settings with the result. A short or numeric secret may be a score's part.
         for value in (value for value in secrets if len(value) >= 8 and not re.fullmatch(r"[\d.e-]+", value)):
             data = data.replace(json.dumps(value)[1:-1].encode(), b"...")
-        publish(self.layout.attempt(self.run, attempt) / "result.json", data)
+        atomic_write(self.layout.attempt(self.run, attempt) / "result.json", data)
         if is_elsewhere:
-            publish(self.out / path.name, data)
+            atomic_write(self.out / path.name, data)
 
 
 def saw_unlit_frames(result: Any) -> bool:
@@ -235,3 +244,10 @@ def marker_note(seconds: float, provenance: Dict[str, Any]) -> str:
     return (
         f"{max(0, round(seconds))}@{digest([traits, isinstance(gate, dict) and [gate.get('passed')]])[:10]}"
     )
+
+
+SCORE_VARIABLE = "HPCJOBS_GATE_score"
+
+
+def gate_variable(name: str) -> str:
+    return "HPCJOBS_GATE_" + re.sub(r"\W", "_", name)

@@ -1,6 +1,8 @@
 """Where everything is kept. The login node reads through this module too."""
 
+import contextlib
 import os
+import shutil
 from pathlib import Path
 from typing import Iterable, Iterator, List, NamedTuple, Optional
 
@@ -123,3 +125,16 @@ def keep_out_of_git(folder: Path, rules: str = "*\n") -> None:
     except FileExistsError:
         return
     (folder / ".gitignore").write_text(rules)
+
+
+ELSEWHERE = "elsewhere"  # In an archive, the folder of what lay outside the run's own.
+
+
+def remove_tree(folder: str) -> None:
+    """An image that Apptainer unpacked holds read-only folders."""
+    for parent, subfolders, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in subfolders):
+            with contextlib.suppress(OSError):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,16 +1,19 @@
-"""Find, signal and end the processes of an attempt."""
+"""."""
 
 import contextlib
-import getpass
 import os
 import signal
 import sys
 import time
-from pathlib import Path
-from typing import Any, Callable, Container, Dict, Iterable, List, NamedTuple, Optional
+from typing import (
+    Callable,
+    Container,
+    Dict,
+    Iterable,
+    List,
+)
 
-from .layout import names_in
-from .sources import output_of
+from ..records.processes import Process, all_processes, proc_file
 
 RUNTIME_NAMES = (
     "apptainer",
@@ -23,63 +26,6 @@ RUNTIME_NAMES = (
     "sinit",
 )
 FUSE_NAMES = ("squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs")
-
-
-class Process(NamedTuple):
-    pid: int
-    parent: int
-    name: str
-    born: str
-    memory: int
-
-
-def proc_file(pid: int, name: str) -> str:
-    try:
-        return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
-    except OSError:
-        return ""
-
-
-def process(pid: int) -> Optional[Process]:
-    head, _, tail = proc_file(pid, "stat").rpartition(")")
-    fields = tail.split()
-    # The state is the main thread's. While another thread lives, the process still has its children.
-    if not fields or (fields[0] in "ZX" and int(fields[17]) <= 1):
-        return None
-    memory = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
-    return Process(pid, int(fields[1]), head.partition("(")[2], fields[19], memory)
-
-
-def all_processes() -> List[Process]:
-    if sys.platform != "linux":
-        rows = (output_of(["ps", "-axo", "pid=,ppid=,rss=,state=,ucomm="]) or "").splitlines()
-        fields = [row.split(None, 4) for row in rows]
-        live = [f for f in fields if len(f) == 5 and f[3][0] != "Z" and f[4].strip() != "ps"]
-        return [Process(int(f[0]), int(f[1]), f[4].strip(), "", int(f[2]) << 10) for f in live]
-    found = (process(int(name)) for name in names_in(Path("/proc")) if name.isdecimal())
-    return [entry for entry in found if entry]
-
-
-def birth(pid: int) -> str:
-    """With the pid, this names one process for good."""
-    entry = process(pid)
-    return entry.born if entry else ""
-
-
-def this_process() -> Dict[str, Any]:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = str(os.getuid())
-    pid = os.getpid()
-    return {"time": time.time(), "user": user, "host": os.uname().nodename, "pid": pid, "born": birth(pid)}
-
-
-def is_alive(host: str, pid: int, born: str) -> Optional[bool]:
-    """None for a process on another machine."""
-    if host != os.uname().nodename:
-        return None
-    return birth(pid) == born if born else any(entry.pid == pid for entry in all_processes())
 
 
 def has_children() -> bool:
