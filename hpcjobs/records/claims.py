@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any, Optional
 
-from ..node.scheduler import task_state
+from ..supervisor.allocation import task_state
 from .atomic import temporary_name
 from .fingerprints import digest
 from .formats import AttemptStart, Failure, Outcome, PathClaim, load, save

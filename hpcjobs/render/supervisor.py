@@ -7,10 +7,10 @@ import re
 from functools import cache
 from pathlib import Path
 
-from .. import node
+from .. import supervisor
 from ..config.text import for_node
-from ..node.policy import Policy
 from ..plan.arrays import Table
+from ..supervisor.config import SupervisorConfig
 
 HEADING = "# ---- hpcjobs supervisor, version "
 _RELATIVE_IMPORT = re.compile(r"^from \.\w+ import (?:\([^)]*\)|.*)\n", re.MULTILINE)
@@ -18,10 +18,12 @@ _RELATIVE_IMPORT = re.compile(r"^from \.\w+ import (?:\([^)]*\)|.*)\n", re.MULTI
 
 @cache
 def supervisor() -> str:
-    folder = Path(node.__file__).parent
-    sources = [_RELATIVE_IMPORT.sub("", (folder / f"{name}.py").read_text("utf-8")) for name in node.MODULES]
+    folder = Path(supervisor.__file__).parent
+    sources = [
+        _RELATIVE_IMPORT.sub("", (folder / f"{name}.py").read_text("utf-8")) for name in supervisor.MODULES
+    ]
     return (
-        f"{HEADING}{node.VERSION}. It is the same in every script; do not edit it. ----\n"
+        f"{HEADING}{supervisor.VERSION}. It is the same in every script; do not edit it. ----\n"
         'exec python3 -I -S - "$script" "$@" <<\'HPCJOBS_SUPERVISOR\'\n'
         + "\n\n".join(sources)
         + "\n\nsys.exit(main(sys.argv[1:]))\nHPCJOBS_SUPERVISOR\n"
@@ -32,7 +34,7 @@ def run_table(table: Table, grace: int, is_shared: bool) -> str:
     """JSON, in ASCII, with a line for each group."""
     groups = table.groups
     job = groups[0].job
-    policy = Policy(
+    policy = SupervisorConfig(
         cpus=job.resources.cpus,
         gpus=job.resources.gpus,
         seconds=job.resources.time if job.resources.asks("time") else 0,

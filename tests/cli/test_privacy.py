@@ -13,8 +13,8 @@ import pytest
 from lab import Lab
 
 import hpcjobs
-from hpcjobs.node import log_scan
 from hpcjobs.records.secrets import redact
+from hpcjobs.supervisor import log_scan
 
 KEY = "madeup1111" * 4
 

@@ -10,15 +10,15 @@ from ..records.layout import Layout, Run
 from ..records.permissions import as_private_as, restrict_logs
 from ..records.processes import this_process
 from ..records.run_files import RunFiles, out_variable
+from .allocation import array_indices, array_task
 from .attempt import storage_failure
-from .crew import serve_as_member
+from .config import SupervisorConfig
+from .diagnostic import Visit
+from .monitor import Signals, log
+from .multi_node import run_worker_node
 from .pack import Pack
-from .policy import Policy
 from .process_tree import adopt_orphans
-from .scheduler import array_indices, array_task
-from .task import Task
-from .visit import Visit
-from .watch import Signals, say
+from .run import Task
 
 TABLE_DESCRIPTOR = 3
 RENDER_AGAIN = "Render it again with the seeds that you want."
@@ -66,12 +66,12 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
 def run_script(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
     specs, policy, env = (
         [GroupSpec(**fields) for fields in table["groups"]],
-        Policy(**table["policy"]),
+        SupervisorConfig(**table["policy"]),
         os.environ,
     )
     adopt_orphans()
     if "--member" in options:
-        return serve_as_member(script, policy, options["--member"])
+        return run_worker_node(script, policy, options["--member"])
     rows = {index: (specs[group], seed) for index, group, seed in table["rows"]}
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
@@ -83,7 +83,7 @@ def run_script(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> 
 
 
 def run_rows(
-    script: Path, policy: Policy, layout: Layout, rows: Dict[int, TableRow], options: Dict[str, str]
+    script: Path, policy: SupervisorConfig, layout: Layout, rows: Dict[int, TableRow], options: Dict[str, str]
 ) -> int:
     job, env = next(iter(rows.values()))[0].job, os.environ
     if "--visit" in options:
@@ -123,7 +123,7 @@ def main(arguments: List[str]) -> int:
     try:
         return run_script(Path(arguments[0]), table, dict(zip(arguments[1::2], arguments[2::2])))
     except NewerFormat as error:
-        say(str(error))
+        log(str(error))
     except OSError as error:
-        say(f"cannot keep the run's records: {storage_failure(error).detail}")
+        log(f"cannot keep the run's records: {storage_failure(error).detail}")
     return 1

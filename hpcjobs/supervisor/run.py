@@ -10,11 +10,11 @@ from ..records.formats import AttemptEnd, AttemptStart, Failure, Outcome, Submis
 from ..records.layout import Run, names_in, run_label
 from ..records.processes import this_process
 from ..records.run_files import RunFiles
+from .allocation import array_task, memory_mb, requeue, task_state
 from .attempt import Attempt, more_memory
-from .policy import Policy, allotted_cpus
+from .config import SupervisorConfig, allotted_cpus
+from .monitor import Signals, log, log_sizes
 from .readiness import NotYet, check_inputs, check_upstream, upstream_attempts
-from .scheduler import array_task, memory_mb, requeue, task_state
-from .watch import Signals, log_sizes, say
 
 SECONDS_FOR_A_HOLDER_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15
@@ -27,7 +27,9 @@ Claim = Tuple[int, AttemptStart, Dict[str, int], Optional[Run]]
 
 
 class Task:
-    def __init__(self, script: Path, policy: Policy, submission: Submission, files: RunFiles) -> None:
+    def __init__(
+        self, script: Path, policy: SupervisorConfig, submission: Submission, files: RunFiles
+    ) -> None:
         self.script = script
         self.policy = policy
         self.submission = submission
@@ -49,7 +51,7 @@ class Task:
             end = attempt.run(start, upstream, fallen, self.forced_after, signals)
             again, memory = self.may_restart(end, start, signals)
             attempt.publish(end._replace(state="interrupted") if again else end)
-            say(f"{run_label(self.run)}: " + (end.detail or "done") + (". Trying again" if again else ""))
+            log(f"{run_label(self.run)}: " + (end.detail or "done") + (". Trying again" if again else ""))
             if not again:
                 return 0 if end.state == "done" else 1
             if self.is_packed and (memory or signal.SIGUSR1 in signals.seen):
@@ -63,7 +65,7 @@ class Task:
             signals.seen.pop(signal.SIGUSR1, None)
 
     def stand_down(self, failure: Failure) -> int:
-        say(f"{run_label(self.run)}: {failure.detail}")
+        log(f"{run_label(self.run)}: {failure.detail}")
         path = self.layout.verdict(self.run, self.layout.attempts(self.run), self.submission.token)
         save(
             path, Outcome(failure.state, failure.cause, failure.detail, dict.fromkeys(log_sizes(), 0)), False
@@ -95,7 +97,7 @@ class Task:
         earlier = load(WaitReason, path)
         since = earlier.since if earlier and earlier.is_timed == reason.is_timed else time.time()
         if not earlier or earlier.detail != reason.detail:
-            say(f"{run_label(self.run)}: {reason.detail}")
+            log(f"{run_label(self.run)}: {reason.detail}")
             save(path, WaitReason(since, reason.detail, reason.is_timed))
         return time.time() - since
 

@@ -25,22 +25,22 @@ from ..records.formats import (
 from ..records.layout import Run
 from ..records.processes import output_of, process
 from ..records.run_files import RunFiles, marker_note
-from .beginning import begin, is_own_checkpoint, leftover_result
-from .crew import Crew
+from .allocation import kills_whole_job_for_memory, node_memory_mb, oom_kills
+from .config import SupervisorConfig
 from .environment import job_variables, on_this_node, values_to_mask
-from .gates import decide
 from .log_scan import LogScan
-from .policy import Policy
+from .monitor import Exit, Limits, MonitorPlugin, ProcessMonitor, Signals, log
+from .multi_node import MultiNodeLauncher
 from .process_tree import carrying, end_all
-from .scheduler import kills_whole_job_for_memory, node_memory_mb, oom_kills
-from .watch import Company, Exit, Limits, Signals, Watch, say
+from .readiness import decide
+from .run_folder import begin, is_own_checkpoint, leftover_result
 
 
 def storage_failure(error: OSError) -> Failure:
     return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
 
 
-def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
+def more_memory(policy: SupervisorConfig, now: Optional[int]) -> Optional[int]:
     """Twice as much, as far as the job's ceiling and the node allow."""
     if not now or not policy.max_mem_mb:
         return None
@@ -50,7 +50,7 @@ def more_memory(policy: Policy, now: Optional[int]) -> Optional[int]:
 
 class Attempt:
     def __init__(
-        self, script: Path, policy: Policy, submission: Submission, files: RunFiles, number: int
+        self, script: Path, policy: SupervisorConfig, submission: Submission, files: RunFiles, number: int
     ) -> None:
         self.script = script
         self.policy = policy
@@ -85,7 +85,7 @@ class Attempt:
             self.decision = decide(gate, self.files, fallen) if gate else None
             provenance = self.provenance(upstream)
             save(self.folder / "provenance.json", provenance)
-            say(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
+            log(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
             if gate and self.decision:
                 self.obey(gate, self.decision)
             kills = oom_kills()
@@ -106,7 +106,7 @@ class Attempt:
         save(self.files.out / "gate.json", decision)
         if not decision.passed and gate.otherwise is None:
             raise Failure("gate-closed", decision.why, "skipped")
-        say(f"the gate {'passes' if decision.passed else 'falls back'}: {decision.why}")
+        log(f"the gate {'passes' if decision.passed else 'falls back'}: {decision.why}")
 
     def publish(self, end: AttemptEnd) -> None:
         save(self.folder / "end.json", end)
@@ -145,12 +145,14 @@ class Attempt:
         limits = Limits(policy.watchdog, policy.grace, self.memory_guard(start), policy.restarts > 0)
         shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
         with on_this_node(env, policy):
-            crew = Crew(shared_copy, policy, env, signals) if policy.launcher else Company()
+            crew = (
+                MultiNodeLauncher(shared_copy, policy, env, signals) if policy.launcher else MonitorPlugin()
+            )
             may_share = self.submission.pack > 1 or not self.submission.on_slurm
             self.secrets = values_to_mask(self.files, policy, env)
             logs = LogScan(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
             companies = [crew, logs, Recall(self)] if may_share else [crew, logs]
-            watch = Watch(signals, self.folder, self.files.out, limits, companies)
+            watch = ProcessMonitor(signals, self.folder, self.files.out, limits, companies)
             ended = watch.run(["bash", str(self.script), "--job"], env)
             self.has_hidden_failure = Path(env["HPCJOBS_TMP"], "failed").exists()
         logs.scan()
@@ -189,7 +191,7 @@ class Attempt:
         raise Failure(cause, detail, state)
 
 
-class Recall(Company):
+class Recall(MonitorPlugin):
     """`cancel` cannot signal one run of a pack, or of a script under bash, so this looks for its verdict."""
 
     def __init__(self, attempt: Attempt) -> None:
@@ -199,7 +201,7 @@ class Recall(Company):
         ]
         self.next_look = time.monotonic() + 2
 
-    def look(self, watch: Watch) -> Optional[str]:
+    def look(self, watch: ProcessMonitor) -> Optional[str]:
         if time.monotonic() < self.next_look:
             return None
         self.next_look = time.monotonic() + 2
@@ -207,7 +209,7 @@ class Recall(Company):
         return "dismissed" if any(verdict and verdict.state == "cancelled" for verdict in verdicts) else None
 
 
-def reason_for(ended: Exit, policy: Policy, on_slurm: bool) -> Tuple[str, str, str]:
+def reason_for(ended: Exit, policy: SupervisorConfig, on_slurm: bool) -> Tuple[str, str, str]:
     if ended.why == "stopped":
         # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
         return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"

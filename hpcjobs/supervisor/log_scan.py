@@ -5,7 +5,7 @@ import os
 import re
 from typing import Callable, List, Optional
 
-from .watch import Company, Watch, log_sizes
+from .monitor import MonitorPlugin, ProcessMonitor, log_sizes
 
 PIECE_BYTES = 1 << 20
 OVERLAP_BYTES = 8192  # A secret or a line may lie across two pieces.
@@ -13,7 +13,7 @@ OVERLAP_BYTES = 8192  # A secret or a line may lie across two pieces.
 RESTORED = re.compile(rb"Restoring states from the checkpoint path at (.*hpc_ckpt_\d+\.ckpt)")
 
 
-class LogScan(Company):
+class LogScan(MonitorPlugin):
     """The login node may not know a secret's value, so it is overwritten in the log itself."""
 
     def __init__(self, secrets: List[str], may_load: Callable[[str], bool] = lambda _: True) -> None:
@@ -23,7 +23,7 @@ class LogScan(Company):
         self.starts = dict(self.places)
         self.foreign_checkpoint = ""
 
-    def look(self, watch: Watch) -> Optional[str]:
+    def look(self, watch: ProcessMonitor) -> Optional[str]:
         self.scan(most_bytes=64 * PIECE_BYTES)
         return "shared-checkpoint" if self.foreign_checkpoint else None
 

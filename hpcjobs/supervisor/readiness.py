@@ -1,14 +1,16 @@
 """Whether a run can start: its upstream runs, its inputs, and the files that it waits for."""
 
 import time
+from pathlib import Path
 from typing import Dict, Optional
 
 from ..records.claims import holder
 from ..records.fingerprints import listing
-from ..records.formats import AttemptStart, Failure, GroupSpec, Outcome, Submission, load
+from ..records.formats import AttemptStart, Failure, Gate, GateDecision, GroupSpec, Outcome, Submission, load
 from ..records.layout import Run, names_in, run_label
-from ..records.run_files import RunFiles
-from .scheduler import is_queued
+from ..records.metrics import Unreadable, is_rate, read_result, read_score, split_metric
+from ..records.run_files import SCORE_VARIABLE, RunFiles, gate_variable
+from .allocation import is_queued
 
 SECONDS_TO_SETTLE = 5
 
@@ -114,3 +116,33 @@ def check_inputs(files: RunFiles) -> None:
             raise NotYet(f"waiting for {path}", is_timed=True)
         if any(abs(time.time() - changed / 1e9) < SECONDS_TO_SETTLE for _, _, changed in found):
             raise NotYet(f"waiting for {path} to stop changing", is_timed=True)
+
+
+def gate_score(path: Path, metric: str, up: Run) -> float:
+    try:
+        return read_score(read_result(path), metric).value
+    except Unreadable as error:
+        raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, but {error}") from None
+
+
+def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> GateDecision:
+    """`fallen` is the run of `if_failed`, if that has failed."""
+    value, threshold = None, float(gate.threshold)
+    if fallen:
+        passed, why = False, f"{run_label(fallen)} failed"
+    else:
+        up = next(run for run in files.upstream if run.job == gate.job)
+        folder = files.layout.attempt(up, files.layout.attempts(up))
+        value = gate_score(folder / "result.json", gate.metric, up)
+        key, suffixes = split_metric(gate.metric)
+        if is_rate(key) and "percent" not in suffixes and 0 < threshold < 1 < value:
+            detail = f"{gate.metric} of {run_label(up)} is {value!r}, so give the gate's level in percent too"
+            raise Failure("bad-metric", detail)
+        passed = value >= threshold if gate.at_least else value <= threshold
+        words = (("above", "at most"), ("below", "at least"))[gate.at_least][passed]
+        why = f"{gate.metric} of {run_label(up)} is {value!r}, {words} {gate.threshold}"
+        files.variables[SCORE_VARIABLE] = repr(value)
+    branch = gate.then if passed else gate.otherwise or {}
+    chosen = {name: files.expand(text) for name, text in branch.items()}
+    files.variables.update({gate_variable(name): text for name, text in chosen.items()})
+    return GateDecision(gate.job, gate.metric, value, threshold, passed, why, chosen)

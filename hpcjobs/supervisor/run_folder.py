@@ -12,7 +12,7 @@ from ..records.fingerprints import content, digest, stamp
 from ..records.formats import AttemptStart, InputSnapshot, PathClaim, load, save
 from ..records.layout import ELSEWHERE, Run, files_and_links, names_in
 from ..records.run_files import RunFiles
-from .watch import say
+from .monitor import log
 
 # After these the program itself had gone wrong. After any other, it was only stopped.
 FAULTS = ("error", "killed", "hang", "out-of-memory", "missing-output", "bad-result", "shared-checkpoint")
@@ -90,7 +90,7 @@ def set_aside(files: RunFiles, path: Path, place: Path, since: float) -> None:
             shutil.move(str(file), str(target))
             remove_emptied(file.parent, path)
     if found:
-        say(f"what was at {path} is kept in {place}")
+        log(f"what was at {path} is kept in {place}")
 
 
 def remove_emptied(folder: Path, top: Path) -> None:

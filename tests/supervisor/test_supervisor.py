@@ -13,15 +13,15 @@ import pytest
 from lab import CHECKOUT
 from testbed import needs
 
-from hpcjobs import node
-from hpcjobs.node import scheduler
+from hpcjobs import supervisor
 from hpcjobs.records import claims, formats, secrets
 from hpcjobs.store.lock import Holder
+from hpcjobs.supervisor import allocation
 
 
 def test_every_module_is_in_the_script_and_no_name_is_defined_twice():
     files = [path for path in (CHECKOUT / "hpcjobs/node").glob("*.py") if path.stem != "__init__"]
-    assert {path.stem for path in files} == set(node.MODULES)
+    assert {path.stem for path in files} == set(supervisor.MODULES)
     statements = [statement for path in files for statement in ast.parse(path.read_text()).body]
     names = [s.targets[0].id if isinstance(s, ast.Assign) else getattr(s, "name", None) for s in statements]
     assert [name for name, count in collections.Counter(names).items() if name and count > 1] == []
@@ -128,7 +128,7 @@ def test_secrets_read_back_however_they_are_written():
     ],
 )
 def test_the_kernels_count_of_oom_kills_is_read_from_either_cgroup_version(monkeypatch, cgroup, file):
-    monkeypatch.setattr(scheduler, "proc_file", lambda *_: cgroup)
+    monkeypatch.setattr(allocation, "proc_file", lambda *_: cgroup)
     texts = {"/sys/fs/cgroup" + file: "oom_kill_disable 0\noom 3\noom_kill 2\n"}
     monkeypatch.setattr(Path, "read_text", lambda path: texts[str(path)])
-    assert scheduler.oom_kills() == 2
+    assert allocation.oom_kills() == 2

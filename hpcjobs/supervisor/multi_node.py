@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 from typing import Dict, List, Optional
 
+from .allocation import address_seen_by, allocated_nodes
+from .config import SupervisorConfig
 from .environment import on_this_node
-from .policy import Policy
-from .scheduler import address_seen_by, allocated_nodes
-from .watch import Company, Limits, Signals, Watch, log_sizes, say
+from .monitor import Limits, MonitorPlugin, ProcessMonitor, Signals, log, log_sizes
 
 # The script keeps its standard input here, because the supervisor's own is its source.
 INPUT_DESCRIPTOR = 4
@@ -31,10 +31,10 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-class Crew(Company):
+class MultiNodeLauncher(MonitorPlugin):
     """A member's standard input is its lifeline: when that closes, for whatever reason, it winds up."""
 
-    def __init__(self, script: Path, policy: Policy, env: Dict[str, str], signals: Signals) -> None:
+    def __init__(self, script: Path, policy: SupervisorConfig, env: Dict[str, str], signals: Signals) -> None:
         self.script = script
         self.policy = policy
         self.env = env
@@ -79,23 +79,23 @@ class Crew(Company):
                 if member.stdin:
                     member.stdin.write(b"warn\n")
 
-    def is_at_work(self, watch: Watch) -> bool:
+    def is_at_work(self, watch: ProcessMonitor) -> bool:
         return self.policy.launcher == "torchrun" and None in watch.others.values()
 
-    def is_broken(self, watch: Watch) -> bool:
+    def is_broken(self, watch: ProcessMonitor) -> bool:
         """Ray's members run until they are dismissed. torchrun's finish with the job."""
         ended = [status for status in watch.others.values() if status is not None]
         if self.policy.launcher == "ray":
             return bool(ended) or Path(self.env["HPCJOBS_TMP"], "ray-lost").exists()
         return any(ended)
 
-    def look(self, watch: Watch) -> Optional[str]:
+    def look(self, watch: ProcessMonitor) -> Optional[str]:
         if watch.warned or not self.is_broken(watch):
             return None
         self.signals.await_stop(2)  # Slurm may be ending the whole job, one node after another.
         return "stopped" if self.signals.stopped() else "broken"
 
-    def conclude(self, watch: Watch, why: str) -> str:
+    def conclude(self, watch: ProcessMonitor, why: str) -> str:
         is_ray = self.policy.launcher == "ray"
         if why == "exited" and watch.status:
             self.settle(watch, SECONDS_TO_HEAR_OF_A_LOSS, until_all_end=not is_ray)
@@ -111,7 +111,7 @@ class Crew(Company):
                 member.stdin.close()
         return why
 
-    def settle(self, watch: Watch, seconds: int, until_all_end: bool) -> None:
+    def settle(self, watch: ProcessMonitor, seconds: int, until_all_end: bool) -> None:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not self.signals.stopped():
             watch.reap()
@@ -119,7 +119,7 @@ class Crew(Company):
                 return
             self.signals.pause(0.1)
 
-    def blame(self, watch: Watch) -> str:
+    def blame(self, watch: ProcessMonitor) -> str:
         """A member that was killed, or says that it lost something, is bad luck. Any other is an error."""
         statuses = [status for status in watch.others.values() if status]
         if self.policy.launcher == "ray":
@@ -140,8 +140,8 @@ class Crew(Company):
         return False
 
 
-class Lifeline(Company):
-    def look(self, watch: Watch) -> Optional[str]:
+class Lifeline(MonitorPlugin):
+    def look(self, watch: ProcessMonitor) -> Optional[str]:
         if not select.select([INPUT_DESCRIPTOR], [], [], 0)[0]:
             return None
         if not os.read(INPUT_DESCRIPTOR, 4096):
@@ -150,17 +150,17 @@ class Lifeline(Company):
         return None
 
 
-def serve_as_member(script: Path, policy: Policy, rank: str) -> int:
+def run_worker_node(script: Path, policy: SupervisorConfig, rank: str) -> int:
     """Its variables are the first node's. It keeps no records, and its exit status is its report."""
     env, signals = dict(os.environ, HPCJOBS_NODE_RANK=rank), Signals()
     if policy.launcher == "torchrun":
         env["PET_NODE_RANK"] = rank
     with on_this_node(env, policy):
         folder = Path(env["HPCJOBS_TMP"])
-        watch = Watch(signals, folder, folder, Limits(None, policy.grace, None, True), [Lifeline()])
+        watch = ProcessMonitor(signals, folder, folder, Limits(None, policy.grace, None, True), [Lifeline()])
         ended = watch.run(["bash", str(script), "--job"], env)
     if ended.why in ("dismissed", "time-limit"):
         return 0
     if ended.why == "exited" and ended.status:
-        say(f"node {rank} ({socket.gethostname()}): exit status {ended.status}")
+        log(f"node {rank} ({socket.gethostname()}): exit status {ended.status}")
     return ended.status if ended.why == "exited" else os.EX_TEMPFAIL

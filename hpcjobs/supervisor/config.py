@@ -4,7 +4,7 @@ import os
 from typing import List, NamedTuple, Optional
 
 
-class Policy(NamedTuple):
+class SupervisorConfig(NamedTuple):
     """`launcher` is `ray`, `torchrun` or none. `seconds` is 0 where the time is left to Slurm."""
 
     cpus: int
@@ -28,6 +28,6 @@ class Policy(NamedTuple):
     shared: bool
 
 
-def allotted_cpus(policy: Policy) -> int:
+def allotted_cpus(policy: SupervisorConfig) -> int:
     given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
     return int(given) if given.isdecimal() else policy.cpus

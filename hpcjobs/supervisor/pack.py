@@ -8,17 +8,17 @@ from typing import Dict, List, Tuple
 
 from ..records.formats import Failure, Submission
 from ..records.run_files import RunFiles
+from .allocation import memory_mb, requeue
 from .attempt import more_memory
-from .policy import Policy
+from .config import SupervisorConfig
+from .monitor import Signals, log
 from .process_tree import adopt_orphans, descendants, end_all
-from .scheduler import memory_mb, requeue
-from .task import NEEDS_MEMORY, NEEDS_TIME, Task
-from .watch import Signals, say
+from .run import NEEDS_MEMORY, NEEDS_TIME, Task
 
 
 class Pack:
     def __init__(
-        self, script: Path, policy: Policy, submission: Submission, rows: Dict[int, RunFiles]
+        self, script: Path, policy: SupervisorConfig, submission: Submission, rows: Dict[int, RunFiles]
     ) -> None:
         tasks = [(index, Task(script, policy, submission, files)) for index, files in sorted(rows.items())]
         self.policy = policy
@@ -64,7 +64,7 @@ class Pack:
         except SystemExit:
             pass
         except OSError as error:
-            say(f"cannot keep the run's records: {error}")
+            log(f"cannot keep the run's records: {error}")
         except BaseException:
             traceback.print_exc()
         finally:

@@ -10,7 +10,7 @@ from ..records.formats import GateDecision
 from ..records.layout import remove_tree
 from ..records.run_files import RunFiles
 from ..records.secrets import declared_in, read_secrets, secret_values
-from .policy import Policy, allotted_cpus
+from .config import SupervisorConfig, allotted_cpus
 
 # Mounting the host's copy of these would hide the image's own.
 SYSTEM_TREES = ("usr", "etc", "bin", "sbin", "lib", "lib64", "dev", "proc", "sys")
@@ -37,17 +37,17 @@ def container_paths() -> List[Path]:
     return [Path(path) for path in paths if path] + ([venv] if (venv / "pyvenv.cfg").exists() else [])
 
 
-def job_secrets(files: RunFiles, policy: Policy) -> Dict[str, str]:
+def job_secrets(files: RunFiles, policy: SupervisorConfig) -> Dict[str, str]:
     file = files.layout.project / files.expand(policy.secrets_file) if policy.secrets_file else None
     return read_secrets(policy.secrets, file)
 
 
-def values_to_mask(files: RunFiles, policy: Policy, env: Dict[str, str]) -> List[str]:
+def values_to_mask(files: RunFiles, policy: SupervisorConfig, env: Dict[str, str]) -> List[str]:
     return secret_values(env, declared_in(job_secrets(files, policy), policy.secrets))
 
 
 def job_variables(
-    files: RunFiles, policy: Policy, decision: Optional[GateDecision], attempt: Path, number: int
+    files: RunFiles, policy: SupervisorConfig, decision: Optional[GateDecision], attempt: Path, number: int
 ) -> Dict[str, str]:
     layout = files.layout
     env = dict(os.environ, **files.variables)
@@ -75,7 +75,7 @@ def job_variables(
 
 
 @contextlib.contextmanager
-def on_this_node(env: Dict[str, str], policy: Policy) -> Iterator[None]:
+def on_this_node(env: Dict[str, str], policy: SupervisorConfig) -> Iterator[None]:
     """Adds to `env` the folders that are this node's own, and removes them afterwards."""
     folders = [tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)]
     try:

@@ -20,7 +20,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 SECONDS_TO_SAVE = 20
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
     with contextlib.suppress(OSError):  # A full disk must not stop the records from being tried.
         os.write(2, os.fsencode(f"[hpcjobs {time.strftime('%Y-%m-%d %H:%M:%S')}] {message}\n"))
 
@@ -82,7 +82,7 @@ class Limits(NamedTuple):
     warns: bool
 
 
-class Company:
+class MonitorPlugin:
     """Something that goes on beside the command, and may end it."""
 
     def start(self) -> List[int]:
@@ -105,9 +105,9 @@ class Company:
         return why
 
 
-class Watch:
+class ProcessMonitor:
     def __init__(
-        self, signals: Signals, attempt: Path, out: Path, limits: Limits, companies: List[Company]
+        self, signals: Signals, attempt: Path, out: Path, limits: Limits, companies: List[MonitorPlugin]
     ) -> None:
         self.companies = companies
         self.others: Dict[int, Optional[int]] = {}
@@ -195,7 +195,7 @@ class Watch:
     def warn(self) -> None:
         found = listeners(self.tree(), signal.SIGUSR1)
         if found:
-            say("the time limit is near: sending SIGUSR1")
+            log("the time limit is near: sending SIGUSR1")
             send(found, signal.SIGUSR1)
             self.warned = True
             for company in self.companies:
@@ -223,7 +223,7 @@ class Watch:
         return False
 
     def dump_stacks(self) -> None:
-        say(f"no output and no heartbeat for {self.watchdog} s: ending the command")
+        log(f"no output and no heartbeat for {self.watchdog} s: ending the command")
         tree, lines = self.tree(), []
         pythons = [entry for entry in tree if "python" in proc_file(entry.pid, "maps")[:1000] + entry.name]
         for entry in tree:

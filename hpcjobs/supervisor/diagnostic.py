@@ -12,20 +12,19 @@ from ..records.formats import AttemptStart, Failure, Gate, GateDecision, load_fi
 from ..records.layout import run_name
 from ..records.run_files import RunFiles, is_there
 from .attempt import reason_for
-from .crew import INPUT_DESCRIPTOR, Crew
+from .config import SupervisorConfig
 from .environment import job_variables, on_this_node, values_to_mask
-from .gates import decide
 from .log_scan import LogScan
-from .policy import Policy
+from .monitor import STOP_SIGNALS, Limits, MonitorPlugin, ProcessMonitor, Signals, log
+from .multi_node import INPUT_DESCRIPTOR, MultiNodeLauncher
 from .process_tree import descendants, end_all
-from .readiness import NotYet, check_upstream, upstream_attempts
-from .watch import STOP_SIGNALS, Company, Limits, Signals, Watch, say
+from .readiness import NotYet, check_upstream, decide, upstream_attempts
 
 # Shorter than this, a measured step time says more about warming up than about the job.
 SECONDS_TO_MEASURE = 10
 
 
-class Trial(Company):
+class Trial(MonitorPlugin):
     """Ends a program that does not end by itself, and times it by the N/TOTAL in its progress file."""
 
     def __init__(self, folder: Path, steps: int, seconds: int) -> None:
@@ -34,7 +33,7 @@ class Trial(Company):
         self.deadline = time.monotonic() + seconds
         self.samples: List[Dict[str, Any]] = []
 
-    def look(self, watch: Watch) -> Optional[str]:
+    def look(self, watch: ProcessMonitor) -> Optional[str]:
         path = self.folder / "progress"
         with contextlib.suppress(OSError), open(path, "rb") as stream:
             match = re.search(rb"(\d{1,15}) ?/ ?(\d{1,15})", stream.readline(200))
@@ -52,7 +51,7 @@ class Trial(Company):
 class Visit:
     """`folder` holds visit.json, and takes the place of the run's folders."""
 
-    def __init__(self, script: Path, policy: Policy, files: RunFiles, folder: Path) -> None:
+    def __init__(self, script: Path, policy: SupervisorConfig, files: RunFiles, folder: Path) -> None:
         self.script = script
         self.policy = policy
         self.files = files
@@ -67,7 +66,7 @@ class Visit:
             env = job_variables(self.files, self.policy, self.decision(), self.folder, 1)
             return self.shell(env) if self.request["kind"] == "shell" else self.trial(env)
         except Failure as failure:
-            say(failure.detail)
+            log(failure.detail)
             save(self.folder / "end.json", {"passed": False, "detail": failure.detail})
             return 1
 
@@ -109,9 +108,9 @@ class Visit:
             policy = self.policy if is_real else self.policy._replace(launcher=None)
             trial, began = Trial(self.folder, self.request["steps"], self.request["seconds"]), time.time()
             with on_this_node(own, policy):
-                crew = Crew(script, policy, own, signals) if policy.launcher else Company()
+                crew = MultiNodeLauncher(script, policy, own, signals) if policy.launcher else MonitorPlugin()
                 logs = LogScan(values_to_mask(self.files, policy, own))
-                watch = Watch(signals, self.folder, self.files.out, limits, [crew, trial, logs])
+                watch = ProcessMonitor(signals, self.folder, self.files.out, limits, [crew, trial, logs])
                 outcome = watch.run(["bash", str(script), "--job"], own)
                 logs.scan()
             passed = (outcome.why, outcome.status) == ("exited", 0) or (outcome.why == "enough" and is_real)
