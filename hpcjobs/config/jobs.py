@@ -68,7 +68,9 @@ class Job:
     ray: bool = False
     torchrun: bool = False
     pack: Pack = field(default_factory=Pack)
-    is_visit: bool = False  # Another command stands in for the job's, and the output is that command's alone.
+    is_diagnostic: bool = (
+        False  # Another command stands in for the job's, and the output is that command's alone.
+    )
     venv: Setting | None = None
     conda: Setting | None = None
     own_setting: str = ""  # Replaces `setting` where hpcjobs has added to what the user wrote.

@@ -86,14 +86,14 @@ class Config:
     def site(self) -> Site:
         return self._site(self.site_choice)
 
-    def learnt_site(self) -> Site:
+    def discovered_site(self) -> Site:
         """What Slurm says of this cluster, asked once; nothing if it does not answer."""
         from ..slurm import Unreachable
-        from .learning import learn_site
+        from .site_discovery import discover_site
 
         if "" not in self._sites:
             try:
-                self._sites[""] = learn_site(self.site.name)
+                self._sites[""] = discover_site(self.site.name)
             except Unreachable:
                 self._sites[""] = Site(self.site.name)
         return self._sites[""]
@@ -102,7 +102,7 @@ class Config:
         """The job as this site is asked for it."""
         site = self.site
         if job.resources.gpu and not site.gpus and not site.is_local:
-            site = replace(site, gpus=self.learnt_site().gpus)
+            site = replace(site, gpus=self.discovered_site().gpus)
         resources = job.resources
         if job.pack.at_once > 1 and resources.gpu:  # The GPU's share is parted among the runs on it.
             share = fit(resources, site)
@@ -116,7 +116,7 @@ class Config:
         """What one array task of a fitted job asks for, where the array has so many runs."""
         pack, site = job.pack.holding(runs), self.site
         if pack.size > 1 and not (site.partitions or site.max_time):
-            site = self.learnt_site()
+            site = self.discovered_site()
         return pack.allocation(job.resources, longest_job(site, job.resources))
 
     @property

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .. import slurm
-from ..config.learning import learn_site
 from ..config.project import Config
+from ..config.site_discovery import discover_site
 from ..dispatch.checks import check_request, check_surroundings, check_writable
 from ..dispatch.cluster import Refused
 from ..errors import InputError
@@ -62,7 +62,7 @@ def _cluster(config: Config) -> Finding:
     if not shutil.which("sbatch"):
         return Finding("FAIL", "slurm", "sbatch is not on PATH", "Use a login node, or --site local.")
     try:
-        partitions = learn_site().partitions
+        partitions = discover_site().partitions
     except slurm.Unreachable as error:
         return Finding("FAIL", "slurm", str(error), "Try again when `sinfo` answers.")
     return Finding("PASS", "slurm", f"site {config.site.name}, with {len(partitions)} partitions")

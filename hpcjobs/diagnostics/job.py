@@ -26,7 +26,7 @@ from ..dispatch.local import machine, signals_as_interrupts
 from ..dispatch.scripts import Scripts
 from ..dispatch.submit import pause_after
 from ..errors import Error
-from ..plan.arrays import Table
+from ..plan.arrays import RunTable
 from ..plan.groups import Group
 from ..plan.resolving import resolve
 from ..records.formats import load_fields, save
@@ -43,7 +43,7 @@ def words_as_command(words: Sequence[str | Value], where: str) -> tuple[Value, .
 def with_command(config: Config, group: Group, words: Sequence[str | Value]) -> Group:
     """The same run with another command, on one node."""
     job = replace(group.job, command=words_as_command(words, "the command"), is_shell=False, hydra=())
-    job = replace(job, ray=False, torchrun=False, is_visit=True)
+    job = replace(job, ray=False, torchrun=False, is_diagnostic=True)
     other = replace(config, jobs={**config.jobs, job.name: job})
     command = resolve(other, job.name, group.overrides, group.gathered or (0,)).command
     return replace(group, job=job, command=command, result=None)
@@ -84,7 +84,7 @@ class Visit:
     def add(self, name: str, group: Group) -> None:
         group = replace(group, job=replace(group.job, pack=Pack()))
         self.scripts.append(self.folder / name)
-        self.scripts[-1].write_bytes(Scripts(self.config).text(Table({0: (group, self.seed)})).encode())
+        self.scripts[-1].write_bytes(Scripts(self.config).text(RunTable({0: (group, self.seed)})).encode())
 
     def arguments(self, kind: str, **request: object) -> list[str]:
         save(self.folder / "visit.json", {"kind": kind, "scripts": [s.name for s in self.scripts], **request})

@@ -16,7 +16,7 @@ from ..plan.groups import Group
 from ..plan.runs import Plan, by_job
 from ..records.advice import command_line
 from ..records.run_files import RunFiles
-from ..status.survey import fallen_upstream, survey
+from ..status.states import failed_upstream, get_states
 from ..store.catalog import Catalog
 from .findings import Finding, add_probe, failure_in_log, findings_in, lines_of, probe_findings
 from .job import Visit, visiting
@@ -66,8 +66,8 @@ def _check(config: Config, group: Group, seed: int | None) -> None:
         )
     catalog = Catalog(config.layout, [group.spec])
     upstream = RunFiles(config.layout, group.spec, run.seed).upstream
-    states = survey(catalog, upstream)
-    excused = {up.record.run for up in fallen_upstream(catalog.record(run), [states[up] for up in upstream])}
+    states = get_states(catalog, upstream)
+    excused = {up.record.run for up in failed_upstream(catalog.record(run), [states[up] for up in upstream])}
     if missing := [up for up in upstream if not states[up].is_reusable and up not in excused]:
         last = next(up for up in group.upstream if up.job.name == missing[-1].job)
         seeds = [up.seed for up in missing if up.job == last.job.name]

@@ -20,7 +20,7 @@ from ..plan.groups import Group
 from ..plan.runs import by_job
 from ..records.run_files import RunFiles
 from ..render.script import script_command
-from ..status.survey import survey
+from ..status.states import get_states
 from ..store.catalog import Catalog
 from .job import visiting, with_command
 
@@ -68,7 +68,7 @@ def _request(config: Config, group: Group, env: dict[str, str]) -> list[str]:
 
 def _warn(config: Config, group: Group, seed: int | None) -> None:
     files = RunFiles(config.layout, group.spec, group.run(seed).seed)
-    states = survey(Catalog(config.layout), files.upstream)
+    states = get_states(Catalog(config.layout), files.upstream)
     if missing := [run for run in files.upstream if states[run].state != "done"]:
         log.warning("Not done yet, so their files may be missing: %s.", by_job(missing))
     if group.writes_elsewhere:

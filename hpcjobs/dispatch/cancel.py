@@ -16,7 +16,7 @@ from ..records.processes import is_alive, this_process
 from ..status.carriers import carriers_of
 from ..status.select import Selection, select, with_downstream
 from ..status.state import Carrier, RunState
-from ..status.survey import survey
+from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
 
 
@@ -24,7 +24,7 @@ def cancel(config: Config, selection: Selection, force: bool = False) -> list[Ru
     """`force` marks runs as cancelled even where nothing can confirm that they have stopped."""
     catalog = Catalog(config.layout)
     runs = select(config, catalog, selection)
-    states = survey(catalog, with_downstream(catalog, runs))
+    states = get_states(catalog, with_downstream(catalog, runs))
     user = this_process()["user"]
     chosen = {run for run in runs if any(carrier.user == user for carrier in states[run].live)}
     for run, state in states.items():
@@ -65,7 +65,7 @@ def stop(states: Sequence[RunState], reason: str) -> None:
             and start.token == carrier.token
             and not start.slurm_id
             and not _has_other_runs(record, start)
-            and is_alive(start.host, start.pid, start.born)
+            and is_alive(start.host, start.pid, start.process_start_time)
         ):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(start.pid, signal.SIGTERM)

@@ -75,7 +75,7 @@ def check_request(config: Config, job: Job) -> None:
         raise InputError(f"{job.where}: {job.name} could never start: {reason}")
     if not (site.is_local or site.partitions or site.max_time):
         # sbatch refuses too many cores or too much memory, but queues too much time for ever.
-        limits = [replace(each, cpus=None, mem=None) for each in config.learnt_site().partitions]
+        limits = [replace(each, cpus=None, mem=None) for each in config.discovered_site().partitions]
         site = replace(site, partitions=tuple(limits))
         for reason in partition_refusals(site, asked):
             raise InputError(

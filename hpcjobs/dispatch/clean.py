@@ -18,7 +18,7 @@ from ..records.processes import this_process
 from ..records.run_files import CLEANED
 from ..status.select import Selection, all_runs, select
 from ..status.state import RunState
-from ..status.survey import survey
+from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
 from ..store.lock import submit_lock
 from .retry import Recorded
@@ -54,7 +54,7 @@ class Cleaning:
 
 def find_litter(config: Config, selection: Selection) -> Cleaning:
     catalog, recorded, found = Catalog(config.layout), Recorded(config), Cleaning()
-    states, user = survey(catalog, all_runs(catalog)), this_process()["user"]
+    states, user = get_states(catalog, all_runs(catalog)), this_process()["user"]
     live = [state.record for state in states.values() if state.live]
     resumable = [state.record for state in states.values() if _can_resume(config, state)]
     for_live, for_resumable = _needed(live, states), _needed(resumable, states)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..config.project import DEFAULT_ROOT, Config
 from ..errors import InputError
-from ..plan.arrays import Array, Table, arrays
+from ..plan.arrays import Array, RunTable, arrays
 from ..plan.runs import Plan, runs_of
 from ..records.atomic import atomic_write
 from ..records.layout import Layout, keep_out_of_git
@@ -43,7 +43,7 @@ def render_all(config: Config, request: Request) -> dict[str, str]:
     """Each stage's script, and one that submits them in order, by file name."""
     groups = runs_of(request.targets)
     texts, found = _render(config, Plan(groups, list(groups)), request.max_running)
-    files: dict[Table, str] = {}
+    files: dict[RunTable, str] = {}
     counts: Counter[str] = Counter()
     for table in texts:
         job = table.groups[0].job.name
@@ -65,13 +65,13 @@ def render_all(config: Config, request: Request) -> dict[str, str]:
     return {files[table]: text for table, text in texts.items()} | {"submit_all.sh": driver}
 
 
-def _render(config: Config, plan: Plan, max_running: int | None) -> tuple[dict[Table, str], list[Array]]:
+def _render(config: Config, plan: Plan, max_running: int | None) -> tuple[dict[RunTable, str], list[Array]]:
     root = config.folder / DEFAULT_ROOT  # Any will do, and the real one may need a variable.
     check_outputs_differ(Layout(config.folder, root, root), plan, {})
     scripts, names = Scripts(config), (f"${{id{number}}}" for number in itertools.count())
     found = arrays(plan, {}, scripts.rules(names.__next__, ask_slurm=False, is_capped=bool(max_running)))
     for name in sorted({gpu.name for g in plan.groups.values() if (gpu := g.job.resources.gpu) and gpu.name}):
-        if not config.site.gpus and (config.site.is_local or not config.learnt_site().gpus):
+        if not config.site.gpus and (config.site.is_local or not config.discovered_site().gpus):
             log.warning(
                 'The GPU "%s" is left as typed. For its full name, choose a cluster with --site.', name
             )

@@ -14,7 +14,7 @@ from submitit.core.utils import FailedJobError, JobPaths
 from ..errors import Error
 from ..records.layout import Layout, Run, run_label
 from ..status.state import LIVE, RunState
-from ..status.survey import survey
+from ..status.states import get_states
 from ..store.catalog import Catalog
 from .cancel import stop_if_reached
 
@@ -50,7 +50,7 @@ class Lookout:
 
     def state(self, run: Run, is_urgent: bool = False) -> RunState:
         if is_urgent or time.monotonic() >= self._next_look:
-            self._states = survey(Catalog(self.layout), self._runs)
+            self._states = get_states(Catalog(self.layout), self._runs)
             self._next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
         return self._states[run]
 

@@ -18,7 +18,7 @@ from ..plan.runs import Plan
 from ..records.formats import Outcome
 from ..records.layout import Run, run_label
 from ..status.state import LIVE, RunState
-from ..status.survey import survey
+from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
 from .batches import Batch, local_environment
 
@@ -108,7 +108,7 @@ class LocalRunner:
         """It reads about every run, so the more there are, the seldomer."""
         began, shown = time.monotonic(), self.plan.runs
         unsettled = [run for run in shown if run not in self.states or self.states[run].state in LIVE]
-        self.states |= survey(Catalog(self.layout), [*unsettled, *self.waiting])
+        self.states |= get_states(Catalog(self.layout), [*unsettled, *self.waiting])
         self.progress([self.states[run] for run in shown])
         self.sort_waiting()
         self.next_look = time.monotonic() + 10 * (time.monotonic() - began)

@@ -16,7 +16,7 @@ from ..records.advice import command_line
 from ..records.secrets import is_secret
 from ..status.select import Selection, select, with_downstream
 from ..status.state import UNSUCCESSFUL
-from ..status.survey import survey
+from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
 from .submit import Request
 
@@ -27,7 +27,7 @@ def retry_request(config: Config, selection: Selection, options: Mapping[str, st
     """New resources go to the named job; with none named, to the runs that themselves failed."""
     catalog = Catalog(config.layout)
     picked = select(config, catalog, selection)
-    states = survey(catalog, with_downstream(catalog, picked))
+    states = get_states(catalog, with_downstream(catalog, picked))
     chosen = {
         run for run in picked if states[run].state in (*UNSUCCESSFUL, "stale") and not states[run].is_closed
     }

@@ -12,7 +12,7 @@ from .. import slurm
 from ..config.jobs import Job
 from ..config.project import Config
 from ..errors import InputError
-from ..plan.arrays import DEFAULT_MAX_ARRAY, Rules, Table
+from ..plan.arrays import DEFAULT_MAX_ARRAY, ArrayRules, RunTable
 from ..plan.groups import Group
 from ..render.merging import script_kind
 from ..render.script import Renderer
@@ -44,13 +44,13 @@ class Scripts:
     def cluster_max_array(self) -> int:
         return max(1, slurm.max_array_size())
 
-    def rules(self, new_name: Callable[[], str], ask_slurm: bool, is_capped: bool) -> Rules:
+    def rules(self, new_name: Callable[[], str], ask_slurm: bool, is_capped: bool) -> ArrayRules:
         def size(largest: int) -> int:
             if ask_slurm and not self.site.max_array and largest >= SURELY_ALLOWED:
                 return self.cluster_max_array
             return self.site.max_array or DEFAULT_MAX_ARRAY
 
-        return Rules(cache(self.kind), size, new_name, is_capped)
+        return ArrayRules(cache(self.kind), size, new_name, is_capped)
 
     def kind(self, group: Group) -> Hashable:
         """A project's template may use a parameter where no variable can stand, as in a directive."""
@@ -63,7 +63,7 @@ class Scripts:
             return bool(re.search(r"\b(params|env|include|import)\b|extends\s+.(?!job\.sbatch)", text))
         return False
 
-    def text(self, table: Table, max_running: int | None = None) -> str:
+    def text(self, table: RunTable, max_running: int | None = None) -> str:
         job = table.groups[0].job
         script = Renderer(self.config).render(table, array_option(job, table.rows, max_running))
         head = script[: script.rindex(HEADING)].encode(errors="surrogateescape")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from .. import slurm
 from ..config.document import Node
-from ..config.learning import learn_site
 from ..config.project import FILE
+from ..config.site_discovery import discover_site
 from ..config.sites import Site, find_site
 from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
@@ -47,7 +47,7 @@ def _describe_cluster(folder: Path) -> Site:
     settings = slurm.settings()
     path = folder / f"{slurm.parse_cluster_name(settings)}.site.yaml"
     if not path.exists():
-        site = replace(learn_site(path.name), max_array=max(1, slurm.parse_array_size(settings)))
+        site = replace(discover_site(path.name), max_array=max(1, slurm.parse_array_size(settings)))
         template = template_environment().get_template("site.yaml.j2")
         path.write_text(template.render(site=site, size=format_megabytes, time=format_seconds))
     return find_site(Node(path.name, "--site"), folder)

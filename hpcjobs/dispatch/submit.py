@@ -11,13 +11,13 @@ from functools import cache
 
 from ..config.project import Config
 from ..errors import Error, InputError
-from ..plan.runs import Plan, Standing, Targets, by_job, make_plan, runs_of
+from ..plan.runs import KnownStates, Plan, Targets, by_job, make_plan, runs_of
 from ..records.fingerprints import code_files, digest
 from ..records.layout import Layout, Run, run_label
 from ..records.run_files import is_there, names_inside
 from ..status.select import all_runs, with_downstream
 from ..status.state import LIVE, RunState
-from ..status.survey import fallen_upstream, survey
+from ..status.states import failed_upstream, get_states
 from ..store.catalog import Catalog
 from ..store.lock import submit_lock
 from .batches import Batch, make_batches, record_intent
@@ -48,8 +48,8 @@ def prepare(config: Config, request: Request) -> Prepared:
     groups = runs_of(request.targets)
     catalog = Catalog(config.layout, {group: group.spec for group in groups.values()}.values())
     rivals = _writing_elsewhere(catalog) if any(g.writes_elsewhere for g in set(groups.values())) else []
-    states = survey(catalog, [*groups, *rivals])
-    standing = Standing(
+    states = get_states(catalog, [*groups, *rivals])
+    standing = KnownStates(
         reusable={run for run, state in states.items() if state.is_reusable or state.is_closed},
         waiting={run for run, state in states.items() if state.state == "pending"},
         running={run for run, state in states.items() if state.state == "running"},
@@ -78,7 +78,7 @@ def _writing_elsewhere(catalog: Catalog) -> list[Run]:
 
 def _has_fallen_back(states: Mapping[Run, RunState], run: Run) -> bool:
     record = states[run].record
-    fallen = fallen_upstream(record, [states[up] for up in record.files.upstream])
+    fallen = failed_upstream(record, [states[up] for up in record.files.upstream])
     return bool(fallen) and states[run].state != "stale" and bool(record.provenance().get("gate"))
 
 
@@ -86,7 +86,7 @@ def _built_on(catalog: Catalog, plan: Plan, redone: Sequence[Run]) -> list[Run]:
     """The done runs that will be stale once these are redone. None may be reading their folders."""
     starting = set(plan.start)
     below = [run for run in with_downstream(catalog, redone) if run not in starting] if redone else []
-    states = survey(catalog, below)
+    states = get_states(catalog, below)
     for run in (run for run in below if states[run].state == "running"):
         for up in starting.intersection(states[run].record.files.upstream):
             raise InputError(
@@ -162,7 +162,7 @@ def pause_after(seconds_waited: float) -> float:
 
 
 def look(layout: Layout, runs: Sequence[Run]) -> list[RunState]:
-    found = survey(Catalog(layout), runs)
+    found = get_states(Catalog(layout), runs)
     return [found[run] for run in runs]
 
 

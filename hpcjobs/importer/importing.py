@@ -13,7 +13,7 @@ from ..config.document import Node, parse_document, read_text
 from ..config.project import FILE, Config, find_config, load_config
 from ..dispatch.scripts import Scripts
 from ..errors import InputError, spelt_out
-from ..plan.arrays import Table
+from ..plan.arrays import RunTable
 from ..plan.resolving import check_jobs, resolve
 from ..records.atomic import temporary_name
 from .directives import default_array
@@ -150,6 +150,6 @@ def _try_out(path: Path, name: str, label: str) -> None:
         config = replace(load_config(path), site_choice=Node("local", label))
         check_jobs(config)
         group = resolve(config, name, {})
-        Scripts(config).text(Table({0: (group, 0 if group.job.seeded else None)}))
+        Scripts(config).text(RunTable({0: (group, 0 if group.job.seeded else None)}))
     except InputError as error:
         raise _Unusable(re.sub(rf"^{re.escape(os.path.relpath(path))}(:\d+)?: ", "", str(error))) from None

@@ -16,7 +16,7 @@ Row = tuple[Group, int | None]
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class RunTable:
     """The runs of one script, by array index."""
 
     rows: Mapping[int, Row]
@@ -35,13 +35,13 @@ class Array:
     """One call of sbatch. `dependencies` name earlier arrays by `name`, and live ones by Slurm's id."""
 
     name: str
-    table: Table
+    table: RunTable
     indices: list[int]
     dependencies: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Rules:
+class ArrayRules:
     """`kind` is equal for groups that may share a script. `size` is asked about the largest index wanted."""
 
     kind: Callable[[Group], Hashable]
@@ -50,7 +50,7 @@ class Rules:
     is_capped: bool = False
 
 
-def arrays(plan: Plan, live: Mapping[Run, str], rules: Rules) -> list[Array]:
+def arrays(plan: Plan, live: Mapping[Run, str], rules: ArrayRules) -> list[Array]:
     """`live` holds the Slurm task of each live run.
 
     Under a cap the arrays run one after another, since Slurm limits only the tasks of one array.
@@ -99,11 +99,11 @@ def _variants(groups: Iterable[Group]) -> dict[Group, int]:
 
 def _packed(
     rows: Sequence[Row], needs: Mapping[Run, Sequence[str]], size: Callable[[int], int]
-) -> tuple[list[list[Table]], dict[Run, list[str]]]:
+) -> tuple[list[list[RunTable]], dict[Run, list[str]]]:
     """Rows with no gaps, behind whole arrays. One seed's failed parent must not hold back its neighbours."""
     starting = [(group, seed) for group, seed in rows if group.run(seed) in needs]
     step = min(size(len(starting) - 1), MOST_GROUPS)
-    layout = [Table(dict(enumerate(starting[i : i + step]))) for i in range(0, len(starting), step)]
+    layout = [RunTable(dict(enumerate(starting[i : i + step]))) for i in range(0, len(starting), step)]
     parents = {need.partition(":")[2].split("_")[0] for each in needs.values() for need in each}
     shared = [f"afterany:{parent}" for parent in sorted(parents)]
     return [layout], dict.fromkeys(needs, shared)
@@ -111,7 +111,7 @@ def _packed(
 
 def _may_fail(group: Group, up: Group) -> bool:
     """A pack's exit status says nothing of one run in it. The node checks that run's own record."""
-    return up.job.name in group.excusable or up.job.pack.size > 1
+    return up.job.name in group.optional_upstream or up.job.pack.size > 1
 
 
 def _needs(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, int]) -> list[str]:
@@ -129,20 +129,20 @@ def _needs(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, i
     return list(dict.fromkeys(f"{'afterany' if any_end else 'afterok'}:{task}" for task, any_end in named))
 
 
-def tables(rows: Sequence[Row], size: Callable[[int], int]) -> Iterator[Table]:
+def tables(rows: Sequence[Row], size: Callable[[int], int]) -> Iterator[RunTable]:
     """Where the seeds allow it, the index is the seed."""
     largest = max(seed or 0 for _, seed in rows)
     if len({group.name for group, _ in rows}) == 1 and largest < size(largest):
-        yield Table({seed or 0: (group, seed) for group, seed in rows})
+        yield RunTable({seed or 0: (group, seed) for group, seed in rows})
         return
     step = size(len(rows) - 1)
     if len({group.name for group, _ in rows}) > MOST_GROUPS:
         step = min(step, MOST_GROUPS)
     for first in range(0, len(rows), step):
-        yield Table(dict(enumerate(rows[first : first + step])))
+        yield RunTable(dict(enumerate(rows[first : first + step])))
 
 
-def _following_parents(rows: Sequence[Row], needs: Mapping[Run, Sequence[str]]) -> Iterator[Table]:
+def _following_parents(rows: Sequence[Row], needs: Mapping[Run, Sequence[str]]) -> Iterator[RunTable]:
     """Each row at its parent's index, so that many points on the same upstream runs make few arrays."""
     uses = Counter(need for run_needs in needs.values() for need in run_needs)
     layers: dict[tuple[str, int], dict[int, Row]] = {}
@@ -153,12 +153,12 @@ def _following_parents(rows: Sequence[Row], needs: Mapping[Run, Sequence[str]]) 
         place = (array, placed[parent]) if parent else ("", placed[parent] // 10)
         layers.setdefault(place, {})[int(index) if parent else placed[parent] % 10] = group, seed
         placed[parent] += 1
-    yield from (Table(dict(sorted(layer.items()))) for layer in layers.values())
+    yield from (RunTable(dict(sorted(layer.items()))) for layer in layers.values())
 
 
 def _split(
-    plan: Plan, layout: Sequence[Table], needs: Mapping[Run, Sequence[str]]
-) -> Iterator[tuple[Table, tuple[str, ...], list[int]]]:
+    plan: Plan, layout: Sequence[RunTable], needs: Mapping[Run, Sequence[str]]
+) -> Iterator[tuple[RunTable, tuple[str, ...], list[int]]]:
     for table in layout:
         runs = {index: run for index in table.rows if (run := table.run(index)) in needs}
         for is_forced in (False, True):

@@ -64,7 +64,7 @@ class Group:
         return max((up.depth + 1 for up in self.upstream), default=0)
 
     @cached_property
-    def excusable(self) -> list[str]:
+    def optional_upstream(self) -> list[str]:
         """The job whose failure makes the gate fall back, then the upstream jobs that rest on it."""
         feared = self.gate.if_failed if self.gate else None
         if not feared:
@@ -106,7 +106,7 @@ class Group:
             metric=self.job.metric,
             gathered=list(self.gathered),
             awaited=[for_node(path.text) for path in self.awaited],
-            excusable=self.excusable,
+            optional_upstream=self.optional_upstream,
             gate=self.gate._asdict() if self.gate else None,
             paths=[for_node(text) for text in paths if not any(map(is_from_gate, text))],
         )

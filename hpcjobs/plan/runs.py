@@ -15,7 +15,7 @@ Targets = Sequence[tuple[Group, Sequence[int | None]]]
 
 
 @dataclass(frozen=True)
-class Standing:
+class KnownStates:
     """What planning needs to know of earlier runs. Those that a gate has closed on count as `reusable`."""
 
     reusable: Collection[Run] = ()
@@ -61,7 +61,7 @@ def runs_of(targets: Targets) -> dict[Run, Group]:
 def make_plan(
     groups: Mapping[Run, Group],
     wanted: Collection[Run],
-    known: Standing,
+    known: KnownStates,
     force: bool = False,
     deps: bool = True,
 ) -> Plan:
@@ -84,7 +84,9 @@ def make_plan(
                 start.add(run)
             if run in start or run in known.waiting:
                 # A run that went on without a failed upstream run resumes without it.
-                excused = groups[run].excusable if run not in forced and known.has_fallen_back(run) else ()
+                excused = (
+                    groups[run].optional_upstream if run not in forced and known.has_fallen_back(run) else ()
+                )
                 needed.update(up for up in plan.upstream(run) if up.job not in excused)
                 forced.update(
                     up for up in plan.upstream(run) if up in known.reusable and known.is_cleaned(up)

@@ -46,7 +46,7 @@ def holder(layout: Layout, run: Run, attempt: int, me: AttemptStart) -> str:
         return "over" if settled or is_purged else "unsure"
     verdict = load(Outcome, layout.verdict(run, attempt, start.token))
     if start.slurm_id is None:
-        alive = is_alive(start.host, start.pid, start.born)
+        alive = is_alive(start.host, start.pid, start.process_start_time)
     elif (start.slurm_id, start.token) == (me.slurm_id, me.token):
         return "over"
     else:

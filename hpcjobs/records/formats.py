@@ -27,7 +27,7 @@ Record = TypeVar("Record")
 class GroupSpec(NamedTuple):
     """What a group's runs share. Paths hold ${VARIABLES}. An upstream is (job, group, whether seeded).
 
-    `gathered` are the seeds that an unseeded job, this one or one upstream, takes in. `excusable` names
+    `gathered` are the seeds that an unseeded job, this one or one upstream, takes in. `optional_upstream` names
     the job whose failure makes the gate fall back, then those that rest on it. `awaited` are among `inputs`.
     """
 
@@ -44,7 +44,7 @@ class GroupSpec(NamedTuple):
     metric: Optional[str]
     gathered: List[int]
     awaited: List[str]
-    excusable: List[str]
+    optional_upstream: List[str]
     gate: Optional[Dict[str, Any]]
     paths: List[str]
 
@@ -61,7 +61,7 @@ class Submission(NamedTuple):
     user: str
     host: str
     pid: int
-    born: str
+    process_start_time: str
     on_slurm: bool
     slurm_id: Optional[str]
     slurm_name: str
@@ -84,7 +84,7 @@ class AttemptStart(NamedTuple):
     user: str
     host: str
     pid: int
-    born: str
+    process_start_time: str
     slurm_id: Optional[str]
     slurm_name: str
     logs: Dict[str, int]

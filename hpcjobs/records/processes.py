@@ -15,7 +15,7 @@ class Process(NamedTuple):
     pid: int
     parent: int
     name: str
-    born: str
+    process_start_time: str
     memory: int
 
 
@@ -49,7 +49,7 @@ def all_processes() -> List[Process]:
 def process_start_time(pid: int) -> str:
     """With the pid, this names one process for good."""
     entry = process(pid)
-    return entry.born if entry else ""
+    return entry.process_start_time if entry else ""
 
 
 def this_process() -> Dict[str, Any]:
@@ -63,15 +63,19 @@ def this_process() -> Dict[str, Any]:
         "user": user,
         "host": os.uname().nodename,
         "pid": pid,
-        "born": process_start_time(pid),
+        "process_start_time": process_start_time(pid),
     }
 
 
-def is_alive(host: str, pid: int, born: str) -> Optional[bool]:
+def is_alive(host: str, pid: int, process_start_time: str) -> Optional[bool]:
     """None for a process on another machine."""
     if host != os.uname().nodename:
         return None
-    return process_start_time(pid) == born if born else any(entry.pid == pid for entry in all_processes())
+    return (
+        process_start_time(pid) == process_start_time
+        if process_start_time
+        else any(entry.pid == pid for entry in all_processes())
+    )
 
 
 def output_of(command: List[str], folder: Optional[Path] = None) -> Optional[str]:

@@ -22,7 +22,7 @@ from ..config.text import PYTHON, Text, spell
 from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
 from ..memo import cache_folder
-from ..plan.arrays import Table
+from ..plan.arrays import RunTable
 from ..plan.groups import Group
 from .merging import Merger
 from .shell import fill_command, format_words, plain_words, quote, words_of
@@ -71,7 +71,7 @@ class Renderer:
         self.config = config
         self.environment = template_environment()
 
-    def render(self, table: Table, array: str) -> str:
+    def render(self, table: RunTable, array: str) -> str:
         job = table.groups[0].job
         context = self.context(table) | {"array": array}
         if job.template:
@@ -125,7 +125,7 @@ class Renderer:
                 texts.append((self.config.folder / job.template.text()).read_text(errors="replace"))
         return " ".join(texts)
 
-    def context(self, table: Table) -> dict[str, Any]:
+    def context(self, table: RunTable) -> dict[str, Any]:
         groups = table.groups
         merger = Merger(groups)
         config, group, job = self.config, merger.group, merger.group.job
@@ -164,7 +164,7 @@ class Renderer:
             "has_hooks": "sitecustomize" in _programs(job),
             "array_variables": _array_variables(job, own_text),
             "hides_user_site": "PYTHONUSERBASE" not in own_text and "PYTHONNOUSERSITE" not in own_text,
-            "is_visit": job.is_visit,
+            "is_diagnostic": job.is_diagnostic,
             "points": {
                 each.name: " ".join(f"{name}={quote(texts[place])}" for name, texts in merger.values.items())
                 for place, each in enumerate(groups)

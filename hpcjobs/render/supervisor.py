@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import supervisor
 from ..config.text import for_node
-from ..plan.arrays import Table
+from ..plan.arrays import RunTable
 from ..supervisor.config import SupervisorConfig
 
 HEADING = "# ---- hpcjobs supervisor, version "
@@ -30,7 +30,7 @@ def supervisor() -> str:
     )
 
 
-def run_table(table: Table, grace: int, is_shared: bool) -> str:
+def run_table(table: RunTable, grace: int, is_shared: bool) -> str:
     """JSON, in ASCII, with a line for each group."""
     groups = table.groups
     job = groups[0].job

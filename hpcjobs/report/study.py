@@ -11,7 +11,7 @@ from pathlib import Path
 from ..config.project import Config
 from ..errors import InputError
 from ..records.values import show
-from ..results.foreign import Files, foreign_groups
+from ..results.external import Files, external_groups
 from ..results.groups import Seed
 from ..results.labels import Key, format_label, varying
 from ..results.recorded import have_results, recorded_groups
@@ -19,7 +19,7 @@ from ..results.source import Source
 from ..results.summary import Summary, summarise
 from ..status.select import Selection, select
 from ..status.state import RunState
-from ..status.survey import survey
+from ..status.states import get_states
 from ..store.catalog import Catalog
 
 Label = Mapping[str, str]
@@ -85,7 +85,7 @@ def _recorded(config: Config, selection: Selection, metrics: Sequence[str]) -> l
     runs = select(config, catalog, selection)
     if not runs:
         raise InputError("no run matches, so there is nothing to report. `hpcjobs status` lists the runs.")
-    states = survey(catalog, runs)
+    states = get_states(catalog, runs)
     chosen = [states[run] for run in runs]
     # A job with no result still has curves, failures and costs.
     has_results = metrics or have_results(chosen)
@@ -114,7 +114,7 @@ def _recorded(config: Config, selection: Selection, metrics: Sequence[str]) -> l
 
 
 def _foreign(files: Files, selection: Selection, metrics: Sequence[str]) -> list[Group]:
-    found = foreign_groups(files, selection)
+    found = external_groups(files, selection)
     if not found:
         raise InputError("no file matches those parameters. Leave them out to report on all.")
     summaries = _by_group(summarise(found, metrics))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..records.layout import format_seeds
-from ..results.foreign import Files
+from ..results.external import Files
 from ..results.labels import format_label
 from ..results.source import Source
 from ..status.select import Selection

@@ -14,7 +14,7 @@ from . import kinds
 from .across_tasks import AcrossTasks, across_tasks
 from .alignment import NoCommonStep, aligned
 from .difference import ALPHA, Evidence, against_figure, holm, mean, seeds_needed, two_groups
-from .foreign import Files
+from .external import Files
 from .formats import labels_of, warning_lines
 from .labels import format_label
 from .pairing import Pairing, pair

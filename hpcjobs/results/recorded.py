@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..records.layout import Run
 from ..records.metrics import Unreadable, read_result
 from ..status.state import RunState
-from ..status.survey import survey
+from ..status.states import get_states
 from ..store.catalog import Catalog
 from .groups import Group, Result
 from .lineage import Lineage
@@ -28,7 +28,7 @@ def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
         )
     catalog = Catalog(config.layout)
     lineage = Lineage(catalog)
-    upstream = survey(catalog, [state.record.run for state in states if state.state == "skipped"])
+    upstream = get_states(catalog, [state.record.run for state in states if state.state == "skipped"])
     parts = []
     for group in (_read(config, members, lineage, upstream) for members in scored):
         is_apart = group.job in config.jobs and not config.jobs[group.job].average_seeds

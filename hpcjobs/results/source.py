@@ -8,7 +8,7 @@ from os import PathLike
 from ..config.project import Config
 from ..errors import InputError
 from ..status.select import Selection, states_of
-from .foreign import Files, foreign_groups
+from .external import Files, external_groups
 from .groups import Group
 from .recorded import recorded_groups
 
@@ -26,5 +26,5 @@ def files_of(pattern: str | PathLike[str] | None, group_by: str | Sequence[str] 
 
 def groups_of(source: Source, selection: Selection) -> list[Group]:
     if isinstance(source, Files):
-        return foreign_groups(source, selection)
+        return external_groups(source, selection)
     return recorded_groups(source, states_of(source, selection))

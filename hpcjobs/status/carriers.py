@@ -35,7 +35,7 @@ def carriers_of(record: RunRecord) -> list[Carrier]:
         earlier = [row for row in record.rows if row.attempts < record.attempts]
         return [_of_row(record, row)._replace(has_attempt=True) for row in earlier[-1:]] + found
     index = int(start.slurm_id.split("_")[1]) if start.slurm_id else 0
-    who = (start.token, start.user, start.host, start.pid, start.born, start.time)
+    who = (start.token, start.user, start.host, start.pid, start.process_start_time, start.time)
     return [
         Carrier(*who, bool(start.slurm_id), start.slurm_id, start.slurm_name, index, True, start.logs),
         *found,
@@ -45,7 +45,7 @@ def carriers_of(record: RunRecord) -> list[Carrier]:
 def _of_row(record: RunRecord, row: Row) -> Carrier:
     s = row.submission
     task = f"{s.slurm_id}_{row.task}" if s.slurm_id else None
-    who = (s.token, s.user, s.host, s.pid, s.born, s.time)
+    who = (s.token, s.user, s.host, s.pid, s.process_start_time, s.time)
     return Carrier(*who, s.on_slurm, task, s.slurm_name, row.task, False, record.row_logs(row), s.refusal)
 
 
@@ -62,7 +62,7 @@ class Witness:
     def __init__(self, carriers: Collection[Carrier]) -> None:
         self.tokens = {carrier.token for carrier in carriers}
         # Before the queue is read: a submitter that ends in between has left its job there.
-        owners = {(c.host, c.pid, c.born) for c in carriers if not c.slurm_id}
+        owners = {(c.host, c.pid, c.process_start_time) for c in carriers if not c.slurm_id}
         self.processes = {key: is_alive(*key) if key[1] else False for key in owners}
         self.queue: dict[str, slurm.Task] = {}
         self.history: dict[str, list[slurm.Task]] = {}
@@ -114,7 +114,7 @@ class Witness:
         return Fate("gone", ended[-1] if ended else None)
 
     def _process_fate(self, carrier: Carrier) -> Fate:
-        alive = self.processes.get((carrier.host, carrier.pid, carrier.born), True)
+        alive = self.processes.get((carrier.host, carrier.pid, carrier.process_start_time), True)
         if alive is not None:
             return Fate("live" if alive else "gone")
         if carrier.on_slurm and time.time() - carrier.time > SECONDS_TO_SUBMIT:

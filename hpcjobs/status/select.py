@@ -15,7 +15,7 @@ from ..records.formats import GroupSpec
 from ..records.layout import Run
 from ..store.catalog import Catalog
 from .state import RunState
-from .survey import survey
+from .states import get_states
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _matches(spec: GroupSpec, key: str, text: str) -> bool | None:
 def states_of(config: Config, selection: Selection) -> list[RunState]:
     catalog = Catalog(config.layout)
     runs = select(config, catalog, selection)
-    states = survey(catalog, runs)
+    states = get_states(catalog, runs)
     jobs = {job: place for place, job in enumerate(dict.fromkeys(run.job for run in states))}
     return [states[run] for run in sorted(runs, key=lambda run: jobs[run.job])]
 

@@ -22,7 +22,7 @@ class Carrier(NamedTuple):
     user: str
     host: str
     pid: int
-    born: str
+    process_start_time: str
     time: float
     on_slurm: bool
     slurm_id: str | None

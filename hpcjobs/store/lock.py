@@ -27,7 +27,7 @@ class Holder(NamedTuple):
     user: str
     host: str
     pid: int
-    born: str
+    process_start_time: str
 
 
 @contextlib.contextmanager
@@ -59,7 +59,7 @@ def _keep_fresh(folder: Path, released: threading.Event) -> None:
 
 
 def _is_abandoned(folder: Path, holder: Holder | None) -> bool:
-    alive = is_alive(holder.host, holder.pid, holder.born) if holder else None
+    alive = is_alive(holder.host, holder.pid, holder.process_start_time) if holder else None
     if alive is not None:
         return not alive
     try:

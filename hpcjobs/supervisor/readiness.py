@@ -69,11 +69,11 @@ def check_upstream(files: RunFiles, attempts: Dict[str, int], me: AttemptStart) 
     for up in files.upstream:
         if is_at_work(files, up, attempts[run_label(up)], me):
             raise NotYet(f"waiting for {run_label(up)}", is_timed=False)
-    excusable = [up for up in files.upstream if up.job in files.spec.excusable]
-    feared = [up for up in excusable if up.job == files.spec.excusable[0]]
+    optional_upstream = [up for up in files.upstream if up.job in files.spec.optional_upstream]
+    feared = [up for up in optional_upstream if up.job == files.spec.optional_upstream[0]]
     fallen = next((up for up in feared if has_failed(files, up, attempts[run_label(up)], me)), None)
     for up in files.upstream:
-        if not (fallen and up in excusable):
+        if not (fallen and up in optional_upstream):
             check_done(files, up, attempts[run_label(up)])
     return fallen
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from hpcjobs import InputError, Project, slurm
-from hpcjobs.config.learning import site_of
+from hpcjobs.config.site_discovery import site_of
 from hpcjobs.config.sites import Device, Partition
 
 

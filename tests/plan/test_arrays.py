@@ -4,8 +4,8 @@ import random
 import pytest
 
 from hpcjobs import InputError
-from hpcjobs.plan.arrays import Rules, arrays, by_dependency, tables
-from hpcjobs.plan.runs import Standing, make_plan, runs_of
+from hpcjobs.plan.arrays import ArrayRules, arrays, by_dependency, tables
+from hpcjobs.plan.runs import KnownStates, make_plan, runs_of
 from hpcjobs.render.merging import script_kind
 from hpcjobs.request import open_project, submit_request
 
@@ -20,7 +20,7 @@ def started(target, done="", waiting="", running="", **options):
     """Runs are written as d, t0, t1, e0 and e1."""
     groups = runs_of([(target, [0, 1])])
     names = {run: run.job[0] + ("" if run.seed is None else str(run.seed)) for run in groups}
-    known = Standing(
+    known = KnownStates(
         *({run for run in groups if names[run] in text.split()} for text in (done, waiting, running))
     )
     plan = make_plan(groups, {target.run(0), target.run(1)}, known, **options)
@@ -71,9 +71,9 @@ def laid_out(folder, job, seeds, config="", size=1001, is_capped=False, **params
     (folder / "hpcjobs.yaml").write_text(config)
     targets = submit_request(open_project(folder), job, seeds, params, split=True).targets
     wanted = {group.run(seed) for group, asked in targets for seed in asked}
-    plan = make_plan(runs_of(targets), wanted, Standing())
+    plan = make_plan(runs_of(targets), wanted, KnownStates())
     names = (f"A{number}" for number in itertools.count())
-    return plan, arrays(plan, {}, Rules(script_kind, lambda _: size, names.__next__, is_capped))
+    return plan, arrays(plan, {}, ArrayRules(script_kind, lambda _: size, names.__next__, is_capped))
 
 
 def shapes(*args, **options):

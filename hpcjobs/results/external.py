@@ -42,7 +42,7 @@ class _Run:
     warning: str | None = None
 
 
-def foreign_groups(files: Files, selection: Selection) -> list[Group]:
+def external_groups(files: Files, selection: Selection) -> list[Group]:
     if selection.job:
         raise InputError(
             f'--from takes no job, but "{selection.job}" was given. '

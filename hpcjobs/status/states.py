@@ -19,7 +19,7 @@ from .state import LIVE, UNSUCCESSFUL, Carrier, RunState
 SECONDS_IN_FLIGHT = 120
 
 
-def survey(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
+def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     """The states of these runs and of all that they rest on, upstream first."""
     records: dict[Run, RunRecord] = {}
 
@@ -114,20 +114,21 @@ def _live(record: RunRecord, live: list[tuple[Carrier, Fate]], upstream: list[Ru
     return state("pending", restart.replace("cancelled", "an interruption") + reason)
 
 
-def fallen_upstream(record: RunRecord, upstream: list[RunState]) -> list[RunState]:
+def failed_upstream(record: RunRecord, upstream: list[RunState]) -> list[RunState]:
     """The upstream runs that the gate does without, because the one that it names has failed."""
-    jobs = record.files.spec.excusable
+    jobs = record.files.spec.optional_upstream
     if not jobs:
         return []
-    excusable = [up for up in upstream if up.record.run.job in jobs]
+    optional_upstream = [up for up in upstream if up.record.run.job in jobs]
     has_failed = any(
-        up.record.run.job == jobs[0] and up.state == "failed" and up.record.attempts for up in excusable
+        up.record.run.job == jobs[0] and up.state == "failed" and up.record.attempts
+        for up in optional_upstream
     )
-    return excusable if has_failed else []
+    return optional_upstream if has_failed else []
 
 
 def _blocked(record: RunRecord, upstream: list[RunState], fate: Fate) -> Outcome | None:
-    excused = {up.record.run for up in fallen_upstream(record, upstream)}
+    excused = {up.record.run for up in failed_upstream(record, upstream)}
     blockers = [up for up in upstream if up.state in UNSUCCESSFUL and up.record.run not in excused]
     for up in sorted(blockers, key=lambda up: up.is_closed):
         if up.is_closed:
@@ -177,7 +178,7 @@ def _attempts(upstream: list[RunState]) -> dict[str, int]:
 
 
 def _overturned(record: RunRecord, upstream: list[RunState]) -> RunState | None:
-    excused = {up.record.run for up in fallen_upstream(record, upstream)}
+    excused = {up.record.run for up in failed_upstream(record, upstream)}
     for up in upstream:
         if (up.state == "stale" or up.state in LIVE) and up.record.run not in excused:
             change = "is stale" if up.state == "stale" else "is being run again"

@@ -12,7 +12,7 @@ from .sites import Device, Partition, Site, is_slice, named_device
 from .units import parse_seconds
 
 
-def learn_site(name: str = "slurm") -> Site:
+def discover_site(name: str = "slurm") -> Site:
     """From one `sinfo`. Raises slurm.Unreachable."""
     return site_of(name, slurm.node_kinds())
 
