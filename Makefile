@@ -4,7 +4,7 @@ RECENT := import sys; sys.exit(sys.version_info < (3, 10))
 PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip; $(RECENT)' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 WORKERS ?= 4
-SHELL_FILES := .ci/run .ci/install-system $(wildcard containers/*.sh examples/*/*.sh examples/*/*.sbatch)
+SHELL_FILES := .ci/run .ci/install-system $(wildcard containers/*.sh hpcjobs/*/*/*.sh examples/*/*.sh examples/*/*.sbatch)
 
 # The tests start Python thousands of times, and it would compile the same modules each time.
 unexport PYTHONDONTWRITEBYTECODE

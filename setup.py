@@ -23,7 +23,7 @@ setup(
     packages=[*find_packages(include=["hpcjobs", "hpcjobs.*"]), *DATA_FOLDERS],
     package_dir={"hpcjobs": "hpcjobs", **DATA_FOLDERS},
     package_data={
-        "hpcjobs": ["py.typed", *files_under("hpcjobs", "*.yaml")],
+        "hpcjobs": ["py.typed", *files_under("hpcjobs", "*.yaml"), *files_under("hpcjobs", "job_files/*")],
         **{package: files_under(folder, "*") for package, folder in DATA_FOLDERS.items()},
     },
 )

@@ -357,7 +357,8 @@ def _tasks(ids: str, *fields: str) -> Iterator[Task]:
 
 
 def _exit_status(text: str) -> tuple[int | None, int | None]:
-    if pair := re.fullmatch(r"([0-9]{1,3}):([0-9]{1,3})", text):
+    pair = re.fullmatch(r"([0-9]{1,3}):([0-9]{1,3})", text)
+    if pair:
         code, signal = int(pair[1]), int(pair[2])
     elif re.fullmatch(r"[0-9]{1,5}", text):  # An older squeue prints the raw wait status.
         code, signal = int(text) >> 8, int(text) & 0x7F

@@ -45,7 +45,7 @@ def render(
     Example:
       hpcjobs render eval-rollout --seeds 0-2 -o eval.sbatch
     """
-    from ..dispatch.export import drift, render_all, render_one, write_scripts
+    from ..dispatch.export import drift, render_all, render_one, write_scripts, write_supervisor
 
     config = options.project()
     request = options.request(config, words, seeds)
@@ -53,6 +53,7 @@ def render(
         if every_stage or check:
             raise InputError(f"{'--all needs -o FOLDER' if every_stage else '--check needs -o FILE'}.")
         click.echo(render_one(config, request).encode(), nl=False)
+        write_supervisor(config)
         return
     if every_stage:
         scripts = {output / name: text for name, text in render_all(config, request).items()}
@@ -61,7 +62,7 @@ def render(
     if not check:
         write_scripts(config, scripts)
         click.echo(f"Wrote {', '.join(map(str, scripts))}.", err=True)
-    elif difference := "".join(drift(path, text) for path, text in scripts.items()):
+    elif difference := "".join(drift(config, path, text) for path, text in scripts.items()):
         click.echo(difference, nl=False)
         raise Error(f"{output} has drifted from the config. Render it again, without --check.")
 

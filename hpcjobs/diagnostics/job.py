@@ -31,6 +31,7 @@ from ..plan.groups import Group
 from ..plan.resolving import resolve
 from ..records.formats import load_fields, save
 from ..records.layout import keep_out_of_git, names_in
+from ..render.supervisor import supervisor_zipapp
 
 log = logging.getLogger("hpcjobs")
 COMMENT = "hpcjobs-visit"
@@ -185,6 +186,7 @@ def visiting(config: Config, group: Group, seed: int | None = None) -> Iterator[
     keep_out_of_git(config.layout.visits)
     folder = config.layout.visits / new_token()
     folder.mkdir()
+    supervisor_zipapp().write_into(config.layout.scripts(group.job.name))
     try:
         with signals_as_interrupts():
             yield Visit(config, group, seed, folder)

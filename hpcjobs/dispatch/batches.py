@@ -26,6 +26,7 @@ from ..records.permissions import UMASK
 from ..records.processes import this_process
 from ..records.run_files import RunFiles
 from ..records.secrets import CARRIER
+from ..render.supervisor import supervisor_zipapp
 from ..status.state import RunState
 from ..store.snapshots import take_snapshot
 from .scripts import Scripts
@@ -122,6 +123,8 @@ def record_intent(config: Config, plan: Plan, batches: list[Batch]) -> None:
         if load_fields(path) != json.loads(json.dumps({**group.spec._asdict(), "format": FORMAT})):
             save(path, group.spec)
     try:
+        for job in {batch.job.name for batch in batches}:
+            supervisor_zipapp().write_into(layout.scripts(job))
         for batch in batches:
             if not batch.script(layout).exists():
                 atomic_write(batch.script(layout), batch.text.encode())

@@ -15,16 +15,20 @@ from ..errors import InputError
 from ..plan.arrays import Array, RunTable, arrays
 from ..plan.runs import Plan, runs_of
 from ..records.atomic import atomic_write
-from ..records.layout import Layout, keep_out_of_git
+from ..records.layout import SUPERVISOR_FOLDER, Layout, keep_out_of_git
 from ..records.processes import output_of
 from ..render.script import log_folder, template_environment
-from ..render.supervisor import HEADING
+from ..render.supervisor import SUPERVISOR_NAME, supervisor_zipapp
 from .checks import check_outputs_differ
 from .scripts import Scripts, array_option
 from .submit import Request
 
 log = logging.getLogger("hpcjobs")
 KEEP_THE_FOLDER = "# Slurm needs this folder before a job starts.\n*\n!.gitignore\n"
+SUPERVISOR_GIT_RULES = {
+    ".gitignore": "# Scripts need these files, and many projects ignore *.py[codz].\n!*\n",
+    ".gitattributes": "*.pyz binary\n",
+}
 
 
 def render_one(config: Config, request: Request) -> str:
@@ -89,29 +93,46 @@ def write_scripts(config: Config, scripts: Mapping[Path, str]) -> None:
     for path, text in scripts.items():
         atomic_write(path.resolve(), text.encode())
         path.chmod(path.stat().st_mode | (path.stat().st_mode & 0o444) >> 2)
-    if log_folder(config).startswith("/"):
-        return
-    logs = config.folder / log_folder(config)
-    keep_out_of_git(logs)
-    rules = logs / ".gitignore"
-    if not rules.exists() or rules.read_text() == "*\n":
-        rules.write_text(KEEP_THE_FOLDER)
-    if output_of(["git", "check-ignore", str(rules)], config.folder):
-        log.warning(
-            "git ignores the log folder, which sbatch needs. Keep it: git add -f %s", os.path.relpath(rules)
-        )
+    write_supervisor(config)
+    if not log_folder(config).startswith("/"):
+        logs = config.folder / log_folder(config)
+        keep_out_of_git(logs)
+        rules = logs / ".gitignore"
+        if not rules.exists() or rules.read_text() == "*\n":
+            rules.write_text(KEEP_THE_FOLDER)
+        _warn_if_ignored(config, rules, "the log folder")
 
 
-def drift(path: Path, text: str) -> str:
-    """How a checked-in script differs from `text`; empty if only its supervisor does."""
+def write_supervisor(config: Config) -> None:
+    """Put the supervisor where rendered scripts look for it, in a way that git keeps."""
+    folder, zipapp = config.folder / SUPERVISOR_FOLDER, supervisor_zipapp()
+    is_new = not (folder / zipapp.name).exists()
+    zipapp.write_into(folder)
+    for name, rules in SUPERVISOR_GIT_RULES.items():
+        if not (folder / name).exists():
+            (folder / name).write_text(rules)
+    if is_new:
+        log.info("Wrote %s. Commit that folder with the script.", os.path.relpath(folder / zipapp.name))
+    _warn_if_ignored(config, folder / zipapp.name, "the supervisor")
+
+
+def _warn_if_ignored(config: Config, path: Path, what: str) -> None:
+    if output_of(["git", "check-ignore", str(path)], config.folder):
+        log.warning("git ignores %s, which sbatch needs. Keep it: git add -f %s", what, os.path.relpath(path))
+
+
+def drift(config: Config, path: Path, text: str) -> str:
+    """How a checked-in script differs from `text`. It may name another supervisor, if that file is there."""
     if not path.is_file():
         return f"{path} does not exist.\n"
-    stored = path.read_bytes().decode(errors="replace")
-    (old, _, old_tail), (new, _, new_tail) = stored.partition(HEADING), text.partition(HEADING)
-    old_version, new_version = old_tail.partition(".")[0], new_tail.partition(".")[0]
-    if old_version != new_version and old_version.isdecimal():
-        log.info("%s has supervisor version %s, and this release has %s.", path, old_version, new_version)
-        stored, text = old, new
+    stored, current = path.read_bytes().decode(errors="replace"), supervisor_zipapp().name
+    for name in SUPERVISOR_NAME.findall(stored)[-1:]:
+        supervisor = config.folder / SUPERVISOR_FOLDER / name
+        if not supervisor.is_file():
+            return f"{os.path.relpath(supervisor)} does not exist, and {path} needs it.\n"
+        if name != current:
+            log.info("%s names the supervisor of another release of hpcjobs.", path)
+            text = text.replace(current, name)
     return "".join(
         difflib.unified_diff(stored.splitlines(True), text.splitlines(True), str(path), "rendered now")
     )

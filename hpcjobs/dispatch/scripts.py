@@ -16,7 +16,6 @@ from ..plan.arrays import DEFAULT_MAX_ARRAY, ArrayRules, RunTable
 from ..plan.groups import Group
 from ..render.merging import script_kind
 from ..render.script import Renderer
-from ..render.supervisor import HEADING
 
 # No site's arrays are smaller than this, so small seeds need no question to the controller.
 SURELY_ALLOWED = 10
@@ -66,12 +65,12 @@ class Scripts:
     def text(self, table: RunTable, max_running: int | None = None) -> str:
         job = table.groups[0].job
         script = Renderer(self.config).render(table, array_option(job, table.rows, max_running))
-        head = script[: script.rindex(HEADING)].encode(errors="surrogateescape")
-        if len(script.encode(errors="surrogateescape")) > MOST_SCRIPT_BYTES:
+        data = script.encode(errors="surrogateescape")
+        if len(data) > MOST_SCRIPT_BYTES:
             raise InputError(
                 f"the script of {job.name} is larger than Slurm takes. Lower the site's `max_array`."
             )
-        check = subprocess.run(["bash", "-n"], input=head, capture_output=True, check=False)
+        check = subprocess.run(["bash", "-n"], input=data, capture_output=True, check=False)
         if check.returncode or check.stderr:
             message = re.sub(r"^bash: line \d+: ", "", check.stderr.decode(errors="replace").split("\n")[0])
             parts = "command" + " or setup" * bool(job.setup) + " or template" * bool(job.template)

@@ -6,7 +6,6 @@ import logging
 from pathlib import Path
 
 from ..errors import InputError
-from ..render.supervisor import HEADING
 from .lint.finding import Subject
 from .lint.rules import lint
 from .sbatch.script import Script, read_script
@@ -23,7 +22,7 @@ _MENDED = ("bom", "crlf", "shared-log", "log-folder", "secret-in-file", "hidden-
 
 def vetted(path: Path, label: str, is_quiet: bool = False) -> Script:
     script = read_script(path, label)
-    if f"\n{HEADING}" in script.text:
+    if "<<'HPCJOBS_TABLE'\n" in script.text:
         raise InputError(
             f"{label}: hpcjobs rendered this script. Submit its job by name, or run: sbatch {label}"
         )

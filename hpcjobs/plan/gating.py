@@ -11,8 +11,8 @@ from ..config.jobs import Job
 from ..config.params import Value, read_scalar
 from ..config.text import Placeholder, Text, Variable, for_node, join, spell
 from ..errors import InputError, suggest
+from ..records import formats, run_files
 from ..records.run_files import out_variable
-from ..supervisor import readiness
 from .groups import Filled, Group, is_from_gate
 
 Fill = Callable[[Value], Filled]
@@ -20,7 +20,7 @@ Branch = Mapping[str, Text]
 
 
 def gate_variable(name: str) -> Variable:
-    return Variable(readiness.gate_variable(name), f"{{{{ gate.{name} }}}}")
+    return Variable(run_files.gate_variable(name), f"{{{{ gate.{name} }}}}")
 
 
 def gate_value(job: Job, key: str, where: str) -> Filled:
@@ -53,7 +53,7 @@ def each_way(path: Filled, branches: Sequence[Branch]) -> list[Filled]:
     return found
 
 
-def node_gate(job: Job, gate: Gate, fill: Fill, upstream: Sequence[Group]) -> readiness.Gate:
+def node_gate(job: Job, gate: Gate, fill: Fill, upstream: Sequence[Group]) -> formats.Gate:
     judged = next(up for up in upstream if up.job.name == gate.job.text())
     name, metric = judged.job.name, gate.metric or judged.job.metric
     if not judged.result:
@@ -73,7 +73,7 @@ def node_gate(job: Job, gate: Gate, fill: Fill, upstream: Sequence[Group]) -> re
         raise InputError(f"{gate.tolerance.where}: the tolerance is below 0. Remove its sign.")
     # In floating point, 0.8 - 0.1 is above 0.7, and a score of exactly that would miss.
     threshold = format((level - slack if gate.at_least else level + slack).normalize(), "f")
-    return readiness.Gate(name, metric, threshold, gate.at_least, then, rest[0] if rest else None, feared)
+    return formats.Gate(name, metric, threshold, gate.at_least, then, rest[0] if rest else None, feared)
 
 
 def _check_fallback(job: Job, gate: Gate, otherwise: str, absent: Sequence[Group]) -> None:

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any, Collection, Dict, Iterator, List, Optional, Tuple
 
+from .layout import SUPERVISOR_FOLDER
 from .processes import output_of
 
 MOST_FILES = 2000
@@ -114,9 +115,11 @@ def code_files(project: Path, ignore: Collection[Path]) -> Dict[str, str]:
         fields, name = entry.split("\t", 1)
         mode, blob, _ = fields.split()
         is_code = mode == "100755" or name.endswith(CODE_SUFFIXES + SETTINGS_SUFFIXES)
+        is_ours = os.path.basename(name) == "hpcjobs.yaml" or name.endswith(".sbatch")
+        is_ours |= os.path.basename(os.path.dirname(name)) == SUPERVISOR_FOLDER
         if mode == "160000" and (project / name).is_dir():
             files.update({f"{name}/{n}": b for n, b in code_files(project / name, ignore).items()})
-        elif is_code and os.path.basename(name) != "hpcjobs.yaml" and not name.endswith(".sbatch"):
+        elif is_code and not is_ours:
             files[name] = blob
     for name in git_files(project, "--modified", "--others", "--exclude-standard"):
         ours = any(folder in ignore for folder in (project / name).parents)

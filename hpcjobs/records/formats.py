@@ -21,14 +21,17 @@ from .atomic import atomic_write
 from .layout import Run
 
 FORMAT = 1
+# Fields that format 1 stores under another name.
+_STORED_NAMES = {"process_start_time": "born", "optional_upstream": "excusable"}
 Record = TypeVar("Record")
 
 
 class GroupSpec(NamedTuple):
     """What a group's runs share. Paths hold ${VARIABLES}. An upstream is (job, group, whether seeded).
 
-    `gathered` are the seeds that an unseeded job, this one or one upstream, takes in. `optional_upstream` names
-    the job whose failure makes the gate fall back, then those that rest on it. `awaited` are among `inputs`.
+    `gathered` are the seeds that an unseeded job, this one or one upstream, takes in.
+    `optional_upstream` names the job whose failure makes the gate fall back, then those that depend on it.
+    `awaited` are the `inputs` that `wait_for` names.
     """
 
     job: str
@@ -47,6 +50,9 @@ class GroupSpec(NamedTuple):
     optional_upstream: List[str]
     gate: Optional[Dict[str, Any]]
     paths: List[str]
+
+
+EMPTY_SPEC = GroupSpec("", "", True, {}, {}, {}, [], [], [], None, None, [], [], [], None, [])
 
 
 class Submission(NamedTuple):
@@ -166,8 +172,9 @@ def upstream_runs(spec: GroupSpec, seed: Optional[int]) -> List[Run]:
 
 
 def save(path: Path, record: Any, replace: bool = True) -> None:
-    fields = record if isinstance(record, dict) else record._asdict()
-    atomic_write(path, json.dumps(dict(fields, format=FORMAT)).encode() + b"\n", replace)
+    fields: Dict[str, Any] = record if isinstance(record, dict) else record._asdict()
+    stored = {_STORED_NAMES.get(name, name): value for name, value in fields.items()}
+    atomic_write(path, json.dumps(dict(stored, format=FORMAT)).encode() + b"\n", replace=replace)
 
 
 def load_fields(path: Path) -> Dict[str, Any]:
@@ -180,6 +187,9 @@ def load_fields(path: Path) -> Dict[str, Any]:
         return {}
     if fields["format"] > FORMAT:
         raise NewerFormat(f"{path} was written by a later hpcjobs. Upgrade, and render scripts again.")
+    for name, stored in _STORED_NAMES.items():
+        if stored in fields:
+            fields[name] = fields.pop(stored)
     return fields
 
 

@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 from typing import Iterable, Iterator, List, NamedTuple, Optional
 
+SUPERVISOR_FOLDER = ".hpcjobs"  # In the project. It holds the zipapps that checked-in scripts name.
+
 
 class Run(NamedTuple):
     job: str
@@ -78,8 +80,12 @@ class Layout:
     def marker(self, run: Run, attempt: int, state: str, seal: str = "", note: str = "@") -> Path:
         return self.index(run.job) / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{seal}@{note}"
 
+    def scripts(self, job: str) -> Path:
+        """Copies of the job's scripts, and of the supervisors that they name."""
+        return self.records / job / "scripts"
+
     def script(self, job: str, digest: str) -> Path:
-        return self.records / job / "scripts" / f"{digest}.sbatch"
+        return self.scripts(job) / f"{digest}.sbatch"
 
     def submissions(self, job: str) -> Path:
         return self.records / job / "submissions"

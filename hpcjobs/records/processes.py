@@ -67,15 +67,13 @@ def this_process() -> Dict[str, Any]:
     }
 
 
-def is_alive(host: str, pid: int, process_start_time: str) -> Optional[bool]:
+def is_alive(host: str, pid: int, start_time: str) -> Optional[bool]:
     """None for a process on another machine."""
     if host != os.uname().nodename:
         return None
-    return (
-        process_start_time(pid) == process_start_time
-        if process_start_time
-        else any(entry.pid == pid for entry in all_processes())
-    )
+    if start_time:
+        return process_start_time(pid) == start_time
+    return any(entry.pid == pid for entry in all_processes())
 
 
 def output_of(command: List[str], folder: Optional[Path] = None) -> Optional[str]:

@@ -122,7 +122,7 @@ def secret_value(text: str) -> Optional[str]:
     return None if text.lstrip().startswith(("'", '"')) else re.split(r"\s#", text)[0].strip()
 
 
-def read_secrets(names: List[str], file: Optional[Path]) -> Dict[str, str]:
+def read_secrets(names: Collection[str], file: Optional[Path]) -> Dict[str, str]:
     """The named secrets, from the environment or else the file. With no names, all that the file holds."""
     found = {name: os.environ[name] for name in names if os.environ.get(name)}
     if file and (not names or len(found) < len(names)):

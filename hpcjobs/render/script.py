@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import traceback
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from jinja2.bccache import Bucket
 
-from .. import lighting
 from ..config.container import Setting
 from ..config.directives import directive, rivals
 from ..config.jobs import Job
@@ -21,12 +18,13 @@ from ..config.project import DEFAULT_ROOT, Config, shipped
 from ..config.text import PYTHON, Text, spell
 from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
-from ..memo import cache_folder
 from ..plan.arrays import RunTable
 from ..plan.groups import Group
+from ..records.layout import SUPERVISOR_FOLDER
 from .merging import Merger
 from .shell import fill_command, format_words, plain_words, quote, words_of
-from .supervisor import run_table, supervisor
+from .supervisor import supervisor_zipapp
+from .table import format_table
 
 TEMPLATES = shipped("templates")
 
@@ -40,23 +38,9 @@ def log_folder(config: Config) -> str:
     return f"{root if re.fullmatch(r'[A-Za-z0-9_.][A-Za-z0-9_./-]*', root) else DEFAULT_ROOT}/logs"
 
 
-class _Compiled(jinja2.FileSystemBytecodeCache):
-    """Compiling the templates takes a fifth of a submission. Trouble with this cache only costs that."""
-
-    def load_bytecode(self, bucket: Bucket) -> None:
-        with contextlib.suppress(Exception):
-            super().load_bytecode(bucket)
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        with contextlib.suppress(OSError):
-            os.makedirs(self.directory, 0o700, exist_ok=True)
-            super().dump_bytecode(bucket)
-
-
 def template_environment(*folders: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([*folders, TEMPLATES], encoding="utf-8-sig"),
-        bytecode_cache=_Compiled(cache_folder(), f"%s.jinja-{jinja2.__version__}"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -79,11 +63,14 @@ class Renderer:
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
         entry = self.environment.get_template("entry.sh.j2").render(
-            table=run_table(table, self.config.allocation(job, len(table.rows)).grace, self.config.is_shared),
-            container=job.container,
-            programs={name: path.read_text() for name, path in _programs(job).items()},
+            job=job.name,
+            folder=SUPERVISOR_FOLDER,
+            supervisor=supervisor_zipapp().name,
+            table=format_table(
+                table, self.config.allocation(job, len(table.rows)).grace, self.config.is_shared
+            ),
         )
-        return head + entry + supervisor()
+        return head + entry
 
     def render_own(self, name: str, where: str, context: dict[str, Any]) -> str:
         path = self.config.folder / name
@@ -161,7 +148,6 @@ class Renderer:
             "activate": None if container else "venv" if job.venv else job.conda and "conda",
             "ray": job.ray,
             "torchrun": job.torchrun,
-            "has_hooks": "sitecustomize" in _programs(job),
             "array_variables": _array_variables(job, own_text),
             "hides_user_site": "PYTHONUSERBASE" not in own_text and "PYTHONNOUSERSITE" not in own_text,
             "is_diagnostic": job.is_diagnostic,
@@ -187,16 +173,6 @@ class Renderer:
             "result": group.result.text if group.result else None,
             "command": script_command(group),
         }
-
-
-def _programs(job: Job) -> dict[str, Path]:
-    """The Python files that the job's script carries."""
-    hooks = {"loopback": TEMPLATES / "loopback.py"} if job.torchrun else {}
-    if job.container and job.container.render == "software":
-        hooks["lighting"] = Path(lighting.__file__)
-    if hooks:
-        hooks["sitecustomize"] = TEMPLATES / "sitecustomize.py"
-    return hooks | ({"ray_node": TEMPLATES / "ray_node.py"} if job.ray else {})
 
 
 def _array_variables(job: Job, own_text: str) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..records.formats import (
+    EMPTY_SPEC,
     AttemptEnd,
     AttemptStart,
     GroupSpec,
@@ -221,9 +222,7 @@ class Catalog:
             spec = load(GroupSpec, self.layout.spec(job, group))
             if spec is None:
                 self.undescribed.add((job, group))
-                spec = GroupSpec(
-                    job, group, True, {"group": group}, {}, {}, [], [], [], None, None, [], [], [], None, []
-                )
+                spec = EMPTY_SPEC._replace(job=job, group=group, params={"group": group})
             self._specs[job, group] = _masked(spec)
         return self._specs[job, group]
 

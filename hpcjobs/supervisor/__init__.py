@@ -1,37 +1,5 @@
-"""The supervisor that every script carries to the compute node.
+"""What runs on the compute node, around the job's command. Start reading at `main`.
 
-These modules use the standard library alone and run on Python 3.6. `render` copies them into the script,
-in the order below and without their relative imports, so their top-level names must not collide.
+It is shipped as a zipapp with `records` and `slurm`, so it uses only the standard library and runs on
+Python 3.6. Import everything at the top of a module: a checkout may remove the zipapp while a job runs.
 """
-
-VERSION = 3
-MODULES = (
-    "layout",
-    "records",
-    "policy",
-    "advice",
-    "permissions",
-    "secrets",
-    "fingerprints",
-    "sources",
-    "processes",
-    "scheduler",
-    "outputs",
-    "claim",
-    "readiness",
-    "values",
-    "totals",
-    "rows",
-    "metrics",
-    "gates",
-    "environment",
-    "watch",
-    "beginning",
-    "log_scan",
-    "crew",
-    "attempt",
-    "visit",
-    "task",
-    "pack",
-    "supervisor",
-)

@@ -26,7 +26,6 @@ from ..records.layout import Run
 from ..records.processes import output_of, process
 from ..records.run_files import RunFiles, marker_note
 from .allocation import kills_whole_job_for_memory, node_memory_mb, oom_kills
-from .config import SupervisorConfig
 from .environment import job_variables, on_this_node, values_to_mask
 from .log_scan import LogScan
 from .monitor import Exit, Limits, MonitorPlugin, ProcessMonitor, Signals, log
@@ -34,6 +33,7 @@ from .multi_node import MultiNodeLauncher
 from .process_tree import carrying, end_all
 from .readiness import decide
 from .run_folder import begin, is_own_checkpoint, leftover_result
+from .table import SupervisorConfig
 
 
 def storage_failure(error: OSError) -> Failure:

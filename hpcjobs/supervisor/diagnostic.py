@@ -12,13 +12,13 @@ from ..records.formats import AttemptStart, Failure, Gate, GateDecision, load_fi
 from ..records.layout import run_name
 from ..records.run_files import RunFiles, is_there
 from .attempt import reason_for
-from .config import SupervisorConfig
 from .environment import job_variables, on_this_node, values_to_mask
 from .log_scan import LogScan
 from .monitor import STOP_SIGNALS, Limits, MonitorPlugin, ProcessMonitor, Signals, log
-from .multi_node import INPUT_DESCRIPTOR, MultiNodeLauncher
+from .multi_node import MultiNodeLauncher
 from .process_tree import descendants, end_all
 from .readiness import NotYet, check_upstream, decide, upstream_attempts
+from .table import SupervisorConfig
 
 # Shorter than this, a measured step time says more about warming up than about the job.
 SECONDS_TO_MEASURE = 10
@@ -87,7 +87,7 @@ class Visit:
 
     def shell(self, env: Dict[str, str]) -> int:
         with on_this_node(env, self.policy):
-            child = subprocess.Popen(["bash", str(self.script), "--job"], env=env, stdin=INPUT_DESCRIPTOR)
+            child = subprocess.Popen(["bash", str(self.script), "--job"], env=env)
             for number in (*STOP_SIGNALS, signal.SIGQUIT):  # The terminal's keys are for the program.
                 is_key = number in (signal.SIGINT, signal.SIGQUIT)
                 signal.signal(number, signal.SIG_IGN if is_key else lambda *_: child.kill())

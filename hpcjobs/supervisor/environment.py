@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pkgutil
 import tempfile
 from pathlib import Path
 from typing import Dict, Iterable, Iterator, List, Optional
@@ -10,11 +11,22 @@ from ..records.formats import GateDecision
 from ..records.layout import remove_tree
 from ..records.run_files import RunFiles
 from ..records.secrets import declared_in, read_secrets, secret_values
-from .config import SupervisorConfig, allotted_cpus
+from .table import SupervisorConfig, allotted_cpus
 
 # Mounting the host's copy of these would hide the image's own.
 SYSTEM_TREES = ("usr", "etc", "bin", "sbin", "lib", "lib64", "dev", "proc", "sys")
 SYSTEM_FOLDERS = ("/", "/opt", "/var", "/run", "/opt/conda")
+# Read at the start, because a checkout may remove the zipapp while the job runs.
+JOB_FILES = {
+    name: pkgutil.get_data("hpcjobs", name)
+    for name in (
+        "supervisor/job_files/job.sh",
+        "supervisor/job_files/sitecustomize.py",
+        "supervisor/job_files/loopback.py",
+        "supervisor/job_files/ray_node.py",
+        "lighting.py",
+    )
+}
 
 
 def mounts(paths: Iterable[Path]) -> str:
@@ -80,6 +92,9 @@ def on_this_node(env: Dict[str, str], policy: SupervisorConfig) -> Iterator[None
     folders = [tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)]
     try:
         env["HPCJOBS_TMP"] = folders[0]
+        os.mkdir(Path(folders[0], ".hpcjobs"))
+        for name, content in JOB_FILES.items():
+            Path(folders[0], ".hpcjobs", os.path.basename(name)).write_bytes(content or b"")
         if policy.launcher == "ray":
             # Ray's sockets go in here, and a socket's path may have 107 bytes. All nodes use one name.
             folders.append(env.setdefault("HPCJOBS_RAY_TMP", "/tmp/ray-" + os.urandom(6).hex()))

@@ -1,28 +1,28 @@
 """The entry point: read the script's run table, and supervise this task's rows."""
 
-import json
 import os
+import sys
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Dict, List
 
-from ..records.formats import GroupSpec, NewerFormat, Submission, load, save
+from ..records.atomic import atomic_write
+from ..records.formats import NewerFormat, Submission, load, save
 from ..records.layout import Layout, Run
 from ..records.permissions import as_private_as, restrict_logs
 from ..records.processes import this_process
 from ..records.run_files import RunFiles, out_variable
 from .allocation import array_indices, array_task
 from .attempt import storage_failure
-from .config import SupervisorConfig
 from .diagnostic import Visit
 from .monitor import Signals, log
 from .multi_node import run_worker_node
 from .pack import Pack
 from .process_tree import adopt_orphans
 from .run import Task
+from .table import SupervisorConfig, TableRow, read_table
 
 TABLE_DESCRIPTOR = 3
 RENDER_AGAIN = "Render it again with the seeds that you want."
-TableRow = Tuple[GroupSpec, Optional[int]]
 
 
 def register(
@@ -50,6 +50,13 @@ def register(
     return submission
 
 
+def keep_supervisor(layout: Layout, job: str) -> None:
+    """Under bare `sbatch`, a requeued or later task must still find this zipapp after a checkout."""
+    zipapp = Path(sys.argv[0])
+    if not (layout.scripts(job) / zipapp.name).exists():
+        atomic_write(layout.scripts(job) / zipapp.name, zipapp.read_bytes())
+
+
 def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
     if index in rows:
         return rows[index]
@@ -63,16 +70,12 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
     return spec, index  # The index is the seed, so `sbatch --array` may name any.
 
 
-def run_script(script: Path, table: Dict[str, Any], options: Dict[str, str]) -> int:
-    specs, policy, env = (
-        [GroupSpec(**fields) for fields in table["groups"]],
-        SupervisorConfig(**table["policy"]),
-        os.environ,
-    )
+def run_script(script: Path, table: bytes, options: Dict[str, str]) -> int:
+    env = os.environ
+    policy, rows = read_table(table)
     adopt_orphans()
     if "--member" in options:
         return run_worker_node(script, policy, options["--member"])
-    rows = {index: (specs[group], seed) for index, group, seed in table["rows"]}
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
     records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
@@ -107,6 +110,7 @@ def run_rows(
         asked = {index: row_at(index, rows) for index in (array_indices(list(rows)) if is_first else mine)}
     signals = Signals()
     submission = register(layout, job, asked, token, on_slurm, pack)
+    keep_supervisor(layout, job)
     if pack > 1:
         own = [row[0] for row in submission.rows if row[0] // pack == mine[0]]
         return Pack(script, policy, submission, {i: RunFiles(layout, *rows[i]) for i in own}).run(signals)
@@ -119,7 +123,7 @@ def main(arguments: List[str]) -> int:
     `--member RANK` is for the further nodes of a job, and `--visit FOLDER` for a shell or a trial.
     """
     with open(TABLE_DESCRIPTOR, "rb") as stream:
-        table = json.loads(stream.read())
+        table = stream.read()
     try:
         return run_script(Path(arguments[0]), table, dict(zip(arguments[1::2], arguments[2::2])))
     except NewerFormat as error:

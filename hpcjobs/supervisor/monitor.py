@@ -89,18 +89,18 @@ class MonitorPlugin:
         """Returns its processes, which are no part of the command."""
         return []
 
-    def look(self, watch: "Watch") -> Optional[str]:
+    def look(self, watch: "ProcessMonitor") -> Optional[str]:
         """Why the command should end now, if it should."""
         return None
 
-    def is_at_work(self, watch: "Watch") -> bool:
+    def is_at_work(self, watch: "ProcessMonitor") -> bool:
         """Whether the job goes on though the command has exited 0."""
         return False
 
     def warn(self) -> None:
         """The command has been told that the time limit is near."""
 
-    def conclude(self, watch: "Watch", why: str) -> str:
+    def conclude(self, watch: "ProcessMonitor", why: str) -> str:
         """The command has ended, or is about to be. Returns why, which the company may know better."""
         return why
 

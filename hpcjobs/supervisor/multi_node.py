@@ -13,12 +13,10 @@ from pathlib import Path
 from typing import Dict, List, Optional
 
 from .allocation import address_seen_by, allocated_nodes
-from .config import SupervisorConfig
 from .environment import on_this_node
 from .monitor import Limits, MonitorPlugin, ProcessMonitor, Signals, log, log_sizes
+from .table import SupervisorConfig
 
-# The script keeps its standard input here, because the supervisor's own is its source.
-INPUT_DESCRIPTOR = 4
 LOOPBACK = "127.0.0.1"
 SECONDS_TO_HEAR_OF_A_LOSS = 3
 # How torchrun reports that its first worker to fail was killed, as opposed to one that raised an error.
@@ -142,9 +140,9 @@ class MultiNodeLauncher(MonitorPlugin):
 
 class Lifeline(MonitorPlugin):
     def look(self, watch: ProcessMonitor) -> Optional[str]:
-        if not select.select([INPUT_DESCRIPTOR], [], [], 0)[0]:
+        if not select.select([sys.stdin], [], [], 0)[0]:
             return None
-        if not os.read(INPUT_DESCRIPTOR, 4096):
+        if not os.read(sys.stdin.fileno(), 4096):
             return "dismissed"
         watch.signals.note(signal.SIGUSR1, None)
         return None

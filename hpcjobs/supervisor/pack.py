@@ -10,10 +10,10 @@ from ..records.formats import Failure, Submission
 from ..records.run_files import RunFiles
 from .allocation import memory_mb, requeue
 from .attempt import more_memory
-from .config import SupervisorConfig
 from .monitor import Signals, log
 from .process_tree import adopt_orphans, descendants, end_all
 from .run import NEEDS_MEMORY, NEEDS_TIME, Task
+from .table import SupervisorConfig
 
 
 class Pack:

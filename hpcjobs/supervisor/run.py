@@ -12,9 +12,9 @@ from ..records.processes import this_process
 from ..records.run_files import RunFiles
 from .allocation import array_task, memory_mb, requeue, task_state
 from .attempt import Attempt, more_memory
-from .config import SupervisorConfig, allotted_cpus
 from .monitor import Signals, log, log_sizes
 from .readiness import NotYet, check_inputs, check_upstream, upstream_attempts
+from .table import SupervisorConfig, allotted_cpus
 
 SECONDS_FOR_A_HOLDER_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15

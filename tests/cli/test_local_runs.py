@@ -165,7 +165,7 @@ def test_login_node_commands_import_nothing_heavy(lab):
             [sys.executable, "-X", "importtime", "-m", "hpcjobs", *words.split()], status=None
         ).stderr
         imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-        assert "hpcjobs.status.survey" in imported
+        assert "hpcjobs.status.states" in imported
         assert not imported & {"torch", "mani_skill", "pandas", *also_absent}
 
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from hpcjobs.records import processes
+from hpcjobs.supervisor import process_tree
 
 # Every program with threads passes through this state as it dies. This one stays in it.
 LOSES_ITS_MAIN_THREAD = """
@@ -37,7 +38,7 @@ def test_a_child_is_found_though_its_parent_ends_while_the_processes_are_read(mo
         try:
             adopted = processes.Process(child.pid, os.getpid(), "sleep", "", 0)
             readings = iter([[adopted._replace(parent=1 << 30)], [adopted]])
-            monkeypatch.setattr(processes, "all_processes", lambda: next(readings))
-            assert processes.descendants() == [adopted]
+            monkeypatch.setattr(process_tree, "all_processes", lambda: next(readings))
+            assert process_tree.descendants() == [adopted]
         finally:
             child.kill()

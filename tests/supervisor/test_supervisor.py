@@ -1,5 +1,3 @@
-import ast
-import collections
 import json
 import os
 import random
@@ -10,21 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from lab import CHECKOUT
 from testbed import needs
 
-from hpcjobs import supervisor
 from hpcjobs.records import claims, formats, secrets
 from hpcjobs.store.lock import Holder
 from hpcjobs.supervisor import allocation
-
-
-def test_every_module_is_in_the_script_and_no_name_is_defined_twice():
-    files = [path for path in (CHECKOUT / "hpcjobs/node").glob("*.py") if path.stem != "__init__"]
-    assert {path.stem for path in files} == set(supervisor.MODULES)
-    statements = [statement for path in files for statement in ast.parse(path.read_text()).body]
-    names = [s.targets[0].id if isinstance(s, ast.Assign) else getattr(s, "name", None) for s in statements]
-    assert [name for name, count in collections.Counter(names).items() if name and count > 1] == []
 
 
 def test_a_script_runs_under_bash_with_python_3_6_and_no_hpcjobs(lab):

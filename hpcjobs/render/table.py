@@ -1,0 +1,115 @@
+"""Write the run table that `supervisor.table` reads, in short lines, so that a change is a small diff."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..config.text import for_node
+from ..plan.arrays import RunTable
+from ..records.formats import EMPTY_SPEC, GroupSpec
+from ..supervisor.table import MERGED_FIELDS, SupervisorConfig
+
+LINE_WIDTH = 150
+
+
+def format_table(table: RunTable, grace: int, is_shared: bool) -> str:
+    specs = [group.spec for group in table.groups]
+    common = _common_fields(specs)
+    seeds: dict[str, dict[int, int | None]] = {spec.group: {} for spec in specs}
+    for index, (group, seed) in table.rows.items():
+        seeds[group.name][index] = seed
+    config = _supervisor_config(table, grace, is_shared)
+    return _format_json(
+        {
+            "supervisor": _changed(config._asdict(), config._field_defaults),
+            "common": _changed(common._asdict(), EMPTY_SPEC._asdict()),
+            "groups": [_own_fields(spec, common) | {"rows": _ranges(seeds[spec.group])} for spec in specs],
+        }
+    )
+
+
+def _supervisor_config(table: RunTable, grace: int, is_shared: bool) -> SupervisorConfig:
+    job = table.groups[0].job
+    return SupervisorConfig(
+        cpus=job.resources.cpus,
+        seconds=job.resources.time if job.resources.asks("time") else 0,
+        grace=grace,
+        setting=job.setting,
+        gpus=job.resources.gpus,
+        nodes=job.resources.nodes,
+        max_mem_mb=job.resources.ceiling,
+        watchdog=job.watchdog,
+        restarts=job.restarts,
+        retries=job.retries,
+        resumes=job.resumes,
+        secrets=tuple(job.secrets),
+        secrets_file=for_node(job.secrets_file.text) if job.secrets_file else None,
+        container=job.container is not None,
+        wait_seconds=job.wait_for.seconds if job.wait_for else 0,
+        launcher="ray" if job.ray else "torchrun" if job.torchrun else None,
+        pack=job.pack.size,
+        at_once=job.pack.holding(len(table.rows)).at_once,
+        shared=is_shared,
+    )
+
+
+def _changed(fields: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, Any]:
+    # By repr, because 1, 1.0 and True are equal.
+    return {key: value for key, value in fields.items() if key not in base or repr(value) != repr(base[key])}
+
+
+def _common_fields(specs: Sequence[GroupSpec]) -> GroupSpec:
+    """The first group's, without its name and without the parameters that some other group lacks."""
+    fields: dict[str, Any] = {"group": ""}
+    for name in MERGED_FIELDS:
+        first, *others = (getattr(spec, name) for spec in specs)
+        fields[name] = {key: value for key, value in first.items() if all(key in other for other in others)}
+    return specs[0]._replace(**fields)
+
+
+def _own_fields(spec: GroupSpec, common: GroupSpec) -> dict[str, Any]:
+    fields = _changed(spec._asdict(), common._asdict())
+    for name in fields.keys() & MERGED_FIELDS:
+        fields[name] = _changed(fields[name], getattr(common, name))
+    return fields
+
+
+def _ranges(seeds: Mapping[int, int | None]) -> dict[str, str | None]:
+    """From each row's seed to such as {"3-5": "0-2"}."""
+    spans: list[list[tuple[int, int | None]]] = []
+    for index, seed in seeds.items():
+        if spans and seed is not None and spans[-1][-1] == (index - 1, seed - 1):
+            spans[-1].append((index, seed))
+        else:
+            spans.append([(index, seed)])
+    ranges: dict[str, str | None] = {}
+    for span in spans:
+        (first_index, first_seed), (last_index, last_seed) = span[0], span[-1]
+        if len(span) > 1:
+            ranges[f"{first_index}-{last_index}"] = f"{first_seed}-{last_seed}"
+        else:
+            ranges[str(first_index)] = None if first_seed is None else str(first_seed)
+    return ranges
+
+
+def _format_json(value: Any, indent: str = "", key: str = "") -> str:
+    """On one line if it fits. Otherwise plain values share lines, and each list or mapping gets its own."""
+    line = indent + key + json.dumps(value)
+    if len(line) <= LINE_WIDTH or not isinstance(value, dict | list | tuple):
+        return line
+    if isinstance(value, dict):
+        brackets, items = "{}", [(f"{json.dumps(name)}: ", item) for name, item in value.items()]
+    else:
+        brackets, items = "[]", [("", item) for item in value]
+    lines: list[str] = []
+    may_join = False
+    for name, item in items:
+        text, is_plain = _format_json(item, indent + "  ", name), not isinstance(item, dict | list | tuple)
+        if may_join and is_plain and len(lines[-1]) + len(text) <= LINE_WIDTH:
+            lines[-1] += ", " + text.lstrip()
+        else:
+            lines.append(text)
+        may_join = is_plain
+    return f"{indent}{key}{brackets[0]}\n" + ",\n".join(lines) + f"\n{indent}{brackets[1]}"

@@ -1,0 +1,69 @@
+"""The run table at the end of every script: how its runs are supervised, and which runs they are.
+
+It is JSON. `common` has the fields of a GroupSpec that are not empty. Each entry of `groups` has the fields
+in which that group differs, and `rows`, which maps a range of rows to a range of seeds. Without packing, a
+row is an array index. The table needs no version: a script names the one supervisor that reads it.
+"""
+
+import json
+import os
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+from ..records.formats import EMPTY_SPEC, GroupSpec
+
+# A group lists only the entries of these fields that differ from `common`.
+MERGED_FIELDS = ("params", "values", "overrides")
+TableRow = Tuple[GroupSpec, Optional[int]]
+
+
+class SupervisorConfig(NamedTuple):
+    """None of this is part of a run's identity.
+
+    `seconds` is 0 where the time limit is left to Slurm. `launcher` is "ray", "torchrun" or None.
+    `setting` is a digest of the job's `env`, `setup`, `modules` and rendering, for its provenance.
+    """
+
+    cpus: int
+    seconds: int
+    grace: int
+    setting: str
+    gpus: int = 0
+    nodes: int = 1
+    max_mem_mb: Optional[int] = None
+    watchdog: Optional[int] = None
+    restarts: int = 5
+    retries: int = 0
+    resumes: bool = True
+    secrets: Sequence[str] = ()
+    secrets_file: Optional[str] = None
+    container: bool = False
+    wait_seconds: int = 0
+    launcher: Optional[str] = None
+    pack: int = 1
+    at_once: int = 1
+    shared: bool = False
+
+
+def read_table(text: bytes) -> Tuple[SupervisorConfig, Dict[int, TableRow]]:
+    table = json.loads(text)
+    common = EMPTY_SPEC._replace(**table["common"])
+    rows: Dict[int, TableRow] = {}
+    for fields in table["groups"]:
+        ranges = fields.pop("rows")
+        for name in MERGED_FIELDS:
+            fields[name] = {**getattr(common, name), **fields.get(name, {})}
+        spec = common._replace(**fields)
+        for indices, seeds in ranges.items():
+            for index, seed in zip(_numbers(indices), _numbers(seeds) if seeds else [None]):
+                rows[index] = spec, seed
+    return SupervisorConfig(**table["supervisor"]), dict(sorted(rows.items()))
+
+
+def _numbers(span: str) -> List[int]:
+    first, _, last = span.partition("-")
+    return list(range(int(first), int(last or first) + 1))
+
+
+def allotted_cpus(policy: SupervisorConfig) -> int:
+    given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return int(given) if given.isdecimal() else policy.cpus
