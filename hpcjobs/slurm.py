@@ -1,17 +1,18 @@
-"""The text of Slurm's commands and replies, 22.05 to 25.11, as seen from the login node.
+"""Slurm's commands and replies, for versions 22.05 to 25.11.
 
-Functions named parse_* are pure. The few that start a command do so through _run.
+The supervisor uses this module too, so it needs only the standard library and runs on Python 3.6.
+Functions named parse_* are pure. The others start their command through `_run`.
 """
 
 import os
 import re
+import signal as signals
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 TIMEOUT = 15.0  # Slurm's clients give up by themselves after 10 s, with a better message than ours.
 DEFAULT_ARRAY_SIZE = 1001
@@ -48,7 +49,7 @@ _LAUNCH_SIGNALS = range(42, 55)
 _RELEASE = "type: scontrol release {id}"
 _ASK_LESS = "cancel it, then retry with less"
 
-_STATE_WORDS = {
+_STATE_DESCRIPTIONS = {
     "CONFIGURING": "its node is starting up",
     "COMPLETING": "its node is cleaning up",
     "SUSPENDED": "paused by Slurm; it goes on when it is resumed",
@@ -60,7 +61,7 @@ _STATE_WORDS = {
 }
 
 # Each pattern must match the whole reason, and the first match wins.
-_REASON_WORDS = (
+_REASON_DESCRIPTIONS = (
     (r"|SchedDefer", "waiting for the scheduler to look at it"),
     (r"Priority", "waiting behind jobs of higher priority"),
     (r"Resources", "waiting for a node to have room"),
@@ -104,8 +105,8 @@ class Task(NamedTuple):
     state: str
     reason: str = ""
     comment: str = ""
-    exit_code: int | None = None
-    signal: int | None = None
+    exit_code: Optional[int] = None
+    signal: Optional[int] = None
 
     @property
     def live(self) -> bool:
@@ -118,6 +119,11 @@ class Task(NamedTuple):
         return self.state in _ON_A_NODE
 
     @property
+    def may_have_processes(self) -> bool:
+        """Unlike `started`, this is also true in a state that a later Slurm has added."""
+        return self.live and self.state not in ("PENDING", "REQUEUE_HOLD", "SPECIAL_EXIT")
+
+    @property
     def held(self) -> bool:
         """It will not start until someone releases it."""
         if self.started or not self.live:
@@ -128,14 +134,14 @@ class Task(NamedTuple):
     def waiting(self) -> str:
         """Why it is not running, in plain words; empty if it runs or has ended."""
         if self.state == "PENDING":
-            words = _reason_words(self.reason)
+            words = _describe_reason(self.reason)
             return words.format(id=self.id) if words else self.reason
-        if self.state in _STATE_WORDS:
-            return _STATE_WORDS[self.state].format(id=self.id)
+        if self.state in _STATE_DESCRIPTIONS:
+            return _STATE_DESCRIPTIONS[self.state].format(id=self.id)
         return self.state if self.live and not self.started else ""
 
     @property
-    def outcome(self) -> tuple[str, str] | None:
+    def outcome(self) -> Optional[Tuple[str, str]]:
         """Our state and cause for a task that ended without recording its own end; None while it is live."""
         if self.state == "FAILED" and self._never_launched():
             return "failed", "launch-failure"
@@ -157,32 +163,42 @@ class NodeKind(NamedTuple):
     nodes: int
     cpus: int
     mem: int
-    gpus: dict[str, int]
+    gpus: Dict[str, int]
 
 
-@cache
-def _reason_words(reason: str) -> str | None:
-    return next((words for pattern, words in _REASON_WORDS if re.fullmatch(pattern, reason)), None)
+@lru_cache(None)
+def _describe_reason(reason: str) -> Optional[str]:
+    return next((words for pattern, words in _REASON_DESCRIPTIONS if re.fullmatch(pattern, reason)), None)
 
 
 # Questions
 
 
-def queue(users: Iterable[str]) -> dict[str, Task]:
+def queue(users: Iterable[str]) -> Dict[str, Task]:
     """Every task of these users that the controller still remembers, by id."""
     names = ",".join(sorted(set(users)))
-    if not names:
-        return {}
+    return _squeue(f"--user={names}") if names else {}
+
+
+def array_queue(array_id: str) -> Dict[str, Task]:
+    """The same for one array, whoever owns it."""
+    return _squeue(f"--jobs={array_id}")
+
+
+def _squeue(selection: str) -> Dict[str, Task]:
     mark = _new_mark()
-    options = ["--noheader", "--all", "-r", "-t", "all", f"--user={names}", f"--Format={_queue_format(mark)}"]
-    reply = _run("squeue", *options)
+    reply = _run(
+        "squeue", "--noheader", "--all", "-r", "-t", "all", selection, f"--Format={_queue_format(mark)}"
+    )
+    if "Invalid job id" in reply.stderr:
+        return {}
     # For a name that it cannot look up, squeue may list nothing and succeed. Live runs would look lost.
     if reply.returncode or "Invalid user" in reply.stderr:
         raise _failure(reply)
     return parse_queue(reply.stdout, mark)
 
 
-def history(array_ids: Iterable[str]) -> dict[str, list[Task]]:
+def history(array_ids: Iterable[str]) -> Dict[str, List[Task]]:
     """The accounting records of these arrays, by task id and oldest first."""
     ids = ",".join(sorted(set(array_ids)))
     if not ids:
@@ -195,14 +211,14 @@ def history(array_ids: Iterable[str]) -> dict[str, list[Task]]:
     return parse_history(reply.stdout, mark)
 
 
-def node_kinds() -> list[NodeKind]:
+def node_kinds() -> List[NodeKind]:
     """Raises Unreachable."""
-    return parse_node_kinds(_ask("sinfo", "--noheader", "--all", "--exact", "--format=%P|%l|%D|%c|%m|%G"))
+    return parse_node_kinds(ask("sinfo", "--noheader", "--all", "--exact", "--format=%P|%l|%D|%c|%m|%G"))
 
 
 def settings() -> str:
     """Raises Unreachable."""
-    return _ask("scontrol", "show", "config")
+    return ask("scontrol", "show", "config")
 
 
 def max_array_size() -> int:
@@ -219,7 +235,7 @@ def cancel(task_ids: Iterable[str]) -> None:
     if not ids:
         return
     reply = _run("scancel", *ids)
-    # A recent scancel exits 0 even when it was refused, so its words count as well as its status.
+    # A recent scancel exits 0 even when it was refused, so its messages are checked as well as its status.
     errors = [line for line in reply.stderr.splitlines() if "error:" in line]
     serious = [line for line in errors if not _ALREADY_ENDED.search(line)]
     if any("Kill job error" in line for line in serious) or (reply.returncode and (serious or not errors)):
@@ -240,23 +256,27 @@ _TO_REACH_THE_CONTROLLER = frozenset(
 _REPLY_SETTINGS = {"SLURM_BITSTR_LEN": "0", "SLURM_TIME_FORMAT": "standard", "TZ": "UTC"}
 
 
-def environment(keep: Iterable[str] = ()) -> dict[str, str]:
+def environment(keep: Iterable[str] = ()) -> Dict[str, str]:
     """os.environ without what would filter a reply, override an #SBATCH line or describe another job."""
     kept = _TO_REACH_THE_CONTROLLER.union(keep)
     return {k: v for k, v in os.environ.items() if k in kept or not k.startswith(_OWN_PREFIXES)}
 
 
-def _run(*command: str) -> subprocess.CompletedProcess[str]:
+def _run(*command: str) -> "subprocess.CompletedProcess[str]":
+    # When a job is requeued or cancelled, Slurm sends TERM to all its processes. The command must finish.
+    mask = signals.pthread_sigmask(
+        signals.SIG_BLOCK, [signals.SIGTERM] if "SLURM_JOB_ID" in os.environ else []
+    )
     try:
         return subprocess.run(
             command,
-            env=environment() | _REPLY_SETTINGS,
+            env=dict(environment(), **_REPLY_SETTINGS),
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
             timeout=TIMEOUT,
-            check=False,
         )
     except FileNotFoundError:
         raise Unreachable(f"{command[0]} is not on PATH") from None
@@ -264,16 +284,19 @@ def _run(*command: str) -> subprocess.CompletedProcess[str]:
         raise Unreachable(f"{command[0]} did not answer in {TIMEOUT:g} s") from None
     except OSError as error:
         raise Unreachable(f"{command[0]} could not start: {error.strerror}") from None
+    finally:
+        signals.pthread_sigmask(signals.SIG_SETMASK, mask)
 
 
-def _ask(*command: str) -> str:
+def ask(*command: str) -> str:
+    """The command's standard output. Raises Unreachable if it fails."""
     reply = _run(*command)
     if reply.returncode:
         raise _failure(reply)
     return reply.stdout
 
 
-def _failure(reply: subprocess.CompletedProcess[str]) -> Unreachable:
+def _failure(reply: "subprocess.CompletedProcess[str]") -> Unreachable:
     program = reply.args[0]
     lines = [line.strip() for line in reply.stderr.splitlines() if line.strip()]
     errors = [line for line in lines if "error:" in line or "fatal:" in line] or lines
@@ -285,7 +308,7 @@ def _failure(reply: subprocess.CompletedProcess[str]) -> Unreachable:
 
 # Replies
 
-# Job names and comments may hold any character and Slurm escapes none, so fields are parted by a mark that
+# Job names and comments may hold any character and Slurm escapes none, so fields are separated by a mark that
 # is made anew for each call. The first field is there only to put a mark between a banner and the id.
 _QUEUE_FIELDS = ("JobID", "JobArrayID", "State", "exit_code", "Reason", "Name", "Comment")
 # sacct marks no end of a record, so the first and last fields are ones that cannot hold a line break.
@@ -305,9 +328,9 @@ def _queue_format(mark: str) -> str:
     return ",".join(f"{field}:0{mark}" for field in _QUEUE_FIELDS)
 
 
-def parse_queue(reply: str, mark: str) -> dict[str, Task]:
+def parse_queue(reply: str, mark: str) -> Dict[str, Task]:
     """Reads squeue's reply, in which `mark` follows each field."""
-    tasks: dict[str, Task] = {}
+    tasks: Dict[str, Task] = {}
     for _, ids, *fields, _ in _records("squeue", reply, mark, len(_QUEUE_FIELDS)):
         for task in _tasks(ids, *fields):
             if task.live or task.id not in tasks:
@@ -315,9 +338,9 @@ def parse_queue(reply: str, mark: str) -> dict[str, Task]:
     return tasks
 
 
-def parse_history(reply: str, mark: str) -> dict[str, list[Task]]:
+def parse_history(reply: str, mark: str) -> Dict[str, List[Task]]:
     """Reads sacct's reply, in which `mark` stands between fields."""
-    found: dict[str, list[tuple[tuple[str, bool], Task]]] = defaultdict(list)
+    found: Dict[str, List[Tuple[Tuple[str, bool], Task]]] = defaultdict(list)
     for before, *fields, after in _records("sacct", reply, mark, len(_HISTORY_FIELDS) - 1):
         ids, _, step = before.rpartition("\n")[2].strip().partition(".")
         if not step:
@@ -336,7 +359,7 @@ def _after_oom_kill(task: Task) -> Task:
     return task._replace(state="OUT_OF_MEMORY") if task.state in ("FAILED", "COMPLETED", "TIMEOUT") else task
 
 
-def _records(program: str, reply: str, mark: str, marks: int) -> Iterator[list[str]]:
+def _records(program: str, reply: str, mark: str, marks: int) -> Iterator[List[str]]:
     """For each record of so many marks: the text before the first, between them, and after the last."""
     pieces = reply.split(mark)
     if (len(pieces) - 1) % marks:
@@ -356,7 +379,7 @@ def _tasks(ids: str, *fields: str) -> Iterator[Task]:
         yield Task(task_id, name, state, reason, comment, exit_code, signal)
 
 
-def _exit_status(text: str) -> tuple[int | None, int | None]:
+def _exit_status(text: str) -> Tuple[Optional[int], Optional[int]]:
     pair = re.fullmatch(r"([0-9]{1,3}):([0-9]{1,3})", text)
     if pair:
         code, signal = int(pair[1]), int(pair[2])
@@ -367,7 +390,7 @@ def _exit_status(text: str) -> tuple[int | None, int | None]:
     return (None, signal) if signal else (code, None)
 
 
-def expand_ids(text: str) -> list[str]:
+def expand_ids(text: str) -> List[str]:
     """The task ids in "123", "123_4" or "123_[4-9:2,12%3]"; none for anything else."""
     if _TASK_ID.fullmatch(text):
         return [text]
@@ -380,10 +403,10 @@ def expand_ids(text: str) -> list[str]:
     ]
 
 
-def compress_ids(task_ids: Iterable[str]) -> list[str]:
-    """The same tasks in few words, as scancel takes them. A task never widens to its whole array."""
-    whole: set[str] = set()
-    arrays: dict[str, set[int]] = defaultdict(set)
+def compress_ids(task_ids: Iterable[str]) -> List[str]:
+    """The same tasks as ranges, for scancel. A task is never replaced by the id of its whole array."""
+    whole: Set[str] = set()
+    arrays: Dict[str, Set[int]] = defaultdict(set)
     for task_id in task_ids:
         match = _TASK_ID.fullmatch(task_id)
         if not match:
@@ -395,7 +418,7 @@ def compress_ids(task_ids: Iterable[str]) -> list[str]:
     return sorted(whole) + [f"{job}_[{array_spec(indices)}]" for job, indices in sorted(arrays.items())]
 
 
-def parse_gpus(gres: str) -> dict[str, int]:
+def parse_gpus(gres: str) -> Dict[str, int]:
     """Counts by type, from such as "gpu:a100:4(S:0-1),gpu:a100_1g.5gb:7". The type of "gpu:4" is ""."""
     found = re.findall(
         r"(?<![^,\s])gpu:(?:(?!no_consume)([^:,()\s]+):)?(?:no_consume:)?([0-9]+)(?![^,(\s])", gres
@@ -403,7 +426,7 @@ def parse_gpus(gres: str) -> dict[str, int]:
     return {name: int(count) for name, count in found if int(count)}
 
 
-def parse_node_kinds(reply: str) -> list[NodeKind]:
+def parse_node_kinds(reply: str) -> List[NodeKind]:
     rows = re.findall(r"^([^|\s*]+)(\*?)\|([^|]+)\|(\d+)\|(\d+)\+?\|(\d+)\+?\|(.*)$", reply, re.MULTILINE)
     return [
         NodeKind(partition, bool(star), limit, int(nodes), int(cpus), int(mem), parse_gpus(gres))
@@ -429,7 +452,7 @@ def parse_array_size(config: str) -> int:
 # sbatch
 
 
-def array_spec(indices: Iterable[int], max_running: int | None = None) -> str:
+def array_spec(indices: Iterable[int], max_running: Optional[int] = None) -> str:
     """The indices as --array takes them: "0-2,5", or "0-9%4" for four at a time."""
     ordered = sorted(set(indices))
     if not ordered or ordered[0] < 0:
@@ -449,13 +472,13 @@ def sbatch_command(
     logs: Path,
     job_name: str,
     dependencies: Sequence[str],
-    max_running: int | None = None,
+    max_running: Optional[int] = None,
     is_packed: bool = False,
     export: str = "ALL",
     test_only: bool = False,
-) -> list[str]:
-    """The words of one submission. Raises ValueError for a log folder that Slurm cannot be told of."""
-    log = _log_pattern(folder, logs, job_name) + "pack" * is_packed + "%a"
+) -> List[str]:
+    """The command line of one submission. Raises ValueError for a log folder that Slurm cannot be told of."""
+    log = _log_pattern(folder, logs, job_name) + ("pack%a" if is_packed else "%a")
     options = [
         "--parsable",
         f"--array={array_spec(indices, max_running)}",
@@ -478,7 +501,7 @@ def _log_pattern(folder: Path, logs: Path, job_name: str) -> str:
     stem = logs.absolute() / f"{job_name}_"
     # One backslash in a log's name switches off all patterns, and every task would write to the same file.
     # Slurm puts the working folder before a relative name without looking into it, so there it does no harm.
-    if "\\" in str(stem) and stem.is_relative_to(folder.absolute()):
+    if "\\" in str(stem) and folder.absolute() in stem.parents:
         stem = stem.relative_to(folder.absolute())
     if "\\" in str(stem):
         raise ValueError(
@@ -498,7 +521,7 @@ _NO_ANSWER = re.compile(
 )
 
 
-def submitted_id(reply: str) -> str | None:
+def submitted_id(reply: str) -> Optional[str]:
     """The job id in sbatch's standard output; None unless exactly one is there."""
     lines = (line.strip() for line in _COLOUR.sub("", reply).splitlines())
     ids = {match[1] or match[2] for match in map(_SUBMITTED.fullmatch, lines) if match}

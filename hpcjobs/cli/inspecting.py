@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -62,11 +61,6 @@ def status(words: tuple[str, ...], seeds: str | None, as_json: bool, watch: bool
         click.echo(line, err=True)
     if warning := purge_warning(config.site, states):
         log.warning("%s", warning)
-    elif sys.argv[1:] == ["status"] and states and all(s.is_reusable and s.verified for s in states):
-        from ..memo import remember
-        from ..status.grounds import grounds
-
-        remember(f"{table}\n".encode(sys.stdout.encoding, "replace"), began, *grounds(config, states))
     if watch and any(state.state != "done" and not state.is_closed for state in states):
         click.get_current_context().exit(1)
 

@@ -72,7 +72,7 @@ def _storage(config: Config) -> Iterator[Finding]:
     try:
         layout = config.layout
         check_writable(config)
-        layout.prepare()
+        layout.make_folders()
         for folder in (layout.root, layout.records):
             # A quota shows only when something is written.
             with tempfile.TemporaryFile(dir=folder) as stream:

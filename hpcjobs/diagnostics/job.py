@@ -88,8 +88,10 @@ class Visit:
         self.scripts[-1].write_bytes(Scripts(self.config).text(RunTable({0: (group, self.seed)})).encode())
 
     def arguments(self, kind: str, **request: object) -> list[str]:
-        save(self.folder / "visit.json", {"kind": kind, "scripts": [s.name for s in self.scripts], **request})
-        return [*as_arguments(self.config), "--visit", str(self.folder)]
+        save(
+            self.folder / "request.json", {"kind": kind, "scripts": [s.name for s in self.scripts], **request}
+        )
+        return [*as_arguments(self.config), "--diagnostic", str(self.folder)]
 
     def environment_here(self) -> dict[str, str]:
         """In an allocation, with its variables."""
@@ -182,9 +184,9 @@ class Visit:
 
 @contextlib.contextmanager
 def visiting(config: Config, group: Group, seed: int | None = None) -> Iterator[Visit]:
-    config.layout.prepare()
-    keep_out_of_git(config.layout.visits)
-    folder = config.layout.visits / new_token()
+    config.layout.make_folders()
+    keep_out_of_git(config.layout.diagnostics)
+    folder = config.layout.diagnostics / new_token()
     folder.mkdir()
     supervisor_zipapp().write_into(config.layout.scripts(group.job.name))
     try:

@@ -67,8 +67,10 @@ def _check(config: Config, group: Group, seed: int | None) -> None:
     catalog = Catalog(config.layout, [group.spec])
     upstream = RunFiles(config.layout, group.spec, run.seed).upstream
     states = get_states(catalog, upstream)
-    excused = {up.record.run for up in failed_upstream(catalog.record(run), [states[up] for up in upstream])}
-    if missing := [up for up in upstream if not states[up].is_reusable and up not in excused]:
+    not_needed = {
+        up.record.run for up in failed_upstream(catalog.record(run), [states[up] for up in upstream])
+    }
+    if missing := [up for up in upstream if not states[up].is_reusable and up not in not_needed]:
         last = next(up for up in group.upstream if up.job.name == missing[-1].job)
         seeds = [up.seed for up in missing if up.job == last.job.name]
         first = command_line("submit", last.spec, seeds, last.overrides)

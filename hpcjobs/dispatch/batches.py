@@ -107,9 +107,9 @@ def _snapshot(config: Config, plan: Plan) -> str | None:
     live: set[Path] = set()
     for run, group in groups.items():
         files = RunFiles(config.layout, group.spec, run.seed)
-        for path in files.elsewhere().values():  # A folder must exist to be linked.
+        for path in files.outside_outputs().values():  # A folder must exist to be linked.
             path.parent.mkdir(parents=True, exist_ok=True)
-        live |= {*files.elsewhere().values(), *map(files.place, group.spec.inputs)}
+        live |= {*files.outside_outputs().values(), *map(files.resolve, group.spec.inputs)}
     secrets = filter(None, (job.secrets_file for job in config.jobs.values()))
     with contextlib.suppress(InputError):
         live.update(Path(os.path.normpath(config.folder / config.value(setting))) for setting in secrets)

@@ -12,10 +12,10 @@ from ..config.project import Config
 from ..errors import Error
 from ..records.formats import AttemptStart, Outcome
 from ..records.layout import Run, run_label
+from ..records.liveness import JobRef
 from ..records.processes import is_alive, this_process
-from ..status.carriers import carriers_of
 from ..status.select import Selection, select, with_downstream
-from ..status.state import Carrier, RunState
+from ..status.state import RunState, job_refs
 from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
 
@@ -26,7 +26,7 @@ def cancel(config: Config, selection: Selection, force: bool = False) -> list[Ru
     runs = select(config, catalog, selection)
     states = get_states(catalog, with_downstream(catalog, runs))
     user = this_process()["user"]
-    chosen = {run for run in runs if any(carrier.user == user for carrier in states[run].live)}
+    chosen = {run for run in runs if any(ref.user == user for ref in states[run].live)}
     for run, state in states.items():
         if state.live and state.state != "running" and not chosen.isdisjoint(state.record.files.upstream):
             chosen.add(run)
@@ -49,20 +49,20 @@ def stop_if_reached(states: Sequence[RunState], reason: str, force: bool = False
 def stop(states: Sequence[RunState], reason: str) -> None:
     """Only what the survey has just seen to be ours, and this user's."""
     user = this_process()["user"]
-    carriers = [(state, carrier) for state in states for carrier in state.live if carrier.user == user]
-    tasks = {c.slurm_id for state, c in carriers if c.slurm_id and state.verified}
+    refs = [(state, ref) for state in states for ref in state.live if ref.user == user]
+    tasks = {c.slurm_id for state, c in refs if c.slurm_id and state.verified}
     try:
-        slurm.cancel(tasks - _needed_by_others(carriers))
+        slurm.cancel(tasks - _needed_by_others(refs))
     except slurm.Unreachable as error:
         raise Error(f"{error}. Nothing was cancelled; try again later.") from None
-    for state, carrier in carriers:
-        # Read anew, because a run that was pending may have started since.
+    for state, ref in refs:
+        # Read reread, because a run that was pending may have started since.
         record = state.record.reread()
         start = record.start if record.is_unfinished else None
-        record.settle(carrier.token, Outcome("cancelled", "cancelled", reason))
+        record.record_outcome(ref.token, Outcome("cancelled", "cancelled", reason))
         if (
             start
-            and start.token == carrier.token
+            and start.token == ref.token
             and not start.slurm_id
             and not _has_other_runs(record, start)
             and is_alive(start.host, start.pid, start.process_start_time)
@@ -72,23 +72,23 @@ def stop(states: Sequence[RunState], reason: str) -> None:
 
 
 def _has_other_runs(record: RunRecord, start: AttemptStart) -> bool:
-    """Under bare bash one process takes every row in turn. It stops a run by its verdict, and goes on."""
+    """Under bare bash one process takes every row in turn. It stops a run by its outcome, and goes on."""
     own = (row.submission for row in record.rows if row.submission.token == start.token)
     return any(submission.pid == start.pid and len(submission.rows) > 1 for submission in own)
 
 
-def _needed_by_others(carriers: Sequence[tuple[RunState, Carrier]]) -> set[str | None]:
-    """The tasks of packs that hold runs which are to go on. In those, a run is stopped by its verdict."""
-    doomed = {state.record.run for state, _ in carriers}
-    packs = {c.slurm_id: (state.record, c) for state, c in carriers if state.record.is_packed(c.token)}
+def _needed_by_others(refs: Sequence[tuple[RunState, JobRef]]) -> set[str | None]:
+    """The tasks of packs that hold runs which are to go on. In those, a run is stopped by its outcome."""
+    doomed = {state.record.run for state, _ in refs}
+    packs = {c.slurm_id: (state.record, c) for state, c in refs if state.record.is_packed(c.token)}
     if not packs:
         return set()
-    catalog, needed = Catalog(carriers[0][0].record.layout), set()
-    for task, (record, carrier) in packs.items():
-        submission = next(row.submission for row in record.rows if row.submission.token == carrier.token)
-        rows = (row for row in submission.rows if row[0] // submission.pack == carrier.task)
+    catalog, needed = Catalog(refs[0][0].record.layout), set()
+    for task, (record, ref) in packs.items():
+        submission = next(row.submission for row in record.rows if row.submission.token == ref.token)
+        rows = (row for row in submission.rows if row[0] // submission.pack == ref.task)
         for run in {Run(record.run.job, group, seed) for _, group, seed, _ in rows} - doomed:
             other = catalog.record(run)
-            if any(c.token == carrier.token for c in carriers_of(other)) and not other.verdict(carrier.token):
+            if any(c.token == ref.token for c in job_refs(other)) and not other.outcome(ref.token):
                 needed.add(task)
     return needed

@@ -109,7 +109,7 @@ def _check_environment(config: Config, job: Job) -> None:
 
 def _expand(files: RunFiles, value: Filled) -> Path:
     try:
-        return files.place(for_node(value.text))
+        return files.resolve(for_node(value.text))
     except Failure as failure:
         raise InputError(f"{value.where}: {failure.detail}. Export it, or write the path out.") from None
 
@@ -220,7 +220,7 @@ def check_outputs_differ(
 
 def _elsewhere(files: RunFiles) -> Sequence[Path]:
     try:
-        return list(files.elsewhere().values())
+        return list(files.outside_outputs().values())
     except Failure:  # A variable is not set here. Under its name, paths can still be told apart.
         names = [name for name in [*files.spec.outputs, files.spec.result] if name]
         return [Path(Template(name).safe_substitute(files.variables)) for name in names]

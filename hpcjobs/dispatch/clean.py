@@ -115,7 +115,7 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Litter, s
     result, archive = files.spec.result, files.layout.archive(files.run)
     kept = [os.path.basename(result).replace("${HPCJOBS_SEED}", str(files.run.seed))] if result else []
     with contextlib.suppress(Failure):
-        kept += [files.place(result).name] if result else []
+        kept += [files.resolve(result).name] if result else []
 
     def is_runs(time: float) -> bool:
         return any(began <= time <= ended for began, ended in periods)

@@ -19,7 +19,7 @@ from .. import slurm
 from ..config.project import Config
 from ..errors import Error, InputError
 from ..plan.runs import by_job
-from ..status.carriers import COMMENT
+from ..records.liveness import COMMENT
 from .batches import Batch, as_arguments, export_option, job_environment, new_token
 from .scripts import array_tasks
 

@@ -49,11 +49,11 @@ class _Task:
     index: int
     share: Share
 
-    def settle(self, record: RunRecord, verdict: Outcome) -> None:
+    def record_outcome(self, record: RunRecord, outcome: Outcome) -> None:
         """Speaks only for a run that has left no word of its own."""
         token = self.batch.submission.token
-        if any(row.submission.token == token for row in record.open_rows) and not record.verdict(token):
-            record.settle(token, verdict)
+        if any(row.submission.token == token for row in record.open_rows) and not record.outcome(token):
+            record.record_outcome(token, outcome)
 
 
 @contextlib.contextmanager
@@ -118,14 +118,14 @@ class LocalRunner:
         for run, task in list(self.waiting.items()):
             state = self.states[run]
             if state.state == "skipped":
-                self.settle(run, self.waiting.pop(run), Outcome("skipped", state.cause, state.detail))
+                self.record_outcome(run, self.waiting.pop(run), Outcome("skipped", state.cause, state.detail))
             elif not state.live:  # Cancelled from another terminal.
                 del self.waiting[run]
             elif not any(self.states[up].state in LIVE for up in self.plan.upstream(run)):
                 self.ready.setdefault(task.share, deque()).append(run)
 
-    def settle(self, run: Run, task: _Task, verdict: Outcome) -> None:
-        task.settle(self.states[run].record.reread(), verdict)
+    def record_outcome(self, run: Run, task: _Task, outcome: Outcome) -> None:
+        task.record_outcome(self.states[run].record.reread(), outcome)
 
     def start_what_fits(self) -> None:
         for share, runs in self.ready.items():
@@ -163,8 +163,8 @@ class LocalRunner:
             ended = [run for run, (_, process) in self.running.items() if process.poll() is not None]
             for run in ended:
                 detail = f"the script of {run_label(run)} failed before the run could start"
-                verdict = Outcome("failed", "launch-failure", detail)
-                self.settle(run, self.running.pop(run)[0], verdict)
+                outcome = Outcome("failed", "launch-failure", detail)
+                self.record_outcome(run, self.running.pop(run)[0], outcome)
             if ended or not (self.running or self.waiting):
                 return
             time.sleep(0.02)
@@ -176,11 +176,11 @@ class LocalRunner:
         try:
             catalog = Catalog(self.layout)
             for run, task in self.waiting.items():
-                task.settle(catalog.record(run), cancelled)
+                task.record_outcome(catalog.record(run), cancelled)
         finally:
             for run, (task, process) in self.running.items():
                 process.wait()
-                self.settle(run, task, cancelled)
+                self.record_outcome(run, task, cancelled)
             # This process may live on, as a notebook does, and must not pass for one that still runs them.
             for batch in self.batches:
                 with contextlib.suppress(OSError):

@@ -14,7 +14,7 @@ from ..errors import Error, InputError
 from ..plan.runs import KnownStates, Plan, Targets, by_job, make_plan, runs_of
 from ..records.fingerprints import code_files, digest
 from ..records.layout import Layout, Run, run_label
-from ..records.run_files import is_there, names_inside
+from ..records.run_files import is_written, names_inside
 from ..status.select import all_runs, with_downstream
 from ..status.state import LIVE, RunState
 from ..status.states import failed_upstream, get_states
@@ -78,8 +78,8 @@ def _writing_elsewhere(catalog: Catalog) -> list[Run]:
 
 def _has_fallen_back(states: Mapping[Run, RunState], run: Run) -> bool:
     record = states[run].record
-    fallen = failed_upstream(record, [states[up] for up in record.files.upstream])
-    return bool(fallen) and states[run].state != "stale" and bool(record.provenance().get("gate"))
+    failed = failed_upstream(record, [states[up] for up in record.files.upstream])
+    return bool(failed) and states[run].state != "stale" and bool(record.provenance().get("gate"))
 
 
 def _built_on(catalog: Catalog, plan: Plan, redone: Sequence[Run]) -> list[Run]:
@@ -125,8 +125,8 @@ def report_skipped(layout: Layout, prepared: Prepared) -> None:
         log.warning("These rest on a run that is redone, and become stale: %s.", by_job(prepared.outdated))
     for run in (run for run in plan.start if plan.groups[run].writes_elsewhere):
         record = prepared.states[run].record
-        paths = record.files.elsewhere().values() if run in plan.forced or not record.attempts else ()
-        if there := [path for path in paths if path.is_file() or (run in plan.forced and is_there(path))]:
+        paths = record.files.outside_outputs().values() if run in plan.forced or not record.attempts else ()
+        if there := [path for path in paths if path.is_file() or (run in plan.forced and is_written(path))]:
             log.info(
                 "Outputs that are there already, such as %s, will be moved to their run's archive.", there[0]
             )

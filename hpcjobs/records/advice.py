@@ -10,7 +10,7 @@ from .layout import format_seeds
 
 
 def shell_word(text: str) -> str:
-    """A control character is spelt out, so that a terminal shows it and the shell still reads it back."""
+    """Quote for bash. Control characters become escapes, which a terminal shows and bash reads back."""
     if text.isprintable():
         return shlex.quote(text)
     pieces = (chr(b) if 32 <= b < 127 and chr(b) not in "\\'" else f"\\x{b:02x}" for b in os.fsencode(text))
@@ -23,8 +23,9 @@ def command_line(
     """What to type for these runs of a group. `params` replace the group's own, and may be `JOB.NAME`."""
     if params is None:
         params = spec.overrides if verb == "submit" else identifying(spec)
-    # Other seeds would be gathered into another run.
-    job, listed = spec.job, format_seeds(spec.gathered if verb == "submit" and spec.gathered else seeds)
+    if verb == "submit" and spec.gathered:
+        seeds = spec.gathered  # With any other seeds, it would be a different run.
+    job, listed = spec.job, format_seeds(seeds)
     words = ["hpcjobs", verb, job, *(["--seeds", listed] if listed else [])]
     for key, text in params.items():
         would_sweep = verb == "submit" and not re.search(r"""[\s'"`(\[{]""", text)
@@ -34,7 +35,7 @@ def command_line(
 
 
 def identifying(spec: GroupSpec) -> Dict[str, str]:
-    """The overrides that pick a group. Those that are no part of identity are only its last submission's."""
+    """The overrides that are part of the group's identity. The others can differ between submissions."""
     return {
         key: text
         for key, text in spec.overrides.items()

@@ -6,16 +6,15 @@ import shutil
 from pathlib import Path
 from typing import Any, Optional
 
-from ..supervisor.allocation import task_state
 from .atomic import temporary_name
 from .fingerprints import digest
 from .formats import AttemptStart, Failure, Outcome, PathClaim, load, save
 from .layout import Layout, Run, names_in, run_label
-from .processes import is_alive
+from .liveness import attempt_liveness
 
 
 def create_claim(folder: Path, name: str, record: Any) -> bool:
-    """Make `folder`, with its owner's record already in it. Of all who try, one succeeds.
+    """Make `folder`, with its owner's record already in it. Of concurrent callers, exactly one succeeds.
 
     A rename never replaces a folder that holds a file. Unlike `mkdir`, it leaves no moment in which a
     claim has no owner.
@@ -26,39 +25,34 @@ def create_claim(folder: Path, name: str, record: Any) -> bool:
         with contextlib.suppress(OSError):
             os.rename(draft, folder)
         if not folder.exists() and draft.exists():
-            os.rename(draft, folder)  # Nobody else has it, so let the real error out.
+            os.rename(draft, folder)  # Nobody else has it, so raise the real error.
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     # NFS can report a failure for a rename that it carried out, so the record decides.
     return bool(load(type(record), folder / name) == record)
 
 
-def holder(layout: Layout, run: Run, attempt: int, me: AttemptStart) -> str:
-    """Whether the last attempt is `over`, is `running`, or is in a state that is `unsure` for now."""
+def attempt_state(layout: Layout, run: Run, attempt: int, me: AttemptStart) -> str:
+    """Whether the attempt is "over", is "running", or is "unsure", so that the caller should ask again."""
     folder = layout.attempt(run, attempt)
     if attempt == 0 or (folder / "end.json").exists():
         return "over"
     start = load(AttemptStart, folder / "start.json")
     if start is None:
-        settled = any(layout.record(run).glob(layout.verdict(run, attempt, "*").name))
-        # A claim is made with its record in it. Only a purge, which may leave folders, parts the two.
+        has_outcome = any(layout.record(run).glob(layout.outcome(run, attempt, "*").name))
+        # A claim is made with its record in it, so only a purge leaves the folder without the record.
         is_purged = folder.is_dir() and "start.json" not in names_in(folder)
-        return "over" if settled or is_purged else "unsure"
-    verdict = load(Outcome, layout.verdict(run, attempt, start.token))
-    if start.slurm_id is None:
-        alive = is_alive(start.host, start.pid, start.process_start_time)
-    elif (start.slurm_id, start.token) == (me.slurm_id, me.token):
+        return "over" if has_outcome or is_purged else "unsure"
+    if start.slurm_id and (start.slurm_id, start.token) == (me.slurm_id, me.token):
+        return "over"  # This very task, before it was requeued.
+    outcome = load(Outcome, layout.outcome(run, attempt, start.token))
+    kind, task, _ = attempt_liveness(start)
+    if kind == "unknown":
+        return "over" if outcome else "unsure"
+    if kind == "gone" or (task and not task.may_have_processes):
         return "over"
-    else:
-        state = task_state(start.slurm_id, start.slurm_name)
-        if state == "COMPLETING":
-            return "unsure"
-        alive = None if state is None else state != "GONE"
-    if alive is None:
-        return "over" if verdict else "unsure"
-    if alive:
-        return "unsure" if verdict else "running"  # Cancelled, and still saving.
-    return "over"
+    is_ending = outcome or (task and task.state == "COMPLETING")  # Cancelled, say, and still saving.
+    return "unsure" if is_ending else "running"
 
 
 def claim_path(layout: Layout, path: Path, writer: PathClaim, me: AttemptStart) -> Optional[Run]:
@@ -69,8 +63,9 @@ def claim_path(layout: Layout, path: Path, writer: PathClaim, me: AttemptStart) 
         last = max((int(name) for name in names_in(folder) if name.isdecimal()), default=0)
         earlier = load(PathClaim, folder / str(last) / "writer.json")
         run = Run(earlier.job, earlier.group, earlier.seed) if earlier else None
-        is_other = earlier and run and run != writer[:3] and layout.attempt(run, earlier.attempt).exists()
-        if earlier and run and is_other and holder(layout, run, earlier.attempt, me) != "over":
-            raise Failure("path-in-use", f"{run_label(run)} of {run.group} is writing {path} too")
+        if earlier and run and run != writer[:3]:
+            has_record = layout.attempt(run, earlier.attempt).exists()
+            if has_record and attempt_state(layout, run, earlier.attempt, me) != "over":
+                raise Failure("path-in-use", f"{run_label(run)} of {run.group} is writing {path} too")
         if create_claim(folder / str(last + 1), "writer.json", writer):
             return run

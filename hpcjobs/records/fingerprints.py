@@ -1,4 +1,4 @@
-"""Tell whether a file or a folder is still what a run saw."""
+"""Fingerprints of files, folders and the project's code, to tell whether they have changed."""
 
 import hashlib
 import itertools
@@ -19,10 +19,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def files_under(
-    path: Path, ignore: Collection[Path] = (), folders: Optional[List[str]] = None
-) -> Iterator[Path]:
-    """`folders` is given those that were looked into."""
+def files_under(path: Path, ignore: Collection[Path] = ()) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     visited = set()
@@ -31,8 +28,6 @@ def files_under(
         if real in visited:
             subfolders[:], files = [], []
         visited.add(real)
-        if folders is not None:
-            folders.append(folder)
         subfolders[:] = sorted(n for n in subfolders if n != "__pycache__" and here / n not in ignore)
         yield from (here / name for name in sorted(files) if here / name not in ignore)
 
@@ -66,7 +61,7 @@ def content(path: Path, ignore: Collection[Path] = ()) -> str:
 
 
 def has_changed(path: Path, old: Tuple[str, str], ignore: Collection[Path]) -> bool:
-    """Against a stamp and a content digest. What is gone has not changed: scratch gets purged."""
+    """`old` is a stamp and a content digest. A missing file counts as unchanged, since scratch is purged."""
     return stamp(path, ignore) not in ("", old[0]) and not (old[1] and content(path, ignore) == old[1])
 
 

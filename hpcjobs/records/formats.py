@@ -1,4 +1,4 @@
-"""The stored formats, and writes that are whole or absent on any file system."""
+"""The records' formats, and how they are saved and loaded. Format 1 may only gain fields."""
 
 import functools
 import json
@@ -83,7 +83,11 @@ class Submission(NamedTuple):
 
 
 class AttemptStart(NamedTuple):
-    """Who holds an attempt. `logs` maps each log to its size when the attempt began."""
+    """start.json: who runs an attempt.
+
+    `logs` has each log's size when the attempt began. `restarts` counts the earlier restarts of this
+    submission, by kind, and `asked` has the resources that it got.
+    """
 
     token: str
     time: float
@@ -99,7 +103,7 @@ class AttemptStart(NamedTuple):
 
 
 class AttemptEnd(NamedTuple):
-    """How an attempt ended. `interrupted` means that the same submission may start the run again.
+    """end.json: how an attempt ended. `interrupted` means that the same submission may start the run again.
 
     `file_time` is the end of a done run by the clock of its folder's file server, which may differ.
     """
@@ -114,9 +118,11 @@ class AttemptEnd(NamedTuple):
 
 
 class InputSnapshot(NamedTuple):
-    """What a run's folder was built on, from attempt `first` onwards. Paths are as they were declared.
+    """basis.json: what a run's folder was built on, from attempt `first` onwards.
 
-    `upstream` has the number of each upstream run's attempt, and `began` the time of its start.
+    `upstream` has the number of each upstream run's attempt, and `began` the time of its start. `inputs` has
+    each input's stamp and content digest. `before` has the stamps that outputs outside the folder had
+    before the run. Paths are as they were declared.
     """
 
     first: int
@@ -138,7 +144,10 @@ class PathClaim(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What became of a submission where no attempt could say. `passed`: there was nothing to do."""
+    """How a submission ended for one run, where no end.json records that.
+
+    The state `passed` means that there was nothing to do.
+    """
 
     state: str
     cause: Optional[str]
@@ -155,6 +164,8 @@ class WaitReason(NamedTuple):
 
 
 class Failure(Exception):
+    """Ends an attempt, or keeps one from starting. `cause` is a name from the table in `causes`."""
+
     def __init__(self, cause: str, detail: str, state: str = "failed") -> None:
         super().__init__(detail)
         self.cause = cause
@@ -193,35 +204,36 @@ def load_fields(path: Path) -> Dict[str, Any]:
     return fields
 
 
-def checker(kind: Any) -> Callable[[Any], bool]:
+def _type_check(kind: Any) -> Callable[[Any], bool]:
     """Tells whether a value from JSON has the type that a record declares for it."""
     origin, inner = getattr(kind, "__origin__", None), getattr(kind, "__args__", [])
-    if origin in (tuple, Tuple):  # Of plain values. A submission has thousands.
-        types = [plain_types(item) for item in inner]
+    if origin in (tuple, Tuple):  # Only of plain values, and fast: a submission has thousands.
+        types = [_plain_types(item) for item in inner]
         return lambda value: (
             type(value) is list and len(value) == len(types) and all(map(isinstance, value, types))
         )
-    checks = [checker(item) for item in inner]
+    checks = [_type_check(item) for item in inner]
     if origin is Union:
         return lambda value: any(check(value) for check in checks)
     if origin in (list, List):
         return lambda value: type(value) is list and all(map(checks[0], value))
     if origin in (dict, Dict):
         return lambda value: type(value) is dict and all(map(checks[1], value.values()))
-    return lambda value: kind is Any or isinstance(value, plain_types(kind))
+    return lambda value: kind is Any or isinstance(value, _plain_types(kind))
 
 
-def plain_types(kind: Any) -> Tuple[type, ...]:
+def _plain_types(kind: Any) -> Tuple[type, ...]:
     return (int, float) if kind is float else getattr(kind, "__args__", (kind,))
 
 
 @functools.lru_cache(None)
-def field_checkers(kind: Any) -> Dict[str, Callable[[Any], bool]]:
-    return {name: checker(field) for name, field in get_type_hints(kind).items()}
+def _field_checks(kind: Any) -> Dict[str, Callable[[Any], bool]]:
+    return {name: _type_check(field) for name, field in get_type_hints(kind).items()}
 
 
 def load(kind: Type[Record], path: Path) -> Optional[Record]:
-    checks = field_checkers(kind)  # type: ignore[arg-type]
+    """None if the file is missing or damaged."""
+    checks = _field_checks(kind)  # type: ignore[arg-type]
     fields = {key: value for key, value in load_fields(path).items() if key in checks}
     try:
         return kind(**fields) if all(checks[key](value) for key, value in fields.items()) else None
@@ -242,6 +254,8 @@ class Gate(NamedTuple):
 
 
 class GateDecision(NamedTuple):
+    """gate.json. `chosen` has the values of the branch that was taken."""
+
     job: str
     metric: str
     value: Optional[float]

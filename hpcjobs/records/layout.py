@@ -1,4 +1,4 @@
-"""Where everything is kept. The login node reads through this module too."""
+"""The paths of runs, logs and records, and small functions on folders."""
 
 import contextlib
 import os
@@ -41,14 +41,17 @@ def names_in(folder: Path) -> List[str]:
 
 
 def files_and_links(folder: Path) -> Iterator[Path]:
-    """All below a folder. No link in it is followed."""
+    """Every file and link below a folder. Links are not followed."""
     for parent, subfolders, names in os.walk(folder):
         links = [name for name in subfolders if Path(parent, name).is_symlink()]
         yield from (Path(parent, name) for name in sorted(names + links))
 
 
 class Layout:
-    """Programs write under `root`. What became of each run is kept under `records`."""
+    """Programs write under `root`. The state of each run is kept under `records`.
+
+    Methods that end in _text give a str, which costs far less than a Path for each of 10,000 runs.
+    """
 
     def __init__(self, project: Path, root: Path, records: Path) -> None:
         self.project = project
@@ -57,7 +60,7 @@ class Layout:
         self.runs = root / "runs"
         self.logs = root / "logs"
         self.snapshots = root / "snapshots"
-        self.visits = root / "visits"
+        self.diagnostics = root / "diagnostics"
 
     def out(self, run: Run) -> Path:
         return Path(self.out_text(run))
@@ -77,8 +80,14 @@ class Layout:
     def index(self, job: str) -> Path:
         return self.records / job / "index"
 
-    def marker(self, run: Run, attempt: int, state: str, seal: str = "", note: str = "@") -> Path:
-        return self.index(run.job) / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{seal}@{note}"
+    def index_entry(
+        self, run: Run, attempt: int, state: str, stat_digest: str = "", summary: str = "@"
+    ) -> Path:
+        """An empty file, whose name holds the data. `summary` is from `run_files.index_summary`."""
+        return (
+            self.index(run.job)
+            / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{stat_digest}@{summary}"
+        )
 
     def scripts(self, job: str) -> Path:
         """Copies of the job's scripts, and of the supervisors that they name."""
@@ -105,7 +114,7 @@ class Layout:
     def attempt_text(self, run: Run, number: int) -> str:
         return f"{self.records}/{run.job}/{run.group}/{run_name(run.seed)}/attempt_{number}"
 
-    def verdict(self, run: Run, attempts: int, token: str) -> Path:
+    def outcome(self, run: Run, attempts: int, token: str) -> Path:
         return self.record(run) / f"after_{attempts}_{token}.json"
 
     def waiting(self, run: Run, token: str) -> Path:
@@ -119,7 +128,7 @@ class Layout:
         parts = (name.partition("_") for name in names_in(self.record(run)))
         return max((int(n) for kind, _, n in parts if kind == "attempt" and n.isdecimal()), default=0)
 
-    def prepare(self) -> None:
+    def make_folders(self) -> None:
         for folder in (self.runs, self.records, self.logs):
             keep_out_of_git(folder)
 

@@ -10,7 +10,7 @@ from typing import Iterator
 UMASK = "HPCJOBS_UMASK"
 
 
-def outsiders(project: Path, records: Path) -> int:
+def _privacy_mask(project: Path, records: Path) -> int:
     """The umask that shuts out the group, the others, or both, if they cannot read the project."""
     project = project.resolve()
     nearest = next(folder for folder in (records, *records.parents) if os.path.exists(folder)).stat()
@@ -20,26 +20,31 @@ def outsiders(project: Path, records: Path) -> int:
         info = path.stat()
         needed = stat.S_IXOTH if stat.S_ISDIR(info.st_mode) else stat.S_IROTH
         if not info.st_mode & needed:
-            mask |= 0o007 if info.st_gid == group and info.st_mode & needed << 3 else 0o077
-    if os.path.exists(records):  # Whoever may write there is a labmate, and must see the runs.
-        mask &= 0 if nearest.st_mode & stat.S_IWOTH else 0o007 if nearest.st_mode & stat.S_IWGRP else 0o077
+            group_may_read = info.st_gid == group and info.st_mode & needed << 3
+            mask |= stat.S_IRWXO if group_may_read else stat.S_IRWXG | stat.S_IRWXO
+    # Whoever may write to the records is a labmate, and must see the runs.
+    if os.path.exists(records) and nearest.st_mode & stat.S_IWOTH:
+        return 0
+    if os.path.exists(records) and nearest.st_mode & stat.S_IWGRP:
+        return mask & stat.S_IRWXO
     return mask
 
 
 @contextlib.contextmanager
 def as_private_as(project: Path, records: Path, is_shared: bool) -> Iterator[int]:
-    """Sets this process's umask, and gives it."""
+    """Set and yield the umask for what hpcjobs writes. The old one comes back afterwards."""
     inherited, given = os.umask(0o077), os.environ.get(UMASK)
     own = (int(given, 8) if given else inherited) & (0o727 if is_shared else 0o777)
     try:
-        mask = own if is_shared else own | outsiders(project, records)
+        mask = own if is_shared else own | _privacy_mask(project, records)
         os.umask(mask)
         os.environ[UMASK] = f"{own:03o}"
         yield mask
     finally:
         os.umask(inherited)
         os.environ.pop(UMASK, None)
-        os.environ.update({UMASK: given} if given else {})
+        if given:
+            os.environ[UMASK] = given
 
 
 def restrict_logs(mask: int) -> None:

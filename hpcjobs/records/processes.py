@@ -1,4 +1,4 @@
-"""Find, signal and end the processes of an attempt."""
+"""Read the process table, and tell whether a recorded process is still alive."""
 
 import getpass
 import os
@@ -47,7 +47,7 @@ def all_processes() -> List[Process]:
 
 
 def process_start_time(pid: int) -> str:
-    """With the pid, this names one process for good."""
+    """Pids are used again, but a pid and a start time identify one process."""
     entry = process(pid)
     return entry.process_start_time if entry else ""
 
@@ -77,6 +77,7 @@ def is_alive(host: str, pid: int, start_time: str) -> Optional[bool]:
 
 
 def output_of(command: List[str], folder: Optional[Path] = None) -> Optional[str]:
+    """The command's standard output, or None if it fails."""
     try:
         done = subprocess.run(
             command,

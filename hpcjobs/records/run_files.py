@@ -1,4 +1,4 @@
-"""A run's own paths: what it reads, what it must write, and whether a finished run still stands."""
+"""A run's own paths: what it reads, what it must write, and whether a finished run is still valid."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ from .layout import Layout, Run, run_label
 CLEANED = ".hpcjobs-cleaned"
 UNLIT = "its policy saw frames that were drawn in software, with most things unlit"
 # Raise it when `outdated` learns a new cause, so that every done run is checked once more.
-SEAL_VERSION = 2
+STAT_DIGEST_VERSION = 2
 Value = TypeVar("Value")
 
 
@@ -55,8 +55,8 @@ def names_inside(outputs: Tuple[Optional[str], ...]) -> Optional[List[str]]:
 
 
 @functools.lru_cache(4096)
-def seal_of(*facts: Any) -> str:
-    return digest((SEAL_VERSION, facts))
+def _cached_digest(*facts: Any) -> str:
+    return digest((STAT_DIGEST_VERSION, facts))
 
 
 class RunFiles:
@@ -93,76 +93,82 @@ class RunFiles:
         return {name: self.layout.project / self.expand(name) for name in self.spec.inputs}
 
     def outputs(self) -> Dict[str, Path]:
-        """By their declared names, which hold wherever the project is moved."""
+        """The outputs and the result, by their declared names, which stay valid if the project moves."""
         names = self.spec.outputs + ([self.spec.result] if self.spec.result else [])
-        return {name: self.place(name) for name in names}
+        return {name: self.resolve(name) for name in names}
 
-    def place(self, name: str) -> Path:
+    def resolve(self, name: str) -> Path:
         return Path(os.path.normpath(self.layout.project / self.expand(name)))
 
-    def elsewhere(self) -> Dict[str, Path]:
+    def outside_outputs(self) -> Dict[str, Path]:
+        """The outputs that are outside the run's folder."""
         if names_inside((*self.spec.outputs, self.spec.result)) is not None:
             return {}
         outputs = self.outputs().items()
         return {name: path for name, path in outputs if self.out not in (path, *path.parents)}
 
-    def not_inputs(self) -> List[Path]:
-        """A folder that is an input may also hold what runs write."""
-        return [self.layout.root, self.layout.records, *self.elsewhere().values()]
+    def ignored_in_inputs(self) -> List[Path]:
+        """What to leave out of an input folder's fingerprint: it may also hold what runs write."""
+        return [self.layout.root, self.layout.records, *self.outside_outputs().values()]
 
     def command(self, verb: str) -> str:
-        """What to type for this run."""
+        """The hpcjobs command, such as `retry`, that picks this run."""
         return command_line(verb, self.spec, [self.run.seed])
 
-    def basis(self) -> Optional[InputSnapshot]:
+    def input_snapshot(self) -> Optional[InputSnapshot]:
         return load(InputSnapshot, self.layout.record(self.run) / "basis.json")
 
     def end(self, attempt: int) -> Optional[AttemptEnd]:
         return load(AttemptEnd, self.layout.attempt(self.run, attempt) / "end.json")
 
-    def seal(self, upstream: Dict[str, int], stamp_of: Callable[..., str] = stamp) -> str:
-        """A digest that stays the same while nothing that a done run rests on changes. It opens no file."""
+    def stat_digest(self, upstream: Dict[str, int], stamp_of: Callable[..., str] = stamp) -> str:
+        """A digest of the upstream attempts, and of `stat` on the inputs and outputs. It opens no file.
+
+        While it stays the same, a done run needs no further check.
+        """
         inputs: List[str] = []
         if self.spec.inputs:
-            ignore = tuple(self.not_inputs())
+            ignore = tuple(self.ignored_in_inputs())
             inputs = [stamp_of(path, ignore) for path in self.inputs().values()]
         out, inside = self.layout.out_text(self.run), names_inside((*self.spec.outputs, self.spec.result))
         if inside:
-            outputs: List[Any] = [is_there(out + name) for name in inside]
+            outputs: List[Any] = [is_written(out + name) for name in inside]
         else:
-            elsewhere = self.elsewhere()
-            outputs = [stamp(p) if n in elsewhere else is_there(p) for n, p in self.outputs().items()]
+            outside = self.outside_outputs()
+            outputs = [stamp(p) if n in outside else is_written(p) for n, p in self.outputs().items()]
         has_folder = bool(inside and outputs[0]) or os.path.isdir(out)
-        return seal_of(*sorted(upstream.items()), tuple(inputs), tuple(outputs), self.spec.result, has_folder)
+        return _cached_digest(
+            *sorted(upstream.items()), tuple(inputs), tuple(outputs), self.spec.result, has_folder
+        )
 
-    def upstream_began(self, upstream: Dict[str, int]) -> Dict[str, float]:
-        """A run whose records were removed counts its attempts anew, so a number alone does not name one."""
+    def upstream_start_times(self, upstream: Dict[str, int]) -> Dict[str, float]:
+        """When each upstream attempt started. If a run's records are removed, its numbers start again at 1."""
         folders = {run_label(up): self.layout.attempt(up, upstream[run_label(up)]) for up in self.upstream}
         starts = {label: load(AttemptStart, folder / "start.json") for label, folder in folders.items()}
         return {label: start.time for label, start in starts.items() if start}
 
     def outdated(self, upstream: Dict[str, int]) -> Optional[Tuple[str, str]]:
         """The cause and its detail, if the folder was built on something that has changed since."""
-        basis = self.basis()
-        if basis is None:
+        built_on = self.input_snapshot()
+        if built_on is None:
             return "damaged-record", f"{self.layout.record(self.run)}/basis.json cannot be read"
-        began = self.upstream_began(upstream)
+        began = self.upstream_start_times(upstream)
         for label, attempt in upstream.items():
-            is_another = label in began and basis.began.get(label, began[label]) != began[label]
-            if basis.upstream.get(label) != attempt or is_another:
+            is_another = label in began and built_on.began.get(label, began[label]) != began[label]
+            if built_on.upstream.get(label) != attempt or is_another:
                 return "upstream-redone", f"{label} has run again since"
-        if basis.result and self.spec.result not in (None, basis.result):
+        if built_on.result and self.spec.result not in (None, built_on.result):
             return "result-changed", "the job now names another file as its result"
-        ignore = self.not_inputs()
+        ignore = self.ignored_in_inputs()
         for name, path in self.inputs().items():
-            old = basis.inputs.get(name)  # There is none for an input that was declared later.
-            if has_changed(path, old, ignore) if old else is_newer(path, basis.time, ignore):
+            old = built_on.inputs.get(name)  # There is none for an input that was declared later.
+            if has_changed(path, old, ignore) if old else is_newer(path, built_on.time, ignore):
                 return "input-changed", f"{self.expand(name)} has changed since"
-        return ("unlit-frames", UNLIT) if saw_unlit_frames(self.last_result(basis)) else None
+        return ("unlit-frames", UNLIT) if saw_unlit_frames(self.last_result(built_on)) else None
 
-    def last_result(self, basis: InputSnapshot) -> Any:
-        """The last one that an attempt built on `basis` has kept, or None."""
-        result, number = None, basis.first
+    def last_result(self, built_on: InputSnapshot) -> Any:
+        """The latest result that an attempt has recorded since `built_on` was taken, or None."""
+        result, number = None, built_on.first
         while self.layout.attempt(self.run, number).exists():
             with contextlib.suppress(OSError, ValueError, RecursionError):
                 result = json.loads((self.layout.attempt(self.run, number) / "result.json").read_bytes())
@@ -170,41 +176,41 @@ class RunFiles:
         return result
 
     def is_cleaned(self) -> bool:
-        """Its result stands, but files that a later job might read are gone."""
+        """Its result is kept, but files that a later job might read are gone."""
         return (self.out / CLEANED).exists()
 
-    def gone(self, end: AttemptEnd) -> List[Path]:
+    def missing_outputs(self, end: AttemptEnd) -> List[Path]:
         """Outputs that have been removed or, outside the run's folder, replaced."""
         missing = [] if self.out.is_dir() else [self.out]
         for name, old_stamp in (end.outputs or {}).items():
-            path = self.place(name)
-            if not is_there(path) or (old_stamp and stamp(path) != old_stamp):
+            path = self.resolve(name)
+            if not is_written(path) or (old_stamp and stamp(path) != old_stamp):
                 missing.append(path)
         return missing
 
     def finish(self, attempt: int, leftover: str, secrets: List[str]) -> Tuple[Dict[str, str], float]:
         """Check that the outputs are written and safe, and keep the result.
 
-        `leftover` is the stamp of a failed attempt's result. Returns `outputs` and `file_time` of the End.
+        `leftover` is the stamp of a failed attempt's result. Returns `outputs` and `file_time` for end.json.
         """
-        basis, elsewhere, kept = self.basis(), self.elsewhere(), {}
+        built_on, outside, kept = self.input_snapshot(), self.outside_outputs(), {}
         # A program may swallow a failed write and still exit 0.
         probe = self.out / ".hpcjobs-probe"
         atomic_write(probe, bytes(4096))
         file_time = probe.stat().st_mtime
         probe.unlink()
         for name, path in self.outputs().items():
-            if not is_there(path):
+            if not is_written(path):
                 raise Failure("missing-output", f"the command exited 0 but did not write {path}")
-            if name in elsewhere and basis and stamp(path) == basis.before.get(name):
+            if name in outside and built_on and stamp(path) == built_on.before.get(name):
                 raise Failure("missing-output", f"the command exited 0 but {path} is from before this run")
             if name == self.spec.result and stamp(path) == leftover:
                 raise Failure("missing-output", f"the command exited 0 but {path} is a failed attempt's")
             fsync(path)
-            if name not in elsewhere or name != self.spec.result:
-                kept[name] = stamp(path) if name in elsewhere else ""
+            if name not in outside or name != self.spec.result:
+                kept[name] = stamp(path) if name in outside else ""
         if self.spec.result:
-            self.keep_result(self.place(self.spec.result), attempt, self.spec.result in elsewhere, secrets)
+            self.keep_result(self.resolve(self.spec.result), attempt, self.spec.result in outside, secrets)
         return kept, file_time
 
     def keep_result(self, path: Path, attempt: int, is_elsewhere: bool, secrets: List[str]) -> None:
@@ -213,7 +219,7 @@ class RunFiles:
             json.loads(data)
         except (ValueError, IsADirectoryError) as error:
             raise Failure("bad-result", f"{path} is not whole JSON: {error}") from None
-        # Programs often save their settings with the result. A short or numeric secret may be a score's part.
+        # Programs often save their settings with the result. A short or numeric secret could match a score.
         for value in (value for value in secrets if len(value) >= 8 and not re.fullmatch(r"[\d.e-]+", value)):
             data = data.replace(json.dumps(value)[1:-1].encode(), b"...")
         atomic_write(self.layout.attempt(self.run, attempt) / "result.json", data)
@@ -229,21 +235,20 @@ def saw_unlit_frames(result: Any) -> bool:
     return meta.get("render_backend") == "cpu" and meta.get("obs_mode") in ("rgb", "state+rgb")
 
 
-def is_there(path: Union[Path, str]) -> bool:
-    """A purge removes files and may leave their folders."""
+def is_written(path: Union[Path, str]) -> bool:
+    """An empty folder does not count, because a purge removes files and may leave their folders."""
     try:
         return not stat.S_ISDIR(os.stat(path).st_mode) or bool(os.listdir(path))
     except OSError:
         return False
 
 
-def marker_note(seconds: float, provenance: Dict[str, Any]) -> str:
-    """What tables need of a done run: how long it took, and a digest that is equal for runs made alike."""
+def index_summary(seconds: float, provenance: Dict[str, Any]) -> str:
+    """The end of a done run's index entry: its duration, and a digest of its code, image and settings."""
     gate = provenance.get("gate")
     traits = [provenance.get(key) for key in ("code", "image_stamp", "setting")]
-    return (
-        f"{max(0, round(seconds))}@{digest([traits, isinstance(gate, dict) and [gate.get('passed')]])[:10]}"
-    )
+    branch = [gate.get("passed")] if isinstance(gate, dict) else False
+    return f"{max(0, round(seconds))}@{digest([traits, branch])[:10]}"
 
 
 SCORE_VARIABLE = "HPCJOBS_GATE_score"

@@ -1,6 +1,7 @@
 """Keys, tokens and passwords: read a job's own, find those that are written out, and mask both."""
 
 import functools
+import json
 import os
 import re
 from pathlib import Path
@@ -8,17 +9,17 @@ from typing import Collection, Dict, Iterator, List, Mapping, Optional, Pattern,
 
 from .formats import Failure
 
-CARRIER = "HPCJOBS_SECRET_"  # Starts the variables that hold the secrets of a script that runs as it is.
-_SURE = re.compile(
+CARRIER = "HPCJOBS_SECRET_"  # The prefix of variables that pass on the secrets of a user's own script.
+_SECRET_NAME = re.compile(
     r"(?:API_?KEY|ACCESS_KEY|SECRET(?:_KEY)?|PASSW(?:OR)?D|(?:WANDB|OPENAI|COMET|LICENSE)_KEY"
     r"|(?:HF|HUB|FACE|GH|GITLAB|AUTH|API|ACCESS|BOT|SLACK|SESSION)_TOKEN)$"
 )
 _VALUE = re.compile(r"""'([^'\n]{1,4096})'|"([^"$`\n]{1,4096})"|([^\s'"$`;&|()<>,\\]{1,4096})""")
-_NAMED = re.compile(
+_ASSIGNMENT = re.compile(
     r"(?<![\w-])(?:(?P<flag>--[\w-]{1,60})(?:=|[ \t]{1,20}(?!-))"
     r"""|(?P<name>[A-Za-z_]\w{0,80})(?:=(?:"?\$\{\w{1,80}:?[-=])?|["']\] ?= ?| = (?=["'])))"""
 )
-_SHAPES = re.compile(
+_KNOWN_FORMATS = re.compile(
     r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[A-Z0-9]{16}"
     r"|sk-(?=[\w-]{0,200}[A-Za-z0-9]{16})[\w-]{32,})|hooks\.slack\.com/services/([\w/]{20,})"
     r"""|\bwandb login(?: --[\w-]{1,20}){0,3} ["']?(\w{32,})"""
@@ -29,7 +30,7 @@ _SHAPES = re.compile(
 _PRINTED = re.compile(r"""(?<![\w-])(?P<name>[A-Za-z_][\w-]{0,80})["']?: (?=\S)""")
 _IN_URL = re.compile(r"[?&](?:\w{0,20}token|key|sig|signature)=([\w.~%+/=-]{6,})", re.IGNORECASE)
 # A path, a model's own token, a dotted name, a file, or the name of a variable.
-_INNOCENT = re.compile(
+_NOT_A_SECRET = re.compile(
     r"(/|\.\.?/|[~<{*$]).*|\[\w+\]|[a-z_]+(\.[a-z_]+)+|[\w./-]+\.(json|ya?ml|txt|env|toml|pem|key)"
     r"|[A-Z_]+_(KEY|TOKEN)"
 )
@@ -38,15 +39,15 @@ _INNOCENT = re.compile(
 @functools.lru_cache(4096)
 def is_secret_name(name: str) -> bool:
     name = name.replace("-", "_").lstrip("_").upper()
-    return bool(_SURE.search(name)) and not name.startswith(("NO_", "HAS_", "USE_"))
+    return bool(_SECRET_NAME.search(name)) and not name.startswith(("NO_", "HAS_", "USE_"))
 
 
 def is_secret(name: str, value: str) -> bool:
-    if _INNOCENT.fullmatch(value) or value.lower() in ("true", "false", "none"):
+    if _NOT_A_SECRET.fullmatch(value) or value.lower() in ("true", "false", "none"):
         return False
     if is_secret_name(name):
         return len(value) >= (4 if "PASS" in name.upper() else 8)
-    # Any other token may be a language model's, so its value must look the part.
+    # Any other token may be a language model's, so its value must look random.
     looks_random = len(value) >= 16 and re.search("[0-9]", value) and "special_token" not in value
     return name.upper().endswith("TOKEN") and bool(looks_random)
 
@@ -65,9 +66,9 @@ def _named_secrets(text: str, naming: Pattern[str]) -> Iterator[Tuple[int, int]]
 
 
 def written_secrets(text: str) -> Iterator[Tuple[int, int]]:
-    """Where each starts and ends."""
-    yield from _named_secrets(text, _NAMED)
-    for match in _SHAPES.finditer(text):
+    """The start and end of each secret that is written out in the text."""
+    yield from _named_secrets(text, _ASSIGNMENT)
+    for match in _KNOWN_FORMATS.finditer(text):
         yield match.span(match.lastindex or 0)
 
 
@@ -78,13 +79,14 @@ def redact(text: str, known: Collection[str] = ()) -> str:
     spans = [*written_secrets(text), *_named_secrets(text, _PRINTED)]
     pieces, place = [], 0
     for start, end in sorted(spans + [match.span(1) for match in _IN_URL.finditer(text)]):
-        pieces += [text[place:start], "..."] if start >= place else []
+        if start >= place:
+            pieces += [text[place:start], "..."]
         place = max(place, end)
     return "".join([*pieces, text[place:]])
 
 
 def secret_values(variables: Mapping[str, str], declared: Collection[str]) -> List[str]:
-    """Longest first, since one may hold another. A very short one would mask ordinary numbers and words."""
+    """The values to mask, longest first, since one may contain another. Very short ones are left out."""
     values = {
         value
         for name, value in variables.items()
@@ -95,7 +97,7 @@ def secret_values(variables: Mapping[str, str], declared: Collection[str]) -> Li
 
 
 def declared_in(secrets: Mapping[str, str], names: Collection[str]) -> List[str]:
-    """With no `names` the job gets a whole file, which may also hold settings like WANDB_MODE=offline."""
+    """Which of a secrets file's variables to mask. It may also hold settings like WANDB_MODE=offline."""
     return [n for n, value in secrets.items() if n in names or re.fullmatch(r"(?=.*\d)[\w+=-]{16,}", value)]
 
 
@@ -107,14 +109,14 @@ def parse_secrets(text: str, file: str) -> Dict[str, str]:
         if not line or line.startswith("#"):
             continue
         match = re.fullmatch(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=(.*)", line)
-        value = secret_value(match.group(2)) if match and "\0" not in line else None
+        value = _unquote(match.group(2)) if match and "\0" not in line else None
         if not match or value is None:
             raise Failure("missing-secret", f"{file}:{number}: write NAME=value, on one line")
         found[match.group(1)] = value
     return found
 
 
-def secret_value(text: str) -> Optional[str]:
+def _unquote(text: str) -> Optional[str]:
     """Quoted as in a shell. None for a quote that is not closed."""
     quoted = re.fullmatch(r"""\s*(?:'([^']*)'|"((?:[^"\\]|\\.)*)")(?:\s+#.*)?""", text)
     if quoted:
@@ -128,7 +130,7 @@ def read_secrets(names: Collection[str], file: Optional[Path]) -> Dict[str, str]
     if file and (not names or len(found) < len(names)):
         try:
             data = file.read_bytes()
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            text = data.decode(json.detect_encoding(data))
         except (OSError, UnicodeError) as error:
             reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
             raise Failure("missing-secret", f"cannot read the secrets file {file}: {reason}") from None

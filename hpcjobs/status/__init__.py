@@ -1,1 +1,1 @@
-"""What has become of each run, from its files, one `squeue` and one `sacct`."""
+"""The state of each run, from its records, one `squeue` and one `sacct`."""

@@ -32,7 +32,7 @@ _NOT_IN_THE_LOG = (
 
 
 def explain(state: RunState, label: Mapping[str, str], secrets: Collection[str]) -> Iterator[str]:
-    """`label` tells this run's group from the job's others. `secrets` are values to mask."""
+    """`label` has the parameters that set this run's group apart. `secrets` are values to mask."""
     return (spelt_out(redact(line, secrets)) for line in _lines(state, label))
 
 
@@ -84,7 +84,7 @@ def _earlier_attempts(state: RunState) -> Iterator[str]:
 
 
 def _usage(state: RunState) -> Iterator[str]:
-    start, end, basis = state.record.start, state.record.end, state.record.files.basis()
+    start, end, built_on = state.record.start, state.record.end, state.record.files.input_snapshot()
     if not start or state.state in LIVE:
         return
     if not isinstance(start.asked.get("seconds"), int) or not isinstance(
@@ -94,7 +94,7 @@ def _usage(state: RunState) -> Iterator[str]:
     memory_asked = format_megabytes(start.asked["mem_mb"]) if start.asked.get("mem_mb") else ""
     if not end or state.elapsed is None:
         if memory_asked:
-            limit = f", and {format_seconds(start.asked['seconds'])}" * bool(start.asked["seconds"])
+            limit = f", and {format_seconds(start.asked['seconds'])}" if start.asked["seconds"] else ""
             yield f"Asked for: {memory_asked} of memory{limit}"
         return
     asked = memory_asked and f" of {memory_asked}"
@@ -102,8 +102,8 @@ def _usage(state: RunState) -> Iterator[str]:
         f" of {format_seconds(start.asked['seconds'])}" if start.slurm_id and start.asked["seconds"] else ""
     )
     yield f"Used: {end.peak_mb}M{asked} of memory at its peak, and {format_seconds(state.elapsed)}{limit}"
-    if end.state == "done" and basis:
-        series = [(s, e) for s, e in state.record.history()[basis.first - 1 :] if s and e]
+    if end.state == "done" and built_on:
+        series = [(s, e) for s, e in state.record.history()[built_on.first - 1 :] if s and e]
         seconds = sum(e.time - s.time for s, e in series)
         memory = math.ceil(max(e.peak_mb for _, e in series) * 1.25 / 512) * 512
         duration = max(600, math.ceil(seconds * 1.5 / 300) * 300)

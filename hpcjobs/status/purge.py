@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ..config.sites import Site
 from ..records.formats import Failure
-from ..store.catalog import last_used
+from ..store.catalog import RunRecord
 from .state import RunState
 
 DAYS_OF_NOTICE = 14
@@ -25,7 +25,8 @@ def purge_warning(site: Site, states: Sequence[RunState]) -> str | None:
     for state in states:
         with contextlib.suppress(Failure):
             used = last_used(state.record) if state.is_reusable else None
-            ages += [(time.time() - used) / 86400] if used else []
+            if used:
+                ages.append((time.time() - used) / 86400)
     old = [age for age in ages if age > site.purge_days - min(DAYS_OF_NOTICE, site.purge_days / 2)]
     if not old:
         return None
@@ -44,3 +45,13 @@ def _is_scratch(path: str) -> bool:
     return "scratch" in real.split("/") or bool(
         scratch and f"{real}/".startswith(f"{os.path.realpath(scratch)}/")
     )
+
+
+def last_used(record: RunRecord) -> float | None:
+    """When the oldest of a run's outputs was last touched, as a purge would see it."""
+    times = []
+    for path in record.files.outputs().values():
+        with contextlib.suppress(OSError):
+            info = os.stat(path)
+            times.append(max(info.st_atime, info.st_mtime))
+    return min(times, default=None)

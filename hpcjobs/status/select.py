@@ -52,7 +52,7 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
 
 
 def _order(specs: Mapping[tuple[str, str], GroupSpec]) -> dict[tuple[str, str], list[tuple[int, float]]]:
-    """Groups go by their parameters: numbers by size, and anything else as it was first asked for."""
+    """Sort keys for groups, by their parameters: numbers by size, other values in order of submission."""
     firsts: dict[tuple[str, ...], int] = {}
 
     def rank(job: str, name: str, value: object) -> tuple[int, float]:
@@ -80,7 +80,7 @@ def states_of(config: Config, selection: Selection) -> list[RunState]:
 
 
 def with_downstream(catalog: Catalog, runs: Collection[Run]) -> list[Run]:
-    """These runs, and every recorded run that rests on one of them."""
+    """These runs, and every recorded run that depends on one of them."""
     below: dict[Run, list[Run]] = {}
     for run in all_runs(catalog):
         for up in catalog.record(run).files.upstream:

@@ -9,29 +9,11 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ..store.catalog import RunRecord
+from ..records.liveness import JobRef, attempt_ref
+from ..store.catalog import Row, RunRecord
 
 LIVE = ("pending", "running")
 UNSUCCESSFUL = ("failed", "cancelled", "skipped")
-
-
-class Carrier(NamedTuple):
-    """A submission that may still run, or is running, a run: a Slurm task, or a process on some machine."""
-
-    token: str
-    user: str
-    host: str
-    pid: int
-    process_start_time: str
-    time: float
-    on_slurm: bool
-    slurm_id: str | None
-    slurm_name: str
-    task: int
-    has_attempt: bool
-    logs: Mapping[str, int]
-    refusal: str | None = None
-    is_overtaken: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,13 +33,15 @@ class RunStatus:
 
 
 class RunState(NamedTuple):
+    """`live` has the jobs that are running the run or may yet run it. `last` is the job that the state is from."""
+
     record: RunRecord
     state: str
     cause: str | None = None
     detail: str = ""
     verified: bool = True
-    live: tuple[Carrier, ...] = ()
-    last: Carrier | None = None
+    live: tuple[JobRef, ...] = ()
+    last: JobRef | None = None
     logs: Mapping[str, int] = MappingProxyType({})
 
     @property
@@ -65,15 +49,19 @@ class RunState(NamedTuple):
         return self.state == "done" and self.cause is None
 
     @property
+    def has_ended_well(self) -> bool:
+        return self.state == "done" or self.is_closed
+
+    @property
     def is_closed(self) -> bool:
-        """A gate has stopped it, or a run that it needs. That is an answer, not a failure."""
+        """A gate has stopped this run, or one that it needs. That does not count as a failure."""
         return self.state == "skipped" and self.cause == "gate-closed"
 
     @property
     def slurm_id(self) -> str | None:
         if self.last:
             return self.last.slurm_id
-        # The row that the last attempt answered names its task, and saves opening the attempt's record.
+        # With one submission, its row names the task, which saves opening start.json.
         rows = [row for row in self.record.rows if row.attempts < self.record.attempts]
         if len(rows) == 1 and rows[0].submission.slurm_id:
             return f"{rows[0].submission.slurm_id}_{rows[0].task}"
@@ -115,3 +103,35 @@ class RunState(NamedTuple):
             detail=self.detail,
             verified=self.verified,
         )
+
+
+def job_refs(record: RunRecord) -> list[JobRef]:
+    """The job of an unfinished attempt, then each submission that has started no attempt, oldest first."""
+    refs = [_row_ref(record, row)._replace(is_overtaken=True) for row in record.overtaken_rows]
+    refs += [_row_ref(record, row) for row in record.open_rows]
+    if not record.is_unfinished:
+        return refs
+    if record.start:
+        return [attempt_ref(record.start), *refs]
+    # start.json is damaged, so the last submission before it is the best guess.
+    earlier = [row for row in record.rows if row.attempts < record.attempts]
+    return [_row_ref(record, row)._replace(has_attempt=True) for row in earlier[-1:]] + refs
+
+
+def _row_ref(record: RunRecord, row: Row) -> JobRef:
+    submission = row.submission
+    return JobRef(
+        token=submission.token,
+        user=submission.user,
+        host=submission.host,
+        pid=submission.pid,
+        process_start_time=submission.process_start_time,
+        time=submission.time,
+        on_slurm=submission.on_slurm,
+        slurm_id=f"{submission.slurm_id}_{row.task}" if submission.slurm_id else None,
+        slurm_name=submission.slurm_name,
+        task=row.task,
+        has_attempt=False,
+        logs=record.row_logs(row),
+        refusal=submission.refusal,
+    )

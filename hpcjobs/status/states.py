@@ -1,4 +1,4 @@
-"""Put the files and Slurm's word together into each run's state."""
+"""Work out each run's state from its records and from what Slurm reports."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterable
 from ..records.fingerprints import stamp
 from ..records.formats import Failure, Outcome
 from ..records.layout import Run, run_label
+from ..records.liveness import JobRef, Liveness, SchedulerSnapshot
 from ..store.catalog import Catalog, RunRecord
-from .carriers import Fate, Witness, carriers_of
 from .logs import log_tail
-from .state import LIVE, UNSUCCESSFUL, Carrier, RunState
+from .state import LIVE, UNSUCCESSFUL, RunState, job_refs
 
 # An `sbatch` that timed out may still be taken up by the controller.
 SECONDS_IN_FLIGHT = 120
 
 
 def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
-    """The states of these runs and of all that they rest on, upstream first."""
+    """The states of these runs and of all that they depend on, upstream first."""
     records: dict[Run, RunRecord] = {}
 
     def visit(run: Run) -> None:
@@ -32,24 +32,22 @@ def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
 
     for run in runs:
         visit(run)
-    carriers = {run: carriers_of(record) for run, record in records.items() if not record.is_settled}
-    unanswered = {
-        run: [c for c in found if not records[run].verdict(c.token)] for run, found in carriers.items()
-    }
-    witness = Witness([carrier for found in unanswered.values() for carrier in found])
+    refs = {run: job_refs(record) for run, record in records.items() if not record.is_indexed_done}
+    undecided = {run: [c for c in found if not records[run].outcome(c.token)] for run, found in refs.items()}
+    scheduler = SchedulerSnapshot([ref for found in undecided.values() for ref in found])
     states: dict[Run, RunState] = {}
     stamp_once = functools.cache(stamp)  # Many runs share one dataset.
     for run, record in records.items():
         upstream = [states[up] for up in record.files.upstream]
-        if run not in carriers:
+        if run not in refs:
             states[run] = _finished(record, upstream, stamp_once)
-        elif any(witness.fate(witness.identify(c)).kind == "gone" for c in unanswered[run]):
+        elif any(scheduler.liveness(scheduler.with_slurm_id(c)).kind == "gone" for c in undecided[run]):
             # A task may have ended, and written its end, between the reading of its files and of the queue.
-            anew = record.reread()
-            states[run] = _state(anew, carriers_of(anew), upstream, witness, stamp_once)
+            reread = record.reread()
+            states[run] = _state(reread, job_refs(reread), upstream, scheduler, stamp_once)
         else:
-            states[run] = _state(record, carriers[run], upstream, witness, stamp_once)
-        if catalog.undescribed and states[run].state == "done" and run[:2] in catalog.undescribed:
+            states[run] = _state(record, refs[run], upstream, scheduler, stamp_once)
+        if catalog.damaged_groups and states[run].state == "done" and run[:2] in catalog.damaged_groups:
             detail = f"{catalog.layout.spec(*run[:2])} cannot be read. Submit the job again to mend it"
             states[run] = RunState(record, "failed", "damaged-record", detail)
     return states
@@ -57,22 +55,23 @@ def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
 
 def _state(
     record: RunRecord,
-    carriers: list[Carrier],
+    refs: list[JobRef],
     upstream: list[RunState],
-    witness: Witness,
+    scheduler: SchedulerSnapshot,
     stamp_of: Callable[..., str],
 ) -> RunState:
-    live: list[tuple[Carrier, Fate]] = []
-    ended: list[tuple[Carrier, Outcome]] = []
-    for carrier in map(witness.identify, carriers):
-        verdict, fate = record.verdict(carrier.token), witness.fate(carrier)
-        if verdict and verdict.cause == "lost" and (task := witness.queued(carrier)) and task.live:
-            verdict, fate = None, Fate("live", task)
-        if verdict is None and fate.kind != "gone":
-            live.append((carrier, fate))
+    live: list[tuple[JobRef, Liveness]] = []
+    ended: list[tuple[JobRef, Outcome]] = []
+    for ref in map(scheduler.with_slurm_id, refs):
+        outcome, liveness = record.outcome(ref.token), scheduler.liveness(ref)
+        if outcome and outcome.cause == "lost" and (task := scheduler.queued(ref)) and task.live:
+            outcome, liveness = None, Liveness("live", task)
+        if outcome is None and liveness.kind != "gone":
+            live.append((ref, liveness))
         else:
-            verdict = verdict or _settle(record, carrier, fate, upstream)
-            ended += [] if carrier.is_overtaken else [(carrier, verdict)]
+            outcome = outcome or _find_outcome(record, ref, liveness, upstream)
+            if not ref.is_overtaken:
+                ended.append((ref, outcome))
     finished = _finished(record, upstream, stamp_of) if record.is_done and not record.is_forced else None
     if finished and finished.is_reusable:
         return finished
@@ -80,37 +79,44 @@ def _state(
         return _live(record, live, upstream)
     if finished:
         return finished
-    for carrier, verdict in reversed(ended):
-        if verdict.cause == "gate-closed" and not any(up.is_closed for up in upstream):
+    for ref, outcome in reversed(ended):
+        if outcome.cause == "gate-closed" and not any(up.is_closed for up in upstream):
             return RunState(record, "stale", "upstream-redone", "the gate before it is no longer closed")
-        if verdict.state != "passed":
+        if outcome.state != "passed":
             return RunState(
-                record, verdict.state, verdict.cause, verdict.detail, last=carrier, logs=verdict.logs or {}
+                record, outcome.state, outcome.cause, outcome.detail, last=ref, logs=outcome.logs or {}
             )
     if record.end and record.end.cause == "gate-closed":
         return _outdated(record, upstream) or RunState(record, "skipped", "gate-closed", record.end.detail)
     return _unsuccessful(record)
 
 
-def _live(record: RunRecord, live: list[tuple[Carrier, Fate]], upstream: list[RunState]) -> RunState:
-    carrier, fate = live[0]
-    carriers = tuple(c for c, _ in live)
+def _live(record: RunRecord, live: list[tuple[JobRef, Liveness]], upstream: list[RunState]) -> RunState:
+    ref, liveness = live[0]
+    refs = tuple(c for c, _ in live)
 
     def state(name: str, detail: str, cause: str | None = None) -> RunState:
-        return RunState(record, name, cause, detail, fate.kind != "unknown", carriers, carrier)
+        return RunState(record, name, cause, detail, liveness.kind != "unknown", refs, ref)
 
-    may_wait = not carrier.has_attempt and (record.files.spec.awaited or (fate.task and fate.task.started))
-    if may_wait and (awaited := record.waiting_for(carrier.token)):
+    may_wait = not ref.has_attempt and (
+        record.files.spec.awaited or (liveness.task and liveness.task.started)
+    )
+    if may_wait and (awaited := record.waiting_for(ref.token)):
         return state("pending", awaited)
-    is_at_work, is_packed = carrier.has_attempt and not record.end, record.is_packed(carrier.token)
-    if fate.task.started and (is_at_work or not is_packed) if fate.task else is_at_work:
-        return state("running", fate.task.waiting if fate.task else fate.why)
-    if not carrier.has_attempt and (blocked := _blocked(record, upstream, fate)):
+    has_open_attempt, is_packed = ref.has_attempt and not record.end, record.is_packed(ref.token)
+    is_running = (
+        liveness.task.started and (has_open_attempt or not is_packed) if liveness.task else has_open_attempt
+    )
+    if is_running:
+        return state("running", liveness.task.waiting if liveness.task else liveness.why)
+    if not ref.has_attempt and (blocked := _blocked(record, upstream, liveness)):
         return state("skipped", blocked.detail, blocked.cause)
     waits_for = next((f"waiting for {up.record.run.job}" for up in upstream if up.state in LIVE), "")
     restart = f"after {record.end.cause}: " if record.end and record.end.state == "interrupted" else ""
-    in_queue = fate.task.waiting or "waiting for its turn in the pack" if fate.task else "waiting to start"
-    reason = fate.why or waits_for or in_queue
+    in_queue = (
+        (liveness.task.waiting or "waiting for its turn in the pack") if liveness.task else "waiting to start"
+    )
+    reason = liveness.why or waits_for or in_queue
     return state("pending", restart.replace("cancelled", "an interruption") + reason)
 
 
@@ -127,49 +133,50 @@ def failed_upstream(record: RunRecord, upstream: list[RunState]) -> list[RunStat
     return optional_upstream if has_failed else []
 
 
-def _blocked(record: RunRecord, upstream: list[RunState], fate: Fate) -> Outcome | None:
-    excused = {up.record.run for up in failed_upstream(record, upstream)}
-    blockers = [up for up in upstream if up.state in UNSUCCESSFUL and up.record.run not in excused]
-    for up in sorted(blockers, key=lambda up: up.is_closed):
+def _blocked(record: RunRecord, upstream: list[RunState], liveness: Liveness) -> Outcome | None:
+    not_needed = {up.record.run for up in failed_upstream(record, upstream)}
+    blockers = [up for up in upstream if up.state in UNSUCCESSFUL and up.record.run not in not_needed]
+    if blockers:
+        up = min(blockers, key=lambda up: up.is_closed)  # A failure says more than a closed gate.
         if up.is_closed:
             return Outcome("skipped", "gate-closed", f"{run_label(up.record.run)} is behind a closed gate")
         return Outcome("skipped", "upstream-failed", f"{run_label(up.record.run)} is {up.state}")
-    if fate.task and fate.task.reason == "DependencyNeverSatisfied":
+    if liveness.task and liveness.task.reason == "DependencyNeverSatisfied":
         return Outcome("skipped", "upstream-failed", "a run that it needs failed")
     return None
 
 
-def _settle(record: RunRecord, carrier: Carrier, fate: Fate, upstream: list[RunState]) -> Outcome:
-    """Why a submission ended without finishing its run."""
-    if carrier.on_slurm and not carrier.slurm_id:
-        verdict = Outcome("failed", "not-submitted", carrier.refusal or "the submission did not reach Slurm")
-        if carrier.refusal or time.time() - carrier.time < SECONDS_IN_FLIGHT:
-            return verdict
-    elif not carrier.has_attempt and (blocked := _blocked(record, upstream, fate)):
-        verdict = blocked
+def _find_outcome(record: RunRecord, ref: JobRef, liveness: Liveness, upstream: list[RunState]) -> Outcome:
+    """Find out why a submission ended without finishing its run, and record that."""
+    if ref.on_slurm and not ref.slurm_id:
+        outcome = Outcome("failed", "not-submitted", ref.refusal or "the submission did not reach Slurm")
+        if ref.refusal or time.time() - ref.time < SECONDS_IN_FLIGHT:
+            return outcome
+    elif not ref.has_attempt and (blocked := _blocked(record, upstream, liveness)):
+        outcome = blocked
     else:
-        verdict = _last_word(record, carrier, fate)
-    record.settle(carrier.token, verdict)
-    return verdict
+        outcome = _outcome_from_slurm(record, ref, liveness)
+    record.record_outcome(ref.token, outcome)
+    return outcome
 
 
-def _last_word(record: RunRecord, carrier: Carrier, fate: Fate) -> Outcome:
-    state, cause = (fate.task.outcome if fate.task else None) or ("failed", "lost")
-    if cause != "lost" and fate.task:
-        return Outcome(state, cause, f"Slurm ended it as {fate.task.state}")
+def _outcome_from_slurm(record: RunRecord, ref: JobRef, liveness: Liveness) -> Outcome:
+    state, cause = (liveness.task.outcome if liveness.task else None) or ("failed", "lost")
+    if cause != "lost" and liveness.task:
+        return Outcome(state, cause, f"Slurm ended it as {liveness.task.state}")
     from .. import causes
 
-    is_packed = record.is_packed(carrier.token)
-    tail = log_tail({**carrier.logs, **(record.pack_log(carrier.slurm_id or "") if is_packed else {})})
-    finding = causes.slurm_verdict(tail) if carrier.on_slurm else None
+    is_packed = record.is_packed(ref.token)
+    tail = log_tail({**ref.logs, **(record.pack_log(ref.slurm_id or "") if is_packed else {})})
+    finding = causes.slurm_verdict(tail) if ref.on_slurm else None
     if finding and finding.cause.name != "requeued":
         cause = finding.cause.name
         return Outcome("cancelled" if cause == "cancelled" else "failed", cause, finding.cause.summary)
     if "No space left on device" in tail[-2000:] or "Disk quota exceeded" in tail[-2000:]:
         return Outcome("failed", "disk-full", "its records could not be written")
-    if fate.task and fate.task.exit_code and not carrier.has_attempt:
+    if liveness.task and liveness.task.exit_code and not ref.has_attempt:
         return Outcome("failed", "launch-failure", "the script failed before the run could start")
-    where = "Slurm no longer has it" if carrier.on_slurm else "its process is gone"
+    where = "Slurm no longer has it" if ref.on_slurm else "its process is gone"
     return Outcome("failed", "lost", f"{where}, and it left no record of an end")
 
 
@@ -177,10 +184,10 @@ def _attempts(upstream: list[RunState]) -> dict[str, int]:
     return {run_label(up.record.run): up.record.attempts for up in upstream}
 
 
-def _overturned(record: RunRecord, upstream: list[RunState]) -> RunState | None:
-    excused = {up.record.run for up in failed_upstream(record, upstream)}
+def _stale_by_upstream(record: RunRecord, upstream: list[RunState]) -> RunState | None:
+    not_needed = {up.record.run for up in failed_upstream(record, upstream)}
     for up in upstream:
-        if (up.state == "stale" or up.state in LIVE) and up.record.run not in excused:
+        if (up.state == "stale" or up.state in LIVE) and up.record.run not in not_needed:
             change = "is stale" if up.state == "stale" else "is being run again"
             return RunState(record, "stale", "upstream-redone", f"{run_label(up.record.run)} {change}")
     return None
@@ -190,11 +197,11 @@ def _outdated(record: RunRecord, upstream: list[RunState]) -> RunState | None:
     with contextlib.suppress(Failure):
         if outdated := record.files.outdated(_attempts(upstream)):
             return RunState(record, "stale", *outdated)
-    return _overturned(record, upstream)
+    return _stale_by_upstream(record, upstream)
 
 
 def _asked_for_since(record: RunRecord, upstream: list[RunState]) -> bool:
-    """If so, an upstream run may have been removed and made again, which the seal does not show."""
+    """If so, an upstream run may have been removed and made again, which `stat_digest` does not show."""
     if not upstream:
         return False
     made = max((row.submission.time for row in record.rows if row.attempts < record.attempts), default=0)
@@ -203,25 +210,29 @@ def _asked_for_since(record: RunRecord, upstream: list[RunState]) -> bool:
 
 def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..., str]) -> RunState:
     files, attempts = record.files, _attempts(upstream) if upstream else {}
-    if upstream and (overturned := _overturned(record, upstream)):
-        return overturned
+    if upstream and (stale := _stale_by_upstream(record, upstream)):
+        return stale
     try:
-        seal = files.seal(attempts, stamp_of)
-        if record.marker and record.marker.seal == seal and not _asked_for_since(record, upstream):
+        stat_digest = files.stat_digest(attempts, stamp_of)
+        if (
+            record.marker
+            and record.marker.stat_digest == stat_digest
+            and not _asked_for_since(record, upstream)
+        ):
             return RunState(record, "done")
         if not record.end or record.end.state != "done":
             return _unsuccessful(record)
         outdated = files.outdated(attempts)
         if outdated:
             return RunState(record, "stale", *outdated)
-        for path in files.gone(record.end):
-            return RunState(record, "done", "outputs-gone", f"{path} is gone or has been replaced")
+        if missing := files.missing_outputs(record.end):
+            return RunState(record, "done", "outputs-gone", f"{missing[0]} is gone or has been replaced")
     except Failure as failure:
         return RunState(
             record, "done", None, f"its files cannot be checked: {failure.detail}", verified=False
         )
-    if not record.marker or record.marker.seal != seal:
-        record.index(seal)
+    if not record.marker or record.marker.stat_digest != stat_digest:
+        record.index(stat_digest)
     return RunState(record, "done")
 
 

@@ -1,9 +1,8 @@
-"""Every run that was ever asked for, and what its files say. Files are opened only when needed."""
+"""Every run that was ever submitted, and its records. A file is opened only when it is needed."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -22,38 +21,40 @@ from ..records.formats import (
     save,
 )
 from ..records.layout import Layout, Run, names_in
-from ..records.run_files import RunFiles, lazy, marker_note
+from ..records.run_files import RunFiles, index_summary, lazy
 from ..records.secrets import is_secret, redact
 
 
 class Row(NamedTuple):
-    """One submission's request for one run, made when the run had had `attempts`."""
+    """One run in one submission. `attempts` is how many the run had when it was submitted."""
 
     submission: Submission
-    place: int
+    number: int
     attempts: int
 
     @property
     def task(self) -> int:
-        return self.place // max(1, self.submission.pack)
+        return self.number // max(1, self.submission.pack)
 
 
-class Marker(NamedTuple):
-    """Runs that were made alike have the same `making`."""
+class IndexEntry(NamedTuple):
+    """The fields in the name of an index entry. Runs with the same code and settings have one `making`."""
 
     attempt: int
     state: str
-    seal: str
+    stat_digest: str
     seconds: str
     making: str
 
 
 class RunRecord:
+    """One run's records, as they were when first read. `marker` is its index entry, if that says done."""
+
     def __init__(
         self,
         files: RunFiles,
         rows: list[Row],
-        marker: Marker | None,
+        marker: IndexEntry | None,
         may_exist: Callable[[Run], bool] = lambda _: True,
     ) -> None:
         self._may_exist = may_exist
@@ -74,7 +75,7 @@ class RunRecord:
 
     @lazy
     def has_folder(self) -> bool:
-        """One listing of the group answers for all its runs that have not started."""
+        """Taken from one listing of the group's folder, which saves a `stat` for each pending run."""
         return self._may_exist(self.run)
 
     @property
@@ -89,9 +90,9 @@ class RunRecord:
     def end(self) -> AttemptEnd | None:
         if not self.attempts:
             return None
-        is_there = (self.folder / "end.json").exists()
+        is_written = (self.folder / "end.json").exists()
         end = self.files.end(self.attempts)
-        if end is None and is_there:
+        if end is None and is_written:
             return AttemptEnd("failed", "damaged-record", f"{self.folder}/end.json cannot be read", 0)
         return end
 
@@ -105,29 +106,29 @@ class RunRecord:
 
     @property
     def open_rows(self) -> list[Row]:
-        """Requests that no attempt has answered yet."""
+        """Submissions since which no attempt has started."""
         return [row for row in self.rows if row.attempts >= self.attempts]
 
     @lazy
     def overtaken_rows(self) -> list[Row]:
-        """Requests that may still be queued, though another has started an attempt since they were made."""
+        """Submissions that may still be queued, though another has started an attempt since."""
         earlier = [row for row in self.rows if row.attempts < self.attempts and row.submission.slurm_id]
         if len(earlier) < 2 or self.is_done:
             return []
-        answered = {start.token for start, _ in self.history() if start}
-        answered |= {
+        started = {start.token for start, _ in self.history() if start}
+        started |= {
             name.split("_")[-1].removesuffix(".json") for name in names_in(self.layout.record(self.run))
         }
-        return [row for row in earlier if row.submission.token not in answered]
+        return [row for row in earlier if row.submission.token not in started]
 
     @property
     def is_forced(self) -> bool:
-        """`--force` has disowned what the run holds, and no attempt has replaced it yet."""
+        """It was submitted with `--force`, and the new attempt has not started yet."""
         return any(row.submission.force for row in self.open_rows)
 
     @property
     def overrides(self) -> dict[str, str]:
-        """Of the run's own last submission. The group's record has those of any seed's."""
+        """The parameters given in this run's last submission. group.json has those of any seed's last one."""
         stored = self.rows[-1].submission.overrides if self.rows else None
         return (stored or {}).get(self.run.group, self.files.spec.overrides)
 
@@ -140,7 +141,7 @@ class RunRecord:
         return self.layout.attempt_text(self.run, self.attempts) + "/result.json"
 
     @property
-    def is_settled(self) -> bool:
+    def is_indexed_done(self) -> bool:
         """The index has it as done, and nobody has asked for it since."""
         if self.marker is None:
             return False
@@ -165,36 +166,38 @@ class RunRecord:
             for n in numbers
         ]
 
-    def verdict(self, token: str) -> Outcome | None:
-        return load(Outcome, self.layout.verdict(self.run, self.attempts, token)) if self.has_folder else None
+    def outcome(self, token: str) -> Outcome | None:
+        return load(Outcome, self.layout.outcome(self.run, self.attempts, token)) if self.has_folder else None
 
     def waiting_for(self, token: str) -> str:
         waiting = load(WaitReason, self.layout.waiting(self.run, token))
         return waiting.detail if waiting else ""
 
-    def settle(self, token: str, verdict: Outcome) -> None:
-        """Keep what Slurm will forget. Someone who may only read the records asks again next time."""
+    def record_outcome(self, token: str, outcome: Outcome) -> None:
+        """Record an outcome, since Slurm will forget it. Without write access, Slurm is asked again next time."""
         with contextlib.suppress(OSError):
-            save(self.layout.verdict(self.run, self.attempts, token), verdict)
+            save(self.layout.outcome(self.run, self.attempts, token), outcome)
             vars(self)["has_folder"] = True
 
-    def index(self, seal: str) -> None:
-        """Put back a marker that is missing or outdated."""
+    def index(self, stat_digest: str) -> None:
+        """Write the index entry of a done run, where it is missing or outdated."""
         with contextlib.suppress(OSError):
             self.layout.index(self.run.job).mkdir(exist_ok=True)
             seconds = self.end.time - self.start.time if self.start and self.end else 0
-            note = marker_note(seconds, self.provenance())
-            self.layout.marker(self.run, self.attempts, "done", seal, note).touch()
-            if self.marker and self.marker.seal != seal:
+            note = index_summary(seconds, self.provenance())
+            self.layout.index_entry(self.run, self.attempts, "done", stat_digest, note).touch()
+            if self.marker and self.marker.stat_digest != stat_digest:
                 old = f"{self.marker.seconds}@{self.marker.making}"
-                self.layout.marker(self.run, self.attempts, "done", self.marker.seal, old).unlink()
+                self.layout.index_entry(
+                    self.run, self.attempts, "done", self.marker.stat_digest, old
+                ).unlink()
 
     def row_logs(self, row: Row) -> dict[str, int]:
         array = row.submission.slurm_id or row.submission.token
-        return {self.layout.log_text(self.run.job, array, row.place, stream): 0 for stream in ("out", "err")}
+        return {self.layout.log_text(self.run.job, array, row.number, stream): 0 for stream in ("out", "err")}
 
     def pack_log(self, task: str) -> dict[str, int]:
-        """Slurm's own last word on a packed run is in here."""
+        """The pack's log, where Slurm writes why it ended the task."""
         array, _, index = task.partition("_")
         return {str(self.layout.log(self.run.job, array, f"pack{index}", "err")): 0}
 
@@ -203,15 +206,15 @@ class RunRecord:
 
 
 class Catalog:
-    """`specs` stand for groups that may have no record yet."""
+    """All runs under one records folder. `specs` describe groups that may have no record yet."""
 
     def __init__(self, layout: Layout, specs: Iterable[GroupSpec] = ()) -> None:
         self.layout = layout
         self._specs = {(spec.job, spec.group): spec for spec in specs}
-        self._jobs: dict[str, tuple[dict[Run, list[Row]], dict[Run, Marker]]] = {}
+        self._jobs: dict[str, tuple[dict[Run, list[Row]], dict[Run, IndexEntry]]] = {}
         self._records: dict[Run, RunRecord] = {}
         self._listings: dict[tuple[str, str], set[int | None]] = {}
-        self.undescribed: set[tuple[str, str]] = set()
+        self.damaged_groups: set[tuple[str, str]] = set()
 
     def jobs(self) -> list[str]:
         return sorted(name for name in names_in(self.layout.records) if not name.startswith("."))
@@ -221,7 +224,7 @@ class Catalog:
             # With its description damaged, a group is still listed; the next submit writes it again.
             spec = load(GroupSpec, self.layout.spec(job, group))
             if spec is None:
-                self.undescribed.add((job, group))
+                self.damaged_groups.add((job, group))
                 spec = EMPTY_SPEC._replace(job=job, group=group, params={"group": group})
             self._specs[job, group] = _masked(spec)
         return self._specs[job, group]
@@ -258,7 +261,7 @@ class Catalog:
     def _is_listed(self, run: Run) -> bool:
         return run.seed in self._listed(run.job, run.group)
 
-    def _job(self, job: str) -> tuple[dict[Run, list[Row]], dict[Run, Marker]]:
+    def _job(self, job: str) -> tuple[dict[Run, list[Row]], dict[Run, IndexEntry]]:
         if job not in self._jobs:
             self._jobs[job] = self._rows(job), self._markers(job)
         return self._jobs[job]
@@ -272,13 +275,15 @@ class Catalog:
                 rows.setdefault(Run(job, group, seed), []).append(Row(submission, index, attempts))
         return rows
 
-    def _markers(self, job: str) -> dict[Run, Marker]:
-        markers: dict[Run, Marker] = {}
+    def _markers(self, job: str) -> dict[Run, IndexEntry]:
+        markers: dict[Run, IndexEntry] = {}
         for fields in (name.split("@") for name in names_in(self.layout.index(job))):
             if len(fields) == 7 and fields[2].isdecimal() and (seed := _seed_named(fields[1])) != -1:
-                run, marker = Run(job, fields[0], seed), Marker(int(fields[2]), *fields[3:])
+                run, marker = Run(job, fields[0], seed), IndexEntry(int(fields[2]), *fields[3:])
                 if seed not in self._listed(job, fields[0]) and not self.layout.record(run).exists():
-                    with contextlib.suppress(OSError):  # It would outrank the attempts of a new record.
+                    with contextlib.suppress(
+                        OSError
+                    ):  # Its record was removed, so it would mislead a new one.
                         (self.layout.index(job) / "@".join(fields)).unlink()
                 elif markers.setdefault(run, marker) < marker:
                     markers[run] = marker
@@ -286,24 +291,14 @@ class Catalog:
 
 
 def _masked(spec: GroupSpec) -> GroupSpec:
-    """The first release took a secret as a parameter, and recorded it."""
+    """Records of version 0.1.0 may hold a secret as a parameter."""
     secret = {n: "..." for n, v in spec.params.items() if isinstance(v, str) and is_secret(n, v)}
     return spec._replace(params=spec.params | secret) if secret else spec
 
 
 @cache
 def _seed_named(name: str) -> int | None:
-    """-1 for a name that is no run's."""
+    """The seed in a run folder's name: None if it is unseeded, and -1 for any other name."""
     if name == "shared":
         return None
     return int(name[5:]) if name.startswith("seed_") and name[5:].isdecimal() else -1
-
-
-def last_used(record: RunRecord) -> float | None:
-    """When the oldest of a run's outputs was last touched, as a purge would see it."""
-    times = []
-    for path in record.files.outputs().values():
-        with contextlib.suppress(OSError):
-            info = os.stat(path)
-            times.append(max(info.st_atime, info.st_mtime))
-    return min(times, default=None)

@@ -1,4 +1,4 @@
-"""One `submit` or `clean` at a time. This spares duplicate jobs; the node's claim keeps runs safe."""
+"""One `submit` or `clean` at a time. This avoids duplicate jobs. Safety comes from the node's claim."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Holder(NamedTuple):
 
 @contextlib.contextmanager
 def submit_lock(layout: Layout) -> Iterator[None]:
-    layout.prepare()
+    layout.make_folders()
     folder, me = layout.records / ".lock", Holder(**this_process())
     announce_at = time.monotonic() + 3
     while not create_claim(folder, "holder.json", me):

@@ -45,7 +45,7 @@ def _is_within(path: Path, others: Collection[Path]) -> bool:
 
 
 def take_snapshot(layout: Layout, live: Collection[Path]) -> str:
-    """Code and settings are copied. The rest is linked, as is what is `live`: inputs, outputs and secrets."""
+    """Copy code and settings, and link the rest. `live` (inputs, outputs, secrets) is always linked."""
     project = layout.project
     code = code_files(project, [layout.root, layout.records])
     version = code_version(project, code)

@@ -1,4 +1,4 @@
-"""One attempt at a run: record where it comes from, run the job, and say how it ended."""
+"""One attempt at a run: record its provenance, run the job, and find out how it ended."""
 
 import contextlib
 import errno
@@ -24,15 +24,15 @@ from ..records.formats import (
 )
 from ..records.layout import Run
 from ..records.processes import output_of, process
-from ..records.run_files import RunFiles, marker_note
+from ..records.run_files import RunFiles, index_summary
 from .allocation import kills_whole_job_for_memory, node_memory_mb, oom_kills
-from .environment import job_variables, on_this_node, values_to_mask
-from .log_scan import LogScan
+from .environment import job_variables, node_folders, values_to_mask
+from .log_scan import LogScanner
 from .monitor import Exit, Limits, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
-from .process_tree import carrying, end_all
-from .readiness import decide
-from .run_folder import begin, is_own_checkpoint, leftover_result
+from .process_tree import end_all, with_variable
+from .readiness import decide_gate
+from .run_folder import is_own_checkpoint, leftover_result, prepare_folder
 from .table import SupervisorConfig
 
 
@@ -40,78 +40,83 @@ def storage_failure(error: OSError) -> Failure:
     return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
 
 
-def more_memory(policy: SupervisorConfig, now: Optional[int]) -> Optional[int]:
+def more_memory(config: SupervisorConfig, now: Optional[int]) -> Optional[int]:
     """Twice as much, as far as the job's ceiling and the node allow."""
-    if not now or not policy.max_mem_mb:
+    if not now or not config.max_mem_mb:
         return None
-    more = min(2 * now, policy.max_mem_mb, (node_memory_mb() or 1 << 40) // policy.at_once)
+    more = min(2 * now, config.max_mem_mb, (node_memory_mb() or 1 << 40) // config.at_once)
     return more if more > now else None
 
 
 class Attempt:
     def __init__(
-        self, script: Path, policy: SupervisorConfig, submission: Submission, files: RunFiles, number: int
+        self, script: Path, config: SupervisorConfig, submission: Submission, files: RunFiles, number: int
     ) -> None:
         self.script = script
-        self.policy = policy
+        self.config = config
         self.submission = submission
         self.files = files
         self.layout = files.layout
         self.number = number
         self.folder = self.layout.attempt(files.run, number)
+        self.running_entry = self.layout.index_entry(files.run, number, "running")
         self.decision: Optional[GateDecision] = None
         self.secrets: List[str] = []
-        self.has_hidden_failure = False  # Of a program in an imported script that then went on.
+        self.has_hidden_failure = False  # A program in an imported script failed, and the script went on.
+        self.index_fields = "", "@"
 
     def run(
         self,
         start: AttemptStart,
         upstream: Dict[str, int],
-        fallen: Optional[Run],
+        failed_upstream: Optional[Run],
         forced_after: int,
         signals: Signals,
     ) -> AttemptEnd:
-        marker = self.layout.marker(self.files.run, self.number, "running")
-        seal, note, peak = "", "@", 0
+        """Returns the end, which `record_end` then saves."""
+        peak = 0
         try:
-            marker.parent.mkdir(exist_ok=True)
-            marker.touch()
+            self.running_entry.parent.mkdir(exist_ok=True)
+            self.running_entry.touch()
             if self.number > 1:  # A supervisor that was killed outright leaves its command running.
                 earlier = self.layout.attempt(self.files.run, self.number - 1) / "progress"
-                end_all(lambda: carrying(f"HPCJOBS_PROGRESS={earlier}"), 2)
-            resumes = begin(self.files, self.number, start, upstream, forced_after, self.policy.resumes)
+                end_all(lambda: with_variable(f"HPCJOBS_PROGRESS={earlier}"), 2)
+            resumes = prepare_folder(
+                self.files, self.number, start, upstream, forced_after, self.config.resumes
+            )
             leftover = leftover_result(self.files, self.number) if resumes else ""
             gate = Gate(**self.files.spec.gate) if self.files.spec.gate else None
-            self.decision = decide(gate, self.files, fallen) if gate else None
+            self.decision = decide_gate(gate, self.files, failed_upstream) if gate else None
             provenance = self.provenance(upstream)
             save(self.folder / "provenance.json", provenance)
             log(f"attempt {self.number} on {start.host}" + (", resuming" if resumes else ""))
             if gate and self.decision:
-                self.obey(gate, self.decision)
+                self.apply_gate(gate, self.decision)
             kills = oom_kills()
             ended = self.execute(signals, start, resumes)
             peak = ended.peak_mb
-            self.judge(ended, start, oom_kills() > kills)
+            self.check_exit(ended, start, oom_kills() > kills)
             outputs, file_time = self.files.finish(self.number, leftover, self.secrets)
             end = AttemptEnd("done", None, "", time.time(), peak, outputs, file_time)
-            seal = "" if self.files.outdated(upstream) else self.files.seal(upstream)
-            note = marker_note(end.time - start.time, provenance)
+            stat_digest = "" if self.files.outdated(upstream) else self.files.stat_digest(upstream)
+            self.index_fields = stat_digest, index_summary(end.time - start.time, provenance)
         except (Failure, OSError) as error:
             failure = error if isinstance(error, Failure) else storage_failure(error)
             end = AttemptEnd(failure.state, failure.cause, failure.detail, time.time(), peak)
-        self.marker, self.marks = marker, (seal, note)
         return end
 
-    def obey(self, gate: Gate, decision: GateDecision) -> None:
+    def apply_gate(self, gate: Gate, decision: GateDecision) -> None:
         save(self.files.out / "gate.json", decision)
         if not decision.passed and gate.otherwise is None:
             raise Failure("gate-closed", decision.why, "skipped")
         log(f"the gate {'passes' if decision.passed else 'falls back'}: {decision.why}")
 
-    def publish(self, end: AttemptEnd) -> None:
+    def record_end(self, end: AttemptEnd) -> None:
         save(self.folder / "end.json", end)
         with contextlib.suppress(OSError):  # The index only saves reading the record above.
-            self.marker.rename(self.layout.marker(self.files.run, self.number, end.state, *self.marks))
+            self.running_entry.rename(
+                self.layout.index_entry(self.files.run, self.number, end.state, *self.index_fields)
+            )
 
     def provenance(self, upstream: Dict[str, int]) -> Dict[str, Any]:
         layout, snapshot, text = self.layout, self.submission.snapshot, self.script.read_bytes()
@@ -121,11 +126,11 @@ class Attempt:
             version = load_fields(layout.snapshots / snapshot / VERSION_FILE)
         else:
             version = code_version(layout.project, code_files(layout.project, [layout.root, layout.records]))
-        image = os.environ.get("HPCJOBS_IMAGE") if self.policy.container else None
-        gpus = output_of(["nvidia-smi", "-L"]) if self.policy.gpus else None
+        image = os.environ.get("HPCJOBS_IMAGE") if self.config.container else None
+        gpus = output_of(["nvidia-smi", "-L"]) if self.config.gpus else None
         return dict(
             version,
-            setting=self.policy.setting,
+            setting=self.config.setting,
             snapshot=snapshot,
             gate=self.decision._asdict() if self.decision else None,
             script=digest(text),
@@ -139,21 +144,21 @@ class Attempt:
         )
 
     def execute(self, signals: Signals, start: AttemptStart, resumes: bool) -> Exit:
-        layout, policy, snapshot = self.layout, self.policy, self.submission.snapshot
-        env = job_variables(self.files, policy, self.decision, self.folder, self.number)
+        layout, config, snapshot = self.layout, self.config, self.submission.snapshot
+        env = job_variables(self.files, config, self.decision, self.folder, self.number)
         env["HPCJOBS_CODE"] = str(layout.snapshots / snapshot if snapshot else layout.project)
-        limits = Limits(policy.watchdog, policy.grace, self.memory_guard(start), policy.restarts > 0)
+        limits = Limits(config.watchdog, config.grace, self.memory_guard(start), config.restarts > 0)
         shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
-        with on_this_node(env, policy):
-            crew = (
-                MultiNodeLauncher(shared_copy, policy, env, signals) if policy.launcher else MonitorPlugin()
+        with node_folders(env, config):
+            launcher = (
+                MultiNodeLauncher(shared_copy, config, env, signals) if config.launcher else MonitorPlugin()
             )
-            may_share = self.submission.pack > 1 or not self.submission.on_slurm
-            self.secrets = values_to_mask(self.files, policy, env)
-            logs = LogScan(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
-            companies = [crew, logs, Recall(self)] if may_share else [crew, logs]
-            watch = ProcessMonitor(signals, self.folder, self.files.out, limits, companies)
-            ended = watch.run(["bash", str(self.script), "--job"], env)
+            shares_process = self.submission.pack > 1 or not self.submission.on_slurm
+            self.secrets = values_to_mask(self.files, config, env)
+            logs = LogScanner(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
+            plugins = [launcher, logs, CancelWatcher(self)] if shares_process else [launcher, logs]
+            monitor = ProcessMonitor(signals, self.folder, self.files.out, limits, plugins)
+            ended = monitor.run(["bash", str(self.script), "--job"], env)
             self.has_hidden_failure = Path(env["HPCJOBS_TMP"], "failed").exists()
         logs.scan()
         logs.scan_whole(str(self.folder / "progress"))
@@ -163,62 +168,68 @@ class Attempt:
         return ended
 
     def memory_guard(self, start: AttemptStart) -> Optional[int]:
-        """Where Slurm would leave us no chance to ask for more, end the command just before it does."""
+        """The memory use, in bytes, at which to end the command.
+
+        Some sites kill the whole job for memory, supervisor included, so that it could not ask for more.
+        """
         memory = start.asked["mem_mb"]
-        may_restart = start.restarts.get("out-of-memory", 0) < self.policy.restarts
+        may_restart = start.restarts.get("out-of-memory", 0) < self.config.restarts
         if not (memory and may_restart and kills_whole_job_for_memory()):
             return None
-        # Only a request that is near the machine's size is worth a question to the controller.
+        # Ask the controller for the node's size only if the request is near this machine's.
         machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-        is_small = 4 * memory * self.policy.at_once < machine
-        if memory < (self.policy.max_mem_mb or 0) and (is_small or more_memory(self.policy, memory)):
+        is_small = 4 * memory * self.config.at_once < machine
+        if memory < (self.config.max_mem_mb or 0) and (is_small or more_memory(self.config, memory)):
             leader = process(os.getppid()) if self.submission.pack > 1 else None
-            return (int(memory * 0.92) << 20) - (leader.memory // self.policy.at_once if leader else 0)
+            return (int(memory * 0.92) << 20) - (leader.memory // self.config.at_once if leader else 0)
         return None
 
-    def judge(self, ended: Exit, start: AttemptStart, oom_killed: bool) -> None:
-        """Raises the failure, unless the command ran to its end and exited 0."""
+    def check_exit(self, ended: Exit, start: AttemptStart, oom_killed: bool) -> None:
+        """Raise a Failure, unless the command ran to its end and exited 0."""
         if ended.why == "exited" and ended.status == 0:
             return
         # Without Slurm, or in a pack, the cgroup is shared with other work.
-        is_alone = start.slurm_id and self.policy.at_once == 1
+        is_alone = start.slurm_id and self.config.at_once == 1
         was_killed = oom_killed and ended.why == "exited" and (is_alone or ended.status == 137)
         if was_killed or ended.why == "memory":
             raise Failure("out-of-memory", "the command ran out of memory")
-        cause, detail, state = reason_for(ended, self.policy, bool(start.slurm_id))
+        cause, detail, state = describe_exit(ended, self.config, bool(start.slurm_id))
         if cause == "error" and self.has_hidden_failure:
             detail = "a program in the script failed. If that is harmless, write `|| true` after it"
         raise Failure(cause, detail, state)
 
 
-class Recall(MonitorPlugin):
-    """`cancel` cannot signal one run of a pack, or of a script under bash, so this looks for its verdict."""
+class CancelWatcher(MonitorPlugin):
+    """`cancel` cannot signal one run of a pack, or of a script under bash, so this polls for the
+    outcome that it records.
+    """
 
     def __init__(self, attempt: Attempt) -> None:
         run, token = attempt.files.run, attempt.submission.token
         self.paths = [
-            attempt.layout.verdict(run, number, token) for number in (attempt.number - 1, attempt.number)
+            attempt.layout.outcome(run, number, token) for number in (attempt.number - 1, attempt.number)
         ]
-        self.next_look = time.monotonic() + 2
+        self.next_poll = time.monotonic() + 2
 
-    def look(self, watch: ProcessMonitor) -> Optional[str]:
-        if time.monotonic() < self.next_look:
+    def poll(self, monitor: ProcessMonitor) -> Optional[str]:
+        if time.monotonic() < self.next_poll:
             return None
-        self.next_look = time.monotonic() + 2
-        verdicts = (load(Outcome, path) for path in self.paths)
-        return "dismissed" if any(verdict and verdict.state == "cancelled" for verdict in verdicts) else None
+        self.next_poll = time.monotonic() + 2
+        outcomes = (load(Outcome, path) for path in self.paths)
+        return "dismissed" if any(outcome and outcome.state == "cancelled" for outcome in outcomes) else None
 
 
-def reason_for(ended: Exit, policy: SupervisorConfig, on_slurm: bool) -> Tuple[str, str, str]:
+def describe_exit(ended: Exit, config: SupervisorConfig, on_slurm: bool) -> Tuple[str, str, str]:
+    """The cause, the detail and the state."""
     if ended.why == "stopped":
-        # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
+        # TERM alone does not signal_runs a cancellation from a preemption. Slurm knows, and `status` asks.
         return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
     if ended.why == "dismissed":
         return "cancelled", "cancelled with hpcjobs cancel", "cancelled"
     if ended.why == "time-limit":
         return "time-limit", "the time limit came before the command finished", "failed"
     if ended.why == "hang":
-        return "hang", f"no output and no heartbeat for {policy.watchdog} s", "failed"
+        return "hang", f"no output and no heartbeat for {config.watchdog} s", "failed"
     if ended.why == "enough":
         return "hang", "it did not end in time", "failed"
     if ended.why == "worker-lost":

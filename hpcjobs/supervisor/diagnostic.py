@@ -1,4 +1,4 @@
-"""Enter a run's environment and leave no record: a shell, or a short trial of the real command."""
+"""The node's side of `shell`, `preflight` and `doctor`: a run's environment, with no records."""
 
 import contextlib
 import re
@@ -10,21 +10,21 @@ from typing import Any, Dict, List, Optional
 
 from ..records.formats import AttemptStart, Failure, Gate, GateDecision, load_fields, save
 from ..records.layout import run_name
-from ..records.run_files import RunFiles, is_there
-from .attempt import reason_for
-from .environment import job_variables, on_this_node, values_to_mask
-from .log_scan import LogScan
+from ..records.run_files import RunFiles, is_written
+from .attempt import describe_exit
+from .environment import job_variables, node_folders, values_to_mask
+from .log_scan import LogScanner
 from .monitor import STOP_SIGNALS, Limits, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import descendants, end_all
-from .readiness import NotYet, check_upstream, decide, upstream_attempts
+from .readiness import NotYet, check_upstream, decide_gate, upstream_attempts
 from .table import SupervisorConfig
 
 # Shorter than this, a measured step time says more about warming up than about the job.
 SECONDS_TO_MEASURE = 10
 
 
-class Trial(MonitorPlugin):
+class TrialTimer(MonitorPlugin):
     """Ends a program that does not end by itself, and times it by the N/TOTAL in its progress file."""
 
     def __init__(self, folder: Path, steps: int, seconds: int) -> None:
@@ -33,37 +33,43 @@ class Trial(MonitorPlugin):
         self.deadline = time.monotonic() + seconds
         self.samples: List[Dict[str, Any]] = []
 
-    def look(self, watch: ProcessMonitor) -> Optional[str]:
+    def poll(self, monitor: ProcessMonitor) -> Optional[str]:
         path = self.folder / "progress"
         with contextlib.suppress(OSError), open(path, "rb") as stream:
             match = re.search(rb"(\d{1,15}) ?/ ?(\d{1,15})", stream.readline(200))
             if match and int(match.group(1)) > (self.samples[-1]["step"] if self.samples else 0):
                 step, steps = map(int, match.groups())
                 self.samples.append({"step": step, "steps": steps, "time": path.stat().st_mtime})
-        first, last = (self.samples[0], self.samples[-1]) if self.samples else ({"step": 0, "time": 0},) * 2
-        is_timed = (
+        stops_itself = (self.folder / "checks.jsonl").exists()  # It uses hpcjobs.training.Preflight.
+        if time.monotonic() > self.deadline or (self.has_enough_samples() and not stops_itself):
+            return "enough"
+        return None
+
+    def has_enough_samples(self) -> bool:
+        if not self.samples:
+            return False
+        first, last = self.samples[0], self.samples[-1]
+        return bool(
             last["step"] - first["step"] >= self.steps and last["time"] - first["time"] >= SECONDS_TO_MEASURE
         )
-        cooperates = (self.folder / "checks.jsonl").exists()
-        return "enough" if time.monotonic() > self.deadline or (is_timed and not cooperates) else None
 
 
-class Visit:
-    """`folder` holds visit.json, and takes the place of the run's folders."""
+class DiagnosticRun:
+    """`folder` holds request.json, and takes the place of the run's folders."""
 
-    def __init__(self, script: Path, policy: SupervisorConfig, files: RunFiles, folder: Path) -> None:
+    def __init__(self, script: Path, config: SupervisorConfig, files: RunFiles, folder: Path) -> None:
         self.script = script
-        self.policy = policy
+        self.config = config
         self.files = files
         self.folder = folder
-        self.request = load_fields(folder / "visit.json")
+        self.request = load_fields(folder / "request.json")
         vars(files)["out"] = folder / run_name(files.run.seed)
         files.variables["HPCJOBS_OUT"] = str(files.out)
 
     def run(self) -> int:
         self.files.out.mkdir(exist_ok=True)
         try:
-            env = job_variables(self.files, self.policy, self.decision(), self.folder, 1)
+            env = job_variables(self.files, self.config, self.decision(), self.folder, 1)
             return self.shell(env) if self.request["kind"] == "shell" else self.trial(env)
         except Failure as failure:
             log(failure.detail)
@@ -75,18 +81,18 @@ class Visit:
             return None
         nobody = AttemptStart("", 0, "", "", 0, "", None, "", {}, {}, {})
         try:
-            fallen = check_upstream(self.files, upstream_attempts(self.files), nobody)
+            failed_upstream = check_upstream(self.files, upstream_attempts(self.files), nobody)
         except NotYet as reason:
-            raise Failure("upstream-missing", f"the gate cannot decide: it is {reason.detail}") from None
+            raise Failure("upstream-missing", f"the gate cannot decide_gate: it is {reason.detail}") from None
         gate = Gate(**self.files.spec.gate)
-        decision = decide(gate, self.files, fallen)
+        decision = decide_gate(gate, self.files, failed_upstream)
         if not decision.passed and gate.otherwise is None:
             raise Failure("gate-closed", f"the gate is closed: {decision.why}")
         save(self.files.out / "gate.json", decision)
         return decision
 
     def shell(self, env: Dict[str, str]) -> int:
-        with on_this_node(env, self.policy):
+        with node_folders(env, self.config):
             child = subprocess.Popen(["bash", str(self.script), "--job"], env=env)
             for number in (*STOP_SIGNALS, signal.SIGQUIT):  # The terminal's keys are for the program.
                 is_key = number in (signal.SIGINT, signal.SIGQUIT)
@@ -96,8 +102,8 @@ class Visit:
         return status if status >= 0 else 128 - status
 
     def trial(self, env: Dict[str, str]) -> int:
-        """First the probe, which is the same script with another command."""
-        signals, limits = Signals(), Limits(None, self.policy.grace, None, False)
+        """Run each script of the request in turn: the probe, then for `preflight` the job itself."""
+        signals, limits = Signals(), Limits(None, self.config.grace, None, False)
         ended: Dict[str, Any] = {"passed": True, "detail": ""}
         for name in self.request["scripts"]:
             own, script = dict(env), self.folder / name
@@ -105,25 +111,32 @@ class Visit:
             if is_real:
                 own.update(HPCJOBS_PREFLIGHT=str(self.folder / "checks.jsonl"))
                 own.update(HPCJOBS_PREFLIGHT_STEPS=str(self.request["steps"]))
-            policy = self.policy if is_real else self.policy._replace(launcher=None)
-            trial, began = Trial(self.folder, self.request["steps"], self.request["seconds"]), time.time()
-            with on_this_node(own, policy):
-                crew = MultiNodeLauncher(script, policy, own, signals) if policy.launcher else MonitorPlugin()
-                logs = LogScan(values_to_mask(self.files, policy, own))
-                watch = ProcessMonitor(signals, self.folder, self.files.out, limits, [crew, trial, logs])
-                outcome = watch.run(["bash", str(script), "--job"], own)
+            config = self.config if is_real else self.config._replace(launcher=None)
+            trial, began = (
+                TrialTimer(self.folder, self.request["steps"], self.request["seconds"]),
+                time.time(),
+            )
+            with node_folders(own, config):
+                launcher = (
+                    MultiNodeLauncher(script, config, own, signals) if config.launcher else MonitorPlugin()
+                )
+                logs = LogScanner(values_to_mask(self.files, config, own))
+                monitor = ProcessMonitor(
+                    signals, self.folder, self.files.out, limits, [launcher, trial, logs]
+                )
+                outcome = monitor.run(["bash", str(script), "--job"], own)
                 logs.scan()
             passed = (outcome.why, outcome.status) == ("exited", 0) or (outcome.why == "enough" and is_real)
             ended = {
                 "script": name,
                 "passed": passed,
                 "finished": outcome.why == "exited",
-                "detail": "" if passed else reason_for(outcome, policy, False)[1],
+                "detail": "" if passed else describe_exit(outcome, config, False)[1],
                 "began": began,
                 "seconds": time.time() - began,
                 "peak_mb": outcome.peak_mb,
                 "samples": trial.samples,
-                "unwritten": [path.name for path in self.files.outputs().values() if not is_there(path)],
+                "unwritten": [path.name for path in self.files.outputs().values() if not is_written(path)],
             }
             if not passed:
                 break

@@ -49,22 +49,22 @@ def container_paths() -> List[Path]:
     return [Path(path) for path in paths if path] + ([venv] if (venv / "pyvenv.cfg").exists() else [])
 
 
-def job_secrets(files: RunFiles, policy: SupervisorConfig) -> Dict[str, str]:
-    file = files.layout.project / files.expand(policy.secrets_file) if policy.secrets_file else None
-    return read_secrets(policy.secrets, file)
+def job_secrets(files: RunFiles, config: SupervisorConfig) -> Dict[str, str]:
+    file = files.layout.project / files.expand(config.secrets_file) if config.secrets_file else None
+    return read_secrets(config.secrets, file)
 
 
-def values_to_mask(files: RunFiles, policy: SupervisorConfig, env: Dict[str, str]) -> List[str]:
-    return secret_values(env, declared_in(job_secrets(files, policy), policy.secrets))
+def values_to_mask(files: RunFiles, config: SupervisorConfig, env: Dict[str, str]) -> List[str]:
+    return secret_values(env, declared_in(job_secrets(files, config), config.secrets))
 
 
 def job_variables(
-    files: RunFiles, policy: SupervisorConfig, decision: Optional[GateDecision], attempt: Path, number: int
+    files: RunFiles, config: SupervisorConfig, decision: Optional[GateDecision], attempt: Path, number: int
 ) -> Dict[str, str]:
     layout = files.layout
     env = dict(os.environ, **files.variables)
     env.update(
-        HPCJOBS_CPUS=str(allotted_cpus(policy)),
+        HPCJOBS_CPUS=str(allotted_cpus(config)),
         PROJECT_DIR=str(layout.project),
         HPCJOBS_ROOT=str(layout.root),
         HPCJOBS_RECORDS=str(layout.records),
@@ -75,31 +75,31 @@ def job_variables(
         PYTHONUNBUFFERED="1",
         PYTHONFAULTHANDLER="1",
     )
-    secrets = job_secrets(files, policy)
+    secrets = job_secrets(files, config)
     env.update(secrets)
-    if policy.container:
+    if config.container:
         env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
         named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
         named += [layout.project / text for text in (decision.chosen.values() if decision else ())]
-        ours = [layout.project, layout.root, layout.records, *files.elsewhere().values()]
+        ours = [layout.project, layout.root, layout.records, *files.outside_outputs().values()]
         env["HPCJOBS_SHARED_MOUNTS"] = mounts([*ours, *named, *container_paths()])
     return env
 
 
 @contextlib.contextmanager
-def on_this_node(env: Dict[str, str], policy: SupervisorConfig) -> Iterator[None]:
-    """Adds to `env` the folders that are this node's own, and removes them afterwards."""
+def node_folders(env: Dict[str, str], config: SupervisorConfig) -> Iterator[None]:
+    """Make the attempt's temporary folders on this node, name them in `env`, and remove them afterwards."""
     folders = [tempfile.mkdtemp(prefix="hpcjobs-", dir=os.environ.get("SLURM_TMPDIR") or None)]
     try:
         env["HPCJOBS_TMP"] = folders[0]
         os.mkdir(Path(folders[0], ".hpcjobs"))
         for name, content in JOB_FILES.items():
             Path(folders[0], ".hpcjobs", os.path.basename(name)).write_bytes(content or b"")
-        if policy.launcher == "ray":
+        if config.launcher == "ray":
             # Ray's sockets go in here, and a socket's path may have 107 bytes. All nodes use one name.
             folders.append(env.setdefault("HPCJOBS_RAY_TMP", "/tmp/ray-" + os.urandom(6).hex()))
             os.makedirs(folders[1], 0o700, exist_ok=True)
-        if policy.container:
+        if config.container:
             own = mounts(Path(folder) for folder in folders)
             env["HPCJOBS_MOUNTS"] = "\n".join(filter(None, [env["HPCJOBS_SHARED_MOUNTS"], own]))
         yield

@@ -13,34 +13,34 @@ OVERLAP_BYTES = 8192  # A secret or a line may lie across two pieces.
 RESTORED = re.compile(rb"Restoring states from the checkpoint path at (.*hpc_ckpt_\d+\.ckpt)")
 
 
-class LogScan(MonitorPlugin):
+class LogScanner(MonitorPlugin):
     """The login node may not know a secret's value, so it is overwritten in the log itself."""
 
     def __init__(self, secrets: List[str], may_load: Callable[[str], bool] = lambda _: True) -> None:
         self.secrets = [os.fsencode(value) for value in secrets]
         self.may_load = may_load
-        self.places = log_sizes()
-        self.starts = dict(self.places)
+        self.positions = log_sizes()
+        self.starts = dict(self.positions)
         self.foreign_checkpoint = ""
 
-    def look(self, watch: ProcessMonitor) -> Optional[str]:
+    def poll(self, monitor: ProcessMonitor) -> Optional[str]:
         self.scan(most_bytes=64 * PIECE_BYTES)
         return "shared-checkpoint" if self.foreign_checkpoint else None
 
     def scan(self, most_bytes: int = 1 << 62) -> None:
         for path, size in log_sizes().items():
-            if size > self.places.get(path, size):
+            if size > self.positions.get(path, size):
                 with contextlib.suppress(OSError):
-                    self.scan_file(path, min(size, self.places[path] + most_bytes))
+                    self.scan_file(path, min(size, self.positions[path] + most_bytes))
 
     def scan_whole(self, path: str) -> None:
-        self.starts[path] = self.places[path] = 0
+        self.starts[path] = self.positions[path] = 0
         with contextlib.suppress(OSError):
             self.scan_file(path, os.path.getsize(path))
 
     def scan_file(self, path: str, end: int) -> None:
         with open(path, "r+b", buffering=0) as stream:
-            for place in range(self.places[path], end, PIECE_BYTES):
+            for place in range(self.positions[path], end, PIECE_BYTES):
                 start = max(self.starts[path], place - OVERLAP_BYTES)
                 data = os.pread(stream.fileno(), min(end, place + PIECE_BYTES) - start, start)
                 for secret in self.secrets:
@@ -49,4 +49,4 @@ class LogScan(MonitorPlugin):
                 for name in map(os.fsdecode, RESTORED.findall(data)):
                     if not self.may_load(name):
                         self.foreign_checkpoint = name
-        self.places[path] = end
+        self.positions[path] = end

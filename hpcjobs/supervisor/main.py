@@ -13,12 +13,12 @@ from ..records.processes import this_process
 from ..records.run_files import RunFiles, out_variable
 from .allocation import array_indices, array_task
 from .attempt import storage_failure
-from .diagnostic import Visit
+from .diagnostic import DiagnosticRun
 from .monitor import Signals, log
 from .multi_node import run_worker_node
-from .pack import Pack
+from .pack import PackSupervisor
 from .process_tree import adopt_orphans
-from .run import Task
+from .run import RunSupervisor
 from .table import SupervisorConfig, TableRow, read_table
 
 TABLE_DESCRIPTOR = 3
@@ -33,7 +33,7 @@ def register(
     submission = load(Submission, path)
     if submission:
         return submission
-    layout.prepare()
+    layout.make_folders()
     for group, spec in {spec.group: spec for spec, _ in rows.values()}.items():
         save(layout.spec(job, group), spec)
     submission = Submission(
@@ -72,55 +72,63 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
 
 def run_script(script: Path, table: bytes, options: Dict[str, str]) -> int:
     env = os.environ
-    policy, rows = read_table(table)
+    config, rows = read_table(table)
     adopt_orphans()
-    if "--member" in options:
-        return run_worker_node(script, policy, options["--member"])
+    if "--worker" in options:
+        return run_worker_node(script, config, options["--worker"])
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
     records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
-    with as_private_as(project, records, policy.shared) as mask:
+    with as_private_as(project, records, config.shared) as mask:
         if array_task():
             restrict_logs(mask)
-        return run_rows(script, policy, Layout(project, root, records), rows, options)
+        return run_rows(script, config, Layout(project, root, records), rows, options)
 
 
 def run_rows(
-    script: Path, policy: SupervisorConfig, layout: Layout, rows: Dict[int, TableRow], options: Dict[str, str]
+    script: Path, config: SupervisorConfig, layout: Layout, rows: Dict[int, TableRow], options: Dict[str, str]
 ) -> int:
-    job, env = next(iter(rows.values()))[0].job, os.environ
-    if "--visit" in options:
-        files = RunFiles(layout, *next(iter(rows.values())))
-        return Visit(script, policy, files, Path(options["--visit"])).run()
-    on_slurm = "--row" not in options and array_task() is not None
+    first_spec, first_seed = next(iter(rows.values()))
+    if "--diagnostic" in options:
+        files = RunFiles(layout, first_spec, first_seed)
+        return DiagnosticRun(script, config, files, Path(options["--diagnostic"])).run()
+    job, on_slurm = first_spec.job, "--row" not in options and array_task() is not None
     if on_slurm:
-        mine, token = [int(env["SLURM_ARRAY_TASK_ID"])], "slurm-" + env["SLURM_ARRAY_JOB_ID"]
+        mine, token = [int(os.environ["SLURM_ARRAY_TASK_ID"])], "slurm-" + os.environ["SLURM_ARRAY_JOB_ID"]
     else:
         mine = [int(options["--row"])] if "--row" in options else list(rows)
         token = "bash-" + os.urandom(4).hex()
     token = options.get("--token", token)
+    pack = config.pack if on_slurm else 1
+    if pack > 1 and all(index // pack != mine[0] for index in rows):
+        raise SystemExit(f"hpcjobs: this script has no pack {mine[0]}. {RENDER_AGAIN}")
+
+    # The first task to start records the whole array, so that no seed is lost if its own task never starts.
     is_first = on_slurm and not layout.submission(job, token).exists()
-    pack = policy.pack if on_slurm else 1
+    tasks = array_indices(sorted({index // pack for index in rows})) if is_first else mine
     if pack > 1:
-        if all(index // pack != mine[0] for index in rows):
-            raise SystemExit(f"hpcjobs: this script has no pack {mine[0]}. {RENDER_AGAIN}")
-        tasks = array_indices(sorted({index // pack for index in rows})) if is_first else mine
         asked = {index: row for index, row in rows.items() if index // pack in tasks}
     else:
-        asked = {index: row_at(index, rows) for index in (array_indices(list(rows)) if is_first else mine)}
+        asked = {index: row_at(index, rows) for index in tasks}
     signals = Signals()
     submission = register(layout, job, asked, token, on_slurm, pack)
     keep_supervisor(layout, job)
+
     if pack > 1:
-        own = [row[0] for row in submission.rows if row[0] // pack == mine[0]]
-        return Pack(script, policy, submission, {i: RunFiles(layout, *rows[i]) for i in own}).run(signals)
-    return max(Task(script, policy, submission, RunFiles(layout, *asked[i])).supervise(signals) for i in mine)
+        own = {
+            index: RunFiles(layout, *rows[index]) for index, *_ in submission.rows if index // pack == mine[0]
+        }
+        return PackSupervisor(script, config, submission, own).run(signals)
+    return max(
+        RunSupervisor(script, config, submission, RunFiles(layout, *asked[i])).supervise(signals)
+        for i in mine
+    )
 
 
 def main(arguments: List[str]) -> int:
     """Takes the script's path, then `--token T` from `hpcjobs submit`, and `--row N` without Slurm.
 
-    `--member RANK` is for the further nodes of a job, and `--visit FOLDER` for a shell or a trial.
+    `--worker RANK` is for the further nodes of a job, and `--diagnostic FOLDER` for a shell or a trial.
     """
     with open(TABLE_DESCRIPTOR, "rb") as stream:
         table = stream.read()

@@ -37,7 +37,7 @@ def log_sizes() -> Dict[str, int]:
 
 
 class Signals:
-    """Notes when each signal came, and wakes `pause`."""
+    """Records when each signal arrived. Any signal wakes `pause`."""
 
     def __init__(self) -> None:
         self.seen: Dict[int, float] = {}
@@ -68,7 +68,7 @@ class Signals:
 
 
 class Exit(NamedTuple):
-    """`why` is `exited`, `stopped` (by a signal to us), `time-limit`, `memory`, `hang`, or a company's."""
+    """`why` is `exited`, `stopped` (by a signal to us), `time-limit`, `memory`, `hang`, or a plugin's."""
 
     why: str
     status: int
@@ -76,6 +76,8 @@ class Exit(NamedTuple):
 
 
 class Limits(NamedTuple):
+    """`memory` is in bytes. `warns` is whether the command gets SIGUSR1 before the time limit."""
+
     watchdog: Optional[int]
     grace: int
     memory: Optional[int]
@@ -83,55 +85,55 @@ class Limits(NamedTuple):
 
 
 class MonitorPlugin:
-    """Something that goes on beside the command, and may end it."""
+    """Something that the monitor polls while the command runs, and that may end the command."""
 
     def start(self) -> List[int]:
-        """Returns its processes, which are no part of the command."""
+        """Start its own processes, and return their pids. They do not count as the command's."""
         return []
 
-    def look(self, watch: "ProcessMonitor") -> Optional[str]:
+    def poll(self, monitor: "ProcessMonitor") -> Optional[str]:
         """Why the command should end now, if it should."""
         return None
 
-    def is_at_work(self, watch: "ProcessMonitor") -> bool:
+    def is_running(self, monitor: "ProcessMonitor") -> bool:
         """Whether the job goes on though the command has exited 0."""
         return False
 
     def warn(self) -> None:
-        """The command has been told that the time limit is near."""
+        """Called when the command has been sent SIGUSR1."""
 
-    def conclude(self, watch: "ProcessMonitor", why: str) -> str:
-        """The command has ended, or is about to be. Returns why, which the company may know better."""
+    def finish(self, monitor: "ProcessMonitor", why: str) -> str:
+        """Called when the command has ended, or is about to be stopped. It may return a better `why`."""
         return why
 
 
 class ProcessMonitor:
     def __init__(
-        self, signals: Signals, attempt: Path, out: Path, limits: Limits, companies: List[MonitorPlugin]
+        self, signals: Signals, attempt: Path, out: Path, limits: Limits, plugins: List[MonitorPlugin]
     ) -> None:
-        self.companies = companies
-        self.others: Dict[int, Optional[int]] = {}
+        self.plugins = plugins
+        self.plugin_statuses: Dict[int, Optional[int]] = {}
         self.signals = signals
         self.attempt = attempt
         self.out = out
-        self.watchdog, self.grace, self.most_memory, self.warns = limits
+        self.watchdog, self.grace, self.memory_limit, self.warns = limits
         self.status: Optional[int] = None
-        self.failed_status = 0  # Of a company's process, where that decides the outcome.
+        self.failed_status = 0  # The exit status of a plugin's process, where that decides the outcome.
         self.warned = False
         self.peak = 0
-        self.began = self.last_life = time.monotonic()
-        self.next_look = self.began + 0.2
-        self.signs: List[Any] = []
+        self.began = self.last_activity = time.monotonic()
+        self.next_poll = self.began + 0.2
+        self.activity: List[Any] = []
 
     def run(self, command: List[str], env: Dict[str, str]) -> Exit:
-        self.others = {pid: None for company in self.companies for pid in company.start()}
+        self.plugin_statuses = {pid: None for plugin in self.plugins for pid in plugin.start()}
         # In a session of its own, so that Ctrl-C reaches the supervisor alone.
         self.child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
         why = self.wait()
-        for company in self.companies:
-            why = company.conclude(self, why)
-        self.wind_up(why)
-        if self.others and not wait_for_none(descendants, SECONDS_TO_SAVE + 5):
+        for plugin in self.plugins:
+            why = plugin.finish(self, why)
+        self.stop_processes(why)
+        if self.plugin_statuses and not wait_for_none(descendants, SECONDS_TO_SAVE + 5):
             end_all(descendants, 2)
         self.reap()
         return Exit(why, self.failed_status or (137 if self.status is None else self.status), self.peak >> 20)
@@ -145,22 +147,22 @@ class ProcessMonitor:
                 code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
                 if pid == self.child.pid:
                     self.status = self.child.returncode = code
-                elif pid in self.others:
-                    self.others[pid] = code
+                elif pid in self.plugin_statuses:
+                    self.plugin_statuses[pid] = code
 
     def tree(self) -> List[Process]:
-        return descendants(self.others)
+        return descendants(self.plugin_statuses)
 
     def wait(self) -> str:
         while True:
             self.reap()
             if self.status is not None and (self.status == 143 or self.signals.since(signal.SIGCONT) < 2):
-                # Slurm sends CONT, then TERM to one process after another. Ours may be on its way.
+                # Slurm sends CONT, then TERM to one process after another. Ours may still be on its way.
                 self.signals.await_stop(2)
             if self.signals.stopped():
                 return "stopped"
             near_limit = signal.SIGUSR1 in self.signals.seen
-            goes_on = self.status == 0 and any(company.is_at_work(self) for company in self.companies)
+            goes_on = self.status == 0 and any(plugin.is_running(self) for plugin in self.plugins)
             if self.status is not None and not goes_on:
                 # A program that saves when warned may well exit 0 with its work half done.
                 return "time-limit" if self.warned else "exited"
@@ -168,9 +170,11 @@ class ProcessMonitor:
                 return "time-limit"
             if near_limit and self.warns and not self.warned:
                 self.warn()
-            for why in filter(None, (company.look(self) for company in self.companies)):
-                return why
-            if time.monotonic() >= self.next_look and self.is_hung():
+            for plugin in self.plugins:
+                why = plugin.poll(self)
+                if why:
+                    return why
+            if time.monotonic() >= self.next_poll and self.is_hung():
                 return "hang"
             pause = self.memory_pause()
             if pause is None:
@@ -183,13 +187,13 @@ class ProcessMonitor:
         return used
 
     def memory_pause(self) -> Optional[float]:
-        """How long until the next look: less as the limit nears, and None once it is reached."""
-        if not self.most_memory:
+        """Seconds until the next poll: fewer near the memory limit, and None once it is reached."""
+        if not self.memory_limit:
             return 0.5
         if time.monotonic() < self.began + 0.02:  # The script has not even reached the command.
             return 0.02
         began, myself = time.monotonic(), process(os.getpid())
-        room = self.most_memory - self.sample_memory() - (myself.memory if myself else 0)
+        room = self.memory_limit - self.sample_memory() - (myself.memory if myself else 0)
         return max(min(0.5, room / 4e9), 10 * (time.monotonic() - began)) if room > 0 else None
 
     def warn(self) -> None:
@@ -198,21 +202,21 @@ class ProcessMonitor:
             log("the time limit is near: sending SIGUSR1")
             send(found, signal.SIGUSR1)
             self.warned = True
-            for company in self.companies:
-                company.warn()
+            for plugin in self.plugins:
+                plugin.warn()
 
     def is_hung(self) -> bool:
-        """Also samples the memory in use: often at first, then seldom."""
+        """Whether the watchdog has run out. This also samples memory: often at first, then less often."""
         now = time.monotonic()
-        self.next_look = now + min(0.4 + (now - self.began) / 20, 10, (self.watchdog or 40) / 4)
+        self.next_poll = now + min(0.4 + (now - self.began) / 20, 10, (self.watchdog or 40) / 4)
         self.sample_memory()
         logs = log_sizes()
         if not self.watchdog or not logs:  # On a terminal or a pipe, output cannot be seen from here.
             return False
-        signs = [logs, stamp(self.attempt / "progress"), self.signals.seen.get(signal.SIGCONT)]
-        if signs != self.signs:
-            self.signs, self.last_life = signs, now
-        return now - self.last_life > self.watchdog and not self.wrote_lately(self.watchdog)
+        activity = [logs, stamp(self.attempt / "progress"), self.signals.seen.get(signal.SIGCONT)]
+        if activity != self.activity:
+            self.activity, self.last_activity = activity, now
+        return now - self.last_activity > self.watchdog and not self.wrote_lately(self.watchdog)
 
     def wrote_lately(self, seconds: int) -> bool:
         for folder, _, files in os.walk(self.out):
@@ -241,7 +245,7 @@ class ProcessMonitor:
             send([entry], signal.SIGABRT)
             time.sleep(0.2)
 
-    def wind_up(self, why: str) -> None:
+    def stop_processes(self, why: str) -> None:
         if why == "hang":
             self.dump_stacks()
         elif why == "memory":

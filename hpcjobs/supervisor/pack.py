@@ -12,47 +12,50 @@ from .allocation import memory_mb, requeue
 from .attempt import more_memory
 from .monitor import Signals, log
 from .process_tree import adopt_orphans, descendants, end_all
-from .run import NEEDS_MEMORY, NEEDS_TIME, Task
+from .run import NEEDS_MEMORY, NEEDS_TIME, RunSupervisor
 from .table import SupervisorConfig
 
 
-class Pack:
+class PackSupervisor:
     def __init__(
-        self, script: Path, policy: SupervisorConfig, submission: Submission, rows: Dict[int, RunFiles]
+        self, script: Path, config: SupervisorConfig, submission: Submission, rows: Dict[int, RunFiles]
     ) -> None:
-        tasks = [(index, Task(script, policy, submission, files)) for index, files in sorted(rows.items())]
-        self.policy = policy
-        self.waiting: List[Tuple[int, Task]] = tasks
-        self.running: Dict[int, Task] = {}
-        self.unfinished: List[Task] = []
+        tasks = [
+            (index, RunSupervisor(script, config, submission, files)) for index, files in sorted(rows.items())
+        ]
+        self.config = config
+        self.waiting: List[Tuple[int, RunSupervisor]] = tasks
+        self.running: Dict[int, RunSupervisor] = {}
+        self.unfinished: List[RunSupervisor] = []
         self.needs_memory = False
         self.has_failed = False
 
     def run(self, signals: Signals) -> int:
         warned = stopped = False
         while self.running or (self.waiting and not (warned or stopped)):
-            while self.waiting and len(self.running) < self.policy.at_once and not (warned or stopped):
+            while self.waiting and len(self.running) < self.config.at_once and not (warned or stopped):
                 self.start(*self.waiting.pop(0), signals)
             signals.pause(1 if self.running else 0)
             self.reap()
-            # The warning comes to the batch shell alone. So does TERM, from `scancel --batch`.
+            # Slurm sends USR1 only to the batch shell, which is this process. So does `scancel --batch` with TERM.
             if signal.SIGUSR1 in signals.seen and not warned:
-                warned = self.tell(signal.SIGUSR1)
+                self.signal_runs(signal.SIGUSR1)
+                warned = True
             if signals.stopped() and not stopped:
-                stopped = self.tell(signal.SIGTERM)
+                self.signal_runs(signal.SIGTERM)
+                stopped = True
         end_all(descendants, 1)
-        left = self.unfinished + [task for _, task in self.waiting if not task.is_answered()]
+        left = self.unfinished + [task for _, task in self.waiting if not task.is_finished()]
         if left and not stopped and left[0].may_requeue():
-            self.come_back(left)
+            self.requeue_pack(left)
         return int(bool(left or self.has_failed))
 
-    def tell(self, number: int) -> bool:
+    def signal_runs(self, number: int) -> None:
         for pid in self.running:
             os.kill(pid, number)
-        return True
 
-    def start(self, index: int, task: Task, signals: Signals) -> None:
-        if task.is_answered():
+    def start(self, index: int, task: RunSupervisor, signals: Signals) -> None:
+        if task.is_finished():
             return
         pid = os.fork()
         if pid:
@@ -76,26 +79,29 @@ class Pack:
             if not ended:
                 continue
             task, code = self.running.pop(pid), os.WEXITSTATUS(status) if os.WIFEXITED(status) else 1
-            self.unfinished += [task] * (code in (NEEDS_TIME, NEEDS_MEMORY))
+            if code in (NEEDS_TIME, NEEDS_MEMORY):
+                self.unfinished.append(task)
             self.needs_memory |= code == NEEDS_MEMORY
             self.has_failed |= code != 0
 
-    def come_back(self, left: List[Task]) -> None:
-        at_once, now = self.policy.at_once, memory_mb()
-        memory = more_memory(self.policy, now and now // at_once) if self.needs_memory else None
+    def requeue_pack(self, left: List[RunSupervisor]) -> None:
+        at_once, now = self.config.at_once, memory_mb()
+        memory = more_memory(self.config, now and now // at_once) if self.needs_memory else None
         refusal = requeue(str(left[0].slurm_id), memory and memory * at_once)
+        if not refusal:
+            return
         cause = "out-of-memory" if self.needs_memory else "time-limit"
-        for task in left if refusal else ():
-            task.stand_down(
+        for task in left:
+            task.record_outcome(
                 Failure(cause, f"it needs another allocation, and Slurm would not requeue: {refusal}")
             )
 
 
-def supervise_in_pack(index: int, task: Task, inherited: Signals) -> int:
+def supervise_in_pack(index: int, task: RunSupervisor, inherited: Signals) -> int:
     signals = Signals()
     signals.seen.update(inherited.seen)
     adopt_orphans()
-    os.environ["HPCJOBS_CPUS"] = str(task.policy.cpus)
+    os.environ["HPCJOBS_CPUS"] = str(task.config.cpus)
     for descriptor, stream in ((1, "out"), (2, "err")):
         path = task.layout.log(task.run.job, os.environ["SLURM_ARRAY_JOB_ID"], index, stream)
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666), descriptor)

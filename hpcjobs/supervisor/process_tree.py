@@ -1,4 +1,4 @@
-"""."""
+"""Find, signal and end the processes of an attempt."""
 
 import contextlib
 import os
@@ -41,11 +41,11 @@ def descendants(without: Container[int] = ()) -> List[Process]:
     """Parents come before their children. `without` names children to leave out, with all below them."""
     if not has_children():  # A busy node has thousands of processes to read.
         return []
-    # Reading takes a moment, and a parent that ends in it hides its children. By the next, they are ours.
-    return below_us(without) or below_us(without)
+    # A parent that exits while the table is read hides its children. By a second read, we have adopted them.
+    return _read_descendants(without) or _read_descendants(without)
 
 
-def below_us(without: Container[int]) -> List[Process]:
+def _read_descendants(without: Container[int]) -> List[Process]:
     children: Dict[int, List[Process]] = {}
     for entry in all_processes():
         children.setdefault(entry.parent, []).append(entry)
@@ -55,7 +55,7 @@ def below_us(without: Container[int]) -> List[Process]:
     return found
 
 
-def carrying(variable: str) -> List[Process]:
+def with_variable(variable: str) -> List[Process]:
     return [entry for entry in all_processes() if variable in proc_file(entry.pid, "environ").split("\0")]
 
 
@@ -79,7 +79,10 @@ def programs(entries: List[Process]) -> List[Process]:
 
 
 def catches(entry: Process, number: int) -> bool:
-    """On purpose. Programs in Go, and a shell with an EXIT trap, catch every signal, even SIGVTALRM."""
+    """Whether the process has a handler for this signal in particular.
+
+    Programs in Go, and a shell with an EXIT trap, catch every signal. They are told by catching SIGVTALRM.
+    """
     for line in proc_file(entry.pid, "status").splitlines():
         if line.startswith("SigCgt:"):
             caught = int(line.split()[1], 16)
@@ -88,7 +91,7 @@ def catches(entry: Process, number: int) -> bool:
 
 
 def listeners(tree: List[Process], number: int) -> List[Process]:
-    """The topmost processes that handle a signal. It would kill the others, and workers follow a parent."""
+    """The topmost processes that handle a signal. It would kill the others, and parents signal_runs their workers."""
     found, covered = [], set()
     for entry in tree:
         if entry.parent in covered:

@@ -1,22 +1,22 @@
-"""Whether a run can start: its upstream runs, its inputs, and the files that it waits for."""
+"""Whether a run can start: its upstream runs, its inputs, the files that it waits for, and its gate."""
 
 import time
 from pathlib import Path
 from typing import Dict, Optional
 
-from ..records.claims import holder
+from ..records.claims import attempt_state
 from ..records.fingerprints import listing
 from ..records.formats import AttemptStart, Failure, Gate, GateDecision, GroupSpec, Outcome, Submission, load
 from ..records.layout import Run, names_in, run_label
+from ..records.liveness import attempt_liveness
 from ..records.metrics import Unreadable, is_rate, read_result, read_score, split_metric
 from ..records.run_files import SCORE_VARIABLE, RunFiles, gate_variable
-from .allocation import is_queued
 
 SECONDS_TO_SETTLE = 5
 
 
 class NotYet(Exception):
-    """Something else is still at work on what the run needs."""
+    """What the run needs is still being made. With `is_timed`, the job's `wait_for` timeout applies."""
 
     def __init__(self, detail: str, is_timed: bool) -> None:
         super().__init__(detail)
@@ -28,72 +28,75 @@ def upstream_attempts(files: RunFiles) -> Dict[str, int]:
     return {run_label(up): files.layout.attempts(up) for up in files.upstream}
 
 
-def files_of(files: RunFiles, up: Run) -> Optional[RunFiles]:
+def upstream_files(files: RunFiles, up: Run) -> Optional[RunFiles]:
     spec = load(GroupSpec, files.layout.spec(up.job, up.group))
     return RunFiles(files.layout, spec, up.seed) if spec else None
 
 
-def last_verdicts(files: RunFiles, up: Run, attempt: int) -> Dict[str, Optional[str]]:
-    paths = files.layout.record(up).glob(files.layout.verdict(up, attempt, "*").name)
+def last_outcomes(files: RunFiles, up: Run, attempt: int) -> Dict[str, Optional[str]]:
+    paths = files.layout.record(up).glob(files.layout.outcome(up, attempt, "*").name)
     return {found.state: found.cause for found in (load(Outcome, path) for path in paths) if found}
 
 
-def is_at_work(files: RunFiles, up: Run, attempt: int, me: AttemptStart) -> bool:
+def is_running(files: RunFiles, up: Run, attempt: int, me: AttemptStart) -> bool:
     """A duplicate task exits at once, so Slurm may start us while the real one runs or is requeued."""
     start = load(AttemptStart, files.layout.attempt(up, attempt) / "start.json")
-    theirs = files_of(files, up)
-    end = theirs.end(attempt) if theirs else None
+    their_files = upstream_files(files, up)
+    end = their_files.end(attempt) if their_files else None
     if not start or (end and end.state != "interrupted"):
         return False
     if start.slurm_id:
-        return is_queued(start.slurm_id, start.slurm_name)
-    return holder(files.layout, up, attempt, me) == "running"
+        return attempt_liveness(start).kind == "live"
+    return attempt_state(files.layout, up, attempt, me) == "running"
 
 
 def has_failed(files: RunFiles, up: Run, attempt: int, me: AttemptStart) -> bool:
     """It started and died. One that was cancelled, or never started, has not failed."""
-    theirs, verdicts = files_of(files, up), last_verdicts(files, up, attempt)
-    end = theirs.end(attempt) if theirs else None
-    if not theirs or not attempt or "cancelled" in verdicts:
+    their_files, outcomes = upstream_files(files, up), last_outcomes(files, up, attempt)
+    end = their_files.end(attempt) if their_files else None
+    if not their_files or not attempt or "cancelled" in outcomes:
         return False
     if end:
-        return end.state == "failed" or (end.state == "interrupted" and "failed" in verdicts)
+        return end.state == "failed" or (end.state == "interrupted" and "failed" in outcomes)
     return (
         not (files.layout.attempt(up, attempt) / "end.json").exists()
-        and holder(files.layout, up, attempt, me) == "over"
+        and attempt_state(files.layout, up, attempt, me) == "over"
     )
 
 
 def check_upstream(files: RunFiles, attempts: Dict[str, int], me: AttemptStart) -> Optional[Run]:
-    """Returns the run whose failure the gate excuses, if it has failed."""
+    """Raise unless every upstream run is done. The gate's `if_failed` run may have failed, and is returned."""
     for up in files.upstream:
-        if is_at_work(files, up, attempts[run_label(up)], me):
+        if is_running(files, up, attempts[run_label(up)], me):
             raise NotYet(f"waiting for {run_label(up)}", is_timed=False)
     optional_upstream = [up for up in files.upstream if up.job in files.spec.optional_upstream]
-    feared = [up for up in optional_upstream if up.job == files.spec.optional_upstream[0]]
-    fallen = next((up for up in feared if has_failed(files, up, attempts[run_label(up)], me)), None)
+    may_fail = [up for up in optional_upstream if up.job == files.spec.optional_upstream[0]]
+    failed_upstream = next(
+        (up for up in may_fail if has_failed(files, up, attempts[run_label(up)], me)), None
+    )
     for up in files.upstream:
-        if not (fallen and up in optional_upstream):
+        if not (failed_upstream and up in optional_upstream):
             check_done(files, up, attempts[run_label(up)])
-    return fallen
+    return failed_upstream
 
 
 def check_done(files: RunFiles, up: Run, attempt: int) -> None:
     """Slurm forgets a finished job after MinJobAge, and then treats it as having succeeded."""
-    theirs, label = files_of(files, up), run_label(up)
-    end = theirs.end(attempt) if theirs else None
-    verdicts = last_verdicts(files, up, attempt)
+    their_files, label = upstream_files(files, up), run_label(up)
+    end = their_files.end(attempt) if their_files else None
+    outcomes = last_outcomes(files, up, attempt)
     advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: {files.command('submit')}"
-    if theirs and end and end.state == "done":
-        for path in theirs.gone(end):
-            raise Failure("upstream-missing", f"{path} of {label} is gone. {advice}")
-        if theirs.is_cleaned():
+    if their_files and end and end.state == "done":
+        missing = their_files.missing_outputs(end)
+        if missing:
+            raise Failure("upstream-missing", f"{missing[0]} of {label} is gone. {advice}")
+        if their_files.is_cleaned():
             raise Failure("upstream-missing", f"{label} was cleaned. Run: {files.command('submit')}")
-        if theirs.outdated(upstream_attempts(theirs)):
+        if their_files.outdated(upstream_attempts(their_files)):
             raise Failure("upstream-failed", f"{label} is stale. {advice}", "skipped")
-    elif "gate-closed" in (end and end.cause, verdicts.get("skipped")):
+    elif "gate-closed" in (end and end.cause, outcomes.get("skipped")):
         raise Failure("gate-closed", f"{label} is behind a closed gate", "skipped")
-    elif attempt or verdicts or was_asked_for(files, up):
+    elif attempt or outcomes or was_asked_for(files, up):
         raise Failure("upstream-failed", f"{label} is not done. {advice}", "skipped")
     else:
         raise Failure("upstream-missing", f"{label} has not run. {advice}")
@@ -111,7 +114,7 @@ def check_inputs(files: RunFiles) -> None:
         if name not in files.spec.awaited and not path.exists():
             raise Failure("missing-input", f"the input {path} does not exist")
     for path in (inputs[name] for name in files.spec.awaited):
-        found = listing(path, files.not_inputs())
+        found = listing(path, files.ignored_in_inputs())
         if not found:
             raise NotYet(f"waiting for {path}", is_timed=True)
         if any(abs(time.time() - changed / 1e9) < SECONDS_TO_SETTLE for _, _, changed in found):
@@ -125,11 +128,11 @@ def gate_score(path: Path, metric: str, up: Run) -> float:
         raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, but {error}") from None
 
 
-def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> GateDecision:
-    """`fallen` is the run of `if_failed`, if that has failed."""
+def decide_gate(gate: Gate, files: RunFiles, failed_upstream: Optional[Run]) -> GateDecision:
+    """`failed_upstream` is the run of `if_failed`, if that has failed."""
     value, threshold = None, float(gate.threshold)
-    if fallen:
-        passed, why = False, f"{run_label(fallen)} failed"
+    if failed_upstream:
+        passed, why = False, f"{run_label(failed_upstream)} failed"
     else:
         up = next(run for run in files.upstream if run.job == gate.job)
         folder = files.layout.attempt(up, files.layout.attempts(up))
@@ -139,7 +142,10 @@ def decide(gate: Gate, files: RunFiles, fallen: Optional[Run]) -> GateDecision:
             detail = f"{gate.metric} of {run_label(up)} is {value!r}, so give the gate's level in percent too"
             raise Failure("bad-metric", detail)
         passed = value >= threshold if gate.at_least else value <= threshold
-        words = (("above", "at most"), ("below", "at least"))[gate.at_least][passed]
+        if gate.at_least:
+            words = "at least" if passed else "below"
+        else:
+            words = "at most" if passed else "above"
         why = f"{gate.metric} of {run_label(up)} is {value!r}, {words} {gate.threshold}"
         files.variables[SCORE_VARIABLE] = repr(value)
     branch = gate.then if passed else gate.otherwise or {}

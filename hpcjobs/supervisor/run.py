@@ -1,37 +1,37 @@
-"""One row of a submission: claim its run, attempt it, and decide whether to try again."""
+"""Supervise one run: claim it, make an attempt, and decide_gate whether to try again."""
 
 import signal
 import time
 from pathlib import Path
 from typing import Dict, Optional, Tuple
 
-from ..records.claims import create_claim, holder
+from ..records.claims import attempt_state, create_claim
 from ..records.formats import AttemptEnd, AttemptStart, Failure, Outcome, Submission, WaitReason, load, save
 from ..records.layout import Run, names_in, run_label
 from ..records.processes import this_process
 from ..records.run_files import RunFiles
-from .allocation import array_task, memory_mb, requeue, task_state
+from .allocation import array_task, may_requeue, memory_mb, requeue
 from .attempt import Attempt, more_memory
 from .monitor import Signals, log, log_sizes
 from .readiness import NotYet, check_inputs, check_upstream, upstream_attempts
 from .table import SupervisorConfig, allotted_cpus
 
-SECONDS_FOR_A_HOLDER_TO_END = 300
+SECONDS_FOR_AN_ATTEMPT_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15
 RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
-# How a run in a pack, which must not requeue its neighbours, says that it wants another allocation.
+# A run in a pack must not requeue its neighbours, so it asks for another allocation by these exit statuses.
 NEEDS_TIME = 75
 NEEDS_MEMORY = 76
-# The attempt's number, its record, the upstream attempts, and the upstream run whose failure is excused.
+# The attempt's number, its record, the upstream attempts, and the gate's `if_failed` run if that has failed.
 Claim = Tuple[int, AttemptStart, Dict[str, int], Optional[Run]]
 
 
-class Task:
+class RunSupervisor:
     def __init__(
-        self, script: Path, policy: SupervisorConfig, submission: Submission, files: RunFiles
+        self, script: Path, config: SupervisorConfig, submission: Submission, files: RunFiles
     ) -> None:
         self.script = script
-        self.policy = policy
+        self.config = config
         self.submission = submission
         self.files = files
         self.layout = files.layout
@@ -39,18 +39,19 @@ class Task:
         self.slurm_id = array_task() if submission.on_slurm else None
         self.is_packed = bool(self.slurm_id and submission.pack > 1)
         before = [row[3] for row in submission.rows if (row[1], row[2]) == self.run[1:]]
+        # With --force, the number of attempts that the run had when it was submitted. Those do not count.
         self.forced_after = before[0] if before and submission.force else -1
 
     def supervise(self, signals: Signals) -> int:
         while True:
             try:
-                number, start, upstream, fallen = self.claim_when_ready(signals)
+                number, start, upstream, failed_upstream = self.claim_when_ready(signals)
             except Failure as failure:
-                return self.stand_down(failure)
-            attempt = Attempt(self.script, self.policy, self.submission, self.files, number)
-            end = attempt.run(start, upstream, fallen, self.forced_after, signals)
+                return self.record_outcome(failure)
+            attempt = Attempt(self.script, self.config, self.submission, self.files, number)
+            end = attempt.run(start, upstream, failed_upstream, self.forced_after, signals)
             again, memory = self.may_restart(end, start, signals)
-            attempt.publish(end._replace(state="interrupted") if again else end)
+            attempt.record_end(end._replace(state="interrupted") if again else end)
             log(f"{run_label(self.run)}: " + (end.detail or "done") + (". Trying again" if again else ""))
             if not again:
                 return 0 if end.state == "done" else 1
@@ -60,13 +61,14 @@ class Task:
                 refusal = requeue(self.slurm_id, memory)
                 if refusal:
                     detail = f"{end.detail}, and Slurm would not requeue it: {refusal}"
-                    self.stand_down(Failure(end.cause or "error", detail))
+                    self.record_outcome(Failure(end.cause or "error", detail))
                 return 1
             signals.seen.pop(signal.SIGUSR1, None)
 
-    def stand_down(self, failure: Failure) -> int:
+    def record_outcome(self, failure: Failure) -> int:
+        """Record why this submission makes no further attempt. Returns the exit status."""
         log(f"{run_label(self.run)}: {failure.detail}")
-        path = self.layout.verdict(self.run, self.layout.attempts(self.run), self.submission.token)
+        path = self.layout.outcome(self.run, self.layout.attempts(self.run), self.submission.token)
         save(
             path, Outcome(failure.state, failure.cause, failure.detail, dict.fromkeys(log_sizes(), 0)), False
         )
@@ -79,7 +81,7 @@ class Task:
             try:
                 return self.claim(signals)
             except NotYet as reason:
-                waited, limit = self.note_waiting(reason), self.policy.wait_seconds
+                waited, limit = self.record_waiting(reason), self.config.wait_seconds
                 if reason.is_timed and waited >= limit:
                     raise Failure("wait-timeout", f"gave up {reason.detail} after {limit} s") from None
                 is_leaving = leave_at and time.monotonic() > leave_at and not signals.stopped()
@@ -91,7 +93,7 @@ class Task:
                     leave_at = None
                 signals.await_stop(1 if reason.is_timed else 5)
 
-    def note_waiting(self, reason: NotYet) -> float:
+    def record_waiting(self, reason: NotYet) -> float:
         """Returns how long this submission has waited, over all its requeues."""
         path = self.layout.waiting(self.run, self.submission.token)
         earlier = load(WaitReason, path)
@@ -101,10 +103,10 @@ class Task:
             save(path, WaitReason(since, reason.detail, reason.is_timed))
         return time.time() - since
 
-    def is_answered(self) -> bool:
-        """Whether this submission has had its last word on the run, whatever others have done since.
+    def is_finished(self) -> bool:
+        """Whether this submission has finished with the run, whatever other submissions have done since.
 
-        A pack lives on after one of its runs has failed or been cancelled.
+        A requeued pack must not start a run again that has failed or been cancelled.
         """
         layout, token = self.layout, self.submission.token
         if any(name.endswith(f"_{token}.json") for name in names_in(layout.record(self.run))):
@@ -117,37 +119,36 @@ class Task:
         return any(s and s.token == token and end and end.state != "interrupted" for s, end in attempts)
 
     def may_requeue(self) -> bool:
-        """A requeue would revive a job that was cancelled a moment ago."""
-        return not self.slurm_id or task_state(self.slurm_id, self.submission.slurm_name) in ("RUNNING", None)
+        return not self.slurm_id or may_requeue(self.slurm_id)
 
     def claim(self, signals: Signals) -> Claim:
-        deadline = time.monotonic() + SECONDS_FOR_A_HOLDER_TO_END
+        deadline = time.monotonic() + SECONDS_FOR_AN_ATTEMPT_TO_END
         while True:
             last = self.layout.attempts(self.run)
-            start = self.start_after(last)
-            verdict = load(Outcome, self.layout.verdict(self.run, last, start.token))
+            start = self.next_start(last)
+            outcome = load(Outcome, self.layout.outcome(self.run, last, start.token))
             if signals.stopped() and self.slurm_id:
-                raise SystemExit(1)  # Slurm may be requeueing the task, and knows which.
-            is_called_off = verdict and verdict.state == "cancelled" and (self.is_packed or not self.slurm_id)
-            if signals.stopped() or is_called_off:
+                raise SystemExit(1)  # Only Slurm knows whether this is a requeue or a cancellation.
+            is_cancelled = outcome and outcome.state == "cancelled" and (self.is_packed or not self.slurm_id)
+            if signals.stopped() or is_cancelled:
                 raise Failure("cancelled", "cancelled before it started", "cancelled")
-            state = holder(self.layout, self.run, last, start)
+            state = attempt_state(self.layout, self.run, last, start)
             if state == "running":
                 raise Failure("", "another task is running it, so there is nothing to do", "passed")
             if state == "over":
                 upstream = upstream_attempts(self.files)
-                self.check_undone(last, upstream)
-                fallen = check_upstream(self.files, upstream, start)
+                self.check_not_done(last, upstream)
+                failed_upstream = check_upstream(self.files, upstream, start)
                 check_inputs(self.files)
                 if create_claim(self.layout.attempt(self.run, last + 1), "start.json", start):
-                    return last + 1, start, upstream, fallen
+                    return last + 1, start, upstream, failed_upstream
             elif time.monotonic() > deadline:
                 cancel = self.files.command("cancel")
                 raise Failure("lost", f"attempt {last} may still be running. If not: {cancel} --force")
             else:
                 signals.await_stop(3)
 
-    def start_after(self, last: int) -> AttemptStart:
+    def next_start(self, last: int) -> AttemptStart:
         earlier = load(AttemptStart, self.layout.attempt(self.run, last) / "start.json")
         restarts: Dict[str, int] = {}
         if earlier and earlier.token == self.submission.token:
@@ -156,12 +157,12 @@ class Task:
             restarts[kind] = restarts.get(kind, 0) + 1
         memory = memory_mb() if self.slurm_id else None
         asked = {
-            "seconds": self.policy.seconds,
-            "mem_mb": memory and memory // self.policy.at_once,
-            "cpus": allotted_cpus(self.policy),
-            "gpus": self.policy.gpus,
-            "nodes": self.policy.nodes,
-            "at_once": self.policy.at_once,
+            "seconds": self.config.seconds,
+            "mem_mb": memory and memory // self.config.at_once,
+            "cpus": allotted_cpus(self.config),
+            "gpus": self.config.gpus,
+            "nodes": self.config.nodes,
+            "at_once": self.config.at_once,
         }
         return AttemptStart(
             token=self.submission.token,
@@ -173,9 +174,11 @@ class Task:
             **this_process(),
         )
 
-    def check_undone(self, last: int, upstream: Dict[str, int]) -> None:
+    def check_not_done(self, last: int, upstream: Dict[str, int]) -> None:
         files, end = self.files, self.files.end(last)
-        is_done = end and end.state == "done" and not files.gone(end) and not files.outdated(upstream)
+        is_done = (
+            end and end.state == "done" and not files.missing_outputs(end) and not files.outdated(upstream)
+        )
         if is_done and last > self.forced_after:
             raise Failure("", f"already done, in {files.out}", "passed")
 
@@ -184,14 +187,14 @@ class Task:
     ) -> Tuple[bool, Optional[int]]:
         """Whether to try again, and with how much memory if that must change."""
         kind = restart_kind(end.cause)
-        limits = dict.fromkeys(RESTARTED, self.policy.restarts)
-        limits.update(hang=min(self.policy.restarts, 2), error=self.policy.retries)
-        if not self.policy.resumes:  # It would only run into the same limit again.
+        limits = dict.fromkeys(RESTARTED, self.config.restarts)
+        limits.update(hang=min(self.config.restarts, 2), error=self.config.retries)
+        if not self.config.resumes:  # It would only run into the same limit again.
             limits["time-limit"] = 0
         if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
             return False, None
         if kind == "out-of-memory":
-            memory = more_memory(self.policy, start.asked["mem_mb"])
+            memory = more_memory(self.config, start.asked["mem_mb"])
             return memory is not None, memory
         if signals.stopped():
             return False, None

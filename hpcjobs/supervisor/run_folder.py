@@ -1,4 +1,4 @@
-"""Ready a run's folder and outputs for an attempt, so that it resumes from its own work and no other's."""
+"""Prepare a run's folder and outputs for an attempt, so that it resumes only from its own work."""
 
 import math
 import re
@@ -14,11 +14,19 @@ from ..records.layout import ELSEWHERE, Run, files_and_links, names_in
 from ..records.run_files import RunFiles
 from .monitor import log
 
-# After these the program itself had gone wrong. After any other, it was only stopped.
-FAULTS = ("error", "killed", "hang", "out-of-memory", "missing-output", "bad-result", "shared-checkpoint")
+# Causes that mean the program itself went wrong. With any other, it was only stopped.
+PROGRAM_FAILURES = (
+    "error",
+    "killed",
+    "hang",
+    "out-of-memory",
+    "missing-output",
+    "bad-result",
+    "shared-checkpoint",
+)
 
 
-def begin(
+def prepare_folder(
     files: RunFiles,
     attempt: int,
     start: AttemptStart,
@@ -26,28 +34,33 @@ def begin(
     forced_after: int,
     may_resume: bool,
 ) -> bool:
-    """Returns whether the attempt goes on from what earlier ones left."""
-    basis, elsewhere, writer = files.basis(), files.elsewhere(), PathClaim(*files.run, attempt)
-    writers = {path: claim_path(files.layout, path, writer, start) for path in elsewhere.values()}
+    """Returns whether the attempt resumes. Attempts up to `forced_after` were discarded by --force."""
+    built_on, outside, writer = (
+        files.input_snapshot(),
+        files.outside_outputs(),
+        PathClaim(*files.run, attempt),
+    )
+    writers = {path: claim_path(files.layout, path, writer, start) for path in outside.values()}
     is_own = all(run in (None, files.run) for run in writers.values())
     resumes = False
-    if basis and basis.first > forced_after and may_resume and is_own:
-        ends = filter(None, map(files.end, range(basis.first, attempt)))
-        is_spent = any(end.state == "done" or end.cause == "shared-checkpoint" for end in ends)
-        resumes = not (is_spent or files.is_cleaned() or files.outdated(upstream))
+    if built_on and built_on.first > forced_after and may_resume and is_own:
+        ends = filter(None, map(files.end, range(built_on.first, attempt)))
+        cannot_resume = any(end.state == "done" or end.cause == "shared-checkpoint" for end in ends)
+        resumes = not (cannot_resume or files.is_cleaned() or files.outdated(upstream))
     if not resumes:
         start_afresh(files, attempt, upstream, written_since(files, writers, forced_after >= 0))
-    for folder in [files.out] + [path.parent for path in elsewhere.values()]:
+    for folder in [files.out] + [path.parent for path in outside.values()]:
         folder.mkdir(parents=True, exist_ok=True)
     return resumes
 
 
 def written_since(files: RunFiles, writers: Dict[Path, Optional[Run]], is_forced: bool) -> Dict[Path, float]:
-    """For each output outside, from when on the files in it are some run's. Older ones are the user's."""
-    basis, found = files.basis(), {}
-    for name, path in files.elsewhere().items():
+    """For each outside output, when a run first wrote to it. Files that are older are the user's."""
+    built_on, found = files.input_snapshot(), {}
+    for name, path in files.outside_outputs().items():
         runs = [run for run in [writers[path]] if run and run != files.run]
-        runs += [files.run] if basis and stamp(path) != basis.before.get(name) else []
+        if built_on and stamp(path) != built_on.before.get(name):
+            runs.append(files.run)
         starts = (load(AttemptStart, files.layout.attempt(run, 1) / "start.json") for run in runs)
         found[path] = min(
             (start.time if start else 0 for start in starts), default=0 if is_forced else math.inf
@@ -60,18 +73,18 @@ def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], since:
     if names_in(files.out):
         archive.parent.mkdir(parents=True, exist_ok=True)
         files.out.rename(archive)
-    for name, path in files.elsewhere().items():
-        set_aside(files, path, archive / ELSEWHERE / digest(name)[:6] / path.name, since[path])
-    ignore = files.not_inputs()
+    for name, path in files.outside_outputs().items():
+        archive_output(files, path, archive / ELSEWHERE / digest(name)[:6] / path.name, since[path])
+    ignore = files.ignored_in_inputs()
     inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in files.inputs().items()}
-    before = {name: stamp(path) for name, path in files.elsewhere().items()}
-    began = files.upstream_began(upstream)
-    basis = InputSnapshot(attempt, time.time(), files.spec.result, upstream, began, inputs, before)
-    save(files.layout.record(files.run) / "basis.json", basis)
+    before = {name: stamp(path) for name, path in files.outside_outputs().items()}
+    began = files.upstream_start_times(upstream)
+    built_on = InputSnapshot(attempt, time.time(), files.spec.result, upstream, began, inputs, before)
+    save(files.layout.record(files.run) / "basis.json", built_on)
 
 
-def set_aside(files: RunFiles, path: Path, place: Path, since: float) -> None:
-    """Move an output that is already there or, of a folder, the newer files. An input is copied."""
+def archive_output(files: RunFiles, path: Path, place: Path, since: float) -> None:
+    """Archive an existing output at `place`: a file, or a folder's newer files. An input is copied."""
     layout = files.layout
     if any(
         path.resolve() in (ours, *ours.parents) for ours in (layout.project.resolve(), layout.root.resolve())
@@ -102,24 +115,24 @@ def remove_emptied(folder: Path, top: Path) -> None:
 
 def leftover_result(files: RunFiles, attempt: int) -> str:
     """The stamp of the result that is there, if the attempt that wrote it then failed."""
-    path = files.place(files.spec.result) if files.spec.result else None
+    path = files.resolve(files.spec.result) if files.spec.result else None
     if not path or not path.is_file():
         return ""
     for number in range(attempt - 1, 0, -1):
         start = files.layout.attempt(files.run, number) / "start.json"
         if start.exists() and start.stat().st_mtime <= path.stat().st_mtime:
             end = files.end(number)
-            return stamp(path) if end and end.cause in FAULTS else ""
+            return stamp(path) if end and end.cause in PROGRAM_FAILURES else ""
     return stamp(path)
 
 
 def is_own_checkpoint(files: RunFiles, name: str, resumes: bool) -> bool:
-    """In the run's folder or, on resuming, in one that the run may have to itself."""
+    """True in the run's folder. When resuming, also in a declared output, or a folder named for the seed."""
     project, path = files.layout.project.resolve(), (files.layout.project / name).resolve()
     if files.out.resolve() in path.parents:
         return True
     if not resumes or files.layout.snapshots.resolve() in path.parents:
         return False
     inside = path.parent.relative_to(project) if project in path.parents else path.parent
-    is_declared = any(own.resolve() in path.parents for own in files.elsewhere().values())
+    is_declared = any(own.resolve() in path.parents for own in files.outside_outputs().values())
     return is_declared or files.run.seed is None or str(files.run.seed) in re.findall(r"\d+", str(inside))

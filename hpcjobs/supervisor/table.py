@@ -64,6 +64,6 @@ def _numbers(span: str) -> List[int]:
     return list(range(int(first), int(last or first) + 1))
 
 
-def allotted_cpus(policy: SupervisorConfig) -> int:
+def allotted_cpus(config: SupervisorConfig) -> int:
     given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return int(given) if given.isdecimal() else policy.cpus
+    return int(given) if given.isdecimal() else config.cpus

@@ -105,7 +105,10 @@ def test_a_secret_is_masked_wherever_it_lies_in_a_growing_log(tmp_path, monkeypa
     monkeypatch.setattr(log_scan, "log_sizes", lambda: {str(path): path.stat().st_size})
     for _ in range(50):
         path.write_bytes(b"")
-        scan, text = log_scan.LogScan(["SEKRET111"]), "".join(chance.choices(["SEKRET111", "ab", "\n"], k=20))
+        scan, text = (
+            log_scan.LogScanner(["SEKRET111"]),
+            "".join(chance.choices(["SEKRET111", "ab", "\n"], k=20)),
+        )
         for start in range(0, len(text), size := chance.randint(1, 30)):
             with path.open("a") as stream:
                 stream.write(text[start : start + size])

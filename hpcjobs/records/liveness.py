@@ -1,0 +1,145 @@
+"""Whether the Slurm task or the process behind a run still exists. `status` and the node both ask here."""
+
+import contextlib
+import time
+from typing import Collection, Dict, List, Mapping, NamedTuple, Optional
+
+from .. import slurm
+from .formats import AttemptStart
+from .processes import is_alive, this_process
+
+COMMENT = "hpcjobs:"  # Followed by the submission's token, in the comment of each job that `submit` makes.
+SECONDS_TO_SUBMIT = 600
+
+
+class JobRef(NamedTuple):
+    """A Slurm task, or a process on some machine, that is running a run or may yet run it.
+
+    Until Slurm has confirmed a submission there is no `slurm_id`, and the process is the submitter.
+    `is_overtaken` means that another submission has started an attempt since this one was made.
+    """
+
+    token: str
+    user: str
+    host: str
+    pid: int
+    process_start_time: str
+    time: float
+    on_slurm: bool
+    slurm_id: Optional[str]
+    slurm_name: str
+    task: int
+    has_attempt: bool
+    logs: Mapping[str, int]
+    refusal: Optional[str] = None
+    is_overtaken: bool = False
+
+
+class Liveness(NamedTuple):
+    """`kind` is "live", "gone" or "unknown". `why` explains an unknown one."""
+
+    kind: str
+    task: Optional[slurm.Task] = None
+    why: str = ""
+
+
+def attempt_ref(start: AttemptStart) -> JobRef:
+    return JobRef(
+        token=start.token,
+        user=start.user,
+        host=start.host,
+        pid=start.pid,
+        process_start_time=start.process_start_time,
+        time=start.time,
+        on_slurm=bool(start.slurm_id),
+        slurm_id=start.slurm_id,
+        slurm_name=start.slurm_name,
+        task=int(start.slurm_id.split("_")[1]) if start.slurm_id else 0,
+        has_attempt=True,
+        logs=start.logs,
+    )
+
+
+def attempt_liveness(start: AttemptStart) -> Liveness:
+    """For the node. It asks about one array, and not about all of a user's jobs."""
+    ref = attempt_ref(start)
+    return SchedulerSnapshot([ref], start.slurm_id and start.slurm_id.split("_")[0]).liveness(ref)
+
+
+def _is_ours(task: slurm.Task, ref: JobRef) -> bool:
+    """Slurm uses an id again after a wrap. Accounting may not keep the comment."""
+    if task.comment.startswith(COMMENT):
+        return task.comment == COMMENT + ref.token
+    return task.name == ref.slurm_name
+
+
+class SchedulerSnapshot:
+    """What one `squeue`, one `sacct` and the process table said of some jobs at one moment."""
+
+    def __init__(self, refs: Collection[JobRef], only_array: Optional[str] = None) -> None:
+        self.tokens = {ref.token for ref in refs}
+        self.user = this_process()["user"]
+        # Processes are checked before the queue, so a submitter that exits in between has left its job there.
+        owners = {(ref.host, ref.pid, ref.process_start_time) for ref in refs if not ref.slurm_id}
+        self.processes = {owner: is_alive(*owner) if owner[1] else False for owner in owners}
+        self.queue: Dict[str, slurm.Task] = {}
+        self.history: Dict[str, List[slurm.Task]] = {}
+        self.slurm_error = ""
+        submitted = [ref for ref in refs if ref.on_slurm and not ref.refusal]
+        try:
+            self.queue = (
+                slurm.array_queue(only_array) if only_array else slurm.queue(r.user for r in submitted)
+            )
+        except slurm.Unreachable as error:
+            self.slurm_error = str(error)
+        else:
+            forgotten = {ref.slurm_id for ref in submitted if ref.slurm_id and not self.queued(ref)}
+            with contextlib.suppress(slurm.Unreachable):
+                self.history = slurm.history(task.split("_")[0] for task in forgotten)
+        self.arrays = {task.comment: task.id.split("_")[0] for task in self.queue.values()}
+
+    def with_slurm_id(self, ref: JobRef) -> JobRef:
+        """Find the job of a submitter that was killed, or timed out, before it could record the id."""
+        array = self.arrays.get(COMMENT + ref.token)
+        if array and not ref.slurm_id:
+            return ref._replace(slurm_id=f"{array}_{ref.task}")
+        return ref
+
+    def queued(self, ref: JobRef) -> Optional[slurm.Task]:
+        task = self.queue.get(ref.slurm_id or "")
+        return task if task and _is_ours(task, ref) else None
+
+    def liveness(self, ref: JobRef) -> Liveness:
+        if ref.refusal:
+            return Liveness("gone")
+        if ref.token not in self.tokens:  # It was submitted after this snapshot.
+            return Liveness("live")
+        if ref.on_slurm and self.slurm_error:
+            return Liveness("unknown", why=self.slurm_error)
+        if not ref.slurm_id:
+            return self._of_process(ref)
+        task = self.queued(ref)
+        if task:
+            return Liveness("live" if task.live else "gone", task)
+        return self._from_accounting(ref, ref.slurm_id)
+
+    def _from_accounting(self, ref: JobRef, slurm_id: str) -> Liveness:
+        entries = [task for task in self.history.get(slurm_id, []) if _is_ours(task, ref)]
+        if not entries:
+            if ref.user != self.user:  # Sites may hide other users' jobs.
+                return Liveness("unknown", why=f"it is {ref.user}'s, and Slurm does not show it")
+            return Liveness("gone")
+        last = entries[-1]
+        if not last.live:
+            return Liveness("gone", last)
+        if slurm_id in self.queue:  # The id is another job's by now.
+            return Liveness("gone")
+        return Liveness("unknown", why=f"the queue does not list it, but accounting has it as {last.state}")
+
+    def _of_process(self, ref: JobRef) -> Liveness:
+        alive = self.processes.get((ref.host, ref.pid, ref.process_start_time), True)
+        if alive is not None:
+            return Liveness("live" if alive else "gone")
+        if ref.on_slurm and time.time() - ref.time > SECONDS_TO_SUBMIT:
+            return Liveness("gone")
+        return Liveness("unknown", why=f"it was started on {ref.host}")
