@@ -1,65 +1,100 @@
-"""The Python API: what the commands do, as methods of a project."""
+"""The Python API. The command line calls these same methods, and adds only parsing and printing.
+
+Methods import what they need when they are called, so that every command starts quickly.
+"""
 
 from __future__ import annotations
 
-import functools
+import contextlib
+import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from .errors import plain_errors
-from .request import Seeds, SweepSource, as_text, open_project, selection, submit_request, with_script
-from .status.select import states_of
-from .status.state import RunStatus
+from .errors import InputError, plain_errors, suggest
+from .request import (
+    Seeds,
+    SweepSource,
+    as_text,
+    job_named,
+    open_project,
+    selection,
+    submit_request,
+    with_script,
+)
+from .status.select import Selection, select, states_of
+from .status.state import RunState, RunStatus
+from .status.states import Progress, poll, wait_until_ended
+from .store.catalog import Catalog
 
 if TYPE_CHECKING:
     import pandas
     import submitit
 
     from .config.project import Config
-    from .dispatch.submit import Request
+    from .diagnostics.findings import Finding
+    from .dispatch.clean import CleanPlan
+    from .dispatch.submit import PreparedSubmit, SubmitRequest, SubmitResult
+    from .importer.importing import Imported
+    from .importer.lint.finding import Finding as LintFinding
+    from .plan.groups import Group
+    from .results.comparison import Comparison
+    from .results.source import Source
+    from .results.summary import Summary
 
 __all__ = ["Project", "RunStatus", "Submitted"]
+log = logging.getLogger("hpcjobs")
 Params = Mapping[str, object] | None
-P = ParamSpec("P")
-Value = TypeVar("Value")
+Names = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
 class Submitted:
-    """`runs` were asked for or needed. `jobs` are the new Slurm tasks. Upstream ones come first."""
+    """`runs` were asked for or needed. `jobs` are those that this call started. Upstream ones come first."""
 
     runs: list[RunStatus]
     jobs: list[submitit.Job[Any]]
 
 
-def _command(method: Callable[Concatenate[Project, P], Value]) -> Callable[Concatenate[Project, P], Value]:
-    @functools.wraps(method)
-    def run(project: Project, /, *arguments: P.args, **options: P.kwargs) -> Value:
-        with plain_errors(), project._config.umask():
-            return method(project, *arguments, **options)
-
-    return run
-
-
 class Project:
-    """A folder with an `hpcjobs.yaml`. By default it is found as the commands find it."""
+    """A folder with an `hpcjobs.yaml`. By default it is found as the commands find it.
 
-    def __init__(self, config: str | os.PathLike[str] | None = None, *, site: str | None = None) -> None:
-        self._config = open_project(Path(config) if config else None, site)
+    With `lazy`, the file is read only by a method that needs it. The methods in the first part are the
+    manual's. Those in the second return internal types, with the detail that the commands print.
+    """
 
-    @_command
+    def __init__(
+        self, config: str | os.PathLike[str] | None = None, *, site: str | None = None, lazy: bool = False
+    ) -> None:
+        self._file = Path(config) if config else None
+        self._site = site
+        if not lazy:
+            self.config = open_project(self._file, site)
+
+    @cached_property
+    def config(self) -> Config:
+        return open_project(self._file, self._site)
+
+    # The manual's methods
+
     def render(
-        self, job: str, seeds: Seeds = None, params: Params = None, *, sweep: SweepSource = None
+        self,
+        job: str,
+        seeds: Seeds = None,
+        params: Params = None,
+        *,
+        sweep: SweepSource = None,
+        resources: Params = None,
+        max_running: int | None = None,
     ) -> str:
-        """The sbatch script of one job."""
-        from .dispatch.export import render_one
+        """The sbatch script of one job. This also writes the supervisor that it names, under .hpcjobs/."""
+        return self.script_text(
+            self.request(job, seeds, params, sweep=sweep, resources=resources, max_running=max_running)
+        )
 
-        return render_one(self._config, submit_request(self._config, job, seeds, params, sweep=sweep))
-
-    @_command
     def submit(
         self,
         job: str,
@@ -77,9 +112,7 @@ class Project:
 
         `sweep` is a sweep's file, or a grid like `{"lr": [1e-3, 1e-4]}`. A value in `params` is never split.
         """
-        config, job, seeds, max_running = with_script(self._config, job, seeds, max_running)
-        request = submit_request(
-            config,
+        request = self.request(
             job,
             seeds,
             params,
@@ -88,10 +121,10 @@ class Project:
             max_running=max_running,
             force=force,
             deps=deps,
+            allow_script=True,
         )
-        return self._submit(config, request, wait)
+        return self._submitted(self.start(request, wait))
 
-    @_command
     def retry(
         self,
         job: str | None = None,
@@ -102,54 +135,39 @@ class Project:
         wait: bool = False,
     ) -> Submitted:
         """Start again what did not end well, and what was skipped behind it."""
-        from .dispatch.retry import retry_request
-        from .importer.as_is import with_recorded_scripts
+        return self._submitted(self.start(self.retry_request(job, seeds, params, resources), wait))
 
-        config = with_recorded_scripts(self._config, job)
-        return self._submit(
-            config, retry_request(config, selection(job, seeds, params), as_text(resources)), wait
-        )
-
-    @_command
     def status(self, job: str | None = None, seeds: Seeds = None, params: Params = None) -> list[RunStatus]:
-        return [state.public() for state in states_of(self._config, selection(job, seeds, params))]
+        return [state.public() for state in self.states(job, seeds, params)]
 
-    @_command
-    def cancel(self, job: str | None = None, seeds: Seeds = None, params: Params = None) -> list[RunStatus]:
+    def cancel(
+        self, job: str | None = None, seeds: Seeds = None, params: Params = None, *, force: bool = False
+    ) -> list[RunStatus]:
         """Stop live runs and what waits for them. Returns them as they were."""
-        from .dispatch.cancel import cancel
+        return [state.public() for state in self.stop(job, seeds, params, force)]
 
-        return [state.public() for state in cancel(self._config, selection(job, seeds, params))]
-
-    @_command
     def collect(
         self,
         job: str | None = None,
         seeds: Seeds = None,
         params: Params = None,
         *,
-        metric: str | list[str] | None = None,
+        metric: Names = None,
         by_task: bool = False,
         strict: bool = False,
         files: str | None = None,
-        group_by: str | list[str] | None = None,
+        group_by: Names = None,
     ) -> pandas.DataFrame:
         """A row for each group and metric: its parameters, its summary, and each seed's value.
 
         `files` is the pattern of `--from`.
         """
-        from .results import formats, frame, source, summary
+        from .results.frame import as_frame
 
-        groups = source.groups_of(
-            source.files_of(files, group_by) or self._config, selection(job, seeds, params)
-        )
-        summaries = summary.summarise(groups, [metric] if isinstance(metric, str) else metric or [])
-        frame.warn(formats.warning_lines(summaries))
-        if strict:
-            summary.require_complete(summaries)
-        return frame.as_frame(summaries, by_task)
+        summaries = self.summaries(job, seeds, params, metric, files, group_by)
+        self.check_summaries(summaries, strict)
+        return as_frame(summaries, by_task)
 
-    @_command
     def compare(
         self,
         job: str | None = None,
@@ -162,20 +180,17 @@ class Project:
         metric: str | None = None,
         lower_is_better: bool | None = None,
         files: str | None = None,
-        group_by: str | list[str] | None = None,
+        group_by: Names = None,
     ) -> pandas.DataFrame:
         """A row for each comparison: the difference, its interval and the verdict."""
-        from .results import comparison, frame, source
+        from .results.frame import comparison_frame
 
-        reference = selection(against_job, None, against) if against or against_job else None
-        question = comparison.Question(
-            selection(job, seeds, params), metric, reference, baseline, lower_is_better
+        found = self.comparisons(
+            job, seeds, params, against, against_job, baseline, metric, lower_is_better, files, group_by
         )
-        found = comparison.compare(source.files_of(files, group_by) or self._config, question)
-        frame.warn(comparison.cautions(found))
-        return frame.comparison_frame(found)
+        self.check_comparisons(found)
+        return comparison_frame(found)
 
-    @_command
     def report(
         self,
         job: str | None = None,
@@ -184,34 +199,278 @@ class Project:
         *,
         output: str | os.PathLike[str] = "report.html",
         plots: str | os.PathLike[str] | None = None,
-        metric: str | list[str] | None = None,
+        metric: Names = None,
         files: str | None = None,
-        group_by: str | list[str] | None = None,
+        group_by: Names = None,
     ) -> list[Path]:
         """Write one HTML page, and its plots as PDF and PNG in `plots`. Returns the files, page first."""
         from .report import write_report
+
+        with self._source(files, group_by) as source:
+            chosen = self._selection(job, seeds, params)
+            return write_report(
+                source, chosen, Path(output), _as_list(metric), Path(plots) if plots else None
+            )
+
+    # Starting and stopping runs
+
+    def request(
+        self,
+        job: str | None,
+        seeds: Seeds = None,
+        params: Params = None,
+        *,
+        max_running: int | None = None,
+        allow_script: bool = False,
+        **options: Any,
+    ) -> SubmitRequest:
+        """The runs that these arguments mean. `options` are those of `request.submit_request`."""
+        with self._working() as config:
+            if allow_script and job and job not in config.jobs:
+                config, name, seeds, max_running = with_script(config, job, seeds, max_running)
+                if params and name in config.jobs:
+                    raise InputError(
+                        f"a script has no parameters. To give it some, type: hpcjobs import {job}"
+                    )
+                job = name
+            return submit_request(config, job, seeds, params, max_running=max_running, **options)
+
+    def retry_request(
+        self, job: str | None, seeds: Seeds, params: Params, resources: Params
+    ) -> SubmitRequest:
+        from .dispatch.retry import retry_request
+        from .importer.as_is import with_recorded_scripts
+
+        with self._working() as config:
+            chosen = self._selection(job, seeds, params)
+            return retry_request(with_recorded_scripts(config, chosen.job), chosen, as_text(resources))
+
+    def dry_run(self, request: SubmitRequest) -> PreparedSubmit:
+        from .dispatch.submit import prepare
+
+        with self._working():
+            return prepare(request)
+
+    def start(self, request: SubmitRequest, wait: bool, progress: Progress = lambda _: None) -> SubmitResult:
+        from .dispatch.submit import submit
+
+        with self._working():
+            return submit(request, wait, progress)
+
+    def stop(self, job: str | None, seeds: Seeds, params: Params, force: bool) -> list[RunState]:
+        from .dispatch.cancel import cancel
+
+        with self._working() as config:
+            return cancel(config, self._selection(job, seeds, params), force)
+
+    def plan_clean(self, job: str | None, seeds: Seeds, params: Params) -> CleanPlan:
+        from .dispatch.clean import plan_clean
+        from .importer.as_is import with_recorded_scripts
+
+        with self._working() as config:
+            return plan_clean(with_recorded_scripts(config, None), self._selection(job, seeds, params))
+
+    def clean(self, plan: CleanPlan) -> int:
+        """Returns the number of bytes that it freed."""
+        from .dispatch.clean import remove_files
+
+        with self._working():
+            return remove_files(plan)
+
+    # States and results
+
+    def states(self, job: str | None, seeds: Seeds, params: Params) -> list[RunState]:
+        with self._working() as config:
+            return states_of(config, self._selection(job, seeds, params))
+
+    def refresh(self, states: Sequence[RunState]) -> list[RunState]:
+        with self._working() as config:
+            return poll(config.layout, [state.record.run for state in states])
+
+    def wait(self, states: Sequence[RunState], progress: Progress) -> list[RunState]:
+        with self._working() as config:
+            return wait_until_ended(config.layout, [state.record.run for state in states], progress)
+
+    def folders(self, job: str | None, seeds: Seeds, params: Params) -> list[Path]:
+        with self._working() as config:
+            runs = select(config, Catalog(config.layout), self._selection(job, seeds, params))
+            return [config.layout.out(run) for run in runs]
+
+    def summaries(
+        self, job: str | None, seeds: Seeds, params: Params, metric: Names, files: str | None, group_by: Names
+    ) -> list[Summary]:
+        from .results.source import groups_of
+        from .results.summary import summarise
+
+        with self._source(files, group_by) as source:
+            return summarise(groups_of(source, self._selection(job, seeds, params)), _as_list(metric))
+
+    def check_summaries(self, summaries: Sequence[Summary], strict: bool) -> None:
+        """Log their warnings. With `strict`, raise if there is one, or if a seed is missing."""
+        from .results.formats import warning_lines
+        from .results.summary import require_complete
+
+        for line in warning_lines(summaries):
+            log.warning("%s", line)
+        if strict:
+            require_complete(summaries)
+
+    def comparisons(
+        self,
+        job: str | None,
+        seeds: Seeds,
+        params: Params,
+        against: Params,
+        against_job: str | None,
+        baseline: float | str | None,
+        metric: str | None,
+        lower_is_better: bool | None,
+        files: str | None,
+        group_by: Names,
+    ) -> list[Comparison]:
+        from .results.comparison import Question, compare
+
+        with self._source(files, group_by) as source:
+            chosen = self._selection(job, seeds, params)
+            reference = self._selection(against_job, None, against) if against or against_job else None
+            return compare(source, Question(chosen, metric, reference, baseline, lower_is_better))
+
+    def check_comparisons(self, comparisons: Sequence[Comparison]) -> None:
+        from .results.comparison import cautions
+
+        for line in cautions(comparisons):
+            log.warning("%s", line)
+
+    # Scripts and the project's own files
+
+    def script_text(self, request: SubmitRequest, write_supervisor: bool = True) -> str:
+        from .dispatch.script_files import render_one, try_write_supervisor
+
+        with self._working() as config:
+            text = render_one(request)
+            if write_supervisor:
+                try_write_supervisor(config)
+            return text
+
+    def write_scripts(self, request: SubmitRequest, output: Path, all_stages: bool) -> list[Path]:
+        from .dispatch.script_files import render_files, write_scripts
+
+        with self._working() as config:
+            scripts = render_files(request, output, all_stages)
+            write_scripts(config, scripts)
+            return list(scripts)
+
+    def script_drift(self, request: SubmitRequest, output: Path, all_stages: bool) -> str:
+        """A diff from the checked-in scripts to today's. It is empty if they agree."""
+        from .dispatch.script_files import drift, render_files
+
+        with self._working() as config:
+            return "".join(
+                drift(config, *script) for script in render_files(request, output, all_stages).items()
+            )
+
+    def init(self) -> str:
+        """Write a first hpcjobs.yaml in the working folder. Returns a sentence that says what it did."""
+        from .dispatch.init_project import write_project
+
+        with plain_errors():
+            return write_project(Path.cwd(), self._site or "auto")
+
+    def import_script(self, file: Path, name: str | None, dry_run: bool) -> Imported:
+        from .importer.importing import import_script
+
+        with plain_errors():
+            return import_script(file, self._file, name, dry_run)
+
+    def lint(
+        self, files: Sequence[str], ignored: Sequence[str]
+    ) -> tuple[list[LintFinding], list[InputError]]:
+        """Returns the findings, and an error for each file that could not be read."""
+        from .importer.lint.finding import Subject
+        from .importer.lint.rules import RULES, lint
+        from .importer.sbatch.script import read_script
+
+        known = [rule.name for rule in RULES]
+        for name in ignored:
+            if name not in known:
+                raise InputError(f'--ignore: there is no rule "{name}". {suggest(name, known)}')
+        findings, errors = [], []
+        with self._working() as config:
+            for file in dict.fromkeys(files):
+                try:
+                    script = read_script(Path(file), os.fsencode(file).decode(errors="replace"))
+                except InputError as error:
+                    errors.append(error)
+                    continue
+                folders = (Path.cwd(), config.folder, Path(file).parent)
+                findings += lint(Subject(script, folders, config.site), ignored)
+        return findings, errors
+
+    # Diagnostics
+
+    def doctor(self, job: str | None, on_node: bool) -> Iterator[Finding]:
+        from .diagnostics.doctor import examine
+
+        with self._working() as config:
+            yield from examine(config, job, on_node)
+
+    def preflight(
+        self, request: SubmitRequest, steps: int, seconds: int, confirm: Callable[[str, bool], None]
+    ) -> Iterator[Finding]:
+        from .diagnostics.preflight import preflight
+
+        with self._working() as config:
+            yield from preflight(config, *_one_run(request), steps, seconds, confirm)
+
+    def shell(self, request: SubmitRequest, command: Sequence[str]) -> int:
+        from .diagnostics.shell import open_shell
+
+        with self._working() as config:
+            return open_shell(config, *_one_run(request), command)
+
+    def build_container(
+        self, job: str | None, base: str | None, packages: Sequence[str], tasks: Sequence[str], bare: bool
+    ) -> None:
+        """Labmates may share what this builds, so it gets the user's own umask."""
+        from .diagnostics.container_build import Order, build
+
+        with plain_errors():
+            build(self.config, job, Order(base, packages, tasks, bare))
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[Config]:
+        """Inside it, trouble with files is an `Error`, and no new file is more readable than the project."""
+        with plain_errors(), self.config.umask():
+            yield self.config
+
+    @contextlib.contextmanager
+    def _source(self, files: str | None, group_by: Names) -> Iterator[Source]:
+        """Results that were made elsewhere need no hpcjobs.yaml."""
         from .results.source import files_of
 
-        source = files_of(files, group_by) or self._config
-        metrics = [metric] if isinstance(metric, str) else metric or []
-        folder = Path(plots) if plots else None
-        return write_report(source, selection(job, seeds, params), Path(output), metrics, folder)
+        if external := files_of(files, group_by):
+            with plain_errors():
+                yield external
+        else:
+            with self._working() as config:
+                yield config
 
-    def _submit(self, config: Config, request: Request, wait: bool) -> Submitted:
-        from .dispatch import submit
-        from .dispatch.handles import Lookout, RunJob
+    def _selection(self, job: str | None, seeds: Seeds, params: Params) -> Selection:
+        return selection(job and job_named(self.config, job), seeds, params)
 
-        layout = self._config.layout
-        prepared = submit.submit(config, request, lambda states: None)
-        runs = prepared.plan.runs
-        states = (
-            submit.wait(layout, runs, lambda states: None) if wait or self._config.site.is_local else None
-        )
-        lookout = Lookout(layout, prepared.plan.start)
-        jobs: list[submitit.Job[Any]] = [
-            RunJob(lookout, run, f"{batch.submission.slurm_id}_{index // batch.submission.pack}", index)
-            for batch in prepared.batches
-            for index, run in batch.runs.items()
-            if batch.submission.slurm_id
-        ]
-        return Submitted([state.public() for state in states or submit.look(layout, runs)], jobs)
+    def _submitted(self, result: SubmitResult) -> Submitted:
+        with self._working() as config:
+            states = result.states or poll(config.layout, result.plan.runs)
+            return Submitted([state.public() for state in states], result.backend.jobs())
+
+
+def _as_list(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _one_run(request: SubmitRequest) -> tuple[Group, int | None]:
+    """A job that gathers seeds takes several, and is one run all the same."""
+    group, seeds = request.targets[0]
+    if len(request.targets) > 1 or (len(seeds) > 1 and group.job.seeded):
+        raise InputError("this command takes one run. Give one seed, and one value for each parameter.")
+    return group, seeds[0]

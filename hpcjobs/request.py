@@ -1,4 +1,4 @@
-"""What the command line and the Python API share: a project, and arguments checked against it."""
+"""Open a project, and check the arguments of `Project`'s methods against it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .plan.resolving import check_jobs
 from .status.select import Selection
 
 if TYPE_CHECKING:
-    from .dispatch.submit import Request
+    from .dispatch.submit import SubmitRequest
 
 Seeds = str | int | Iterable[int] | None
 SweepSource = str | os.PathLike[str] | Mapping[str, Iterable[object]] | None
@@ -51,11 +51,13 @@ def selection(job: str | None, seeds: Seeds, params: Mapping[str, object] | None
     return Selection(job, read_seeds(seeds), as_text(params))
 
 
-def job_named(config: Config, word: str) -> str:
-    """A script's path stands for the job that `submit` makes of it."""
-    from .importer.naming import names_a_script, script_job
+def job_named(config: Config, word: str | None) -> str | None:
+    """A script's path stands for the job that `submit` makes of it. No job's name has a dot or a slash."""
+    if not word or not ("." in word or "/" in word):
+        return word
+    from .importer.naming import script_job
 
-    return script_job(config.folder, word) if names_a_script(config, word) else word
+    return script_job(config.folder, word)
 
 
 def with_script(
@@ -102,9 +104,9 @@ def submit_request(
     max_running: int | None = None,
     force: bool = False,
     deps: bool = True,
-) -> Request:
+) -> SubmitRequest:
     """Arguments win over the sweep's file. With `split`, a value of `params` like `a,b` is two points."""
-    from .dispatch.submit import Request
+    from .dispatch.submit import SubmitRequest
     from .plan.points import expand, typed_values
 
     stored = Sweep() if sweep is None or isinstance(sweep, Mapping) else read_sweep(find_sweep(config, sweep))
@@ -126,4 +128,6 @@ def submit_request(
     ]
     chosen = read_seeds(seeds) or stored.seeds or (0,)
     groups = expand(config, target, stored, axes, chosen)
-    return Request([(group, chosen) for group in groups], force, deps, max_running or stored.max_running)
+    return SubmitRequest(
+        config, [(group, chosen) for group in groups], force, deps, max_running or stored.max_running
+    )

@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs when it runs, so that all of them start quickly."""
+"""The command line. Each command parses its arguments, calls `Project`, and prints."""
 
 from __future__ import annotations
 
@@ -10,42 +10,43 @@ from typing import Any
 import click
 
 from ..errors import Error, plain_errors, spelt_out, suggest
-from . import checking, collecting, inspecting, moving, reporting, running, setting_up
-from .options import remember_config
+from . import diagnostics, files, logs, results, status, submit
+from .options import config_option
 
 COMMANDS = (
-    setting_up.init,
-    running.submit,
-    setting_up.render,
-    inspecting.status,
-    inspecting.logs,
-    inspecting.explain,
-    running.retry,
-    running.cancel,
-    inspecting.path,
-    collecting.collect,
-    collecting.compare,
-    reporting.report,
-    running.clean,
-    checking.doctor,
-    checking.preflight,
-    checking.shell,
-    checking.container,
-    moving.import_,
-    moving.lint,
-    setting_up.schema,
+    files.init,
+    submit.submit,
+    files.render,
+    status.status,
+    logs.logs,
+    status.explain,
+    submit.retry,
+    submit.cancel,
+    status.path,
+    results.collect,
+    results.compare,
+    results.report,
+    submit.clean,
+    diagnostics.doctor,
+    diagnostics.preflight,
+    diagnostics.shell,
+    diagnostics.container,
+    files.import_,
+    files.lint,
+    files.schema,
 )
 
 
-def _safe(message: str) -> str:
+def _printable(message: str) -> str:
     from ..records.secrets import redact
 
     return spelt_out(redact(message))
 
 
-class _Chatter(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo("warning: " * (record.levelno >= logging.WARNING) + _safe(record.getMessage()), err=True)
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + _printable(record.getMessage()), err=True)
 
 
 class _Commands(click.Group):
@@ -59,13 +60,13 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         log = logging.getLogger("hpcjobs")
-        log.handlers, log.propagate = [_Chatter()], False
+        log.handlers, log.propagate = [_StderrHandler()], False
         log.setLevel(logging.INFO)
         try:
             with plain_errors():
                 return super().invoke(ctx)
         except Error as error:
-            click.echo(f"error: {_safe(str(error))}", err=True)
+            click.echo(f"error: {_printable(str(error))}", err=True)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
             click.echo("Interrupted. `hpcjobs status` shows where each run stands.", err=True)
@@ -76,7 +77,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
-@remember_config
+@config_option
 @click.version_option(package_name="hpcjobs", message="%(version)s")
 def main() -> None:
     """Run seeds on Slurm or on this machine, and collect their results.

@@ -11,8 +11,8 @@ from dataclasses import replace
 from .. import slurm
 from ..config.project import Config
 from ..config.site_discovery import discover_site
-from ..dispatch.checks import check_request, check_surroundings, check_writable
-from ..dispatch.cluster import Refused
+from ..dispatch.checks import check_environment, check_request, check_writable
+from ..dispatch.slurm_backend import SbatchRefused
 from ..errors import InputError
 from ..plan.groups import Group
 from .findings import Finding, add_probe, attempt, probe_findings, task_names
@@ -100,14 +100,14 @@ def _request(config: Config, group: Group) -> Finding:
             try:
                 visit.add("job.sbatch", group)
                 visit.sbatch()
-            except (Refused, InputError) as refused:
+            except (SbatchRefused, InputError) as refused:
                 return Finding("FAIL", "request", str(refused), getattr(refused, "fix", ""))
     return found
 
 
 def _surroundings(config: Config, group: Group, on_node: bool, may_queue: bool) -> Iterator[Finding]:
     job, is_local = group.job, config.site.is_local
-    yield (files := attempt("files", lambda: check_surroundings(config, job), "all that it names exist"))
+    yield (files := attempt("files", lambda: check_environment(config, job), "all that it names exist"))
     if files.verdict == "FAIL":
         return
     if on_node and not is_local and not may_queue:
@@ -123,7 +123,7 @@ def _surroundings(config: Config, group: Group, on_node: bool, may_queue: bool) 
             end = (visit.try_on_a_node if on_node and not is_local else visit.try_here)(
                 0, SECONDS_FOR_THE_PROBE
             )
-        except Refused as refused:
+        except SbatchRefused as refused:
             yield Finding("FAIL", "request", str(refused), refused.fix)
             return
         yield from probe_findings(visit, end)

@@ -21,10 +21,9 @@ from ..config.project import Config
 from ..config.resources import Pack
 from ..config.text import placeholder_names
 from ..config.units import format_seconds
-from ..dispatch.batches import as_arguments, export_option, job_environment, new_token
-from ..dispatch.local import machine, signals_as_interrupts
-from ..dispatch.scripts import Scripts
-from ..dispatch.submit import pause_after
+from ..dispatch.local_backend import machine_capacity, signals_as_interrupts
+from ..dispatch.scripts import ScriptBuilder
+from ..dispatch.submissions import export_option, job_environment, new_token, setting_arguments
 from ..errors import Error
 from ..plan.arrays import RunTable
 from ..plan.groups import Group
@@ -32,6 +31,7 @@ from ..plan.resolving import resolve
 from ..records.formats import load_fields, save
 from ..records.layout import keep_out_of_git, names_in
 from ..render.supervisor import supervisor_zipapp
+from ..status.states import poll_interval
 
 log = logging.getLogger("hpcjobs")
 COMMENT = "hpcjobs-visit"
@@ -85,17 +85,19 @@ class Visit:
     def add(self, name: str, group: Group) -> None:
         group = replace(group, job=replace(group.job, pack=Pack()))
         self.scripts.append(self.folder / name)
-        self.scripts[-1].write_bytes(Scripts(self.config).text(RunTable({0: (group, self.seed)})).encode())
+        self.scripts[-1].write_bytes(
+            ScriptBuilder(self.config).text(RunTable({0: (group, self.seed)})).encode()
+        )
 
     def arguments(self, kind: str, **request: object) -> list[str]:
         save(
             self.folder / "request.json", {"kind": kind, "scripts": [s.name for s in self.scripts], **request}
         )
-        return [*as_arguments(self.config), "--diagnostic", str(self.folder)]
+        return [*setting_arguments(self.config), "--diagnostic", str(self.folder)]
 
     def environment_here(self) -> dict[str, str]:
         """In an allocation, with its variables."""
-        cpus = min(self.job.resources.cpus, machine().cpus)
+        cpus = min(self.job.resources.cpus, machine_capacity().cpus)
         return {**os.environ, "HPCJOBS_CPUS": os.environ.get("SLURM_CPUS_PER_TASK") or str(cpus)}
 
     def attach(self, prefix: Sequence[str] = (), env: dict[str, str] | None = None) -> int:
@@ -131,7 +133,7 @@ class Visit:
 
     def sbatch(self, steps: int = 0, seconds: int | None = None) -> str:
         """The job's own request, for as long as the trial needs. With no `seconds`, only a rehearsal."""
-        from ..dispatch.cluster import call_sbatch
+        from ..dispatch.slurm_backend import call_sbatch
 
         name = f"{self.job.name}.trial"
         command = slurm.sbatch_command(
@@ -174,7 +176,7 @@ class Visit:
         while "end.json" not in names_in(self.folder) and misses < 2:
             time.sleep(0.3)
             if time.monotonic() >= next_question:
-                next_question = time.monotonic() + 2 + pause_after(time.monotonic() - began)
+                next_question = time.monotonic() + 2 + poll_interval(time.monotonic() - began)
                 with contextlib.suppress(slurm.Unreachable):
                     task = slurm.queue([str(os.getuid())]).get(task_id)
                     misses += not (task and task.live)

@@ -10,7 +10,7 @@ from ..config.jobs import Job
 from ..config.project import Config
 from ..config.units import format_megabytes, format_seconds
 from ..dispatch.checks import check_plan
-from ..dispatch.cluster import Refused, require_slurm
+from ..dispatch.slurm_backend import SbatchRefused, require_slurm
 from ..errors import InputError
 from ..plan.groups import Group
 from ..plan.runs import Plan, by_job
@@ -42,7 +42,7 @@ def preflight(
         visit.add("job.sbatch", group)
         try:
             end = (visit.try_here if config.site.is_local else visit.try_on_a_node)(steps, seconds)
-        except Refused as refused:
+        except SbatchRefused as refused:
             yield Finding("FAIL", "request", f"Slurm refused it: {refused}", refused.fix)
             return
         general = list(probe_findings(visit, end))

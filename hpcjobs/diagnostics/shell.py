@@ -13,9 +13,9 @@ from ..config.document import Node
 from ..config.limits import directives
 from ..config.params import read_value
 from ..config.project import Config
-from ..dispatch.batches import job_environment
-from ..dispatch.checks import check_request, check_surroundings, check_writable
-from ..dispatch.cluster import require_slurm
+from ..dispatch.checks import check_environment, check_request, check_writable
+from ..dispatch.slurm_backend import require_slurm
+from ..dispatch.submissions import job_environment
 from ..plan.groups import Group
 from ..plan.runs import by_job
 from ..records.run_files import RunFiles
@@ -38,7 +38,7 @@ _FOR_BATCHES = (
 
 
 def open_shell(config: Config, group: Group, seed: int | None, words: Sequence[str]) -> int:
-    check_surroundings(config, group.job)
+    check_environment(config, group.job)
     check_writable(config)
     _warn(config, group, seed)
     command = [read_value(Node(word, "the command line", "the command")) for word in words]

@@ -30,12 +30,12 @@ def cancel(config: Config, selection: Selection, force: bool = False) -> list[Ru
     for run, state in states.items():
         if state.live and state.state != "running" and not chosen.isdisjoint(state.record.files.upstream):
             chosen.add(run)
-    doomed = [state for run, state in states.items() if run in chosen]
-    stop_if_reached(doomed, "cancelled with hpcjobs cancel", force)
-    return doomed
+    to_cancel = [state for run, state in states.items() if run in chosen]
+    stop_verified(to_cancel, "cancelled with hpcjobs cancel", force)
+    return to_cancel
 
 
-def stop_if_reached(states: Sequence[RunState], reason: str, force: bool = False) -> None:
+def stop_verified(states: Sequence[RunState], reason: str, force: bool = False) -> None:
     for state in states:
         if not state.verified and not force:
             raise Error(
@@ -47,7 +47,7 @@ def stop_if_reached(states: Sequence[RunState], reason: str, force: bool = False
 
 
 def stop(states: Sequence[RunState], reason: str) -> None:
-    """Only what the survey has just seen to be ours, and this user's."""
+    """Cancel the live jobs of these runs, if they are this user's."""
     user = this_process()["user"]
     refs = [(state, ref) for state in states for ref in state.live if ref.user == user]
     tasks = {c.slurm_id for state, c in refs if c.slurm_id and state.verified}
@@ -72,14 +72,14 @@ def stop(states: Sequence[RunState], reason: str) -> None:
 
 
 def _has_other_runs(record: RunRecord, start: AttemptStart) -> bool:
-    """Under bare bash one process takes every row in turn. It stops a run by its outcome, and goes on."""
+    """Under bare bash one process takes every row in turn. It stops a run when it sees the outcome, and goes on."""
     own = (row.submission for row in record.rows if row.submission.token == start.token)
     return any(submission.pid == start.pid and len(submission.rows) > 1 for submission in own)
 
 
 def _needed_by_others(refs: Sequence[tuple[RunState, JobRef]]) -> set[str | None]:
-    """The tasks of packs that hold runs which are to go on. In those, a run is stopped by its outcome."""
-    doomed = {state.record.run for state, _ in refs}
+    """The tasks of packs that hold runs which are to go on. A run in them stops when it sees its outcome."""
+    to_cancel = {state.record.run for state, _ in refs}
     packs = {c.slurm_id: (state.record, c) for state, c in refs if state.record.is_packed(c.token)}
     if not packs:
         return set()
@@ -87,7 +87,7 @@ def _needed_by_others(refs: Sequence[tuple[RunState, JobRef]]) -> set[str | None
     for task, (record, ref) in packs.items():
         submission = next(row.submission for row in record.rows if row.submission.token == ref.token)
         rows = (row for row in submission.rows if row[0] // submission.pack == ref.task)
-        for run in {Run(record.run.job, group, seed) for _, group, seed, _ in rows} - doomed:
+        for run in {Run(record.run.job, group, seed) for _, group, seed, _ in rows} - to_cancel:
             other = catalog.record(run)
             if any(c.token == ref.token for c in job_refs(other)) and not other.outcome(ref.token):
                 needed.add(task)

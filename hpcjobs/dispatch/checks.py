@@ -35,7 +35,7 @@ _ROBOT_EXTRA = ("torch", "mani_skill", "h5py")
 def check_plan(config: Config, plan: Plan) -> None:
     groups = dict.fromkeys(plan.groups[run] for run in plan.start)
     for job in {group.job.name: group.job for group in groups}.values():
-        check_surroundings(config, job)
+        check_environment(config, job)
     for job in {(group.job.name, group.job.resources): group.job for group in groups}.values():
         check_request(config, job)
     check_writable(config)
@@ -64,20 +64,20 @@ def check_plan(config: Config, plan: Plan) -> None:
             )
 
 
-def check_surroundings(config: Config, job: Job) -> None:
-    for check in (_check_container, _check_environment, _check_modules, _check_secrets):
+def check_environment(config: Config, job: Job) -> None:
+    for check in (_check_container, _check_venv, _check_python_modules, _check_secrets):
         check(config, job)
 
 
 def check_request(config: Config, job: Job) -> None:
     site, asked = config.site, config.allocation(job, job.pack.size)
-    for reason in refusals(site, asked):
+    if reason := next(iter(refusals(site, asked)), None):
         raise InputError(f"{job.where}: {job.name} could never start: {reason}")
     if not (site.is_local or site.partitions or site.max_time):
         # sbatch refuses too many cores or too much memory, but queues too much time for ever.
         limits = [replace(each, cpus=None, mem=None) for each in config.discovered_site().partitions]
         site = replace(site, partitions=tuple(limits))
-        for reason in partition_refusals(site, asked):
+        if reason := next(iter(partition_refusals(site, asked)), None):
             raise InputError(
                 f"{job.where}: {job.name} could never start: {reason} "
                 "If your QOS allows more, state that in a site file."
@@ -97,7 +97,7 @@ def check_writable(config: Config) -> None:
                 )
 
 
-def _check_environment(config: Config, job: Job) -> None:
+def _check_venv(config: Config, job: Job) -> None:
     if job.venv and not job.container:
         script = config.folder / config.value(job.venv) / "bin/activate"
         if not script.is_file():
@@ -119,7 +119,9 @@ def _check_container(config: Config, job: Job) -> None:
         return
     paths = job.container.paths
     wanted = [("image", ""), ("ca_bundle", ""), ("native_libs", "")]
-    for key, inside in wanted + [("render_libs", ICD)] * job.container.is_software:
+    if job.container.is_software:
+        wanted.append(("render_libs", ICD))
+    for key, inside in wanted:
         value = config.value(paths[key]) if key in paths else ""
         for name in filter(None, value.split(":") if key == "native_libs" else [value]):
             if "://" not in name and not (config.folder / name / inside).exists():
@@ -143,7 +145,7 @@ def _check_container(config: Config, job: Job) -> None:
         )
 
 
-def _check_modules(config: Config, job: Job) -> None:
+def _check_python_modules(config: Config, job: Job) -> None:
     """Looks for what `requires` names without importing it."""
     if job.container:
         setting = job.container.paths.get("python")
@@ -174,7 +176,7 @@ def _check_modules(config: Config, job: Job) -> None:
 
 
 def _is_closed_venv(venv: Path) -> bool:
-    """One that sees nothing of the image's packages, nor, through a .pth file, anything elsewhere."""
+    """Whether the venv sees only its own packages: none of the image's, and none through a .pth file."""
     settings = venv / "pyvenv.cfg"
     links = {path.name for path in venv.glob("lib*/python*/site-packages/*.pth")} - {
         "distutils-precedence.pth"
@@ -201,10 +203,10 @@ def check_outputs_differ(
     writers: dict[Path, Run] = {}
     for run, state in others.items():
         if state.state in LIVE or (state.state == "done" and not force):
-            writers |= dict.fromkeys(_elsewhere(state.record.files), run)
+            writers |= dict.fromkeys(_outside_outputs(state.record.files), run)
     for run in plan.start:
         group = plan.groups[run]
-        for path in _elsewhere(RunFiles(layout, group.spec, run.seed)):
+        for path in _outside_outputs(RunFiles(layout, group.spec, run.seed)):
             other = writers.setdefault(path, run)
             if other != run:
                 where = (group.result or group.outputs[0]).where
@@ -218,7 +220,7 @@ def check_outputs_differ(
                 raise InputError(f"{where}: {run_label(run)} would write {path}, as {rival} does. {fix}.")
 
 
-def _elsewhere(files: RunFiles) -> Sequence[Path]:
+def _outside_outputs(files: RunFiles) -> Sequence[Path]:
     try:
         return list(files.outside_outputs().values())
     except Failure:  # A variable is not set here. Under its name, paths can still be told apart.

@@ -21,7 +21,7 @@ from ..status.state import RunState
 from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
 from ..store.lock import submit_lock
-from .retry import Recorded
+from .retry import GroupResolver
 
 LIVE = "Kept for live runs"
 OTHERS = "Kept, as other users' runs"
@@ -32,7 +32,7 @@ REPLACED = "Kept the files that these replaced outside their folders, unless you
 
 
 @dataclass(frozen=True)
-class Litter:
+class RemovableFiles:
     """Files that can go: a run's, or with no run, a snapshot's. `top` holds them all."""
 
     run: Run | None
@@ -45,15 +45,17 @@ class Litter:
 
 
 @dataclass(frozen=True)
-class Cleaning:
+class CleanPlan:
     """`kept` has the runs that stay, under a sentence that says why."""
 
-    litter: list[Litter] = field(default_factory=list)
+    config: Config
+    selection: Selection
+    removable: list[RemovableFiles] = field(default_factory=list)
     kept: dict[str, list[Run]] = field(default_factory=dict)
 
 
-def find_litter(config: Config, selection: Selection) -> Cleaning:
-    catalog, recorded, found = Catalog(config.layout), Recorded(config), Cleaning()
+def plan_clean(config: Config, selection: Selection) -> CleanPlan:
+    catalog, recorded, found = Catalog(config.layout), GroupResolver(config), CleanPlan(config, selection)
     states, user = get_states(catalog, all_runs(catalog)), this_process()["user"]
     live = [state.record for state in states.values() if state.live]
     resumable = [state.record for state in states.values() if _can_resume(config, state)]
@@ -65,13 +67,13 @@ def find_litter(config: Config, selection: Selection) -> Cleaning:
         elif record.start and record.start.user != user:
             reason = OTHERS
         else:
-            litter, reason = _of_run(states[run], user, selection)
-            if litter.files and not selection.job and run in for_resumable:
+            removable, reason = _of_run(states[run], user, selection)
+            if removable.files and not selection.job and run in for_resumable:
                 reason = RESUMABLE
-            elif litter.files and not selection.job and not _can_repeat(recorded, record):
+            elif removable.files and not selection.job and not _can_repeat(recorded, record):
                 reason = UNREPEATABLE
-            elif litter.files:
-                found.litter.append(litter)
+            elif removable.files:
+                found.removable.append(removable)
         if reason:
             found.kept.setdefault(reason, []).append(run)
     if selection == Selection():
@@ -80,7 +82,7 @@ def find_litter(config: Config, selection: Selection) -> Cleaning:
         spare -= {submission.snapshot for submission in submissions if submission.user != user}
         spare -= {row.submission.snapshot for record in (*live, *resumable) for row in record.rows}
         snapshots = (_of_snapshot(config.layout, name) for name in sorted(filter(None, spare)))
-        found.litter.extend(litter for litter in snapshots if litter.files)
+        found.removable.extend(removable for removable in snapshots if removable.files)
     return found
 
 
@@ -90,7 +92,7 @@ def _can_resume(config: Config, state: RunState) -> bool:
     return has_stopped and (not job or job.resumes) and not record.files.is_cleaned()
 
 
-def _can_repeat(recorded: Recorded, record: RunRecord) -> bool:
+def _can_repeat(recorded: GroupResolver, record: RunRecord) -> bool:
     try:
         return bool(recorded.group(record, {})) and all(map(os.path.exists, record.files.inputs().values()))
     except Failure:
@@ -109,8 +111,8 @@ def _needed(records: Sequence[RunRecord], every: Collection[Run]) -> set[Run]:
     return needed | {run for run in every if run.group[-HASH_DIGITS:] in hashes}
 
 
-def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Litter, str]:
-    """Also tells why it leaves some files, if it does."""
+def _of_run(state: RunState, user: str, selection: Selection) -> tuple[RemovableFiles, str]:
+    """The run's removable files, and the reason why others stay, if any do."""
     files, periods = state.record.files, list(_periods(state, user))
     result, archive = files.spec.result, files.layout.archive(files.run)
     kept = [os.path.basename(result).replace("${HPCJOBS_SEED}", str(files.run.seed))] if result else []
@@ -136,7 +138,7 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Litter, s
             found[path] = info.st_size
         elif reason != REPLACED:
             reason = why_not
-    return Litter(files.run, files.out.parent, found), reason
+    return RemovableFiles(files.run, files.out.parent, found), reason
 
 
 def _periods(state: RunState, user: str) -> Iterator[tuple[float, float]]:
@@ -152,7 +154,7 @@ def _periods(state: RunState, user: str) -> Iterator[tuple[float, float]]:
             yield start.time, following.time if following else max(logs, default=0)
 
 
-def _of_snapshot(layout: Layout, name: str) -> Litter:
+def _of_snapshot(layout: Layout, name: str) -> RemovableFiles:
     """Its copies and links, without what a command has written into its working folder since."""
     folder, found = layout.snapshots / name, {}
     with contextlib.suppress(FileNotFoundError):
@@ -164,28 +166,33 @@ def _of_snapshot(layout: Layout, name: str) -> Litter:
                 is_ours = info.st_mtime_ns <= taken.st_mtime_ns and info.st_ctime_ns <= taken.st_ctime_ns
             if is_ours:
                 found[path] = info.st_size
-    return Litter(None, layout.snapshots, found)
+    return RemovableFiles(None, layout.snapshots, found)
 
 
 def _own_files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    for path in () if folder.is_symlink() else files_and_links(folder):
+    if folder.is_symlink():
+        return
+    for path in files_and_links(folder):
         with contextlib.suppress(FileNotFoundError):
             if (info := path.lstat()).st_uid == os.geteuid():
                 yield path, info
 
 
-def remove_litter(config: Config, selection: Selection, agreed: Sequence[Litter]) -> int:
-    """Looks again first, since something may have been submitted while the user read the list."""
-    allowed, freed = {path for litter in agreed for path in litter.files}, 0
+def remove_files(agreed: CleanPlan) -> int:
+    """Check again first, since a run may have been submitted while the user read the list. Returns bytes."""
+    config, freed = agreed.config, 0
+    allowed = {path for removable in agreed.removable for path in removable.files}
     with submit_lock(config.layout):
-        for litter in find_litter(config, selection).litter:
-            doomed = allowed.intersection(litter.files)
-            if litter.run and any(config.layout.out(litter.run) in path.parents for path in doomed):
-                (config.layout.out(litter.run) / CLEANED).touch()
-            for path in doomed:
+        for removable in plan_clean(config, agreed.selection).removable:
+            to_remove = allowed.intersection(removable.files)
+            if removable.run and any(config.layout.out(removable.run) in path.parents for path in to_remove):
+                (config.layout.out(removable.run) / CLEANED).touch()
+            for path in to_remove:
                 path.unlink()
-                freed += litter.files[path]
-            emptied = {folder for path in doomed for folder in path.parents if litter.top in folder.parents}
+                freed += removable.files[path]
+            emptied = {
+                folder for path in to_remove for folder in path.parents if removable.top in folder.parents
+            }
             for folder in sorted(emptied, reverse=True):
                 with contextlib.suppress(OSError):
                     folder.rmdir()

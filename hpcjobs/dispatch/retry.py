@@ -18,12 +18,12 @@ from ..status.select import Selection, select, with_downstream
 from ..status.state import UNSUCCESSFUL
 from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
-from .submit import Request
+from .submit import SubmitRequest
 
 log = logging.getLogger("hpcjobs")
 
 
-def retry_request(config: Config, selection: Selection, options: Mapping[str, str]) -> Request:
+def retry_request(config: Config, selection: Selection, options: Mapping[str, str]) -> SubmitRequest:
     """New resources go to the named job; with none named, to the runs that themselves failed."""
     catalog = Catalog(config.layout)
     picked = select(config, catalog, selection)
@@ -35,7 +35,7 @@ def retry_request(config: Config, selection: Selection, options: Mapping[str, st
         if state.state in ("skipped", "cancelled") and not chosen.isdisjoint(state.record.files.upstream):
             chosen.add(run)
     runs = [run for run in states if run in chosen]
-    recorded = Recorded(config)
+    recorded = GroupResolver(config)
     groups, caps = {}, []
     for run in runs:
         last = [row.submission for row in states[run].record.rows[-1:]]
@@ -44,10 +44,12 @@ def retry_request(config: Config, selection: Selection, options: Mapping[str, st
         groups[run] = recorded.group(states[run].record, resources)
         caps += [submission.max_running for submission in last if submission.max_running]
     _report_changed([states[run].record for run in runs if not groups[run]], len(runs))
-    return Request([(g, [run.seed]) for run, g in groups.items() if g], max_running=min(caps, default=None))
+    return SubmitRequest(
+        config, [(g, [run.seed]) for run, g in groups.items() if g], max_running=min(caps, default=None)
+    )
 
 
-class Recorded:
+class GroupResolver:
     """Runs as today's config makes them, with the parameters of their last submission."""
 
     def __init__(self, config: Config) -> None:

@@ -1,4 +1,4 @@
-"""Scripts for a site: what rendering must first learn from Slurm, and a syntax check."""
+"""Render scripts for this site: ask Slurm what pure rendering cannot know, and check the syntax."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..plan.groups import Group
 from ..render.merging import script_kind
 from ..render.script import Renderer
 
-# No site's arrays are smaller than this, so small seeds need no question to the controller.
+# Every site allows arrays of this size, so for small seeds the controller is not asked.
 SURELY_ALLOWED = 10
 MOST_SCRIPT_BYTES = 4 << 20
 
@@ -33,7 +33,7 @@ def array_option(job: Job, rows: Iterable[int], max_running: int | None) -> str:
     return slurm.array_spec(*array_tasks(job, rows, max_running))
 
 
-class Scripts:
+class ScriptBuilder:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.site = config.site
@@ -73,7 +73,8 @@ class Scripts:
         check = subprocess.run(["bash", "-n"], input=data, capture_output=True, check=False)
         if check.returncode or check.stderr:
             message = re.sub(r"^bash: line \d+: ", "", check.stderr.decode(errors="replace").split("\n")[0])
-            parts = "command" + " or setup" * bool(job.setup) + " or template" * bool(job.template)
+            keys = {"command": job.command, "setup": job.setup, "template": job.template}
+            parts = " or ".join(key for key, value in keys.items() if value)
             raise InputError(
                 f"{job.command[0].where}: the {parts} of {job.name} is not valid bash: {message}."
             )

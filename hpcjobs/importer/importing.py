@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..config.document import Node, parse_document, read_text
 from ..config.project import FILE, Config, find_config, load_config
-from ..dispatch.scripts import Scripts
+from ..dispatch.scripts import ScriptBuilder
 from ..errors import InputError, spelt_out
 from ..plan.arrays import RunTable
 from ..plan.resolving import check_jobs, resolve
@@ -150,6 +150,6 @@ def _try_out(path: Path, name: str, label: str) -> None:
         config = replace(load_config(path), site_choice=Node("local", label))
         check_jobs(config)
         group = resolve(config, name, {})
-        Scripts(config).text(RunTable({0: (group, 0 if group.job.seeded else None)}))
+        ScriptBuilder(config).text(RunTable({0: (group, 0 if group.job.seeded else None)}))
     except InputError as error:
         raise _Unusable(re.sub(rf"^{re.escape(os.path.relpath(path))}(:\d+)?: ", "", str(error))) from None

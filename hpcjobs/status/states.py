@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from ..records.fingerprints import stamp
 from ..records.formats import Failure, Outcome
-from ..records.layout import Run, run_label
+from ..records.layout import Layout, Run, run_label
 from ..records.liveness import JobRef, Liveness, SchedulerSnapshot
 from ..store.catalog import Catalog, RunRecord
 from .logs import log_tail
@@ -17,6 +17,7 @@ from .state import LIVE, UNSUCCESSFUL, RunState, job_refs
 
 # An `sbatch` that timed out may still be taken up by the controller.
 SECONDS_IN_FLIGHT = 120
+Progress = Callable[[Sequence[RunState]], None]
 
 
 def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
@@ -51,6 +52,26 @@ def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
             detail = f"{catalog.layout.spec(*run[:2])} cannot be read. Submit the job again to mend it"
             states[run] = RunState(record, "failed", "damaged-record", detail)
     return states
+
+
+def poll(layout: Layout, runs: Sequence[Run]) -> list[RunState]:
+    states = get_states(Catalog(layout), runs)
+    return [states[run] for run in runs]
+
+
+def poll_interval(seconds_waited: float) -> float:
+    """It grows to a minute, because sites ask that the controller is not polled every few seconds."""
+    return min(60, 1 + seconds_waited / 8)
+
+
+def wait_until_ended(layout: Layout, runs: Sequence[Run], progress: Progress) -> list[RunState]:
+    began = time.monotonic()
+    while True:
+        states = poll(layout, runs)
+        progress(states)
+        if not any(state.state in LIVE for state in states):
+            return states
+        time.sleep(poll_interval(time.monotonic() - began))
 
 
 def _state(

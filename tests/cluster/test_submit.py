@@ -193,9 +193,9 @@ def test_a_loop_over_submitit_jobs_asks_slurm_once_and_they_can_be_pickled(lab, 
     program = """
         import pickle, hpcjobs
         from hpcjobs import slurm
-        from hpcjobs.dispatch import handles
+        from hpcjobs.dispatch import submitit_jobs
         jobs = hpcjobs.Project().submit("a", range(5)).jobs
-        handles.SECONDS_BETWEEN_LOOKS, asked, queue = 600, [], slurm.queue
+        submitit_jobs.SECONDS_BETWEEN_POLLS, asked, queue = 600, [], slurm.queue
         slurm.queue = lambda users: asked.append(users) or queue(users)
         print(any(job.done() for job in jobs), len(asked))
         for job in pickle.loads(pickle.dumps(jobs)):

@@ -1,20 +1,15 @@
-"""Commands that turn results into tables and verdicts."""
+"""Commands that turn results into tables, verdicts and reports."""
 
 from __future__ import annotations
 
-import logging
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import click
 
 from ..errors import InputError
 from . import options
-from .inspecting import NO_RUNS
+from .status import NO_RUNS
 
-if TYPE_CHECKING:
-    from ..results.source import Source
-
-log = logging.getLogger("hpcjobs")
 METRIC = "A key of the result; nested keys are dotted. For a list, KEY:mean or KEY:last."
 
 
@@ -23,12 +18,6 @@ def source_options(command: options.Command) -> options.Command:
     command = click.option("--group-by", metavar="KEY", multiple=True, help=text)(command)
     text = "Read JSON, JSON Lines or CSV made outside, like 'runs/{method}/seed_{seed}/result.json'."
     return click.option("--from", "pattern", metavar="PATTERN", help=text)(command)
-
-
-def source(pattern: str | None, group_by: tuple[str, ...]) -> Source:
-    from ..results.source import files_of
-
-    return files_of(pattern, group_by) or options.project()
 
 
 def _print(text: str) -> None:
@@ -67,10 +56,9 @@ def collect(
       hpcjobs collect --from 'runs/{method}/seed_{seed}/result.json'
     """
     from ..results import exports, formats
-    from ..results.source import groups_of
-    from ..results.summary import require_complete, summarise
 
-    summaries = summarise(groups_of(source(pattern, group_by), options.picked(words, seeds)), metrics)
+    project = options.project()
+    summaries = project.summaries(*options.selection(words, seeds), metrics, pattern, group_by)
     if not summaries and form != "json":
         raise InputError(
             "no file matches those parameters. Leave them out to list all." if pattern else NO_RUNS
@@ -82,10 +70,7 @@ def collect(
         "latex": exports.as_latex,
     }
     _print(formats.as_json(summaries) if form == "json" else writers[form](summaries, by_task))
-    for line in formats.warning_lines(summaries):
-        log.warning("%s", line)
-    if strict:
-        require_complete(summaries)
+    project.check_summaries(summaries, strict)
 
 
 @click.command()
@@ -125,11 +110,64 @@ def compare(
       hpcjobs compare eval-rollout --against train.h=1
       hpcjobs compare eval-rollout train.h=16 --baseline 0.2967
     """
-    from ..results import comparison, verdicts
+    from ..results import verdicts
 
-    reference = options.picked(sorted(against, key=lambda word: "=" in word), None) if against else None
-    question = comparison.Question(options.picked(words, seeds), metric, reference, baseline, lower_is_better)
-    found = comparison.compare(source(pattern, group_by), question)
-    _print((verdicts.as_json if form == "json" else verdicts.as_table)(found))
-    for line in comparison.cautions(found):
-        log.warning("%s", line)
+    project = options.project()
+    against_job, against_params = options.split_words(sorted(against, key=lambda word: "=" in word))
+    found = project.comparisons(
+        *options.selection(words, seeds),
+        against_params,
+        against_job,
+        baseline,
+        metric,
+        lower_is_better,
+        pattern,
+        group_by,
+    )
+    _print(verdicts.as_json(found) if form == "json" else verdicts.as_table(found))
+    project.check_comparisons(found)
+
+
+@click.command()
+@options.run_arguments()
+@click.option("--metric", "metrics", metavar="KEY", multiple=True, help=f"{METRIC} May repeat.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    default="report.html",
+    show_default=True,
+    metavar="FILE",
+    help="The page.",
+)
+@click.option(
+    "--plots", type=click.Path(path_type=Path), metavar="DIR", help="Also save plots, as PDF and PNG."
+)
+@source_options
+def report(
+    words: tuple[str, ...],
+    seeds: str | None,
+    metrics: tuple[str, ...],
+    output: Path,
+    plots: Path | None,
+    pattern: str | None,
+    group_by: tuple[str, ...],
+) -> None:
+    """Write one HTML page of results, curves, failures, videos and costs.
+
+    \b
+    Example:
+      hpcjobs report eval-rollout -o report.html --plots figures
+    """
+    page, *files = options.project().report(
+        *options.selection(words, seeds),
+        output=output,
+        plots=plots,
+        metric=metrics,
+        files=pattern,
+        group_by=group_by,
+    )
+    click.echo(f"Wrote {page}.", err=True)
+    if plots:
+        done = f"Wrote {len(files)} files in {plots}." if files else "There is nothing to plot yet."
+        click.echo(done, err=True)

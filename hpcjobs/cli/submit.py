@@ -12,31 +12,28 @@ from ..errors import InputError, spelt_out
 from . import options
 
 if TYPE_CHECKING:
-    from ..config.project import Config
-    from ..dispatch.submit import Request
+    from ..api import Project
+    from ..dispatch.submit import SubmitRequest
 
 MOST_LISTED = 8
 _wait = click.option("--wait", is_flag=True, help="Stay until the runs end. A local site always does.")
 _dry_run = click.option("--dry-run", is_flag=True, help="Show what would start, and start nothing.")
 
 
-def _start(config: Config, request: Request, wait: bool, dry_run: bool) -> None:
-    from ..dispatch import submit as dispatch
-    from . import board
+def _start(project: Project, request: SubmitRequest, wait: bool, dry_run: bool) -> None:
+    from . import tables
 
     if dry_run:
-        from .preview import preview
-
-        click.echo("\n".join(preview(dispatch.prepare(config, request))))
+        click.echo("\n".join(tables.preview(project.dry_run(request))))
         return
-    if not (wait or config.site.is_local):
-        if dispatch.submit(config, request, lambda states: None).batches:
+    with tables.live_table() as show:
+        result = project.start(request, wait, show)
+    if result.states is None:
+        if result.plan.start:
             click.echo("You can log out now. To follow the runs: hpcjobs status", err=True)
         return
-    with board.live_board() as show:
-        states = dispatch.wait(config.layout, dispatch.submit(config, request, show).plan.runs, show)
-    click.echo("\n".join([*board.table(states), *board.advice(states)]), err=True)
-    if any(state.state != "done" and not state.is_closed for state in states):
+    click.echo("\n".join([*tables.table(result.states), *tables.advice(result.states)]), err=True)
+    if not all(state.has_ended_well for state in result.states):
         click.get_current_context().exit(1)
 
 
@@ -61,8 +58,9 @@ def submit(
       hpcjobs submit eval-rollout --seeds 0-2 max_groups=200 train.h=1,4,16
       hpcjobs submit some.sbatch --seeds 0-2
     """
-    config, named, seeds = options.with_script(options.project(), words, seeds)
-    _start(config, options.request(config, named, seeds, force, not no_deps), wait, dry_run)
+    project = options.project()
+    request = options.request(project, words, seeds, force=force, deps=not no_deps, allow_script=True)
+    _start(project, request, wait, dry_run)
 
 
 @click.command()
@@ -80,15 +78,11 @@ def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool) 
     Example:
       hpcjobs retry train --seeds 1 --mem 64G
     """
-    from ..dispatch.retry import retry_request
-    from ..importer.as_is import with_recorded_scripts
-
-    picked = options.picked(words, seeds)
-    config = with_recorded_scripts(options.project(), picked.job)
-    request = retry_request(config, picked, options.resources())
+    project, (job, params) = options.project(), options.split_words(words)
+    request = project.retry_request(job, seeds, params, options.resources())
     if request.targets:
-        _start(config, request, wait, dry_run)
-    elif picked.params:
+        _start(project, request, wait, dry_run)
+    elif params:
         click.echo("Nothing to retry. KEY=VALUE only picks runs; for a new value, use submit.", err=True)
     else:
         click.echo("Nothing to retry.", err=True)
@@ -104,19 +98,20 @@ def cancel(words: tuple[str, ...], seeds: str | None, force: bool) -> None:
     Example:
       hpcjobs cancel train --seeds 2
     """
-    from ..dispatch.cancel import cancel as cancel_runs
     from ..plan.runs import by_job
 
-    runs = [state.record.run for state in cancel_runs(options.project(), options.picked(words, seeds), force)]
+    runs = [state.record.run for state in options.project().stop(*options.selection(words, seeds), force)]
     click.echo(f"Cancelled {by_job(runs)}." if runs else "No such run of yours is live.", err=True)
 
 
 def _size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if count < 1024:
-            return f"{count:.{unit != 'B':d}f} {unit}"
+    if count < 1024:
+        return f"{count:.0f} B"
+    for unit in ("KiB", "MiB", "GiB"):
         count /= 1024
-    return f"{count:.1f} TiB"
+        if count < 1024:
+            return f"{count:.1f} {unit}"
+    return f"{count / 1024:.1f} TiB"
 
 
 @click.command()
@@ -133,19 +128,17 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
     Example:
       hpcjobs clean train h=4
     """
-    from ..dispatch.clean import find_litter, remove_litter
-    from ..importer.as_is import with_recorded_scripts
     from ..plan.runs import by_job
 
-    config, selection = with_recorded_scripts(options.project(), None), options.picked(words, seeds)
-    cleaning = find_litter(config, selection)
-    litter = cleaning.litter
-    for reason, runs in cleaning.kept.items():
+    project = options.project()
+    plan = project.plan_clean(*options.selection(words, seeds))
+    removable = plan.removable
+    for reason, runs in plan.kept.items():
         click.echo(f"{reason}: {by_job(runs)}.", err=True)
-    if not litter:
+    if not removable:
         click.echo("Nothing to remove.", err=True)
         return
-    for key, group in itertools.groupby(litter, lambda item: item.run and item.run[:2]):
+    for key, group in itertools.groupby(removable, lambda item: item.run and item.run[:2]):
         items = list(group)
         what = f"{by_job(item.run for item in items if item.run)} ({key[1]})" if key else "code snapshots"
         click.echo(f"{_size(sum(item.size for item in items)):>10}  {what}")
@@ -159,5 +152,5 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
         return
     if not yes and not sys.stdin.isatty():
         raise InputError("there is no terminal to ask on. Add --yes to remove these.")
-    if yes or click.confirm(f"Remove {_size(sum(item.size for item in litter))}?", err=True):
-        click.echo(f"Removed {_size(remove_litter(config, selection, litter))}.", err=True)
+    if yes or click.confirm(f"Remove {_size(sum(item.size for item in removable))}?", err=True):
+        click.echo(f"Removed {_size(project.clean(plan))}.", err=True)

@@ -20,8 +20,8 @@ from ..records.processes import output_of
 from ..render.script import log_folder, template_environment
 from ..render.supervisor import SUPERVISOR_NAME, supervisor_zipapp
 from .checks import check_outputs_differ
-from .scripts import Scripts, array_option
-from .submit import Request
+from .scripts import ScriptBuilder, array_option
+from .submit import SubmitRequest
 
 log = logging.getLogger("hpcjobs")
 KEEP_THE_FOLDER = "# Slurm needs this folder before a job starts.\n*\n!.gitignore\n"
@@ -31,10 +31,10 @@ SUPERVISOR_GIT_RULES = {
 }
 
 
-def render_one(config: Config, request: Request) -> str:
+def render_one(request: SubmitRequest) -> str:
     """The script of the job that was asked for, without what it needs."""
     groups = {group.run(seed): group for group, seeds in request.targets for seed in seeds}
-    texts, _ = _render(config, Plan(groups, list(groups)), request.max_running)
+    texts, _ = _render(request.config, Plan(groups, list(groups)), request.max_running)
     if len(texts) > 1:
         raise InputError(
             f"these runs need {len(texts)} scripts: their resources differ, or one array cannot hold them. "
@@ -43,10 +43,10 @@ def render_one(config: Config, request: Request) -> str:
     return next(iter(texts.values()))
 
 
-def render_all(config: Config, request: Request) -> dict[str, str]:
+def render_all(request: SubmitRequest) -> dict[str, str]:
     """Each stage's script, and one that submits them in order, by file name."""
     groups = runs_of(request.targets)
-    texts, found = _render(config, Plan(groups, list(groups)), request.max_running)
+    texts, found = _render(request.config, Plan(groups, list(groups)), request.max_running)
     files: dict[RunTable, str] = {}
     counts: Counter[str] = Counter()
     for table in texts:
@@ -69,10 +69,17 @@ def render_all(config: Config, request: Request) -> dict[str, str]:
     return {files[table]: text for table, text in texts.items()} | {"submit_all.sh": driver}
 
 
+def render_files(request: SubmitRequest, output: Path, all_stages: bool) -> dict[Path, str]:
+    """With `all_stages`, `output` is a folder."""
+    if all_stages:
+        return {output / name: text for name, text in render_all(request).items()}
+    return {output: render_one(request)}
+
+
 def _render(config: Config, plan: Plan, max_running: int | None) -> tuple[dict[RunTable, str], list[Array]]:
     root = config.folder / DEFAULT_ROOT  # Any will do, and the real one may need a variable.
     check_outputs_differ(Layout(config.folder, root, root), plan, {})
-    scripts, names = Scripts(config), (f"${{id{number}}}" for number in itertools.count())
+    scripts, names = ScriptBuilder(config), (f"${{id{number}}}" for number in itertools.count())
     found = arrays(plan, {}, scripts.rules(names.__next__, ask_slurm=False, is_capped=bool(max_running)))
     for name in sorted({gpu.name for g in plan.groups.values() if (gpu := g.job.resources.gpu) and gpu.name}):
         if not config.site.gpus and (config.site.is_local or not config.discovered_site().gpus):
@@ -114,6 +121,18 @@ def write_supervisor(config: Config) -> None:
     if is_new:
         log.info("Wrote %s. Commit that folder with the script.", os.path.relpath(folder / zipapp.name))
     _warn_if_ignored(config, folder / zipapp.name, "the supervisor")
+
+
+def try_write_supervisor(config: Config) -> None:
+    """For a script that is only printed. It may be read in a project where the user cannot write."""
+    try:
+        write_supervisor(config)
+    except OSError as error:
+        log.warning(
+            "The script needs a supervisor in %s/, which cannot be written: %s.",
+            SUPERVISOR_FOLDER,
+            error.strerror,
+        )
 
 
 def _warn_if_ignored(config: Config, path: Path, what: str) -> None:

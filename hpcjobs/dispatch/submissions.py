@@ -16,7 +16,7 @@ from .. import slurm
 from ..config.jobs import Job
 from ..config.project import Config
 from ..errors import InputError
-from ..plan.arrays import arrays
+from ..plan.arrays import arrays as plan_arrays
 from ..plan.runs import Plan
 from ..records.atomic import atomic_write
 from ..records.fingerprints import digest
@@ -29,19 +29,21 @@ from ..records.secrets import CARRIER
 from ..render.supervisor import supervisor_zipapp
 from ..status.state import RunState
 from ..store.snapshots import take_snapshot
-from .scripts import Scripts
+from .scripts import ScriptBuilder
 
 # These set what no script of ours does, or what a labmate is meant to replace.
-_KEPT = [f"SBATCH_{name}" for name in ("ACCOUNT", "QOS", "RESERVATION", "CONSTRAINT", "WCKEY", "PARTITION")]
-_OF_A_LOGIN = re.compile(
+_KEPT_SBATCH_VARIABLES = [
+    f"SBATCH_{name}" for name in ("ACCOUNT", "QOS", "RESERVATION", "CONSTRAINT", "WCKEY", "PARTITION")
+]
+_LOGIN_VARIABLES = re.compile(
     r"HOME|USER|LOGNAME|SHELL|PATH|LANG|TMPDIR|SCRATCH|PROJECT|MODULE\w*|LMOD_\w*|BASH_FUNC_(module|ml)%%"
 )
-_OF_AN_ATTEMPT = ("HPCJOBS_CPUS", "HPCJOBS_STDOUT", "HPCJOBS_STDERR")
+_ATTEMPT_VARIABLES = ("HPCJOBS_CPUS", "HPCJOBS_STDOUT", "HPCJOBS_STDERR")
 
 
 @dataclass
-class Batch:
-    """One array. Until they are submitted, `dependencies` name other batches by token."""
+class ArraySubmission:
+    """One array. Until they are submitted, `dependencies` name other arrays by token."""
 
     job: Job
     text: str
@@ -67,14 +69,14 @@ def new_token() -> str:
     return "h" + os.urandom(5).hex()
 
 
-def make_batches(
+def make_submissions(
     config: Config, plan: Plan, states: Mapping[Run, RunState], max_running: int | None
-) -> list[Batch]:
+) -> list[ArraySubmission]:
     """Renders every script, and writes nothing."""
-    on_slurm, scripts, batches = not config.site.is_local, Scripts(config), []
+    on_slurm, scripts, submissions = not config.site.is_local, ScriptBuilder(config), []
     text = cache(lambda table: scripts.text(table, max_running))
     rules = scripts.rules(new_token, ask_slurm=on_slurm, is_capped=bool(max_running))
-    for array in arrays(plan, _live_tasks(plan, states) if on_slurm else {}, rules):
+    for array in plan_arrays(plan, _live_tasks(plan, states) if on_slurm else {}, rules):
         job, runs = array.table.groups[0].job, {index: array.table.run(index) for index in array.indices}
         submission = Submission(
             token=array.name,
@@ -89,16 +91,17 @@ def make_batches(
             overrides={run.group: dict(plan.groups[run].overrides) for run in runs.values()},
             **this_process(),
         )
-        batches.append(Batch(job, text(array.table), submission, array.dependencies))
-    return batches
+        submissions.append(ArraySubmission(job, text(array.table), submission, array.dependencies))
+    return submissions
 
 
 def _live_tasks(plan: Plan, states: Mapping[Run, RunState]) -> dict[Run, str]:
     tasks = {run: states[run].slurm_id for run in plan.live}
-    for up in (up for run in plan.start for up in plan.upstream(run) if tasks.get(up, "") is None):
-        raise InputError(
-            f"{run_label(up)} is live outside Slurm, so no job can wait for it. Submit when it is done."
-        )
+    for up in (up for run in plan.start for up in plan.upstream(run)):
+        if up in tasks and tasks[up] is None:
+            raise InputError(
+                f"{run_label(up)} is live outside Slurm, so no job can wait for it. Submit when it is done."
+            )
     return {run: task for run, task in tasks.items() if task}
 
 
@@ -116,32 +119,33 @@ def _snapshot(config: Config, plan: Plan) -> str | None:
     return take_snapshot(config.layout, live) if groups else None
 
 
-def record_intent(config: Config, plan: Plan, batches: list[Batch]) -> None:
+def record_intent(config: Config, plan: Plan, arrays: list[ArraySubmission]) -> None:
+    """Write all records before anything is submitted, so that a submitter that is killed loses no job."""
     layout, snapshot = config.layout, _snapshot(config, plan)
     for group in {run[:2]: plan.groups[run] for run in plan.runs}.values():
         path = layout.spec(group.job.name, group.name)
         if load_fields(path) != json.loads(json.dumps({**group.spec._asdict(), "format": FORMAT})):
             save(path, group.spec)
     try:
-        for job in {batch.job.name for batch in batches}:
+        for job in {array.job.name for array in arrays}:
             supervisor_zipapp().write_into(layout.scripts(job))
-        for batch in batches:
-            if not batch.script(layout).exists():
-                atomic_write(batch.script(layout), batch.text.encode())
-            batch.record(layout, snapshot=snapshot if batch.job.snapshot else None)
+        for array in arrays:
+            if not array.script(layout).exists():
+                atomic_write(array.script(layout), array.text.encode())
+            array.record(layout, snapshot=snapshot if array.job.snapshot else None)
     except BaseException:
-        for batch in batches:
-            batch.withdraw(layout)
+        for array in arrays:
+            array.withdraw(layout)
         raise
 
 
 def job_environment(config: Config, job: Job) -> dict[str, str]:
-    """A job's own option wins over a variable."""
+    """The environment for `sbatch`. An SBATCH_ variable is dropped where the job sets that option."""
     own = {"SBATCH_" + name.upper() for name, _ in job.resources.sbatch}
     own |= {"SBATCH_PARTITION"} if job.resources.partition else set()
-    env = slurm.environment(keep=_KEPT)
+    env = slurm.environment(keep=_KEPT_SBATCH_VARIABLES)
     env |= _settings(config)
-    return {name: value for name, value in env.items() if name not in own and name not in _OF_AN_ATTEMPT}
+    return {name: value for name, value in env.items() if name not in own and name not in _ATTEMPT_VARIABLES}
 
 
 def exported_names(job: Job) -> list[str] | None:
@@ -159,15 +163,15 @@ def export_option(job: Job) -> str:
 
 
 def local_environment(config: Config, job: Job) -> dict[str, str]:
-    """With `export`, Slurm starts from a new login's variables. Here these stand in for those."""
+    """With `export`, Slurm starts from a new login's variables. A local run imitates that."""
     env, names = job_environment(config, job), exported_names(job)
     if names is None:
         return env
-    return {n: v for n, v in env.items() if n in names or _OF_A_LOGIN.fullmatch(n)} | _settings(config)
+    return {n: v for n, v in env.items() if n in names or _LOGIN_VARIABLES.fullmatch(n)} | _settings(config)
 
 
-def as_arguments(config: Config) -> list[str]:
-    """For sites whose sbatch passes on no environment."""
+def setting_arguments(config: Config) -> list[str]:
+    """The same settings as arguments of the script, for sites whose sbatch passes on no environment."""
     pairs = (f"{name}={value}" for name, value in _settings(config).items() if name != "SBATCH_ACCOUNT")
     return [word for pair in pairs for word in ("--set", pair)]
 

@@ -1,18 +1,44 @@
-"""Print the ends of logs, and follow them."""
+"""The command that prints the ends of logs, and follows them."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from ..dispatch.submit import look, pause_after
-from ..records.secrets import redact
-from ..status.logs import last_lines, read_from
-from ..status.state import RunState
-from . import board
+from . import options
+from .status import require_states
+
+if TYPE_CHECKING:
+    from ..api import Project
+    from ..status.state import RunState
+
+
+@click.command()
+@options.run_arguments()
+@click.option(
+    "-n", "--lines", type=click.IntRange(0), default=100, show_default=True, help="From each log's end."
+)
+@click.option("--all", "everything", is_flag=True, help="Whole logs, of every attempt.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the runs end.")
+def logs(words: tuple[str, ...], seeds: str | None, lines: int, everything: bool, follow: bool) -> None:
+    """Print what runs wrote to standard output and error.
+
+    \b
+    Example:
+      hpcjobs logs train --seeds 1 --follow
+    """
+    project = options.project()
+    tail = Tail(None if everything else lines, project.config.secret_values)
+    states = require_states(project, words, seeds)
+    tail.print(states)
+    if follow:
+        tail.follow(project, states)
+    elif not tail.positions:
+        click.echo("No log yet: nothing has started.", err=True)
 
 
 class Tail:
@@ -25,14 +51,18 @@ class Tail:
         self.current = ""
 
     def print(self, states: Sequence[RunState]) -> None:
-        labels = board.labels_of(states)
+        from . import tables
+
+        labels = tables.labels_of(states)
         for state in states:
             earlier = state.record.history() if self.lines is None else []
             paths = [path for start, _ in earlier if start for path in start.logs] + list(state.log_files)
             for path in filter(os.path.isfile, dict.fromkeys(paths)):
-                self.print_new(path, f"==> {board.title(state, labels[board.key_of(state)])}: {path} <==")
+                self.print_new(path, f"==> {tables.title(state, labels[tables.key_of(state)])}: {path} <==")
 
     def print_new(self, path: str, heading: str) -> None:
+        from ..status.logs import last_lines, read_from
+
         if path not in self.positions and self.lines is not None:
             self.positions[path] = os.path.getsize(path)
             self.write(path, heading, last_lines(path, self.lines, self.positions[path]))
@@ -42,18 +72,22 @@ class Tail:
             self.write(path, heading, piece)
 
     def write(self, path: str, heading: str, data: bytes) -> None:
+        from ..records.secrets import redact
+
         if data and path != self.current:
             click.echo(heading, err=True)
             self.current = path
         click.echo(os.fsencode(redact(os.fsdecode(data), self.secrets)), nl=False)
 
-    def follow(self, states: Sequence[RunState]) -> None:
-        began = next_look = time.monotonic()
+    def follow(self, project: Project, states: Sequence[RunState]) -> None:
+        from ..status.states import poll_interval
+
+        began = next_poll = time.monotonic()
         while any(state.live for state in states):
             time.sleep(0.5)
-            if time.monotonic() >= next_look:
-                states = look(states[0].record.layout, [state.record.run for state in states])
-                next_look = time.monotonic() + pause_after(time.monotonic() - began)
+            if time.monotonic() >= next_poll:
+                states = project.refresh(states)
+                next_poll = time.monotonic() + poll_interval(time.monotonic() - began)
             for state in states:  # A log that appears now is printed from its start.
                 for path in filter(os.path.isfile, state.log_files):
                     self.positions.setdefault(path, 0)

@@ -1,4 +1,4 @@
-"""Run batches under bash on this machine, as many runs at once as its cores and memory allow."""
+"""Run arrays under bash on this machine, as many runs at once as its cores and memory allow."""
 
 from __future__ import annotations
 
@@ -9,29 +9,51 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..config.project import Config
 from ..plan.runs import Plan
 from ..records.formats import Outcome
 from ..records.layout import Run, run_label
 from ..status.state import LIVE, RunState
-from ..status.states import get_states
+from ..status.states import Progress, get_states, wait_until_ended
 from ..store.catalog import Catalog, RunRecord
-from .batches import Batch, local_environment
+from .submissions import ArraySubmission, local_environment
 
-Progress = Callable[[Sequence[RunState]], None]
+if TYPE_CHECKING:
+    import submitit
+
+
+class LocalBackend:
+    on_slurm = False
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.arrays: Sequence[ArraySubmission] = ()
+
+    def submit(self, arrays: Sequence[ArraySubmission]) -> None:
+        self.arrays = arrays
+
+    def wait(self, plan: Plan, progress: Progress) -> list[RunState]:
+        LocalRunner(self.config, plan, self.arrays, progress).run()
+        return wait_until_ended(self.config.layout, plan.runs, progress)  # Another process may have some.
+
+    def jobs(self) -> list[submitit.Job[Any]]:
+        from .submitit_jobs import LocalRunJob, make_jobs
+
+        return make_jobs(LocalRunJob, self.config.layout, self.arrays)
 
 
 @dataclass(frozen=True)
-class Share:
+class Capacity:
     cpus: int
     mem: int
 
 
-def machine() -> Share:
+def machine_capacity() -> Capacity:
     """What this process may use, within the limits of a container or an allocation."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -40,18 +62,18 @@ def machine() -> Share:
         cpus = min(cpus, max(1, int(quota) // int(period)))
     with contextlib.suppress(OSError, ValueError):
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return Share(cpus, memory >> 20)
+    return Capacity(cpus, memory >> 20)
 
 
 @dataclass(frozen=True)
-class _Task:
-    batch: Batch
+class _LocalRun:
+    array: ArraySubmission
     index: int
-    share: Share
+    share: Capacity
 
     def record_outcome(self, record: RunRecord, outcome: Outcome) -> None:
-        """Speaks only for a run that has left no word of its own."""
-        token = self.batch.submission.token
+        """Record how the run ended, unless it started an attempt or recorded an outcome itself."""
+        token = self.array.submission.token
         if any(row.submission.token == token for row in record.open_rows) and not record.outcome(token):
             record.record_outcome(token, outcome)
 
@@ -73,45 +95,47 @@ def signals_as_interrupts() -> Iterator[None]:
 
 
 class LocalRunner:
-    def __init__(self, config: Config, plan: Plan, batches: Sequence[Batch], progress: Progress) -> None:
+    def __init__(
+        self, config: Config, plan: Plan, arrays: Sequence[ArraySubmission], progress: Progress
+    ) -> None:
         self.config = config
         self.layout = config.layout
         self.plan = plan
-        self.batches = batches
+        self.arrays = arrays
         self.progress = progress
-        self.capacity = machine()
-        self.max_running = batches[0].submission.max_running if batches else None
-        self.waiting = {run: _Task(b, i, self.share(b)) for b in batches for i, run in b.runs.items()}
-        self.running: dict[Run, tuple[_Task, subprocess.Popen[bytes]]] = {}
+        self.capacity = machine_capacity()
+        self.max_running = arrays[0].submission.max_running if arrays else None
+        self.waiting = {run: _LocalRun(b, i, self.share(b)) for b in arrays for i, run in b.runs.items()}
+        self.running: dict[Run, tuple[_LocalRun, subprocess.Popen[bytes]]] = {}
         self.states: dict[Run, RunState] = {}
-        self.ready: dict[Share, deque[Run]] = {}
-        self.next_look = 0.0
+        self.ready: dict[Capacity, deque[Run]] = {}
+        self.next_poll = 0.0
 
-    def share(self, batch: Batch) -> Share:
+    def share(self, array: ArraySubmission) -> Capacity:
         """A run that asks for more than there is gets the whole machine."""
-        asked = batch.job.resources
-        return Share(min(asked.cpus, self.capacity.cpus), min(asked.mem, self.capacity.mem))
+        asked = array.job.resources
+        return Capacity(min(asked.cpus, self.capacity.cpus), min(asked.mem, self.capacity.mem))
 
     def run(self) -> None:
         with signals_as_interrupts():
             try:
                 while self.waiting or self.running:
                     is_idle = not (self.running or any(self.ready.values()))
-                    if is_idle or time.monotonic() >= self.next_look:
-                        self.look()
+                    if is_idle or time.monotonic() >= self.next_poll:
+                        self.poll()
                     self.start_what_fits()
-                    self.wait_a_moment()
+                    self.wait_for_an_exit()
             finally:
                 self.stop()
 
-    def look(self) -> None:
-        """It reads about every run, so the more there are, the seldomer."""
+    def poll(self) -> None:
+        """Poll less often when there are many runs, since each poll reads them all."""
         began, shown = time.monotonic(), self.plan.runs
         unsettled = [run for run in shown if run not in self.states or self.states[run].state in LIVE]
         self.states |= get_states(Catalog(self.layout), [*unsettled, *self.waiting])
         self.progress([self.states[run] for run in shown])
         self.sort_waiting()
-        self.next_look = time.monotonic() + 10 * (time.monotonic() - began)
+        self.next_poll = time.monotonic() + 10 * (time.monotonic() - began)
 
     def sort_waiting(self) -> None:
         self.ready = {}
@@ -124,7 +148,7 @@ class LocalRunner:
             elif not any(self.states[up].state in LIVE for up in self.plan.upstream(run)):
                 self.ready.setdefault(task.share, deque()).append(run)
 
-    def record_outcome(self, run: Run, task: _Task, outcome: Outcome) -> None:
+    def record_outcome(self, run: Run, task: _LocalRun, outcome: Outcome) -> None:
         task.record_outcome(self.states[run].record.reread(), outcome)
 
     def start_what_fits(self) -> None:
@@ -134,7 +158,7 @@ class LocalRunner:
                 self.running[run] = self.waiting[run], self.start(run, self.waiting[run])
                 del self.waiting[run]
 
-    def fits(self, share: Share) -> bool:
+    def fits(self, share: Capacity) -> bool:
         shares = [share, *(task.share for task, _ in self.running.values())]
         return (
             len(shares) <= (self.max_running or len(shares))
@@ -142,12 +166,12 @@ class LocalRunner:
             and sum(s.mem for s in shares) <= self.capacity.mem
         )
 
-    def start(self, run: Run, task: _Task) -> subprocess.Popen[bytes]:
-        token = task.batch.submission.token
+    def start(self, run: Run, task: _LocalRun) -> subprocess.Popen[bytes]:
+        token = task.array.submission.token
         out, err = (self.layout.log(run.job, token, task.index, stream) for stream in ("out", "err"))
-        env = local_environment(self.config, task.batch.job)
+        env = local_environment(self.config, task.array.job)
         env |= {"HPCJOBS_CPUS": str(task.share.cpus), "HPCJOBS_STDOUT": str(out), "HPCJOBS_STDERR": str(err)}
-        command = ["bash", str(task.batch.script(self.layout)), "--token", token, "--row", str(task.index)]
+        command = ["bash", str(task.array.script(self.layout)), "--token", token, "--row", str(task.index)]
         with out.open("ab") as stdout, err.open("ab") as stderr:
             return subprocess.Popen(
                 command,
@@ -158,7 +182,7 @@ class LocalRunner:
                 start_new_session=True,
             )
 
-    def wait_a_moment(self) -> None:
+    def wait_for_an_exit(self) -> None:
         for _ in range(25):
             ended = [run for run, (_, process) in self.running.items() if process.poll() is not None]
             for run in ended:
@@ -181,7 +205,7 @@ class LocalRunner:
             for run, (task, process) in self.running.items():
                 process.wait()
                 self.record_outcome(run, task, cancelled)
-            # This process may live on, as a notebook does, and must not pass for one that still runs them.
-            for batch in self.batches:
+            # This process may live on, as a notebook does, and the runs must not poll live because of it.
+            for array in self.arrays:
                 with contextlib.suppress(OSError):
-                    batch.record(self.layout, pid=0)
+                    array.record(self.layout, pid=0)

@@ -13,9 +13,7 @@ from ..errors import InputError
 from . import options
 
 if TYPE_CHECKING:
-    from ..config.project import Config
     from ..diagnostics.findings import Finding
-    from ..plan.groups import Group
 
 _COLOURS = {"PASS": "green", "FAIL": "red", "SKIP": "yellow"}
 
@@ -25,20 +23,13 @@ def _report(findings: Iterable[Finding]) -> None:
     for finding in findings:
         first, *rest = ["".join(filter(str.isprintable, line)) for line in finding.detail.split("\n")]
         verdict = options.coloured(finding.verdict, _COLOURS[finding.verdict])
-        click.echo(f"{verdict}  {finding.check}" + f": {first}" * bool(first))
-        for line in [*rest, *[f"Fix: {finding.fix}"] * bool(finding.fix)]:
+        click.echo(f"{verdict}  {finding.check}: {first}" if first else f"{verdict}  {finding.check}")
+        if finding.fix:
+            rest.append(f"Fix: {finding.fix}")
+        for line in rest:
             click.echo(f"      {line}")
         has_failed |= finding.verdict == "FAIL"
     click.get_current_context().exit(int(has_failed))
-
-
-def _one_run(config: Config, words: tuple[str, ...], seeds: str | None) -> tuple[Group, int | None]:
-    """A job that gathers seeds takes several, and is one run all the same."""
-    targets = options.request(config, words, seeds).targets
-    group, chosen = targets[0]
-    if len(targets) > 1 or (len(chosen) > 1 and group.job.seeded):
-        raise InputError("this command takes one run. Give one seed, and one value for each parameter.")
-    return group, chosen[0]
 
 
 class _WithCommand(click.Command):
@@ -66,10 +57,8 @@ def shell(words: tuple[str, ...], seeds: str | None) -> None:
     Example:
       hpcjobs shell fit --seed 1 --time 30m -- python -m pdb fit.py --out '{{ out }}'
     """
-    from ..diagnostics.shell import open_shell
-
-    config, ctx = options.project(), click.get_current_context()
-    ctx.exit(open_shell(config, *_one_run(config, words, seeds), ctx.meta["hpcjobs.command"]))
+    project, ctx = options.project(), click.get_current_context()
+    ctx.exit(project.shell(options.request(project, words, seeds), ctx.meta["hpcjobs.command"]))
 
 
 @click.command()
@@ -90,10 +79,11 @@ def preflight(words: tuple[str, ...], seeds: str | None, steps: int, timeout: st
     """
     from ..config.document import Node
     from ..config.units import parse_seconds
-    from ..diagnostics.preflight import preflight as try_job
 
-    config, seconds = options.project(), Node(timeout, "the command line", "--timeout").parse(parse_seconds)
-    _report(try_job(config, *_one_run(config, words, seeds), steps, seconds, partial(_ask_to_go_on, yes)))
+    project, seconds = options.project(), Node(timeout, "the command line", "--timeout").parse(parse_seconds)
+    _report(
+        project.preflight(options.request(project, words, seeds), steps, seconds, partial(_ask_to_go_on, yes))
+    )
 
 
 def _ask_to_go_on(yes: bool, risk: str, has_runs: bool) -> None:
@@ -115,9 +105,7 @@ def doctor(job: str | None, on_node: bool) -> None:
     Example:
       hpcjobs doctor --on-node
     """
-    from ..diagnostics.doctor import examine
-
-    _report(examine(options.project(), job, on_node))
+    _report(options.project().doctor(job, on_node))
 
 
 @click.group()
@@ -151,7 +139,4 @@ def build(
     Example:
       hpcjobs container build --package wandb --task PickSingleYCB-v1
     """
-    from ..diagnostics.container_build import Order
-    from ..diagnostics.container_build import build as build_container
-
-    build_container(options.project(is_private=False), job, Order(base, packages, tasks, bare))
+    options.project().build_container(job, base, packages, tasks, bare)

@@ -1,22 +1,32 @@
-"""Runs as a table, with one row for the seeds of a group that are in the same state."""
+"""The tables that `status`, `submit` and `submit --dry-run` print."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import shutil
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from ..config.units import format_seconds
+from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
+from ..plan.runs import Plan, by_job
 from ..records.advice import command_line, identifying
-from ..records.layout import format_seeds
+from ..records.layout import Run, format_seeds
 from ..records.secrets import redact
 from ..results.labels import Key, columns, format_label, varying
 from ..status.state import RunState
+
+if TYPE_CHECKING:
+    from rich.live import Live
+    from rich.text import Text
+
+    from ..dispatch.submit import PreparedSubmit
 
 _COLOURS = {"done": "green", "failed": "red", "running": "cyan", "stale": "yellow", "skipped": "yellow"}
 
@@ -54,11 +64,12 @@ def _note(bucket: Sequence[RunState]) -> str:
 
 
 def table(states: Sequence[RunState]) -> list[str]:
+    """One row for the seeds of a group that are in the same state."""
     labels = labels_of(states)
     rows = [["job", "seeds", "state", "elapsed", "attempts", ""]]
     for bucket in _buckets(states):
         first = bucket[0]
-        # A sample, unless the index has them, so that a row for a thousand runs opens a few records.
+        # Unless the index has the times, a sample gives them, so that a thousand runs open only a few records.
         timed = (
             bucket if first.state == "done" and all(state.record.marker for state in bucket) else bucket[:20]
         )
@@ -67,7 +78,7 @@ def table(states: Sequence[RunState]) -> list[str]:
             [
                 f"{first.record.run.job} {format_label(labels[key_of(first)])}".strip(),
                 format_seeds(state.record.run.seed for state in bucket) or "-",
-                first.state + "?" * (not first.verified),
+                first.state if first.verified else f"{first.state}?",
                 "-" if elapsed is None else format_seconds(elapsed),
                 str(max(state.record.attempts for state in bucket)),
                 _note(bucket),
@@ -112,29 +123,33 @@ def _command(verb: str, states: Sequence[RunState]) -> str:
 
 
 @contextlib.contextmanager
-def live_board() -> Iterator[Callable[[Sequence[RunState]], None]]:
+def live_table() -> Iterator[Callable[[Sequence[RunState]], None]]:
     """A table that redraws itself on a terminal. Elsewhere, a line for each change of state."""
     if not sys.stderr.isatty():
         yield _change_log()
         return
+    with contextlib.ExitStack() as stack:
+        display = functools.cache(lambda: stack.enter_context(_rich_display()))  # Only if a table is drawn.
+        yield lambda states: display().update(_coloured_table(states), refresh=True)
+
+
+def _rich_display() -> Live:
     from rich.console import Console
     from rich.live import Live
+
+    return Live(console=Console(stderr=True, highlight=False), auto_refresh=False, transient=True)
+
+
+def _coloured_table(states: Sequence[RunState]) -> Text:
     from rich.text import Text
 
-    with Live(console=Console(stderr=True, highlight=False), auto_refresh=False, transient=True) as live:
-
-        def show(states: Sequence[RunState]) -> None:
-            done = sum(state.state == "done" for state in states)
-            text = Text(
-                "\n".join([*table(states), f"{done} of {len(states)} done"]),
-                no_wrap=True,
-                overflow="ellipsis",
-            )
-            for word, colour in _COLOURS.items():
-                text.highlight_regex(rf"(?<=  ){word}\b", colour)
-            live.update(text, refresh=True)
-
-        yield show
+    done = sum(state.state == "done" for state in states)
+    text = Text(
+        "\n".join([*table(states), f"{done} of {len(states)} done"]), no_wrap=True, overflow="ellipsis"
+    )
+    for word, colour in _COLOURS.items():
+        text.highlight_regex(rf"(?<=  ){word}\b", colour)
+    return text
 
 
 def _change_log() -> Callable[[Sequence[RunState]], None]:
@@ -149,3 +164,59 @@ def _change_log() -> Callable[[Sequence[RunState]], None]:
                 seen[state.record.run] = state.state
 
     return show
+
+
+def preview(prepared: PreparedSubmit) -> Iterator[str]:
+    plan = prepared.plan
+    yield from _plan_table(plan)
+    yield ""
+    closed = [run for run in plan.done if prepared.states[run].is_closed]
+    done = [run for run in plan.done if not prepared.states[run].is_closed]
+    for words, runs in (("Would start", plan.start), ("Live", plan.live), ("Done", done)):
+        yield f"{words}: {by_job(runs) or 'nothing'}"
+    for words, runs in (("Behind a closed gate", closed), ("Would become stale", prepared.outdated)):
+        if runs:
+            yield f"{words}: {by_job(runs)}"
+    yield _asked(plan)
+
+
+def _plan_table(plan: Plan) -> Iterator[str]:
+    seeds: dict[tuple[str, str], list[list[Run]]] = {run[:2]: [[], [], []] for run in plan.runs}
+    for place, runs in enumerate((plan.start, plan.live, plan.done)):
+        for run in runs:
+            seeds[run[:2]][place].append(run)
+    groups = {run[:2]: plan.groups[run] for run in plan.runs}
+    labels = varying({key: group.params for key, group in groups.items()})
+    rows = [["job", "start", "live", "done", "nodes", "gpu", "cpus", "mem", "time"]]
+    for key, group in groups.items():
+        asked = group.job.resources
+        rows.append(
+            [
+                f"{key[0]} {format_label(labels[key])}".strip(),
+                *(format_seeds(run.seed for run in runs) or ("yes" if runs else "-") for runs in seeds[key]),
+                str(asked.nodes),
+                ":".join(filter(None, [asked.gpu.name, str(asked.gpu.count)])) if asked.gpu else "-",
+                *(str(asked.cpus), format_megabytes(asked.mem), format_seconds(asked.time)),
+            ]
+        )
+    yield from columns(rows)
+
+
+def _asked(plan: Plan) -> str:
+    """The time limits added up, before any restart. A slice counts as a GPU of its kind."""
+    jobs = [plan.groups[run].job for run in plan.start]
+    asked = [job.resources for job in jobs]
+    gpus: Counter[str | None] = Counter()
+    for job, resources in zip(jobs, asked, strict=True):
+        if resources.gpus:
+            seconds = resources.nodes * resources.gpus * resources.time // job.pack.at_once
+            gpus[resources.gpu.name if resources.gpu else None] += seconds
+    kinds = ", ".join(f"{_hours(seconds)} on {name or 'any'}" for name, seconds in gpus.items())
+    cores = _hours(sum(resources.nodes * resources.cpus * resources.time for resources in asked))
+    return (
+        f"Asked for: {_hours(gpus.total())} GPU hours{f' ({kinds})' if any(gpus) else ''}, {cores} core hours"
+    )
+
+
+def _hours(seconds: int) -> str:
+    return f"{seconds / 3600:,.2f}".rstrip("0").rstrip(".")

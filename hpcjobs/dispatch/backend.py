@@ -1,0 +1,41 @@
+"""What `submit` needs of the place where runs execute: Slurm, or this machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ..config.project import Config
+from ..plan.runs import Plan
+from ..status.state import RunState
+from ..status.states import Progress
+from .submissions import ArraySubmission
+
+if TYPE_CHECKING:
+    import submitit
+
+
+class Backend(Protocol):
+    """One is made for each call of `submit`. Making it raises InputError if it cannot be used from here."""
+
+    on_slurm: bool  # If not, the runs execute inside `wait`, which must then be called.
+
+    def submit(self, arrays: Sequence[ArraySubmission]) -> None:
+        """Hand over arrays that are already recorded. It is called under the lock, so it does not wait."""
+
+    def wait(self, plan: Plan, progress: Progress) -> list[RunState]:
+        """Return the states of the plan's runs, once none of them is live."""
+
+    def jobs(self) -> list[submitit.Job[Any]]:
+        """A submitit job for each run that was handed over, upstream ones first."""
+
+
+def backend_for(config: Config) -> Backend:
+    # Imported here, because submitit is slow to import and a local run does not need it.
+    if config.site.is_local:
+        from .local_backend import LocalBackend
+
+        return LocalBackend(config)
+    from .slurm_backend import SlurmBackend
+
+    return SlurmBackend(config)
