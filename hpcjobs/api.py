@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     import submitit
 
     from .config.project import Config
-    from .diagnostics.findings import Finding
+    from .diagnostics.checks import CheckResult
     from .dispatch.clean import CleanPlan
     from .dispatch.submit import PreparedSubmit, SubmitRequest, SubmitResult
     from .importer.importing import Imported
@@ -408,15 +408,15 @@ class Project:
 
     # Diagnostics
 
-    def doctor(self, job: str | None, on_node: bool) -> Iterator[Finding]:
-        from .diagnostics.doctor import examine
+    def doctor(self, job: str | None, on_node: bool) -> Iterator[CheckResult]:
+        from .diagnostics.doctor import doctor
 
         with self._working() as config:
-            yield from examine(config, job, on_node)
+            yield from doctor(config, job, on_node)
 
     def preflight(
         self, request: SubmitRequest, steps: int, seconds: int, confirm: Callable[[str, bool], None]
-    ) -> Iterator[Finding]:
+    ) -> Iterator[CheckResult]:
         from .diagnostics.preflight import preflight
 
         with self._working() as config:
@@ -432,10 +432,10 @@ class Project:
         self, job: str | None, base: str | None, packages: Sequence[str], tasks: Sequence[str], bare: bool
     ) -> None:
         """Labmates may share what this builds, so it gets the user's own umask."""
-        from .diagnostics.container_build import Order, build
+        from .diagnostics.container_build import BuildOptions, build
 
         with plain_errors():
-            build(self.config, job, Order(base, packages, tasks, bare))
+            build(self.config, job, BuildOptions(base, packages, tasks, bare))
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[Config]:

@@ -18,7 +18,7 @@ class InputError(Error):
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
-    """Trouble with files, as an `Error`."""
+    """Turn trouble with files into an `Error`."""
     from .records.formats import NewerFormat
 
     try:
@@ -39,7 +39,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def spelt_out(text: str, keep: str = "\n\t") -> str:
-    """Users' text in a message, with nothing that a terminal would obey."""
+    """Escape the control characters in a user's text, so that a terminal shows them."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 

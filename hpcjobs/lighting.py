@@ -3,7 +3,7 @@
 The shaders get a normal by multiplying the tangent frame by (0, 0, 1). That is the frame's third column,
 unless the other two hold NaN, as they can for a mesh without tangents. The repair takes the column directly.
 
-Rendered scripts carry this file, and run it with the job's own Python: standard library only, Python 3.6.
+The supervisor carries this file, and the job's own Python runs it: standard library only, Python 3.6.
 """
 
 import hashlib

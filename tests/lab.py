@@ -233,7 +233,7 @@ AWKWARD = [
     "",
     "-n",
     '{"a": {"b": 1}} é 机',
-    "\nHPCJOBS_SUPERVISOR\n#SBATCH --mem=1",
+    "\nHPCJOBS_TABLE\n#SBATCH --mem=1",
 ]
 
 

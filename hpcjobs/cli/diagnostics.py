@@ -13,12 +13,12 @@ from ..errors import InputError
 from . import options
 
 if TYPE_CHECKING:
-    from ..diagnostics.findings import Finding
+    from ..diagnostics.checks import CheckResult
 
 _COLOURS = {"PASS": "green", "FAIL": "red", "SKIP": "yellow"}
 
 
-def _report(findings: Iterable[Finding]) -> None:
+def _report(findings: Iterable[CheckResult]) -> None:
     has_failed = False
     for finding in findings:
         first, *rest = ["".join(filter(str.isprintable, line)) for line in finding.detail.split("\n")]

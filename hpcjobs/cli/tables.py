@@ -69,7 +69,7 @@ def table(states: Sequence[RunState]) -> list[str]:
     rows = [["job", "seeds", "state", "elapsed", "attempts", ""]]
     for bucket in _buckets(states):
         first = bucket[0]
-        # Unless the index has the times, a sample gives them, so that a thousand runs open only a few records.
+        # Unless the index has the times, take a sample, so that only a few records are opened.
         timed = (
             bucket if first.state == "done" and all(state.record.marker for state in bucket) else bucket[:20]
         )

@@ -22,8 +22,8 @@ from ..errors import Error, InputError
 from ..records.fingerprints import digest
 from ..records.formats import load_fields, save
 from ..records.layout import remove_tree
-from .findings import task_names
-from .job import surroundings_of, visiting, with_command
+from .checks import task_names
+from .job import diagnostic_job, environment_only, with_command
 
 log = logging.getLogger("hpcjobs")
 PACKAGE = Path(__file__).parent.parent
@@ -34,14 +34,14 @@ BUILD = '"$(type -P apptainer singularity | head -n 1 | grep . || echo apptainer
 
 
 @dataclass(frozen=True)
-class Order:
+class BuildOptions:
     base: str | None = None
     packages: Sequence[str] = ()
     tasks: Sequence[str] = ()
     bare: bool = False
 
 
-def build(config: Config, name: str | None, order: Order) -> None:
+def build(config: Config, name: str | None, options: BuildOptions) -> None:
     jobs = [config.job(name)] if name else [*map(config.job, config.own_jobs), config.job("eval-rollout")]
     job = next((job for job in jobs if job.container), None)
     if not job or not job.container:
@@ -49,7 +49,7 @@ def build(config: Config, name: str | None, order: Order) -> None:
             f"{FILE}: there is no `container` to build. Add one with the paths to make, like: "
             "container: {image: $SCRATCH/maniskill.sif, python: $SCRATCH/venv/bin/python}"
         )
-    builder = _Builder(config, replace(job, secrets=(), secrets_file=None), job.container, order)
+    builder = _Builder(config, replace(job, secrets=(), secrets_file=None), job.container, options)
     done = [builder.image(), builder.venv(), builder.render_libs()]
     builder.assets()
     log.info("Built. To check it: hpcjobs doctor" if any(done) else "The container is already built.")
@@ -63,12 +63,12 @@ def requirements(extra: str) -> list[str]:
 
 
 class _Builder:
-    """A step that builds returns whether it had anything to do."""
+    """`image`, `venv` and `render_libs` return whether they had anything to do."""
 
-    def __init__(self, config: Config, job: Job, container: Container, order: Order) -> None:
+    def __init__(self, config: Config, job: Job, container: Container, options: BuildOptions) -> None:
         self.config = config
         self.job = job
-        self.order = order
+        self.options = options
         self.values = {key: config.value(setting) for key, setting in container.paths.items()}
         kept = {key: setting for key, setting in container.paths.items() if key in ("image", "ca_bundle")}
         self.plain_image = replace(container, paths=kept, render="none")
@@ -83,17 +83,17 @@ class _Builder:
         # This is the login node, which is online whatever the compute nodes are.
         online = {name: Value(("0",), job.where) for name in ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE")}
         job = replace(job, resources=Resources(), env={**job.env, **online})
-        group = surroundings_of(self.config, job, paths)
-        with visiting(self.config, group) as visit:
-            visit.add("step.sbatch", with_command(self.config, group, [str(word) for word in words]))
-            status = visit.attach()
+        group = environment_only(self.config, job, paths)
+        with diagnostic_job(self.config, group) as diagnostic:
+            diagnostic.add("step.sbatch", with_command(self.config, group, [str(word) for word in words]))
+            status = diagnostic.attach()
         if status == 130:
             raise KeyboardInterrupt
         if status:
             raise Error(f"could not {what}; the lines above say why. The same command goes on from here.")
 
     def image(self) -> bool:
-        image, base = self.path("image"), self.order.base
+        image, base = self.path("image"), self.options.base
         if "://" in self.values["image"] or image.exists():
             return False
         log.info("Building %s.", image)
@@ -111,7 +111,10 @@ class _Builder:
         return True
 
     def venv(self) -> bool:
-        """A venv cannot be moved, so a record in it says how far it has come. One without is the user's."""
+        """A venv cannot be built elsewhere and renamed, so a record in it says how complete it is.
+
+        A venv without that record is the user's own.
+        """
         if not self.python or str(self.python).startswith(("/usr/", "/opt/conda/")):
             return False
         venv = self.python.parent.parent
@@ -119,10 +122,11 @@ class _Builder:
         if not record and venv.exists() and any(venv.iterdir()):
             log.info("%s was not made by hpcjobs, so it is left as it is.", venv)
             return False
-        wanted = [] if self.order.bare else [TORCH, *requirements("robot")]
-        wanted += requirements("ray") * any(job.ray for job in self.config.jobs.values())
-        wanted += self.order.packages
-        have, sources = record.get("packages"), _our_sources()
+        wanted = [] if self.options.bare else [TORCH, *requirements("robot")]
+        if any(job.ray for job in self.config.jobs.values()):
+            wanted += requirements("ray")
+        wanted += self.options.packages
+        have, sources = record.get("packages"), _source_digest()
         is_installed = have is not None and set(wanted) <= set(have)
         if is_installed and record.get("hpcjobs") == sources:
             return False
@@ -132,11 +136,11 @@ class _Builder:
             self.run("make the venv", self.plain_image, ["python3", "-m", "venv", venv], venv)
         if wanted and not is_installed:
             own_torch = any(
-                re.match(r"torch\b(?![-_])", name) for name in [*self.order.packages, *(have or ())]
+                re.match(r"torch\b(?![-_])", name) for name in [*self.options.packages, *(have or ())]
             )
             words = [self.python, "-m", "pip", "install", *(n for n in wanted if n != TORCH or not own_torch)]
             self.run("install the packages", self.plain_image, words, venv)
-        _copy_ourselves(venv)
+        _copy_hpcjobs(venv)
         save(venv / RECORD, {"packages": sorted({*(have or ()), *wanted}), "hpcjobs": sources})
         return True
 
@@ -152,19 +156,20 @@ class _Builder:
             self.python.parent.parent.glob("lib*/python*/site-packages/mani_skill")
         ):
             return
-        gpu = any(job.resources.wants_gpu for job in self.config.jobs.values())
-        words = [*task_names(self.config), *self.order.tasks, *["--gpu"] * gpu]
+        words = [*task_names(self.config), *self.options.tasks]
+        if any(job.resources.wants_gpu for job in self.config.jobs.values()):
+            words.append("--gpu")
         program = shipped("containers") / "assets.py"
         self.run("fetch the assets", self.job.container, [self.python, program, *words], program)
 
 
-def _our_sources() -> str:
+def _source_digest() -> str:
     files = sorted(path for path in PACKAGE.rglob("*.py"))
     return digest(json.dumps([[str(path.relative_to(PACKAGE)), digest(path.read_bytes())] for path in files]))
 
 
-def _copy_ourselves(venv: Path) -> None:
-    """This very release, and not whatever an index has under its name."""
+def _copy_hpcjobs(venv: Path) -> None:
+    """Copy the running hpcjobs into the venv. A package index may have another version under that name."""
     for packages in venv.glob("lib/python*/site-packages"):
         draft, old = packages / ".hpcjobs-new", packages / ".hpcjobs-old"
         for leftover in (draft, old):

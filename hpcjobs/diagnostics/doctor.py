@@ -1,4 +1,4 @@
-"""Check, before anything waits in a queue, that the cluster and the jobs' surroundings are in order."""
+"""Check, before anything waits in a queue, that the cluster and the jobs' environments are in order."""
 
 from __future__ import annotations
 
@@ -15,39 +15,41 @@ from ..dispatch.checks import check_environment, check_request, check_writable
 from ..dispatch.slurm_backend import SbatchRefused
 from ..errors import InputError
 from ..plan.groups import Group
-from .findings import Finding, add_probe, attempt, probe_findings, task_names
-from .job import surroundings_of, visiting
+from .checks import CheckResult, add_probe, probe_results, task_names, try_check
+from .job import diagnostic_job, environment_only
 
 CHECKS = ("python", "imports", "rendering", "certificates", "assets")
-ON_A_NODE = ("device", "writable output")
+NODE_CHECKS = ("device", "writable output")
 SECONDS_FOR_THE_PROBE = 300
 LEAST_BYTES = 1 << 30
 LEAST_FILES = 1000
 
 
-def examine(config: Config, name: str | None, on_node: bool) -> Iterator[Finding]:
-    """With no name: the file's jobs, or else the built-in evaluation. Like surroundings are tried once."""
+def doctor(config: Config, name: str | None, on_node: bool) -> Iterator[CheckResult]:
+    """With no name: the file's jobs, or else the built-in evaluation. Equal environments are tried once."""
     jobs = [config.job(each) for each in ([name] if name else config.own_jobs or ["eval-rollout"])]
-    yield (cluster := _cluster(config))
-    yield from (storage := list(_storage(config)))
+    cluster = _check_cluster(config)
+    yield cluster
+    storage = list(_check_storage(config))
+    yield from storage
     if storage[0].verdict == "FAIL":
         return
     seen: set[str] = set()
     for job in jobs:
         try:
-            group = surroundings_of(config, job)
+            group = environment_only(config, job)
         except InputError as error:
-            yield Finding("FAIL", f"{job.name}: request", str(error))
+            yield CheckResult("FAIL", f"{job.name}: request", str(error))
             continue
-        found = [_request(config, group)] if cluster.verdict == "PASS" else []
+        found = [_check_sbatch(config, group)] if cluster.verdict == "PASS" else []
         may_queue = bool(found and found[0].verdict == "PASS")
-        if _kind(group, on_node) not in seen:
-            seen.add(_kind(group, on_node))
-            found += _surroundings(config, group, on_node, may_queue)
+        if _environment_key(group, on_node) not in seen:
+            seen.add(_environment_key(group, on_node))
+            found += _check_job_environment(config, group, on_node, may_queue)
         yield from (replace(finding, check=f"{job.name}: {finding.check}") for finding in found)
 
 
-def _kind(group: Group, on_node: bool) -> str:
+def _environment_key(group: Group, on_node: bool) -> str:
     job = group.job
     paths = [setting.text for setting in (*job.settings, *(job.container.binds if job.container else ()))]
     gpu = job.resources.gpu if on_node else job.resources.wants_gpu
@@ -56,19 +58,19 @@ def _kind(group: Group, on_node: bool) -> str:
     return repr([job.setting, group.env, paths, rendering, template, job.requires, job.ray, job.secrets, gpu])
 
 
-def _cluster(config: Config) -> Finding:
+def _check_cluster(config: Config) -> CheckResult:
     if config.site.is_local:
-        return Finding("SKIP", "slurm", "the site is local, so jobs run on this machine")
+        return CheckResult("SKIP", "slurm", "the site is local, so jobs run on this machine")
     if not shutil.which("sbatch"):
-        return Finding("FAIL", "slurm", "sbatch is not on PATH", "Use a login node, or --site local.")
+        return CheckResult("FAIL", "slurm", "sbatch is not on PATH", "Use a login node, or --site local.")
     try:
         partitions = discover_site().partitions
     except slurm.Unreachable as error:
-        return Finding("FAIL", "slurm", str(error), "Try again when `sinfo` answers.")
-    return Finding("PASS", "slurm", f"site {config.site.name}, with {len(partitions)} partitions")
+        return CheckResult("FAIL", "slurm", str(error), "Try again when `sinfo` answers.")
+    return CheckResult("PASS", "slurm", f"site {config.site.name}, with {len(partitions)} partitions")
 
 
-def _storage(config: Config) -> Iterator[Finding]:
+def _check_storage(config: Config) -> Iterator[CheckResult]:
     try:
         layout = config.layout
         check_writable(config)
@@ -80,50 +82,56 @@ def _storage(config: Config) -> Iterator[Finding]:
                 stream.flush()
                 os.fsync(stream.fileno())
     except (InputError, OSError) as error:
-        yield Finding("FAIL", "run folder", str(error), "Set `root` to a folder that you can write to.")
+        yield CheckResult("FAIL", "run folder", str(error), "Set `root` to a folder that you can write to.")
         return
-    yield Finding("PASS", "run folder", str(layout.root))
+    yield CheckResult("PASS", "run folder", str(layout.root))
     room = os.statvfs(layout.root)
     free = room.f_bavail * room.f_frsize
     is_full = free < LEAST_BYTES or bool(room.f_files and room.f_favail < LEAST_FILES)
-    detail = f"{free / 2**30:,.1f} GiB" + f" and {room.f_favail:,} files" * bool(room.f_files)
-    fix = "Free some with `hpcjobs clean`, or set `root` to scratch." * is_full
-    yield Finding("FAIL" if is_full else "PASS", "free space", f"{detail}; your quota may be less", fix)
+    detail = f"{free / 2**30:,.1f} GiB"
+    if room.f_files:
+        detail += f" and {room.f_favail:,} files"
+    fix = "Free some with `hpcjobs clean`, or set `root` to scratch." if is_full else ""
+    yield CheckResult("FAIL" if is_full else "PASS", "free space", f"{detail}; your quota may be less", fix)
 
 
-def _request(config: Config, group: Group) -> Finding:
-    found = attempt(
+def _check_sbatch(config: Config, group: Group) -> CheckResult:
+    found = try_check(
         "request", lambda: check_request(config, group.job), "Slurm accepts the account and the size"
     )
     if found.verdict == "PASS":
-        with visiting(config, group) as visit:
+        with diagnostic_job(config, group) as diagnostic:
             try:
-                visit.add("job.sbatch", group)
-                visit.sbatch()
+                diagnostic.add("job.sbatch", group)
+                diagnostic.sbatch()
             except (SbatchRefused, InputError) as refused:
-                return Finding("FAIL", "request", str(refused), getattr(refused, "fix", ""))
+                return CheckResult("FAIL", "request", str(refused), getattr(refused, "fix", ""))
     return found
 
 
-def _surroundings(config: Config, group: Group, on_node: bool, may_queue: bool) -> Iterator[Finding]:
+def _check_job_environment(
+    config: Config, group: Group, on_node: bool, may_queue: bool
+) -> Iterator[CheckResult]:
     job, is_local = group.job, config.site.is_local
-    yield (files := attempt("files", lambda: check_environment(config, job), "all that it names exist"))
+    files = try_check("files", lambda: check_environment(config, job), "all that it names exist")
+    yield files
     if files.verdict == "FAIL":
         return
     if on_node and not is_local and not may_queue:
-        yield Finding("SKIP", "environment", "no job can be started")
+        yield CheckResult("SKIP", "environment", "no job can be started")
         return
     if job.modules and not on_node and not is_local and "BASH_FUNC_module%%" not in os.environ:
-        yield Finding("SKIP", "environment", "this shell passes on no `module` command; use --on-node")
+        yield CheckResult("SKIP", "environment", "this shell passes on no `module` command; use --on-node")
         return
     one_node = replace(group, job=replace(job, resources=replace(job.resources, nodes=1)))
-    with visiting(config, one_node) as visit:
-        add_probe(visit, one_node, CHECKS + ON_A_NODE * (on_node or is_local), task_names(config))
+    with diagnostic_job(config, one_node) as diagnostic:
+        add_probe(
+            diagnostic, one_node, CHECKS + NODE_CHECKS if on_node or is_local else CHECKS, task_names(config)
+        )
+        run_trial = diagnostic.run_on_a_node if on_node and not is_local else diagnostic.run_here
         try:
-            end = (visit.try_on_a_node if on_node and not is_local else visit.try_here)(
-                0, SECONDS_FOR_THE_PROBE
-            )
+            end = run_trial(0, SECONDS_FOR_THE_PROBE)
         except SbatchRefused as refused:
-            yield Finding("FAIL", "request", str(refused), refused.fix)
+            yield CheckResult("FAIL", "request", str(refused), refused.fix)
             return
-        yield from probe_findings(visit, end)
+        yield from probe_results(diagnostic, end)

@@ -1,4 +1,4 @@
-"""Scripts that run a command in a job's environment, here or in an allocation."""
+"""Run a command in a job's environment, here or in an allocation, and leave no run behind."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from ..render.supervisor import supervisor_zipapp
 from ..status.states import poll_interval
 
 log = logging.getLogger("hpcjobs")
-COMMENT = "hpcjobs-visit"
+COMMENT = "hpcjobs-diagnostic"
 
 
 def words_as_command(words: Sequence[str | Value], where: str) -> tuple[Value, ...]:
@@ -54,7 +54,7 @@ def _uses(value: Value) -> set[str]:
     return set(placeholder_names(value.template))
 
 
-def surroundings_of(config: Config, job: Job, paths: Sequence[Path] = ()) -> Group:
+def environment_only(config: Config, job: Job, paths: Sequence[Path] = ()) -> Group:
     """A job's modules, container and variables, as far as its defaults give them. `paths` are mounted."""
     known = {"seed", "out", "python"}
     plain = {name: p.default for name, p in job.params.items() if p.default and not p.when}
@@ -71,7 +71,7 @@ def surroundings_of(config: Config, job: Job, paths: Sequence[Path] = ()) -> Gro
     return resolve(replace(config, jobs={job.name: bare}), job.name, {})
 
 
-class Visit:
+class DiagnosticJob:
     """A throwaway folder where nodes can see it, with the scripts to run."""
 
     def __init__(self, config: Config, group: Group, seed: int | None, folder: Path) -> None:
@@ -96,12 +96,12 @@ class Visit:
         return [*setting_arguments(self.config), "--diagnostic", str(self.folder)]
 
     def environment_here(self) -> dict[str, str]:
-        """In an allocation, with its variables."""
+        """Inside an allocation, this keeps Slurm's variables."""
         cpus = min(self.job.resources.cpus, machine_capacity().cpus)
         return {**os.environ, "HPCJOBS_CPUS": os.environ.get("SLURM_CPUS_PER_TASK") or str(cpus)}
 
     def attach(self, prefix: Sequence[str] = (), env: dict[str, str] | None = None) -> int:
-        """Run with our terminal. Ctrl-C is the program's to answer."""
+        """Run on this terminal. Ctrl-C goes to the program."""
         command = [*prefix, "bash", str(self.scripts[-1]), *self.arguments("shell")]
         with subprocess.Popen(command, env=env or self.environment_here(), cwd=self.config.folder) as child:
             earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -114,7 +114,7 @@ class Visit:
                 signal.signal(signal.SIGINT, earlier)
         return status if status >= 0 else 128 - status
 
-    def try_here(self, steps: int, seconds: int) -> dict[str, Any]:
+    def run_here(self, steps: int, seconds: int) -> dict[str, Any]:
         command = ["bash", str(self.scripts[-1]), *self.arguments("trial", steps=steps, seconds=seconds)]
         self.logs = [self.config.layout.log(f"{self.job.name}.trial", self.folder.name, 0, "out")]
         with (
@@ -132,7 +132,7 @@ class Visit:
         return load_fields(self.folder / "end.json")
 
     def sbatch(self, steps: int = 0, seconds: int | None = None) -> str:
-        """The job's own request, for as long as the trial needs. With no `seconds`, only a rehearsal."""
+        """The job's own request, for as long as the trial needs. With no `seconds`, it is --test-only."""
         from ..dispatch.slurm_backend import call_sbatch
 
         name = f"{self.job.name}.trial"
@@ -153,7 +153,7 @@ class Visit:
             command[1:1] = [f"--job-name={name}", "--no-requeue", f"--time={format_seconds(limit)}"]
         return call_sbatch(command, job_environment(self.config, self.job))
 
-    def try_on_a_node(self, steps: int, seconds: int) -> dict[str, Any]:
+    def run_on_a_node(self, steps: int, seconds: int) -> dict[str, Any]:
         array = slurm.submitted_id(self.sbatch(steps, seconds))
         if not array:
             raise Error("sbatch's reply held no job id. See `squeue --me`, and try again.")
@@ -179,13 +179,15 @@ class Visit:
                 next_question = time.monotonic() + 2 + poll_interval(time.monotonic() - began)
                 with contextlib.suppress(slurm.Unreachable):
                     task = slurm.queue([str(os.getuid())]).get(task_id)
-                    misses += not (task and task.live)
-                    if task and task.waiting not in ("", said):
-                        log.info("It is %s.", said := task.waiting)
+                    if not task or not task.live:
+                        misses += 1
+                    elif task.waiting not in ("", said):
+                        said = task.waiting
+                        log.info("It is %s.", said)
 
 
 @contextlib.contextmanager
-def visiting(config: Config, group: Group, seed: int | None = None) -> Iterator[Visit]:
+def diagnostic_job(config: Config, group: Group, seed: int | None = None) -> Iterator[DiagnosticJob]:
     config.layout.make_folders()
     keep_out_of_git(config.layout.diagnostics)
     folder = config.layout.diagnostics / new_token()
@@ -193,6 +195,6 @@ def visiting(config: Config, group: Group, seed: int | None = None) -> Iterator[
     supervisor_zipapp().write_into(config.layout.scripts(group.job.name))
     try:
         with signals_as_interrupts():
-            yield Visit(config, group, seed, folder)
+            yield DiagnosticJob(config, group, seed, folder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -18,8 +18,8 @@ from ..records.advice import command_line
 from ..records.run_files import RunFiles
 from ..status.states import failed_upstream, get_states
 from ..store.catalog import Catalog
-from .findings import Finding, add_probe, failure_in_log, findings_in, lines_of, probe_findings
-from .job import Visit, visiting
+from .checks import CheckResult, add_probe, failure_in_log, probe_results, read_checks, read_json_lines
+from .job import DiagnosticJob, diagnostic_job
 
 CHECKS = ("python", "imports", "device", "rendering", "writable output")
 
@@ -30,29 +30,32 @@ def preflight(
     seed: int | None,
     steps: int,
     seconds: int,
-    caution: Callable[[str, bool], None],
-) -> Iterator[Finding]:
-    """`caution` hears of a risk before anything runs, and whether the job has runs. It may raise."""
+    confirm: Callable[[str, bool], None],
+) -> Iterator[CheckResult]:
+    """If the trial may overwrite files, `confirm` first gets a warning, and whether the job has runs."""
     _check(config, group, seed)
     if "out" not in group.job.placeholders(with_params=True) and not group.outputs and not group.result:
         risk = f"{group.job.name} is not given {{{{ out }}}}, so the trial writes wherever the real run does."
-        caution(risk, bool(Catalog(config.layout).runs(group.job.name)))
-    with visiting(config, group, seed) as visit:
-        add_probe(visit, group, CHECKS)
-        visit.add("job.sbatch", group)
+        confirm(risk, bool(Catalog(config.layout).runs(group.job.name)))
+    with diagnostic_job(config, group, seed) as diagnostic:
+        add_probe(diagnostic, group, CHECKS)
+        diagnostic.add("job.sbatch", group)
+        run_trial = diagnostic.run_here if config.site.is_local else diagnostic.run_on_a_node
         try:
-            end = (visit.try_here if config.site.is_local else visit.try_on_a_node)(steps, seconds)
+            end = run_trial(steps, seconds)
         except SbatchRefused as refused:
-            yield Finding("FAIL", "request", f"Slurm refused it: {refused}", refused.fix)
+            yield CheckResult("FAIL", "request", f"Slurm refused it: {refused}", refused.fix)
             return
-        general = list(probe_findings(visit, end))
-        own = findings_in(visit.folder / "checks.jsonl")
-        # What the program says of a thing is better evidence than the probe's, unless the probe failed.
+        general = list(probe_results(diagnostic, end))
+        own = read_checks(diagnostic.folder / "checks.jsonl")
+        # Where the program makes the same check as the probe, its answer is shown, unless the probe failed.
         yield from (f for f in general if f.verdict == "FAIL" or f.check not in {o.check for o in own})
         if any(finding.check == "environment" and finding.verdict == "FAIL" for finding in general):
             return
-        yield from own or [Finding("SKIP", "the job's own checks", "it reports none; see docs/training.md")]
-        yield from _judge(visit, end, own)
+        yield from own or [
+            CheckResult("SKIP", "the job's own checks", "it reports none; see docs/training.md")
+        ]
+        yield from _judge_trial(diagnostic, end, own)
 
 
 def _check(config: Config, group: Group, seed: int | None) -> None:
@@ -78,28 +81,32 @@ def _check(config: Config, group: Group, seed: int | None) -> None:
     check_plan(config, Plan({run: group}, [run]))
 
 
-def _judge(visit: Visit, end: dict[str, Any], own: Sequence[Finding]) -> Iterator[Finding]:
+def _judge_trial(
+    diagnostic: DiagnosticJob, end: dict[str, Any], own: Sequence[CheckResult]
+) -> Iterator[CheckResult]:
     if not end.get("passed"):
-        yield failure_in_log("run", visit, end)
+        yield failure_in_log("run", diagnostic, end)
         return
     how = "exited 0 after" if end["finished"] else "was stopped, with no error, after"
-    yield Finding(
+    yield CheckResult(
         "PASS", "run", f"{how} {end['seconds']:.0f} s; {format_megabytes(end['peak_mb'])} at its peak"
     )
-    reported = [line for line in lines_of(visit.folder / "checks.jsonl") if _is_step(line)]
+    reported = [line for line in read_json_lines(diagnostic.folder / "checks.jsonl") if _is_step(line)]
     if end["finished"] and not (own or reported) and end["unwritten"]:
         names = ", ".join(end["unwritten"])
-        yield Finding(
+        yield CheckResult(
             "FAIL", "outputs", f"it did not write {names}", "Write them, or correct the job's names."
         )
     resumes = any(finding.verdict == "PASS" and "checkpoint" in finding.check for finding in own)
-    if timing := project(reported or end["samples"], end["began"]):
+    if timing := project_time(reported or end["samples"], end["began"]):
         each, steps, total = timing
-        yield _against_the_limit(visit.job, total, f"{each:.3g} s a step, so {steps:,} steps take", resumes)
+        yield _against_the_limit(
+            diagnostic.job, total, f"{each:.3g} s a step, so {steps:,} steps take", resumes
+        )
     elif end["finished"] and not (own or reported):
-        yield _against_the_limit(visit.job, end["seconds"], "the whole job took", resumes)
+        yield _against_the_limit(diagnostic.job, end["seconds"], "the whole job took", resumes)
     else:
-        yield Finding("SKIP", "time", "no two steps were seen. Write N/TOTAL to $HPCJOBS_PROGRESS")
+        yield CheckResult("SKIP", "time", "no two steps were seen. Write N/TOTAL to $HPCJOBS_PROGRESS")
 
 
 def _is_step(line: dict[str, Any]) -> bool:
@@ -108,7 +115,7 @@ def _is_step(line: dict[str, Any]) -> bool:
     )
 
 
-def project(samples: Sequence[dict[str, Any]], began: float) -> tuple[float, int, float] | None:
+def project_time(samples: Sequence[dict[str, Any]], began: float) -> tuple[float, int, float] | None:
     """The time of a step, the number of steps, and the total. Start-up and the first step count once."""
     times = {sample["step"]: sample["time"] for sample in samples}
     steps = sorted(times)
@@ -119,17 +126,19 @@ def project(samples: Sequence[dict[str, Any]], began: float) -> tuple[float, int
     return each, total, times[steps[-1]] - began + each * max(0, total - steps[-1])
 
 
-def _against_the_limit(job: Job, total: float, words: str, resumes: bool) -> Finding:
+def _against_the_limit(job: Job, total: float, words: str, resumes: bool) -> CheckResult:
     detail = f"{words} {format_seconds(total)}"
     if not job.resources.asks("time"):
-        return Finding("PASS", "time", f"{detail}; the limit is the partition's")
+        return CheckResult("PASS", "time", f"{detail}; the limit is the partition's")
     usable = max(1, job.resources.time - job.resources.grace)
     restarts = math.ceil(total / usable) - 1
     detail += f", and the limit is {format_seconds(job.resources.time)}"
     if restarts <= (job.restarts if resumes else 0):
-        return Finding("PASS", "time", detail + f"; it resumes {restarts} times" * (restarts > 0))
+        return CheckResult(
+            "PASS", "time", f"{detail}; it resumes {restarts} times" if restarts > 0 else detail
+        )
     more = format_seconds(math.ceil((total * 1.25 + job.resources.grace) / 300) * 300)
     other = (
         f"`restarts` to {restarts + 1}" if resumes else "let the program check its checkpoints, and resume"
     )
-    return Finding("FAIL", "time", detail, f"Raise `resources.time` to {more}, or {other}.")
+    return CheckResult("FAIL", "time", detail, f"Raise `resources.time` to {more}, or {other}.")

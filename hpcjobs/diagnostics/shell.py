@@ -22,10 +22,11 @@ from ..records.run_files import RunFiles
 from ..render.script import script_command
 from ..status.states import get_states
 from ..store.catalog import Catalog
-from .job import visiting, with_command
+from .job import diagnostic_job, with_command
 
 log = logging.getLogger("hpcjobs")
-_FOR_BATCHES = (
+# Options of sbatch that do not apply to a shell on one node.
+_BATCH_ONLY = (
     "requeue",
     "no-requeue",
     "signal",
@@ -42,28 +43,32 @@ def open_shell(config: Config, group: Group, seed: int | None, words: Sequence[s
     check_writable(config)
     _warn(config, group, seed)
     command = [read_value(Node(word, "the command line", "the command")) for word in words]
-    with visiting(config, group, seed) as visit:
+    with diagnostic_job(config, group, seed) as diagnostic:
         # ~/.bashrc would put its own PATH and modules over the job's.
-        visit.add("shell.sbatch", with_command(config, group, command or ["bash", "--norc"]))
+        diagnostic.add("shell.sbatch", with_command(config, group, command or ["bash", "--norc"]))
         if not words:
             log.info("The job's own command is:\n  %s", script_command(group)["text"])
             log.info("$HPCJOBS_OUT is a throwaway folder, removed when you leave.")
         if config.site.is_local or os.environ.get("SLURMD_NODENAME"):
-            return visit.attach()
+            return diagnostic.attach()
         require_slurm(config)
-        srun = ["srun", "--nodes=1", "--ntasks=1", "--export=ALL", *["--pty"] * sys.stdin.isatty()]
+        srun = ["srun", "--nodes=1", "--ntasks=1", "--export=ALL"]
+        if sys.stdin.isatty():
+            srun.append("--pty")
         if os.environ.get("SLURM_JOB_ID"):
-            return visit.attach([*srun, "--overlap"])
+            return diagnostic.attach([*srun, "--overlap"])
         check_request(config, group.job)
         env = job_environment(config, group.job)
-        return visit.attach([*srun, f"--job-name={group.job.name}.shell", *_request(config, group, env)], env)
+        return diagnostic.attach(
+            [*srun, f"--job-name={group.job.name}.shell", *_request(config, group, env)], env
+        )
 
 
 def _request(config: Config, group: Group, env: dict[str, str]) -> list[str]:
     """srun does not read the SBATCH_ variables that a submission would."""
     asked = directives(replace(group.job.resources, nodes=1), config.site, config.account)
     asked |= {name[7:].lower(): value for name, value in env.items() if name.startswith("SBATCH_")}
-    return [option(name, value) for name, value in asked.items() if name not in _FOR_BATCHES]
+    return [option(name, value) for name, value in asked.items() if name not in _BATCH_ONLY]
 
 
 def _warn(config: Config, group: Group, seed: int | None) -> None:

@@ -72,7 +72,7 @@ def stop(states: Sequence[RunState], reason: str) -> None:
 
 
 def _has_other_runs(record: RunRecord, start: AttemptStart) -> bool:
-    """Under bare bash one process takes every row in turn. It stops a run when it sees the outcome, and goes on."""
+    """Under bare bash one process takes every row in turn. It polls for the outcome, and goes on."""
     own = (row.submission for row in record.rows if row.submission.token == start.token)
     return any(submission.pid == start.pid and len(submission.rows) > 1 for submission in own)
 

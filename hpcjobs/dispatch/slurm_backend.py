@@ -194,7 +194,7 @@ class SlurmBackend:
                 self.send(part)
 
     def mark_unconfirmed(self, arrays: Sequence[ArraySubmission]) -> None:
-        """Drop this process from the records, so that only the queue tells whether these were submitted."""
+        """Drop this process from their records, so that only the queue tells if they were submitted."""
         for array in arrays:
             with contextlib.suppress(OSError):
                 array.record(self.layout, pid=0)

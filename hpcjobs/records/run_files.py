@@ -142,7 +142,7 @@ class RunFiles:
         )
 
     def upstream_start_times(self, upstream: Dict[str, int]) -> Dict[str, float]:
-        """When each upstream attempt started. If a run's records are removed, its numbers start again at 1."""
+        """When each upstream attempt started. A run whose records are removed counts from 1 again."""
         folders = {run_label(up): self.layout.attempt(up, upstream[run_label(up)]) for up in self.upstream}
         starts = {label: load(AttemptStart, folder / "start.json") for label, folder in folders.items()}
         return {label: start.time for label, start in starts.items() if start}

@@ -1,4 +1,4 @@
-"""Several groups as one job: whatever differs among them becomes a shell variable."""
+"""Merge the groups of a sweep into one script: whatever differs among them becomes a shell variable."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ class Renderer:
         job = table.groups[0].job
         context = self.context(table) | {"array": array}
         if job.template:
-            head = self.render_own(job.template.text(), job.template.where, context)
+            head = self.render_custom(job.template.text(), job.template.where, context)
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
         entry = self.environment.get_template("entry.sh.j2").render(
@@ -72,7 +72,7 @@ class Renderer:
         )
         return head + entry
 
-    def render_own(self, name: str, where: str, context: dict[str, Any]) -> str:
+    def render_custom(self, name: str, where: str, context: dict[str, Any]) -> str:
         path = self.config.folder / name
         if not path.is_file():
             raise InputError(
@@ -91,18 +91,18 @@ class Renderer:
         except (jinja2.TemplateError, ArithmeticError, TypeError, ValueError, RecursionError) as error:
             lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
             what = f"there is no template {error}" if isinstance(error, jinja2.TemplateNotFound) else error
-            known = f" Templates can use: {', '.join(sorted(context))}." * isinstance(
-                error, jinja2.UndefinedError
-            )
-            raise InputError(f"{name}:{lines[-1] if lines else 1}: {what}.{known}") from None
+            message = f"{name}:{lines[-1] if lines else 1}: {what}."
+            if isinstance(error, jinja2.UndefinedError):
+                message += f" Templates can use: {', '.join(sorted(context))}."
+            raise InputError(message) from None
 
     def check_blocks(self, template: jinja2.Template, name: str) -> None:
-        """Jinja drops a block that the parent lacks, without a word."""
+        """Jinja silently drops a block that the parent lacks."""
         known = self.environment.get_template("job.sbatch.j2").blocks
-        for block in template.blocks.keys() - known.keys():
-            raise InputError(f'{name}: there is no block "{block}". Choose from: {", ".join(known)}.')
+        if unknown := [block for block in template.blocks if block not in known]:
+            raise InputError(f'{name}: there is no block "{unknown[0]}". Choose from: {", ".join(known)}.')
 
-    def own_text(self, job: Job) -> str:
+    def users_text(self, job: Job) -> str:
         """All that the user has written for the job, in which a variable may be named."""
         values = [*job.command, *job.env.values(), *filter(None, (p.default for p in job.params.values()))]
         texts = [part if isinstance(part, str) else part.name for value in values for part in value.template]
@@ -121,14 +121,13 @@ class Renderer:
         asked = directives(resources, config.site, config.account)
         lines = {name: directive(name, value) for name, value in asked.items()}
         gpu_lines = [lines.pop(name) for name, value in asked.items() if "gpus" in rivals(name, value)]
-        survival = [lines.pop(name) for name in ("requeue", "signal") if name in lines]
-        for name in (
-            name for each in groups for name, text in each.env.items() if container and "\r\n" in spell(text)
-        ):
-            raise InputError(
-                f"{job.env[name].where}: Apptainer would drop the CR of CR LF in {name}. Remove it."
-            )
-        own_text = self.own_text(job)
+        restart = [lines.pop(name) for name in ("requeue", "signal") if name in lines]
+        for name, text in (item for each in groups for item in each.env.items()):
+            if container and "\r\n" in spell(text):
+                raise InputError(
+                    f"{job.env[name].where}: Apptainer would drop the CR of CR LF in {name}. Remove it."
+                )
+        users_text = self.users_text(job)
         return {
             "job": job.name,
             "seeded": job.seeded,
@@ -143,20 +142,20 @@ class Renderer:
                 "partition": resources.partition,
                 "grace": resources.grace,
             },
-            "directives": {"request": [*lines.values()], "gpu": gpu_lines, "survival": survival},
+            "directives": {"request": [*lines.values()], "gpu": gpu_lines, "restart": restart},
             "is_offline": not config.site.internet,
             "activate": None if container else "venv" if job.venv else job.conda and "conda",
             "ray": job.ray,
             "torchrun": job.torchrun,
-            "array_variables": _array_variables(job, own_text),
-            "hides_user_site": "PYTHONUSERBASE" not in own_text and "PYTHONNOUSERSITE" not in own_text,
+            "array_variables": _array_variables(job, users_text),
+            "hides_user_site": "PYTHONUSERBASE" not in users_text and "PYTHONNOUSERSITE" not in users_text,
             "is_diagnostic": job.is_diagnostic,
             "points": {
                 each.name: " ".join(f"{name}={quote(texts[place])}" for name, texts in merger.values.items())
                 for place, each in enumerate(groups)
                 if merger.values
             },
-            "logs": log_folder(config) + "/%x_%A_" + "pack" * (job.pack.size > 1) + "%a",
+            "logs": log_folder(config) + ("/%x_%A_pack%a" if job.pack.size > 1 else "/%x_%A_%a"),
             "settings": {setting.variable: _setting(setting) for setting in settings},
             "modules": job.modules,
             "setup": job.setup.text().strip() if job.setup else None,
@@ -175,17 +174,17 @@ class Renderer:
         }
 
 
-def _array_variables(job: Job, own_text: str) -> list[str]:
-    """Those to hide. Some evaluators would see the array of seeds, and each play only a part of the episodes.
+def _array_variables(job: Job, users_text: str) -> list[str]:
+    """The SLURM_ARRAY_ variables to unset. Some evaluators split their episodes over an array that they see.
 
-    A job that is not given {{ seed }} may be taking the index for it.
+    A job that is not given {{ seed }} may use the array index as its seed, so it keeps that.
     """
-    if "SLURM_ARRAY_TASK_ID" in own_text:
+    if "SLURM_ARRAY_TASK_ID" in users_text:
         return []
     names = ["TASK_COUNT", "TASK_MIN", "TASK_MAX", "TASK_STEP"]
-    if not job.seeded or "seed" in job.placeholders(with_params=True) or "HPCJOBS_SEED" in own_text:
+    if not job.seeded or "seed" in job.placeholders(with_params=True) or "HPCJOBS_SEED" in users_text:
         names += ["TASK_ID", "JOB_ID"]
-    return [f"SLURM_ARRAY_{name}" for name in names if f"SLURM_ARRAY_{name}" not in own_text]
+    return [f"SLURM_ARRAY_{name}" for name in names if f"SLURM_ARRAY_{name}" not in users_text]
 
 
 def _setting(setting: Setting) -> str:

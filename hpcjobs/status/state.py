@@ -33,7 +33,7 @@ class RunStatus:
 
 
 class RunState(NamedTuple):
-    """`live` has the jobs that are running the run or may yet run it. `last` is the job that the state is from."""
+    """`live` has the jobs that run it or may yet run it. `last` is the job that the state comes from."""
 
     record: RunRecord
     state: str

@@ -174,7 +174,7 @@ class RunRecord:
         return waiting.detail if waiting else ""
 
     def record_outcome(self, token: str, outcome: Outcome) -> None:
-        """Record an outcome, since Slurm will forget it. Without write access, Slurm is asked again next time."""
+        """Slurm will forget it. A user without write access asks Slurm again next time."""
         with contextlib.suppress(OSError):
             save(self.layout.outcome(self.run, self.attempts, token), outcome)
             vars(self)["has_folder"] = True

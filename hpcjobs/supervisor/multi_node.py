@@ -126,7 +126,7 @@ class MultiNodeLauncher(MonitorPlugin):
             self.signals.pause(0.1)
 
     def classify_failure(self, monitor: ProcessMonitor) -> str:
-        """A worker that was killed, or exited 75, is lost, and the job restarts. Any other failure is final."""
+        """A worker that was killed, or exited 75, counts as lost. Any other failure is the program's."""
         statuses = [status for status in monitor.plugin_statuses.values() if status]
         if self.config.launcher == "ray":
             is_lost = self.has_failed_worker(monitor) and Path(self.env["HPCJOBS_TMP"], "ray-ready").exists()

@@ -37,7 +37,7 @@ class PackSupervisor:
                 self.start(*self.waiting.pop(0), signals)
             signals.pause(1 if self.running else 0)
             self.reap()
-            # Slurm sends USR1 only to the batch shell, which is this process. So does `scancel --batch` with TERM.
+            # Only this process gets Slurm's USR1, and the TERM of `scancel --batch`.
             if signal.SIGUSR1 in signals.seen and not warned:
                 self.signal_runs(signal.SIGUSR1)
                 warned = True

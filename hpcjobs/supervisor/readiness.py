@@ -65,7 +65,7 @@ def has_failed(files: RunFiles, up: Run, attempt: int, me: AttemptStart) -> bool
 
 
 def check_upstream(files: RunFiles, attempts: Dict[str, int], me: AttemptStart) -> Optional[Run]:
-    """Raise unless every upstream run is done. The gate's `if_failed` run may have failed, and is returned."""
+    """Raise unless every upstream run is done. Returns the gate's `if_failed` run, if that has failed."""
     for up in files.upstream:
         if is_running(files, up, attempts[run_label(up)], me):
             raise NotYet(f"waiting for {run_label(up)}", is_timed=False)
@@ -141,10 +141,11 @@ def decide_gate(gate: Gate, files: RunFiles, failed_upstream: Optional[Run]) -> 
         if is_rate(key) and "percent" not in suffixes and 0 < threshold < 1 < value:
             detail = f"{gate.metric} of {run_label(up)} is {value!r}, so give the gate's level in percent too"
             raise Failure("bad-metric", detail)
-        passed = value >= threshold if gate.at_least else value <= threshold
         if gate.at_least:
+            passed = value >= threshold
             words = "at least" if passed else "below"
         else:
+            passed = value <= threshold
             words = "at most" if passed else "above"
         why = f"{gate.metric} of {run_label(up)} is {value!r}, {words} {gate.threshold}"
         files.variables[SCORE_VARIABLE] = repr(value)

@@ -9,7 +9,7 @@ import sys
 import pytest
 from lab import HPCJOBS
 
-from hpcjobs.diagnostics.preflight import project
+from hpcjobs.diagnostics.preflight import project_time
 
 TRAINER = """
 import sys, time
@@ -63,8 +63,8 @@ def test_a_projection_counts_start_up_once():
     samples = [
         {"step": step, "steps": 100, "time": time} for step, time in ((0, 20), (1, 50), (2, 52), (3, 54))
     ]
-    assert project(samples, began=0) == (2, 100, 54 + 97 * 2)
-    assert project(samples[:1], began=0) is None
+    assert project_time(samples, began=0) == (2, 100, 54 + 97 * 2)
+    assert project_time(samples[:1], began=0) is None
 
 
 @pytest.mark.slow

@@ -304,3 +304,16 @@ def test_a_queued_task_is_seen_and_cancelled_after_another_has_tried_its_run(lab
     assert lab.one("fit")["state"] == "pending"
     lab("cancel")
     cluster.wait_idle()
+
+
+def test_a_queued_job_keeps_its_supervisor_and_bare_sbatch_names_a_missing_one(lab, cluster):
+    lab.configure("jobs: {a: {command: 'true', resources: {mem: 200M, sbatch: {hold: true}}}}")
+    lab("render", "a", "-o", "a.sbatch")
+    lab("submit", "a")
+    (supervisor,) = lab.folder.glob(".hpcjobs/*.pyz")
+    supervisor.unlink()
+    bare = lab.run(["sbatch", "--parsable", "a.sbatch"], env={"HPCJOBS_ROOT": "other"}).stdout.strip()
+    lab.run(["scontrol", "release", f"{bare},{lab.one('a')['slurm_id']}"])
+    cluster.wait_idle()
+    assert lab.states() == {("a", 0): "done"}
+    assert f"{supervisor} is missing" in (lab.folder / f"outputs/hpc/logs/a_{bare}_0.err").read_text()

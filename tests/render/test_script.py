@@ -1,10 +1,19 @@
 import json
+import random
 import re
 import shutil
 
 import pytest
-from lab import CHECKOUT, awkward_jobs
+from lab import AWKWARD, CHECKOUT, awkward_jobs
 from testbed import needs
+
+from hpcjobs import Project
+from hpcjobs.config.project import load_config
+from hpcjobs.plan.arrays import RunTable
+from hpcjobs.plan.resolving import resolve
+from hpcjobs.render.supervisor import supervisor_zipapp
+from hpcjobs.render.table import format_table
+from hpcjobs.supervisor.table import read_table
 
 EXAMPLE = CHECKOUT / "examples/eval_h16_rollout"
 
@@ -17,16 +26,128 @@ def test_the_shipped_example_is_what_its_config_renders_for_anyone(lab):
     assert "+#SBATCH --mem=64G" in lab(*check, "--mem", "64G", status=1).stdout
 
 
-def test_check_tells_an_older_supervisor_from_drift(lab):
-    lab("render", "train", "-o", "t.sbatch", "--site", "local")
-    script = lab.folder / "t.sbatch"
-    script.write_text(script.read_text().replace("import json", "import json  # edited"))
-    lab("render", "train", "-o", "t.sbatch", "--check", "--site", "local", status=1)
-    script.write_text(re.sub(r"supervisor, version \d+", "supervisor, version 0", script.read_text()))
-    assert (
-        "supervisor version 0"
-        in lab("render", "train", "-o", "t.sbatch", "--check", "--site", "local").stderr
+def test_the_example_has_todays_supervisor_and_no_other():
+    zipapp = supervisor_zipapp()
+    assert {path.name: path.read_bytes() for path in EXAMPLE.glob(".hpcjobs/*.pyz")} == dict([zipapp])
+    assert zipapp.name in (EXAMPLE / "eval_h16_rollout.sbatch").read_text()
+
+
+def test_scripts_are_short_enough_to_review(lab):
+    lab.configure(
+        "jobs: {fit: {command: 'python fit.py --lr {{ lr }} --seed {{ seed }}', params: {lr: 0.1}}}"
     )
+    scripts = [
+        (lab("render", "fit", "--seeds", "0-999").stdout, 80),
+        (lab("render", "fit", "--seeds", "0-2", "lr=0.1,0.2,0.3").stdout, 80),
+        ((EXAMPLE / "eval_h16_rollout.sbatch").read_text(), 130),
+        (lab("render", "eval-rollout", "--seeds", "0-2").stdout, 130),
+    ]
+    for script, most_lines in scripts:
+        assert len(script.splitlines()) <= most_lines
+        assert max(map(len, script.splitlines())) <= 160
+
+
+def test_a_changed_parameter_is_a_small_diff(lab):
+    shutil.copytree(EXAMPLE, lab.folder, dirs_exist_ok=True)
+    words = [
+        "eval_h16_rollout",
+        "--seeds",
+        "0-2",
+        "dataset=other",
+        "-o",
+        "eval_h16_rollout.sbatch",
+        "--check",
+    ]
+    added = re.findall(r"(?m)^\+(?!\+).*", lab("render", *words, status=1).stdout)
+    assert len(added) <= 8 and all("other" in line or '"group"' in line for line in added)
+
+
+def test_the_run_table_reads_back_as_it_was_planned(lab):
+    lab.configure("""
+        jobs:
+          up: {command: x, seeded: false}
+          a:
+            command: x {{ flags }} {{ up.out }}
+            params: {n: 1, rate: 1.0, word: w, limit: null, quiet: {default: false, identity: false}}
+    """)
+    chance, config = random.Random(0), load_config(lab.folder)
+    choices = {"a.n": ["1", "2"], "a.rate": ["1", "1.0", "3e-4"], "a.word": AWKWARD, "a.limit": ["5"]}
+    for _ in range(100):
+        points = [
+            {key: chance.choice(values) for key, values in choices.items() if chance.random() < 0.5}
+            for _ in range(chance.randint(1, 4))
+        ]
+        groups = {group.name: group for group in (resolve(config, "a", point) for point in points)}
+        runs = [(g, seed) for g in groups.values() for seed in sorted(chance.sample(range(6), 4))]
+        rows = dict(zip(sorted(chance.sample(range(20), len(runs))), runs, strict=True))
+        _, read = read_table(format_table(RunTable(rows), 60, False).encode())
+        planned = {index: (group.spec, seed) for index, (group, seed) in rows.items()}
+        assert json.dumps(read, sort_keys=True) == json.dumps(planned, sort_keys=True)
+
+
+@pytest.mark.parametrize("way", ["file", "pipe", "python"])
+def test_a_script_runs_in_a_fresh_clone_whatever_git_ignores(lab, way):
+    lab.folder /= "origin"
+    lab.pipeline()
+    lab.write(".gitignore", "*.py[codz]\n")
+    lab.write(".gitattributes", "* text eol=crlf\n*.sbatch eol=lf\n*.sh eol=lf\n")
+    if way == "file":
+        lab("render", "fit", "-o", "fit.sbatch")
+    else:
+        text = lab("render", "fit").stdout if way == "pipe" else Project(lab.folder).render("fit")
+        lab.write("fit.sbatch", text)
+    lab.commit()
+    lab.git("clone", "-q", ".", "../clone")
+    lab.folder = lab.folder.with_name("clone")
+    lab.run(["bash", "fit.sbatch"], env={"PATH": "/usr/bin:/bin"})
+    assert lab.states() == {("fit", 0): "done"}
+
+
+def test_a_missing_supervisor_is_named(lab):
+    lab.pipeline()
+    lab("render", "fit", "-o", "fit.sbatch")
+    (supervisor,) = lab.folder.glob(".hpcjobs/*.pyz")
+    supervisor.unlink()
+    assert f"{supervisor} is missing" in lab.run(["bash", "fit.sbatch"], status=1).stderr
+    assert supervisor.name in lab("render", "fit", "-o", "fit.sbatch", "--check", status=1).stdout
+
+
+def test_render_warns_if_git_would_still_lose_the_supervisor(lab):
+    lab.pipeline()
+    lab.commit()
+    assert "warning" not in lab("render", "fit", "-o", "fit.sbatch").stderr
+    lab.write(".gitignore", ".hpcjobs\n")
+    assert "git add -f .hpcjobs" in lab("render", "fit", "-o", "fit.sbatch").stderr
+
+
+def test_the_records_keep_a_supervisor_that_a_checkout_removes(lab):
+    lab.configure("jobs: {a: {command: 'rm -rf .hpcjobs; [ $HPCJOBS_ATTEMPT = 2 ]', retries: 1}}")
+    lab("render", "a", "-o", "a.sbatch")
+    lab.run(["bash", "a.sbatch"])
+    lab.run(["bash", "a.sbatch", "--row", "1"])
+    lab("submit", "a", "--seeds", "2")
+    assert [(run["state"], run["attempts"]) for run in lab.runs()] == [("done", 2)] * 3
+    assert not (lab.folder / ".hpcjobs").exists()
+
+
+def test_the_supervisor_is_not_the_users_code(lab):
+    lab.pipeline()
+    lab.commit()
+    lab("submit", "fit")
+    lab("render", "fit", "-o", "fit.sbatch")
+    next(lab.folder.glob(".hpcjobs/*.pyz")).chmod(0o755)
+    lab.commit()
+    assert "has changed" not in lab("submit", "fit").stderr
+
+
+def test_check_accepts_the_supervisor_of_another_release(lab):
+    render = ["render", "train", "-o", "t.sbatch", "--site", "local"]
+    lab(*render)
+    script, (supervisor,) = lab.folder / "t.sbatch", lab.folder.glob(".hpcjobs/*.pyz")
+    other = supervisor.rename(supervisor.with_name(f"supervisor-{'0' * 16}.pyz"))
+    script.write_text(script.read_text().replace(supervisor.name, other.name))
+    assert "another release" in lab(*render, "--check").stderr
+    lab(*render, "--check", "--mem", "64G", status=1)
 
 
 def test_a_hand_written_script_is_never_overwritten(lab):

@@ -19,11 +19,11 @@ from ..errors import InputError
 from ..plan.groups import Group
 from ..records.secrets import redact
 from ..status.logs import OWN_LINE, log_tail, read_end
-from .job import Visit, with_command
+from .job import DiagnosticJob, with_command
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """`verdict` is PASS, FAIL, or SKIP where the check could not be made."""
 
     verdict: str
@@ -32,16 +32,16 @@ class Finding:
     fix: str = ""
 
 
-def attempt(check: str, action: Callable[[], object], detail: str = "") -> Finding:
-    """Our errors for bad input hold their own fix."""
+def try_check(check: str, action: Callable[[], object], detail: str = "") -> CheckResult:
+    """PASS, unless the action raises InputError, whose message includes the fix."""
     try:
         action()
     except InputError as error:
-        return Finding("FAIL", check, str(error))
-    return Finding("PASS", check, detail)
+        return CheckResult("FAIL", check, str(error))
+    return CheckResult("PASS", check, detail)
 
 
-def lines_of(path: Path) -> list[dict[str, Any]]:
+def read_json_lines(path: Path) -> list[dict[str, Any]]:
     found = []
     for line in read_end(str(path), most=4 << 20).splitlines():
         with contextlib.suppress(ValueError, RecursionError):
@@ -49,17 +49,19 @@ def lines_of(path: Path) -> list[dict[str, Any]]:
     return [line for line in found if isinstance(line, dict)]
 
 
-def findings_in(path: Path) -> list[Finding]:
+def read_checks(path: Path) -> list[CheckResult]:
     """Several ranks may report one check. A failure on any of them stands."""
-    found: dict[str, Finding] = {}
-    for line in (line for line in lines_of(path) if "check" in line):
+    found: dict[str, CheckResult] = {}
+    for line in (line for line in read_json_lines(path) if "check" in line):
         name, verdict = (
             str(line["check"]),
             {True: "PASS", None: "SKIP"}.get(line.get("passed", False), "FAIL"),
         )
         if name not in found or found[name].verdict != "FAIL":
             detail = str(line.get("detail", ""))
-            found[name] = Finding(verdict, name, detail, str(line.get("fix") or _fix_for(verdict, detail)))
+            found[name] = CheckResult(
+                verdict, name, detail, str(line.get("fix") or _fix_for(verdict, detail))
+            )
     return list(found.values())
 
 
@@ -68,15 +70,15 @@ def _fix_for(verdict: str, text: str) -> str:
     return finding.cause.fix.replace("{retry}", "the same command") if finding else ""
 
 
-def failure_in_log(check: str, visit: Visit, end: dict[str, Any]) -> Finding:
-    tail = log_tail(dict.fromkeys(map(str, visit.logs), 0))
+def failure_in_log(check: str, diagnostic: DiagnosticJob, end: dict[str, Any]) -> CheckResult:
+    tail = log_tail(dict.fromkeys(map(str, diagnostic.logs), 0))
     tail = "".join(line for line in tail.splitlines(True) if not line.startswith(OWN_LINE))
-    tail = redact(tail, visit.config.secret_values)
+    tail = redact(tail, diagnostic.config.secret_values)
     finding = causes.diagnose(tail) or causes.slurm_verdict(tail)
-    what = finding.cause.summary if finding else end.get("detail") or "it ended without a word"
+    what = finding.cause.summary if finding else end.get("detail") or "it ended without a message"
     lines = finding.lines if finding else causes.ending(tail)[-6:]
     fix = finding.cause.fix.replace("{retry}", "the same command").rstrip(".") + ". " if finding else ""
-    return Finding("FAIL", check, "\n".join([what, *lines]), f"{fix}The log is {visit.logs[-1]}")
+    return CheckResult("FAIL", check, "\n".join([what, *lines]), f"{fix}The log is {diagnostic.logs[-1]}")
 
 
 def task_names(config: Config) -> list[str]:
@@ -94,43 +96,49 @@ def _may_use_gpu_physics(job: Job) -> bool:
     return job.resources.wants_gpu
 
 
-def add_probe(visit: Visit, group: Group, checks: Sequence[str], tasks: Sequence[str] = ()) -> None:
+def add_probe(
+    diagnostic: DiagnosticJob, group: Group, checks: Sequence[str], tasks: Sequence[str] = ()
+) -> None:
     """The probe needs a Python, which a job in another language may not have."""
-    job, program = group.job, visit.folder / "probe.py"
+    job, program = group.job, diagnostic.folder / "probe.py"
     program.write_bytes((shipped("templates") / "probe.py").read_bytes())
-    (visit.folder / "assets.py").write_bytes((shipped("containers") / "assets.py").read_bytes())
-    (visit.folder / "lighting.py").write_bytes(Path(lighting.__file__).read_bytes())
+    (diagnostic.folder / "assets.py").write_bytes((shipped("containers") / "assets.py").read_bytes())
+    (diagnostic.folder / "lighting.py").write_bytes(Path(lighting.__file__).read_bytes())
+    launchers = {"ray": job.ray, "torch": job.torchrun}
     request = {
         "checks": checks,
-        "imports": [*job.requires, *["ray"] * job.ray, *["torch"] * job.torchrun],
+        "imports": [*job.requires, *(module for module, is_used in launchers.items() if is_used)],
         "gpu": job.resources.wants_gpu,
-        "gpu_physics": _may_use_gpu_physics(visit.config.jobs.get(job.name, job)),
+        "gpu_physics": _may_use_gpu_physics(diagnostic.config.jobs.get(job.name, job)),
         "render": job.container.render if job.container else "none",
         "tasks": tasks,
     }
-    (visit.folder / "probe.json").write_text(json.dumps(request))
+    (diagnostic.folder / "probe.json").write_text(json.dumps(request))
     python = Value((Placeholder("python"),), job.where)
     guard = ["/bin/sh", "-c", 'command -v "$0" >/dev/null || exit 0; exec "$0" "$@"']
-    visit.add("probe.sbatch", with_command(visit.config, group, [*guard, python, str(program)]))
+    diagnostic.add("probe.sbatch", with_command(diagnostic.config, group, [*guard, python, str(program)]))
 
 
-def probe_findings(visit: Visit, end: dict[str, Any]) -> Iterator[Finding]:
-    job, found = visit.job, findings_in(visit.folder / "probe.jsonl")
-    if not end.get("passed") and end.get("script") != "job.sbatch" and not _got_past_the_probe(visit):
+def probe_results(diagnostic: DiagnosticJob, end: dict[str, Any]) -> Iterator[CheckResult]:
+    job, found = diagnostic.job, read_checks(diagnostic.folder / "probe.jsonl")
+    if not end.get("passed") and end.get("script") != "job.sbatch" and not _got_past_the_probe(diagnostic):
         yield from found
-        yield failure_in_log("environment", visit, end)
+        yield failure_in_log("environment", diagnostic, end)
         return
-    parts = [f"modules {' '.join(job.modules)}"] * bool(job.modules) + ["setup"] * bool(job.setup)
-    parts += ["the image and its binds"] if job.container else ["the venv"] * len(job.settings)
-    yield Finding("PASS", "environment", ", ".join(parts) or "the host's own")
+    parts = [f"modules {' '.join(job.modules)}"] if job.modules else []
+    if job.setup:
+        parts.append("setup")
+    if job.settings:
+        parts.append("the image and its binds" if job.container else "the venv")
+    yield CheckResult("PASS", "environment", ", ".join(parts) or "the host's own")
     if not found and (job.requires or (job.container and "python" in job.container.paths)):
         fix = "Correct `container.python`, or make it with the image's own Python: hpcjobs container build"
-        yield Finding("FAIL", "python", "the job's Python cannot be run", fix)
-    yield from found or [Finding("SKIP", "further checks", "they need a Python in the job's environment")]
+        yield CheckResult("FAIL", "python", "the job's Python cannot be run", fix)
+    yield from found or [CheckResult("SKIP", "further checks", "they need a Python in the job's environment")]
 
 
-def _got_past_the_probe(visit: Visit) -> bool:
+def _got_past_the_probe(diagnostic: DiagnosticJob) -> bool:
     """Slurm may end the whole trial later, for its memory or its time."""
-    return len(visit.scripts) > 1 and any(
-        "complete" in line for line in lines_of(visit.folder / "probe.jsonl")
+    return len(diagnostic.scripts) > 1 and any(
+        "complete" in line for line in read_json_lines(diagnostic.folder / "probe.jsonl")
     )
