@@ -23,7 +23,9 @@ def test_python_3_6_mounts_and_hooks_a_repaired_copy_and_leaves_the_installed_sh
     installed = lab.write('odd "name"/sapien/vulkan_shader/pack/a.frag', text)
     lab.write('odd "name"/sapien/__init__.py', SAPIEN)
     hook = lab.write("hook/after_sapien.py", Path(lighting.__file__).read_text())
-    lab.write("hook/sitecustomize.py", (CHECKOUT / "templates/sitecustomize.py").read_text())
+    lab.write(
+        "hook/sitecustomize.py", (CHECKOUT / "hpcjobs/supervisor/job_files/sitecustomize.py").read_text()
+    )
     env = {"PYTHONPATH": f"{hook.parent}:{installed.parents[3]}", "HPCJOBS_TMP": str(lab.folder)}
 
     subprocess.run([python, hook, lab.folder / "mount"], env=env, check=True)

@@ -55,8 +55,9 @@ def stop(states: Sequence[RunState], reason: str) -> None:
         slurm.cancel(tasks - _needed_by_others(refs))
     except slurm.Unreachable as error:
         raise Error(f"{error}. Nothing was cancelled; try again later.") from None
-    for state, ref in refs:
-        # Read reread, because a run that was pending may have started since.
+    # Downstream first: a local runner that saw only the upstream run cancelled would record `skipped`.
+    for state, ref in reversed(refs):
+        # Read again, because a run that was pending may have started since.
         record = state.record.reread()
         start = record.start if record.is_unfinished else None
         record.record_outcome(ref.token, Outcome("cancelled", "cancelled", reason))

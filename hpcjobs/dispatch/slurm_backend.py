@@ -207,9 +207,8 @@ class SlurmBackend:
             for array in self.waiting:
                 array.withdraw(self.layout)
             kind = Error if refused.is_unreachable else InputError
-            return kind(
-                f"Slurm refused {refused_array.job.name}: {refused}. Nothing was submitted. {refused.fix}".strip()
-            )
+            message = f"Slurm refused {refused_array.job.name}: {refused}. Nothing was submitted."
+            return kind(f"{message} {refused.fix}".strip())
         self.mark_unconfirmed(self.waiting[:1])
         for array in self.waiting[1:] if refused.is_uncertain else self.waiting:
             array.record(self.layout, refusal=f"Slurm refused it: {refused}")

@@ -91,7 +91,7 @@ def catches(entry: Process, number: int) -> bool:
 
 
 def listeners(tree: List[Process], number: int) -> List[Process]:
-    """The topmost processes that handle a signal. It would kill the others, and parents signal_runs their workers."""
+    """The topmost processes that handle a signal. It would kill those that do not."""
     found, covered = [], set()
     for entry in tree:
         if entry.parent in covered:

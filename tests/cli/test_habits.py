@@ -41,6 +41,7 @@ def test_the_tab_key_offers_jobs_and_parameters(lab, line, offers):
 
 def test_a_closed_pipe_is_no_error(lab):
     lab.configure("")
+    lab("render", "train")  # The first one says that it has written the supervisor.
     done = lab.run(["bash", "-o", "pipefail", "-c", '"$@" | true', "bash", *HPCJOBS, "render", "train"])
     assert done.stderr == ""
 

@@ -67,7 +67,7 @@ def test_flags_that_come_and_go_share_a_script(lab):
         "<--limit=a b><--n=1><2>",
         "<--fast><--n=2><3>",
     ]
-    assert len(list(lab.folder.glob("outputs/hpc/records/a/scripts/*"))) == 1
+    assert len(list(lab.folder.glob("outputs/hpc/records/a/scripts/*.sbatch"))) == 1
 
 
 def test_a_template_that_reads_a_parameter_gets_a_script_for_each_point(lab):

@@ -15,7 +15,7 @@ def test_init_learns_the_cluster_and_its_limits_are_kept(lab, cluster):
     assert "allows at most 7-00:00:00" in lab.refuses("submit", "example", "--time", "8d")
     assert "allows at most 8" in lab.refuses("submit", "example", "--cpus", "9")
     lab("submit", "example", "--gpu", "vram=8G", "--wait")
-    (script,) = lab.folder.glob("outputs/hpc/records/example/scripts/*")
+    (script,) = lab.folder.glob("outputs/hpc/records/example/scripts/*.sbatch")
     assert f"--gpus={SLICE}:1" in script.read_text()
 
 
