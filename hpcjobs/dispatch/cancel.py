@@ -55,7 +55,8 @@ def stop(states: Sequence[RunState], reason: str) -> None:
         slurm.cancel(tasks - _needed_by_others(carriers))
     except slurm.Unreachable as error:
         raise Error(f"{error}. Nothing was cancelled; try again later.") from None
-    for state, carrier in carriers:
+    # Downstream first: a local runner that saw only the upstream run cancelled would record `skipped`.
+    for state, carrier in reversed(carriers):
         # Read anew, because a run that was pending may have started since.
         record = state.record.reread()
         start = record.start if record.is_unfinished else None
