@@ -16,7 +16,7 @@ METRIC = "A key of the result; nested keys are dotted. For a list, KEY:mean or K
 def source_options(command: options.Command) -> options.Command:
     text = "With --from: a column or key that is a parameter. May repeat."
     command = click.option("--group-by", metavar="KEY", multiple=True, help=text)(command)
-    text = "Read JSON, JSON Lines or CSV made outside, like 'runs/{method}/seed_{seed}/result.json'."
+    text = "Read JSON, JSON Lines or CSV made elsewhere, like 'runs/{method}/seed_{seed}/result.json'."
     return click.option("--from", "pattern", metavar="PATTERN", help=text)(command)
 
 

@@ -205,7 +205,7 @@ class LocalRunner:
             for run, (task, process) in self.running.items():
                 process.wait()
                 self.record_outcome(run, task, cancelled)
-            # This process may live on, as a notebook does, and the runs must not poll live because of it.
+            # This process may live on, as a notebook does, and the runs must not look live because of it.
             for array in self.arrays:
                 with contextlib.suppress(OSError):
                     array.record(self.layout, pid=0)

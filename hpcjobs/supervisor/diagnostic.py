@@ -83,7 +83,7 @@ class DiagnosticRun:
         try:
             failed_upstream = check_upstream(self.files, upstream_attempts(self.files), nobody)
         except NotYet as reason:
-            raise Failure("upstream-missing", f"the gate cannot decide_gate: it is {reason.detail}") from None
+            raise Failure("upstream-missing", f"the gate cannot decide: it is {reason.detail}") from None
         gate = Gate(**self.files.spec.gate)
         decision = decide_gate(gate, self.files, failed_upstream)
         if not decision.passed and gate.otherwise is None:
