@@ -9,7 +9,7 @@ SHELL_FILES := .ci/run .ci/install-system $(wildcard containers/*.sh hpcjobs/*/*
 # The tests start Python thousands of times, and it would compile the same modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test lint
+.PHONY: demo quick test lint example
 .NOTPARALLEL:
 
 demo: .venv/.robot
@@ -25,6 +25,11 @@ quick: .venv/.dev
 test: .venv/.dev
 	$(BIN)/python -m compileall -q hpcjobs
 	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder $(ARGS)
+
+# After a change to templates/, or to anything that goes into the supervisor's zipapp.
+example: .venv/.dev
+	rm -f examples/eval_h16_rollout/.hpcjobs/*.pyz
+	cd examples/eval_h16_rollout && ../../$(BIN)/hpcjobs render eval_h16_rollout --seeds 0-2 -o eval_h16_rollout.sbatch
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -28,7 +28,9 @@ def test_the_shipped_example_is_what_its_config_renders_for_anyone(lab):
 
 def test_the_example_has_todays_supervisor_and_no_other():
     zipapp = supervisor_zipapp()
-    assert {path.name: path.read_bytes() for path in EXAMPLE.glob(".hpcjobs/*.pyz")} == dict([zipapp])
+    assert {path.name: path.read_bytes() for path in EXAMPLE.glob(".hpcjobs/*.pyz")} == dict([zipapp]), (
+        "make example"
+    )
     assert zipapp.name in (EXAMPLE / "eval_h16_rollout.sbatch").read_text()
 
 
@@ -218,3 +220,10 @@ def test_a_bad_template_is_refused(lab, body, message):
 def test_seeds_that_would_write_one_file_are_refused_in_a_script_too(lab):
     lab.configure("jobs: {a: {command: x, result: $NOT_SET_HERE/r.json}}")
     assert "Put {{ seed }} in the path" in lab.refuses("render", "a", "--seeds", "0-1")
+
+
+def test_the_readmes_script_is_what_its_config_renders(lab):
+    blocks = dict(re.findall(r"```(bash|yaml)\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL))
+    lab.configure(blocks["yaml"])
+    rendered = iter(lab("render", "fit", "--seeds", "0-2").stdout.splitlines())
+    assert all(line in rendered for line in blocks["bash"].splitlines() if line.strip() != "...")
