@@ -27,8 +27,7 @@ from ..records.processes import output_of, process
 from ..records.run_files import RunFiles, index_summary
 from .allocation import kills_whole_job_for_memory, node_memory_mb, oom_kills
 from .environment import job_variables, node_folders, values_to_mask
-from .log_scan import LogScanner
-from .monitor import Exit, Limits, MonitorPlugin, ProcessMonitor, Signals, log
+from .monitor import Exit, Limits, LogScanner, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import end_all, with_variable
 from .readiness import decide_gate
@@ -222,7 +221,7 @@ class CancelWatcher(MonitorPlugin):
 def describe_exit(ended: Exit, config: SupervisorConfig, on_slurm: bool) -> Tuple[str, str, str]:
     """The cause, the detail and the state."""
     if ended.why == "stopped":
-        # TERM alone does not signal_runs a cancellation from a preemption. Slurm knows, and `status` asks.
+        # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
         return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
     if ended.why == "dismissed":
         return "cancelled", "cancelled with hpcjobs cancel", "cancelled"

@@ -13,8 +13,7 @@ from ..records.layout import run_name
 from ..records.run_files import RunFiles, is_written
 from .attempt import describe_exit
 from .environment import job_variables, node_folders, values_to_mask
-from .log_scan import LogScanner
-from .monitor import STOP_SIGNALS, Limits, MonitorPlugin, ProcessMonitor, Signals, log
+from .monitor import STOP_SIGNALS, Limits, LogScanner, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import descendants, end_all
 from .readiness import NotYet, check_upstream, decide_gate, upstream_attempts

@@ -1,4 +1,4 @@
-"""Supervise one run: claim it, make an attempt, and decide_gate whether to try again."""
+"""Supervise one run: claim it, make an attempt, and decide whether to try again."""
 
 import signal
 import time

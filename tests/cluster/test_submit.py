@@ -246,7 +246,9 @@ def test_a_secret_reaches_the_program_and_nothing_else(lab, cluster, image):
     seen = lab.run(["ps", "-eww", "-o", "args"]).stdout + lab.run(["scontrol", "-d", "show", "job"]).stdout
     hold.unlink()
     lab("status", "--watch")
-    seen += "".join(path.read_text() for path in (lab.folder / "outputs").rglob("*") if path.is_file())
+    seen += "".join(
+        path.read_text("latin-1") for path in (lab.folder / "outputs").rglob("*") if path.is_file()
+    )
     assert "check.py" in seen
     assert "s3cret" not in seen
 
