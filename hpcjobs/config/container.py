@@ -1,4 +1,4 @@
-"""The Apptainer image that a job runs in, and what is brought into it."""
+"""The `container` section of a job, and the paths that each user may replace with their own."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..errors import suggest
-from .document import Node
+from .document import SCALARS, Node
 from .text import Text, parse_path
 
 # The paths that differ from person to person, and the variables that replace them in any script.
@@ -18,11 +18,19 @@ VARIABLES = {
     "ca_bundle": "HPCJOBS_CA_BUNDLE",
 }
 RENDERING = ("software", "software-unlit", "gpu", "none")
+CONTAINER_KEYS = {
+    **dict.fromkeys(VARIABLES, SCALARS),
+    "render": {"enum": list(RENDERING)},
+    "binds": SCALARS,
+}
 
 
 @dataclass(frozen=True)
 class Setting:
-    """A path in the config. `variable` replaces it, unless one job has `fixed` it for itself."""
+    """A path in the config, which the environment variable `variable` replaces.
+
+    A path that a job sets for itself is `fixed`, and no variable replaces it.
+    """
 
     variable: str
     text: Text
@@ -42,7 +50,7 @@ class Container:
 
 
 def read_setting(variable: str, node: Node, fixed: bool = False) -> Setting:
-    """A list becomes one value, joined as in LD_LIBRARY_PATH."""
+    """`native_libs` may be a list, which is joined with colons as in LD_LIBRARY_PATH."""
     items = node.items() if node.name == "native_libs" else [node]
     if not items or not all(item.text() for item in items):
         node.fail(f"{node.name} is empty. Give a path, or remove the key.")
@@ -50,23 +58,23 @@ def read_setting(variable: str, node: Node, fixed: bool = False) -> Setting:
     return Setting(variable, tuple(parts[1:]), node.where, fixed)
 
 
-def read_container(node: Node | None, base: Container | None = None, fixed: bool = False) -> Container | None:
-    if node is None:
-        return base
+def read_container(node: Node, base: Container | None, fixed: bool) -> Container | None:
+    """A key that `node` leaves out keeps its value from `base`."""
     if node.value == "none":
         return None
-    fields = node.settings([*VARIABLES, "render", "binds"])
-    paths = dict(base.paths) if base else {}
+    fields = node.settings(CONTAINER_KEYS)
+    base = base or Container({}, "none", ())
+    paths = dict(base.paths)
     paths |= {key: read_setting(VARIABLES[key], n, fixed) for key, n in fields.items() if key in VARIABLES}
-    render = fields["render"].text() if "render" in fields else base.render if base else "none"
-    binds = (
-        tuple(read_setting("", item, True) for item in fields["binds"].items()) if "binds" in fields else None
-    )
+    render = fields["render"].text() if "render" in fields else base.render
+    binds = base.binds
+    if "binds" in fields:
+        binds = tuple(read_setting("", item, fixed=True) for item in fields["binds"].items())
     if render not in RENDERING:
         fields["render"].fail(f'unknown render "{render}". {suggest(render, RENDERING)}')
     if "image" not in paths:
         node.fail("container needs `image`, the path of a .sif file.")
-    container = Container(paths, render, (base.binds if base else ()) if binds is None else binds)
+    container = Container(paths, render, binds)
     if container.is_software and "render_libs" not in paths:
         node.fail(f"`render: {render}` needs `render_libs`, the folder that holds lavapipe.")
     return container

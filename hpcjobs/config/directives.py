@@ -1,4 +1,4 @@
-"""Options that go to sbatch as they are, beside those that `resources` stands for."""
+"""Options that are passed to sbatch unchanged."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from collections.abc import Mapping
 
 from .document import Node
 
-# True is a bare flag, and False removes the option.
+# Options of sbatch by their long names. True is a flag with no value, and False removes the option.
 Directives = Mapping[str, str | bool]
-OURS = (
+# hpcjobs needs these options to track runs, so users cannot set them.
+_RESERVED_OPTIONS = (
     *("job-name", "array", "output", "error", "open-mode", "comment", "chdir", "export-file"),
     *("dependency", "kill-on-invalid-dep", "parsable", "test-only", "wait", "wrap", "clusters", "quiet"),
 )
-# Each of these takes the place of the option that it is listed under.
-RIVALS = {
+# The options in each tuple ask for the same resource, so setting one removes the others.
+_CONFLICTS = {
     "mem": ("mem", "mem-per-cpu", "mem-per-gpu"),
     "cpus-per-task": ("cpus-per-task", "cpus-per-gpu"),
     "gpus": ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"),
@@ -24,31 +25,34 @@ RIVALS = {
 
 
 def rivals(name: str, value: str | bool = True) -> tuple[str, ...]:
+    """The options that this one replaces, including itself."""
     if name == "gres" and re.search(r"(^|,)gpu\b", str(value)):
-        return ("gres", *RIVALS["gpus"])
-    return next((names for names in RIVALS.values() if name in names), (name,))
+        return ("gres", *_CONFLICTS["gpus"])
+    return next((names for names in _CONFLICTS.values() if name in names), (name,))
 
 
 def read_directives(node: Node) -> dict[str, str | bool]:
     found: dict[str, str | bool] = {}
     for key, value in node.mapping().items():
         name = key.removeprefix("--")
-        spelt = name.replace("_", "-")  # A site's own option may really have a _.
-        name = spelt if spelt in OURS or any(spelt in names for names in RIVALS.values()) else name
+        # Only known options may be written with _ for -, since a site's own option may really contain a _.
+        dashed = name.replace("_", "-")
+        if dashed in _RESERVED_OPTIONS or any(dashed in names for names in _CONFLICTS.values()):
+            name = dashed
         if not re.fullmatch(r"[a-z][a-z0-9_-]+", name):
             value.fail(f'"{key}" is not a long option of sbatch. Write one like `qos: high`.')
-        if name != "export" and any(own.startswith(name) for own in OURS):
+        if name != "export" and any(own.startswith(name) for own in _RESERVED_OPTIONS):
             value.fail(f"hpcjobs must be in charge of --{name} to follow the runs. Remove it.")
-        found[name] = _read_value(value)
+        found[name] = _read_directive_value(value)
         if name == "export" and found[name] and not re.fullmatch(r"\w+(,\w+)*", value.text()):
             value.fail("export takes NONE, or the names of variables. Put their values in `env`.")
-    given = [name for name in RIVALS["mem"] if found.get(name)]
+    given = [name for name in _CONFLICTS["mem"] if found.get(name)]
     if len(given) > 1:
         node.fail(f"Slurm takes only one of {' and '.join(given)}. Keep one.")
     return found
 
 
-def _read_value(node: Node) -> str | bool:
+def _read_directive_value(node: Node) -> str | bool:
     text = "false" if node.value is None else node.text()
     if text.lower() in ("true", "yes", "false", "no") and not node.quoted:
         return text.lower() in ("true", "yes")
@@ -59,11 +63,11 @@ def _read_value(node: Node) -> str | bool:
     return text
 
 
-def merged(*layers: Directives) -> dict[str, str | bool]:
-    """A later layer's option replaces the same option, and its rivals, in earlier ones."""
+def merge_directives(*layers: Directives) -> dict[str, str | bool]:
+    """An option in a later layer replaces the same option, and conflicting ones, in earlier layers."""
     found: dict[str, str | bool] = {}
     for layer in layers:
-        replaced = {rival for name, value in layer.items() for rival in rivals(name, value)}
+        replaced = {other for name, value in layer.items() for other in rivals(name, value)}
         found = {name: v for name, v in found.items() if name in layer or name not in replaced} | {**layer}
     return {name: value for name, value in found.items() if value}
 
@@ -73,4 +77,7 @@ def option(name: str, value: str | bool) -> str:
 
 
 def directive(name: str, value: str | bool) -> str:
-    return option(name, value if value is True or re.fullmatch(r"[^\s'#]+", str(value)) else f'"{value}"')
+    """The option for an #SBATCH line, in quotes where the value needs them."""
+    if value is True or re.fullmatch(r"[^\s'#]+", str(value)):
+        return option(name, value)
+    return option(name, f'"{value}"')

@@ -1,24 +1,53 @@
-"""YAML as people type it. A scalar is text until its key says otherwise, so `2:00:00` and `010` survive."""
+"""Read YAML into a tree that remembers the file and line of every value.
+
+Scalars stay text until the reader of their key parses them, so YAML never turns `2:00:00` or `010` into a
+number. The JSON Schema helpers let each reader declare its keys once, for itself and for editors.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import json
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import yaml
 
 from ..errors import InputError, suggest
 
 T = TypeVar("T")
-MOST_BYTES = 1 << 20
-MOST_DEPTH = 30
-MOST_VALUES = 100_000
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 30
+MAX_VALUES = 100_000
+
+Schema = dict[str, Any]
+SCALAR: Schema = {"type": ["string", "number", "boolean", "null"]}
+SCALARS: Schema = {"anyOf": [SCALAR, {"type": "array", "items": SCALAR}]}  # One value, or a list of them.
+
+
+def with_keys(keys: Mapping[str, Schema]) -> Schema:
+    """The schema of a mapping that allows only these keys."""
+    return {"type": ["object", "null"], "properties": dict(keys), "additionalProperties": False}
+
+
+def with_values(values: Schema) -> Schema:
+    """The schema of a mapping whose keys the user chooses."""
+    return {"type": ["object", "null"], "additionalProperties": values}
+
+
+def any_of(*choices: Schema) -> Schema:
+    return {"anyOf": list(choices)}
+
+
+def described(schema: Schema, description: str) -> Schema:
+    return schema | {"description": description}
 
 
 @dataclass(frozen=True)
 class Node:
+    """A value from a file or the command line. Errors cite `where`, such as "hpcjobs.yaml:4", and `name`."""
+
     value: dict[str, Node] | list[Node] | str | None
     where: str
     name: str = "the file"
@@ -38,14 +67,13 @@ class Node:
         return self.value
 
     def settings(self, allowed: Collection[str]) -> dict[str, Node]:
-        """Like `mapping`, without the keys that are left empty."""
+        """The mapping, without the keys that were left empty. Fails for a key that is not allowed."""
         return {key: node for key, node in self.mapping(allowed).items() if node.value is not None}
 
     def text(self) -> str:
         if not isinstance(self.value, str):
-            self.fail(
-                f"{self.name} must be one value, not {'empty' if self.value is None else 'a list or pairs'}."
-            )
+            found = "empty" if self.value is None else "a list or pairs"
+            self.fail(f"{self.name} must be one value, not {found}.")
         if "\0" in self.value:
             self.fail(f"{self.name} holds a NUL character, which no command can be given.")
         return self.value
@@ -57,6 +85,7 @@ class Node:
         return [] if self.value is None else [self]
 
     def parse(self, parser: Callable[[str], T]) -> T:
+        """Parse the text. A ValueError becomes an InputError that names the file and the line."""
         try:
             return parser(self.text())
         except ValueError as error:
@@ -66,15 +95,15 @@ class Node:
 def read_text(path: Path, label: str) -> str:
     try:
         with path.open("rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
+            data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{label}: cannot read it: {error.strerror}.") from None
-    if len(data) > MOST_BYTES:
-        raise InputError(f"{label}: larger than {MOST_BYTES >> 20} MiB. Is it the right file?")
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{label}: larger than {MAX_BYTES >> 20} MiB. Is it the right file?")
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{label}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
 
 
@@ -82,8 +111,8 @@ def read_document(path: Path, label: str) -> Node:
     return parse_document(read_text(path, label), label)
 
 
-def read_own(name: str, label: str) -> Node:
-    """A file of ours, through libyaml where there is one: its messages are poorer, but it is faster."""
+def read_packaged(name: str, label: str) -> Node:
+    """Read a YAML file of this package. libyaml is faster, and its poorer messages do not matter here."""
     tree = yaml.compose(
         Path(__file__).with_name(name).read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     )
@@ -99,7 +128,7 @@ def parse_document(text: str, label: str) -> Node:
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"{label}:{line}: remove the control character on this line.") from None
     except RecursionError:
-        raise InputError(f"{label}:1: nested more than {MOST_DEPTH} deep.") from None
+        raise InputError(f"{label}:1: nested more than {MAX_DEPTH} deep.") from None
     return Node(None, f"{label}:1") if tree is None else _Converter(label).convert(tree, "the file", 0)
 
 
@@ -121,28 +150,30 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, label: str) -> str:
 
 
 class _Converter:
+    """Converts PyYAML's tree to ours, and limits its size, since aliases can expand without end."""
+
     def __init__(self, label: str) -> None:
         self.label = label
         self.count = 0
 
-    def place(self, tree: yaml.Node) -> str:
+    def location(self, tree: yaml.Node) -> str:
         return f"{self.label}:{tree.start_mark.line + 1}"
 
     def fail(self, tree: yaml.Node, message: str) -> NoReturn:
-        raise InputError(f"{self.place(tree)}: {message}")
+        raise InputError(f"{self.location(tree)}: {message}")
 
     def convert(self, tree: yaml.Node, name: str, depth: int, key: yaml.Node | None = None) -> Node:
-        """A value is said to be where its `key` is."""
+        """A value in a mapping gets the line of its `key`."""
         self.count += 1
-        if depth > MOST_DEPTH or self.count > MOST_VALUES:
+        if depth > MAX_DEPTH or self.count > MAX_VALUES:
             self.fail(
-                tree, f"more than {MOST_DEPTH} levels or {MOST_VALUES:,} values, once aliases are expanded."
+                tree, f"more than {MAX_DEPTH} levels or {MAX_VALUES:,} values, once aliases are expanded."
             )
         if not tree.tag.startswith("tag:yaml.org,2002:") or "python/" in tree.tag:
             self.fail(
                 tree, f"YAML tags such as {tree.tag} are not supported. Quote a value that starts with `!`."
             )
-        where = self.place(key or tree)
+        where = self.location(key or tree)
         if isinstance(tree, yaml.SequenceNode):
             return Node([self.convert(item, name, depth + 1) for item in tree.value], where, name)
         if isinstance(tree, yaml.MappingNode):

@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import InputError
 from .document import Node
 
-MOST_CHARACTERS = 500
+MAX_EXPRESSION_LENGTH = 500
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -35,12 +35,14 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     f.__name__: f for f in (int, round, abs, min, max, len, math.ceil)
 }
-_WORDS = {"true": True, "false": False, "null": None}
-_FORMS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Constant, ast.List, ast.Tuple)
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_SYNTAX = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Constant, ast.List, ast.Tuple)
 
 
 @dataclass(frozen=True)
 class Expression:
+    """Arithmetic or a condition in Python's syntax. We interpret its tree, and never pass it to `eval`."""
+
     text: str
     where: str
     tree: ast.expr
@@ -58,16 +60,17 @@ class Expression:
             ) from None
 
     def operands(self, value_of: Callable[[str], Any]) -> str:
+        """The names that it reads and their values, for a message."""
         return ", ".join(f"{name}={value_of(name)}".replace("=None", " unset") for name in self.names)
 
 
 def read_expression(node: Node) -> Expression:
     text = node.text().strip()
     try:
-        if len(text) > MOST_CHARACTERS or "{{" in text:
+        if len(text) > MAX_EXPRESSION_LENGTH or "{{" in text:
             raise SyntaxError
         tree = ast.parse(text, mode="eval").body
-        return Expression(text, node.where, tree, tuple(dict.fromkeys(_names(tree))))
+        return Expression(text, node.where, tree, tuple(dict.fromkeys(_names_in(tree))))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         node.fail(
             f"`{text[:60]}` is not an expression. Write one like `batch % k == 0`, with bare names, "
@@ -75,15 +78,15 @@ def read_expression(node: Node) -> Expression:
         )
 
 
-def _names(tree: ast.AST) -> list[str]:
-    """Raises SyntaxError for any form that `_evaluate` does not know."""
+def _names_in(tree: ast.AST) -> list[str]:
+    """The parameters that the tree reads. Raises SyntaxError for syntax that `_evaluate` does not support."""
     if isinstance(tree, ast.Name) or (isinstance(tree, ast.Attribute) and isinstance(tree.value, ast.Name)):
-        return [] if ast.unparse(tree) in _WORDS else [ast.unparse(tree)]
+        return [] if ast.unparse(tree) in _CONSTANTS else [ast.unparse(tree)]
     if isinstance(tree, ast.Call) and ast.unparse(tree.func) in _FUNCTIONS and not tree.keywords:
-        return [name for argument in tree.args for name in _names(argument)]
-    if not isinstance(tree, (*_FORMS, *_OPERATORS, ast.And, ast.Or, ast.Load)):
+        return [name for argument in tree.args for name in _names_in(argument)]
+    if not isinstance(tree, (*_SYNTAX, *_OPERATORS, ast.And, ast.Or, ast.Load)):
         raise SyntaxError
-    return [name for child in ast.iter_child_nodes(tree) for name in _names(child)]
+    return [name for child in ast.iter_child_nodes(tree) for name in _names_in(child)]
 
 
 def _evaluate(tree: ast.expr, value_of: Callable[[str], Any]) -> Any:
@@ -103,8 +106,10 @@ def _evaluate(tree: ast.expr, value_of: Callable[[str], Any]) -> Any:
                 raise TypeError("arithmetic needs numbers")
             return _OPERATORS[type(tree.op)](*operands)
         case ast.BoolOp():
+            stops_on = isinstance(tree.op, ast.Or)  # `or` stops at a true operand, and `and` at a false one.
             for operand in tree.values:
-                if bool(result := inner(operand)) == isinstance(tree.op, ast.Or):
+                result = inner(operand)
+                if bool(result) == stops_on:
                     break
             return result
         case ast.Compare():
@@ -115,4 +120,4 @@ def _evaluate(tree: ast.expr, value_of: Callable[[str], Any]) -> Any:
         case ast.Call():
             return _FUNCTIONS[ast.unparse(tree.func)](*map(inner, tree.args))
     name = ast.unparse(tree)
-    return _WORDS[name] if name in _WORDS else value_of(name)
+    return _CONSTANTS[name] if name in _CONSTANTS else value_of(name)

@@ -12,8 +12,11 @@ from .params import Value, read_value
 
 
 @dataclass(frozen=True)
-class Override:
-    """It applies where all its `conditions` hold. A value that was quoted in YAML stays text for Hydra."""
+class HydraOverride:
+    """One entry of the `hydra` section, which applies if all its `conditions` hold.
+
+    `items` pairs each value with whether it was quoted in YAML. A quoted value stays text for Hydra.
+    """
 
     key: str
     items: tuple[tuple[Value, bool], ...]
@@ -21,22 +24,23 @@ class Override:
     conditions: tuple[Expression, ...]
 
 
-def read_overrides(
+def read_hydra(
     node: Node, prefix: str = "", conditions: tuple[Expression, ...] = ()
-) -> Iterator[Override]:
-    """Nested keys are dotted, and a key `if CONDITION` opens a group."""
+) -> Iterator[HydraOverride]:
+    """Nested keys are joined with dots. The entries under a key `if CONDITION` get that condition."""
     for key, child in node.mapping().items():
         if key.startswith("if "):
             condition = read_expression(replace(child, value=key[3:]))
-            yield from read_overrides(child, prefix, (*conditions, condition))
+            yield from read_hydra(child, prefix, (*conditions, condition))
             continue
         match = re.fullmatch(r"(\+{0,2})([A-Za-z_][\w./@-]*)", key, re.ASCII)
         if not match:
             child.fail(f'"{key}" is no override. Write one like actor.optim.lr, +new.key or `if CONDITION`.')
-        name = (match[1] + prefix.lstrip("+") if match[1] else prefix) + match[2]
+        pluses, last = match.groups()
+        name = pluses + prefix.lstrip("+") + last if pluses else prefix + last
         if isinstance(child.value, dict):
-            yield from read_overrides(child, f"{name}.", conditions)
+            yield from read_hydra(child, f"{name}.", conditions)
             continue
         items = [replace(child, value="null")] if child.value is None else child.items()
         values = tuple((read_value(item, strict=True), item.quoted) for item in items)
-        yield Override(name, values, isinstance(child.value, list), conditions)
+        yield HydraOverride(name, values, isinstance(child.value, list), conditions)

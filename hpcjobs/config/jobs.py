@@ -1,107 +1,326 @@
-"""One entry under `jobs:`."""
+"""One entry under `jobs:` in hpcjobs.yaml.
+
+To add a key, add a field to `Job`. Its `Key` says how to read it, and the list of allowed keys and the JSON
+Schema follow from that. Then describe it in docs/config.md.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import suggest
+from ..errors import InputError, suggest
 from ..records.fingerprints import digest
-from .container import Container, Setting, read_container, read_setting
-from .document import Node
+from .container import CONTAINER_KEYS, Container, Setting, read_container, read_setting
+from .document import SCALAR, SCALARS, Node, Schema, any_of, described, with_keys, with_values
 from .expressions import Expression, read_expression
-from .gates import Gate, Wait, read_gate, read_wait
-from .hydra import Override, read_overrides
-from .params import Param, Value, read_param, read_value
-from .resources import Pack, Resources, read_pack, read_resources
+from .gates import GATE_KEYS, WAIT_KEYS, GateConfig, WaitFor, read_gate, read_wait_for
+from .hydra import HydraOverride, read_hydra
+from .params import PARAM_KEYS, Param, Value, read_param, read_value
+from .resources import PACK_KEYS, RESOURCES_SCHEMA, Pack, Resources, read_pack, read_resources
 from .text import placeholder_names
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
 ENVIRONMENTS = ("venv", "conda")
-# These may also stand at the top of the file, for every job.
-SHARED_KEYS = (
-    *("modules", "setup", "container", "env", "template", *ENVIRONMENTS),
-    *("secrets", "secrets_file", "snapshot", "watchdog", "restarts", "retries", "resumes"),
-)
-KEYS = (
-    *("command", "params", "needs", "seeded", "version"),
-    *("inputs", "outputs", "result", "metric", "average_seeds"),
-    *("resources", "requires", "gate", "wait_for", "rules", "hydra", "ray", "torchrun", "pack", *SHARED_KEYS),
-)
+
+
+@dataclass(frozen=True)
+class Key:
+    """How the key that sets a field of `Job` is read.
+
+    `read` gets the key's node. With `inherits`, it also gets the job as it was before, and whether the key
+    stands in the job itself. A `shared` key may also stand at the top of the file, for every job.
+    """
+
+    read: Callable[..., Any]
+    schema: Schema
+    shared: bool
+    inherits: bool
+
+
+def _key(
+    read: Callable[..., Any],
+    description: str,
+    schema: Schema = SCALAR,
+    shared: bool = False,
+    inherits: bool = False,
+) -> dict[str, Key]:
+    return {"key": Key(read, described(schema, description), shared, inherits)}
+
+
+def _read_switch(node: Node) -> bool:
+    return node.parse(parse_switch)
+
+
+def _read_count(node: Node) -> int:
+    return node.parse(parse_count)
+
+
+def _read_located_text(node: Node) -> Node:
+    """Text that keeps its file and line, for errors that are found later."""
+    return replace(node, value=node.text())
+
+
+def _read_words(node: Node) -> tuple[str, ...]:
+    words = (replace(item, value=word) for item in node.items() for word in item.text().split())
+    return tuple(word.parse(parse_word) for word in words)
+
+
+def _read_path(node: Node) -> Value:
+    return read_value(node, is_path=True, strict=True)
+
+
+def _read_paths(node: Node) -> tuple[Value, ...]:
+    return tuple(map(_read_path, node.items()))
+
+
+def _read_command(node: Node) -> tuple[Value, ...]:
+    if not node.items() or not node.items()[0].text().strip():
+        node.fail("the command is empty.")
+    return tuple(read_value(item, strict=True) for item in node.items())
+
+
+def _read_watchdog(node: Node) -> int | None:
+    return None if node.text().lower() in ("none", "off", "false") else node.parse(parse_seconds)
+
+
+def _read_secrets(node: Node) -> tuple[str, ...]:
+    return tuple(_check_variable_name(item, item.text()) for item in node.items())
+
+
+def _read_params(node: Node, job: Job, is_own: bool) -> dict[str, Param]:
+    own = {name: read_param(name, child, job.params.get(name)) for name, child in node.mapping().items()}
+    return {**job.params, **own}
+
+
+def _read_resources(node: Node, job: Job, is_own: bool) -> Resources:
+    return read_resources(node, job.resources)
+
+
+def _read_rules(node: Node, job: Job, is_own: bool) -> tuple[Expression, ...]:
+    return (*job.rules, *map(read_expression, node.items()))
+
+
+def _read_container(node: Node, job: Job, is_own: bool) -> Container | None:
+    return read_container(node, job.container, fixed=is_own)
+
+
+def _read_environment(node: Node, job: Job, is_own: bool) -> Setting | None:
+    """Read `venv` or `conda`."""
+    return None if node.value == "none" else read_setting(f"HPCJOBS_{node.name.upper()}", node, is_own)
+
+
+def _read_env(node: Node, job: Job, is_own: bool) -> dict[str, Value]:
+    env = dict(job.env)
+    for name, child in node.mapping().items():
+        if name != "HPCJOBS_RENDER":
+            _check_variable_name(child, name)
+        elif child.text() not in ("software", "software-unlit"):
+            child.fail("HPCJOBS_RENDER must be software or software-unlit.")
+        env[name] = read_value(child)
+    return env
+
+
+def _check_variable_name(node: Node, name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name.startswith("HPCJOBS_"):
+        # The message does not repeat the text, in case it is a secret's value.
+        node.fail("give a variable's name alone: letters, digits and _, not starting with HPCJOBS_.")
+    return name
 
 
 @dataclass(frozen=True)
 class Job:
     name: str = ""
     where: str = ""
-    command: tuple[Value, ...] = ()
-    is_shell: bool = True
-    params: Mapping[str, Param] = field(default_factory=dict)
-    needs: tuple[Node, ...] = ()
-    seeded: bool = True
-    version: str = ""
-    inputs: tuple[Value, ...] = ()
-    outputs: tuple[Value, ...] = ()
-    result: Value | None = None
-    metric: str | None = None
-    average_seeds: bool = True
-    resources: Resources = field(default_factory=Resources)
-    requires: tuple[str, ...] = ()
-    modules: tuple[str, ...] = ()
-    setup: Node | None = None
-    container: Container | None = None
-    env: Mapping[str, Value] = field(default_factory=dict)
-    template: Node | None = None
-    secrets: tuple[str, ...] = ()
-    secrets_file: Setting | None = None
-    snapshot: bool = False
-    watchdog: int | None = None
-    restarts: int = 5
-    retries: int = 0
-    resumes: bool = True
-    gate: Gate | None = None
-    wait_for: Wait | None = None
-    rules: tuple[Expression, ...] = ()
-    hydra: tuple[Override, ...] = ()
-    ray: bool = False
-    torchrun: bool = False
-    pack: Pack = field(default_factory=Pack)
-    is_diagnostic: bool = (
-        False  # Another command stands in for the job's, and the output is that command's alone.
-    )
-    venv: Setting | None = None
-    conda: Setting | None = None
+    is_shell: bool = True  # The command is one string for bash, and not a list of words.
+    is_diagnostic: bool = False  # Another command replaces the job's own, and nothing else may print.
     own_setting: str = ""  # Replaces `setting` where hpcjobs has added to what the user wrote.
 
+    command: tuple[Value, ...] = field(
+        default=(),
+        metadata=_key(
+            _read_command, "A string for bash, or a list of words, with {{ placeholders }}.", SCALARS
+        ),
+    )
+    params: Mapping[str, Param] = field(
+        default_factory=dict,
+        metadata=_key(
+            _read_params,
+            "Each with its default, or in the long form.",
+            with_values(any_of(SCALARS, with_keys(PARAM_KEYS))),
+            inherits=True,
+        ),
+    )
+    needs: tuple[Node, ...] = field(
+        default=(), metadata=_key(lambda node: tuple(node.items()), "Jobs to wait for.", SCALARS)
+    )
+    seeded: bool = field(default=True, metadata=_key(_read_switch, "false: one run, which all seeds share."))
+    version: str = field(
+        default="", metadata=_key(Node.text, "Change it to make new runs after a change of code.")
+    )
+    inputs: tuple[Value, ...] = field(
+        default=(),
+        metadata=_key(
+            _read_paths, "Files made elsewhere: checked before submission, and fingerprinted.", SCALARS
+        ),
+    )
+    outputs: tuple[Value, ...] = field(
+        default=(), metadata=_key(_read_paths, "Files that must be written, or the run has failed.", SCALARS)
+    )
+    result: Value | None = field(default=None, metadata=_key(_read_path, "The JSON file that collect reads."))
+    metric: str | None = field(default=None, metadata=_key(Node.text, "collect's default key."))
+    average_seeds: bool = field(
+        default=True,
+        metadata=_key(_read_switch, "false: the seeds are different experiments, and each gets its own row."),
+    )
+    resources: Resources = field(
+        default_factory=Resources,
+        metadata=_key(_read_resources, "What to ask of Slurm.", RESOURCES_SCHEMA, inherits=True),
+    )
+    requires: tuple[str, ...] = field(
+        default=(), metadata=_key(_read_words, "Python modules to look for before submission.", SCALARS)
+    )
+    gate: GateConfig | None = field(
+        default=None,
+        metadata=_key(read_gate, "Start, or choose inputs, by an upstream score.", with_keys(GATE_KEYS)),
+    )
+    wait_for: WaitFor | None = field(
+        default=None,
+        metadata=_key(
+            read_wait_for, "Files that something else writes.", any_of(SCALARS, with_keys(WAIT_KEYS))
+        ),
+    )
+    rules: tuple[Expression, ...] = field(
+        default=(),
+        metadata=_key(
+            _read_rules, "Conditions on the parameters, like batch % k == 0.", SCALARS, inherits=True
+        ),
+    )
+    hydra: tuple[HydraOverride, ...] = field(
+        default=(),
+        metadata=_key(
+            lambda node: tuple(read_hydra(node)),
+            "The overrides that {{ hydra }} stands for.",
+            with_values({}),
+        ),
+    )
+    ray: bool = field(default=False, metadata=_key(_read_switch, "Start a Ray cluster on the job's nodes."))
+    torchrun: bool = field(
+        default=False,
+        metadata=_key(_read_switch, "Run the command on every node, with torchrun's variables."),
+    )
+    pack: Pack = field(
+        default_factory=Pack,
+        metadata=_key(read_pack, "How many runs share one allocation.", any_of(SCALAR, with_keys(PACK_KEYS))),
+    )
+    modules: tuple[str, ...] = field(
+        default=(), metadata=_key(_read_words, "For module load.", SCALARS, shared=True)
+    )
+    setup: Node | None = field(
+        default=None,
+        metadata=_key(_read_located_text, "Shell to run on the host before the command.", shared=True),
+    )
+    container: Container | None = field(
+        default=None,
+        metadata=_key(
+            _read_container,
+            "The Apptainer image, and what goes into it.",
+            any_of({"const": "none"}, with_keys(CONTAINER_KEYS)),
+            shared=True,
+            inherits=True,
+        ),
+    )
+    env: Mapping[str, Value] = field(
+        default_factory=dict,
+        metadata=_key(
+            _read_env, "Variables for the command.", with_values(SCALAR), shared=True, inherits=True
+        ),
+    )
+    template: Node | None = field(
+        default=None,
+        metadata=_key(_read_located_text, "A Jinja template that extends job.sbatch.j2.", shared=True),
+    )
+    venv: Setting | None = field(
+        default=None,
+        metadata=_key(
+            _read_environment, "A venv to activate, where there is no container.", shared=True, inherits=True
+        ),
+    )
+    conda: Setting | None = field(
+        default=None,
+        metadata=_key(
+            _read_environment,
+            "A conda environment to activate, where there is no container.",
+            shared=True,
+            inherits=True,
+        ),
+    )
+    secrets: tuple[str, ...] = field(
+        default=(),
+        metadata=_key(
+            _read_secrets, "Names of variables that reach the program and nothing else.", SCALARS, shared=True
+        ),
+    )
+    secrets_file: Setting | None = field(
+        default=None,
+        metadata=_key(lambda node: read_setting("", node), "A file of NAME=value lines.", shared=True),
+    )
+    snapshot: bool = field(
+        default=False, metadata=_key(_read_switch, "Run the code as it was at submission.", shared=True)
+    )
+    watchdog: int | None = field(
+        default=None, metadata=_key(_read_watchdog, "How long a run may show no sign of life.", shared=True)
+    )
+    restarts: int = field(
+        default=5,
+        metadata=_key(_read_count, "Automatic restarts, as at the time limit. By default 5.", shared=True),
+    )
+    retries: int = field(
+        default=0,
+        metadata=_key(_read_count, "Restarts after the program's own error. By default 0.", shared=True),
+    )
+    resumes: bool = field(
+        default=True,
+        metadata=_key(_read_switch, "false: every attempt starts from an empty folder.", shared=True),
+    )
+
     def param_named(self, name: str) -> Param:
-        """In an expression, _ stands for - too."""
+        """The parameter that an expression names. There, `a_b` also stands for `a-b`."""
         return self.params.get(name) or next(
             p for p in self.params.values() if p.name.replace("-", "_") == name
         )
 
     def placeholders(self, with_params: bool) -> list[str]:
+        """The name of every placeholder in the job, optionally also in its parameters' defaults."""
         values = [*self.command, *self.env.values(), *self.inputs, *self.outputs, self.result]
-        values += [*(self.gate.values if self.gate else ()), *(self.wait_for.paths if self.wait_for else ())]
+        if self.gate:
+            values += self.gate.values
+        if self.wait_for:
+            values += self.wait_for.paths
         values += [value for override in self.hydra for value, _ in override.items]
-        values += [param.default for param in self.params.values() if with_params]
+        if with_params:
+            values += [param.default for param in self.params.values()]
         return [name for value in values if value for name in placeholder_names(value.template)]
 
     @property
     def named_needs(self) -> list[Node]:
-        return [*self.needs, *filter(None, [self.gate.job, self.gate.if_failed] if self.gate else [])]
+        """The jobs that `needs` and the gate name. A placeholder such as `{{ fit.out }}` can add others."""
+        from_gate = [self.gate.job, self.gate.if_failed] if self.gate else []
+        return [*self.needs, *filter(None, from_gate)]
 
     @property
     def settings(self) -> list[Setting]:
-        """The paths that its script takes from variables."""
-        return (
-            [*self.container.paths.values()] if self.container else [*filter(None, [self.venv, self.conda])]
-        )
+        """The paths of its container, or else of its venv or conda environment."""
+        if self.container:
+            return list(self.container.paths.values())
+        return [path for path in (self.venv, self.conda) if path]
 
     @property
     def setting(self) -> str:
-        """A digest of what surrounds the command. Like the code, it may change a result but not identity."""
+        """A digest of `env`, `modules`, `setup` and rendering, which affect results but not identity."""
         env = {
             name: [p if isinstance(p, str) else [p.name] for p in v.template] for name, v in self.env.items()
         }
@@ -109,6 +328,11 @@ class Job:
         if self.container and self.container.render == "software-unlit":
             parts.append(self.container.render)
         return self.own_setting or digest(parts)
+
+
+_KEYS: dict[str, Key] = {f.name: f.metadata["key"] for f in dataclasses.fields(Job) if f.metadata}
+JOB_KEYS = {name: key.schema for name, key in _KEYS.items()}
+SHARED_KEYS = {name: key.schema for name, key in _KEYS.items() if key.shared}
 
 
 def read_job(name: str, node: Node, base: Job) -> Job:
@@ -121,7 +345,7 @@ def read_job(name: str, node: Node, base: Job) -> Job:
         node.fail(
             f'"{name}" cannot name a job: it has a meaning of its own in names like {name}.x. Rename it.'
         )
-    job = apply_settings(replace(base, name=name, where=node.where), node.settings(KEYS), is_own=True)
+    job = apply_keys(replace(base, name=name, where=node.where), node.settings(JOB_KEYS), is_own=True)
     if not job.command:
         node.fail(f"the command of {name} is empty.")
     if job.ray and job.torchrun:
@@ -139,101 +363,53 @@ def read_job(name: str, node: Node, base: Job) -> Job:
     return job
 
 
-def apply_settings(job: Job, fields: Mapping[str, Node], is_own: bool) -> Job:
-    changes = {key: _read(job, key, node, is_own) for key, node in fields.items()}
+def apply_keys(job: Job, fields: Mapping[str, Node], is_own: bool) -> Job:
+    """Set these keys on the job. `is_own` is false for the keys at the top of the file."""
+    changes = {}
+    for name, node in fields.items():
+        key = _KEYS[name]
+        changes[name] = key.read(node, job, is_own) if key.inherits else key.read(node)
     if all(changes.get(key) for key in ENVIRONMENTS):
         fields["conda"].fail("there is both a `venv` and a `conda`. Keep one.")
-    for key in (key for key in ENVIRONMENTS if changes.get(key)):
+    chosen = next((name for name in ENVIRONMENTS if changes.get(name)), None)
+    if chosen:
         if is_own and changes.get("container", job.container):
-            fields[key].fail(f"{key} is for a job with no container. Add `container: none`, or remove it.")
-        changes = dict.fromkeys(ENVIRONMENTS) | changes
+            fields[chosen].fail(
+                f"{chosen} is for a job with no container. Add `container: none`, or remove it."
+            )
+        changes = dict.fromkeys(ENVIRONMENTS) | changes  # A venv replaces an inherited conda, and vice versa.
     if "command" in fields:
         changes["is_shell"] = not isinstance(fields["command"].value, list)
     return replace(job, **changes)
 
 
-def _read(job: Job, key: str, node: Node, is_own: bool) -> Any:
-    match key:
-        case "command":
-            if not node.items() or not node.items()[0].text().strip():
-                node.fail("the command is empty.")
-            return tuple(read_value(item, strict=True) for item in node.items())
-        case "params":
-            own = {name: read_param(name, n, job.params.get(name)) for name, n in node.mapping().items()}
-            return {**job.params, **own}
-        case "env":
-            return {**job.env, **{name: _env_value(name, n) for name, n in node.mapping().items()}}
-        case "inputs" | "outputs":
-            return tuple(read_value(item, is_path=True, strict=True) for item in node.items())
-        case "result":
-            return read_value(node, is_path=True, strict=True)
-        case "needs":
-            return tuple(node.items())
-        case "pack":
-            return read_pack(node)
-        case "gate":
-            return read_gate(node)
-        case "wait_for":
-            return read_wait(node)
-        case "rules":
-            return (*job.rules, *map(read_expression, node.items()))
-        case "hydra":
-            return tuple(read_overrides(node))
-        case "seeded" | "snapshot" | "ray" | "torchrun" | "resumes" | "average_seeds":
-            return node.parse(parse_switch)
-        case "version" | "metric":
-            return node.text()
-        case "resources":
-            return read_resources(node, job.resources)
-        case "modules" | "requires":
-            words = (replace(item, value=word) for item in node.items() for word in item.text().split())
-            return tuple(word.parse(parse_word) for word in words)
-        case "container":
-            return read_container(node, job.container, fixed=is_own)
-        case "venv" | "conda":
-            return None if node.value == "none" else read_setting(f"HPCJOBS_{key.upper()}", node, is_own)
-        case "secrets":
-            return tuple(_variable(item, item.text()) for item in node.items())
-        case "secrets_file":
-            return read_setting("", node)
-        case "watchdog":
-            return None if node.text().lower() in ("none", "off", "false") else node.parse(parse_seconds)
-        case "restarts" | "retries":
-            return node.parse(parse_count)
-    return replace(node, value=node.text())
-
-
-def _env_value(name: str, node: Node) -> Value:
-    if name != "HPCJOBS_RENDER":
-        _variable(node, name)
-    elif node.text() not in ("software", "software-unlit"):
-        node.fail("HPCJOBS_RENDER must be software or software-unlit.")
-    return read_value(node)
-
-
-def _variable(node: Node, name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name.startswith("HPCJOBS_"):
-        # The text is not repeated, in case it is a secret's value.
-        node.fail("give a variable's name alone: letters, digits and _, not starting with HPCJOBS_.")
-    return name
-
-
 def _check_expressions(job: Job) -> None:
+    """Refuse an expression that reads an unknown name."""
     params = {name.replace("-", "_") for name in job.params}
     others = [e for param in job.params.values() for e in (param.when, param.derive) if e]
     others += [condition for override in job.hydra for condition in override.conditions]
-    # Resources are no part of identity, so only a rule, which changes nothing, may read them.
-    for expressions, known in ((job.rules, params | set(job.resources.counts)), (others, params)):
-        for where, name in ((e.where, name) for e in expressions for name in e.names if name not in known):
-            advice = suggest(name, known) + f" Text needs quotes: '{name}'." * ("." not in name)
-            Node(None, where).fail(f'{job.name} has no parameter "{name}". {advice}')
+    # Resources are not part of a run's identity. Only rules may read them, because a rule changes no value.
+    for rule in job.rules:
+        _check_names(job, rule, params | set(job.resources.counts))
+    for expression in others:
+        _check_names(job, expression, params)
+
+
+def _check_names(job: Job, expression: Expression, known: set[str]) -> None:
+    for name in expression.names:
+        if name not in known:
+            advice = suggest(name, known)
+            if "." not in name:
+                advice += f" Text needs quotes: '{name}'."
+            raise InputError(f'{expression.where}: {job.name} has no parameter "{name}". {advice}')
 
 
 def _refuse_secrets_in_command(job: Job) -> None:
     text = " ".join(part for word in job.command for part in word.template if isinstance(part, str))
     for name in job.secrets:
         if name in job.env or re.search(rf"\$\{{?{name}\b", text):
-            Node(None, (job.env.get(name) or job.command[0]).where).fail(
-                f"the secret {name} would be written into a script or an argument list, where others can "
-                "read it. Remove it here, and let the program read it from its environment."
+            where = (job.env.get(name) or job.command[0]).where
+            raise InputError(
+                f"{where}: the secret {name} would be written into a script or an argument list, where "
+                "others can read it. Remove it here, and let the program read it from its environment."
             )

@@ -1,4 +1,4 @@
-"""A job's parameters: their types, defaults and values."""
+"""A job's parameters, and the expressions that `when`, `derive` and `rules` compute from them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..errors import suggest
-from .document import Node
+from .document import SCALAR, SCALARS, Node, any_of, with_keys
 from .expressions import Expression, read_expression
 from .text import Template, parse_template
 from .units import parse_switch
@@ -24,13 +24,26 @@ _BOUNDS = {
     "above": ("above", operator.gt),
     "below": ("below", operator.lt),
 }
-# A leading zero makes a name, not a number.
+PARAM_KEYS = {
+    "type": {"enum": list(TYPES)},
+    "default": SCALARS,
+    "identity": any_of(SCALAR, with_keys({"unless": SCALARS})),
+    "choices": SCALARS,
+    "when": SCALAR,
+    "derive": SCALAR,
+    "if_false": {"enum": list(IF_FALSE)},
+    **dict.fromkeys(_BOUNDS, SCALAR),
+}
+# Digits with a leading zero, such as 010, are text and not a number.
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,300})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 @dataclass(frozen=True)
 class Value:
-    """The command gets the text as it was typed. Identity goes by `number`, so 3e-4 is 0.0003."""
+    """A value as the user wrote it, before its placeholders are filled.
+
+    The command gets the text unchanged. A run's identity uses `number`, so 3e-4 and 0.0003 are the same run.
+    """
 
     template: Template
     where: str
@@ -43,15 +56,16 @@ class Param:
     type: str
     default: Value | None
     required: bool = False
-    identity: str = "always"
+    identity: str = "always"  # Whether it is part of a run's identity: "always", "never" or "unless".
     choices: tuple[str, ...] = ()
-    neutral: Value | None = None  # With `identity: {unless: X}`, the value that stays out of identity.
+    identity_unless: Value | None = None  # The X of `identity: {unless: X}`.
     bounds: tuple[tuple[str, float], ...] = ()
     when: Expression | None = None
     derive: Expression | None = None
     if_false: str | None = None
 
     def parse(self, text: str, where: str) -> Value | None:
+        """Returns None if the text leaves the parameter unset. Raises ValueError if it is not allowed."""
         if text == "" and self.type != "str":
             if self.type in ("path", "list") or self.default is None:
                 return None
@@ -83,6 +97,7 @@ def read_value(node: Node, is_path: bool = False, strict: bool = False) -> Value
 
 
 def read_scalar(text: str) -> Scalar:
+    """The boolean or number that the text stands for, or else the text. 2.0 gives the int 2."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
@@ -99,9 +114,7 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
         node.fail(
             f'"{name}" cannot name a parameter. Use letters, digits, _ and -, but not {", ".join(RESERVED)}.'
         )
-    is_long = isinstance(node.value, dict)
-    keys = ("type", "default", "identity", "choices", "when", "derive", "if_false", *_BOUNDS)
-    fields = node.mapping(keys) if is_long else {"default": node}
+    fields = node.mapping(PARAM_KEYS) if isinstance(node.value, dict) else {"default": node}
     default = fields.get("default")
     is_number = (not default or default.value is None) and fields.keys() & {"derive", *_BOUNDS}
     param = base or Param(name, "float" if is_number else _type_of(default), None, required=True)
@@ -112,7 +125,7 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
         param = replace(param, type=kind)
     if "choices" in fields:
         param = replace(param, choices=tuple(item.text() for item in fields["choices"].items()))
-    param = _read_knob(param, fields)
+    param = _read_constraints(param, fields)
     if "if_false" in fields:
         param = _read_if_false(param, fields["if_false"])
     if "identity" in fields:
@@ -122,9 +135,11 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
     return replace(param, required=False, default=_read_default(param, replace(default, name=name)))
 
 
-def _read_knob(param: Param, fields: Mapping[str, Node]) -> Param:
+def _read_constraints(param: Param, fields: Mapping[str, Node]) -> Param:
     bounds = dict(param.bounds)
-    for kind in (kind for kind in _BOUNDS if kind in fields):
+    for kind in _BOUNDS:
+        if kind not in fields:
+            continue
         bound = read_scalar(fields[kind].text())
         if isinstance(bound, str | bool) or param.type not in ("int", "float"):
             fields[kind].fail(f"{kind} needs a number, and a parameter of type int or float.")
@@ -132,13 +147,11 @@ def _read_knob(param: Param, fields: Mapping[str, Node]) -> Param:
     if "derive" in fields and "default" in fields:
         fields["derive"].fail(f"{param.name} has both `derive` and `default`. Keep one.")
     when = read_expression(fields["when"]) if "when" in fields else param.when
-    derive = (
-        read_expression(fields["derive"])
-        if "derive" in fields
-        else None
-        if "default" in fields
-        else param.derive
-    )
+    derive = param.derive
+    if "derive" in fields:
+        derive = read_expression(fields["derive"])
+    elif "default" in fields:
+        derive = None
     return replace(param, bounds=tuple(bounds.items()), when=when, derive=derive)
 
 
@@ -152,7 +165,7 @@ def _read_if_false(param: Param, node: Node) -> Param:
 
 def _read_identity(param: Param, node: Node) -> Param:
     if isinstance(node.value, dict) and "unless" in node.mapping(["unless"]):
-        return replace(param, identity="unless", neutral=_read_default(param, node.value["unless"]))
+        return replace(param, identity="unless", identity_unless=_read_default(param, node.value["unless"]))
     return replace(param, identity="always" if node.parse(parse_switch) else "never")
 
 
@@ -169,5 +182,5 @@ def _type_of(default: Node | None) -> str:
         return "list"
     if not default or default.quoted or not isinstance(default.value, str):
         return "str"
-    # `lr: 1` must take 0.5 later, so only a declared `int` is kept whole.
+    # `lr: 1` must also accept lr=0.5, so a number implies float. Only `type: int` gives an int.
     return {bool: "bool", str: "str"}.get(type(read_scalar(default.value)), "float")

@@ -1,4 +1,4 @@
-"""Find and read `hpcjobs.yaml`, and one person's `hpcjobs.local.yaml` beside it."""
+"""Find and read `hpcjobs.yaml`, and the user's own `hpcjobs.local.yaml` beside it."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from ..records.layout import Layout
 from ..records.permissions import as_private_as
 from ..records.secrets import declared_in, read_secrets, secret_values
 from .container import VARIABLES, Setting, read_setting
-from .document import Node, read_document, read_own
-from .jobs import ENVIRONMENTS, KEYS, SHARED_KEYS, Job, apply_settings, read_job
-from .limits import fit, longest_job
+from .document import SCALAR, Node, described, read_document, read_packaged, with_keys, with_values
+from .jobs import ENVIRONMENTS, JOB_KEYS, SHARED_KEYS, Job, apply_keys, read_job
+from .limits import apply_site, max_job_time
 from .resources import Pack, Resources, override_resources
 from .sites import Site, find_site
 from .text import Text, Variable, expand, join
@@ -27,25 +27,39 @@ from .units import parse_switch, parse_word
 FILE = "hpcjobs.yaml"
 LOCAL_FILE = "hpcjobs.local.yaml"
 DEFAULT_ROOT = "outputs/hpc"
-_PERSONAL_KEYS = ("site", "account", "root", "records")
+PROJECT_KEYS = {
+    "site": described(SCALAR, "auto, local, slurm, a known cluster such as fir, or a site file."),
+    "account": described(SCALAR, "Slurm's account."),
+    "root": described(SCALAR, "Where runs and logs go."),
+    "records": described(SCALAR, "Where states and scores go."),
+    **SHARED_KEYS,
+    "shared": described(SCALAR, "true: others may read the runs, though they cannot read the project."),
+    "jobs": described(with_values(with_keys(JOB_KEYS)), "By name."),
+}
+_LOCAL_KEYS = ("site", "account", "root", "records", "container", *ENVIRONMENTS)
 _PWD = Variable("PWD", "${PWD}")
 
 
 @dataclass(frozen=True)
 class Config:
-    """`personal` is kept out of scripts: `submit` passes it in the variables that a labmate would export."""
+    """A project's configuration.
+
+    `site_choice` differs from `configured_site_choice` only under `--site`. `jobs` includes the built-in
+    jobs, and `own_jobs` names those in the file. `personal` holds the values of hpcjobs.local.yaml by
+    variable. They stay out of scripts, and `submit` passes them in those variables.
+    """
 
     folder: Path
     site_choice: Node
-    own_site_choice: Node
+    configured_site_choice: Node
     account: str | None
-    own_root: Setting | None
+    configured_root: Setting | None
     records: Setting | None
     jobs: Mapping[str, Job]
     own_jobs: tuple[str, ...]
     personal: Mapping[str, Setting]
     is_shared: bool
-    _sites: dict[str, Site] = field(default_factory=dict)  # Copies of a config share it.
+    _sites: dict[str, Site] = field(default_factory=dict)  # A cache, which copies of the config share.
 
     def job(self, name: str, where: str = "") -> Job:
         if name not in self.jobs:
@@ -63,7 +77,7 @@ class Config:
         return replace(self, jobs=jobs)
 
     def source(self, setting: Setting) -> Setting:
-        """The environment wins over the local file, and that over the project's."""
+        """The setting that applies: from the environment, else the local file, else hpcjobs.yaml."""
         if setting.fixed:
             return setting
         if os.environ.get(setting.variable):
@@ -87,7 +101,7 @@ class Config:
         return self._site(self.site_choice)
 
     def discovered_site(self) -> Site:
-        """What Slurm says of this cluster, asked once; nothing if it does not answer."""
+        """The site as `sinfo` describes it, asked only once. It is empty if Slurm does not answer."""
         from ..slurm import Unreachable
         from .site_discovery import discover_site
 
@@ -99,43 +113,47 @@ class Config:
         return self._sites[""]
 
     def fitted(self, job: Job) -> Job:
-        """The job as this site is asked for it."""
+        """The job with its resources completed for this site. A local site does not pack runs."""
         site = self.site
         if job.resources.gpu and not site.gpus and not site.is_local:
             site = replace(site, gpus=self.discovered_site().gpus)
         resources = job.resources
-        if job.pack.at_once > 1 and resources.gpu:  # The GPU's share is parted among the runs on it.
-            share = fit(resources, site)
+        if job.pack.at_once > 1 and resources.gpu:  # Runs on one GPU divide its cores and memory.
+            share = apply_site(resources, site)
             parts: dict[str, Any] = {
-                key: max(1, getattr(share, key) // job.pack.at_once) for key in resources.unstated
+                key: max(1, getattr(share, key) // job.pack.at_once) for key in resources.from_gpu_share
             }
-            resources = replace(resources, unstated=frozenset(), **parts)
-        return replace(job, resources=fit(resources, site), pack=Pack() if site.is_local else job.pack)
+            resources = replace(resources, from_gpu_share=frozenset(), **parts)
+        return replace(job, resources=apply_site(resources, site), pack=Pack() if site.is_local else job.pack)
 
     def allocation(self, job: Job, runs: int) -> Resources:
-        """What one array task of a fitted job asks for, where the array has so many runs."""
+        """What each task of an array with this many runs requests. The job must come from `fitted`."""
         pack, site = job.pack.holding(runs), self.site
         if pack.size > 1 and not (site.partitions or site.max_time):
             site = self.discovered_site()
-        return pack.allocation(job.resources, longest_job(site, job.resources))
+        return pack.allocation(job.resources, max_job_time(site, job.resources))
 
     @property
     def writable(self) -> Text | None:
-        """`--site` does not move the runs, since `status` would not find them."""
-        return self.site.writable or self._site(self.own_site_choice).writable
+        """The only folder that compute nodes can write to, if the site has such a limit.
+
+        The files' own site counts too, because runs that `--site` had moved would be invisible to `status`.
+        """
+        return self.site.writable or self._site(self.configured_site_choice).writable
 
     @property
     def root(self) -> Setting:
-        """By default in the project. Where nodes cannot write there, the project's path is mirrored."""
-        if self.own_root:
-            return self.own_root
+        """Where runs and logs go: by default in the project, or under `writable` if the site has one."""
+        if self.configured_root:
+            return self.configured_root
         text = join((*self.writable, "/hpcjobs", _PWD)) if self.writable else (DEFAULT_ROOT,)
         return Setting("HPCJOBS_ROOT", text, FILE)
 
     def _root_here(self) -> Setting:
-        if self.own_root or not self.writable:
+        """`root` as it applies on this machine."""
+        if self.configured_root or not self.writable:
             return self.root
-        # A project that names such a site still runs on a laptop.
+        # On a laptop the site's writable folder does not exist, so the default root is used.
         with contextlib.suppress(ValueError):
             if os.path.isdir(expand(self.writable)):
                 return replace(self.root, text=(*self.root.text[:-1], str(self.folder)))
@@ -148,7 +166,7 @@ class Config:
         return Layout(self.folder, root, Path(os.path.normpath(self.folder / (records or root / "records"))))
 
     def umask(self) -> contextlib.AbstractContextManager[int]:
-        """While it is entered, nothing that is written is more readable than the project."""
+        """A context in which new files are no more readable than the project is."""
         try:
             records = self.layout.records
         except InputError:  # `render` works where the root's variable is not set.
@@ -157,7 +175,7 @@ class Config:
 
     @cached_property
     def secret_values(self) -> list[str]:
-        """Those that can be known here, to be masked in what is shown."""
+        """The values of the secrets that this machine can read, so that output can mask them."""
         variables, declared = dict(os.environ), {name for job in self.jobs.values() for name in job.secrets}
         for setting in filter(None, {job.secrets_file for job in self.jobs.values()}):
             with contextlib.suppress(InputError, Failure):
@@ -168,7 +186,7 @@ class Config:
 
 
 def shipped(name: str) -> Path:
-    """One of our data folders. In a checkout it is beside the package; a wheel has it inside."""
+    """The folder `templates` or `sweeps`: beside the package in a checkout, and inside it in a wheel."""
     package = Path(__file__).parent.parent
     return package / name if (package / name).is_dir() else package.parent / name
 
@@ -182,12 +200,8 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     if path and path.is_dir():
         path = path / FILE
     folder = Path(os.path.abspath(path)).parent if path else Path.cwd()
-    top = _read(path).settings((*_PERSONAL_KEYS, *SHARED_KEYS, "shared", "jobs")) if path else {}
-    local = (
-        _read(folder / LOCAL_FILE).settings((*_PERSONAL_KEYS, "container", *ENVIRONMENTS))
-        if (folder / LOCAL_FILE).exists()
-        else {}
-    )
+    top = _read(path).settings(PROJECT_KEYS) if path else {}
+    local = _read(folder / LOCAL_FILE).settings(_LOCAL_KEYS) if (folder / LOCAL_FILE).exists() else {}
     own = top["jobs"].mapping() if "jobs" in top else {}
     jobs = _read_jobs({key: node for key, node in top.items() if key in SHARED_KEYS}, own)
     if "container" in local and local["container"].value == "none":
@@ -197,9 +211,9 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     return Config(
         folder=folder,
         site_choice=Node(site, "--site") if site else own_site,
-        own_site_choice=own_site,
+        configured_site_choice=own_site,
         account=top["account"].parse(parse_word) if "account" in top else None,
-        own_root=read_setting("HPCJOBS_ROOT", top["root"]) if "root" in top else None,
+        configured_root=read_setting("HPCJOBS_ROOT", top["root"]) if "root" in top else None,
         records=read_setting("HPCJOBS_RECORDS", top["records"]) if "records" in top else None,
         jobs=jobs,
         own_jobs=tuple(own),
@@ -213,11 +227,11 @@ def _read(path: Path) -> Node:
 
 
 def _read_jobs(shared: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str, Job]:
-    built_in = read_own("jobs.yaml", "the built-in jobs").mapping()
-    jobs = {name: apply_settings(read_job(name, n, Job()), shared, False) for name, n in built_in.items()}
-    blank = apply_settings(Job(), shared, is_own=False)
+    built_in = read_packaged("jobs.yaml", "the built-in jobs").mapping()
+    jobs = {name: apply_keys(read_job(name, n, Job()), shared, False) for name, n in built_in.items()}
+    blank = apply_keys(Job(), shared, is_own=False)
     for name, node in own.items():
-        # With a command of its own, a job only shares a built-in job's name.
+        # A job with no command adjusts the built-in job of that name. One with a command replaces it.
         adjusts = "command" not in node.mapping()
         if adjusts:
             _check_adjustment(name, node, {known: jobs[known] for known in built_in})
@@ -226,7 +240,7 @@ def _read_jobs(shared: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str,
 
 
 def _check_adjustment(name: str, node: Node, built_in: Mapping[str, Job]) -> None:
-    fields = node.settings(KEYS)
+    fields = node.settings(JOB_KEYS)
     if name not in built_in:
         node.fail(f"the job {name} needs a `command`, or a built-in job's name. {suggest(name, built_in)}")
     known = built_in[name].params
@@ -236,17 +250,17 @@ def _check_adjustment(name: str, node: Node, built_in: Mapping[str, Job]) -> Non
 
 
 def _read_personal(local: Mapping[str, Node], top: Mapping[str, Node]) -> dict[str, Setting]:
-    keys, container = (
-        [key for key in ("root", "records", *ENVIRONMENTS) if key in local],
-        top.get("container"),
-    )
+    """The values of hpcjobs.local.yaml, by the variable that passes each to a script."""
+    keys = [key for key in ("root", "records", *ENVIRONMENTS) if key in local]
     settings = [read_setting(f"HPCJOBS_{key.upper()}", local[key]) for key in keys]
-    for key in (key for key in ENVIRONMENTS if key in local and key not in top):
-        local[key].fail(f"{key} can only replace a value from {FILE}, which has none. Add one there.")
+    for key in ENVIRONMENTS:
+        if key in local and key not in top:
+            local[key].fail(f"{key} can only replace a value from {FILE}, which has none. Add one there.")
     if "account" in local:
         settings.append(
             Setting("SBATCH_ACCOUNT", (local["account"].parse(parse_word),), local["account"].where)
         )
+    container = top.get("container")
     for key, node in (local["container"].settings(VARIABLES) if "container" in local else {}).items():
         if not (container and isinstance(container.value, dict) and key in container.value):
             node.fail(f"container.{key} can only replace a value from {FILE}, which has none. Add one there.")

@@ -1,21 +1,22 @@
-"""What a job asks of the cluster."""
+"""What a job requests from Slurm: its `resources` and `pack` sections, and further options of sbatch."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .directives import read_directives, rivals
-from .document import Node
-from .units import format_megabytes, parse_count, parse_megabytes, parse_seconds, parse_word
+from .document import SCALAR, Node, any_of, described, with_keys, with_values
+from .units import format_megabytes, parse_count, parse_megabytes, parse_positive, parse_seconds, parse_word
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """`vram` is the least memory that will do, in megabytes."""
+    """A request for GPUs. `vram` is the minimum memory of each, in megabytes."""
 
     name: str | None
     count: int
@@ -25,10 +26,11 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Resources:
-    """Cores, memory and GPUs are for each node.
+    """What one run requests. Cores, memory (in megabytes) and GPUs are per node, and `time` is in seconds.
 
-    `given` holds what the command line or a sweep changed, which `retry` keeps. `unstated` are left to
-    the GPU's share. `sbatch` holds further options, by their long names.
+    `sbatch` holds further options by their long names. `given` holds what the command line or a sweep
+    changed, so that `retry` can keep it. `from_gpu_share` names the keys that the user did not set, which
+    default to the GPU's share of the node.
     """
 
     gpu: Gpu | None = None
@@ -40,33 +42,34 @@ class Resources:
     nodes: int = 1
     sbatch: tuple[tuple[str, str | bool], ...] = ()
     given: tuple[tuple[str, str], ...] = ()
-    unstated: frozenset[str] = field(default=frozenset({"cpus", "mem"}), compare=False)
+    from_gpu_share: frozenset[str] = field(default=frozenset({"cpus", "mem"}), compare=False)
 
     @property
     def counts(self) -> dict[str, int]:
-        """As a rule names them."""
+        """The numbers that a job's `rules` may read, by name."""
         return {"resources.nodes": self.nodes, "resources.cpus": self.cpus, "resources.gpus": self.gpus}
 
     @property
     def ceiling(self) -> int:
+        """The most memory that a restart may request after the run has run out of memory."""
         return self.max_mem or 4 * self.mem
 
     @property
     def grace(self) -> int:
-        """Seconds between the warning and the time limit."""
+        """Seconds between SIGUSR1 and the time limit: a quarter of the limit, from 15 to 120."""
         return max(15, min(120, self.time // 4))
 
     def asks(self, option: str) -> bool:
-        """Whether our own value for this option of sbatch stands."""
+        """Whether this option of sbatch comes from our fields, and no entry of `sbatch` replaces it."""
         return not any(option in rivals(name, value) for name, value in self.sbatch)
 
     @property
     def gpus(self) -> int:
-        """On each node, however they are asked for."""
-        for name, value in (entry for entry in self.sbatch if entry[1] and "gpus" in rivals(*entry)):
-            items = [item for item in str(value).split(",") if name != "gres" or re.match(r"gpu\b", item)]
-            count = sum(int(last) if (last := item.rpartition(":")[2]).isdecimal() else 1 for item in items)
-            return -(-count // self.nodes) if name == "gpus" else count
+        """The number of GPUs per node, whether `gpu` or an entry of `sbatch` requests them."""
+        for name, value in self.sbatch:
+            if value and "gpus" in rivals(name, value):
+                count = _count_gpus(name, str(value))
+                return math.ceil(count / self.nodes) if name == "gpus" else count  # --gpus is per job.
         return self.gpu.count if self.gpu and self.asks("gpus") else 0
 
     @property
@@ -74,26 +77,41 @@ class Resources:
         return self.gpus > 0
 
 
+def _count_gpus(name: str, value: str) -> int:
+    """The number of GPUs in an option such as `gres=gpu:h100:2,tmp:1` or `gpus=h100`."""
+    items = [item for item in value.split(",") if name != "gres" or re.match(r"gpu\b", item)]
+    counts = [item.rpartition(":")[2] for item in items]
+    return sum(int(count) if count.isdecimal() else 1 for count in counts)
+
+
+PACK_KEYS = {"size": SCALAR, "at_once": SCALAR}
+
+
 @dataclass(frozen=True)
 class Pack:
-    """So many runs share an allocation, and so many of them run at once."""
+    """`size` runs share one allocation, and `at_once` of them run at the same time."""
 
     size: int = 1
     at_once: int = 1
 
     def holding(self, runs: int) -> Pack:
+        """The pack for an array that has only this many runs."""
         return Pack(min(self.size, runs), min(self.at_once, runs))
 
-    def allocation(self, each: Resources, longest: int | None) -> Resources:
-        """They share the GPU. What the site's longest job cannot hold goes on after a requeue."""
-        time = each.time * -(-self.size // self.at_once)
-        time = min(time, max(each.time, longest or time))
+    def allocation(self, each: Resources, max_time: int | None) -> Resources:
+        """What the whole pack requests, given what `each` run does. The runs share the GPU.
+
+        Runs that do not fit into the site's `max_time` continue after a requeue.
+        """
+        time = each.time * math.ceil(self.size / self.at_once)
+        if max_time:
+            time = min(time, max(each.time, max_time))
         return replace(each, cpus=each.cpus * self.at_once, mem=each.mem * self.at_once, time=time)
 
 
 def read_pack(node: Node) -> Pack:
-    fields = node.settings(("size", "at_once")) if isinstance(node.value, dict) else {"size": node}
-    pack = Pack(**{key: value.parse(_positive) for key, value in fields.items()})
+    fields = node.settings(PACK_KEYS) if isinstance(node.value, dict) else {"size": node}
+    pack = Pack(**{key: value.parse(parse_positive) for key, value in fields.items()})
     if pack.at_once > pack.size:
         node.fail(f"at_once is {pack.at_once}, but the pack's size is {pack.size}. Raise `size`.")
     return pack
@@ -114,58 +132,71 @@ def parse_gpu(text: str) -> Gpu | None:
     return Gpu(match[1], int(match[2] or 1))
 
 
+_GPU_KEYS = {"vram": SCALAR, "count": SCALAR}
+
+
 def _read_gpu(node: Node) -> Gpu | None:
     if not isinstance(node.value, dict):
         gpu = node.parse(parse_gpu)
         return gpu and replace(gpu, where=node.where)
-    fields = node.settings(("vram", "count"))
+    fields = node.settings(_GPU_KEYS)
     if "vram" not in fields:
         node.fail("gpu needs `vram`, like {vram: 16G}, or a name.")
-    count = fields["count"].parse(_positive) if "count" in fields else 1
+    count = fields["count"].parse(parse_positive) if "count" in fields else 1
     return Gpu(None, count, node.where, fields["vram"].parse(parse_megabytes))
 
 
-def _positive(text: str) -> int:
-    return parse_count(text, 1)
-
-
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    "cpus": _positive,
-    "nodes": _positive,
+    "cpus": parse_positive,
+    "nodes": parse_positive,
     "mem": parse_megabytes,
     "max_mem": parse_megabytes,
     "time": parse_seconds,
     "partition": parse_word,
 }
-_OPTIONS = {"gpu": "gpus", "cpus": "cpus-per-task"}
+# sbatch's names for our keys, and our keys for sbatch's names.
+_SBATCH_NAMES = {"gpu": "gpus", "cpus": "cpus-per-task"}
 _ALIASES = {"cpus-per-task": "cpus", "gpus": "gpu", "gpus-per-node": "gpu", "max-mem": "max_mem"}
-# Any other option goes under `sbatch`, so that a slip in a key is still caught.
-_COMMON = (
+# These options of sbatch may stand directly in `resources`. Others go under `sbatch`, so typos are caught.
+_COMMON_OPTIONS = (
     *("account", "qos", "constraint", "exclude", "nodelist", "reservation", "exclusive", "gres", "tmp"),
     *("mail-type", "mail-user", "mem-per-cpu", "mem-per-gpu", "cpus-per-gpu", "ntasks", "ntasks-per-node"),
 )
-KEYS = ("gpu", *_PARSERS, "sbatch", *_ALIASES, *_COMMON)
+RESOURCE_KEYS = {
+    **dict.fromkeys(("gpu", *_PARSERS, "sbatch", *_ALIASES, *_COMMON_OPTIONS), SCALAR),
+    "gpu": described(any_of(SCALAR, with_keys(_GPU_KEYS)), "1g.10gb, h100:2, 1 or {vram: 16G}."),
+    "mem": described(SCALAR, "For each node, like 32G. By default the GPU's share, or 4G."),
+    "time": described(SCALAR, "Like 2h or 1-00:00:00."),
+    "sbatch": described(
+        with_values(SCALAR), "Any other long option. true is a bare flag, and false removes one."
+    ),
+}
+RESOURCES_SCHEMA = with_keys(
+    RESOURCE_KEYS | {key.replace("-", "_"): schema for key, schema in RESOURCE_KEYS.items()}
+)
 
 
-def _own_names(node: Node) -> dict[str, Node]:
-    """sbatch's names for what we name otherwise, with - or _."""
+def _normalized_fields(node: Node) -> dict[str, Node]:
+    """The section's fields, with sbatch's names such as `cpus-per-task` translated to our keys."""
     fields: dict[str, Node] = {}
     for key, value in node.mapping().items():
         name = key.removeprefix("--").replace("_", "-")
-        name = _ALIASES.get(name, name) if name in KEYS else key
+        name = _ALIASES.get(name, name) if name in RESOURCE_KEYS else key
         if name == "gres" and (match := re.fullmatch(r"gpu(?::([^,]+))?", str(value.value))):
             name, value = "gpu", replace(value, value=match[1] or "1")
         if name in fields:
             value.fail(f'"{key}" and "{fields[name].name}" ask for the same thing. Keep one.')
         fields[name] = value
-    return replace(node, value=fields).settings(KEYS)
+    return replace(node, value=fields).settings(RESOURCE_KEYS)
 
 
-def _as_our_own(sbatch: dict[str, str | bool], fields: Mapping[str, Node], node: Node) -> dict[str, Node]:
-    """Takes from `sbatch` what a key of ours can hold, so that limits and the supervisor know of it."""
+def _take_known_options(
+    sbatch: dict[str, str | bool], fields: Mapping[str, Node], node: Node
+) -> dict[str, Node]:
+    """Move options that we have a key for out of `sbatch`, so that limits and the supervisor see them."""
     taken = {}
     for key in ("cpus", "nodes", "mem", "time", "partition"):
-        option = _OPTIONS.get(key, key)
+        option = _SBATCH_NAMES.get(key, key)
         with contextlib.suppress(ValueError):
             if key not in fields and isinstance(text := sbatch.get(option), str):
                 _PARSERS[key](text)
@@ -174,37 +205,45 @@ def _as_our_own(sbatch: dict[str, str | bool], fields: Mapping[str, Node], node:
 
 
 def read_resources(node: Node, base: Resources) -> Resources:
-    fields = _own_names(node)
-    raw = {key: fields.pop(key) for key in _COMMON if key in fields}
+    """A key that `node` leaves out keeps its value from `base`."""
+    fields = _normalized_fields(node)
+    raw = {key: fields.pop(key) for key in _COMMON_OPTIONS if key in fields}
     sbatch = read_directives(replace(node, value=raw | fields.pop("sbatch", Node(None, "")).mapping()))
-    fields |= _as_our_own(sbatch, fields, node)
-    replaced = {rival for name, value in sbatch.items() for rival in rivals(name, value)}
+    fields |= _take_known_options(sbatch, fields, node)
+    replaced = {other for name, value in sbatch.items() for other in rivals(name, value)}
     changes: dict[str, Any] = {}
-    unstated = set(base.unstated)
+    from_gpu_share = set(base.from_gpu_share)
     for key, value in fields.items():
-        option = _OPTIONS.get(key, key)
-        for other in (name for name in sbatch if sbatch[name] and option in rivals(name, sbatch[name])):
-            value.fail(f"{key} and {other} ask for the same thing. Keep one.")
+        option = _SBATCH_NAMES.get(key, key)
+        for other, other_value in sbatch.items():
+            if other_value and option in rivals(other, other_value):
+                value.fail(f"{key} and {other} ask for the same thing. Keep one.")
         replaced.add(option)
         if key in ("cpus", "mem") and value.value == "auto":
             changes[key] = getattr(Resources, key)
-            unstated.add(key)
+            from_gpu_share.add(key)
         elif key in ("cpus", "mem", "time", "partition") and value.value == "none":
             sbatch[option] = False
         else:
             changes[key] = _read_gpu(value) if key == "gpu" else value.parse(_PARSERS[key])
-            unstated.discard(key)
+            from_gpu_share.discard(key)
     kept = {name: value for name, value in base.sbatch if replaced.isdisjoint(rivals(name, value))}
-    resources = replace(base, sbatch=tuple((kept | sbatch).items()), unstated=frozenset(unstated), **changes)
+    resources = replace(
+        base, sbatch=tuple((kept | sbatch).items()), from_gpu_share=frozenset(from_gpu_share), **changes
+    )
     if "max_mem" in fields and resources.ceiling < resources.mem:
         fields["max_mem"].fail(f"max_mem is below mem ({format_megabytes(resources.mem)}). Raise it.")
     return resources
 
 
 def override_resources(base: Resources, options: Mapping[str, Node]) -> Resources:
+    """Apply options from the command line or a sweep, and remember them for `retry`."""
     resources = read_resources(Node(dict(options), "", "resources"), base)
-    for node in (node for node in options.values() if isinstance(node.value, dict)):
-        node.fail("here a resource is one value, like `gpu: vram=16G` or `qos: high`. Put others in the job.")
+    for node in options.values():
+        if isinstance(node.value, dict):
+            node.fail(
+                "here a resource is one value, like `gpu: vram=16G` or `qos: high`. Put others in the job."
+            )
     given = dict(base.given) | {key: node.text() for key, node in options.items()}
     return replace(resources, given=tuple(sorted(given.items())))
 

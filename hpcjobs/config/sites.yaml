@@ -1,5 +1,7 @@
-# Clusters of the Digital Research Alliance of Canada, as of May 2026. A user's site file holds the keys of
-# one entry.
+# The sites that are known by name. An entry has the keys of a site file, which docs/sites.md explains.
+# To add one, also add a row to GPU_SHARES in tests/config/test_sites.py.
+
+# Clusters of the Digital Research Alliance of Canada, as of May 2026.
 fir:
   gpus:
     h100: {vram: 80G, cpus: 12, mem: 280G, per_node: 4}

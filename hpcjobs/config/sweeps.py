@@ -1,4 +1,4 @@
-"""A sweep: which values of which parameters to try. Nothing is expanded here."""
+"""Read a sweep file: which values of which parameters to try. `plan.sweeps` expands it into groups."""
 
 from __future__ import annotations
 
@@ -11,18 +11,30 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
-from .document import Node, read_document
+from .document import SCALAR, SCALARS, Node, read_document, with_keys, with_values
 from .params import read_scalar
-from .units import parse_count, parse_seeds
+from .units import parse_count, parse_positive, parse_seeds
 
-Point = Mapping[str, Node]
-KEYS = ("job", "seeds", "params", "grid", "zip", "points", "random", "exclude", "max_running")
+Point = Mapping[str, Node]  # One combination of values, by parameter.
+_RANDOM_KEYS = {"count": SCALAR, "seed": SCALAR, "params": with_values({})}
+SWEEP_KEYS = {
+    "job": SCALAR,
+    "seeds": SCALARS,
+    **dict.fromkeys(("params", "grid", "zip"), with_values({})),
+    "points": {"type": ["array", "object", "null"]},
+    "random": with_keys(_RANDOM_KEYS),
+    "exclude": {"type": ["array", "object", "null"]},
+    "max_running": SCALAR,
+}
 _RANGES = ("uniform", "log_uniform", "int", "log_int")
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A sweep is the product of its axes. `keys` maps each name that this one sets to where it is written."""
+    """One dimension of a sweep, which is the product of its axes.
+
+    `point(i)` gives the values at index i. `keys` maps the axis's parameters to their file and line.
+    """
 
     keys: Mapping[str, str]
     size: int
@@ -54,37 +66,39 @@ def alternatives(text: str) -> list[str]:
 def grid_axis(key: str, values: Sequence[Node], where: str) -> Axis:
     if not values:
         raise InputError(f"{where + ': ' if where else ''}{key} has no values. List some, or remove it.")
-    return Axis({key: where}, len(values), lambda place: {key: values[place]})
+    return Axis({key: where}, len(values), lambda index: {key: values[index]})
 
 
 def read_sweep(path: Path) -> Sweep:
     label = os.path.relpath(path)
-    fields = read_document(path, label).settings(KEYS)
+    fields = read_document(path, label).settings(SWEEP_KEYS)
     axes = [grid_axis(key, [node], node.where) for key, node in _pairs(fields.get("params")).items()]
     axes += [grid_axis(key, node.items(), node.where) for key, node in _pairs(fields.get("grid")).items()]
     for key, read in (("zip", _read_zip), ("points", _read_points), ("random", _read_random)):
-        axes += [read(fields[key])] if key in fields else []
+        if key in fields:
+            axes.append(read(fields[key]))
     exclude = fields["exclude"].items() if "exclude" in fields else []
-    for rule in (rule for rule in exclude if not rule.mapping()):
-        rule.fail("an empty exclusion would match every point. Name a parameter in it.")
+    for rule in exclude:
+        if not rule.mapping():
+            rule.fail("an empty exclusion would match every point. Name a parameter in it.")
     return Sweep(
         job=fields.get("job"),
         seeds=_read_seeds(fields["seeds"]) if "seeds" in fields else (),
         axes=tuple(axes),
         exclude=tuple(_pairs(rule) for rule in exclude),
-        max_running=fields["max_running"].parse(lambda text: parse_count(text, 1))
-        if "max_running" in fields
-        else None,
+        max_running=fields["max_running"].parse(parse_positive) if "max_running" in fields else None,
         label=label,
     )
 
 
 def _pairs(node: Node | None) -> dict[str, Node]:
-    """`resources: {mem: 8G}` is short for `resources.mem: 8G`."""
+    """The mapping, with `resources: {mem: 8G}` flattened to `resources.mem: 8G`."""
     pairs: dict[str, Node] = {}
     for key, value in (node.mapping() if node else {}).items():
-        is_nested = key.rpartition(".")[2] == "resources"
-        pairs |= {f"{key}.{k}": inner for k, inner in value.mapping().items()} if is_nested else {key: value}
+        if key.rpartition(".")[2] == "resources":
+            pairs |= {f"{key}.{name}": inner for name, inner in value.mapping().items()}
+        else:
+            pairs[key] = value
     return pairs
 
 
@@ -100,7 +114,7 @@ def _read_zip(node: Node) -> Axis:
         node.fail(f"zip needs lists of one length, but {counts}.")
     keys = {key: value.where for key, value in _pairs(node).items()}
     return Axis(
-        keys, max(sizes.values()), lambda place: {key: values[place] for key, values in lists.items()}
+        keys, max(sizes.values()), lambda index: {key: values[index] for key, values in lists.items()}
     )
 
 
@@ -116,7 +130,7 @@ def _read_points(node: Node) -> Axis:
 
 
 def _read_random(node: Node) -> Axis:
-    fields = node.settings(("count", "seed", "params"))
+    fields = node.settings(_RANDOM_KEYS)
     if "count" not in fields or not _pairs(fields.get("params")):
         node.fail("random needs `count` and `params`, like: params: {lr: {log_uniform: [1e-5, 1e-2]}}")
     seed = fields["seed"].parse(parse_count) if "seed" in fields else 0
@@ -124,22 +138,25 @@ def _read_random(node: Node) -> Axis:
     draws = {key: _read_distribution(value) for key, value in pairs.items()}
     return Axis(
         {key: value.where for key, value in pairs.items()},
-        fields["count"].parse(lambda text: parse_count(text, 1)),
-        lambda place: {key: draw(_chance(seed, key, place)) for key, draw in draws.items()},
+        fields["count"].parse(parse_positive),
+        lambda index: {key: draw(_uniform(seed, key, index)) for key, draw in draws.items()},
     )
 
 
-def _chance(seed: int, key: str, place: int) -> float:
-    """From a hash, so that no release of Python, larger count or further parameter changes a draw."""
-    return (
-        int.from_bytes(hashlib.sha256(f"{seed} {key} {place}".encode()).digest()[:8], "big") >> 11
-    ) / 2**53
+def _uniform(seed: int, key: str, index: int) -> float:
+    """A uniform number in [0, 1).
+
+    It comes from a hash, so it stays the same with another Python, a larger `count` or another parameter.
+    """
+    digest = hashlib.sha256(f"{seed} {key} {index}".encode()).digest()
+    return (int.from_bytes(digest[:8], "big") >> 11) / 2**53
 
 
 def _read_distribution(node: Node) -> Callable[[float], Node]:
+    """Returns a function from a uniform number in [0, 1) to a value."""
     if isinstance(node.value, list) and node.value:
         choices = node.value
-        return lambda chance: choices[int(chance * len(choices))]
+        return lambda uniform: choices[int(uniform * len(choices))]
     if not isinstance(node.value, dict) or len(node.mapping(_RANGES)) != 1:
         node.fail(f"{node.name} needs a list of choices, or one range like {{log_uniform: [1e-5, 1e-2]}}.")
     ((kind, bounds),) = node.mapping().items()
@@ -148,17 +165,18 @@ def _read_distribution(node: Node) -> Callable[[float], Node]:
         n for n in numbers if type(n) in ((int,) if "int" in kind else (int, float)) and abs(float(n)) < 1e100
     ]
     if len(numbers) != 2 or len(limits) != 2 or float(limits[0]) >= float(limits[1]):
-        bounds.fail(f"{kind} needs [low, high]: two {'whole ' * ('int' in kind)}numbers, the lower first.")
+        wanted = "whole numbers" if "int" in kind else "numbers"
+        bounds.fail(f"{kind} needs [low, high]: two {wanted}, the lower first.")
     low, high = map(float, limits)
     if kind.startswith("log") and low < 1e-100:
         bounds.fail(f"{kind} needs bounds above 0.")
-    return lambda chance: Node(_draw(kind, low, high, chance), node.where, node.name)
+    return lambda uniform: Node(_draw(kind, low, high, uniform), node.where, node.name)
 
 
-def _draw(kind: str, low: float, high: float, chance: float) -> str:
-    """Rounded to a thousandth of the range or finer, so that it reads well and is the same on any machine."""
+def _draw(kind: str, low: float, high: float, uniform: float) -> str:
+    """A float is rounded to a thousandth of the range or finer, to be short and the same on any machine."""
     top = high + 1 if "int" in kind else high
-    value = low * (top / low) ** chance if kind.startswith("log") else low + (top - low) * chance
+    value = low * (top / low) ** uniform if kind.startswith("log") else low + (top - low) * uniform
     if "int" in kind:
         return str(int(min(high, math.floor(value))))
     scale = min(high - low, value) if kind.startswith("log") else high - low

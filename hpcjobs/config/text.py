@@ -1,4 +1,8 @@
-"""Text with holes: `{{ placeholders }}`, filled when planning, and variables, filled on the node."""
+"""Strings that contain placeholders and variables, held as tuples of parts.
+
+A `Template` is what the user wrote, with `{{ placeholders }}`. Planning fills those in, which gives a `Text`.
+A `Text` may still contain environment variables, which only the compute node can expand.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ class Placeholder:
 
 @dataclass(frozen=True)
 class Variable:
-    """A variable of the job's environment, and how the user writes it. An optional one may be no word."""
+    """An environment variable, and how the user writes it. An optional one adds no word when it is unset."""
 
     name: str
     spelling: str
@@ -30,7 +34,7 @@ class Variable:
 
 Template = tuple[str | Placeholder | Variable, ...]
 Text = tuple[str | Variable, ...]
-Hole = TypeVar("Hole", Variable, Placeholder | Variable)
+Part = TypeVar("Part", Variable, Placeholder | Variable)
 
 SEED = Variable("HPCJOBS_SEED", "{{ seed }}")
 OUT = Variable("HPCJOBS_OUT", "{{ out }}")
@@ -38,7 +42,7 @@ PYTHON = Variable("HPCJOBS_PYTHON", "{{ python }}")
 
 
 def parse_template(source: str, *, is_path: bool = False, strict: bool = False) -> Template:
-    """`strict` refuses a `{{` that starts no placeholder. Otherwise that is text, as in a JSON value."""
+    """With `strict`, a `{{` that starts no placeholder is an error. Otherwise it is text, as in JSON."""
     parts: list[str | Placeholder | Variable] = []
     pieces = _PLACEHOLDER.split(source)
     for position in range(0, len(pieces), 3):
@@ -60,6 +64,7 @@ def placeholder_names(template: Template) -> list[str]:
 
 
 def parse_path(source: str, at_start: bool = True) -> Text:
+    """Find `~`, `$NAME` and `${NAME}` in a path. `$$` is a literal dollar sign."""
     parts: list[str | Variable] = []
     if at_start and re.match(r"~(/|$)", source):
         source = "${HOME}" + source[1:]
@@ -70,8 +75,9 @@ def parse_path(source: str, at_start: bool = True) -> Text:
     return join([*parts, pieces[-1]])
 
 
-def join(parts: Iterable[str | Hole]) -> tuple[str | Hole, ...]:
-    merged: list[str | Hole] = []
+def join(parts: Iterable[str | Part]) -> tuple[str | Part, ...]:
+    """Merge neighbouring strings, and drop empty ones."""
+    merged: list[str | Part] = []
     for part in parts:
         if isinstance(part, str) and merged and isinstance(merged[-1], str):
             merged[-1] += part
@@ -81,15 +87,17 @@ def join(parts: Iterable[str | Hole]) -> tuple[str | Hole, ...]:
 
 
 def spell(text: Text) -> str:
+    """The text as the user would write it."""
     return "".join(part if isinstance(part, str) else part.spelling for part in text)
 
 
 def for_node(text: Text) -> str:
-    """In the syntax of `string.Template`."""
+    """The text in the syntax of `string.Template`, which the supervisor expands on the node."""
     return "".join(p.replace("$", "$$") if isinstance(p, str) else f"${{{p.name}}}" for p in text)
 
 
 def expand(text: Text, variables: Mapping[str, str] = os.environ) -> str:
+    """Replace the variables with their values. Raises ValueError if one is not set."""
     for part in text:
         if isinstance(part, Variable) and not variables.get(part.name):
             raise ValueError(

@@ -1,4 +1,4 @@
-"""Seeds, sizes and times, to and from text. Parsers raise ValueError with the fix in it."""
+"""Parse and format seeds, sizes and times. A parser raises a ValueError that says what to write instead."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from ..records.layout import format_seeds
 
-MOST_SEEDS = 100_000
+MAX_SEEDS = 100_000
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _TIME_PART = r"([0-9]+(?:\.[0-9]+)?) ?(d(?:ays?)?|h(?:rs?|ours?)?|m(?:ins?|inutes?)?|s(?:ecs?|econds?)?) ?"
@@ -23,8 +23,8 @@ def parse_seeds(text: str) -> tuple[int, ...]:
             raise ValueError(f'the range "{part}" runs backwards. Write {last}-{first}.')
         if step == 0:
             raise ValueError(f'the step in "{part}" is 0. Write 1 or more.')
-        if len(seeds) + (last - first) // step >= MOST_SEEDS:
-            raise ValueError(f"more than {MOST_SEEDS:,} seeds. Ask for fewer at once.")
+        if len(seeds) + (last - first) // step >= MAX_SEEDS:
+            raise ValueError(f"more than {MAX_SEEDS:,} seeds. Ask for fewer at once.")
         seeds.update(range(first, last + 1, step))
     return tuple(sorted(seeds))
 
@@ -47,7 +47,7 @@ def format_megabytes(megabytes: int) -> str:
 
 
 def parse_seconds(text: str) -> int:
-    """Slurm's forms (`90` is minutes, `10:00` is ten minutes, `1-0` a day), or units such as `1h30m`."""
+    """Accept units, as in `1h30m`, and Slurm's forms: `90` and `90:00` are minutes, and `1-0` is a day."""
     text = text.strip().lower()
     match = re.fullmatch(r"(?:([0-9]{1,5})-)?([0-9]{1,9}(?::[0-9]{1,2}){0,2})", text)
     if match:
@@ -74,6 +74,10 @@ def parse_count(text: str, least: int = 0) -> int:
     return int(text)
 
 
+def parse_positive(text: str) -> int:
+    return parse_count(text, 1)
+
+
 def parse_switch(text: str) -> bool:
     if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError(f'"{text}" is not true or false.')
@@ -81,7 +85,7 @@ def parse_switch(text: str) -> bool:
 
 
 def parse_word(text: str) -> str:
-    """For what goes into an #SBATCH line or a module's name, where nothing can be quoted."""
+    """Accept only text that needs no quotes, for an #SBATCH line or a module's name."""
     if not re.fullmatch(r"\w[\w.,+:@/-]*", text, re.ASCII):
         raise ValueError(f'"{text}" must be one word of letters, digits and . _ - + : / @')
     return text

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from ..config.gates import Gate
+from ..config.gates import GateConfig
 from ..config.jobs import Job
 from ..config.params import Value, read_scalar
 from ..config.text import Placeholder, Text, Variable, for_node, join, spell
@@ -33,7 +33,7 @@ def gate_value(job: Job, key: str, where: str) -> Filled:
     return Filled((gate_variable(key),))
 
 
-def branches_of(gate: Gate | None, fill: Fill) -> list[Branch]:
+def branches_of(gate: GateConfig | None, fill: Fill) -> list[Branch]:
     """`then` and, if there is one, `else`."""
     written = [branch for branch in ((gate.then, gate.otherwise) if gate else ()) if branch is not None]
     for name, value in (pair for branch in written for pair in branch.items()):
@@ -53,7 +53,7 @@ def each_way(path: Filled, branches: Sequence[Branch]) -> list[Filled]:
     return found
 
 
-def node_gate(job: Job, gate: Gate, fill: Fill, upstream: Sequence[Group]) -> formats.Gate:
+def node_gate(job: Job, gate: GateConfig, fill: Fill, upstream: Sequence[Group]) -> formats.Gate:
     judged = next(up for up in upstream if up.job.name == gate.job.text())
     name, metric = judged.job.name, gate.metric or judged.job.metric
     if not judged.result:
@@ -68,15 +68,15 @@ def node_gate(job: Job, gate: Gate, fill: Fill, upstream: Sequence[Group]) -> fo
         if not judged.rests_on(feared):
             gate.if_failed.fail(f"{name} does not need {feared}. Name the job whose work it scores.")
         _check_fallback(job, gate, "".join(rest[0].values()), [up for up in upstream if up.rests_on(feared)])
-    level, slack = (_decimal(fill(value)) for value in (gate.level, gate.tolerance))
+    threshold, slack = (_decimal(fill(value)) for value in (gate.threshold, gate.tolerance))
     if slack < 0:
         raise InputError(f"{gate.tolerance.where}: the tolerance is below 0. Remove its sign.")
     # In floating point, 0.8 - 0.1 is above 0.7, and a score of exactly that would miss.
-    threshold = format((level - slack if gate.at_least else level + slack).normalize(), "f")
+    threshold = format((threshold - slack if gate.at_least else threshold + slack).normalize(), "f")
     return formats.Gate(name, metric, threshold, gate.at_least, then, rest[0] if rest else None, feared)
 
 
-def _check_fallback(job: Job, gate: Gate, otherwise: str, absent: Sequence[Group]) -> None:
+def _check_fallback(job: Job, gate: GateConfig, otherwise: str, absent: Sequence[Group]) -> None:
     """After the failure that `if_failed` names there is no score, and no folder of what rests on it."""
     for up in (up for up in absent if f"${{{out_variable(up.job.name)}}}" in otherwise):
         gate.job.fail(f"`else` uses {up.job.name}, which is not there after a failure. Use another run.")

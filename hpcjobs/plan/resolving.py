@@ -171,7 +171,9 @@ class _Resolver:
             return False
         if param.identity != "unless":
             return param.identity == "always"
-        return canonical(value) != canonical(self.fill(job, param.neutral) if param.neutral else None)
+        return canonical(value) != canonical(
+            self.fill(job, param.identity_unless) if param.identity_unless else None
+        )
 
     def value(self, job: Job, param: Param) -> Filled | None:
         key = f"{job.name}.{param.name}"

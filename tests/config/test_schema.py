@@ -20,6 +20,6 @@ def test_our_own_files_fit_and_a_slip_does_not(lab):
     jsonschema.validate(load(CHECKOUT / "sweeps/horizon.yaml"), sweep)
     for entry in load(CHECKOUT / "hpcjobs/config/sites.yaml").values():
         jsonschema.validate(entry, site)
-    assert set(sweep["properties"]) == set(sweeps.KEYS)
+    assert set(sweep["properties"]) == set(sweeps.SWEEP_KEYS)
     with pytest.raises(jsonschema.ValidationError, match="memory"):
         jsonschema.validate({"jobs": {"a": {"resources": {"memory": "1G"}}}}, config)

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from hpcjobs import InputError, Project, slurm
-from hpcjobs.config.site_discovery import site_of
-from hpcjobs.config.sites import Device, Partition
+from hpcjobs.config.site_discovery import site_from_nodes
+from hpcjobs.config.sites import GpuType, Partition
 
 
 @pytest.fixture
@@ -149,10 +149,10 @@ long|infinite|100|128|1|(null)
 
 
 def test_a_site_is_learnt_from_sinfo():
-    site = site_of("x", slurm.parse_node_kinds(SINFO))
+    site = site_from_nodes("x", slurm.parse_node_kinds(SINFO))
     assert site.gpus == (
-        Device("a100", None, 16, 118 << 10, 4),
-        Device("a100_1g.5gb", 5 << 10, 3, 16 << 10, 7),
+        GpuType("a100", None, 16, 118 << 10, 4),
+        GpuType("a100_1g.5gb", 5 << 10, 3, 16 << 10, 7),
     )
     assert site.partitions == (
         Partition("gpu", 3 * 86400, 12, 64, 512000, True),
@@ -166,7 +166,7 @@ def test_no_reply_of_sinfo_crashes_the_reader():
         text = list(SINFO)
         for _ in range(chance.randrange(1, 6)):
             text[chance.randrange(len(text))] = chance.choice(["", *"|:*,0+g.(\n "])
-        count += len(site_of("x", slurm.parse_node_kinds("".join(text))).partitions)
+        count += len(site_from_nodes("x", slurm.parse_node_kinds("".join(text))).partitions)
     assert count > 1000
 
 
