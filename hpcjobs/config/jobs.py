@@ -16,11 +16,18 @@ from ..errors import InputError, suggest
 from ..records.fingerprints import digest
 from .container import CONTAINER_KEYS, Container, Setting, read_container, read_setting
 from .document import SCALAR, SCALARS, Node, Schema, any_of, described, with_keys, with_values
-from .expressions import Expression, read_expression
-from .gates import GATE_KEYS, WAIT_KEYS, GateConfig, WaitFor, read_gate, read_wait_for
-from .hydra import HydraOverride, read_hydra
-from .params import PARAM_KEYS, Param, Value, read_param, read_value
+from .params import PARAM_KEYS, Expression, Param, Value, read_expression, read_param, read_value
 from .resources import PACK_KEYS, RESOURCES_SCHEMA, Pack, Resources, read_pack, read_resources
+from .sections import (
+    GATE_KEYS,
+    WAIT_KEYS,
+    GateConfig,
+    HydraOverride,
+    WaitFor,
+    read_gate,
+    read_hydra,
+    read_wait_for,
+)
 from .text import placeholder_names
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 

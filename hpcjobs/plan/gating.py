@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from ..config.gates import GateConfig
 from ..config.jobs import Job
 from ..config.params import Value, read_scalar
+from ..config.sections import GateConfig
 from ..config.text import Placeholder, Text, Variable, for_node, join, spell
 from ..errors import InputError, suggest
 from ..records import formats, run_files

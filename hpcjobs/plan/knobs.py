@@ -6,9 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ..config.expressions import Expression
 from ..config.jobs import Job
-from ..config.params import Param, Value, read_scalar
+from ..config.params import Expression, Param, Value, read_scalar
 from ..config.text import Placeholder, Text, Variable, join, spell
 from ..errors import InputError
 from .groups import Filled

@@ -7,7 +7,7 @@ from lab import AWKWARD
 
 from hpcjobs import InputError
 from hpcjobs.config.document import Node
-from hpcjobs.config.expressions import read_expression
+from hpcjobs.config.params import read_expression
 from hpcjobs.request import open_project, submit_request
 
 CONFIG = """

@@ -1,13 +1,13 @@
-"""What holds a job back: a gate on an upstream score, and files that something else writes."""
+"""The `gate`, `wait_for` and `hydra` sections of a job."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from .document import SCALAR, SCALARS, Node, with_values
-from .params import Value, read_value
+from .params import Expression, Value, read_expression, read_value
 from .units import parse_seconds
 
 DEFAULT_WAIT_SECONDS = 86400
@@ -90,3 +90,38 @@ def read_wait_for(node: Node) -> WaitFor:
     return WaitFor(
         paths, fields["timeout"].parse(parse_seconds) if "timeout" in fields else DEFAULT_WAIT_SECONDS
     )
+
+
+@dataclass(frozen=True)
+class HydraOverride:
+    """One entry of the `hydra` section, which applies if all its `conditions` hold.
+
+    `items` pairs each value with whether it was quoted in YAML. A quoted value stays text for Hydra.
+    """
+
+    key: str
+    items: tuple[tuple[Value, bool], ...]
+    is_list: bool
+    conditions: tuple[Expression, ...]
+
+
+def read_hydra(
+    node: Node, prefix: str = "", conditions: tuple[Expression, ...] = ()
+) -> Iterator[HydraOverride]:
+    """Nested keys are joined with dots. The entries under a key `if CONDITION` get that condition."""
+    for key, child in node.mapping().items():
+        if key.startswith("if "):
+            condition = read_expression(replace(child, value=key[3:]))
+            yield from read_hydra(child, prefix, (*conditions, condition))
+            continue
+        match = re.fullmatch(r"(\+{0,2})([A-Za-z_][\w./@-]*)", key, re.ASCII)
+        if not match:
+            child.fail(f'"{key}" is no override. Write one like actor.optim.lr, +new.key or `if CONDITION`.')
+        pluses, last = match.groups()
+        name = pluses + prefix.lstrip("+") + last if pluses else prefix + last
+        if isinstance(child.value, dict):
+            yield from read_hydra(child, f"{name}.", conditions)
+            continue
+        items = [replace(child, value="null")] if child.value is None else child.items()
+        values = tuple((read_value(item, strict=True), item.quoted) for item in items)
+        yield HydraOverride(name, values, isinstance(child.value, list), conditions)
