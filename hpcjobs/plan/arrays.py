@@ -1,4 +1,4 @@
-"""In which arrays the runs of a plan start, and behind what."""
+"""Arrange the runs that must start into Slurm arrays, and work out each array's dependencies."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .groups import Group
 from .runs import Plan
 
 DEFAULT_MAX_ARRAY = 1001
-MOST_GROUPS = 1000  # Each adds two lines to a script, and Slurm takes 4 MB.
+MAX_GROUPS = 1000  # Each group adds two lines to a script, and Slurm refuses a script above 4 MB.
 Row = tuple[Group, int | None]
 
 
@@ -42,7 +42,11 @@ class Array:
 
 @dataclass(frozen=True)
 class ArrayRules:
-    """`kind` is equal for groups that may share a script. `size` is asked about the largest index wanted."""
+    """What the backend allows.
+
+    Groups with the same `kind` may share a script. `size` gets the largest index that is wanted, and returns
+    how many tasks an array may have. `is_capped` says that `max_running` is set.
+    """
 
     kind: Callable[[Group], Hashable]
     size: Callable[[int], int]
@@ -51,9 +55,9 @@ class ArrayRules:
 
 
 def arrays(plan: Plan, live: Mapping[Run, str], rules: ArrayRules) -> list[Array]:
-    """`live` holds the Slurm task of each live run.
+    """The arrays to submit, in order. `live` maps each run that is already queued to its Slurm task.
 
-    Under a cap the arrays run one after another, since Slurm limits only the tasks of one array.
+    With `max_running` the arrays run one after another, because Slurm can only throttle a single array.
     """
     found: list[Array] = []
     tasks, starting = dict(live), set(plan.start)
@@ -67,26 +71,31 @@ def arrays(plan: Plan, live: Mapping[Run, str], rules: ArrayRules) -> list[Array
             continue
         sizes = {array.name: len(array.indices) for array in found}
         known = {} if rules.is_capped else tasks
-        needs = {run: _needs(plan, run, known, sizes) for g, s in rows if (run := g.run(s)) in starting}
-        # A table holds all the runs that were asked for, so that it is the script that `render` shows.
+        needs = {
+            run: _dependencies(plan, run, known, sizes) for g, s in rows if (run := g.run(s)) in starting
+        }
+        # The first layout also lists the runs that need not start, so its script equals that of `render`.
         layouts = [list(tables(rows, rules.size))]
         pack = rows[0][0].job.pack.size
         if pack > 1:
-            layouts, needs = _packed(rows, needs, rules.size)
+            layouts, needs = _packed_layout(rows, needs, rules.size)
         elif len(layouts[0]) > 1 or any(needs.values()):
-            layouts.append(list(_following_parents(rows, needs)))
-        for table, dependencies, indices in min(
-            (list(_split(plan, t, needs)) for t in layouts if t), key=len
-        ):
+            layouts.append(list(_aligned_with_upstream(rows, needs)))
+        fewest_arrays = min((list(_split(plan, layout, needs)) for layout in layouts if layout), key=len)
+        for table, dependencies, indices in fewest_arrays:
             name = rules.new_name()
             found.append(Array(name, table, indices, dependencies + tuple(f"afterany:{e}" for e in earlier)))
             tasks |= {table.run(index): f"{name}_{index // pack}" for index in indices}
-            earlier |= {name: None} if rules.is_capped else {}
+            if rules.is_capped:
+                earlier[name] = None
     return found
 
 
 def _variants(groups: Iterable[Group]) -> dict[Group, int]:
-    """A retry's seeds may differ in a parameter that is no part of identity. A script holds one value."""
+    """Number the groups that have the same name but different values, since each needs its own script.
+
+    In a retry, seeds may differ in a parameter that is not part of the identity.
+    """
     seen: dict[tuple[str, str], list[Mapping[str, str]]] = {}
     found = {}
     for group in dict.fromkeys(groups):
@@ -97,12 +106,16 @@ def _variants(groups: Iterable[Group]) -> dict[Group, int]:
     return found
 
 
-def _packed(
+def _packed_layout(
     rows: Sequence[Row], needs: Mapping[Run, Sequence[str]], size: Callable[[int], int]
 ) -> tuple[list[list[RunTable]], dict[Run, list[str]]]:
-    """Rows with no gaps, behind whole arrays. One seed's failed parent must not hold back its neighbours."""
+    """The layout and the dependencies for packed runs.
+
+    Rows are numbered without gaps. They wait for whole upstream arrays with `afterany`, so that one seed's
+    failed upstream run does not block the rest of its pack.
+    """
     starting = [(group, seed) for group, seed in rows if group.run(seed) in needs]
-    step = min(size(len(starting) - 1), MOST_GROUPS)
+    step = min(size(len(starting) - 1), MAX_GROUPS)
     layout = [RunTable(dict(enumerate(starting[i : i + step]))) for i in range(0, len(starting), step)]
     parents = {need.partition(":")[2].split("_")[0] for each in needs.values() for need in each}
     shared = [f"afterany:{parent}" for parent in sorted(parents)]
@@ -110,48 +123,61 @@ def _packed(
 
 
 def _may_fail(group: Group, up: Group) -> bool:
-    """A pack's exit status says nothing of one run in it. The node checks that run's own record."""
+    """Whether Slurm should start the group even if the task of `up` fails.
+
+    A pack's exit status says nothing about a single run in it, so the supervisor checks that run's record.
+    """
     return up.job.name in group.optional_upstream or up.job.pack.size > 1
 
 
-def _needs(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, int]) -> list[str]:
-    """As `afterok:ARRAY_INDEX`. A job that gathers a whole array names just that."""
+def _dependencies(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, int]) -> list[str]:
+    """The run's dependencies, such as `afterok:ARRAY_INDEX`, or `afterok:ARRAY` if it needs every task."""
     group = plan.groups[run]
     if not group.upstream:
         return []
     parents = {tasks[up]: _may_fail(group, plan.groups[up]) for up in plan.upstream(run) if up in tasks}
     counts = Counter(task.split("_")[0] for task in parents)
     whole = {array for array, count in counts.items() if count == sizes.get(array) and count > 1}
-    named = (
-        (task.split("_")[0] if task.split("_")[0] in whole else task, any_end)
-        for task, any_end in parents.items()
-    )
-    return list(dict.fromkeys(f"{'afterany' if any_end else 'afterok'}:{task}" for task, any_end in named))
+    dependencies = []
+    for task, may_fail in parents.items():
+        array = task.split("_")[0]
+        kind = "afterany" if may_fail else "afterok"
+        dependencies.append(f"{kind}:{array if array in whole else task}")
+    return list(dict.fromkeys(dependencies))
 
 
 def tables(rows: Sequence[Row], size: Callable[[int], int]) -> Iterator[RunTable]:
-    """Where the seeds allow it, the index is the seed."""
+    """Split rows into tables that fit an array. For one group with small seeds, the index is the seed."""
     largest = max(seed or 0 for _, seed in rows)
     if len({group.name for group, _ in rows}) == 1 and largest < size(largest):
         yield RunTable({seed or 0: (group, seed) for group, seed in rows})
         return
     step = size(len(rows) - 1)
-    if len({group.name for group, _ in rows}) > MOST_GROUPS:
-        step = min(step, MOST_GROUPS)
+    if len({group.name for group, _ in rows}) > MAX_GROUPS:
+        step = min(step, MAX_GROUPS)
     for first in range(0, len(rows), step):
         yield RunTable(dict(enumerate(rows[first : first + step])))
 
 
-def _following_parents(rows: Sequence[Row], needs: Mapping[Run, Sequence[str]]) -> Iterator[RunTable]:
-    """Each row at its parent's index, so that many points on the same upstream runs make few arrays."""
+def _aligned_with_upstream(rows: Sequence[Row], needs: Mapping[Run, Sequence[str]]) -> Iterator[RunTable]:
+    """Give each row the index of its upstream task, so that one `aftercorr` serves a whole array.
+
+    This keeps the arrays few when many points of a sweep share their upstream runs. Rows that wait for no
+    single task fill tables of ten.
+    """
     uses = Counter(need for run_needs in needs.values() for need in run_needs)
     layers: dict[tuple[str, int], dict[int, Row]] = {}
     placed: Counter[str] = Counter()
-    for group, seed in (row for row in rows if row[0].run(row[1]) in needs):
+    for group, seed in rows:
+        if group.run(seed) not in needs:
+            continue
         parent = min((n for n in needs[group.run(seed)] if "_" in n), key=uses.__getitem__, default="")
-        array, _, index = parent.partition("_")
-        place = (array, placed[parent]) if parent else ("", placed[parent] // 10)
-        layers.setdefault(place, {})[int(index) if parent else placed[parent] % 10] = group, seed
+        array, _, parent_index = parent.partition("_")
+        if parent:
+            layer_number, index = placed[parent], int(parent_index)
+        else:
+            layer_number, index = divmod(placed[parent], 10)
+        layers.setdefault((array, layer_number), {})[index] = group, seed
         placed[parent] += 1
     yield from (RunTable(dict(sorted(layer.items()))) for layer in layers.values())
 
@@ -159,17 +185,17 @@ def _following_parents(rows: Sequence[Row], needs: Mapping[Run, Sequence[str]]) 
 def _split(
     plan: Plan, layout: Sequence[RunTable], needs: Mapping[Run, Sequence[str]]
 ) -> Iterator[tuple[RunTable, tuple[str, ...], list[int]]]:
+    """One array for each table and set of dependencies. Forced runs get arrays of their own."""
     for table in layout:
         runs = {index: run for index in table.rows if (run := table.run(index)) in needs}
         for is_forced in (False, True):
             rows = {index: needs[run] for index, run in runs.items() if (run in plan.forced) == is_forced}
-            yield from (
-                (table, dependencies, indices) for dependencies, indices in by_dependency(rows).items()
-            )
+            for dependencies, indices in by_dependency(rows).items():
+                yield table, dependencies, indices
 
 
 def by_dependency(rows: Mapping[int, Sequence[str]]) -> dict[tuple[str, ...], list[int]]:
-    """Share out rows, given what each waits for, into arrays with one dependency each."""
+    """Group indices by their dependencies. Waiting for the task of the same index becomes `aftercorr`."""
     shared = set.intersection(*map(set, rows.values())) if rows else set()
     found: dict[tuple[str, ...], list[int]] = {}
     for index, needs in rows.items():

@@ -23,21 +23,24 @@ def flags(job: Job, values: Mapping[str, Filled | None]) -> dict[str, Text]:
     return words
 
 
-def _false(job: Job, values: Mapping[str, Filled | None]) -> list[Param]:
+def _false_params(job: Job, values: Mapping[str, Filled | None]) -> list[Param]:
     return [
         job.params[n] for n, value in values.items() if n in job.params and value and value.number is False
     ]
 
 
-def negated(job: Job, identity: Mapping[str, Filled | None]) -> list[str]:
-    """With `--no-x` the program does something else than with no flag, so that is another run."""
-    names = [param.name for param in _false(job, identity) if param.if_false == "negate"]
+def negated_flags(job: Job, identity: Mapping[str, Filled | None]) -> list[str]:
+    """The parameters that are passed as `--no-x`. They are part of the identity, unlike omitted ones."""
+    names = [param.name for param in _false_params(job, identity) if param.if_false == "negate"]
     return sorted(names) if names and "flags" in job.placeholders(with_params=False) else []
 
 
-def refuse_unspelt_false(job: Job, values: Mapping[str, Filled | None]) -> None:
-    """The program's own default is likely to be true as well, and the run would then be labelled wrongly."""
-    for param in _false(job, values):
+def check_false_flags(job: Job, values: Mapping[str, Filled | None]) -> None:
+    """Refuse a false that overrides a true default, unless `if_false` says how to pass it.
+
+    With no flag the program would probably use its own default of true, and the run would be mislabelled.
+    """
+    for param in _false_params(job, values):
         if not param.if_false and param.default and param.default.number is True:
             raise InputError(
                 f"{param.default.where}: {{{{ flags }}}} cannot tell the program that {param.name} "

@@ -1,4 +1,4 @@
-"""A job's gate, checked against its upstream groups and put as the node reads it."""
+"""Check a job's gate against its upstream groups, and convert it to the form that the supervisor reads."""
 
 from __future__ import annotations
 
@@ -33,17 +33,19 @@ def gate_value(job: Job, key: str, where: str) -> Filled:
     return Filled((gate_variable(key),))
 
 
-def branches_of(gate: GateConfig | None, fill: Fill) -> list[Branch]:
-    """`then` and, if there is one, `else`."""
-    written = [branch for branch in ((gate.then, gate.otherwise) if gate else ()) if branch is not None]
+def gate_branches(gate: GateConfig | None, fill: Fill) -> list[Branch]:
+    """The values of `then` and, if there is one, of `else`, with their placeholders filled."""
+    if gate is None:
+        return []
+    written = [branch for branch in (gate.then, gate.otherwise) if branch is not None]
     for name, value in (pair for branch in written for pair in branch.items()):
         if any(is_from_gate(part) and part != gate_variable("score") for part in fill(value).text):
             raise InputError(f"{value.where}: {name} refers to the gate's own choice. Write the value out.")
     return [{name: fill(value).text for name, value in branch.items()} for branch in written]
 
 
-def each_way(path: Filled, branches: Sequence[Branch]) -> list[Filled]:
-    """An input that the gate picks is checked for every choice, so that a missing fallback shows at once."""
+def path_per_branch(path: Filled, branches: Sequence[Branch]) -> list[Filled]:
+    """The path under each branch of the gate, so that a missing fallback is found before submission."""
     if not any(map(is_from_gate, path.text)):
         return [path]
     found = []
@@ -53,33 +55,37 @@ def each_way(path: Filled, branches: Sequence[Branch]) -> list[Filled]:
     return found
 
 
-def node_gate(job: Job, gate: GateConfig, fill: Fill, upstream: Sequence[Group]) -> formats.Gate:
-    judged = next(up for up in upstream if up.job.name == gate.job.text())
-    name, metric = judged.job.name, gate.metric or judged.job.metric
-    if not judged.result:
+def resolve_gate(job: Job, gate: GateConfig, fill: Fill, upstream: Sequence[Group]) -> formats.Gate:
+    scored = next(up for up in upstream if up.job.name == gate.job.text())
+    name, metric = scored.job.name, gate.metric or scored.job.metric
+    if not scored.result:
         gate.job.fail(f"{name} has no `result` for the gate to read. Declare one.")
     if not metric:
         gate.job.fail(f"the gate needs `metric`, as {name} has none.")
-    if judged.job.seeded and not job.seeded:
+    if scored.job.seeded and not job.seeded:
         gate.job.fail(f"{name} has a score for each seed. Gate on an unseeded job that gathers them.")
-    then, *rest = ({key: for_node(text) for key, text in b.items()} for b in branches_of(gate, fill))
-    feared = gate.if_failed.text() if gate.if_failed else None
-    if gate.if_failed and feared:
-        if not judged.rests_on(feared):
-            gate.if_failed.fail(f"{name} does not need {feared}. Name the job whose work it scores.")
-        _check_fallback(job, gate, "".join(rest[0].values()), [up for up in upstream if up.rests_on(feared)])
-    threshold, slack = (_decimal(fill(value)) for value in (gate.threshold, gate.tolerance))
-    if slack < 0:
+    branches = [{key: for_node(text) for key, text in branch.items()} for branch in gate_branches(gate, fill)]
+    then, otherwise = branches[0], branches[1] if len(branches) > 1 else None
+    if_failed = gate.if_failed.text() if gate.if_failed else None
+    if gate.if_failed and if_failed and otherwise is not None:
+        if not scored.depends_on(if_failed):
+            gate.if_failed.fail(f"{name} does not need {if_failed}. Name the job whose work it scores.")
+        absent = [up for up in upstream if up.depends_on(if_failed)]
+        _check_fallback(job, gate, "".join(otherwise.values()), absent)
+    target, tolerance = _decimal(fill(gate.threshold)), _decimal(fill(gate.tolerance))
+    if tolerance < 0:
         raise InputError(f"{gate.tolerance.where}: the tolerance is below 0. Remove its sign.")
-    # In floating point, 0.8 - 0.1 is above 0.7, and a score of exactly that would miss.
-    threshold = format((threshold - slack if gate.at_least else threshold + slack).normalize(), "f")
-    return formats.Gate(name, metric, threshold, gate.at_least, then, rest[0] if rest else None, feared)
+    # These are decimals because in floating point 0.8 - 0.1 is above 0.7, and a score of 0.7 would miss.
+    limit = target - tolerance if gate.at_least else target + tolerance
+    threshold = format(limit.normalize(), "f")
+    return formats.Gate(name, metric, threshold, gate.at_least, then, otherwise, if_failed)
 
 
 def _check_fallback(job: Job, gate: GateConfig, otherwise: str, absent: Sequence[Group]) -> None:
-    """After the failure that `if_failed` names there is no score, and no folder of what rests on it."""
-    for up in (up for up in absent if f"${{{out_variable(up.job.name)}}}" in otherwise):
-        gate.job.fail(f"`else` uses {up.job.name}, which is not there after a failure. Use another run.")
+    """Refuse uses of what is missing after the `if_failed` job fails: the score, and the `absent` runs."""
+    for up in absent:
+        if f"${{{out_variable(up.job.name)}}}" in otherwise:
+            gate.job.fail(f"`else` uses {up.job.name}, which is not there after a failure. Use another run.")
     in_then = sum(value.template.count(Placeholder("gate.score")) for value in gate.then.values())
     if job.placeholders(with_params=True).count("gate.score") > in_then:
         gate.job.fail("with `if_failed` there may be no {{ gate.score }}. Use it in `then` only.")

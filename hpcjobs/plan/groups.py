@@ -1,4 +1,4 @@
-"""A group: the runs that differ only in their seed."""
+"""A group is a job with resolved parameters and upstream groups. Its runs differ only in their seed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..records.run_files import gate_variable
 
 @dataclass(frozen=True)
 class Filled:
-    """A value with its placeholders filled. Only variables of the node are left in it."""
+    """A value with its placeholders filled. It may still contain variables that the node expands."""
 
     text: Text
     where: str = ""
@@ -29,12 +29,12 @@ class Filled:
 
 @dataclass(frozen=True)
 class Slot:
-    """What stands for one placeholder in a command."""
+    """The words that replace one placeholder in a command. They are quoted when the script is rendered."""
 
     name: str
     words: tuple[Text, ...]
     is_whole_number: bool = False
-    keys: tuple[str, ...] = ()  # Of Hydra's overrides, one for each word.
+    keys: tuple[str, ...] = ()  # For `{{ hydra }}`, the key of each word.
 
     @property
     def is_list(self) -> bool:
@@ -43,6 +43,13 @@ class Slot:
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """A job with everything resolved but the seed.
+
+    `values` holds all of the job's parameters. `params` holds those that are part of the identity, including
+    upstream ones as JOB.PARAMETER, and `overrides` those that the user gave. `awaited` holds the paths of
+    `wait_for`, and `gathered` the seeds that an unseeded job combines.
+    """
+
     job: Job
     name: str
     values: Mapping[str, Filled | None]
@@ -57,7 +64,7 @@ class Group:
     awaited: tuple[Filled, ...] = ()
     gathered: tuple[int, ...] = ()
     gate: Gate | None = None
-    reached: frozenset[str] = frozenset()  # Each JOB.PARAMETER that has an effect, here or upstream.
+    effective_params: frozenset[str] = frozenset()  # Each JOB.PARAMETER with an effect, here or upstream.
 
     @cached_property
     def depth(self) -> int:
@@ -65,19 +72,21 @@ class Group:
 
     @cached_property
     def optional_upstream(self) -> list[str]:
-        """The job whose failure makes the gate fall back, then the upstream jobs that rest on it."""
-        feared = self.gate.if_failed if self.gate else None
-        if not feared:
+        """The job whose failure makes the gate fall back, then the upstream jobs that depend on it."""
+        if_failed = self.gate.if_failed if self.gate else None
+        if not if_failed:
             return []
         return [
-            feared,
-            *(up.job.name for up in self.upstream if up.job.name != feared and up.rests_on(feared)),
+            if_failed,
+            *(up.job.name for up in self.upstream if up.job.name != if_failed and up.depends_on(if_failed)),
         ]
 
-    def rests_on(self, job: str) -> bool:
+    def depends_on(self, job: str) -> bool:
+        """Whether this is that job, or needs it directly or indirectly."""
         return any(stage.job.name == job for stage in stages(self))
 
     def needs(self, seed: int | None) -> list[tuple[Group, int | None]]:
+        """The direct upstream runs of this seed's run."""
         seeds: Sequence[int | None] = [seed] if self.job.seeded else self.gathered
         return [(up, s) for up in self.upstream for s in (seeds if up.job.seeded else [None])]
 
@@ -86,11 +95,13 @@ class Group:
 
     @property
     def writes_elsewhere(self) -> bool:
+        """Whether an output lies outside the run's folder."""
         paths = [path.text for path in (*self.outputs, self.result) if path]
         return any(text[0] != OUT or ".." in spell(text) for text in paths)
 
     @cached_property
     def spec(self) -> GroupSpec:
+        """The group as it is stored in group.json."""
         paths = [v.text for name, v in self.values.items() if v and self.job.params[name].type == "path"]
         return GroupSpec(
             job=self.job.name,

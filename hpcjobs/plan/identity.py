@@ -12,26 +12,38 @@ from ..config.params import Value
 from .groups import Filled, Group
 
 IDENTITY_VERSION = 1
-HASH_DIGITS = 12  # A group's name ends in them.
+HASH_DIGITS = 12  # A group's name ends in this many digits of a hash.
 
 
 def canonical(value: Filled | None) -> object:
-    if value is None or value.number is not None:
-        return value and value.number
+    """The value as the identity hashes it."""
+    if value is None:
+        return None
+    if value.number is not None:
+        return value.number
     return [part if isinstance(part, str) else {"variable": part.name} for part in value.text]
 
 
-def _template(value: Value) -> list[object]:
+def _canonical_template(value: Value) -> list[object]:
     return [part if isinstance(part, str) else {"name": part.name} for part in value.template]
 
 
 def group_name(
     job: Job, identity: Mapping[str, Filled | None], upstream: tuple[Group, ...], extra: Mapping[str, object]
 ) -> str:
-    """A few parameters for people to read, then the hash. Both depend on the identity alone."""
-    command = [_template(word) for word in job.command]
+    """A few parameters for people to read, then a hash of the group's identity.
+
+    Users' folders carry this name, so it must never change for an existing job. Something new may enter the
+    hash through `extra`, whose empty values are left out.
+    """
+    command = [_canonical_template(word) for word in job.command]
     hydra = [
-        [o.key, o.is_list, [c.text for c in o.conditions], [[_template(v), quoted] for v, quoted in o.items]]
+        [
+            o.key,
+            o.is_list,
+            [c.text for c in o.conditions],
+            [[_canonical_template(v), quoted] for v, quoted in o.items],
+        ]
         for o in job.hydra
     ]
     document = {

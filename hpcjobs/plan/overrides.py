@@ -1,4 +1,4 @@
-"""`key=value` on the command line: whose parameter it sets, and which recorded runs it picks."""
+"""`key=value` on the command line: which job's parameter it sets, and which recorded runs it selects."""
 
 from __future__ import annotations
 
@@ -11,32 +11,33 @@ from ..errors import InputError, suggest
 
 
 def full_key(config: Config, job: Job, key: str) -> str:
-    """A bare key is the job's own parameter, or else the only one of that name upstream."""
+    """The key as JOB.PARAMETER. A bare key is the job's own parameter, or else a unique one upstream."""
     owner, _, param = key.rpartition(".")
     jobs = [config.job(owner, key)] if owner else reachable(config, job)
     known = {
         f"{other.name}.{name}": other for other in jobs for name in other.params if name in _spellings(param)
     }
-    matches = [name for name, other in known.items() if other is jobs[0]][:1] or list(known)
-    if len(matches) > 1:
-        raise InputError(f"{key} is a parameter of several jobs. Write {' or '.join(matches)}.")
-    if not matches:
+    candidates = [name for name, other in known.items() if other is jobs[0]][:1] or list(known)
+    if len(candidates) > 1:
+        raise InputError(f"{key} is a parameter of several jobs. Write {' or '.join(candidates)}.")
+    if not candidates:
         names = [f"{other.name}.{name}" for other in jobs for name in other.params]
-        raise InputError(f'unknown parameter "{key}" for {job.name}. {_advice(key, job, names)}')
-    return f"{jobs[0].name}.{param}" if param in jobs[0].params else matches[0]
+        raise InputError(f'unknown parameter "{key}" for {job.name}. {_unknown_key_advice(key, job, names)}')
+    return f"{jobs[0].name}.{param}" if param in jobs[0].params else candidates[0]
 
 
 def _spellings(param: str) -> tuple[str, str]:
     return param, param.replace("-", "_")
 
 
-def _advice(key: str, job: Job, known: list[str]) -> str:
+def _unknown_key_advice(key: str, job: Job, known: list[str]) -> str:
     if key in ("seed", "seeds", "gpu", "cpus", "mem", "time", "nodes"):
         return f"Use the option --{'seeds' if key == 'seed' else key}."
     return suggest(key, {name.removeprefix(f"{job.name}.") for name in known})
 
 
 def reachable(config: Config, job: Job) -> list[Job]:
+    """The job, then every job that it needs or refers to, directly or indirectly."""
     found = [job]
     for other in found:
         names = other.placeholders(with_params=True)
@@ -58,16 +59,17 @@ def matches(
 
 
 def is_same_value(one: object, other: object, is_text: bool = False) -> bool:
-    """As numbers 3.1 and 3.10 are the same. As text they are not."""
+    """Compare as numbers, so that 3.1 equals 3.10, unless `is_text`."""
     if is_text:
-        return _shown(one) == _shown(other)
-    return read_scalar(_shown(one)) == read_scalar(_shown(other))
+        return _comparable(one) == _comparable(other)
+    return read_scalar(_comparable(one)) == read_scalar(_comparable(other))
 
 
-def _shown(value: object) -> str:
-    """Spelt so that `{{seed}}` and `{{ seed }}`, `$USER` and `${USER}`, `[a, b]` and `a,b` compare equal."""
+def _comparable(value: object) -> str:
+    """Make `{{seed}}` and `{{ seed }}`, `$USER` and `${USER}`, `[a, b]` and `a,b` compare equal."""
     text = "" if value is None else str(value)
-    text = "$HOME" + text[1:] if text.startswith("~/") else text
+    if text.startswith("~/"):
+        text = "$HOME" + text[1:]
     if "$" in text or "{{" in text or "," in text:
         return text.translate(str.maketrans("", "", "{}[] "))
     return text

@@ -1,4 +1,7 @@
-"""From a sweep to its groups."""
+"""Expand a sweep into its groups, and refuse what is probably a mistake.
+
+A point is one combination of values. A request with no sweep is a sweep of one point.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +22,8 @@ from .groups import Group, stages
 from .overrides import full_key, is_same_value
 from .resolving import resolve
 
-MOST_POINTS = 10_000
-MOST_RUNS = 100_000
+MAX_POINTS = 10_000
+MAX_RUNS = 100_000
 
 
 def typed_values(config: Config, job: Job, key: str, text: str) -> list[str]:
@@ -40,83 +43,90 @@ def typed_values(config: Config, job: Job, key: str, text: str) -> list[str]:
 def expand(
     config: Config, job: Job, sweep: Sweep, given: Sequence[Axis], seeds: Sequence[int]
 ) -> list[Group]:
-    """`given` replaces whatever the sweep says of the same keys."""
+    """One group for each point. The command line's axes, `given`, replace the file's for the same keys."""
     name = cache(partial(_full_name, config, job))
-    replaced = _names(config, job, given)
-    _names(config, job, sweep.axes)
-    axes = [axis for axis in sweep.axes if not axis.keys or not replaced.issuperset(map(name, axis.keys))] + [
-        *given
-    ]
+    replaced = _axis_keys(config, job, given)
+    _axis_keys(config, job, sweep.axes)  # Only to refuse a key that is given twice.
+    kept = [axis for axis in sweep.axes if not axis.keys or not replaced.issuperset(map(name, axis.keys))]
+    axes = [*kept, *given]
     _check_size(sweep, math.prod(axis.size for axis in axes), len(seeds))
     points = [
         {name(key): node for part in parts for key, node in part.items()}
-        for parts in itertools.product(*([axis.point(place) for place in range(axis.size)] for axis in axes))
+        for parts in itertools.product(*([axis.point(index) for index in range(axis.size)] for axis in axes))
     ]
     groups: dict[str, Group] = {}
-    included = list(_included(config, job, sweep, points, replaced))
+    included = list(_not_excluded(config, job, sweep, points, replaced))
     for point in included:
-        group = _group(config, job, point, seeds)
-        _refuse_twins(groups.setdefault(group.name, group), group)
+        group = _resolve_point(config, job, point, seeds)
+        _refuse_same_identity(groups.setdefault(group.name, group), group)
     if not groups:
         raise InputError(f"{sweep.label}: `exclude` leaves no point. Remove an exclusion.")
-    _refuse_idle_keys(config, included, list(groups.values()))
+    _refuse_unused_keys(config, included, list(groups.values()))
     return list(groups.values())
 
 
 def _full_name(config: Config, job: Job, key: str, where: str = "") -> str:
-    """`job.parameter`, or `job.resources.key`."""
+    """The key as JOB.PARAMETER, or as JOB.resources.KEY."""
     match = re.fullmatch(r"(?:([\w-]+)\.)?(resources\..*)", key)
     try:
         return f"{config.job(match[1] or job.name).name}.{match[2]}" if match else full_key(config, job, key)
     except InputError as error:
-        raise _placed(error, where) from None
+        raise _located(error, where) from None
 
 
-def _placed(error: InputError, where: str) -> InputError:
+def _located(error: InputError, where: str) -> InputError:
     return InputError(f"{where}: {error}") if where else error
 
 
 def _param(config: Config, name: str) -> Param | None:
+    """The parameter with this full name, or None for a resource."""
     owner, _, key = name.partition(".")
     return config.jobs[owner].params.get(key)
 
 
-def _names(config: Config, job: Job, axes: Sequence[Axis]) -> set[str]:
+def _axis_keys(config: Config, job: Job, axes: Sequence[Axis]) -> set[str]:
+    """The full names of the keys that the axes set. No two axes may set the same key."""
     names: set[str] = set()
     for axis in axes:
         own = {_full_name(config, job, key, where): where for key, where in axis.keys.items()}
-        for name in own.keys() & names:
-            raise _placed(InputError(f"{name} is given twice. Keep one."), own[name])
+        if repeated := own.keys() & names:
+            name = min(repeated)
+            raise _located(InputError(f"{name} is given twice. Keep one."), own[name])
         names |= own.keys()
     return names
 
 
 def _check_size(sweep: Sweep, points: int, seeds: int) -> None:
-    if points > MOST_POINTS or points * seeds > MOST_RUNS:
-        raise _placed(
+    if points > MAX_POINTS or points * seeds > MAX_RUNS:
+        raise _located(
             InputError(
                 f"the sweep has {points:,} points and {points * seeds:,} runs, but the most at once are "
-                f"{MOST_POINTS:,} points and {MOST_RUNS:,} runs. Narrow it, or use `random`."
+                f"{MAX_POINTS:,} points and {MAX_RUNS:,} runs. Narrow it, or use `random`."
             ),
             sweep.label,
         )
 
 
-def _included(
+def _not_excluded(
     config: Config, job: Job, sweep: Sweep, points: list[dict[str, Node]], replaced: set[str]
 ) -> Iterator[Point]:
-    """An exclusion that matches nothing is a slip, and would cost the hours that it was meant to save."""
+    """The points that `exclude` leaves. An exclusion that matches nothing is refused as a likely typo."""
     rules = [{_full_name(config, job, k, n.where): n for k, n in rule.items()} for rule in sweep.exclude]
-    used = {place for place, rule in enumerate(rules) if replaced & rule.keys()}
+    used = {index for index, rule in enumerate(rules) if replaced & rule.keys()}
     for point in points:
-        hits = {i for i, rule in enumerate(rules) if all(_has(config, point, k, n) for k, n in rule.items())}
+        hits = {
+            i for i, rule in enumerate(rules) if all(_point_has(config, point, k, n) for k, n in rule.items())
+        }
         used |= hits
-        yield from [] if hits else [point]
-    for place in set(range(len(rules))) - used:
-        next(iter(rules[place].values())).fail("this exclusion matches no point. Correct it, or remove it.")
+        if not hits:
+            yield point
+    for index, rule in enumerate(rules):
+        if index not in used:
+            next(iter(rule.values())).fail("this exclusion matches no point. Correct it, or remove it.")
 
 
-def _has(config: Config, point: Point, name: str, wanted: Node) -> bool:
+def _point_has(config: Config, point: Point, name: str, wanted: Node) -> bool:
+    """Whether the point, or else the default, gives this key one of the `wanted` values."""
     param = _param(config, name)
     is_one_list = (
         param and param.type == "list" and not any(isinstance(n.value, list) for n in wanted.items())
@@ -138,7 +148,7 @@ def _text(param: Param | None, node: Node) -> str:
     return "" if node.value is None else node.text()
 
 
-def _group(config: Config, job: Job, point: Point, seeds: Sequence[int]) -> Group:
+def _resolve_point(config: Config, job: Job, point: Point, seeds: Sequence[int]) -> Group:
     overrides: dict[str, str] = {}
     resources: dict[str, dict[str, Node]] = {}
     for name, node in point.items():
@@ -148,16 +158,18 @@ def _group(config: Config, job: Job, point: Point, seeds: Sequence[int]) -> Grou
             resources.setdefault(owner, {})[key] = replace(node, where=node.where or "the command line")
         elif node.where:
             overrides[name] = _text(param, node)
+            # Parse a file's value here too, so that an error cites its line.
             replace(node, value=overrides[name]).parse(partial(param.parse, where=node.where))
         else:
             overrides[name] = str(node.value)
-    for name in (name for name, text in overrides.items() if "\0" in text):
-        raise InputError(f"{name} holds a NUL character, which no command can be given.")
+    for name, text in overrides.items():
+        if "\0" in text:
+            raise InputError(f"{name} holds a NUL character, which no command can be given.")
     return resolve(config.with_resources(resources), job.name, overrides, seeds)
 
 
-def _refuse_idle_keys(config: Config, points: Sequence[Point], groups: Sequence[Group]) -> None:
-    """A key may mean nothing to some points, as when it belongs to one algorithm, but not to all."""
+def _refuse_unused_keys(config: Config, points: Sequence[Point], groups: Sequence[Group]) -> None:
+    """Refuse a key that affects no point. It need not affect all, since it may belong to one algorithm."""
     used, jobs = {key for group in groups for key in group.overrides}, {s.job.name for s in stages(*groups)}
     for name, node in {name: node for point in points for name, node in point.items()}.items():
         owner, param = name.partition(".")[0], _param(config, name)
@@ -165,9 +177,9 @@ def _refuse_idle_keys(config: Config, points: Sequence[Point], groups: Sequence[
             why = f"this {groups[0].job.name} does not need {owner}"
             if param and param.when and owner in jobs:
                 why = f"it applies only when `{param.when.text}`"
-            raise _placed(InputError(f"{name} would have no effect: {why}. Remove it."), node.where)
-        if param and not any(name in group.reached for group in groups):
-            raise _placed(
+            raise _located(InputError(f"{name} would have no effect: {why}. Remove it."), node.where)
+        if param and not any(name in group.effective_params for group in groups):
+            raise _located(
                 InputError(
                     f"{name} would have no effect, since it reaches neither the command nor `env`. "
                     f"Put {{{{ {param.name} }}}} in one of those, in {owner}."
@@ -176,12 +188,15 @@ def _refuse_idle_keys(config: Config, points: Sequence[Point], groups: Sequence[
             )
 
 
-def _refuse_twins(first: Group, second: Group) -> None:
-    for one, other in zip(stages(first), stages(second), strict=True) if first is not second else ():
+def _refuse_same_identity(first: Group, second: Group) -> None:
+    """Refuse two points with the same identity but different settings, since only one of them would run."""
+    if first is second:
+        return
+    for one, other in zip(stages(first), stages(second), strict=True):
         ours, theirs = _all_settings(one), _all_settings(other)
-        for key in (key for key in ours if ours[key] != theirs[key]):
+        if differing := [key for key in ours if ours[key] != theirs[key]]:
             raise InputError(
-                f"points that differ only in {one.job.name}.{key} would be one run, as it is "
+                f"points that differ only in {one.job.name}.{differing[0]} would be one run, as it is "
                 "no part of a run's identity. Give it one value, or vary it together with a parameter."
             )
 

@@ -1,4 +1,4 @@
-"""From a job and its overrides to a group, with every placeholder filled."""
+"""Turn a job and the user's overrides into a group, by filling placeholders and finding upstream jobs."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from ..config.text import OUT, PYTHON, SEED, Placeholder, Text, Variable, join
 from ..errors import InputError, suggest
 from ..records.layout import format_seeds, run_name
 from ..records.run_files import out_variable
-from .flags import flags, negated, refuse_unspelt_false
-from .gating import branches_of, each_way, gate_value, node_gate
+from .flags import check_false_flags, flags, negated_flags
+from .gating import gate_branches, gate_value, path_per_branch, resolve_gate
 from .groups import Filled, Group, Slot, is_from_gate, stages
 from .identity import canonical, group_name
-from .knobs import Knobs
+from .knobs import ParamEvaluator
 from .secrets import refuse_secrets
 
 
@@ -34,6 +34,11 @@ def check_jobs(config: Config) -> None:
 
 
 class _Resolver:
+    """Resolves a job and, recursively, the jobs that it needs.
+
+    A `lenient` resolver only checks names and cycles, so it accepts parameters that have no value yet.
+    """
+
     def __init__(
         self, config: Config, overrides: Mapping[str, str], seeds: Sequence[int], lenient: bool = False
     ) -> None:
@@ -42,20 +47,27 @@ class _Resolver:
         self.seeds = tuple(seeds)
         self.lenient = lenient
         self.groups: dict[str, Group] = {}
-        self.open_jobs: list[str] = []
-        self.open_values: list[str] = []
+        # What is being resolved, outermost first. A repeated entry would be a cycle.
+        self.job_stack: list[str] = []
+        self.param_stack: list[str] = []
+        # For the variable behind each `{{ JOB.out }}`: that job, and where the placeholder is written.
         self.producers: dict[Variable, tuple[str, str]] = {}
-        self.used: dict[str, dict[str, str]] = {}
-        self.read: set[str] = set()
+        self.used: dict[str, dict[str, str]] = {}  # By job, the overrides that it has taken.
+        self.read: set[str] = set()  # The parameters that were looked up, to tell which have an effect.
+
+    @property
+    def current(self) -> str:
+        """The name of the job that is being built."""
+        return self.job_stack[-1]
 
     def group(self, job: Job, where: str = "") -> Group:
-        if job.name in self.open_jobs:
-            cycle = " -> ".join([*self.open_jobs[self.open_jobs.index(job.name) :], job.name])
+        if job.name in self.job_stack:
+            cycle = " -> ".join([*self.job_stack[self.job_stack.index(job.name) :], job.name])
             raise InputError(f"{where}: the jobs need each other: {cycle}. Remove one of these needs.")
         if job.name not in self.groups:
-            self.open_jobs.append(job.name)
+            self.job_stack.append(job.name)
             self.groups[job.name] = self.build(job if self.lenient else self.config.fitted(job))
-            self.open_jobs.pop()
+            self.job_stack.pop()
         return self.groups[job.name]
 
     def build(self, job: Job) -> Group:
@@ -65,24 +77,23 @@ class _Resolver:
         passes_all = job.template or any(Placeholder("flags") in word.template for word in job.command)
         passed = set(self.read) if passes_all else set()
         if not self.lenient:
-            self.knobs(job).check_rules()
+            self.evaluator(job).check_rules()
         self.read = passed  # From here on, reading a parameter gives it an effect.
-        command = tuple(tuple(self.slots(job, word, values)) for word in job.command)
+        command = tuple(tuple(self.command_parts(job, word, values)) for word in job.command)
         env = {name: self.fill(job, value).text for name, value in job.env.items()}
-        branches = branches_of(job.gate, partial(self.fill, job))
+        branches = gate_branches(job.gate, partial(self.fill, job))
         awaited = tuple(self.fill(job, value) for value in (job.wait_for.paths if job.wait_for else ()))
         outputs = tuple(self.output(job, value) for value in job.outputs)
         result = self.output(job, job.result) if job.result else None
         for value in job.gate.values if job.gate else ():
             self.fill(job, value)
-        reached, self.read = self.read, set()
-        inputs = [path for value in job.inputs for path in each_way(self.fill(job, value), branches)]
+        effective, self.read = self.read, set()
+        inputs = [path for value in job.inputs for path in path_per_branch(self.fill(job, value), branches)]
         if not self.lenient:
             refuse_secrets(job, values, env, command)
-        for path in (
-            path for path in (*awaited, *outputs, result) if path and any(map(is_from_gate, path.text))
-        ):
-            raise InputError(f"{path.where}: this path cannot depend on the gate. Write it out.")
+        for path in (*awaited, *outputs, result):
+            if path and any(map(is_from_gate, path.text)):
+                raise InputError(f"{path.where}: this path cannot depend on the gate. Write it out.")
         texts = [value.text for value in (*values.values(), *inputs, *awaited, *outputs, result) if value]
         texts += [text for branch in branches for text in branch.values()]
         texts += [
@@ -91,45 +102,45 @@ class _Resolver:
         ]
         upstream = self.upstream(job, texts)
         identity = {n: v for n, v in values.items() if self.is_identity(job, job.params[n], v)}
-        identity |= self.borrowed(job, upstream)
+        identity |= self.foreign_params(job, upstream)
         params = {name: value.scalar if value else None for name, value in identity.items()}
         for up in upstream:
             used.update(up.overrides)
             params |= {key if "." in key else f"{up.job.name}.{key}": v for key, v in up.params.items()}
-        # What an upstream run writes is checked through that run.
+        # An input in an upstream run's folder is tracked through that run, and not as a file.
         outside = tuple(path for path in inputs if path.text and path.text[0] not in self.producers)
         gathers = not job.seeded and any(up.job.seeded for up in upstream)
         gathered = self.seeds if gathers or any(up.gathered for up in upstream) else ()
         if gathers:
             params.setdefault("seeds", format_seeds(gathered))
-        gate = node_gate(job, job.gate, partial(self.fill, job), upstream) if job.gate else None
-        extra = {"gate": gate, "seeds": gathers and gathered, "negated": negated(job, identity)}
+        gate = resolve_gate(job, job.gate, partial(self.fill, job), upstream) if job.gate else None
+        extra = {"gate": gate, "seeds": gathers and gathered, "negated": negated_flags(job, identity)}
         name = group_name(job, identity, upstream, extra)
         awaited = tuple(path for path in awaited if path.text)
         return Group(
-            job,
-            name,
-            values,
-            params,
-            used,
-            upstream,
-            command,
-            env,
-            outside,
-            outputs,
-            result,
-            awaited,
-            gathered,
-            gate,
-            frozenset(reached).union(*(up.reached for up in upstream)),
+            job=job,
+            name=name,
+            values=values,
+            params=params,
+            overrides=used,
+            upstream=upstream,
+            command=command,
+            env=env,
+            inputs=outside,
+            outputs=outputs,
+            result=result,
+            awaited=awaited,
+            gathered=gathered,
+            gate=gate,
+            effective_params=frozenset(effective).union(*(up.effective_params for up in upstream)),
         )
 
     def folder(self, other: Job, key: str, where: str) -> Variable:
-        """`out` is one run's folder. `outs`, for a job that gathers seeds, is the one that holds them."""
-        name, gathers = other.name, other.seeded and not self.config.jobs[self.open_jobs[-1]].seeded
+        """The variable for another job's folder: one run's for `out`, and the whole group's for `outs`."""
+        name, gathers = other.name, other.seeded and not self.config.jobs[self.current].seeded
         if gathers and key == "out":
             raise InputError(
-                f"{where}: {self.open_jobs[-1]} is unseeded, so it cannot tell which seed of {name} to use. "
+                f"{where}: {self.current} is unseeded, so it cannot tell which seed of {name} to use. "
                 f"For all of them, write {{{{ {name}.outs }}}} in the command."
             )
         if key == "outs" and not gathers:
@@ -154,8 +165,8 @@ class _Resolver:
             )
         return groups
 
-    def borrowed(self, job: Job, upstream: tuple[Group, ...]) -> dict[str, Filled | None]:
-        """Parameters that a job takes from one that it does not need. No upstream identity covers them."""
+    def foreign_params(self, job: Job, upstream: tuple[Group, ...]) -> dict[str, Filled | None]:
+        """Parameters read from jobs that are not upstream. They must enter this job's own identity."""
         covered = {job.name, *(group.job.name for group in stages(*upstream))}
         found: dict[str, Filled | None] = {}
         for name in job.placeholders(with_params=False):
@@ -163,7 +174,8 @@ class _Resolver:
             other = self.config.jobs.get(owner)
             if other and owner not in covered and key in other.params:
                 value = self.value(other, other.params[key])
-                found |= {name: value} if self.is_identity(other, other.params[key], value) else {}
+                if self.is_identity(other, other.params[key], value):
+                    found[name] = value
         return found
 
     def is_identity(self, job: Job, param: Param, value: Filled | None) -> bool:
@@ -176,39 +188,39 @@ class _Resolver:
         )
 
     def value(self, job: Job, param: Param) -> Filled | None:
+        """The parameter's value, or None if it is unset or its `when` does not hold."""
         key = f"{job.name}.{param.name}"
-        if key in self.open_values:
-            cycle = " -> ".join([*self.open_values[self.open_values.index(key) :], key])
+        if key in self.param_stack:
+            cycle = " -> ".join([*self.param_stack[self.param_stack.index(key) :], key])
             where = next(part.where for part in (param.derive, param.when, param.default, job) if part)
             raise InputError(f"{where}: {cycle} refers to itself.")
-        self.open_values.append(key)
+        self.param_stack.append(key)
         self.read.add(key)
-        filled = self.chosen(job, param, key) if self.applies(job, param) else None
-        self.open_values.pop()
+        filled = self.choose_value(job, param, key) if self.applies(job, param) else None
+        self.param_stack.pop()
         return filled
 
-    def knobs(self, job: Job) -> Knobs:
-        return Knobs(job, partial(self.value, job), partial(self.fill, job))
+    def evaluator(self, job: Job) -> ParamEvaluator:
+        return ParamEvaluator(job, partial(self.value, job), partial(self.fill, job))
 
     def applies(self, job: Job, param: Param) -> bool:
         try:
-            return self.knobs(job).holds(param.when)
+            return self.evaluator(job).holds(param.when)
         except InputError:
-            if self.lenient:  # It may rest on a value that is still to be given.
+            if self.lenient:  # The condition may read a value that the user has yet to give.
                 return False
             raise
 
-    def chosen(self, job: Job, param: Param, key: str) -> Filled | None:
+    def choose_value(self, job: Job, param: Param, key: str) -> Filled | None:
+        """The override, or else the derived value, or else the default."""
         value, text, origin = param.default, None, key
         if key in self.overrides:
             if param.derive:
                 raise InputError(f"{key} is derived from `{param.derive.text}`. Set those instead.")
-            text = self.used[self.open_jobs[-1]][key] = self.overrides[key]
+            text = self.used[self.current][key] = self.overrides[key]
         elif param.derive and not self.lenient:
-            text, origin = (
-                self.knobs(job).derived(param.derive),
-                f"{param.derive.where}: {key} is `{param.derive.text}`",
-            )
+            text = self.evaluator(job).derived(param.derive)
+            origin = f"{param.derive.where}: {key} is `{param.derive.text}`"
         try:
             value = value if text is None else param.parse(text, key)
         except ValueError as error:
@@ -220,7 +232,8 @@ class _Resolver:
                 raise InputError(f"{job.where}: {key} has no default. Give it a value: {key}=VALUE.")
             return None
         filled = self.fill(job, value)
-        return filled if filled.text or not value.template else None  # It only named another that is unset.
+        # A value that consists only of unset parameters is unset too.
+        return filled if filled.text or not value.template else None
 
     def fill(self, job: Job, value: Value) -> Filled:
         parts: list[str | Variable] = []
@@ -231,20 +244,19 @@ class _Resolver:
         return Filled(join(parts), value.where, value.number)
 
     def lookup(self, job: Job, name: str, where: str) -> Filled:
+        """The value of the placeholder `name`, as written in `job`."""
         owner, _, key = name.rpartition(".")
         if owner == "gate":
-            if job.name != self.open_jobs[-1]:
-                raise InputError(
-                    f"{where}: {self.open_jobs[-1]} cannot use what the gate of {job.name} picks."
-                )
+            if job.name != self.current:
+                raise InputError(f"{where}: {self.current} cannot use what the gate of {job.name} picks.")
             return gate_value(job, key, where)
         other = self.config.job(owner, where) if owner else job
         if key == "out":
-            return Filled((OUT if other.name == self.open_jobs[-1] else self.folder(other, key, where),))
+            return Filled((OUT if other.name == self.current else self.folder(other, key, where),))
         if name == "python":
             return Filled((PYTHON,))
         if name == "seed":
-            if not (job.seeded and self.config.jobs[self.open_jobs[-1]].seeded):
+            if not (job.seeded and self.config.jobs[self.current].seeded):
                 raise InputError(
                     f"{where}: {{{{ seed }}}} is used by a job with `seeded: false`. Remove one."
                 )
@@ -256,15 +268,20 @@ class _Resolver:
             raise InputError(f'{where}: "{name}" is not defined for {job.name}. {suggest(key, known)}')
         return self.value(other, other.params[key]) or Filled(())
 
-    def slots(self, job: Job, word: Value, values: Mapping[str, Filled | None]) -> Iterator[str | Slot]:
+    def command_parts(
+        self, job: Job, word: Value, values: Mapping[str, Filled | None]
+    ) -> Iterator[str | Slot]:
+        """Split a word of the command into literal text and what replaces each placeholder."""
         for part in word.template:
             if part == Placeholder("flags"):
                 if not self.lenient:
-                    refuse_unspelt_false(job, values)
+                    check_false_flags(job, values)
                 yield Slot("flags", tuple(flags(job, values).values()))
             elif part == Placeholder("hydra"):
                 unconditional = tuple(replace(override, conditions=()) for override in job.hydra)
-                words = self.knobs(replace(job, hydra=unconditional) if self.lenient else job).overrides()
+                words = self.evaluator(
+                    replace(job, hydra=unconditional) if self.lenient else job
+                ).hydra_overrides()
                 yield Slot("hydra", tuple(words.values()), keys=tuple(words))
             elif isinstance(part, Placeholder) and part.name.endswith(".outs"):
                 folder = self.folder(
@@ -279,7 +296,7 @@ class _Resolver:
                 yield str(part)
 
     def output(self, job: Job, value: Value) -> Filled:
-        """In the run's folder, unless it starts with /, ./, ../, a variable or a `path` parameter."""
+        """An output is in the run's folder, unless it starts with /, ./, ../, a variable or a `path`."""
         filled, first = self.fill(job, value), value.template[0] if value.template else ""
         if not filled.text and not self.lenient:
             raise InputError(f"{value.where}: an output of {job.name} is empty. Name a file.")

@@ -16,7 +16,11 @@ Targets = Sequence[tuple[Group, Sequence[int | None]]]
 
 @dataclass(frozen=True)
 class KnownStates:
-    """What planning needs to know of earlier runs. Those that a gate has closed on count as `reusable`."""
+    """What planning needs to know about earlier runs.
+
+    `reusable` runs are done, or were skipped by a closed gate. `disowned` runs were submitted with
+    `--force`, and no attempt has replaced their folder yet.
+    """
 
     reusable: Collection[Run] = ()
     waiting: Collection[Run] = ()
@@ -28,7 +32,10 @@ class KnownStates:
 
 @dataclass(frozen=True)
 class Plan:
-    """Each list is in the order of `groups`, upstream first."""
+    """The runs to `start`, and the needed ones that are `done` or `live`, each upstream first.
+
+    `groups` maps every run to its group. `forced` runs start again from an empty folder.
+    """
 
     groups: Mapping[Run, Group]
     start: list[Run] = field(default_factory=list)
@@ -46,7 +53,7 @@ class Plan:
 
 
 def runs_of(targets: Targets) -> dict[Run, Group]:
-    """Every run that the targets rest on, upstream first."""
+    """The targets' runs and every run that they depend on, upstream first."""
     found = {group.run(seed): group for group, seeds in targets for seed in seeds}
     unvisited = list(found)
     for run in unvisited:
@@ -54,8 +61,9 @@ def runs_of(targets: Targets) -> dict[Run, Group]:
             if up.run(seed) not in found:
                 found[up.run(seed)] = up
                 unvisited.append(up.run(seed))
-    order = {name: place for place, name in enumerate(dict.fromkeys(run[:2] for run in found))}
-    return dict(sorted(found.items(), key=lambda e: (e[1].depth, e[0].job, order[e[0][:2]], e[0].seed or 0)))
+    order = {name: index for index, name in enumerate(dict.fromkeys(run[:2] for run in found))}
+    runs = sorted(found, key=lambda run: (found[run].depth, run.job, order[run[:2]], run.seed or 0))
+    return {run: found[run] for run in runs}
 
 
 def make_plan(
@@ -65,6 +73,7 @@ def make_plan(
     force: bool = False,
     deps: bool = True,
 ) -> Plan:
+    """Decide what must start so that the `wanted` runs get done. Without `deps`, only they may start."""
     forced = set(wanted) if force else set()
     plan = Plan(groups, forced=forced)
     for run in forced:
@@ -73,7 +82,8 @@ def make_plan(
             raise InputError(f"{run_label(run)} is still live. Wait for it, or: {cancel}")
     needed, start = set(wanted), set[Run]()
     size = -1
-    # A run that must start needs its upstream, and an upstream run that is redone outdates what rests on it.
+    # Repeat until nothing is added: a run that starts needs its upstream runs, and an upstream run that
+    # starts again makes the runs that depend on it start again too.
     while size != len(needed) + len(start) + len(forced):
         size = len(needed) + len(start) + len(forced)
         for run in reversed(list(groups)):
@@ -83,27 +93,32 @@ def make_plan(
             if not is_settled or run in plan.forced or not start.isdisjoint(plan.upstream(run)):
                 start.add(run)
             if run in start or run in known.waiting:
-                # A run that went on without a failed upstream run resumes without it.
-                excused = (
-                    groups[run].optional_upstream if run not in forced and known.has_fallen_back(run) else ()
-                )
-                needed.update(up for up in plan.upstream(run) if up.job not in excused)
+                # A run whose gate fell back after an upstream failure resumes without that upstream run.
+                fell_back = run not in forced and known.has_fallen_back(run)
+                not_needed = groups[run].optional_upstream if fell_back else []
+                needed.update(up for up in plan.upstream(run) if up.job not in not_needed)
                 forced.update(
                     up for up in plan.upstream(run) if up in known.reusable and known.is_cleaned(up)
                 )
     forced.update(start.intersection(known.disowned))
-    if not deps:
-        for run in (run for run in groups if run in start and run not in wanted):
-            seeds = [other.seed for other in start if other[:2] == run[:2]]
-            first = command_line("submit", groups[run].spec, seeds, groups[run].overrides)
-            raise InputError(f"{run_label(run)} is not done. Drop --no-deps, or first: {first}")
-    for run in (run for run in groups if run in needed):
-        (plan.start if run in start else plan.done if run in known.reusable else plan.live).append(run)
+    upstream_to_start = [run for run in groups if run in start and run not in wanted]
+    if upstream_to_start and not deps:
+        run = upstream_to_start[0]
+        seeds = [other.seed for other in start if other[:2] == run[:2]]
+        first = command_line("submit", groups[run].spec, seeds, groups[run].overrides)
+        raise InputError(f"{run_label(run)} is not done. Drop --no-deps, or first: {first}")
+    for run in groups:
+        if run in start:
+            plan.start.append(run)
+        elif run in needed and run in known.reusable:
+            plan.done.append(run)
+        elif run in needed:
+            plan.live.append(run)
     return plan
 
 
 def by_job(runs: Iterable[Run]) -> str:
-    """In few words: `demos; train seeds 0-2 (9 runs)`."""
+    """A short summary, such as `demos; train seeds 0-2 (9 runs)`."""
     jobs: dict[str, list[Run]] = {}
     for run in runs:
         jobs.setdefault(run.job, []).append(run)
@@ -111,5 +126,7 @@ def by_job(runs: Iterable[Run]) -> str:
     for job, own in jobs.items():
         seeds = {run.seed for run in own}
         words = [job] if seeds == {None} else [job, describe_seeds(seeds)]
-        parts.append(" ".join(words + [f"({len(own)} runs)"] * (len(own) > len(seeds))))
+        if len(own) > len(seeds):
+            words.append(f"({len(own)} runs)")
+        parts.append(" ".join(words))
     return "; ".join(parts)

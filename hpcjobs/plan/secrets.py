@@ -23,11 +23,13 @@ def refuse_secrets(
     env: Mapping[str, Text],
     command: Sequence[Sequence[str | Slot]],
 ) -> None:
-    places = [
-        (value.where, f"the parameter {name}", spell(value.text), name * (job.params[name].type != "path"))
-        for name, value in values.items()
-        if value and value.number is None
-    ]
+    """Refuse a secret wherever it would be copied into a script, a record or a folder's name."""
+    places = []
+    for name, value in values.items():
+        if value and value.number is None:
+            # A path named `token`, say, only points to a secret, so its name is not held against it.
+            telling_name = "" if job.params[name].type == "path" else name
+            places.append((value.where, f"the parameter {name}", spell(value.text), telling_name))
     places += [(job.env[name].where, f"{name} in `env`", spell(text), name) for name, text in env.items()]
     if job.setup:
         places.append((job.setup.where, "`setup`", job.setup.text(), ""))
