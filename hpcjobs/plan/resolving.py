@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 from ..config.jobs import Job
 from ..config.params import RESERVED, Param, Value
 from ..config.project import Config
-from ..config.text import OUT, PYTHON, SEED, Placeholder, Text, Variable, join
+from ..config.text import OUT, PYTHON, SEED, Placeholder, Text, Variable, join, spell
 from ..errors import InputError, suggest
 from ..records.layout import format_seeds, run_name
 from ..records.run_files import out_variable
+from ..records.secrets import is_secret, written_secrets
+from .evaluation import ParamEvaluator, gate_branches, gate_value, path_per_branch, resolve_gate
 from .flags import check_false_flags, flags, negated_flags
-from .gating import gate_branches, gate_value, path_per_branch, resolve_gate
 from .groups import Filled, Group, Slot, is_from_gate, stages
 from .identity import canonical, group_name
-from .knobs import ParamEvaluator
-from .secrets import refuse_secrets
 
 
 def resolve(config: Config, name: str, overrides: Mapping[str, str], seeds: Sequence[int] = (0,)) -> Group:
@@ -307,3 +306,36 @@ class _Resolver:
         if is_anchored or (param and param.type == "path"):
             return filled
         return replace(filled, text=join((OUT, "/", *filled.text)))
+
+
+@lru_cache(1024)
+def _holds_secret(text: str, name: str = "") -> bool:
+    return is_secret(name, text) or any(written_secrets(text))
+
+
+def refuse_secrets(
+    job: Job,
+    values: Mapping[str, Filled | None],
+    env: Mapping[str, Text],
+    command: Sequence[Sequence[str | Slot]],
+) -> None:
+    """Refuse a secret wherever it would be copied into a script, a record or a folder's name."""
+    places = []
+    for name, value in values.items():
+        if value and value.number is None:
+            # A path named `token`, say, only points to a secret, so its name is not held against it.
+            telling_name = "" if job.params[name].type == "path" else name
+            places.append((value.where, f"the parameter {name}", spell(value.text), telling_name))
+    places += [(job.env[name].where, f"{name} in `env`", spell(text), name) for name, text in env.items()]
+    if job.setup:
+        places.append((job.setup.where, "`setup`", job.setup.text(), ""))
+    words = ("".join(p if isinstance(p, str) else " ".join(map(spell, p.words)) for p in w) for w in command)
+    places.append((job.command[0].where, "the command", " ".join(words), ""))
+    for where, what, text, name in places:
+        if _holds_secret(text, name):
+            variable = name.upper().replace("-", "_") if is_secret(name, text) else "NAME"
+            raise InputError(
+                f"{where}: {what} holds a secret, which would be copied into scripts and records. Remove it, "
+                f"export it as {variable}, and give {job.name} `secrets: [{variable}]`. "
+                "The program then finds it in its environment."
+            )

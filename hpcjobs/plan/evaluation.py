@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from ..config.jobs import Job
 from ..config.params import Expression, Param, Value, read_scalar
-from ..config.text import Placeholder, Text, Variable, join, spell
-from ..errors import InputError
-from .groups import Filled
+from ..config.sections import GateConfig
+from ..config.text import Placeholder, Text, Variable, for_node, join, spell
+from ..errors import InputError, suggest
+from ..records import formats, run_files
+from ..records.run_files import out_variable
+from .groups import Filled, Group, is_from_gate
 
 
 class ParamEvaluator:
@@ -124,3 +129,86 @@ def _hydra_string(text: Text) -> Text:
 
 def _hydra_list(items: list[Text]) -> Text:
     return join(("[", *[part for item in items for part in (",", *item)][1:], "]"))
+
+
+Fill = Callable[[Value], Filled]
+Branch = Mapping[str, Text]
+
+
+def gate_variable(name: str) -> Variable:
+    return Variable(run_files.gate_variable(name), f"{{{{ gate.{name} }}}}")
+
+
+def gate_value(job: Job, key: str, where: str) -> Filled:
+    """What `{{ gate.KEY }}` stands for."""
+    if not job.gate:
+        raise InputError(f"{where}: {{{{ gate.{key} }}}} is used by {job.name}, which has no `gate`.")
+    known = ["score", *job.gate.then]
+    if key not in known:
+        raise InputError(f'{where}: the gate gives no "{key}". {suggest(key, known)}')
+    return Filled((gate_variable(key),))
+
+
+def gate_branches(gate: GateConfig | None, fill: Fill) -> list[Branch]:
+    """The values of `then` and, if there is one, of `else`, with their placeholders filled."""
+    if gate is None:
+        return []
+    written = [branch for branch in (gate.then, gate.otherwise) if branch is not None]
+    for name, value in (pair for branch in written for pair in branch.items()):
+        if any(is_from_gate(part) and part != gate_variable("score") for part in fill(value).text):
+            raise InputError(f"{value.where}: {name} refers to the gate's own choice. Write the value out.")
+    return [{name: fill(value).text for name, value in branch.items()} for branch in written]
+
+
+def path_per_branch(path: Filled, branches: Sequence[Branch]) -> list[Filled]:
+    """The path under each branch of the gate, so that a missing fallback is found before submission."""
+    if not any(map(is_from_gate, path.text)):
+        return [path]
+    found = []
+    for branch in branches:
+        choices: dict[object, Text] = {gate_variable(name): text for name, text in branch.items()}
+        found.append(replace(path, text=join(p for part in path.text for p in choices.get(part, (part,)))))
+    return found
+
+
+def resolve_gate(job: Job, gate: GateConfig, fill: Fill, upstream: Sequence[Group]) -> formats.Gate:
+    scored = next(up for up in upstream if up.job.name == gate.job.text())
+    name, metric = scored.job.name, gate.metric or scored.job.metric
+    if not scored.result:
+        gate.job.fail(f"{name} has no `result` for the gate to read. Declare one.")
+    if not metric:
+        gate.job.fail(f"the gate needs `metric`, as {name} has none.")
+    if scored.job.seeded and not job.seeded:
+        gate.job.fail(f"{name} has a score for each seed. Gate on an unseeded job that gathers them.")
+    branches = [{key: for_node(text) for key, text in branch.items()} for branch in gate_branches(gate, fill)]
+    then, otherwise = branches[0], branches[1] if len(branches) > 1 else None
+    if_failed = gate.if_failed.text() if gate.if_failed else None
+    if gate.if_failed and if_failed and otherwise is not None:
+        if not scored.depends_on(if_failed):
+            gate.if_failed.fail(f"{name} does not need {if_failed}. Name the job whose work it scores.")
+        absent = [up for up in upstream if up.depends_on(if_failed)]
+        _check_fallback(job, gate, "".join(otherwise.values()), absent)
+    target, tolerance = _decimal(fill(gate.threshold)), _decimal(fill(gate.tolerance))
+    if tolerance < 0:
+        raise InputError(f"{gate.tolerance.where}: the tolerance is below 0. Remove its sign.")
+    # These are decimals because in floating point 0.8 - 0.1 is above 0.7, and a score of 0.7 would miss.
+    limit = target - tolerance if gate.at_least else target + tolerance
+    threshold = format(limit.normalize(), "f")
+    return formats.Gate(name, metric, threshold, gate.at_least, then, otherwise, if_failed)
+
+
+def _check_fallback(job: Job, gate: GateConfig, otherwise: str, absent: Sequence[Group]) -> None:
+    """Refuse uses of what is missing after the `if_failed` job fails: the score, and the `absent` runs."""
+    for up in absent:
+        if f"${{{out_variable(up.job.name)}}}" in otherwise:
+            gate.job.fail(f"`else` uses {up.job.name}, which is not there after a failure. Use another run.")
+    in_then = sum(value.template.count(Placeholder("gate.score")) for value in gate.then.values())
+    if job.placeholders(with_params=True).count("gate.score") > in_then:
+        gate.job.fail("with `if_failed` there may be no {{ gate.score }}. Use it in `then` only.")
+
+
+def _decimal(value: Filled) -> Decimal:
+    text = spell(value.text).strip()
+    if isinstance(read_scalar(text), str | bool):
+        raise InputError(f'{value.where}: "{text}" is not a number. Write one like 0.85, or a parameter.')
+    return Decimal(text)
