@@ -367,7 +367,7 @@ def test_sbatchs_refusals(cause: str, stderr: str) -> None:
 def test_every_rule_has_a_sample(rules: tuple[table.Rule, ...], samples: dict[str, list[str]]) -> None:
     for rule in rules:
         texts = samples.get(rule.cause.name, [])
-        assert any(re.search(rule.pattern, t, re.M) and re.search(rule.after, t) for t in texts), rule
+        assert any(re.search(rule.pattern, t, re.M) and re.search(rule.preceded_by, t) for t in texts), rule
 
 
 @pytest.mark.parametrize(
@@ -546,7 +546,7 @@ def test_causes_are_well_formed() -> None:
     commands = {"submit", "status", "logs", "cancel", "retry", "explain", "clean", "collect", "container"}
     for rule in (*table.PROGRAM, *table.STEPD, *table.SBATCH):
         assert describe(rule.cause.name) == rule.cause, "two causes share a name"
-        assert not re.search(r"(?<!\\)\.[*+]", rule.pattern + rule.after)
+        assert not re.search(r"(?<!\\)\.[*+]", rule.pattern + rule.preceded_by)
     for cause in table.CAUSES.values():
         assert re.fullmatch(r"[a-z]+(-[a-z]+)*", cause.name)
         assert cause.summary and cause.fix and "\n" not in cause.summary

@@ -1,6 +1,6 @@
 """Why a run failed or a submission was refused, and what to do about it.
 
-`table` holds what we know, and `log` finds the error that ended a program. When in doubt the answer is None.
+`table` lists the known causes, and `log` finds the error that ended a program. An unknown cause gives None.
 """
 
 import re
@@ -27,10 +27,10 @@ def describe(name: str) -> Cause | None:
 
 
 def diagnose(log_tail: str) -> Finding | None:
-    """What ended a program that failed, going by its final error alone."""
+    """Why a program failed. Only its final error counts, since it may have survived earlier ones."""
     for error in log.final_errors(log_tail):
         for rule in table.PROGRAM:
-            if error.distance <= rule.epilogue + error.leeway and (finding := _match(rule, error)):
+            if error.distance <= rule.lines_after + error.message_lines and (finding := _match(rule, error)):
                 return finding
     return None
 
@@ -38,8 +38,8 @@ def diagnose(log_tail: str) -> Finding | None:
 def _match(rule: Rule, error: log.Error) -> Finding | None:
     if not re.search(rule.pattern, error.line):
         return None
-    earlier = _matching(rule.after, error.context)[-1:] if rule.after else []
-    if rule.after and not earlier:
+    earlier = _matching(rule.preceded_by, error.context)[-1:] if rule.preceded_by else []
+    if rule.preceded_by and not earlier:
         return None
     # Lmod wraps its message, which puts the module's name on the next line.
     rest = [error.next_line] if error.line.endswith((":", " exist")) and error.next_line else []
@@ -47,7 +47,7 @@ def _match(rule: Rule, error: log.Error) -> Finding | None:
 
 
 def slurm_verdict(log_tail: str) -> Finding | None:
-    """How slurmstepd says that the last attempt ended."""
+    """Why Slurm ended the last attempt, from slurmstepd's lines in the log."""
     lines = _matching(log.STEPD, log.last_attempt(log_tail))
     found = [
         _finding(rule, [line]) for line in lines for rule in table.STEPD if re.search(rule.pattern, line)
@@ -56,12 +56,12 @@ def slurm_verdict(log_tail: str) -> Finding | None:
     enforced = [finding for finding in found if "being killed" in finding.lines[0]]
     # A cancellation is final. Clean-up may still report that some process had been killed for memory.
     cancelled = [finding for finding in found if finding.cause.name == "cancelled"]
-    decisive = (cancelled and enforced) or cancelled or found
+    decisive = (enforced or cancelled) if cancelled else found
     return decisive[-1] if decisive else None
 
 
 def refusal(sbatch_stderr: str) -> Finding | None:
-    """Why sbatch did not take a job."""
+    """Why sbatch refused a job."""
     lines = [line for line in log.split(sbatch_stderr) if not re.match(r"sbatch: (?i:warning|note)", line)]
     for rule in table.SBATCH:
         if shown := _matching(rule.pattern, lines):

@@ -1,7 +1,10 @@
-"""Every cause that we know. To add one, add an entry here and a real sample to tests/test_causes.py.
+"""The known causes of failure.
 
-A pattern is searched in one line, and must stay linear: write `.{0,200}`, never `.*`. Within a table the
-first rule that matches wins, so the particular stands before the general.
+To add one, add an entry to PROGRAM, STEPD or SBATCH here, and a real message for each of its patterns to the
+table of the same name in tests/test_causes.py.
+
+A pattern is searched for in one line. Write `.{0,200}` and never `.*`, so that long lines stay fast. The
+first rule that matches wins, so put specific rules before general ones.
 """
 
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Cause:
-    """`name` is stable. In `fix`, `{retry}` stands for the retry command of the runs in question."""
+    """`name` is stored and must not change. In `fix`, `{retry}` and `{submit}` become the run's commands."""
 
     name: str
     summary: str
@@ -20,14 +23,16 @@ class Cause:
 class Rule:
     cause: Cause
     pattern: str
-    after: str = ""  # For a message that says too little alone: a line that must come shortly before it.
-    epilogue: int = 0  # How many lines of ordinary output may follow it.
+    preceded_by: str = ""  # For an ambiguous message: a pattern that a line shortly before it must match.
+    lines_after: int = 0  # How many lines of ordinary output may follow the error.
 
 
-def _known(name: str, summary: str, fix: str, *signs: str | tuple[str, str], epilogue: int = 0) -> list[Rule]:
-    """A sign is a pattern, or the pair of an earlier line's pattern and the error's."""
-    pairs = [("", sign) if isinstance(sign, str) else sign for sign in signs]
-    return [Rule(Cause(name, summary, fix), pattern, after, epilogue) for after, pattern in pairs]
+def _rules(
+    name: str, summary: str, fix: str, *patterns: str | tuple[str, str], lines_after: int = 0
+) -> list[Rule]:
+    """One rule for each pattern. A pair holds the pattern of an earlier line, then that of the error."""
+    pairs = [("", pattern) if isinstance(pattern, str) else pattern for pattern in patterns]
+    return [Rule(Cause(name, summary, fix), pattern, earlier, lines_after) for earlier, pattern in pairs]
 
 
 _GPU_LIBRARY = 'python -c "import sapien; sapien.physx.enable_gpu()"'
@@ -35,7 +40,7 @@ _BAD_NODE = "{retry} may get another node. Tell the cluster's support which node
 
 # The final error of a program.
 PROGRAM = (
-    *_known(
+    *_rules(
         "physx-buffers",
         "a PhysX buffer on the GPU is too small for the scene",
         "Step fewer environments at once, or raise the size that the log names in ManiSkill's "
@@ -45,20 +50,20 @@ PROGRAM = (
         r"PxgPinnedHostLinearMemoryAllocator: overflowing",
         (r"buffer overflow detected, please increase", r"illegal memory access|Segmentation fault"),
     ),
-    *_known(
+    *_rules(
         "physx-download",
         "PhysX's GPU library is not in ~/.sapien, and the node could not fetch it",
         f"On the login node, with the job's Python: {_GPU_LIBRARY}. Then: {{retry}}",
         (r'physx/__init__\.py", line [0-9]+, in enable_gpu', r"^requests\.exceptions\.|BadZipFile"),
         r"libPhysXGpu_64\.so\. Fetch it on the login node",
     ),
-    *_known(
+    *_rules(
         "physx-library-damaged",
         "PhysX's GPU library is incomplete, as when several seeds download it at once",
         f"Remove ~/.sapien/physx. On the login node, with the job's Python: {_GPU_LIBRARY}. Then: {{retry}}",
         r"libPhysXGpu_64\.so: (file too short|invalid ELF header)",
     ),
-    *_known(
+    *_rules(
         "missing-assets",
         "the ManiSkill task needs assets that have not been downloaded",
         "On the login node: python -m mani_skill.utils.download_asset TASK. If they are elsewhere, set "
@@ -67,20 +72,20 @@ PROGRAM = (
         r"Exiting as assets are not found or downloaded",
         r"python -m mani_skill\.utils\.download_asset",
     ),
-    *_known(
+    *_rules(
         "gpu-out-of-memory",
         "the GPU ran out of memory",
         "Use a smaller batch, fewer environments or a larger GPU: {retry} --gpu NAME (--mem is no help)",
         r"CUDA out of memory\. Tried to allocate",
         r"CUDA error: out of memory",
     ),
-    *_known(
+    *_rules(
         "gpu-allocator",
         "torch's GPU allocator failed while asking NVML; on a MIG slice, that is how full memory shows",
         "Use a smaller batch, or a larger slice: {retry} --gpu NAME",
         r"NVML_SUCCESS == r INTERNAL ASSERT FAILED.{0,200}CUDACachingAllocator",
     ),
-    *_known(
+    *_rules(
         "cpu-only-torch",
         "this build of torch has no CUDA",
         "Install a CUDA build of torch for the job's Python. Then: {retry}. Or submit it again for the CPU, "
@@ -88,7 +93,7 @@ PROGRAM = (
         r"Torch not compiled with CUDA enabled",
         r"torch \S{1,30}\+cpu sees 0 CUDA devices",
     ),
-    *_known(
+    *_rules(
         "gpu-unusable",
         "Slurm gave the job a GPU, but torch cannot use it",
         "The log has torch's reason. Install a torch that fits the node's driver (nvidia-smi shows its CUDA "
@@ -96,7 +101,7 @@ PROGRAM = (
         "submit with device=cpu.",
         r"^error: Slurm gave this job a GPU, but torch ",
     ),
-    *_known(
+    *_rules(
         "no-gpu",
         "the program needs a GPU and sees none",
         "Set `resources.gpu`, or: {retry} --gpu NAME. If it had one, see that nothing in `env` or `setup` "
@@ -109,7 +114,7 @@ PROGRAM = (
         r"libcuda\.so(\.1)?: cannot open shared object file",
         r"sees 0 CUDA devices",
     ),
-    *_known(
+    *_rules(
         "old-gpu-driver",
         "the node's NVIDIA driver is older than this CUDA build needs",
         "Install a torch built for an older CUDA (nvidia-smi on a node shows the newest that works), or name "
@@ -117,7 +122,7 @@ PROGRAM = (
         r"The NVIDIA driver on your system is too old",
         r"CUDA driver version is insufficient for CUDA runtime version",
     ),
-    *_known(
+    *_rules(
         "nvml-mismatch",
         "the NVIDIA libraries do not match the node's driver",
         "Take any copy of the driver's libraries out of `container.native_libs` and LD_LIBRARY_PATH. If "
@@ -125,30 +130,30 @@ PROGRAM = (
         r"Driver/library version mismatch",
         r"RM has detected an NVML/RM version mismatch",
     ),
-    *_known(
+    *_rules(
         "gpu-ecc", "the GPU's memory has a hardware fault", _BAD_NODE, r"uncorrectable ECC error encountered"
     ),
-    *_known(
+    *_rules(
         "gpu-architecture",
         "the CUDA code was not built for this kind of GPU",
         "Install a torch, and extensions, built for this GPU, or take another kind: {retry} --gpu NAME",
         r"no kernel image is available for execution",
     ),
-    *_known(
+    *_rules(
         "nccl-timeout",
         "one rank waited too long for the others in an NCCL operation",
         "Look in the log for a rank that failed or fell behind; NCCL_DEBUG=INFO in `env` says more. "
         "Then: {retry}",
         r"Watchdog caught collective operation timeout",
-        epilogue=4,
+        lines_after=4,
     ),
-    *_known(
+    *_rules(
         "port-in-use",
         "another process on the node holds the port",
         "Seeds may share a node, so let each pick a free port (torchrun --standalone). Then: {retry}",
         r"[Aa]ddress already in use",
     ),
-    *_known(
+    *_rules(
         "shared-memory",
         "the data loader's workers ran out of shared memory",
         "Use fewer workers or a smaller batch. /dev/shm counts as the job's memory: {retry} --mem SIZE",
@@ -156,7 +161,7 @@ PROGRAM = (
         r"insufficient shared memory \(shm\)",
         r"unable to (write to file|allocate shared memory\(shm\) for file) </torch_",
     ),
-    *_known(
+    *_rules(
         "allocation-refused",
         "the program asked for more memory than the system would give",
         "If the size in the log is what you meant: {retry} --mem SIZE",
@@ -164,14 +169,14 @@ PROGRAM = (
         r"DefaultCPUAllocator: can't allocate memory",
         r"ArrayMemoryError: Unable to allocate",
     ),
-    *_known(
+    *_rules(
         "vulkan-device-rejected",
         "SAPIEN rejects the Vulkan device, as it does Debian 12's lavapipe",
         "Point `container.render_libs` at a newer lavapipe (the recipe is in docs/containers.md), with "
         "`container.render: software`. Then: {retry}",
         r"Failed to find a supported physical device",
     ),
-    *_known(
+    *_rules(
         "no-vulkan",
         "SAPIEN found no Vulkan device; a CPU node or a MIG slice has none of its own",
         "Set `container.render: software` and `container.render_libs` (the recipe is in docs/containers.md), "
@@ -180,7 +185,7 @@ PROGRAM = (
         r"failed to find a rendering device",
         r"needs a renderer, but Vulkan has no usable",
     ),
-    *_known(
+    *_rules(
         "frames-differ",
         "the frames that the policy would see differ from those in the dataset",
         "Look at frames_*.png in the run's folder: the dataset's are on the left. If they are darker, set "
@@ -189,53 +194,53 @@ PROGRAM = (
         "{retry}. To test a change of looks, submit with check_frames=false.",
         r"^error: the frames of \S{1,100} on \S{1,100} differ from those in ",
     ),
-    *_known(
+    *_rules(
         "container-bind",
         "a folder to be shown in the container could not be mounted",
         "Create it, or take it out of `container.binds`; it must exist on the compute node. Then: {retry}",
         r"^FATAL: .{0,1000}mount source .{1,500} doesn't exist",
     ),
-    *_known(
+    *_rules(
         "container-overlay",
         "the container's overlay is missing, damaged or in use by another job",
         "Check its path. Seeds can share an overlay only when it is read-only (FILE:ro). Then: {retry}",
         r"^FATAL: .{0,200}while loading overlay images",
     ),
-    *_known(
+    *_rules(
         "container-architecture",
         "the image was built for another kind of processor",
         "Build it on the cluster, or for its architecture, and set `container.image`. Then: {retry}",
         r"the image's architecture \(\w{1,20}\) could not run on the host's",
     ),
-    *_known(
+    *_rules(
         "container-image",
         "the container's image is missing or unreadable",
         "Check `container.image`. If scratch was purged, build it again (docs/containers.md). Then: {retry}",
         r"^FATAL: .{0,200}could not open image",
     ),
-    *_known(
+    *_rules(
         "glibc-too-old",
         "a library needs a newer C or C++ runtime than the one that the job has",
         "Use a newer `container.image`, or install the packages from inside it; libraries of the host in "
         "`container.native_libs` may be the cause too. Then: {retry}",
         r"version `(GLIBC|GLIBCXX|CXXABI)_[0-9.]{1,12}' not found",
     ),
-    *_known(
+    *_rules(
         "missing-library",
         "a shared library is missing",
         "Add it to the image or to `container.native_libs`; with no container, to `modules`. Then: {retry}",
         r"cannot open shared object file: No such file",
     ),
-    *_known(
+    *_rules(
         "unknown-module",
         "a module does not exist here, or needs another loaded first",
         "`module spider NAME` shows its versions and what they need. Correct `modules`, then: {retry}",
         r"The following module\(s\) are unknown",
         r"Lmod has detected the following error: +These module\(s\)",
         r"Unable to locate a modulefile for",
-        epilogue=10,
+        lines_after=10,
     ),
-    *_known(
+    *_rules(
         "conda-not-initialized",
         "`conda activate` ran in a shell that has not loaded conda; a job does not read ~/.bashrc",
         'In `setup`, put first: eval "$(conda shell.bash hook)" (for micromamba: shell hook -s bash). '
@@ -243,30 +248,30 @@ PROGRAM = (
         r"Run 'conda init' before 'conda activate'",
         r"shell has not been properly configured to use 'conda activate'",
         r"critical libmamba Shell not initialized",
-        epilogue=18,
+        lines_after=18,
     ),
-    *_known(
+    *_rules(
         "command-not-found",
         "the command does not exist where the job runs",
         "Check its spelling, and `modules`, `setup` or `container.python`. Then: {retry}",
         r": command not found$",
         r"^FATAL: .{0,500}executable file not found in \$PATH",
     ),
-    *_known(
+    *_rules(
         "disk-full",
         "the disk is full, or your quota of space or of files is used up",
         "Free some space (`hpcjobs clean` keeps the results), then: {retry}",
         r"Disk quota exceeded",
         r"No space left on device",
     ),
-    *_known(
+    *_rules(
         "checkpoint-not-written",
         "torch.save could not write the whole file",
         "Check the free space and your quota (`hpcjobs clean` keeps the results), then: {retry}",
         r"PytorchStreamWriter failed writing",
         r"inline_container\.cc:[0-9]+\] \. unexpected pos",
     ),
-    *_known(
+    *_rules(
         "ca-bundle",
         "TLS certificates could not be checked: the bundle is missing or lacks the issuer",
         "Set `container.ca_bundle` to the site's bundle; with no container, set SSL_CERT_FILE and "
@@ -275,7 +280,7 @@ PROGRAM = (
         r"certificate verify failed: (unable to get local issuer|self.signed certificate)",
         r"error setting certificate file: ",
     ),
-    *_known(
+    *_rules(
         "no-internet",
         "the node could not reach a host; on many clusters compute nodes have no internet",
         "Download on the login node first, and switch libraries to offline in `env` (HF_HUB_OFFLINE=1, "
@@ -285,14 +290,14 @@ PROGRAM = (
         r"Could not resolve host: ",
         r"Connection to \S{1,255} timed out\. \(connect timeout",
     ),
-    *_known(
+    *_rules(
         "weights-only",
         "torch.load refuses a checkpoint that holds more than tensors, as it does from torch 2.6",
         "Allow the class with torch.serialization.add_safe_globals or, if you trust the file, load it with "
         "weights_only=False. Then: {retry}",
         r"UnpicklingError: Weights only load failed",
     ),
-    *_known(
+    *_rules(
         "truncated-checkpoint",
         "a checkpoint or data file is cut short or damaged",
         "Copy or make it again. If it is the run's own, remove it first, then: {retry}",
@@ -304,14 +309,14 @@ PROGRAM = (
         r"open file \(truncated file: eof",
         r"truncated, or not a checkpoint of hpcjobs",
     ),
-    *_known(
+    *_rules(
         "nan-loss",
         "the training diverged: its loss became NaN or infinite",
         "Submit it with a lower learning rate. The log names the last good checkpoint, if there is one.",
         r"^error: (the loss|an action) is NaN or infinite ",
         r"RuntimeError: Function '\w{1,80}' returned nan values in its",
     ),
-    *_known(
+    *_rules(
         "missing-python-module",
         "the job's Python lacks a module",
         "Install it, on the login node, for the Python that the job uses (`container.python`, or the one "
@@ -326,28 +331,28 @@ _ENDED = r"\*\*\* (JOB|STEP) \S{1,40} ON \S{1,255} CANCELLED AT [^*]{1,60} DUE T
 
 # What slurmstepd writes into a job's log.
 STEPD = (
-    *_known(
+    *_rules(
         "cancelled",
         "it was cancelled",
         "To run it after all: {retry}",
         # One step can be cancelled while its job goes on. The lower-case "to" is Slurm's, from 25.05.
         r"\*\*\* JOB \S{1,40} ON \S{1,255} CANCELLED AT (?![^*]{0,60}DUE TO)[^*]{1,100}\*\*\*",
     ),
-    *_known(
+    *_rules(
         "time-limit",
         "it ran out of time",
         "{retry} --time LONGER. For later runs raise `resources.time`, or `restarts` if the program resumes.",
         _ENDED + "TIME LIMIT",
     ),
-    *_known("preempted", "a job of higher priority took its node", "{retry}", _ENDED + "PREEMPTION"),
-    *_known(
+    *_rules("preempted", "a job of higher priority took its node", "{retry}", _ENDED + "PREEMPTION"),
+    *_rules(
         "requeued",
         "it was put back in the queue",
         "Nothing, while `hpcjobs status` shows it as pending. Otherwise: {retry}",
         _ENDED + "JOB REQUEUE",
     ),
-    *_known("node-failure", "its node failed", "{retry}", _ENDED + "NODE FAILURE"),
-    *_known(
+    *_rules("node-failure", "its node failed", "{retry}", _ENDED + "NODE FAILURE"),
+    *_rules(
         "out-of-memory",
         "it used more memory than it asked for",
         "{retry} --mem MORE. For later runs raise `resources.mem`, or `resources.max_mem`, up to which a "
@@ -359,90 +364,90 @@ STEPD = (
 
 # What sbatch says. A limit's own name stands on a line before the general "violates accounting/QOS policy".
 SBATCH = (
-    *_known(
+    *_rules(
         "submit-limit",
         "you have as many jobs in the queue as the cluster allows",
         "When some have ended, the same `hpcjobs submit` command submits the rest.",
         r"(Max|Grp)SubmitJobs?(PerUser|PerAccount|Limit)",
     ),
-    *_known(
+    *_rules(
         "time-refused",
         "the time asked for is missing, or more than is allowed",
         "Lower `resources.time`. A program that resumes can go on over several `restarts`.",
         r"Requested time limit is invalid|Time limit specification required",
         r"MaxWallDurationPerJobLimit",
     ),
-    *_known(
+    *_rules(
         "bad-account",
         "the account is missing, or not one that you may use here",
         "Set `account` to one of those that `sshare -U` lists.",
         r"Invalid account or account/partition combination",
         r"Please specify one of the following accounts",
     ),
-    *_known(
+    *_rules(
         "bad-qos",
         "the QOS does not exist, or is not open to this account or partition",
         "Check `account` and `resources.partition`; `sacctmgr show assoc user=$USER` lists what you may use.",
         r"Invalid qos specification",
     ),
-    *_known(
+    *_rules(
         "policy-limit",
         "the request breaks a limit of your account or QOS",
         "Change `resources` to fit the limit, or submit fewer seeds; `sacctmgr show qos` lists the limits.",
         r"error: (QOS|Assoc)(Max|Min|Grp)\w{1,60}$|Job violates accounting/QOS policy",
     ),
-    *_known(
+    *_rules(
         "bad-partition",
         "the partition does not exist, or is closed to you",
         "Set `resources.partition` to one that `sinfo -s` lists, or leave it out where there is a default.",
         r"Invalid partition name specified|No partition specified or system default partition",
         r"User's group not permitted to use this partition|Required partition not available",
     ),
-    *_known(
+    *_rules(
         "bad-gpu",
         "the cluster has no such GPU",
         "Set `resources.gpu` to a name that `sinfo -o %G` lists.",
         r"Invalid generic resource \(gres\) specification",
         r"Invalid Trackable RESource \(TRES\) specification|Invalid GRES specification",
     ),
-    *_known(
+    *_rules(
         "no-such-node",
         "no node has that much memory, that many cores and that GPU together",
         "Compare `resources.mem`, `resources.cpus` and `resources.gpu` with `sinfo -o '%P %m %c %G'`.",
         r"Requested node configuration is not available",
         r"Memory required by task is not available|More processors requested than permitted",
     ),
-    *_known(
+    *_rules(
         "array-too-large",
         "the array has more tasks, or a higher index, than the cluster allows",
         "Submit fewer seeds at a time; `scontrol show config` gives MaxArraySize.",
         r"Invalid job array specification",
     ),
-    *_known(
+    *_rules(
         "memory-options",
         "memory is asked for in two ways that exclude each other",
         "Keep only `resources.mem`: remove --mem-per-cpu and --mem-per-gpu, also from the environment.",
         r"--mem-per-gpu are mutually exclusive|SLURM_MEM_PER_NODE are mutually exclusive",
     ),
-    *_known(
+    *_rules(
         "dependency-refused",
         "Slurm no longer knows a job that this one was to wait for",
         "Run the same `hpcjobs submit` command again.",
         r"Job dependency problem",
     ),
-    *_known(
+    *_rules(
         "controller-timeout",
         "Slurm's controller did not answer in time; it may have taken the job all the same",
         "Run the same `hpcjobs submit` command later. It finds the job if it exists, and repeats nothing.",
         r"Socket timed out on send/recv operation",
     ),
-    *_known(
+    *_rules(
         "controller-down",
         "Slurm's controller cannot be reached",
         "Run the same `hpcjobs submit` command when `sinfo` answers again.",
         r"Unable to contact slurm controller",
     ),
-    *_known(
+    *_rules(
         "queue-full",
         "the cluster's queue is full",
         "Run the same `hpcjobs submit` command later.",
@@ -450,8 +455,8 @@ SBATCH = (
     ),
 )
 
-# Known from a run's records or from Slurm's state, with no line in a log.
-_ASSIGNED = (
+# Causes that come from a run's records or from Slurm's state, and not from a line in a log.
+_FROM_RECORDS = (
     Cause("error", "the command exited with an error", "Read `hpcjobs logs`, mend the cause, then: {retry}"),
     Cause("killed", "a signal ended the command", "`hpcjobs logs` shows how far it got. Then: {retry}"),
     Cause(
@@ -568,4 +573,6 @@ _ASSIGNED = (
     ),
 )
 
-CAUSES = {cause.name: cause for cause in (*(rule.cause for rule in (*PROGRAM, *STEPD, *SBATCH)), *_ASSIGNED)}
+CAUSES = {
+    cause.name: cause for cause in (*(rule.cause for rule in (*PROGRAM, *STEPD, *SBATCH)), *_FROM_RECORDS)
+}
