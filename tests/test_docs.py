@@ -1,11 +1,18 @@
 """The manual's links lead somewhere, and its examples work."""
 
+import doctest
+import os
 import re
 import signal
 import sys
 
 import pytest
 from lab import CHECKOUT
+
+from hpcjobs.config.jobs import JOB_KEYS
+from hpcjobs.config.project import PROJECT_KEYS
+from hpcjobs.config.sites import SITE_KEYS
+from hpcjobs.config.sweeps import SWEEP_KEYS
 
 PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("examples/*/README.md")]
 
@@ -27,6 +34,45 @@ def test_every_link_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((page.name, name, anchor))
     assert broken == []
+
+
+@pytest.mark.parametrize(
+    ("page", "keys"),
+    [("config.md", PROJECT_KEYS | JOB_KEYS), ("sites.md", SITE_KEYS), ("sweeps.md", SWEEP_KEYS)],
+)
+def test_every_key_is_in_the_manual(page, keys):
+    text = (CHECKOUT / "docs" / page).read_text()
+    assert [key for key in keys if not re.search(rf"(?m)`{key}`|^{key}:", text)] == []
+
+
+def is_as_shown(shown, output):
+    """`...` stands for any text. Times and the widths of columns may differ."""
+    shown, output = (re.sub(r"\d\d:\d\d:\d\d", "TIME", text) for text in (shown, output))
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    return doctest.OutputChecker().check_output(shown, output, flags)
+
+
+def test_the_tutorial_runs_as_written(lab):
+    """A block after "Save this as `NAME`:" is a file. A `console` block holds commands and their output."""
+    page = (CHECKOUT / "docs/tutorial.md").read_text()
+    env = {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"], "PYTHONUNBUFFERED": "1"}
+    statuses = []
+    for name, language, text in re.findall(r"(?s)(?:Save this as `(\S+)`:\n\n)?```(\w+)\n(.*?)```", page):
+        if name:
+            lab.write(name, text)
+        elif language == "console":
+            assert (lab.folder / "hpcjobs.yaml").read_text().startswith("site: local\n")
+            for step in re.split(r"(?m)^\$ ", text)[1:]:
+                command, _, shown = step.partition("\n")
+                done = lab.run(["bash", "-c", f"{command} 2>&1"], status=None, env=env)
+                assert is_as_shown(shown, done.stdout), f"$ {command}\n{done.stdout}"
+                statuses.append((command, done.returncode))
+    assert [pair for pair in statuses if pair[1]] == [("hpcjobs submit score --seeds 0-2", 1)]
+
+
+def test_the_tutorials_file_for_a_cluster_renders(lab):
+    lab.configure(blocks("tutorial.md", "yaml")[-1])
+    assert "#SBATCH --gpus=nvidia_h100_80gb_hbm3_1g.10gb:1" in lab("render", "fit").stdout
 
 
 def test_the_sweep_the_knobs_and_the_site_are_taken_as_written(lab):

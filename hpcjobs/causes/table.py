@@ -457,7 +457,7 @@ SBATCH = (
 
 # Causes that come from a run's records or from Slurm's state, and not from a line in a log.
 _FROM_RECORDS = (
-    Cause("error", "the command exited with an error", "Read `hpcjobs logs`, mend the cause, then: {retry}"),
+    Cause("error", "the command exited with an error", "Read `hpcjobs logs`, fix the cause, then: {retry}"),
     Cause("killed", "a signal ended the command", "`hpcjobs logs` shows how far it got. Then: {retry}"),
     Cause(
         "worker-lost",

@@ -52,7 +52,7 @@ def test_a_bad_file_is_refused_with_its_line_and_the_fix(tmp_path, text, message
     assert message in str(caught.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_yaml_does_not_reinterpret_what_was_typed(tmp_path, encoding):
     text = """
         account: 0123

@@ -23,20 +23,19 @@ def asked(text):
 
 
 SLICE = "nvidia_h100_80gb_hbm3_"
+# On the known sites: a request, the GPU that sbatch is asked for, and its cores and gigabytes.
+GPU_SHARES = [
+    ("fir", "{vram: 16G}", f"{SLICE}2g.20gb:1", 3, 70),
+    ("fir", "{vram: 10G}", f"{SLICE}1g.10gb:1", 1, 35),
+    ("fir", "{vram: 41G}", "h100:1", 12, 280),
+    ("nibi", "3g.40gb", f"{SLICE}3g.40gb:1", 6, 124),
+    ("rorqual", "{vram: 16G, count: 2}", "h100:2", 32, 248),
+    ("narval", "vram=16G", "a100_3g.20gb:1", 6, 62),
+    ("narval", "1", "1", 12, 124),
+]
 
 
-@pytest.mark.parametrize(
-    ("site", "gpu", "name", "cpus", "mem"),
-    [
-        ("fir", "{vram: 16G}", f"{SLICE}2g.20gb:1", 3, 70),
-        ("fir", "{vram: 10G}", f"{SLICE}1g.10gb:1", 1, 35),
-        ("fir", "{vram: 41G}", "h100:1", 12, 280),
-        ("nibi", "3g.40gb", f"{SLICE}3g.40gb:1", 6, 124),
-        ("rorqual", "{vram: 16G, count: 2}", "h100:2", 32, 248),
-        ("narval", "vram=16G", "a100_3g.20gb:1", 6, 62),
-        ("narval", "1", "1", 12, 124),
-    ],
-)
+@pytest.mark.parametrize(("site", "gpu", "name", "cpus", "mem"), GPU_SHARES)
 def test_a_gpu_comes_with_its_share_of_the_node(script, site, gpu, name, cpus, mem):
     assert {f"--gpus={name}", f"--cpus-per-task={cpus}", f"--mem={mem}G"} <= asked(
         script(f"{{gpu: {gpu}}}", site)
