@@ -62,7 +62,7 @@ def read_container(node: Node, base: Container | None, fixed: bool) -> Container
     """A key that `node` leaves out keeps its value from `base`."""
     if node.value == "none":
         return None
-    fields = node.settings(CONTAINER_KEYS)
+    fields = node.fields(CONTAINER_KEYS)
     base = base or Container({}, "none", ())
     paths = dict(base.paths)
     paths |= {key: read_setting(VARIABLES[key], n, fixed) for key, n in fields.items() if key in VARIABLES}

@@ -66,7 +66,7 @@ class Node:
                 node.fail(f'unknown key "{key}" in {self.name}. {suggest(key, allowed)}')
         return self.value
 
-    def settings(self, allowed: Collection[str]) -> dict[str, Node]:
+    def fields(self, allowed: Collection[str]) -> dict[str, Node]:
         """The mapping, without the keys that were left empty. Fails for a key that is not allowed."""
         return {key: node for key, node in self.mapping(allowed).items() if node.value is not None}
 

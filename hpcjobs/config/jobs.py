@@ -352,7 +352,7 @@ def read_job(name: str, node: Node, base: Job) -> Job:
         node.fail(
             f'"{name}" cannot name a job: it has a meaning of its own in names like {name}.x. Rename it.'
         )
-    job = apply_keys(replace(base, name=name, where=node.where), node.settings(JOB_KEYS), is_own=True)
+    job = apply_keys(replace(base, name=name, where=node.where), node.fields(JOB_KEYS), is_own=True)
     if not job.command:
         node.fail(f"the command of {name} is empty.")
     if job.ray and job.torchrun:

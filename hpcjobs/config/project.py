@@ -200,8 +200,8 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     if path and path.is_dir():
         path = path / FILE
     folder = Path(os.path.abspath(path)).parent if path else Path.cwd()
-    top = _read(path).settings(PROJECT_KEYS) if path else {}
-    local = _read(folder / LOCAL_FILE).settings(_LOCAL_KEYS) if (folder / LOCAL_FILE).exists() else {}
+    top = _read(path).fields(PROJECT_KEYS) if path else {}
+    local = _read(folder / LOCAL_FILE).fields(_LOCAL_KEYS) if (folder / LOCAL_FILE).exists() else {}
     own = top["jobs"].mapping() if "jobs" in top else {}
     jobs = _read_jobs({key: node for key, node in top.items() if key in SHARED_KEYS}, own)
     if "container" in local and local["container"].value == "none":
@@ -240,7 +240,7 @@ def _read_jobs(shared: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str,
 
 
 def _check_adjustment(name: str, node: Node, built_in: Mapping[str, Job]) -> None:
-    fields = node.settings(JOB_KEYS)
+    fields = node.fields(JOB_KEYS)
     if name not in built_in:
         node.fail(f"the job {name} needs a `command`, or a built-in job's name. {suggest(name, built_in)}")
     known = built_in[name].params
@@ -261,7 +261,7 @@ def _read_personal(local: Mapping[str, Node], top: Mapping[str, Node]) -> dict[s
             Setting("SBATCH_ACCOUNT", (local["account"].parse(parse_word),), local["account"].where)
         )
     container = top.get("container")
-    for key, node in (local["container"].settings(VARIABLES) if "container" in local else {}).items():
+    for key, node in (local["container"].fields(VARIABLES) if "container" in local else {}).items():
         if not (container and isinstance(container.value, dict) and key in container.value):
             node.fail(f"container.{key} can only replace a value from {FILE}, which has none. Add one there.")
         settings.append(read_setting(VARIABLES[key], node))

@@ -110,7 +110,7 @@ class Pack:
 
 
 def read_pack(node: Node) -> Pack:
-    fields = node.settings(PACK_KEYS) if isinstance(node.value, dict) else {"size": node}
+    fields = node.fields(PACK_KEYS) if isinstance(node.value, dict) else {"size": node}
     pack = Pack(**{key: value.parse(parse_positive) for key, value in fields.items()})
     if pack.at_once > pack.size:
         node.fail(f"at_once is {pack.at_once}, but the pack's size is {pack.size}. Raise `size`.")
@@ -139,7 +139,7 @@ def _read_gpu(node: Node) -> Gpu | None:
     if not isinstance(node.value, dict):
         gpu = node.parse(parse_gpu)
         return gpu and replace(gpu, where=node.where)
-    fields = node.settings(_GPU_KEYS)
+    fields = node.fields(_GPU_KEYS)
     if "vram" not in fields:
         node.fail("gpu needs `vram`, like {vram: 16G}, or a name.")
     count = fields["count"].parse(parse_positive) if "count" in fields else 1
@@ -187,7 +187,7 @@ def _normalized_fields(node: Node) -> dict[str, Node]:
         if name in fields:
             value.fail(f'"{key}" and "{fields[name].name}" ask for the same thing. Keep one.')
         fields[name] = value
-    return replace(node, value=fields).settings(RESOURCE_KEYS)
+    return replace(node, value=fields).fields(RESOURCE_KEYS)
 
 
 def _take_known_options(

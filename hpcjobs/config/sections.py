@@ -47,7 +47,7 @@ class WaitFor:
 
 
 def read_gate(node: Node) -> GateConfig:
-    fields = node.settings(GATE_KEYS)
+    fields = node.fields(GATE_KEYS)
     if "job" not in fields:
         node.fail("a gate needs `job`, the job whose result it reads.")
     if ("at_least" in fields) == ("at_most" in fields):
@@ -83,7 +83,7 @@ def _read_branch(node: Node) -> dict[str, Value]:
 
 
 def read_wait_for(node: Node) -> WaitFor:
-    fields = node.settings(WAIT_KEYS) if isinstance(node.value, dict) else {"path": node}
+    fields = node.fields(WAIT_KEYS) if isinstance(node.value, dict) else {"path": node}
     if "path" not in fields or not fields["path"].items():
         node.fail("wait_for needs `path`, the file to wait for.")
     paths = tuple(read_value(item, is_path=True, strict=True) for item in fields["path"].items())

@@ -129,13 +129,13 @@ def _read_entries(node: Node | None, parsers: Parsers) -> dict[str, dict[str, An
     if not isinstance(node.value, dict):
         return {item.parse(parse_word): {} for item in node.items()}
     return {
-        replace(entry, value=name).parse(parse_word): _parse_fields(entry.settings(parsers), parsers)
+        replace(entry, value=name).parse(parse_word): _parse_fields(entry.fields(parsers), parsers)
         for name, entry in node.value.items()
     }
 
 
 def read_site(name: str, node: Node) -> Site:
-    fields = node.settings(SITE_KEYS)
+    fields = node.fields(SITE_KEYS)
     gpus = _read_entries(fields.pop("gpus", None), _GPU_PARSERS)
     partitions = _read_entries(fields.pop("partitions", None), _PARTITION_PARSERS)
     sbatch = read_directives(fields.pop("sbatch")) if "sbatch" in fields else {}

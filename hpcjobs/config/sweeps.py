@@ -71,7 +71,7 @@ def grid_axis(key: str, values: Sequence[Node], where: str) -> Axis:
 
 def read_sweep(path: Path) -> Sweep:
     label = os.path.relpath(path)
-    fields = read_document(path, label).settings(SWEEP_KEYS)
+    fields = read_document(path, label).fields(SWEEP_KEYS)
     axes = [grid_axis(key, [node], node.where) for key, node in _pairs(fields.get("params")).items()]
     axes += [grid_axis(key, node.items(), node.where) for key, node in _pairs(fields.get("grid")).items()]
     for key, read in (("zip", _read_zip), ("points", _read_points), ("random", _read_random)):
@@ -130,7 +130,7 @@ def _read_points(node: Node) -> Axis:
 
 
 def _read_random(node: Node) -> Axis:
-    fields = node.settings(_RANDOM_KEYS)
+    fields = node.fields(_RANDOM_KEYS)
     if "count" not in fields or not _pairs(fields.get("params")):
         node.fail("random needs `count` and `params`, like: params: {lr: {log_uniform: [1e-5, 1e-2]}}")
     seed = fields["seed"].parse(parse_count) if "seed" in fields else 0
