@@ -30,7 +30,8 @@ def diagnose(log_tail: str) -> Finding | None:
     """Why a program failed. Only its final error counts, since it may have survived earlier ones."""
     for error in log.final_errors(log_tail):
         for rule in table.PROGRAM:
-            if error.distance <= rule.lines_after + error.message_lines and (finding := _match(rule, error)):
+            is_near_end = error.distance <= rule.lines_after + error.message_lines
+            if is_near_end and (finding := _match(rule, error)):
                 return finding
     return None
 

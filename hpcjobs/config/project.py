@@ -186,7 +186,7 @@ class Config:
 
 
 def shipped(name: str) -> Path:
-    """The folder `templates` or `sweeps`: beside the package in a checkout, and inside it in a wheel."""
+    """A folder such as `templates`. It is beside the package in a checkout, and inside it in a wheel."""
     package = Path(__file__).parent.parent
     return package / name if (package / name).is_dir() else package.parent / name
 
