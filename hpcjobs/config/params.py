@@ -1,16 +1,17 @@
-"""A job's parameters: their types, defaults and values."""
+"""A job's parameters, and the expressions that `when`, `derive` and `rules` compute from them."""
 
 from __future__ import annotations
 
+import ast
 import math
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
-from ..errors import suggest
-from .document import Node
-from .expressions import Expression, read_expression
+from ..errors import InputError, suggest
+from .document import SCALAR, SCALARS, Node, any_of, with_keys
 from .text import Template, parse_template
 from .units import parse_switch
 
@@ -24,13 +25,26 @@ _BOUNDS = {
     "above": ("above", operator.gt),
     "below": ("below", operator.lt),
 }
-# A leading zero makes a name, not a number.
+PARAM_KEYS = {
+    "type": {"enum": list(TYPES)},
+    "default": SCALARS,
+    "identity": any_of(SCALAR, with_keys({"unless": SCALARS})),
+    "choices": SCALARS,
+    "when": SCALAR,
+    "derive": SCALAR,
+    "if_false": {"enum": list(IF_FALSE)},
+    **dict.fromkeys(_BOUNDS, SCALAR),
+}
+# Digits with a leading zero, such as 010, are text and not a number.
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,300})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 @dataclass(frozen=True)
 class Value:
-    """The command gets the text as it was typed. Identity goes by `number`, so 3e-4 is 0.0003."""
+    """A value as the user wrote it, before its placeholders are filled.
+
+    The command gets the text unchanged. A run's identity uses `number`, so 3e-4 and 0.0003 are the same run.
+    """
 
     template: Template
     where: str
@@ -43,15 +57,16 @@ class Param:
     type: str
     default: Value | None
     required: bool = False
-    identity: str = "always"
+    identity: str = "always"  # Whether it is part of a run's identity: "always", "never" or "unless".
     choices: tuple[str, ...] = ()
-    neutral: Value | None = None  # With `identity: {unless: X}`, the value that stays out of identity.
+    identity_unless: Value | None = None  # The X of `identity: {unless: X}`.
     bounds: tuple[tuple[str, float], ...] = ()
     when: Expression | None = None
     derive: Expression | None = None
     if_false: str | None = None
 
     def parse(self, text: str, where: str) -> Value | None:
+        """Returns None if the text leaves the parameter unset. Raises ValueError if it is not allowed."""
         if text == "" and self.type != "str":
             if self.type in ("path", "list") or self.default is None:
                 return None
@@ -83,6 +98,7 @@ def read_value(node: Node, is_path: bool = False, strict: bool = False) -> Value
 
 
 def read_scalar(text: str) -> Scalar:
+    """The boolean or number that the text stands for, or else the text. 2.0 gives the int 2."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
@@ -99,9 +115,7 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
         node.fail(
             f'"{name}" cannot name a parameter. Use letters, digits, _ and -, but not {", ".join(RESERVED)}.'
         )
-    is_long = isinstance(node.value, dict)
-    keys = ("type", "default", "identity", "choices", "when", "derive", "if_false", *_BOUNDS)
-    fields = node.mapping(keys) if is_long else {"default": node}
+    fields = node.mapping(PARAM_KEYS) if isinstance(node.value, dict) else {"default": node}
     default = fields.get("default")
     is_number = (not default or default.value is None) and fields.keys() & {"derive", *_BOUNDS}
     param = base or Param(name, "float" if is_number else _type_of(default), None, required=True)
@@ -112,7 +126,7 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
         param = replace(param, type=kind)
     if "choices" in fields:
         param = replace(param, choices=tuple(item.text() for item in fields["choices"].items()))
-    param = _read_knob(param, fields)
+    param = _read_constraints(param, fields)
     if "if_false" in fields:
         param = _read_if_false(param, fields["if_false"])
     if "identity" in fields:
@@ -122,9 +136,11 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
     return replace(param, required=False, default=_read_default(param, replace(default, name=name)))
 
 
-def _read_knob(param: Param, fields: Mapping[str, Node]) -> Param:
+def _read_constraints(param: Param, fields: Mapping[str, Node]) -> Param:
     bounds = dict(param.bounds)
-    for kind in (kind for kind in _BOUNDS if kind in fields):
+    for kind in _BOUNDS:
+        if kind not in fields:
+            continue
         bound = read_scalar(fields[kind].text())
         if isinstance(bound, str | bool) or param.type not in ("int", "float"):
             fields[kind].fail(f"{kind} needs a number, and a parameter of type int or float.")
@@ -132,13 +148,11 @@ def _read_knob(param: Param, fields: Mapping[str, Node]) -> Param:
     if "derive" in fields and "default" in fields:
         fields["derive"].fail(f"{param.name} has both `derive` and `default`. Keep one.")
     when = read_expression(fields["when"]) if "when" in fields else param.when
-    derive = (
-        read_expression(fields["derive"])
-        if "derive" in fields
-        else None
-        if "default" in fields
-        else param.derive
-    )
+    derive = param.derive
+    if "derive" in fields:
+        derive = read_expression(fields["derive"])
+    elif "default" in fields:
+        derive = None
     return replace(param, bounds=tuple(bounds.items()), when=when, derive=derive)
 
 
@@ -152,7 +166,7 @@ def _read_if_false(param: Param, node: Node) -> Param:
 
 def _read_identity(param: Param, node: Node) -> Param:
     if isinstance(node.value, dict) and "unless" in node.mapping(["unless"]):
-        return replace(param, identity="unless", neutral=_read_default(param, node.value["unless"]))
+        return replace(param, identity="unless", identity_unless=_read_default(param, node.value["unless"]))
     return replace(param, identity="always" if node.parse(parse_switch) else "never")
 
 
@@ -169,5 +183,116 @@ def _type_of(default: Node | None) -> str:
         return "list"
     if not default or default.quoted or not isinstance(default.value, str):
         return "str"
-    # `lr: 1` must take 0.5 later, so only a declared `int` is kept whole.
+    # `lr: 1` must also accept lr=0.5, so a number implies float. Only `type: int` gives an int.
     return {bool: "bool", str: "str"}.get(type(read_scalar(default.value)), "float")
+
+
+MAX_EXPRESSION_LENGTH = 500
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: math.pow,
+    ast.USub: operator.neg,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Not: operator.not_,
+    ast.In: lambda one, many: one in many,
+    ast.NotIn: lambda one, many: one not in many,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    f.__name__: f for f in (int, round, abs, min, max, len, math.ceil)
+}
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_SYNTAX = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Constant, ast.List, ast.Tuple)
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Arithmetic or a condition in Python's syntax. We interpret its tree, and never pass it to `eval`."""
+
+    text: str
+    where: str
+    tree: ast.expr
+    names: tuple[str, ...]
+
+    def evaluate(self, value_of: Callable[[str], Any]) -> Any:
+        try:
+            result = _evaluate(self.tree, value_of)
+            if isinstance(result, int | float) and not abs(result) < 1e300:
+                raise OverflowError("the result is too large")
+            return result
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.where}: cannot work out `{self.text}` with {self.operands(value_of)}: {error}."
+            ) from None
+
+    def operands(self, value_of: Callable[[str], Any]) -> str:
+        """The names that it reads and their values, for a message."""
+        return ", ".join(f"{name}={value_of(name)}".replace("=None", " unset") for name in self.names)
+
+
+def read_expression(node: Node) -> Expression:
+    text = node.text().strip()
+    try:
+        if len(text) > MAX_EXPRESSION_LENGTH or "{{" in text:
+            raise SyntaxError
+        tree = ast.parse(text, mode="eval").body
+        return Expression(text, node.where, tree, tuple(dict.fromkeys(_names_in(tree))))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        node.fail(
+            f"`{text[:60]}` is not an expression. Write one like `batch % k == 0`, with bare names, "
+            f"arithmetic, comparisons, and, or, not, and {', '.join(_FUNCTIONS)}."
+        )
+
+
+def _names_in(tree: ast.AST) -> list[str]:
+    """The parameters that the tree reads. Raises SyntaxError for syntax that `_evaluate` does not support."""
+    if isinstance(tree, ast.Name) or (isinstance(tree, ast.Attribute) and isinstance(tree.value, ast.Name)):
+        return [] if ast.unparse(tree) in _CONSTANTS else [ast.unparse(tree)]
+    if isinstance(tree, ast.Call) and ast.unparse(tree.func) in _FUNCTIONS and not tree.keywords:
+        return [name for argument in tree.args for name in _names_in(argument)]
+    if not isinstance(tree, (*_SYNTAX, *_OPERATORS, ast.And, ast.Or, ast.Load)):
+        raise SyntaxError
+    return [name for child in ast.iter_child_nodes(tree) for name in _names_in(child)]
+
+
+def _evaluate(tree: ast.expr, value_of: Callable[[str], Any]) -> Any:
+    def inner(child: ast.expr) -> Any:
+        return _evaluate(child, value_of)
+
+    match tree:
+        case ast.Constant():
+            return tree.value
+        case ast.List() | ast.Tuple():
+            return [inner(item) for item in tree.elts]
+        case ast.UnaryOp():
+            return _OPERATORS[type(tree.op)](inner(tree.operand))
+        case ast.BinOp():
+            operands = inner(tree.left), inner(tree.right)
+            if not all(isinstance(operand, int | float) for operand in operands):
+                raise TypeError("arithmetic needs numbers")
+            return _OPERATORS[type(tree.op)](*operands)
+        case ast.BoolOp():
+            stops_on = isinstance(tree.op, ast.Or)  # `or` stops at a true operand, and `and` at a false one.
+            for operand in tree.values:
+                result = inner(operand)
+                if bool(result) == stops_on:
+                    break
+            return result
+        case ast.Compare():
+            values = [inner(tree.left), *map(inner, tree.comparators)]
+            return all(_OPERATORS[type(op)](*values[i : i + 2]) for i, op in enumerate(tree.ops))
+        case ast.IfExp():
+            return inner(tree.body if inner(tree.test) else tree.orelse)
+        case ast.Call():
+            return _FUNCTIONS[ast.unparse(tree.func)](*map(inner, tree.args))
+    name = ast.unparse(tree)
+    return _CONSTANTS[name] if name in _CONSTANTS else value_of(name)

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from hpcjobs import InputError, Project, slurm
-from hpcjobs.config.site_discovery import site_of
-from hpcjobs.config.sites import Device, Partition
+from hpcjobs.config.site_discovery import site_from_nodes
+from hpcjobs.config.sites import GpuType, Partition
 
 
 @pytest.fixture
@@ -23,20 +23,19 @@ def asked(text):
 
 
 SLICE = "nvidia_h100_80gb_hbm3_"
+# On the known sites: a request, the GPU that sbatch is asked for, and its cores and gigabytes.
+GPU_SHARES = [
+    ("fir", "{vram: 16G}", f"{SLICE}2g.20gb:1", 3, 70),
+    ("fir", "{vram: 10G}", f"{SLICE}1g.10gb:1", 1, 35),
+    ("fir", "{vram: 41G}", "h100:1", 12, 280),
+    ("nibi", "3g.40gb", f"{SLICE}3g.40gb:1", 6, 124),
+    ("rorqual", "{vram: 16G, count: 2}", "h100:2", 32, 248),
+    ("narval", "vram=16G", "a100_3g.20gb:1", 6, 62),
+    ("narval", "1", "1", 12, 124),
+]
 
 
-@pytest.mark.parametrize(
-    ("site", "gpu", "name", "cpus", "mem"),
-    [
-        ("fir", "{vram: 16G}", f"{SLICE}2g.20gb:1", 3, 70),
-        ("fir", "{vram: 10G}", f"{SLICE}1g.10gb:1", 1, 35),
-        ("fir", "{vram: 41G}", "h100:1", 12, 280),
-        ("nibi", "3g.40gb", f"{SLICE}3g.40gb:1", 6, 124),
-        ("rorqual", "{vram: 16G, count: 2}", "h100:2", 32, 248),
-        ("narval", "vram=16G", "a100_3g.20gb:1", 6, 62),
-        ("narval", "1", "1", 12, 124),
-    ],
-)
+@pytest.mark.parametrize(("site", "gpu", "name", "cpus", "mem"), GPU_SHARES)
 def test_a_gpu_comes_with_its_share_of_the_node(script, site, gpu, name, cpus, mem):
     assert {f"--gpus={name}", f"--cpus-per-task={cpus}", f"--mem={mem}G"} <= asked(
         script(f"{{gpu: {gpu}}}", site)
@@ -149,10 +148,10 @@ long|infinite|100|128|1|(null)
 
 
 def test_a_site_is_learnt_from_sinfo():
-    site = site_of("x", slurm.parse_node_kinds(SINFO))
+    site = site_from_nodes("x", slurm.parse_node_kinds(SINFO))
     assert site.gpus == (
-        Device("a100", None, 16, 118 << 10, 4),
-        Device("a100_1g.5gb", 5 << 10, 3, 16 << 10, 7),
+        GpuType("a100", None, 16, 118 << 10, 4),
+        GpuType("a100_1g.5gb", 5 << 10, 3, 16 << 10, 7),
     )
     assert site.partitions == (
         Partition("gpu", 3 * 86400, 12, 64, 512000, True),
@@ -166,7 +165,7 @@ def test_no_reply_of_sinfo_crashes_the_reader():
         text = list(SINFO)
         for _ in range(chance.randrange(1, 6)):
             text[chance.randrange(len(text))] = chance.choice(["", *"|:*,0+g.(\n "])
-        count += len(site_of("x", slurm.parse_node_kinds("".join(text))).partitions)
+        count += len(site_from_nodes("x", slurm.parse_node_kinds("".join(text))).partitions)
     assert count > 1000
 
 

@@ -1,0 +1,127 @@
+"""The `gate`, `wait_for` and `hydra` sections of a job."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from .document import SCALAR, SCALARS, Node, with_values
+from .params import Expression, Value, read_expression, read_value
+from .units import parse_seconds
+
+DEFAULT_WAIT_SECONDS = 86400
+GATE_KEYS = {
+    **dict.fromkeys(("job", "metric", "at_least", "at_most", "tolerance"), SCALAR),
+    "then": with_values(SCALAR),
+    "else": with_values(SCALAR),
+    "if_failed": SCALAR,
+}
+WAIT_KEYS = {"path": SCALARS, "timeout": SCALAR}
+
+
+@dataclass(frozen=True)
+class GateConfig:
+    """The `gate` section: the score of `job` decides whether a run starts, or which values it gets."""
+
+    job: Node
+    metric: str | None
+    threshold: Value
+    tolerance: Value
+    at_least: bool
+    then: Mapping[str, Value]
+    otherwise: Mapping[str, Value] | None
+    if_failed: Node | None
+
+    @property
+    def values(self) -> list[Value]:
+        return [self.threshold, self.tolerance, *self.then.values(), *(self.otherwise or {}).values()]
+
+
+@dataclass(frozen=True)
+class WaitFor:
+    """The `wait_for` section: files that something outside hpcjobs writes."""
+
+    paths: tuple[Value, ...]
+    seconds: int
+
+
+def read_gate(node: Node) -> GateConfig:
+    fields = node.fields(GATE_KEYS)
+    if "job" not in fields:
+        node.fail("a gate needs `job`, the job whose result it reads.")
+    if ("at_least" in fields) == ("at_most" in fields):
+        node.fail("a gate needs one of `at_least` and `at_most`.")
+    then = _read_branch(fields["then"]) if "then" in fields else {}
+    otherwise = _read_branch(fields["else"]) if "else" in fields else None
+    if otherwise is not None and then.keys() != otherwise.keys():
+        unmatched = min(then.keys() ^ otherwise.keys())
+        fields["else"].fail(f'"{unmatched}" must be in both `then` and `else`.')
+    if "if_failed" in fields and otherwise is None:
+        fields["if_failed"].fail(
+            "`if_failed` needs `then` and `else`, so that there is something to fall back to."
+        )
+    return GateConfig(
+        job=fields["job"],
+        metric=fields["metric"].text() if "metric" in fields else None,
+        threshold=read_value(fields.get("at_least") or fields["at_most"]),
+        tolerance=read_value(fields.get("tolerance") or Node("0", node.where)),
+        at_least="at_least" in fields,
+        then=then,
+        otherwise=otherwise,
+        if_failed=fields.get("if_failed"),
+    )
+
+
+def _read_branch(node: Node) -> dict[str, Value]:
+    for name, value in node.mapping().items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in ("score", "out", "outs"):
+            value.fail(
+                f'"{name}" cannot name a value of a gate. Use letters, digits and _, but not score or out.'
+            )
+    return {name: read_value(value, is_path=True, strict=True) for name, value in node.mapping().items()}
+
+
+def read_wait_for(node: Node) -> WaitFor:
+    fields = node.fields(WAIT_KEYS) if isinstance(node.value, dict) else {"path": node}
+    if "path" not in fields or not fields["path"].items():
+        node.fail("wait_for needs `path`, the file to wait for.")
+    paths = tuple(read_value(item, is_path=True, strict=True) for item in fields["path"].items())
+    return WaitFor(
+        paths, fields["timeout"].parse(parse_seconds) if "timeout" in fields else DEFAULT_WAIT_SECONDS
+    )
+
+
+@dataclass(frozen=True)
+class HydraOverride:
+    """One entry of the `hydra` section, which applies if all its `conditions` hold.
+
+    `items` pairs each value with whether it was quoted in YAML. A quoted value stays text for Hydra.
+    """
+
+    key: str
+    items: tuple[tuple[Value, bool], ...]
+    is_list: bool
+    conditions: tuple[Expression, ...]
+
+
+def read_hydra(
+    node: Node, prefix: str = "", conditions: tuple[Expression, ...] = ()
+) -> Iterator[HydraOverride]:
+    """Nested keys are joined with dots. The entries under a key `if CONDITION` get that condition."""
+    for key, child in node.mapping().items():
+        if key.startswith("if "):
+            condition = read_expression(replace(child, value=key[3:]))
+            yield from read_hydra(child, prefix, (*conditions, condition))
+            continue
+        match = re.fullmatch(r"(\+{0,2})([A-Za-z_][\w./@-]*)", key, re.ASCII)
+        if not match:
+            child.fail(f'"{key}" is no override. Write one like actor.optim.lr, +new.key or `if CONDITION`.')
+        pluses, last = match.groups()
+        name = pluses + prefix.lstrip("+") + last if pluses else prefix + last
+        if isinstance(child.value, dict):
+            yield from read_hydra(child, f"{name}.", conditions)
+            continue
+        items = [replace(child, value="null")] if child.value is None else child.items()
+        values = tuple((read_value(item, strict=True), item.quoted) for item in items)
+        yield HydraOverride(name, values, isinstance(child.value, list), conditions)
