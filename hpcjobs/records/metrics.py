@@ -7,9 +7,8 @@ import re
 from pathlib import Path
 from typing import Any, Collection, Mapping, NamedTuple, Optional, Tuple, Union
 
-from .rows import EPISODES, STEPS, TASKS, Episodes, Rows, Score, as_columns, is_rows
-from .totals import without_totals
-from .values import is_number, is_truth, spelling_in, to_number
+from .rows import EPISODES, STEPS, TASKS, Episodes, Rows, Score, as_columns, is_rows, without_totals
+from .values import find_name, is_boolean, is_number, to_number
 
 SUFFIXES = ("mean", "last", "final", "percent")
 COUNTS = ("episodes", "n_episodes", "num_episodes")
@@ -25,7 +24,7 @@ class Unreadable(Exception):
     """Why a seed has no value."""
 
 
-class Found(NamedTuple):
+class MetricLocation(NamedTuple):
     """The mapping that holds a metric, its key there, and how a list is to become one number."""
 
     holder: Mapping[str, Any]
@@ -60,20 +59,20 @@ def split_metric(metric: str) -> Tuple[str, Tuple[str, ...]]:
     return key, (*earlier, suffix)
 
 
-def locate(result: Mapping[str, Any], name: str) -> Optional[Found]:
+def locate(result: Mapping[str, Any], name: str) -> Optional[MetricLocation]:
     """Nested keys are dotted, and keys may have dots of their own."""
     if name in result:
-        return Found(result, name, None)
+        return MetricLocation(result, name, None)
     for key, value in result.items():
         if name.startswith(f"{key}.") and (isinstance(value, dict) or is_rows(value)):
             found = locate(as_result(value), name[len(key) + 1 :])
             if found:
                 return found
-    spelling = spelling_in(result, name)
-    return None if spelling is None else Found(result, spelling, None)
+    spelling = find_name(result, name)
+    return None if spelling is None else MetricLocation(result, spelling, None)
 
 
-def find_metric(result: Mapping[str, Any], metric: str) -> Optional[Found]:
+def find_metric(result: Mapping[str, Any], metric: str) -> Optional[MetricLocation]:
     found, (key, suffixes) = locate(result, metric), split_metric(metric)
     if found or not suffixes:
         return found
@@ -111,7 +110,7 @@ def read_score(
 
 def counted_episodes(count: object, rate: float) -> Optional[Episodes]:
     """From a key `episodes` beside a rate, if so many episodes can give that rate."""
-    episodes = int(to_number(count)) if count and is_number(count) and not is_truth(count) else 0
+    episodes = int(to_number(count)) if count and is_number(count) and not is_boolean(count) else 0
     if episodes < 1 or not 0 <= rate <= 1:
         return None
     is_possible = math.isclose(round(rate * episodes) / episodes, rate, abs_tol=5e-4)

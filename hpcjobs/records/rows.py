@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import re
 import statistics
 from typing import (
     Any,
@@ -19,8 +20,7 @@ from typing import (
     Tuple,
 )
 
-from .totals import TOTAL_NAME, is_total
-from .values import is_number, is_truth, name_of, printable, show, to_number
+from .values import is_boolean, is_number, normalize_name, precision_of, printable, show, to_number
 
 STEPS = (
     *("step", "global_step", "_step", "env_steps", "timestep", "timesteps", "total_timesteps"),
@@ -118,7 +118,9 @@ class Rows:
         for name in ("env_id", "env"):  # A number there is that of a worker.
             if all(show(cell).isdecimal() for cell in self.column([name])):
                 self._spellings.pop(name, None)
-        self.tasks = list(map(name_of, self.column(TASKS))) if self.named(TASKS) else [""] * len(self.values)
+        self.tasks = (
+            list(map(normalize_name, self.column(TASKS))) if self.named(TASKS) else [""] * len(self.values)
+        )
         self.steps = self.column(STEPS)
         totals = set(self._totals(known_tasks))
         self.places = [place for place in range(len(self.values)) if place not in totals]
@@ -172,7 +174,7 @@ class Rows:
         places, step = end if end and self.named(["_step"]) and not has_steps else (self.places, None)
         if has_steps:
             # Beside each episode, a step may be its length, or a place in training.
-            is_truths = all(is_truth(self.values[place]) for place in given)
+            is_truths = all(is_boolean(self.values[place]) for place in given)
             is_each_once = (is_episodes or is_truths) and not (self.named(EPISODES) and self._repeat(places))
             if end and not is_each_once:
                 places, step = end
@@ -348,7 +350,59 @@ class Rows:
             return Score(average(numbers), None, step)
         # An episode's number tells its rollouts from the others', but need not mean one start in all seeds.
         starts = self.column(STARTS + NUMBERS if self.named(ROLLOUTS) else STARTS)
-        names = [name_of(starts[place]) for place in places]
+        names = [normalize_name(starts[place]) for place in places]
         keys = [(self.tasks[place], name or f"row {place}") for place, name in zip(places, names)]
         is_named = bool(self.named(STARTS)) and all(names)
         return Score(average(numbers), episodes_of(list(zip(keys, numbers)), is_named), step)
+
+
+# With a word or two beside it, as in "macro avg", "Std Dev" or "Mean (3 tasks)".
+TOTAL_NAME = re.compile(
+    r"(?:[a-z0-9]+[ _-](?!all))?(total|sum|mean|average|avg|median|std|stdev|overall|all)"
+    r"(?:[\W_]+[a-z0-9]+){0,2}\W*",
+    re.IGNORECASE,
+)
+
+
+def without_totals(rows: List[Any], numbered: Sequence[str], tasks: Sequence[str]) -> List[Any]:
+    """Leaves out rows with a word like "mean" in a column of numbers, and a last row that starts "total".
+
+    A task may really have such a name. `is_total` decides that, once the metric is known.
+    """
+
+    def is_left_out(row: Mapping[str, Any]) -> bool:
+        first, value = next(iter(row.items()), ("", None))
+        if row is rows[-1] and show(value).lower() == "total" and first.lower() not in tasks:
+            return True
+        return any(TOTAL_NAME.fullmatch(show(cell)) for name, cell in row.items() if name.lower() in numbered)
+
+    return [row for row in rows if not is_left_out(row)] or rows
+
+
+def is_total(name: str, cell: Any, others: Sequence[Any], weights: Sequence[Sequence[Any]]) -> bool:
+    """Whether `cell` is, to its printed digits, the summary of `others` that its row is named for."""
+    if not others or not all(map(is_number, [cell, *others])):
+        return False
+    value, values = to_number(cell), [to_number(other) for other in others]
+    finest = min(map(precision_of, [cell, *others]))
+    # JSON prints 1.00 as 1, and the other rows may have been rounded after they were summed up.
+    slack = finest / 2 if value.is_integer() else precision_of(cell) / 2
+    slack += finest / 2 if finest <= abs(value) / 20 else 0
+    named = TOTAL_NAME.fullmatch(name)
+    totals = _possible_totals(named[1].lower().replace("stdev", "std") if named else "", values, weights)
+    return any(abs(value - total) <= slack + 1e-9 for total in totals)
+
+
+def _possible_totals(name: str, values: List[float], weights: Sequence[Sequence[Any]]) -> Iterator[float]:
+    if name == "median":
+        yield statistics.median(values)
+    elif name == "std":
+        yield statistics.pstdev(values)
+        yield statistics.stdev(values) if len(values) > 1 else 0
+    if name not in ("median", "std", "mean", "average", "avg"):
+        yield math.fsum(values)
+    if name not in ("median", "std", "sum"):
+        for column in [[1] * len(values), *(column for column in weights if all(map(is_number, column)))]:
+            shares = [to_number(cell) for cell in column]
+            if min(shares) >= 1 and all(share.is_integer() for share in shares):
+                yield math.fsum(value * share for value, share in zip(values, shares)) / sum(shares)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, Iterable, Optional
 
 _LARGEST = 1e150  # Squares of anything larger overflow.
-_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 # The minus sign, and the wide forms of East Asian keyboards. NFKC would also make a digit of an exponent.
 _LOOKALIKES = {0x2212: "-", **{code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}}
 _INVISIBLE = dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
@@ -36,24 +36,24 @@ def is_number(value: object) -> bool:
     return True
 
 
-def is_truth(value: object) -> bool:
-    return isinstance(value, bool) or (isinstance(value, str) and value.strip().lower() in _TRUTHS)
+def is_boolean(value: object) -> bool:
+    return isinstance(value, bool) or (isinstance(value, str) and value.strip().lower() in _BOOLEANS)
 
 
-def last_digit(number: object) -> float:
+def precision_of(number: object) -> float:
     """What a number's last printed digit is worth: 0.01 for 0.62, and for 62%."""
     written = parse_decimal(str(number))
     return 1.0 if written is None else 10.0 ** min(0, int(written.as_tuple().exponent))
 
 
-def tidy(text: str) -> str:
+def normalize_number(text: str) -> str:
     return " ".join(text.split()).translate(_LOOKALIKES).lower().replace(" %", "%")
 
 
 def parse_decimal(written: str) -> Optional[Decimal]:
-    text = tidy(written)
-    if text in _TRUTHS:
-        return Decimal(_TRUTHS[text])
+    text = normalize_number(written)
+    if text in _BOOLEANS:
+        return Decimal(_BOOLEANS[text])
     is_ambiguous = AMBIGUOUS.fullmatch(text)
     if is_ambiguous and "," in text:
         raise ValueError(
@@ -72,7 +72,7 @@ def show(value: Any) -> str:
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def name_of(value: Any) -> str:
+def normalize_name(value: Any) -> str:
     """A task or a parameter from a file, without the differences that nobody can see."""
     return " ".join(unicodedata.normalize("NFC", show(value)).translate(_INVISIBLE).split())
 
@@ -81,7 +81,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def spelling_in(names: Iterable[str], wanted: str) -> Optional[str]:
+def find_name(names: Iterable[str], wanted: str) -> Optional[str]:
     """The name itself, or else the only one that differs from it just in letter case."""
     found = [name for name in names if name.casefold() == wanted.casefold()]
     return wanted if wanted in found else found[0] if len(found) == 1 else None

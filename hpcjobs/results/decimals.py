@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from ..records.values import AMBIGUOUS, tidy
+from ..records.values import AMBIGUOUS, normalize_number
 
 
 def settle(rows: Sequence[dict[str, str]], names: Sequence[str], separator: str) -> None:
@@ -16,7 +16,7 @@ def settle(rows: Sequence[dict[str, str]], names: Sequence[str], separator: str)
     for name, cells in columns.items():
         mark = _decimal_mark(cells) or (None if shared == separator else shared)
         for row in rows:
-            if mark and AMBIGUOUS.fullmatch(text := tidy(row[name])):
+            if mark and AMBIGUOUS.fullmatch(text := normalize_number(row[name])):
                 row[name] = text.replace(",", ".") if mark in text else re.sub("[.,]", "", text)
 
 
@@ -32,7 +32,7 @@ def _decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that the unmistakable numbers use, if they agree."""
     marks = {
         found[1]
-        for text in map(tidy, cells)
+        for text in map(normalize_number, cells)
         if (found := re.fullmatch(r"[+-]?[0-9., ]*([.,])[0-9]+(?:e[+-]?[0-9]+)?%?", text))
         and text.count(found[1]) == 1
         and not AMBIGUOUS.fullmatch(text)

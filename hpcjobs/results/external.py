@@ -10,10 +10,9 @@ from pathlib import Path
 from ..errors import InputError, suggest
 from ..plan.overrides import matches
 from ..records.metrics import Unreadable, as_result
-from ..records.rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows
+from ..records.rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows, without_totals
 from ..records.run_files import UNLIT, saw_unlit_frames
-from ..records.totals import without_totals
-from ..records.values import is_number, name_of, printable, spelling_in, to_number
+from ..records.values import find_name, is_number, normalize_name, printable, to_number
 from ..status.select import Selection
 from .files import read_file
 from .groups import Group, Result, Seed
@@ -108,12 +107,12 @@ def _identify(file: _Run, row: Row, group_by: Sequence[str]) -> tuple[Label, See
     flat = flatten(row) if group_by else row
     own = {}
     for name in group_by:
-        if (spelling := spelling_in(flat, name)) is None:
+        if (spelling := find_name(flat, name)) is None:
             raise InputError(f'--group-by: {file.path} has no "{name}". {suggest(name, list(flat)[:200])}')
-        own[spelling] = name, name_of(flat[spelling])
+        own[spelling] = name, normalize_name(flat[spelling])
     seed, key = file.seed, next((key for key in row if key.lower() == "seed"), None)
     if seed is None and key:
-        if not re.fullmatch(r"[0-9]{1,20}([.,]0+)?", text := name_of(row[key])):
+        if not re.fullmatch(r"[0-9]{1,20}([.,]0+)?", text := normalize_name(row[key])):
             raise InputError(
                 f'{file.path} has a row whose seed is "{printable(text)}". '
                 "Give it a whole number, or remove the row."

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..records.rows import EPISODES, MONITOR, STEPS, TASKS, Row, base_name, flatten
-from ..records.values import is_number, is_truth, name_of, tidy
+from ..records.values import is_boolean, is_number, normalize_name, normalize_number
 from .groups import Group, Result, Seed
 from .labels import format_label
 
@@ -68,12 +68,14 @@ def labelled(group: Group, name: str, value: str) -> Group:
 
 def _settings(result: Result) -> dict[str, list[str]]:
     """The values of each known name: one for the whole result, or one for each row."""
-    found = {name: [name_of(result.meta[name])] for name in _BACK_ENDS if result.meta.get(name)}
+    found = {name: [normalize_name(result.meta[name])] for name in _BACK_ENDS if result.meta.get(name)}
     for section in (result.data[name] for name in _SECTIONS if isinstance(result.data.get(name), dict)):
-        found |= {name: [name_of(value)] for name, value in flatten(section).items() if _kind(name) in _KNOWN}
+        found |= {
+            name: [normalize_name(value)] for name, value in flatten(section).items() if _kind(name) in _KNOWN
+        }
     for name, value in result.data.items():
         if name.lower() in _KNOWN and not isinstance(value, dict):
-            found[name] = list(map(name_of, value if result.is_table else [value]))
+            found[name] = list(map(normalize_name, value if result.is_table else [value]))
     return found
 
 
@@ -128,13 +130,13 @@ def suspected(runs: Sequence[Sequence[Row]]) -> Iterator[str]:
     for name in names:
         if name.lower() in (*_KNOWN, *EPISODES) or _INCIDENTAL.search(name):
             continue
-        seeds = [[(name_of(row.get(task)), row[name]) for row in run if name in row] for run in runs]
-        by_task = {(task, name_of(cell)) for seed in seeds for task, cell in seed}
+        seeds = [[(normalize_name(row.get(task)), row[name]) for row in run if name in row] for run in runs]
+        by_task = {(task, normalize_name(cell)) for seed in seeds for task, cell in seed}
         cells = [[cell for _, cell in seed] for seed in seeds if seed]
         is_plain = all(isinstance(cell, str | int | float) for seed in cells for cell in seed)
         only_describes_task = len(by_task) == len(dict(by_task))
         if is_plain and not only_describes_task:
-            texts = [list(map(name_of, seed)) for seed in cells]
+            texts = [list(map(normalize_name, seed)) for seed in cells]
             if _is_in_blocks(texts) if is_numbered else _looks_like_a_parameter(texts):
                 yield name
 
@@ -147,8 +149,8 @@ def _is_in_blocks(seeds: Sequence[Sequence[str]], least: int = 2) -> bool:
 
 
 def _looks_like_a_parameter(seeds: Sequence[Sequence[str]]) -> bool:
-    values = [text for seed in seeds for text in seed if tidy(text) not in _BLANK]
-    if any(map(is_truth, values)) or set(values) == {"0", "1"}:
+    values = [text for seed in seeds for text in seed if normalize_number(text) not in _BLANK]
+    if any(map(is_boolean, values)) or set(values) == {"0", "1"}:
         return False
     if not any(map(is_number, set(values))):
         return 1 < len(set(values)) <= len(values) / 2

@@ -10,8 +10,7 @@ from ..config.units import describe_seeds
 from ..errors import Error, InputError, suggest
 from ..records.layout import format_seeds
 from ..records.metrics import Unreadable
-from ..records.rows import EPISODES, STEPS, Score, base_name
-from ..records.totals import TOTAL_NAME
+from ..records.rows import EPISODES, STEPS, TOTAL_NAME, Score, base_name
 from ..records.values import printable
 from .groups import Group, Result, Seed
 from .labels import lookalikes
