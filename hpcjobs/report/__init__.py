@@ -1,5 +1,60 @@
-"""One HTML page that opens offline, and its plots as files."""
+"""Write a report's files."""
 
-from .writing import write_report
+from __future__ import annotations
 
-__all__ = ["write_report"]
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..errors import InputError
+from ..records.layout import format_seeds
+from ..results.external import FileSource
+from ..results.labels import format_label
+from ..results.source import Source
+from ..status.select import Selection
+from .groups import report_groups
+
+
+def write_report(
+    source: Source, selection: Selection, output: Path, metrics: Sequence[str], plots: Path | None
+) -> list[Path]:
+    """Write the page, and each plot as PDF and PNG in the folder `plots`. Returns the files, page first."""
+    # A slip such as `-o hpcjobs.yaml` or `-o report.pdf` must not replace that file with HTML.
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{output} does not end in .html. Name the page so; --plots DIR writes PDF and PNG.")
+    jobs = report_groups(source, selection, metrics)
+    for folder in filter(None, (output.parent, plots)):
+        with _writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+
+    from .page import build_page
+    from .plots import plot_style
+
+    with plot_style():
+        page = build_page(
+            _title(source, selection), jobs, [] if isinstance(source, FileSource) else source.secret_values
+        )
+        # A name that is not UTF-8 reaches Python as lone surrogates.
+        files = {output: page.html.encode(errors="backslashreplace")}
+        if plots:
+            files |= {plots / f"{p.name}.{form}": p.save(form) for p in page.plots for form in ("pdf", "png")}
+    for path, data in files.items():
+        with _writing(path):
+            path.write_bytes(data)
+    return list(files)
+
+
+def _title(source: Source, selection: Selection) -> str:
+    seeds = f"seeds {format_seeds(selection.seeds)}" if selection.seeds else ""
+    whole = source.pattern if isinstance(source, FileSource) else source.layout.project.name
+    words = [selection.job or whole, format_label(selection.params), seeds]
+    return " ".join(filter(None, words))
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        why = "it is a file, not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"cannot write to {path}: {why}. Choose another place.") from None

@@ -12,9 +12,9 @@ from typing import Any
 from ..records.rows import STEPS
 
 FILE = "metrics.jsonl"
-MOST_BYTES = 4 << 20
+MAX_BYTES = 4 << 20
 WINDOWS = 128
-MOST_POINTS = 600
+MAX_POINTS = 600
 _NOT_METRICS = (*STEPS, "version", "seed", "time", "timestamp", "_timestamp", "_runtime")
 
 Point = tuple[float, float]
@@ -35,13 +35,13 @@ def read_curves(folder: Path) -> Curves | None:
         if not path.is_file():
             return None
         size = path.stat().st_size
-        texts = [text for text in _lines(path, size) if text.strip()]
+        texts = [text for text in _read_lines(path, size) if text.strip()]
     except OSError as error:
         return Curves("line", {}, [f"{FILE} cannot be read: {error.strerror}"])
     rows = [row for row in map(_parse, texts) if row is not None]
     axis = next((key for key in STEPS if any(key in row for row in rows)), "line")
     # In a sample, a line's number can only be estimated.
-    lines = _by_metric(rows, axis, stretch=max(1, size / MOST_BYTES))
+    lines = _by_metric(rows, axis, stretch=max(1, size / MAX_BYTES))
     gaps = sum(math.isnan(value) for points in lines.values() for _, value in points)
     counts = {
         "unreadable lines left out": len(texts) - len(rows),
@@ -49,17 +49,17 @@ def read_curves(folder: Path) -> Curves | None:
         "lines with no step left out": sum(axis not in row for row in rows) if axis != "line" else 0,
     }
     notes = [f"{what}: {count}" for what, count in counts.items() if count]
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         notes.append(f"sampled evenly from {size / 2**20:.0f} MiB")
-    return Curves(axis, {name: _thin(points) for name, points in lines.items()}, notes)
+    return Curves(axis, {name: _downsample(points) for name, points in lines.items()}, notes)
 
 
-def _lines(path: Path, size: int) -> Iterator[bytes]:
+def _read_lines(path: Path, size: int) -> Iterator[bytes]:
     with path.open("rb") as stream:
-        if size <= MOST_BYTES:
-            yield from stream.read(MOST_BYTES).splitlines()
+        if size <= MAX_BYTES:
+            yield from stream.read(MAX_BYTES).splitlines()
             return
-        width = MOST_BYTES // WINDOWS
+        width = MAX_BYTES // WINDOWS
         for window in range(WINDOWS):
             stream.seek((size - width) * window // (WINDOWS - 1))
             # A window cuts the lines at its edges, except where the file's own edges are.
@@ -95,11 +95,11 @@ def _by_metric(rows: Sequence[Mapping[str, float]], axis: str, stretch: float) -
     return {name: sorted(points.items()) for name, points in lines.items()}
 
 
-def _thin(points: Sequence[Point]) -> Sequence[Point]:
+def _downsample(points: Sequence[Point]) -> Sequence[Point]:
     """Keep each stretch's extremes, so that a spike still shows."""
-    if len(points) <= MOST_POINTS:
+    if len(points) <= MAX_POINTS:
         return points
-    width = math.ceil(2 * len(points) / MOST_POINTS)
+    width = math.ceil(2 * len(points) / MAX_POINTS)
     kept = dict([points[0], points[-1]])
     for first in range(0, len(points), width):
         stretch = points[first : first + width]

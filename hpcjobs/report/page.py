@@ -11,16 +11,19 @@ from dataclasses import dataclass
 
 from ..config.units import format_megabytes, format_seconds
 from ..render.script import template_environment
-from ..results.formats import interval, number
-from . import videos
-from .canvas import Plot
-from .compute import usage_of
-from .curve_plots import Learning, learning_of
-from .failures import troubles_of
-from .provenance import decisions_of, moment, origins_of
-from .score_plots import overall_plot, task_plot
-from .scores import Scores, scores_of
-from .study import Group
+from ..results.formats import format_interval, format_number
+from .groups import ReportGroup, ScoreTable, score_tables
+from .plots import LearningCurves, Plot, learning_curves, overall_plot, task_plot
+from .sections import (
+    MAX_VIDEO_BYTES,
+    MAX_VIDEOS,
+    choose_videos,
+    failures_of,
+    format_time,
+    gates_of,
+    provenance_of,
+    usage_of,
+)
 
 
 @dataclass(frozen=True)
@@ -31,32 +34,32 @@ class Page:
 
 @dataclass(frozen=True)
 class _Section:
-    scores: Scores
+    scores: ScoreTable
     overall: Plot | None
     by_task: Plot | None
 
 
-def build_page(title: str, jobs: Mapping[str, Sequence[Group]], secrets: Sequence[str]) -> Page:
+def build_page(title: str, jobs: Mapping[str, Sequence[ReportGroup]], secrets: Sequence[str]) -> Page:
     groups = [group for members in jobs.values() for group in members]
     states = [state for group in groups for state in group.states]
-    scores = [found for job, members in jobs.items() for found in scores_of(job, members)]
+    scores = [found for job, members in jobs.items() for found in score_tables(job, members)]
     sections = [_Section(found, overall_plot(found), task_plot(found)) for found in scores]
-    learning: list[Learning] = list(filter(None, (learning_of(*item) for item in jobs.items())))
-    html = _fill(
+    learning: list[LearningCurves] = list(filter(None, (learning_curves(*item) for item in jobs.items())))
+    html = _render(
         title=title,
-        written=moment(time.time()),
+        written=format_time(time.time()),
         version=_version(),
         counts={job: Counter(s.state for g in members for s in g.states) for job, members in jobs.items()},
         unverified=sum(not state.verified for state in states),
         sections=sections,
         learning=learning,
-        decisions=decisions_of(groups),
-        troubles=troubles_of(groups, secrets),
-        reel=videos.choose_videos(groups),
-        video_budget=f"{videos.MOST_VIDEOS} videos and {videos.MOST_BYTES >> 20} MiB",
+        decisions=gates_of(groups),
+        troubles=failures_of(groups, secrets),
+        reel=choose_videos(groups),
+        video_budget=f"{MAX_VIDEOS} videos and {MAX_VIDEO_BYTES >> 20} MiB",
         usages={job: usage_of([s for g in members for s in g.states]) for job, members in jobs.items()},
         total=usage_of(states),
-        origins=origins_of(groups),
+        origins=provenance_of(groups),
     )
     plots = [plot for section in sections for plot in (section.overall, section.by_task) if plot]
     return Page(html, plots + [plot for found in learning for plot in found.plots])
@@ -69,12 +72,12 @@ def _version() -> str:
         return ""
 
 
-def _fill(**parts: object) -> str:
+def _render(**parts: object) -> str:
     environment = template_environment()
     environment.autoescape = True
     environment.filters.update(
-        number=number,
-        interval=interval,
+        number=format_number,
+        interval=format_interval,
         base64=lambda data: base64.b64encode(data).decode(),
         duration=lambda seconds: "-" if seconds is None else format_seconds(seconds),
         hours=lambda seconds: "-" if seconds is None else f"{seconds / 3600:,.{3 if seconds < 3600 else 1}f}",

@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
+import bisect
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy
+
 from ..errors import InputError
+from ..records.metrics import split_metric
 from ..records.rows import Score
 from ..records.values import printable, show, to_number
 from ..status.select import Selection
-from . import kinds
-from .across_tasks import AcrossTasks, across_tasks
-from .alignment import NoCommonStep, aligned
-from .difference import ALPHA, Evidence, against_figure, holm, mean, seeds_needed, two_groups
-from .external import Files
+from .external import FileSource
 from .formats import labels_of, warning_lines
+from .groups import Seed
 from .labels import format_label
-from .pairing import Pairing, pair
+from .metrics import is_lower_better, logged_steps
+from .significance import (
+    ALPHA,
+    Matrix,
+    Pairing,
+    Significance,
+    difference_from_baseline,
+    difference_of_groups,
+    holm,
+    iqm,
+    iqm_interval,
+    mean_score,
+    pair_on_starts,
+    probability_of_improvement,
+    seeds_needed,
+)
 from .source import Source, groups_of
-from .statistics import pool, range_of, within
-from .summary import Summary, summarise
-from .unlike import mixed_scales, scales_advice
+from .statistics import Interval, clip_interval, pool_episodes, score_range
+from .summary import MIN_STEP_FRACTION, Summary, mixed_scales, mixed_scales_advice, summarise, summary_of
 
 UNDECIDED = "not enough evidence"
 
@@ -57,7 +72,7 @@ class Comparison:
     against: Summary | float
     lower_is_better: bool | None
     difference: float | None = None
-    evidence: Evidence | None = None
+    evidence: Significance | None = None
     p_adjusted: float | None = None
     pairing: Pairing | None = None
     seeds_needed: int | None = None
@@ -81,7 +96,8 @@ class Comparison:
 
 def compare(source: Source, question: Question) -> list[Comparison]:
     found = [
-        _measure(ours, theirs, question.lower_is_better) for ours, theirs in _opponents(source, question)
+        _compare_pair(ours, theirs, question.lower_is_better)
+        for ours, theirs in _pairs_to_compare(source, question)
     ]
     tested = [max(one.evidence.p, one.worst_case.p if one.worst_case else 0) for one in found if one.evidence]
     adjusted = iter(holm(tested))
@@ -91,11 +107,11 @@ def compare(source: Source, question: Question) -> list[Comparison]:
 def cautions(comparisons: Sequence[Comparison]) -> Iterator[str]:
     yield from warning_lines([side for one in comparisons for side in one.sides])
     pairs = [one.sides for one in comparisons if len(one.sides) == 2]
-    if unlike := dict.fromkeys(trait for a, b in pairs for trait in _unlike(a, b)):
+    if unlike := dict.fromkeys(trait for a, b in pairs for trait in _differing_traits(a, b)):
         yield f"the groups have different {', '.join(unlike)}, which may explain a difference too."
 
 
-def _unlike(group: Summary, other: Summary) -> list[str]:
+def _differing_traits(group: Summary, other: Summary) -> list[str]:
     """Traits that both sides have, with no value in common. Two jobs are expected to differ in their own."""
 
     def traits(summary: Summary) -> dict[str, set[str]]:
@@ -112,7 +128,7 @@ def _unlike(group: Summary, other: Summary) -> list[str]:
     return [trait for trait in ours if trait in theirs and ours[trait].isdisjoint(theirs[trait])]
 
 
-def _opponents(source: Source, question: Question) -> Sequence[tuple[Summary, Summary | float]]:
+def _pairs_to_compare(source: Source, question: Question) -> Sequence[tuple[Summary, Summary | float]]:
     if question.against and question.baseline is not None:
         raise InputError("--against and --baseline both say what to compare with. Keep one.")
     groups = groups_of(source, question.picked)
@@ -122,32 +138,34 @@ def _opponents(source: Source, question: Question) -> Sequence[tuple[Summary, Su
     if len(jobs := dict.fromkeys(summary.job for summary in picked)) > 1:
         raise InputError(f"name a job: {', '.join(jobs)}. For two jobs, write JOB --against OTHER.")
     if question.baseline is not None:
-        return [(summary, _figure(question.baseline)) for summary in picked]
+        return [(summary, _parse_baseline(question.baseline)) for summary in picked]
     if question.against:
-        return _against(source, question.picked, question.against, picked)
+        return _pair_with_references(source, question.picked, question.against, picked)
     if len(picked) == 2:
         return [(picked[1], picked[0])]
     if len(picked) == 1:
         raise InputError("only one group matches. Pick two, or add --against OTHER_JOB or --baseline FIGURE.")
-    raise InputError(f"{len(picked)} groups match. Say which is the reference, like {_example(picked)}.")
+    raise InputError(
+        f"{len(picked)} groups match. Say which is the reference, like {_against_example(picked)}."
+    )
 
 
-def _example(summaries: Sequence[Summary]) -> str:
+def _against_example(summaries: Sequence[Summary]) -> str:
     label = max(labels_of(summaries), key=len)
     return " ".join(f"--against {shlex.quote(format_label({k: v}))}" for k, v in label.items())
 
 
-def _figure(baseline: str | float) -> float:
+def _parse_baseline(baseline: str | float) -> float:
     try:
         return to_number(str(baseline))
     except ValueError as error:
         raise InputError(f"--baseline {error}. It takes a figure like 0.2967 or 29.67%.") from None
 
 
-def _against(
+def _pair_with_references(
     source: Source, selection: Selection, against: Selection, picked: Sequence[Summary]
 ) -> list[tuple[Summary, Summary]]:
-    job = against.job or (None if isinstance(source, Files) else picked[0].job)
+    job = against.job or (None if isinstance(source, FileSource) else picked[0].job)
     # `h=16 lr=0.1 --against h=1` means the h=1 that has that lr too, if there is one.
     replaced = {"group", *(key.rpartition(".")[2] for key in against.params)}
     kept = {key: text for key, text in selection.params.items() if key.rpartition(".")[2] not in replaced}
@@ -162,10 +180,10 @@ def _against(
     others = [summary for summary in picked if (summary.job, summary.group) not in taken]
     if not others:
         raise InputError("--against matches every picked group, which leaves none to compare. Narrow it.")
-    return [(summary, _counterpart(summary, references)) for summary in others]
+    return [(summary, _matching_reference(summary, references)) for summary in others]
 
 
-def _counterpart(summary: Summary, references: Sequence[Summary]) -> Summary:
+def _matching_reference(summary: Summary, references: Sequence[Summary]) -> Summary:
     """Of several references, the one that agrees with this group in whatever tells them apart."""
     own = {name: show(value) for name, value in summary.params.items()}
     alike = [
@@ -173,14 +191,14 @@ def _counterpart(summary: Summary, references: Sequence[Summary]) -> Summary:
     ]
     if len(alike) != 1:
         raise InputError(
-            f"--against matches {len(references)} groups. Add {_example(references)}, or the like."
+            f"--against matches {len(references)} groups. Add {_against_example(references)}, or the like."
         )
     return alike[0]
 
 
-def _measure(group: Summary, against: Summary | float, lower_is_better: bool | None) -> Comparison:
+def _compare_pair(group: Summary, against: Summary | float, lower_is_better: bool | None) -> Comparison:
     if lower_is_better is None:
-        lower_is_better = kinds.lower_is_better(group.metric)
+        lower_is_better = is_lower_better(group.metric)
     one = Comparison(group, against, lower_is_better)
     _check_comparable(one)
     if not all(side.overall.scores for side in one.sides):
@@ -189,15 +207,15 @@ def _measure(group: Summary, against: Summary | float, lower_is_better: bool | N
         if group.tasks and against.tasks and (odd := sorted(group.tasks.keys() ^ against.tasks.keys())):
             return replace(one, obstacle=f"Only one of them was scored on {', '.join(map(printable, odd))}.")
         try:
-            group, against, steps = aligned(group, against)
-        except NoCommonStep as reason:
+            group, against, steps = _align_logs(group, against)
+        except _NoCommonStep as reason:
             return replace(one, obstacle=str(reason))
         one = replace(one, group=group, against=against, steps=steps)
     sides = [list(side.overall.scores.values()) for side in one.sides]
     if not all(sides):
         return one
     other = against if isinstance(against, Summary) else None
-    difference, evidence, pairing = _test(one, sides)
+    difference, evidence, pairing = _test_difference(one, sides)
     common = pairing.starts().common.value if pairing and evidence else sum(map(_replayed_variance, sides))
     return replace(
         one,
@@ -205,29 +223,37 @@ def _measure(group: Summary, against: Summary | float, lower_is_better: bool | N
         evidence=evidence,
         pairing=pairing,
         seeds_needed=seeds_needed(difference, sides, common) if evidence else None,
-        tasks=across_tasks(group, other, bool(lower_is_better)),
+        tasks=_across_tasks(group, other, bool(lower_is_better)),
         worst_case=_worst_case(one, sides, difference) if evidence else None,
     )
 
 
 def _replayed_variance(scores: Sequence[Score]) -> float:
     """More seeds on the same starts cannot lessen the luck of which starts were drawn."""
-    pooled, first = pool(scores), scores[0].episodes
+    pooled, first = pool_episodes(scores), scores[0].episodes
     return pooled.variance / pooled.size if pooled and first and pooled.size == first.distinct else 0
 
 
-def _test(one: Comparison, sides: Sequence[Sequence[Score]]) -> tuple[float, Evidence | None, Pairing | None]:
-    low, high = range_of(one.group.metric, [score for side in sides for score in side])
+def _test_difference(
+    one: Comparison, sides: Sequence[Sequence[Score]]
+) -> tuple[float, Significance | None, Pairing | None]:
+    low, high = score_range(one.group.metric, [score for side in sides for score in side])
     if isinstance(one.against, Summary):
-        pairing = pair(*sides)
+        pairing = pair_on_starts(*sides)
         starts = pairing.starts() if pairing and min(map(len, sides)) > 1 else None
-        difference, evidence = mean(sides[0]) - mean(sides[1]), two_groups(sides[0], sides[1], starts)
+        difference, evidence = (
+            mean_score(sides[0]) - mean_score(sides[1]),
+            difference_of_groups(sides[0], sides[1], starts),
+        )
         limits = low - high, high - low
     else:
-        difference, evidence = mean(sides[0]) - one.against, against_figure(sides[0], one.against)
+        difference, evidence = (
+            mean_score(sides[0]) - one.against,
+            difference_from_baseline(sides[0], one.against),
+        )
         pairing, limits = None, (low - one.against, high - one.against)
-    ci = within(evidence.ci, limits) if evidence else None
-    return difference, Evidence(ci, evidence.p) if evidence and ci else None, pairing
+    ci = clip_interval(evidence.ci, limits) if evidence else None
+    return difference, Significance(ci, evidence.p) if evidence and ci else None, pairing
 
 
 def _worst_case(one: Comparison, sides: Sequence[Sequence[Score]], difference: float) -> WorstCase | None:
@@ -241,7 +267,7 @@ def _worst_case(one: Comparison, sides: Sequence[Sequence[Score]], difference: f
     cases = []
     for worst in {True: [seen[-1]], False: [seen[0]], None: [seen[0], seen[-1]]}[one.lower_is_better]:
         filled = [[*scores, *[worst] * len(s.failed)] for scores, s in zip(sides, one.sides, strict=True)]
-        gap, evidence, _ = _test(one, filled)
+        gap, evidence, _ = _test_difference(one, filled)
         cases.append(WorstCase(worst.value, gap, evidence.p if evidence and gap * difference > 0 else 1.0))
     return max(cases, key=lambda case: case.p)
 
@@ -253,10 +279,10 @@ def _check_comparable(one: Comparison) -> None:
     values = [score.value for side in one.sides for score in side.overall.scores.values()]
     if isinstance(one.against, Summary):
         if mixed := mixed_scales(metrics[0], values):
-            raise InputError(f"the comparison {scales_advice(metrics[0], *mixed)}")
+            raise InputError(f"the comparison {mixed_scales_advice(metrics[0], *mixed)}")
         return
     pooled, mixed = (
-        pool([*one.group.overall.scores.values()]),
+        pool_episodes([*one.group.overall.scores.values()]),
         mixed_scales(metrics[0], [*values, one.against]),
     )
     if 1 < one.against <= 100 and (mixed or (pooled and pooled.spread is None)):
@@ -268,3 +294,86 @@ def _check_comparable(one: Comparison) -> None:
             f"{metrics[0]} is in percent here, so write --baseline {one.against * 100:g}. "
             f"If the baseline is {one.against:g} percent, add --metric {metrics[0]}:percent."
         )
+
+
+@dataclass(frozen=True)
+class AcrossTasks:
+    tasks: int
+    iqm: float
+    iqm_ci: Interval | None
+    against_iqm: float | None = None
+    against_iqm_ci: Interval | None = None
+    probability_of_improvement: float | None = None
+
+
+def _seeds_by_tasks(summary: Summary) -> Matrix | None:
+    seeds = summary.overall.scores
+    tasks = [summary.tasks[task].scores for task in sorted(summary.tasks)]
+    if len(tasks) < 2 or any(len(scores) < len(seeds) for scores in tasks):
+        return None
+    return numpy.array([[scores[seed].value for scores in tasks] for seed in seeds])
+
+
+def _clipped_iqm_interval(summary: Summary, scores: Matrix) -> Interval | None:
+    every = [score for series in summary.tasks.values() for score in series.scores.values()]
+    found = iqm_interval(scores)
+    return found and clip_interval(found, score_range(summary.metric, every))
+
+
+def _across_tasks(summary: Summary, against: Summary | None, lower_is_better: bool) -> AcrossTasks | None:
+    ours = _seeds_by_tasks(summary)
+    if ours is None:
+        return None
+    own = (len(summary.tasks), iqm(ours), _clipped_iqm_interval(summary, ours))
+    theirs = _seeds_by_tasks(against) if against and against.tasks.keys() == summary.tasks.keys() else None
+    if theirs is None or against is None:
+        return AcrossTasks(*own)
+    chance = probability_of_improvement(*((theirs, ours) if lower_is_better else (ours, theirs)))
+    return AcrossTasks(*own, iqm(theirs), _clipped_iqm_interval(against, theirs), chance)
+
+
+class _NoCommonStep(Exception):
+    """Why the logs cannot be compared."""
+
+
+def _align_logs(ours: Summary, theirs: Summary) -> tuple[Summary, Summary, dict[str, float]]:
+    """Also returns each task's step. There is none where the logs end together, or are no logs."""
+    sides = [
+        {seed: logged_steps(s.results[seed].data, s.metric, s.tasks) for seed in s.overall.scores}
+        for s in (ours, theirs)
+        if "final" not in split_metric(s.metric)[1]
+        if all(score.step is not None for score in s.overall.scores.values())
+    ]
+    logs = [log for side in sides for log in side.values()]
+    ends = [score.step or 0 for s in (ours, theirs) for score in s.overall.scores.values()]
+    if len(sides) == 2 and not all(logs) and min(ends) < MIN_STEP_FRACTION * max(ends):
+        raise _NoCommonStep(
+            f"Their results are from steps {min(ends):.12g} to {max(ends):.12g}. "
+            f"To compare them anyway, ask for {ours.metric}:final."
+        )
+    if len(sides) < 2 or not all(logs) or any(log.keys() != logs[0].keys() for log in logs):
+        return ours, theirs, {}
+    if all(len({log[task][-1] for log in logs}) == 1 for task in logs[0]):
+        return ours, theirs, {}
+    steps = {task: _common_step([log[task] for log in logs], ours.metric) for task in logs[0]}
+
+    def cut(summary: Summary, side: dict[Seed, dict[str, list[float]]]) -> Summary:
+        until = {seed: {t: _nearest(log[t], step) for t, step in steps.items()} for seed, log in side.items()}
+        return summary_of(summary.source, summary.metric, until)
+
+    return cut(ours, sides[0]), cut(theirs, sides[1]), steps
+
+
+def _common_step(logs: Sequence[Sequence[float]], metric: str) -> float:
+    """Trainers seldom log at exactly the same steps, so a row within a tenth of the step will do."""
+    for step in reversed(min(logs, key=lambda log: log[-1])):
+        if step > 0 and all(
+            abs(_nearest(log, step) - step) <= (1 - MIN_STEP_FRACTION) * step for log in logs
+        ):
+            return step
+    raise _NoCommonStep(f"Their logs have no step in common. To compare their ends, ask for {metric}:final.")
+
+
+def _nearest(log: Sequence[float], step: float) -> float:
+    place = bisect.bisect_left(log, step)
+    return min(log[max(0, place - 1) : place + 1], key=lambda logged: abs(logged - step))

@@ -11,12 +11,12 @@ from typing import Any
 
 from ..records.values import printable
 from .formats import (
+    format_interval,
+    format_number,
     has_before,
-    interval,
     labels_of,
     missing_lines,
     note_lines,
-    number,
     seed_name,
     seeds_of,
     titles_of,
@@ -24,7 +24,7 @@ from .formats import (
 from .summary import Series, Summary
 
 FIGURES = ("mean", "std", "ci_low", "ci_high")
-_TAKEN = (
+_RESERVED_COLUMNS = (
     "job",
     "metric",
     "task",
@@ -51,7 +51,7 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 
 
 @dataclass(frozen=True)
-class Line:
+class TableRow:
     """A row of a table: a group, or one of its tasks."""
 
     summary: Summary
@@ -65,9 +65,9 @@ class Line:
         return [found.mean, found.std, *(found.ci or (None, None))]
 
 
-def lines_of(summaries: Sequence[Summary], by_task: bool) -> list[Line]:
+def table_rows(summaries: Sequence[Summary], by_task: bool) -> list[TableRow]:
     return [
-        Line(summary, label, task, series)
+        TableRow(summary, label, task, series)
         for summary, label in zip(summaries, labels_of(summaries), strict=True)
         for task, series in [*(summary.tasks.items() if by_task else ()), ("all tasks", summary.overall)]
     ]
@@ -75,16 +75,16 @@ def lines_of(summaries: Sequence[Summary], by_task: bool) -> list[Line]:
 
 def column_name(param: str) -> str:
     """A parameter with the name of another column becomes `params.NAME`."""
-    return f"params.{param}" if param in _TAKEN or param.startswith("seed_") else param
+    return f"params.{param}" if param in _RESERVED_COLUMNS or param.startswith("seed_") else param
 
 
-def _names(lines: Sequence[Line]) -> list[str]:
+def _parameter_names(lines: Sequence[TableRow]) -> list[str]:
     return list(dict.fromkeys(name for line in lines for name in line.label))
 
 
 def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
-    lines, seeds = lines_of(summaries, by_task), seeds_of(summaries)
-    names = _names(lines)
+    lines, seeds = table_rows(summaries, by_task), seeds_of(summaries)
+    names = _parameter_names(lines)
     header = ["job", *map(column_name, names), "metric", *["task"] * by_task, "n", "expected", *FIGURES]
     rows: list[list[Any]] = [[*header, *(f"seed_{seed_name(s)}" for s in seeds), "missing", "why_missing"]]
     for line in lines:
@@ -109,11 +109,11 @@ def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
 def _csv_line(row: Sequence[Any]) -> str:
     # The writer quotes only the line ends that it writes itself, so it must know of both.
     text = io.StringIO()
-    csv.writer(text, lineterminator="\r\n").writerow(map(_inert, row))
+    csv.writer(text, lineterminator="\r\n").writerow(map(_escape_formula, row))
     return text.getvalue()[:-2] + "\n"
 
 
-def _inert(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     """Spreadsheets run a cell that starts like a formula, even in quotes."""
     if not isinstance(cell, str) or re.fullmatch(r"[+-][0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?", cell):
         return cell
@@ -122,8 +122,8 @@ def _inert(cell: object) -> object:
 
 def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]], list[list[str]]]:
     """The text columns and the figure columns of each row, the header first."""
-    lines = lines_of(summaries, by_task)
-    names = _names(lines)
+    lines = table_rows(summaries, by_task)
+    names = _parameter_names(lines)
     has_jobs, has_metrics = len({s.job for s in summaries}) > 1, len({s.metric for s in summaries}) > 1
     texts = [[*["job"] * has_jobs, *names, *["metric"] * has_metrics, *["task"] * by_task]]
     figures = [["seeds", "mean" if has_metrics else summaries[0].metric, "std", "95% interval", "each seed"]]
@@ -133,13 +133,19 @@ def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]],
         texts.append(
             [*[summary.job] * has_jobs, *label, *[summary.metric] * has_metrics, *[line.task] * by_task]
         )
-        each = ", ".join(number(scores[s].value if s in scores else None) for s in seeds_of([summary]))
+        each = ", ".join(format_number(scores[s].value if s in scores else None) for s in seeds_of([summary]))
         figures.append(
-            [f"{found.n}/{summary.expected}", number(found.mean), number(found.std), interval(found), each]
+            [
+                f"{found.n}/{summary.expected}",
+                format_number(found.mean),
+                format_number(found.std),
+                format_interval(found),
+                each,
+            ]
         )
     if has_before(summaries):
         for row, cell in zip(
-            figures, ["before", *(number(line.series.mean_before) for line in lines)], strict=True
+            figures, ["before", *(format_number(line.series.mean_before) for line in lines)], strict=True
         ):
             row.insert(1, cell)
     return texts, figures
@@ -151,31 +157,32 @@ def _footnotes(summaries: Sequence[Summary]) -> Iterator[str]:
     yield from dict.fromkeys(notes)
 
 
-def _markdown(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", printable(text).replace("&", "&amp;").replace("<", "&lt;"))
 
 
 def as_markdown(summaries: Sequence[Summary], by_task: bool = False) -> str:
     texts, figures = _grid(summaries, by_task)
-    figures[0] = [_markdown(name) for name in figures[0]]
-    rows = [[*map(_markdown, text), *rest] for text, rest in zip(texts, figures, strict=True)]
+    figures[0] = [_escape_markdown(name) for name in figures[0]]
+    rows = [[*map(_escape_markdown, text), *rest] for text, rest in zip(texts, figures, strict=True)]
     rows.insert(1, ["---"] * len(texts[0]) + ["---:"] * (len(figures[0]) - 2) + ["---"] * 2)
-    notes = [f"- {_markdown(note)}" for note in _footnotes(summaries)]
+    notes = [f"- {_escape_markdown(note)}" for note in _footnotes(summaries)]
     return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), *[""] * bool(notes), *notes]) + "\n"
 
 
-def _latex(text: str) -> str:
+def _escape_latex(text: str) -> str:
     return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(char, char) for char in printable(text)))
 
 
 def as_latex(summaries: Sequence[Summary], by_task: bool = False) -> str:
     texts, figures = _grid(summaries, by_task)
     figures = [
-        [_latex(name) for name in figures[0]],
+        [_escape_latex(name) for name in figures[0]],
         *([re.sub(r"(?<!e)-(?=[0-9])", "$-$", cell) for cell in row] for row in figures[1:]),
     ]
     header, *rows = (
-        " & ".join([*map(_latex, text), *rest]) + r" \\" for text, rest in zip(texts, figures, strict=True)
+        " & ".join([*map(_escape_latex, text), *rest]) + r" \\"
+        for text, rest in zip(texts, figures, strict=True)
     )
     start = [
         r"% Needs \usepackage{booktabs}.",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,16 +17,14 @@ from ..records.run_files import UNLIT, saw_unlit_frames
 from ..records.values import find_name, is_number, normalize_name, printable, to_number
 from ..status.select import Selection
 from .files import read_file
-from .groups import Group, Result, Seed
-from .labels import format_label, lookalikes
-from .parameters import split, suspected, typed
-from .pattern import Match, find
+from .groups import Result, ResultGroup, Seed, parse_parameter, split_by_parameters, suspected_parameters
+from .labels import format_label, similar_names
 
 Label = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
-class Files:
+class FileSource:
     """Where results are, and which of their own fields are parameters."""
 
     pattern: str
@@ -32,7 +32,7 @@ class Files:
 
 
 @dataclass(frozen=True)
-class _Run:
+class _FileRun:
     path: Path
     label: Label
     seed: Seed
@@ -41,25 +41,30 @@ class _Run:
     warning: str | None = None
 
 
-def external_groups(files: Files, selection: Selection) -> list[Group]:
+def external_groups(files: FileSource, selection: Selection) -> list[ResultGroup]:
     if selection.job:
         raise InputError(
             f'--from takes no job, but "{selection.job}" was given. '
             "Remove it, or quote the pattern so that the shell leaves it alone."
         )
-    runs = [run for match in find(files.pattern) for run in _runs(match, files.group_by)]
+    runs = [run for match in _find_files(files.pattern) for run in _read_runs(match, files.group_by)]
     if all(run.fault for run in runs):
         raise InputError(f"{next(run.fault for run in runs if run.path.is_file())}.")
-    labelled: dict[Label, list[_Run]] = {}
+    labelled: dict[Label, list[_FileRun]] = {}
     for run in sorted(
-        _shared_out(runs), key=lambda run: ([_order(value) for _, value in run.label], run.seed or 0)
+        _assign_unreadable(runs),
+        key=lambda run: ([_sort_key(value) for _, value in run.label], run.seed or 0),
     ):
         labelled.setdefault(run.label, []).append(run)
-    groups = [part for own in labelled.values() for part in split(_group(files.pattern, own, selection))]
-    return _picked(_with_lookalikes(groups), selection.params)
+    groups = [
+        part
+        for own in labelled.values()
+        for part in split_by_parameters(_build_group(files.pattern, own, selection))
+    ]
+    return _select_groups(_warn_of_similar_names(groups), selection.params)
 
 
-def _shared_out(runs: Sequence[_Run]) -> Iterator[_Run]:
+def _assign_unreadable(runs: Sequence[_FileRun]) -> Iterator[_FileRun]:
     """An unreadable file tells no `--group-by` values, so each group that lacks its seed may have lost it."""
     seeds: dict[Label, set[Seed]] = {}
     for run in runs:
@@ -75,13 +80,13 @@ def _shared_out(runs: Sequence[_Run]) -> Iterator[_Run]:
                 yield replace(run, label=label)
 
 
-def _order(text: str) -> tuple[float, str]:
+def _sort_key(text: str) -> tuple[float, str]:
     return to_number(text) if is_number(text) else 0, text
 
 
-def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
+def _read_runs(match: _Match, group_by: Sequence[str]) -> Iterator[_FileRun]:
     label = tuple((name, text) for name, text in match.values.items() if name != "seed")
-    whole = _Run(match.path, label, int(match.values["seed"]) if "seed" in match.values else None)
+    whole = _FileRun(match.path, label, int(match.values["seed"]) if "seed" in match.values else None)
     try:
         content = read_file(match.path, group_by)
     except Unreadable as error:
@@ -95,14 +100,14 @@ def _runs(match: Match, group_by: Sequence[str]) -> Iterator[_Run]:
         rows = [{"start_seed": row.get("seed", ""), **row} for row in rows]
     parts: dict[tuple[Label, Seed], list[Row]] = {}
     for row in without_totals(rows, ["seed"], TASKS):
-        own, seed, rest = _identify(whole, row, group_by)
+        own, seed, rest = _identify_row(whole, row, group_by)
         parts.setdefault((label + own, seed), []).append(rest)
     for (own, seed), part in parts.items():
         kept = without_totals(part, EPISODES + STEPS, TASKS)
-        yield _Run(match.path, own, seed, kept, None, content.warning)
+        yield _FileRun(match.path, own, seed, kept, None, content.warning)
 
 
-def _identify(file: _Run, row: Row, group_by: Sequence[str]) -> tuple[Label, Seed, Row]:
+def _identify_row(file: _FileRun, row: Row, group_by: Sequence[str]) -> tuple[Label, Seed, Row]:
     """A row's parameters, its seed, and the rest of it. A seed in the path outranks one in the row."""
     flat = flatten(row) if group_by else row
     own = {}
@@ -122,8 +127,8 @@ def _identify(file: _Run, row: Row, group_by: Sequence[str]) -> tuple[Label, See
     return tuple(own.values()), seed, rest
 
 
-def _group(pattern: str, runs: Sequence[_Run], selection: Selection) -> Group:
-    seeds: dict[Seed, _Run] = {}
+def _build_group(pattern: str, runs: Sequence[_FileRun], selection: Selection) -> ResultGroup:
+    seeds: dict[Seed, _FileRun] = {}
     for run in (run for run in runs if selection.seeds is None or run.seed in selection.seeds):
         if seeds.setdefault(run.seed, run) is not run:
             raise InputError(
@@ -134,20 +139,20 @@ def _group(pattern: str, runs: Sequence[_Run], selection: Selection) -> Group:
     missing |= {seed: run.fault for seed, run in seeds.items() if run.fault}
     read = [run for run in seeds.values() if not run.fault]
     is_table = any(len(run.rows) > 1 for run in read)
-    return Group(
+    return ResultGroup(
         job=pattern,
         name=format_label(dict(runs[0].label)),
-        params={name: typed(text) for name, text in runs[0].label},
+        params={name: parse_parameter(text) for name, text in runs[0].label},
         results={run.seed: Result(as_columns(run.rows) if is_table else run.rows[0]) for run in read},
         missing=missing,
         warnings=[*dict.fromkeys(f"is incomplete: {r.warning}" for r in read if r.warning)],
-        suspects=[*suspected([run.rows for run in read])],
+        suspects=[*suspected_parameters([run.rows for run in read])],
         files={seed: run.path for seed, run in seeds.items()},
     )
 
 
-def _with_lookalikes(groups: list[Group]) -> list[Group]:
-    twins = {name: names for names in lookalikes(group.name for group in groups) for name in names}
+def _warn_of_similar_names(groups: list[ResultGroup]) -> list[ResultGroup]:
+    twins = {name: names for names in similar_names(group.name for group in groups) for name in names}
     return [
         replace(g, warnings=[*g.warnings, f"is one of several spellings: {', '.join(twins[g.name])}"])
         if g.name in twins
@@ -156,10 +161,66 @@ def _with_lookalikes(groups: list[Group]) -> list[Group]:
     ]
 
 
-def _picked(groups: list[Group], params: Mapping[str, str]) -> list[Group]:
+def _select_groups(groups: list[ResultGroup], params: Mapping[str, str]) -> list[ResultGroup]:
     known = {name for group in groups for name in group.params}
     for key, text in params.items():
         if key not in known:
             raise InputError(f'--from gives no parameter "{key}". {suggest(key, known)}')
         groups = [g for g in groups if any(matches(g.params, "", key, t) for t in (text, *text.split(",")))]
     return groups
+
+
+_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}|\*")
+
+
+@dataclass(frozen=True)
+class _Match:
+    """`path` does not exist where a run made its folder and left no result."""
+
+    path: Path
+    values: dict[str, str]
+
+
+def _find_files(pattern: str) -> list[_Match]:
+    if re.search(r"[{}\0]", _PLACEHOLDER.sub("", pattern)):
+        raise InputError(f"--from {pattern}: only a name goes between braces, like seed_{{seed}}.")
+    if "**" in pattern:
+        raise InputError(f"--from {pattern}: ** does not search subfolders. Write */ for each level.")
+    parts = Path(os.path.expanduser(pattern)).parts
+    named = [i for i, part in enumerate(parts) if "{" in part]
+    depth = named[-1] + 1 if named else len(parts)
+    tail = "/".join(parts[depth:])
+    matches = []
+    for folder, values in _match_placeholders(str(Path(*parts[:depth]))):
+        if not tail:
+            matches.append(_Match(folder, values))
+        elif folder.is_dir():
+            paths = [folder / name for name in sorted(glob.glob(_as_glob(tail), root_dir=folder))]
+            matches += [_Match(path, values) for path in paths or [folder / tail]]
+    if not any(match.path.is_file() for match in matches):
+        raise InputError(
+            f"no file matches {pattern}. Give the path of one result file from this folder, in quotes, "
+            "with {seed} and {NAME} for the parts that vary."
+        )
+    return matches
+
+
+def _as_glob(pattern: str) -> str:
+    return "*".join(map(glob.escape, _PLACEHOLDER.split(pattern)[::2]))
+
+
+def _match_placeholders(pattern: str) -> list[tuple[Path, dict[str, str]]]:
+    names: list[str] = []
+    pieces = _PLACEHOLDER.split(pattern)
+    expression = re.escape(pieces[0])
+    for name, literal in zip(pieces[1::2], pieces[2::2], strict=True):
+        if name is None:
+            expression += "[^/]*"
+        elif name in names:
+            expression += f"(?P=n{names.index(name)})"
+        else:
+            expression += f"(?P<n{len(names)}>{'[0-9]{1,20}' if name == 'seed' else '[^/]+?'})"
+            names.append(name)
+        expression += re.escape(literal)
+    found = (re.fullmatch(expression, path) for path in sorted(glob.glob(_as_glob(pattern))))
+    return [(Path(match[0]), dict(zip(names, match.groups(), strict=True))) for match in found if match]

@@ -12,17 +12,17 @@ from .labels import columns, format_label, varying
 from .statistics import Estimate
 from .summary import Series, Summary
 
-MOST_SEED_COLUMNS = 8
+MAX_SEED_COLUMNS = 8
 
 
-def number(value: float | None) -> str:
+def format_number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
-def interval(estimate: Estimate) -> str:
-    return f"[{number(estimate.ci[0])}, {number(estimate.ci[1])}]" if estimate.ci else "-"
+def format_interval(estimate: Estimate) -> str:
+    return f"[{format_number(estimate.ci[0])}, {format_number(estimate.ci[1])}]" if estimate.ci else "-"
 
 
 def seed_name(seed: Seed) -> str:
@@ -51,26 +51,26 @@ def as_table(summaries: Sequence[Summary], by_task: bool = False) -> str:
         # Groups that differ in their definition alone are no sweep.
         is_sweep = len(members) > 1 and any(label.keys() & s.params.keys() for s, label in members)
         if by_task or not is_sweep:
-            blocks += [_block(summary, format_label(label)) for summary, label in members]
+            blocks += [_group_table(summary, format_label(label)) for summary, label in members]
         else:
-            blocks.append(_sweep(members))
+            blocks.append(_sweep_table(members))
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 
-def _sweep(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[str]:
+def _sweep_table(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[str]:
     summaries = [summary for summary, _ in members]
     found, expected = sum(s.overall.estimate.n for s in summaries), sum(s.expected for s in summaries)
     yield f"{summaries[0].job}: {summaries[0].metric}, {len(members)} groups, {found} of {expected} seeds"
     names = list(dict.fromkeys(name for _, label in members for name in label))
     seeds = seeds_of(summaries)
-    shown = seeds if len(seeds) <= MOST_SEED_COLUMNS else []
+    shown = seeds if len(seeds) <= MAX_SEED_COLUMNS else []
     before = ["before"] if has_before(summaries) else []
     each = [f"seed {seed_name(seed)}" for seed in shown]
     rows = [[*names, "seeds", *before, *each, "mean", "std", "95% interval"]]
     for summary, label in members:
         count = f"{summary.overall.estimate.n}/{summary.expected}"
         texts = [printable(label.get(name, "-")) for name in names]
-        earlier = [number(summary.overall.mean_before)] if before else []
+        earlier = [format_number(summary.overall.mean_before)] if before else []
         rows.append([*texts, count, *earlier, *_figures(summary.overall, shown)])
     yield from columns(rows, right=range(len(names), len(rows[0]) - 1))
     for summary, label in members:
@@ -78,14 +78,19 @@ def _sweep(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[str]:
 
 
 def _figures(series: Series, seeds: Sequence[Seed]) -> list[str]:
-    values = [number(series.scores[seed].value if seed in series.scores else None) for seed in seeds]
-    return [*values, number(series.estimate.mean), number(series.estimate.std), interval(series.estimate)]
+    values = [format_number(series.scores[seed].value if seed in series.scores else None) for seed in seeds]
+    return [
+        *values,
+        format_number(series.estimate.mean),
+        format_number(series.estimate.std),
+        format_interval(series.estimate),
+    ]
 
 
-def _block(summary: Summary, label: str) -> Iterator[str]:
+def _group_table(summary: Summary, label: str) -> Iterator[str]:
     title = f"{summary.job} {label}".strip()
     yield f"{title}: {summary.metric}, {summary.overall.estimate.n} of {summary.expected} seeds"
-    shown = seeds_of([summary]) if summary.expected <= MOST_SEED_COLUMNS else []
+    shown = seeds_of([summary]) if summary.expected <= MAX_SEED_COLUMNS else []
     rows = [["", *(f"seed {seed_name(seed)}" for seed in shown), "mean", "std", "95% interval"]]
     rows += [[printable(task), *_figures(series, shown)] for task, series in summary.tasks.items()]
     rows.append(["all tasks" if summary.tasks else summary.metric, *_figures(summary.overall, shown)])
@@ -98,7 +103,8 @@ def _block(summary: Summary, label: str) -> Iterator[str]:
 def _notes(summary: Summary, list_seeds: bool) -> Iterator[str]:
     if list_seeds:
         pairs = [
-            f"{seed_name(seed)}: {number(score.value)}" for seed, score in summary.overall.scores.items()
+            f"{seed_name(seed)}: {format_number(score.value)}"
+            for seed, score in summary.overall.scores.items()
         ]
         yield from ("  ".join(pairs[first : first + 8]) for first in range(0, len(pairs), 8))
     yield from note_lines(summary)

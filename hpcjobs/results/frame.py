@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import pandas
 
 from .comparison import Comparison
-from .exports import FIGURES, column_name, lines_of
+from .exports import FIGURES, column_name, table_rows
 from .formats import has_before, seed_name
 from .summary import Summary
 from .verdicts import comparison_fields
@@ -23,7 +23,7 @@ def warn(lines: Iterable[str]) -> None:
 
 def as_frame(summaries: Sequence[Summary], by_task: bool = False) -> pandas.DataFrame:
     params, figures, seeds = [], [], []
-    lines = lines_of(summaries, by_task)
+    lines = table_rows(summaries, by_task)
     for line in lines:
         summary, scores = line.summary, line.series.scores
         own = {column_name(name): value for name, value in summary.params.items()}

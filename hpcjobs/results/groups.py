@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..records.metrics import find_metric
+from ..records.rows import EPISODES, MONITOR, STEPS, TASKS, Row, base_name, flatten
+from ..records.values import is_boolean, is_number, normalize_name, normalize_number
+from .labels import format_label
 from .metrics import metric_names
 
 Seed = int | None
@@ -38,7 +45,7 @@ class Result(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Group:
+class ResultGroup:
     """`files` has each seed's path, for results made elsewhere. Their runs are not known to be done.
 
     `waiting` are the missing seeds that have not failed. `suspects` are columns that may be parameters.
@@ -61,3 +68,153 @@ class Group:
 
     def has(self, metric: str) -> bool:
         return any(find_metric(result.data, metric) for result in self.results.values())
+
+
+_METHODS = ("method", "algo", "algorithm", "variant", "approach")
+_SETTINGS = (
+    *("lr", "learning_rate", "batch_size", "gamma", "weight_decay", "dropout", "horizon", "hidden"),
+    *("hidden_size", "optimizer", "optimiser", "model", "policy", "agent", "arch", "dataset"),
+)
+_KNOWN_PARAMETERS = {*TASKS, *_METHODS, *_SETTINGS}
+_SECTIONS = ("config", "args", "params", "hparams")
+_BACK_ENDS = ("sim_backend", "render_backend", "render")
+# Where and when a run took place, and how it turned out.
+_INCIDENTAL = re.compile(
+    r"(?<![a-z])(date|time|host|node|gpu|device|user|commit|note|status|reason|end|terminat|outcome|result"
+    r"|trunc|done|success|reward|return|score|len|steps)",
+    re.IGNORECASE,
+)
+_BLANK = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf")
+
+
+def parse_parameter(text: str) -> object:
+    """A number only where it would be written back alike, so that 1.10 and 1.1 stay apart."""
+    is_plain = re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text)
+    return json.loads(text) if is_plain and str(json.loads(text)) == text else text
+
+
+def split_by_parameters(group: ResultGroup) -> list[ResultGroup]:
+    """A group for each value of a known parameter. A seed with no result may be any part's."""
+    settings = {seed: _settings(result) for seed, result in group.results.items()}
+    for name in dict.fromkeys(name for own in settings.values() for name in own if name not in group.params):
+        values = {seed: own.get(name, [""]) for seed, own in settings.items()}
+        if _is_parameter(name, group, values):
+            parts = dict.fromkeys(value for own in values.values() for value in own)
+            return [
+                each for value in parts for each in split_by_parameters(_subgroup(group, name, value, values))
+            ]
+    return [group]
+
+
+def split_by_seed(group: ResultGroup) -> list[ResultGroup]:
+    """For a job whose seeds are different experiments."""
+    return [
+        replace(
+            _with_parameter(group, "index", str(seed)),
+            results={seed: group.results[seed]} if seed in group.results else {},
+            missing={seed: group.missing[seed]} if seed in group.missing else {},
+        )
+        for seed in sorted([*group.results, *group.missing], key=lambda seed: seed or 0)
+    ]
+
+
+def _with_parameter(group: ResultGroup, name: str, value: str) -> ResultGroup:
+    """The name still ends in the whole group's, which is a folder's."""
+    own = f"{format_label({name: value})}/{group.name}".removesuffix("/")
+    return replace(group, name=own, params={**group.params, name: parse_parameter(value)})
+
+
+def _settings(result: Result) -> dict[str, list[str]]:
+    """The values of each known name: one for the whole result, or one for each row."""
+    found = {name: [normalize_name(result.meta[name])] for name in _BACK_ENDS if result.meta.get(name)}
+    for section in (result.data[name] for name in _SECTIONS if isinstance(result.data.get(name), dict)):
+        found |= {
+            name: [normalize_name(value)]
+            for name, value in flatten(section).items()
+            if _setting_name(name) in _KNOWN_PARAMETERS
+        }
+    for name, value in result.data.items():
+        if name.lower() in _KNOWN_PARAMETERS and not isinstance(value, dict):
+            found[name] = list(map(normalize_name, value if result.is_table else [value]))
+    return found
+
+
+def _setting_name(name: str) -> str:
+    """Of a dotted name, like optimizer.lr or policy.type."""
+    return re.sub(r"\.(type|name)$", "", name.lower()).rpartition(".")[2]
+
+
+def _is_parameter(name: str, group: ResultGroup, values: Mapping[Seed, Sequence[str]]) -> bool:
+    distinct = {seed: set(own) - {""} for seed, own in values.items()}
+    if len(set().union(*distinct.values())) < 2:
+        return False
+    if _setting_name(name) in _METHODS or name in _BACK_ENDS:
+        return True
+    columns = {base_name(column) for result in group.results.values() for column in result.data}
+    is_log = not columns.isdisjoint([*STEPS, "total_steps"]) or columns >= {*MONITOR}
+    if all(len(own) <= 1 for own in distinct.values()):
+        each = [value for own in distinct.values() for value in own]
+        # A scheduler's last rate, or a seed's own checkpoint, differs by seed, but not as in a grid.
+        is_scheduled = is_log and name.lower() in columns
+        is_seeds_own = len(set(each)) == len(each) and not all(map(is_number, each))
+        return _setting_name(name) in TASKS or _is_grid(each) or not (is_scheduled or is_seeds_own)
+    changes_often = any(len(distinct[seed]) > len(own) / 2 > 5 for seed, own in values.items())
+    return name.lower() not in TASKS and not is_log and not changes_often
+
+
+def _is_grid(values: Sequence[str]) -> bool:
+    counts = set(Counter(values).values())
+    return len(counts) == 1 and 1 < counts.pop() < len(values)
+
+
+def _subgroup(group: ResultGroup, name: str, value: str, values: Mapping[Seed, Sequence[str]]) -> ResultGroup:
+    results = {}
+    for seed, own in values.items():
+        result, places = group.results[seed], [place for place, cell in enumerate(own) if cell == value]
+        if len(places) == len(own):
+            results[seed] = result
+        elif places:
+            columns = {key: [cells[place] for place in places] for key, cells in result.data.items()}
+            results[seed] = result._replace(data=columns)
+    return replace(_with_parameter(group, name, value), results=results)
+
+
+def suspected_parameters(runs: Sequence[Sequence[Row]]) -> Iterator[str]:
+    """Other columns that may be parameters: a few repeated words, or values that form a grid."""
+    names = dict.fromkeys(name for run in runs for row in run for name in row)
+    bases, is_long = set(map(base_name, names)), any(len(run) > 1 for run in runs)
+    if is_long and (bases >= {*MONITOR} or not bases.isdisjoint(STEPS)):  # Two logs would repeat a step.
+        return
+    task = next((name for name in names if name.lower() in TASKS), "")
+    is_numbered = is_long and not bases.isdisjoint(EPISODES)
+    for name in names:
+        if name.lower() in (*_KNOWN_PARAMETERS, *EPISODES) or _INCIDENTAL.search(name):
+            continue
+        seeds = [[(normalize_name(row.get(task)), row[name]) for row in run if name in row] for run in runs]
+        by_task = {(task, normalize_name(cell)) for seed in seeds for task, cell in seed}
+        cells = [[cell for _, cell in seed] for seed in seeds if seed]
+        is_plain = all(isinstance(cell, str | int | float) for seed in cells for cell in seed)
+        only_describes_task = len(by_task) == len(dict(by_task))
+        if is_plain and not only_describes_task:
+            texts = [list(map(normalize_name, seed)) for seed in cells]
+            if _is_in_blocks(texts) if is_numbered else _looks_like_a_parameter(texts):
+                yield name
+
+
+def _is_in_blocks(seeds: Sequence[Sequence[str]], least: int = 2) -> bool:
+    """Each value has one stretch of rows, all as long, and alike in every seed. Outcomes seldom fall so."""
+    sizes = [len(list(rows)) for _, rows in itertools.groupby(seeds[0])]
+    is_even = len(set(sizes)) == 1 and sizes[0] >= least and 1 < len(sizes) == len(set(seeds[0]))
+    return is_even and all(own == seeds[0] for own in seeds)
+
+
+def _looks_like_a_parameter(seeds: Sequence[Sequence[str]]) -> bool:
+    values = [text for seed in seeds for text in seed if normalize_number(text) not in _BLANK]
+    if any(map(is_boolean, values)) or set(values) == {"0", "1"}:
+        return False
+    if not any(map(is_number, set(values))):
+        return 1 < len(set(values)) <= len(values) / 2
+    if all(len(seed) == 1 for seed in seeds):
+        return all(map(str.isdecimal, values)) and _is_in_blocks([values], least=3)
+    each = list(map(sorted, seeds))
+    return _is_grid(each[0]) and all(own == each[0] for own in each)

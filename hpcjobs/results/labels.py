@@ -11,7 +11,7 @@ from ..records.values import printable, show
 Key = tuple[str, str]
 
 
-def lookalikes(names: Iterable[str]) -> Iterator[list[str]]:
+def similar_names(names: Iterable[str]) -> Iterator[list[str]]:
     """Names that may be one, typed in different ways."""
     alike: dict[str, list[str]] = {}
     for name in dict.fromkeys(names):

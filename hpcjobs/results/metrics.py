@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -21,12 +22,12 @@ from ..records.rows import Rows, Score, as_columns, average, episodes_of, is_row
 from ..records.values import is_number, to_number
 
 
-class Scores(NamedTuple):
+class SeedScores(NamedTuple):
     overall: Score
     tasks: Mapping[str, Score]
 
 
-def own_warnings(result: Mapping[str, Any]) -> list[str]:
+def result_warnings(result: Mapping[str, Any]) -> list[str]:
     found = (result["_meta"].get("warnings") if isinstance(result.get("_meta"), dict) else None) or []
     return [str(text) for text in (found if isinstance(found, list) else [found])]
 
@@ -51,25 +52,29 @@ def read_scores(
     metric: str,
     known_tasks: Collection[str] = (),
     until: Mapping[str, float] | None = None,
-) -> Scores:
+) -> SeedScores:
     """Tasks come from their own sections, or from rows that name them."""
     overall, tasks = read_score(result, metric, known_tasks, until), dict[str, Score]()
     if metric[:1] != "_" and type(result.get(metric)) in (int, float):
-        return Scores(overall, {})
+        return SeedScores(overall, {})
     found = find_metric(result, metric)
     if found and isinstance(found.holder[found.key], list):
         for task, rows in Rows(found.holder, found.key, known_tasks).by_task().items():
             with contextlib.suppress(ValueError):
-                tasks |= {task: _with_count(rows, rows.score(found.how, metric, until))} if task else {}
-        return Scores(overall, tasks)
+                tasks |= (
+                    {task: _with_episode_count(rows, rows.score(found.how, metric, until))} if task else {}
+                )
+        return SeedScores(overall, tasks)
     for task, name in _task_metrics(result, metric).items():
         with contextlib.suppress(Unreadable):
             tasks[task] = read_score(result, name)
     # The first release wrote such figures, with this warning.
-    if metric.startswith("_in_dist.") and any("NOT in distribution" in text for text in own_warnings(result)):
+    if metric.startswith("_in_dist.") and any(
+        "NOT in distribution" in text for text in result_warnings(result)
+    ):
         raise Unreadable(f"its {metric} counts starts that its checkpoint never trained on")
     played = _rollouts(result, split_metric(metric)[0])
-    return Scores(
+    return SeedScores(
         _with_starts(overall, played),
         {task: _with_starts(score, [p for p in played if p[0][0] == task]) for task, score in tasks.items()},
     )
@@ -90,7 +95,7 @@ def logged_steps(
     return {task: sorted(own) for task, own in steps.items()}
 
 
-def _with_count(rows: Rows, score: Score) -> Score:
+def _with_episode_count(rows: Rows, score: Score) -> Score:
     """A task's only row may say how many episodes it stands for."""
     if len(rows.places) > 1 or not is_rate(rows.key):
         return score
@@ -130,3 +135,69 @@ def _with_starts(score: Score, rollouts: list[tuple[tuple[str, str], float]]) ->
     if not rollouts or not math.isclose(average([o for _, o in rollouts]), score.value, abs_tol=5e-4):
         return score
     return score._replace(episodes=episodes_of(rollouts, is_named=True))
+
+
+_LOWER = re.compile(
+    r"loss(es)?|err(ors?)?|costs?|collisions?|crash(es)?|fail(ures?)?|violations?|regret|latency"
+    r"|perplexity|ppl|nll|mse|rmse|mae|wer|fid"
+)
+_HIGHER = re.compile(
+    r"success(es)?|pass|wins?|solved?|completion|acc(uracy)?|returns?|rewards?|rew|r|score"
+    r"|precision|recall|f|auc|auroc|m?iou|spl"
+)
+_FRACTION = re.compile(r"precision|recall|f|auc|auroc|m?iou|spl")
+# These may follow the word that names the kind, as in loss_mean or success_at_end.
+_NEUTRAL = re.compile(
+    r"mean|avg|average|median|total|final|last|best|rate|pct|percent|once|at|end|top"
+    r"|val|valid|validation|test|train|eval"
+)
+# These turn the kind around, or make something else of it, as in collision_free or steps_to_success.
+_NEGATING = re.compile(r"no|non|not|neg|negative|without|free|inverse|to|until|before|first|std|var")
+
+
+def _name_words(metric: str) -> list[str]:
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", split_metric(metric)[0]).lower())
+
+
+def _kind_word(metric: str) -> str:
+    words = _name_words(metric)
+    if any(map(_NEGATING.fullmatch, words)):
+        return ""
+    telling = [word for word in words if not _NEUTRAL.fullmatch(word)]
+    if telling[-1:] == ["score"] and len(telling) > 1:  # fid_score is a kind of its own.
+        return telling[-2] if _LOWER.fullmatch(telling[-2]) or _FRACTION.fullmatch(telling[-2]) else "score"
+    if (
+        len(telling) > 1
+        and telling[0] in ("rew", "reward", "rewards")
+        and telling[-1] not in ("loss", "error")
+    ):
+        return ""  # A term of the reward, such as reward_collision, may have either sign.
+    return telling[-1] if telling else ""
+
+
+def is_lower_better(metric: str) -> bool | None:
+    """None for a metric of no known kind."""
+    kind = _kind_word(metric)
+    return True if _LOWER.fullmatch(kind) else False if _HIGHER.fullmatch(kind) else None
+
+
+def is_fraction(metric: str) -> bool:
+    """Whether it runs from 0 to 1, or to 100%."""
+    return is_rate(split_metric(metric)[0]) or bool(_FRACTION.fullmatch(_kind_word(metric)))
+
+
+def is_percent(metric: str) -> bool:
+    return (
+        "%" in metric
+        or "percent" in split_metric(metric)[1]
+        or not {"pc", "pct", "percent"}.isdisjoint(_name_words(metric))
+    )
+
+
+def value_range(metric: str, values: Collection[float]) -> tuple[float, float]:
+    """Values outside a kind's range show that the metric is not of that kind."""
+    if min(values) < 0:
+        return -math.inf, math.inf
+    if (is_fraction(metric) or is_percent(metric)) and max(values) <= 100:
+        return 0, 100 if is_percent(metric) or max(values) > 1 else 1
+    return 0 if is_lower_better(metric) else -math.inf, math.inf

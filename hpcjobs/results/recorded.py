@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from ..config.project import Config
 from ..errors import InputError
 from ..records.layout import Run
 from ..records.metrics import Unreadable, read_result
+from ..records.values import is_number, show, to_number
 from ..status.state import RunState
 from ..status.states import get_states
-from ..store.catalog import Catalog
-from .groups import Group, Result
-from .lineage import Lineage
-from .parameters import seed_by_seed, split
+from ..store.catalog import Catalog, RunRecord
+from .groups import Result, ResultGroup, split_by_parameters, split_by_seed
 
 
-def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
+def recorded_groups(config: Config, states: Sequence[RunState]) -> list[ResultGroup]:
     grouped: dict[tuple[str, str], list[RunState]] = {}
     for state in states:
         grouped.setdefault((state.record.run.job, state.record.run.group), []).append(state)
@@ -27,12 +28,12 @@ def recorded_groups(config: Config, states: Sequence[RunState]) -> list[Group]:
             f"{job} has no `result` to collect. Name its JSON file in hpcjobs.yaml, and submit with --force."
         )
     catalog = Catalog(config.layout)
-    lineage = Lineage(catalog)
+    lineage = _TraitReader(catalog)
     upstream = get_states(catalog, [state.record.run for state in states if state.state == "skipped"])
     parts = []
-    for group in (_read(config, members, lineage, upstream) for members in scored):
+    for group in (_read_group(config, members, lineage, upstream) for members in scored):
         is_apart = group.job in config.jobs and not config.jobs[group.job].average_seeds
-        parts += seed_by_seed(group) if is_apart else split(group)
+        parts += split_by_seed(group) if is_apart else split_by_parameters(group)
     return parts
 
 
@@ -41,9 +42,9 @@ def have_results(states: Sequence[RunState]) -> bool:
     return any(state.record.files.spec.result or state.record.result_file.exists() for state in states)
 
 
-def _read(
-    config: Config, states: Sequence[RunState], lineage: Lineage, upstream: Mapping[Run, RunState]
-) -> Group:
+def _read_group(
+    config: Config, states: Sequence[RunState], lineage: _TraitReader, upstream: Mapping[Run, RunState]
+) -> ResultGroup:
     results, missing, warnings, waiting = {}, {}, [], set()
     for state in states:
         seed = state.record.run.seed
@@ -62,7 +63,9 @@ def _read(
     spec = states[0].record.files.spec
     declared = (config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric)
     metrics, warnings = [name for name in declared if name], [*dict.fromkeys(warnings)]
-    return Group(spec.job, spec.group, spec.params, results, missing, metrics, warnings, waiting=waiting)
+    return ResultGroup(
+        spec.job, spec.group, spec.params, results, missing, metrics, warnings, waiting=waiting
+    )
 
 
 def _has_failed(state: RunState, upstream: Mapping[Run, RunState]) -> bool:
@@ -70,3 +73,82 @@ def _has_failed(state: RunState, upstream: Mapping[Run, RunState]) -> bool:
     if state.state != "skipped":
         return state.state == "failed" and state.cause != "not-submitted"
     return state.is_closed or any(_has_failed(upstream[up], upstream) for up in state.record.files.upstream)
+
+
+_TRAITS = {
+    "code": "code versions",
+    "image_stamp": "images",
+    "setting": "settings (env, setup, modules or render)",
+}
+_TraitValues = dict[str, set[str]]
+
+
+class _TraitReader:
+    """Opens one provenance for each way of making a run: the index tells which runs were made alike."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._own: dict[tuple[str, str], dict[str, str]] = {}
+        self._behind: dict[Run, _TraitValues] = {}
+
+    def traits(self, record: RunRecord) -> Mapping[str, str]:
+        """What should be the same for all of a group's seeds."""
+        own = self._made(record)
+        if not record.files.upstream:
+            return own
+        return own | {trait: " and ".join(sorted(values)) for trait, values in self._upstream(record).items()}
+
+    def mixed(self, record: RunRecord) -> list[str]:
+        """The traits that differ among the seeds that this run gathers."""
+        return [trait for trait, values in self._upstream(record).items() if len(values) > 1]
+
+    def _made(self, record: RunRecord) -> dict[str, str]:
+        job, making = record.run.job, record.marker.making if record.marker else ""
+        if not making or not self._own.get((job, making)):
+            provenance = record.provenance()
+            own = {trait: str(provenance[key]) for key, trait in _TRAITS.items() if provenance.get(key)}
+            if decision := recorded_gate(provenance):
+                own[f"branches at the gate of {job}"] = "passed" if decision.passed else "fallen back"
+            self._own[job, making] = own
+        return self._own[job, making]
+
+    def _upstream(self, record: RunRecord) -> _TraitValues:
+        found: _TraitValues = {}
+        for run in record.files.upstream:
+            for trait, values in self._handed_down(run).items():
+                found.setdefault(trait, set()).update(values)
+        return found
+
+    def _handed_down(self, run: Run) -> _TraitValues:
+        if run not in self._behind:
+            record = self._catalog.record(run)
+            found = self._behind[run] = self._upstream(record)
+            # A gate that fell back from a failed run used nothing of it.
+            for trait, value in self._made(record).items() if record.is_done else ():
+                found[f"{trait} of {run.job}" if trait in _TRAITS.values() else trait] = {value}
+        return self._behind[run]
+
+
+@dataclass(frozen=True)
+class RecordedGate:
+    job: str
+    metric: str
+    value: float | None
+    threshold: float | None
+    passed: bool
+    why: str
+    chosen: Mapping[str, str]
+
+
+def recorded_gate(provenance: Mapping[str, Any]) -> RecordedGate | None:
+    gate = provenance.get("gate")
+    if not isinstance(gate, dict) or not isinstance(gate.get("passed"), bool):
+        return None
+    value, threshold = (
+        to_number(gate[k]) if is_number(gate.get(k)) else None for k in ("value", "threshold")
+    )
+    job, metric, why = (show(gate.get(key)) for key in ("job", "metric", "why"))
+    chosen = gate["chosen"] if isinstance(gate.get("chosen"), dict) else {}
+    return RecordedGate(
+        job, metric, value, threshold, gate["passed"], why, {k: show(v) for k, v in chosen.items()}
+    )

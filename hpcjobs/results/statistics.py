@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..records.rows import Score
-from .kinds import value_range
+from .metrics import value_range
 
 Interval = tuple[float, float]
 Z95 = statistics.NormalDist().inv_cdf(0.975)
 
 
-class Pool(NamedTuple):
+class PooledEpisodes(NamedTuple):
     """A group's episodes taken together. `spread` is None where every outcome is 0 or 1."""
 
     mean: float
@@ -77,11 +77,11 @@ def t_interval(values: Sequence[float]) -> Interval:
     return statistics.fmean(values) - half, statistics.fmean(values) + half
 
 
-def ties(values: Sequence[float]) -> bool:
+def all_equal(values: Sequence[float]) -> bool:
     return math.isclose(min(values), max(values), rel_tol=1e-12)
 
 
-def pool(scores: Sequence[Score]) -> Pool | None:
+def pool_episodes(scores: Sequence[Score]) -> PooledEpisodes | None:
     """Each distinct start counts once. Seeds that tie and name no starts may all have replayed the same."""
     episodes = [score.episodes for score in scores if score.episodes]
     if not episodes or len(episodes) < len(scores):
@@ -89,23 +89,27 @@ def pool(scores: Sequence[Score]) -> Pool | None:
     values = [score.value for score in scores]
     named = {start for own in episodes for start in own.starts or ()}
     unnamed = [own.distinct for own in episodes if not own.starts]
-    count = len(named) + (max(unnamed, default=0) if ties(values) else sum(unnamed))
+    count = len(named) + (max(unnamed, default=0) if all_equal(values) else sum(unnamed))
     if all(own.spread is None for own in episodes):
-        return Pool(statistics.fmean(values), count, None)
-    variances = (Pool(value, 1, own.spread).variance for value, own in zip(values, episodes, strict=True))
-    return Pool(statistics.fmean(values), count, math.sqrt(statistics.fmean(variances)))
+        return PooledEpisodes(statistics.fmean(values), count, None)
+    variances = (
+        PooledEpisodes(value, 1, own.spread).variance for value, own in zip(values, episodes, strict=True)
+    )
+    return PooledEpisodes(statistics.fmean(values), count, math.sqrt(statistics.fmean(variances)))
 
 
-def range_of(metric: str, scores: Sequence[Score]) -> Interval:
+def score_range(metric: str, scores: Sequence[Score]) -> Interval:
     if all(score.episodes and score.episodes.spread is None for score in scores):
         return 0, 1
     return value_range(metric, [score.value for score in scores])
 
 
-def within(interval: Interval, limits: Interval) -> Interval | None:
+def clip_interval(interval: Interval, limits: Interval) -> Interval | None:
     """None where nothing varied, since that shows that the noise is unknown, and not that there is none."""
     return (
-        None if ties(interval) else (max(interval[0], float(limits[0])), min(interval[1], float(limits[1])))
+        None
+        if all_equal(interval)
+        else (max(interval[0], float(limits[0])), min(interval[1], float(limits[1])))
     )
 
 
@@ -118,10 +122,10 @@ def estimate(scores: Sequence[Score], metric: str = "") -> Estimate:
     if len(values) < 2:
         return Estimate(len(values), values[0] if values else None, None, None)
     ends = [*t_interval(values)]
-    if (pooled := pool(scores)) and pooled.spread is None:
+    if (pooled := pool_episodes(scores)) and pooled.spread is None:
         ends += wilson(*pooled.counts)
     elif pooled and pooled.size > 1:
         half = t95(min(pooled.size - 1, 1000)) * math.sqrt(pooled.variance / pooled.size)
         ends += [pooled.mean - half, pooled.mean + half]
-    ci = within((min(ends), max(ends)), range_of(metric, scores))
+    ci = clip_interval((min(ends), max(ends)), score_range(metric, scores))
     return Estimate(len(values), statistics.fmean(values), _spread(*values), ci)

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..config.units import describe_seeds
 from ..errors import Error, InputError, suggest
+from ..records.advice import shell_word
 from ..records.layout import format_seeds
-from ..records.metrics import Unreadable
+from ..records.metrics import Unreadable, split_metric
 from ..records.rows import EPISODES, STEPS, TOTAL_NAME, Score, base_name
-from ..records.values import printable
-from .groups import Group, Result, Seed
-from .labels import lookalikes
-from .metrics import Scores, own_warnings, read_scores
+from ..records.values import is_number, printable, to_number
+from .groups import Result, ResultGroup, Seed
+from .labels import format_label, similar_names
+from .metrics import SeedScores, is_fraction, is_percent, read_scores, result_warnings
 from .statistics import Estimate, estimate
-from .unlike import odd_seeds, refuse_mixtures
 
-_USUAL = ("_held_out.pass1", "success", "success_rate", "episodes.success")
+_DEFAULT_METRICS = ("_held_out.pass1", "success", "success_rate", "episodes.success")
 _NO_METRIC = "metric"
 
 
@@ -46,7 +47,7 @@ class Summary:
     tasks: Mapping[str, Series]
     missing: Mapping[Seed, str]
     warnings: Sequence[str]
-    source: Group = field(repr=False)
+    source: ResultGroup = field(repr=False)
 
     @property
     def results(self) -> Mapping[Seed, Result]:
@@ -71,10 +72,10 @@ class Summary:
         return len(self.overall.scores) + len(self.missing)
 
 
-def summarise(groups: Sequence[Group], metrics: Sequence[str]) -> list[Summary]:
+def summarise(groups: Sequence[ResultGroup], metrics: Sequence[str]) -> list[Summary]:
     """A summary for each metric and group. With no metric, each job has its default."""
     chosen: list[str | None] = [*dict.fromkeys(metrics)]
-    summaries = [summary for metric in chosen or [None] for summary in _on_metric(groups, metric)]
+    summaries = [summary for metric in chosen or [None] for summary in _summarise_metric(groups, metric)]
     # No status tells what went wrong with files made elsewhere, so a table of dashes would be no answer.
     if any(group.files for group in groups) and not any(s.overall.scores for s in summaries):
         for summary in summaries:
@@ -83,12 +84,12 @@ def summarise(groups: Sequence[Group], metrics: Sequence[str]) -> list[Summary]:
     return summaries
 
 
-def _on_metric(groups: Sequence[Group], metric: str | None) -> list[Summary]:
+def _summarise_metric(groups: Sequence[ResultGroup], metric: str | None) -> list[Summary]:
     if metric and any(group.results for group in groups):
         jobs = {group.job for group in groups if group.has(metric)}
         if not jobs:
             place = f" in {groups[0].job}" if groups[0].files else ""
-            raise InputError(f'no result{place} has "{metric}". {_advice(metric, groups)}')
+            raise InputError(f'no result{place} has "{metric}". {_metric_advice(metric, groups)}')
         # A job with no result yet may well have the metric, and its seeds are missing.
         others = {group.job for group in groups if group.results} - jobs
         groups = [group for group in groups if group.job not in others]
@@ -97,7 +98,7 @@ def _on_metric(groups: Sequence[Group], metric: str | None) -> list[Summary]:
         job: metric or _default_metric([group for group in groups if group.job == job])
         for job in dict.fromkeys(group.job for group in groups)
     }
-    return [summary_of(group, metric or _own_metric(group, chosen[group.job])) for group in groups]
+    return [summary_of(group, metric or _group_metric(group, chosen[group.job])) for group in groups]
 
 
 def require_complete(summaries: Sequence[Summary]) -> None:
@@ -115,7 +116,7 @@ def require_complete(summaries: Sequence[Summary]) -> None:
         raise Error(f"--strict: no seed is missing, but there are warnings for {len(warned)} of the groups.")
 
 
-def _advice(metric: str, groups: Sequence[Group]) -> str:
+def _metric_advice(metric: str, groups: Sequence[ResultGroup]) -> str:
     names = list(dict.fromkeys(name for group in groups for name in group.names()))
     if not names:
         return 'A result must hold a number, like {"success": 0.62}.'
@@ -124,9 +125,9 @@ def _advice(metric: str, groups: Sequence[Group]) -> str:
     return f"Write it in full: {', '.join(overall[:6])}." if endings else suggest(metric, set(names[:200]))
 
 
-def _default_metric(groups: Sequence[Group]) -> str:
+def _default_metric(groups: Sequence[ResultGroup]) -> str:
     declared = [metric for group in groups for metric in group.declared]
-    for metric in declared or _USUAL:
+    for metric in declared or _DEFAULT_METRICS:
         if any(group.has(metric) for group in groups):
             return metric
     names = [n for g in groups for n in g.names(plain=True)] or [n for g in groups for n in g.names()]
@@ -138,24 +139,26 @@ def _default_metric(groups: Sequence[Group]) -> str:
     raise InputError(f"{groups[0].job} has several metrics. Choose with {ways}: {', '.join(names[:20])}.")
 
 
-def _own_metric(group: Group, usual: str) -> str:
+def _group_metric(group: ResultGroup, usual: str) -> str:
     """Runs of an earlier definition may have declared another metric."""
     return next((metric for metric in (usual, *group.declared) if group.has(metric)), usual)
 
 
-def summary_of(group: Group, metric: str, until: Mapping[Seed, Mapping[str, float]] | None = None) -> Summary:
+def summary_of(
+    group: ResultGroup, metric: str, until: Mapping[Seed, Mapping[str, float]] | None = None
+) -> Summary:
     """`until` has the step at which each seed's log is to be read, for each task."""
-    scores, missing = _read(group, metric, (), {})
+    scores, missing = _read_seeds(group, metric, (), {})
     # What is a task in one seed is no summary in another, even if it happens to equal one.
     known = {task for own in scores.values() for task in own.tasks if TOTAL_NAME.fullmatch(task)}
     if known:
-        scores, missing = _read(group, metric, known, {})
-    odd = odd_seeds(group, metric, scores)
+        scores, missing = _read_seeds(group, metric, known, {})
+    odd = _excluded_seeds(group, metric, scores)
     if until:
-        scores = _read(group, metric, known, until)[0]
+        scores = _read_seeds(group, metric, known, until)[0]
     scores = {seed: own for seed, own in scores.items() if seed not in odd and seed not in missing}
-    refuse_mixtures(group, metric, scores)
-    before = {seed: found for seed in scores if (found := _before(group.results[seed], metric))}
+    _refuse_mixtures(group, metric, scores)
+    before = {seed: found for seed in scores if (found := _scores_before(group.results[seed], metric))}
     tasks = dict.fromkeys(task for own in scores.values() for task in own.tasks)
     missing = {s: f"{group.files[s]}: {why}" if group.files else why for s, why in (missing | odd).items()}
     return Summary(
@@ -168,22 +171,22 @@ def summary_of(group: Group, metric: str, until: Mapping[Seed, Mapping[str, floa
         missing=dict(sorted({**group.missing, **missing}.items(), key=lambda item: item[0] or 0)),
         warnings=[
             *group.warnings,
-            *_own_warnings(group, scores),
-            *_mixtures(group, scores),
+            *_warnings_from_results(group, scores),
+            *_mixed_trait_warnings(group, scores),
             *(
                 f"has tasks that are spelt almost alike: {', '.join(map(printable, t))}"
-                for t in lookalikes(tasks)
+                for t in similar_names(tasks)
             ),
         ],
         source=group,
     )
 
 
-def _read(
-    group: Group, metric: str, known_tasks: Collection[str], until: Mapping[Seed, Mapping[str, float]]
-) -> tuple[dict[Seed, Scores], dict[Seed, str]]:
+def _read_seeds(
+    group: ResultGroup, metric: str, known_tasks: Collection[str], until: Mapping[Seed, Mapping[str, float]]
+) -> tuple[dict[Seed, SeedScores], dict[Seed, str]]:
     scores, missing = {}, {}
-    advice = "" if group.has(metric) else f". {_advice(metric, [group])}"
+    advice = "" if group.has(metric) else f". {_metric_advice(metric, [group])}"
     for seed, result in group.results.items():
         try:
             scores[seed] = read_scores(result.data, metric, known_tasks, until.get(seed))
@@ -193,7 +196,7 @@ def _read(
 
 
 def _series(
-    metric: str, task: str | None, scores: Mapping[Seed, Scores], before: Mapping[Seed, Scores]
+    metric: str, task: str | None, scores: Mapping[Seed, SeedScores], before: Mapping[Seed, SeedScores]
 ) -> Series:
     now, earlier = (
         {seed: score for seed, own in side.items() if (score := own.tasks.get(task) if task else own.overall)}
@@ -209,7 +212,7 @@ def _series(
     )
 
 
-def _before(result: Result, metric: str) -> Scores | None:
+def _scores_before(result: Result, metric: str) -> SeedScores | None:
     earlier = result.data.get("_before")
     try:
         return read_scores(earlier, metric) if isinstance(earlier, dict) else None
@@ -217,17 +220,17 @@ def _before(result: Result, metric: str) -> Scores | None:
         return None
 
 
-def _own_warnings(group: Group, scores: Collection[Seed]) -> Iterator[str]:
+def _warnings_from_results(group: ResultGroup, scores: Collection[Seed]) -> Iterator[str]:
     seeds: dict[str, list[Seed]] = {}
     for seed in scores:
-        for text in dict.fromkeys(own_warnings(group.results[seed].data)):
+        for text in dict.fromkeys(result_warnings(group.results[seed].data)):
             seeds.setdefault(text, []).append(seed)
     for text, warned in seeds.items():
         where = "" if warned == [None] else f" in {describe_seeds(warned)}"
         yield f"warns{where}: {printable(text).removesuffix('.')}"
 
 
-def _mixtures(group: Group, seeds: Collection[Seed]) -> Iterator[str]:
+def _mixed_trait_warnings(group: ResultGroup, seeds: Collection[Seed]) -> Iterator[str]:
     kinds: dict[str, dict[str, list[Seed]]] = {}
     for seed in seeds:
         traits = {**group.results[seed].traits, **group.results[seed].back_ends}
@@ -239,3 +242,110 @@ def _mixtures(group: Group, seeds: Collection[Seed]) -> Iterator[str]:
             yield f"mixes {trait}: " + "; ".join(
                 f"seeds {format_seeds(s)} have {v}" for v, s in values.items()
             )
+
+
+MIN_STEP_FRACTION = 0.9
+
+
+def _excluded_seeds(group: ResultGroup, metric: str, scores: Mapping[Seed, SeedScores]) -> dict[Seed, str]:
+    """Why each is left out."""
+    odd = dict(_unfinished_seeds(group))
+    odd |= _seeds_with_other_tasks({seed: own for seed, own in scores.items() if seed not in odd})
+    overall = {seed: own.overall for seed, own in scores.items() if seed not in odd}
+    series = {"": dict(_with_steps(group, overall))}
+    for seed in overall:
+        for task, score in scores[seed].tasks.items():
+            series.setdefault(f" on {printable(task)}", {})[seed] = score
+    may_be_unfinished = group.files and "final" not in split_metric(metric)[1]
+    for place, own in series.items():
+        odd = dict(_seeds_with_few_episodes(own, place)) | odd
+        odd = dict(_seeds_with_short_logs(own, place, metric) if may_be_unfinished else ()) | odd
+    return odd
+
+
+def _unfinished_seeds(group: ResultGroup) -> Iterator[tuple[Seed, str]]:
+    """As a tracker's table of runs tells it."""
+    for seed, result in group.results.items() if group.files else ():
+        for name in (name for name in result.data if name.lower() in ("state", "status")):
+            cell = result.data[name][-1] if result.is_table else result.data[name]
+            if (state := str(cell).lower()) in ("crashed", "failed", "killed", "running"):
+                yield seed, f"its {name} is {state}"
+
+
+def _seeds_with_other_tasks(scores: Mapping[Seed, SeedScores]) -> Iterator[tuple[Seed, str]]:
+    """The standard is a seed that has every task, or else what most seeds have."""
+    counts = Counter(frozenset(own.tasks) for own in scores.values())
+    every = frozenset[str]().union(*counts)
+    usual = every if every in counts else max(counts, key=lambda t: (counts[t], len(t)), default=every)
+    for seed, own in scores.items():
+        lacking, extra = (
+            ", ".join(map(printable, sorted(t))) for t in (usual - {*own.tasks}, {*own.tasks} - usual)
+        )
+        if lacking:
+            yield seed, f"it has no score on {lacking}" + (f", and has one on {extra}" if extra else "")
+        elif extra:
+            yield seed, f"it alone was scored on {extra}"
+
+
+def _seeds_with_few_episodes(scores: Mapping[Seed, Score], place: str) -> Iterator[tuple[Seed, str]]:
+    played = {seed: s.episodes.played for seed, s in scores.items() if s.episodes and not s.window}
+    most = max(played.values(), default=0)
+    for seed in (seed for seed, count in played.items() if count < most / 2):
+        yield seed, f"it has {played[seed]} episodes{place}, and another seed has {most}"
+
+
+def _with_steps(group: ResultGroup, scores: Mapping[Seed, Score]) -> Mapping[Seed, Score]:
+    """A log that stopped after one line does not look like one."""
+    if all(score.step is None for score in scores.values()):
+        return scores
+    found = dict(scores)
+    for seed in (seed for seed, score in scores.items() if score.step is None):
+        data = group.results[seed].data
+        cells = [cell for name, cell in data.items() if base_name(name) in (*STEPS, "total_steps", "l")]
+        steps = [cell[-1] if isinstance(cell, list) and cell else cell for cell in cells]
+        found[seed] = scores[seed]._replace(step=next((to_number(s) for s in steps if is_number(s)), None))
+    return found
+
+
+def _seeds_with_short_logs(
+    scores: Mapping[Seed, Score], place: str, metric: str
+) -> Iterator[tuple[Seed, str]]:
+    ends = {seed: score.step for seed, score in scores.items() if score.step is not None}
+    last = max(ends.values(), default=0)
+    for seed in (seed for seed, step in ends.items() if step < MIN_STEP_FRACTION * last):
+        yield (
+            seed,
+            f"its log{place} ends at step {ends[seed]:.12g}, and another seed's at {last:.12g}. "
+            f"If it was meant to end there, ask for {metric}:final",
+        )
+
+
+def mixed_scales(metric: str, values: Sequence[float]) -> tuple[float, float] | None:
+    """A rate that looks like a fraction, and one that looks like a percentage."""
+    small, large = [v for v in values if 0 < v <= 1], [v for v in values if 1 < v <= 100]
+    if is_fraction(metric) and not is_percent(metric) and small and large and max(large) > 5 * max(small):
+        return max(small), max(large)
+    return None
+
+
+def mixed_scales_advice(metric: str, small: float, large: float) -> str:
+    return (
+        f"has {metric} as a fraction, {small:g}, and as a percentage, {large:g}. Write {large:g}% or "
+        f"{large / 100:g}. If both are percentages, add --metric {shell_word(metric + ':percent')}."
+    )
+
+
+def _refuse_mixtures(group: ResultGroup, metric: str, scores: Mapping[Seed, SeedScores]) -> None:
+    title = f"{group.job} {format_label({name: str(value) for name, value in group.params.items()})}".strip()
+    values = [score.value for own in scores.values() for score in (*own.tasks.values(), own.overall)]
+    if mixed := mixed_scales(metric, values):
+        raise InputError(f"{title} {mixed_scales_advice(metric, *mixed)}")
+    key, suffixes = split_metric(metric)
+    suspects = [name for name in group.suspects if name.casefold() != key.casefold()]
+    if scores and suspects and "mean" not in suffixes:
+        name = printable(suspects[0])
+        raise InputError(
+            f"{title} has rows that differ in {name}. "
+            f"If that is a parameter, add --group-by {shell_word(name)}. "
+            f"To average over it, add --metric {shell_word(metric + ':mean')}."
+        )

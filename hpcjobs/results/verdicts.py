@@ -9,9 +9,9 @@ from typing import Any
 
 from ..records.values import printable
 from .comparison import UNDECIDED, Comparison
-from .difference import ALPHA, MOST_SEEDS, mcnemar
-from .formats import group_fields, note_lines, number
+from .formats import format_number, group_fields, note_lines
 from .labels import Key, columns, format_label, varying
+from .significance import ALPHA, MAX_SEEDS, mcnemar
 from .statistics import Interval
 from .summary import Summary
 
@@ -61,20 +61,22 @@ def _block(one: Comparison, names: Mapping[Key, str], tests: int) -> Iterator[st
     )
     direction = {True: ", lower is better", False: ", higher is better", None: ""}[one.lower_is_better]
     yield f"{ours} against {theirs}: {one.group.metric}{direction}"
-    rows = [[names[side.job, side.group], _seeds(side)] for side in one.sides]
+    rows = [[names[side.job, side.group], _seeds_text(side)] for side in one.sides]
     rows += [[names[side.job, side.group], line] for side in one.sides for line in note_lines(side)]
     yield from (f"  {line}" for line in columns([*rows, *_findings(one, tests)]))
     yield _verdict(one, ours, theirs)
 
 
-def _seeds(summary: Summary) -> str:
+def _seeds_text(summary: Summary) -> str:
     found = summary.overall.estimate
-    each = ", ".join(number(score.value) for score in summary.overall.scores.values())
-    return f"{number(found.mean)} from {found.n} of {summary.expected} seeds" + f" ({each})" * bool(each)
+    each = ", ".join(format_number(score.value) for score in summary.overall.scores.values())
+    return f"{format_number(found.mean)} from {found.n} of {summary.expected} seeds" + f" ({each})" * bool(
+        each
+    )
 
 
-def _span(value: float | None, ci: Interval | None) -> str:
-    return number(value) + (f" [{number(ci[0])}, {number(ci[1])}]" if ci else "")
+def _with_interval(value: float | None, ci: Interval | None) -> str:
+    return format_number(value) + (f" [{format_number(ci[0])}, {format_number(ci[1])}]" if ci else "")
 
 
 def _findings(one: Comparison, tests: int) -> Iterator[list[str]]:
@@ -86,13 +88,13 @@ def _findings(one: Comparison, tests: int) -> Iterator[list[str]]:
         yield ["compared at", f"step {steps}, the last that every log reached"]
     if one.evidence:
         corrected = f"; {one.p_adjusted:.3g} after Holm's correction for {tests} comparisons" * (tests > 1)
-        yield ["difference", f"{_span(one.difference, one.evidence.ci)} at 95%{paired}"]
+        yield ["difference", f"{_with_interval(one.difference, one.evidence.ci)} at 95%{paired}"]
         yield ["p", f"{one.evidence.p:.3g}{'' if one.worst_case else corrected}"]
         if worst := one.worst_case:
-            filled = f"as {number(worst.value)}, the worst value seen: difference {number(worst.difference)}"
+            filled = f"as {format_number(worst.value)}, the worst value seen: difference {format_number(worst.difference)}"
             yield ["with failed seeds", f"{filled}, p = {worst.p:.3g}{corrected}"]
     else:
-        yield ["difference", number(one.difference)]
+        yield ["difference", format_number(one.difference)]
     if one.pairing and (counts := one.pairing.discordant()):
         yield [
             "these two runs",
@@ -100,19 +102,21 @@ def _findings(one: Comparison, tests: int) -> Iterator[list[str]]:
         ]
     if tasks := one.tasks:
         other = (
-            "" if tasks.against_iqm is None else f" against {_span(tasks.against_iqm, tasks.against_iqm_ci)}"
+            ""
+            if tasks.against_iqm is None
+            else f" against {_with_interval(tasks.against_iqm, tasks.against_iqm_ci)}"
         )
-        yield [f"IQM of {tasks.tasks} tasks", _span(tasks.iqm, tasks.iqm_ci) + other]
+        yield [f"IQM of {tasks.tasks} tasks", _with_interval(tasks.iqm, tasks.iqm_ci) + other]
         if tasks.probability_of_improvement is not None:
             word = "higher" if one.lower_is_better is None else "improvement"
             yield [word, f"probability {tasks.probability_of_improvement:.2f} on a random task"]
     if one.evidence and not one.worst_case and (one.seeds_needed or one.evidence.p >= ALPHA):
-        yield ["a fresh study", _plan(one)]
+        yield ["a fresh study", _seeds_needed_text(one)]
 
 
-def _plan(one: Comparison) -> str:
+def _seeds_needed_text(one: Comparison) -> str:
     if one.seeds_needed is None:
-        return f"would need more episodes, or over {MOST_SEEDS:,} seeds, to find a difference of this size"
+        return f"would need more episodes, or over {MAX_SEEDS:,} seeds, to find a difference of this size"
     each = " in each group" * (len(one.sides) > 1)
     return f"needs about {one.seeds_needed} seeds{each} to find a difference of this size 4 times in 5"
 

@@ -42,7 +42,7 @@ def test_thinning_keeps_a_spike(tmp_path):
     rows = (b'{"step": %d, "loss": %d}\n' % (step, 99 if step == 7777 else 1) for step in range(20_000))
     points = read(tmp_path, b"".join(rows)).lines["loss"]
     assert (7777, 99) in points
-    assert len(points) <= curves.MOST_POINTS + 2
+    assert len(points) <= curves.MAX_POINTS + 2
 
 
 def test_a_huge_file_is_sampled_from_end_to_end(tmp_path):

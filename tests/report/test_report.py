@@ -7,7 +7,7 @@ import pytest
 from lab import Lab
 
 import hpcjobs
-from hpcjobs.report import videos
+from hpcjobs.report import sections
 
 pytestmark = pytest.mark.slow
 
@@ -277,7 +277,7 @@ def test_videos_play_and_share_the_budget(sweep, browser, monkeypatch):
         folder.mkdir()
         for name, data in {"a_cut": film[:-200], "b": film, "c": film}.items():
             (folder / f"{name}.mp4").write_bytes(data)
-    monkeypatch.setattr(videos, "MOST_BYTES", 2 * len(film) + 1)
+    monkeypatch.setattr(sections, "MAX_VIDEO_BYTES", 2 * len(film) + 1)
     browser.open(report(sweep))
     played = "(e.loop = false, await e.play(), await new Promise(r => e.onended = r), e.videoWidth)"
     assert browser.each("video", played) == [64, 64]

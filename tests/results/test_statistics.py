@@ -6,9 +6,19 @@ from scipy import stats
 from scipy.special import stdtrit
 
 from hpcjobs.records.rows import Episodes, Score, episodes_of
-from hpcjobs.results.across_tasks import bootstrap_iqm, iqm, iqm_interval, probability_of_improvement
-from hpcjobs.results.difference import against_figure, holm, mcnemar, newcombe, seeds_needed, two_groups
-from hpcjobs.results.pairing import Pairing
+from hpcjobs.results.significance import (
+    Pairing,
+    bootstrap_iqm,
+    difference_from_baseline,
+    difference_of_groups,
+    holm,
+    iqm,
+    iqm_interval,
+    mcnemar,
+    newcombe,
+    probability_of_improvement,
+    seeds_needed,
+)
 from hpcjobs.results.statistics import estimate, t95, t_interval, wilson
 
 X = numpy.array([[0.9, 0.5, 0.1, 0.7], [0.8, 0.6, 0, 0.7], [1, 0.4, 0.2, 0.3]])
@@ -63,7 +73,7 @@ def test_t_over_seeds():
 
 
 def test_welch():
-    found = two_groups(plain(0.62, 0.70, 0.58), plain(0.50, 0.44, 0.56))
+    found = difference_of_groups(plain(0.62, 0.70, 0.58), plain(0.50, 0.44, 0.56))
     assert (found.p, *found.ci) == near((0.054293, -0.003956, 0.270622))
 
 
@@ -82,8 +92,8 @@ def test_tests_agree_with_scipy_on_uneven_groups():
     for _ in range(50):
         a, b = (random.normal(size=random.integers(2, 9)) * random.uniform(0.1, 5) for _ in range(2))
         for ours, theirs in [
-            (two_groups(plain(*a), plain(*b)), stats.ttest_ind(a, b, equal_var=False)),
-            (against_figure(plain(*a), 0), stats.ttest_1samp(a, 0)),
+            (difference_of_groups(plain(*a), plain(*b)), stats.ttest_ind(a, b, equal_var=False)),
+            (difference_from_baseline(plain(*a), 0), stats.ttest_1samp(a, 0)),
         ]:
             assert (ours.p, *ours.ci) == near((theirs.pvalue, *theirs.confidence_interval()))
 
@@ -92,7 +102,7 @@ def test_the_interval_leaves_out_zero_exactly_when_p_is_small():
     random = numpy.random.default_rng(0)
     for _ in range(300):
         a, b = (counted(random.binomial(20, random.uniform(), 3), 20) for _ in range(2))
-        for found in (two_groups(a, b), against_figure(a, random.uniform())):
+        for found in (difference_of_groups(a, b), difference_from_baseline(a, random.uniform())):
             assert (found.p < 0.05) == (not found.ci[0] <= 0 <= found.ci[1])
 
 
@@ -149,7 +159,8 @@ def test_equal_methods_on_shared_starts_are_seldom_called_different(between_seed
         a, b = ((random.logistic(size=(3, 50)) < side).astype(float) for side in odds)
         starts = Pairing(a, b, ["task"] * 50).starts()
         alarms.append(
-            two_groups(on_shared_starts(a[..., None]), on_shared_starts(b[..., None]), starts).p < 0.05
+            difference_of_groups(on_shared_starts(a[..., None]), on_shared_starts(b[..., None]), starts).p
+            < 0.05
         )
     assert numpy.mean(alarms) <= 0.06
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config.project import Config
 from ..errors import InputError
 from ..records.values import show
-from ..results.external import Files, external_groups
+from ..results.external import FileSource, external_groups
 from ..results.groups import Seed
 from ..results.labels import Key, format_label, varying
 from ..results.recorded import have_results, recorded_groups
@@ -26,7 +26,7 @@ Label = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Folder:
+class RunFolder:
     """Where one run keeps its curves and videos. A run made elsewhere has no state."""
 
     seed: Seed
@@ -39,7 +39,7 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class Group:
+class ReportGroup:
     """`label` tells it from the report's other groups, and `address` from all that were ever recorded.
 
     It has `states` if hpcjobs made its runs, and `files` if not.
@@ -48,7 +48,7 @@ class Group:
     job: str
     label: Label
     summaries: Sequence[Summary]
-    folders: Sequence[Folder]
+    folders: Sequence[RunFolder]
     address: Label = field(default_factory=dict)
     states: Sequence[RunState] = ()
     files: Mapping[Seed, Path] = field(default_factory=dict)
@@ -69,18 +69,20 @@ class Group:
         return self.title if seed is None else f"{self.title} seed {seed}"
 
 
-def gather(source: Source, selection: Selection, metrics: Sequence[str]) -> dict[str, list[Group]]:
+def report_groups(
+    source: Source, selection: Selection, metrics: Sequence[str]
+) -> dict[str, list[ReportGroup]]:
     """Each job's groups: the chosen ones and all that they rest on. The last stage comes first."""
-    if isinstance(source, Files):
-        groups = _foreign(source, selection, metrics)
+    if isinstance(source, FileSource):
+        groups = _external_groups(source, selection, metrics)
     else:
-        groups = _recorded(source, selection, metrics)
+        groups = _recorded_groups(source, selection, metrics)
     jobs = reversed(dict.fromkeys(group.job for group in groups))
-    groups.sort(key=lambda group: _place(group.label))
+    groups.sort(key=lambda group: _sort_key(group.label))
     return {job: [group for group in groups if group.job == job] for job in jobs}
 
 
-def _recorded(config: Config, selection: Selection, metrics: Sequence[str]) -> list[Group]:
+def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str]) -> list[ReportGroup]:
     catalog = Catalog(config.layout)
     runs = select(config, catalog, selection)
     if not runs:
@@ -108,12 +110,12 @@ def _recorded(config: Config, selection: Selection, metrics: Sequence[str]) -> l
             left = [state for state in left if state.record.run.seed not in seeds]
             recorded = catalog.spec(*key).params
             split = {n: show(v) for s in found for n, v in s.params.items() if n not in recorded}
-            folders = [Folder(s.record.run.seed, s.record.files.out, s.state) for s in own]
-            groups.append(Group(key[0], labels[key] | split, found, folders, addresses[key], own))
+            folders = [RunFolder(s.record.run.seed, s.record.files.out, s.state) for s in own]
+            groups.append(ReportGroup(key[0], labels[key] | split, found, folders, addresses[key], own))
     return groups
 
 
-def _foreign(files: Files, selection: Selection, metrics: Sequence[str]) -> list[Group]:
+def _external_groups(files: FileSource, selection: Selection, metrics: Sequence[str]) -> list[ReportGroup]:
     found = external_groups(files, selection)
     if not found:
         raise InputError("no file matches those parameters. Leave them out to report on all.")
@@ -125,9 +127,9 @@ def _foreign(files: Files, selection: Selection, metrics: Sequence[str]) -> list
     for group in found:
         key = group.job, group.name
         folders = [
-            Folder(seed, path.parent) for seed, path in group.files.items() if owners[path.parent] == 1
+            RunFolder(seed, path.parent) for seed, path in group.files.items() if owners[path.parent] == 1
         ]
-        groups.append(Group("results", labels[key], summaries[key], folders, files=group.files))
+        groups.append(ReportGroup("results", labels[key], summaries[key], folders, files=group.files))
     return groups
 
 
@@ -142,21 +144,49 @@ def _labels(catalog: Catalog, keys: Iterable[Key]) -> dict[Key, dict[str, str]]:
     return varying({key: catalog.spec(*key).params for key in keys})
 
 
-def as_number(text: str) -> float | None:
+def _as_number(text: str) -> float | None:
     try:
         return float(text) if abs(float(text)) < 1e150 else None
     except ValueError:
         return None
 
 
-def _place(label: Label) -> list[tuple[float, str]]:
-    return [(math.inf if (n := as_number(value)) is None else n, value) for value in label.values()]
+def _sort_key(label: Label) -> list[tuple[float, str]]:
+    return [(math.inf if (n := _as_number(value)) is None else n, value) for value in label.values()]
 
 
-def swept(groups: Sequence[Group]) -> dict[float, str] | None:
+def swept_values(groups: Sequence[ReportGroup]) -> dict[float, str] | None:
     """Each group's value and its spelling, if the groups differ in one number and nothing else."""
     if len({tuple(group.label) for group in groups}) != 1 or len(groups[0].label) != 1:
         return None
     texts = [text for group in groups for text in group.label.values()]
-    values = {value: text for text in texts if (value := as_number(text)) is not None}
+    values = {value: text for text in texts if (value := _as_number(text)) is not None}
     return values if len(values) == len(groups) > 1 and "group" not in groups[0].label else None
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    """One job's groups, on one metric. `name` is safe for a file."""
+
+    name: str
+    job: str
+    metric: str
+    rows: Sequence[tuple[ReportGroup, Summary]]
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(dict.fromkeys(name for group, _ in self.rows for name in group.label))
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(dict.fromkeys(task for _, summary in self.rows for task in summary.tasks))
+
+
+def score_tables(job: str, groups: Sequence[ReportGroup]) -> Iterator[ScoreTable]:
+    """One for each metric. Even with none asked for, groups of an earlier definition may have their own."""
+    by_metric: dict[str, list[tuple[ReportGroup, Summary]]] = {}
+    for group in groups:
+        for summary in group.summaries:
+            by_metric.setdefault(summary.metric, []).append((group, summary))
+    for position, (metric, rows) in enumerate(by_metric.items(), 1):
+        yield ScoreTable(job if position == 1 else f"{job}-metric{position}", job, metric, rows)

@@ -1,0 +1,329 @@
+"""What all plots share: the style, text that stays text, and saving."""
+
+from __future__ import annotations
+
+import functools
+import io
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, LogLocator
+from matplotlib.transforms import ScaledTranslation
+
+from ..results.summary import Series
+from .curves import Curves, read_curves
+from .groups import ReportGroup, ScoreTable, swept_values
+
+PAGE_WIDTH = 6.75  # Inches: the text of a two-column paper.
+# Okabe and Ito's, which stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_STYLE = {
+    "text.parse_math": False,  # Or a parameter with two dollar signs becomes a formula.
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e4e4e4",
+    "grid.linewidth": 0.6,
+    "legend.frameon": False,
+    "figure.labelsize": 8,
+    "figure.constrained_layout.use": True,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "hpcjobs",
+    "savefig.dpi": 300,
+}
+_NO_DATES: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    caption: str
+    figure: Figure
+
+    def save(self, form: str) -> bytes:
+        stream = io.BytesIO()
+        self.figure.savefig(stream, format=form, metadata=_NO_DATES.get(form))
+        return stream.getvalue()
+
+
+def plot_style() -> AbstractContextManager[Any]:
+    """Holds for drawing and saving. It sets aside the user's matplotlibrc, which may hand text to TeX."""
+    return matplotlib.style.context(["default", _STYLE])
+
+
+@functools.cache
+def _glyphs() -> frozenset[int]:
+    return frozenset(FT2Font(font_manager.findfont("DejaVu Sans")).get_charmap())
+
+
+def _fit_text(text: str, width: int = 40, most_lines: int = 3) -> str:
+    """Text that the font can draw, and that fits. Labels tend to differ at their ends, so the middle goes."""
+    plain = "".join(c if c.isprintable() and ord(c) in _glyphs() else ascii(c)[1:-1] for c in text)
+    lines = textwrap.wrap(plain, width, break_on_hyphens=False)
+    if len(lines) > most_lines:
+        lines[most_lines - 1 :] = ["…" + plain[1 - width :]]
+    return "\n".join(lines)
+
+
+def _panel_grid(
+    count: int, across: int, size: tuple[float, float], **sharing: Any
+) -> tuple[Figure, list[Axes]]:
+    """`size` is that of one row, in inches."""
+    rows = -(-count // across)
+    figure = Figure(figsize=(size[0], size[1] * rows))
+    grid = list(figure.subplots(rows, min(count, across), squeeze=False, **sharing).flat)
+    for position in range(count, len(grid)):
+        grid[position].remove()
+        grid[position - across].tick_params(labelbottom=True)
+    return figure, grid[:count]
+
+
+MAX_TICKS = 8
+MAX_TASK_PANELS = 12
+_SEED_STYLE: dict[str, Any] = {
+    "marker": "o",
+    "markersize": 3.5,
+    "color": COLOURS[0],
+    "alpha": 0.7,
+    "markeredgewidth": 0,
+}
+_MEAN_STYLE: dict[str, Any] = {"marker": "D", "markersize": 3.5, "color": "black", "linewidth": 1.1}
+
+
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    series: Series | None
+    expected: int
+
+    @property
+    def count(self) -> str:
+        return f"{self.series.estimate.n if self.series else 0}/{self.expected}"
+
+
+def overall_plot(scores: ScoreTable) -> Plot | None:
+    rows = [_Row(group.short_title, summary.overall, summary.expected) for group, summary in scores.rows]
+    if not any(summary.overall.scores for _, summary in scores.rows):
+        return None
+    return Plot(scores.name, _caption(scores.metric), _scores_figure(scores, {"": rows}))
+
+
+def task_plot(scores: ScoreTable) -> Plot | None:
+    if not scores.tasks:
+        return None
+    name, caption = f"{scores.name}-tasks", _caption(f"{scores.metric} on each task")
+    if len(scores.rows) == 1:
+        summary = scores.rows[0][1]
+        rows = [_Row(task, series, summary.expected) for task, series in summary.tasks.items()]
+        return Plot(name, caption, _rows_figure({"": rows}, scores.metric))
+    by_task = {
+        task: [_Row(group.short_title, s.tasks.get(task), s.expected) for group, s in scores.rows]
+        for task in scores.tasks[:MAX_TASK_PANELS]
+    }
+    if len(by_task) < len(scores.tasks):
+        caption += f" The first {len(by_task)} of {len(scores.tasks)} tasks."
+    return Plot(name, caption, _scores_figure(scores, by_task))
+
+
+def _caption(what: str) -> str:
+    return f"{what}: each seed, the mean and its 95% interval. n is seeds with a value / seeds asked for."
+
+
+def _scores_figure(scores: ScoreTable, by_title: Mapping[str, Sequence[_Row]]) -> Figure:
+    groups = [group for group, _ in scores.rows]
+    if values := swept_values(groups):
+        return _sweep_figure(by_title, scores.metric, next(iter(groups[0].label)), values)
+    return _rows_figure(by_title, scores.metric)
+
+
+def _column_count(count: int) -> int:
+    return 2 if count == 4 else 3
+
+
+def _sweep_figure(
+    by_title: Mapping[str, Sequence[_Row]], metric: str, parameter: str, values: Mapping[float, str]
+) -> Figure:
+    """The parameter on the x axis."""
+    is_narrow = len(by_title) == 1 and len(values) <= 5
+    size = (PAGE_WIDTH / 2 if is_narrow else PAGE_WIDTH, 2.7 if len(by_title) <= 3 else 2.2)
+    figure, grid = _panel_grid(len(by_title), _column_count(len(by_title)), size, sharey=True)
+    for axes, (title, rows) in zip(grid, by_title.items(), strict=True):
+        _parameter_axis(axes, values, rows, MAX_TICKS if len(grid) == 1 else 4)
+        means = [row.series.estimate.mean if row.series else None for row in rows]
+        trend = [float("nan") if mean is None else mean for mean in means]
+        axes.plot(list(values), trend, color="#999999", linewidth=0.8)
+        for value, row in zip(values, rows, strict=True):
+            _draw_series(axes, value, row.series, upright=True, spread=len(values) <= MAX_TICKS)
+        axes.set_title(_fit_text(title, 30))
+        axes.grid(axis="y")
+    if len(grid) == 1:
+        grid[0].set(xlabel=_fit_text(parameter), ylabel=_fit_text(metric, 34))
+    else:
+        figure.supxlabel(_fit_text(parameter))
+        figure.supylabel(_fit_text(metric, 34))
+    _scores_legend(figure)
+    return figure
+
+
+def _parameter_axis(axes: Axes, values: Mapping[float, str], rows: Sequence[_Row], most_ticks: int) -> None:
+    places = list(values)
+    # A sweep by factors, such as 1, 4, 16, has its middle value far to the left on a linear axis.
+    middle = (places[len(places) // 2] + places[(len(places) - 1) // 2]) / 2
+    if places[0] > 0 and middle - places[0] < 0.35 * (places[-1] - places[0]):
+        axes.set_xscale("log")
+    ticks = [f"{v:.4g}" if len(text) > 7 else text for v, text in values.items()]
+    stride = -(-len(places) // most_ticks)
+    if stride == 1:
+        ticks = [f"{tick}\nn={row.count}" for tick, row in zip(ticks, rows, strict=True)]
+    axes.set_xticks(places[::stride], ticks[::stride])
+    axes.minorticks_off()
+    # A value with no finished seed keeps its place.
+    axes.update_datalim([(place, 0) for place in places], updatey=False)
+    axes.margins(x=0.14 if stride == 1 else 0.04)
+
+
+def _rows_figure(by_title: Mapping[str, Sequence[_Row]], metric: str) -> Figure:
+    """A row for each group, which leaves room for long labels and for many."""
+    names = [_fit_text(row.name) for row in next(iter(by_title.values()))]
+    pitch = 0.12 + 0.13 * max(name.count("\n") + 1 for name in names)
+    # Beyond this height, in inches, a PNG takes gigabytes to draw.
+    height = min(0.9 + pitch * len(names), 100 / -(-len(by_title) // _column_count(len(by_title))))
+    figure, grid = _panel_grid(len(by_title), _column_count(len(by_title)), (PAGE_WIDTH, height), sharex=True)
+    for position, (axes, (title, rows)) in enumerate(zip(grid, by_title.items(), strict=True)):
+        for place, row in enumerate(rows):
+            _draw_series(axes, place, row.series, upright=False, spread=True)
+            beside = axes.get_yaxis_transform()
+            axes.text(1.02, place, f"n={row.count}", transform=beside, va="center", color="#555555", size=7)
+        is_leftmost = position % _column_count(len(grid)) == 0
+        axes.set_yticks(range(len(rows)), names if is_leftmost else [""] * len(rows))
+        axes.set(ylim=(len(rows) - 0.5, -0.7), title=_fit_text(title, 20))
+        axes.tick_params(labelbottom=True, labeltop=len(rows) > 20)
+        axes.locator_params(axis="x", nbins=8 if len(grid) == 1 else 3)
+        axes.grid(axis="x")
+    (grid[0].set_xlabel if len(grid) == 1 else figure.supxlabel)(_fit_text(metric, 60))
+    _scores_legend(figure)
+    return figure
+
+
+def _draw_series(axes: Axes, place: float, series: Series | None, upright: bool, spread: bool) -> None:
+    if series is None or series.estimate.mean is None:
+        return
+
+    def pair(places: Sequence[float], values: Sequence[float]) -> tuple[Sequence[float], Sequence[float]]:
+        return (places, values) if upright else (values, places)
+
+    for points, values in _lanes([score.value for score in series.scores.values()], spread):
+        x, y = (-points, 0.0) if upright else (0.0, points * 0.7)
+        shifted = axes.transData + ScaledTranslation(x / 72, y / 72, axes.figure.dpi_scale_trans)
+        dots = pair([place] * len(values), values)
+        axes.add_line(Line2D(*dots, linestyle="none", transform=shifted, **_SEED_STYLE))
+        axes.update_datalim(list(zip(*dots, strict=True)))
+    if series.estimate.ci:
+        caps: dict[str, Any] = {"marker": "_" if upright else "|", "markersize": 4}
+        axes.plot(*pair([place, place], series.estimate.ci), **_MEAN_STYLE | caps)
+    axes.plot(*pair([place], [series.estimate.mean]), **_MEAN_STYLE)
+
+
+def _lanes(values: Sequence[float], spread: bool) -> Iterator[tuple[float, Sequence[float]]]:
+    """Offsets in points. Neighbours in value take different lanes, so that equal seeds can be counted."""
+    count = min(len(values), 3) if spread else 1
+    for lane in range(count):
+        yield (5 + 3 * lane if spread else 0), sorted(values)[lane::count]
+
+
+def _scores_legend(figure: Figure) -> None:
+    marks = [Line2D([], [], linestyle="none", **_SEED_STYLE), Line2D([], [], **_MEAN_STYLE)]
+    figure.legend(marks, ["one seed", "mean, 95% interval"], loc="outside upper right", ncols=2)
+
+
+MAX_METRICS = 9
+
+
+@dataclass(frozen=True)
+class LearningCurves:
+    job: str
+    plots: Sequence[Plot]
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class _GroupCurves:
+    group: ReportGroup
+    runs: Sequence[Curves]
+
+
+def learning_curves(job: str, groups: Sequence[ReportGroup]) -> LearningCurves | None:
+    by_axis: dict[str, list[_GroupCurves]] = {}
+    notes = []
+    for group in groups:
+        read = [(folder, curves) for folder in group.folders if (curves := read_curves(folder.path))]
+        for folder, curves in read:
+            remarks = [*[f"the run is {folder.state}"] * folder.is_unfinished, *curves.notes]
+            notes += [f"{group.run_title(folder.seed)}: {'; '.join(remarks)}"] if remarks else []
+        for axis in dict.fromkeys(curves.axis for _, curves in read if curves.lines):
+            runs = [curves for _, curves in read if curves.lines and curves.axis == axis]
+            by_axis.setdefault(axis, []).append(_GroupCurves(group, runs))
+    # More groups than colours could not be told apart in one figure.
+    sheets = [b[n : n + len(COLOURS)] for b in by_axis.values() for n in range(0, len(b), len(COLOURS))]
+    plots = [_curves_plot(f"{job}-curves" + f"-{n}" * (len(sheets) > 1), s) for n, s in enumerate(sheets, 1)]
+    return LearningCurves(job, plots, notes) if plots or notes else None
+
+
+def _curves_plot(name: str, bundles: Sequence[_GroupCurves]) -> Plot:
+    metrics = list(dict.fromkeys(m for bundle in bundles for run in bundle.runs for m in run.lines))
+    shown = metrics[:MAX_METRICS]
+    titles = [f"{_fit_text(b.group.short_title)} (n={len(b.runs)}/{b.group.expected})" for b in bundles]
+    figure, grid = _panel_grid(len(shown), 2 if len(shown) == 4 else 3, (PAGE_WIDTH, 2.1))
+    for axes, metric in zip(grid, shown, strict=True):
+        _curves_panel(axes, metric, bundles)
+    _curves_legend(figure, titles)
+    caption = "Each line is one seed, unsmoothed. n is seeds with a curve / seeds asked for."
+    if len(shown) < len(metrics):
+        caption += f" The first {len(shown)} of {len(metrics)} metrics."
+    return Plot(name, caption, figure)
+
+
+def _curves_panel(axes: Axes, metric: str, bundles: Sequence[_GroupCurves]) -> None:
+    finite: list[float] = []
+    for bundle, colour in zip(bundles, COLOURS, strict=False):
+        for points in filter(None, (run.lines.get(metric) for run in bundle.runs)):
+            steps, values = zip(*points, strict=True)
+            finite += filter(math.isfinite, values)
+            marker = "." if len(points) < 12 else ""  # A lone point draws no line.
+            axes.plot(steps, values, color=colour, linewidth=0.9, alpha=0.8, marker=marker, markersize=3)
+    if "loss" in metric.lower() and finite and 0 < 20 * min(finite) < max(finite):
+        axes.set_yscale("log")
+        if max(finite) < 1000 * min(finite):
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.yaxis.set_major_formatter("{x:g}")  # The default writes formulas, which are turned off.
+        axes.minorticks_off()
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.locator_params(axis="x", nbins=5, integer=True)
+    axes.set(xlabel=bundles[0].runs[0].axis, ylabel=_fit_text(metric, 26))
+    axes.grid()
+
+
+def _curves_legend(figure: Figure, titles: Sequence[str]) -> None:
+    lines = [line for title in titles for line in title.split("\n")]
+    across = max(1, min(len(titles), 4, 105 // (max(map(len, lines)) + 8)))
+    marks = [Line2D([], [], color=colour) for colour in COLOURS[: len(titles)]]
+    legend = figure.legend(marks, ["-"] * len(titles), loc="outside upper center", ncols=across)
+    # Set afterwards, because some releases of matplotlib drop a label that starts with an underscore.
+    for text, title in zip(legend.get_texts(), titles, strict=True):
+        text.set_text(title)
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.17 * math.ceil(len(lines) / across))
