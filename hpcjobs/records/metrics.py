@@ -1,4 +1,4 @@
-"""Find a metric in one result. Gates and `collect` both read it here."""
+"""Read one metric from one result. Gates, `collect`, `compare` and `report` all do it here."""
 
 import functools
 import json
@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any, Collection, Mapping, NamedTuple, Optional, Tuple, Union
 
-from .rows import EPISODES, STEPS, TASKS, Episodes, Rows, Score, as_columns, is_rows, without_totals
+from .rows import Episodes, Rows, Score, as_columns, is_rows, without_totals
 from .values import find_name, is_boolean, is_number, to_number
 
 SUFFIXES = ("mean", "last", "final", "percent")
@@ -21,15 +21,19 @@ _AMOUNT_NAME = re.compile(r"successes|(?<![a-z])(n|num|count|steps?|time|loss)(?
 
 
 class Unreadable(Exception):
-    """Why a seed has no value."""
+    """A seed has no value. The message says why."""
 
 
 class MetricLocation(NamedTuple):
-    """The mapping that holds a metric, its key there, and how a list is to become one number."""
+    """The mapping that holds a metric, its key there, and "mean" or "last" if its suffix asks for that."""
 
     holder: Mapping[str, Any]
     key: str
-    how: Optional[str]
+    reduction: Optional[str]
+
+    def rows(self, known_tasks: Collection[str] = ()) -> Optional[Rows]:
+        """The metric as rows, or None if it is a single value."""
+        return Rows(self.holder, self.key, known_tasks) if isinstance(self.holder[self.key], list) else None
 
 
 def read_result(path: Union[Path, str]) -> Mapping[str, Any]:
@@ -44,14 +48,15 @@ def read_result(path: Union[Path, str]) -> Mapping[str, Any]:
 
 
 def as_result(data: Any) -> Mapping[str, Any]:
+    """Any JSON value as a mapping. A list of rows becomes columns, and a bare value gets the key "value"."""
     if is_rows(data):
-        return as_columns(without_totals(data, EPISODES + STEPS, TASKS))
+        return as_columns(without_totals(data))
     return data if isinstance(data, dict) else {"value": data}
 
 
 @functools.lru_cache(None)
 def split_metric(metric: str) -> Tuple[str, Tuple[str, ...]]:
-    """`return:mean` as its key and its suffixes."""
+    """Split "return:mean" into its key and its suffixes."""
     name, _, suffix = metric.rpartition(":")
     if not name or suffix not in SUFFIXES:
         return metric, ()
@@ -60,7 +65,7 @@ def split_metric(metric: str) -> Tuple[str, Tuple[str, ...]]:
 
 
 def locate(result: Mapping[str, Any], name: str) -> Optional[MetricLocation]:
-    """Nested keys are dotted, and keys may have dots of their own."""
+    """Find a dotted name in nested mappings, whose keys may have dots of their own."""
     if name in result:
         return MetricLocation(result, name, None)
     for key, value in result.items():
@@ -73,16 +78,18 @@ def locate(result: Mapping[str, Any], name: str) -> Optional[MetricLocation]:
 
 
 def find_metric(result: Mapping[str, Any], metric: str) -> Optional[MetricLocation]:
+    """Like `locate`, for a name that may have suffixes. A key that really ends in one takes precedence."""
     found, (key, suffixes) = locate(result, metric), split_metric(metric)
     if found or not suffixes:
         return found
     found = locate(result, key)
-    how = "mean" if "mean" in suffixes else "last" if "last" in suffixes else None
-    return found._replace(how=how) if found else None
+    reduction = next((name for name in ("mean", "last") if name in suffixes), None)
+    return found._replace(reduction=reduction) if found else None
 
 
 @functools.lru_cache(None)
 def is_rate(metric: str) -> bool:
+    """Whether the name is that of a share of episodes, such as success_rate, and not of a count."""
     name = metric.rpartition(".")[2]
     return bool(_RATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)
 
@@ -93,13 +100,15 @@ def read_score(
     known_tasks: Collection[str] = (),
     until: Optional[Mapping[str, float]] = None,
 ) -> Score:
+    """The metric's value in a result. See `Rows` for `known_tasks` and `until`. Raises Unreadable."""
     found = find_metric(result, metric)
     if not found:
         raise Unreadable(f"its result has no {metric}")
-    holder, key, how = found
+    holder, key, reduction = found
     try:
-        if isinstance(holder[key], list):
-            return Rows(holder, key, known_tasks).score(how, metric, until)
+        rows = found.rows(known_tasks)
+        if rows:
+            return rows.score(reduction, metric, until)
         value = to_number(holder[key])
     except ValueError as error:
         raise Unreadable(f"its {metric} {error}") from None
@@ -109,7 +118,7 @@ def read_score(
 
 
 def counted_episodes(count: object, rate: float) -> Optional[Episodes]:
-    """From a key `episodes` beside a rate, if so many episodes can give that rate."""
+    """The episodes that a count beside a rate stands for, or None if that count cannot give the rate."""
     episodes = int(to_number(count)) if count and is_number(count) and not is_boolean(count) else 0
     if episodes < 1 or not 0 <= rate <= 1:
         return None

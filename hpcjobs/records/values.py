@@ -1,4 +1,4 @@
-"""Numbers and names as people write them."""
+"""Parse numbers and names in the forms that people and spreadsheets write."""
 
 import json
 import re
@@ -6,24 +6,27 @@ import unicodedata
 from decimal import Decimal
 from typing import Any, Iterable, Optional
 
-_LARGEST = 1e150  # Squares of anything larger overflow.
+LARGEST = 1e150  # Squares of much larger numbers overflow.
 _BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-# The minus sign, and the wide forms of East Asian keyboards. NFKC would also make a digit of an exponent.
+# The minus sign and East Asian full-width characters. NFKC would also turn a superscript into a digit.
 _LOOKALIKES = {0x2212: "-", **{code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}}
 _INVISIBLE = dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '\u2019])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
-# The mark in 1,234 or 1.234 may be a decimal one, or separate thousands.
+# In 1,234 and 1.234, the mark may be a decimal mark or a thousands separator.
 AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}%?")
 
 
 def to_number(value: object) -> float:
-    """Raises ValueError with the end of a sentence that begins with the metric's name."""
+    """A finite number from a value such as 0.62, "62%", "0,62" or true.
+
+    Raises a ValueError whose message finishes a sentence that begins with the metric's name.
+    """
     if value is None or value == "":
         raise ValueError("is null or empty")
     number = parse_decimal(value) if isinstance(value, str) else value
     number = float(number) if isinstance(number, Decimal) else number
-    if not isinstance(number, (int, float)) or not abs(number) < _LARGEST:
+    if not isinstance(number, (int, float)) or not abs(number) < LARGEST:
         raise ValueError(f"is {json.dumps(value, ensure_ascii=False)[:40]}, not a finite number")
     return float(number)
 
@@ -41,7 +44,7 @@ def is_boolean(value: object) -> bool:
 
 
 def precision_of(number: object) -> float:
-    """What a number's last printed digit is worth: 0.01 for 0.62, and for 62%."""
+    """The value of a number's last printed digit: 0.01 for both 0.62 and 62%."""
     written = parse_decimal(str(number))
     return 1.0 if written is None else 10.0 ** min(0, int(written.as_tuple().exponent))
 
@@ -51,6 +54,7 @@ def normalize_number(text: str) -> str:
 
 
 def parse_decimal(written: str) -> Optional[Decimal]:
+    """None if the text is not a number. Raises ValueError for one like "1,234", which could be two."""
     text = normalize_number(written)
     if text in _BOOLEANS:
         return Decimal(_BOOLEANS[text])
@@ -69,19 +73,25 @@ def parse_decimal(written: str) -> Optional[Decimal]:
 
 
 def show(value: Any) -> str:
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    """A value as text: nothing for None, and booleans in lower case."""
+    if value is None:
+        return ""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def normalize_name(value: Any) -> str:
-    """A task or a parameter from a file, without the differences that nobody can see."""
+    """A task or parameter name without invisible characters, extra spaces or decomposed accents."""
     return " ".join(unicodedata.normalize("NFC", show(value)).translate(_INVISIBLE).split())
 
 
 def printable(text: str) -> str:
+    """The text, quoted and escaped if it has characters that a terminal should not get."""
     return text if text.isprintable() else repr(text)
 
 
 def find_name(names: Iterable[str], wanted: str) -> Optional[str]:
-    """The name itself, or else the only one that differs from it just in letter case."""
+    """`wanted` if it is among the names, or else the only name that differs from it just in letter case."""
     found = [name for name in names if name.casefold() == wanted.casefold()]
-    return wanted if wanted in found else found[0] if len(found) == 1 else None
+    if wanted in found:
+        return wanted
+    return found[0] if len(found) == 1 else None

@@ -119,7 +119,7 @@ def _differing_traits(group: Summary, other: Summary) -> list[str]:
         for seed in summary.overall.scores:
             result = summary.results[seed]
             own = result.traits if group.job == other.job else {}
-            for trait, value in {**own, **result.back_ends}.items():
+            for trait, value in {**own, **result.backends}.items():
                 if value:
                     found.setdefault(trait, set()).add(str(value))
         return found

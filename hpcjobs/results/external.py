@@ -12,7 +12,7 @@ from pathlib import Path
 from ..errors import InputError, suggest
 from ..plan.overrides import matches
 from ..records.metrics import Unreadable, as_result
-from ..records.rows import EPISODES, STEPS, TASKS, Row, as_columns, flatten, is_rows, without_totals
+from ..records.rows import Row, as_columns, flatten, is_rows, without_totals
 from ..records.run_files import UNLIT, saw_unlit_frames
 from ..records.values import find_name, is_number, normalize_name, printable, to_number
 from ..status.select import Selection
@@ -99,11 +99,11 @@ def _read_runs(match: _Match, group_by: Sequence[str]) -> Iterator[_FileRun]:
     if whole.seed is not None and len({str(row.get("seed")) for row in rows}) > 1:  # It names each start.
         rows = [{"start_seed": row.get("seed", ""), **row} for row in rows]
     parts: dict[tuple[Label, Seed], list[Row]] = {}
-    for row in without_totals(rows, ["seed"], TASKS):
+    for row in without_totals(rows, ["seed"]):
         own, seed, rest = _identify_row(whole, row, group_by)
         parts.setdefault((label + own, seed), []).append(rest)
     for (own, seed), part in parts.items():
-        kept = without_totals(part, EPISODES + STEPS, TASKS)
+        kept = without_totals(part)
         yield _FileRun(match.path, own, seed, kept, None, content.warning)
 
 

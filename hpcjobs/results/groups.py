@@ -1,4 +1,8 @@
-"""The results of one job with one set of parameters, before a metric is chosen."""
+"""Groups of results that differ only in their seed.
+
+Results can name parameters of their own, such as a column `method`. Such a group is split, so that different
+settings are never averaged.
+"""
 
 from __future__ import annotations
 
@@ -13,42 +17,44 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..records.metrics import find_metric
-from ..records.rows import EPISODES, MONITOR, STEPS, TASKS, Row, base_name, flatten
+from ..records.rows import EPISODES, MONITOR, STEPS, TASKS, TRAINING_STEPS, Row, base_name, flatten
 from ..records.values import is_boolean, is_number, normalize_name, normalize_number
 from .labels import format_label
-from .metrics import metric_names
+from .metrics import meta_of, metric_names
 
 Seed = int | None
 
 
 class Result(NamedTuple):
-    """`traits` should be the same for all seeds."""
+    """One seed's result. `traits` says how the run was made, and should be the same for all seeds."""
 
     data: Mapping[str, Any]
     traits: Mapping[str, object] = MappingProxyType({})
 
     @property
-    def back_ends(self) -> Mapping[str, object]:
-        """The traits that the result itself tells."""
+    def backends(self) -> Mapping[str, object]:
+        """The traits that the result records in its own `_meta`."""
         keys = ("device", "sim_backend", "render_backend", "render")
         return {f"values of {key}": self.meta.get(key) for key in keys}
 
     @property
     def is_table(self) -> bool:
+        """Whether every value is a list, and all have the same length."""
         lengths = {len(value) if isinstance(value, list) else 0 for value in self.data.values()}
         return len(lengths) == 1 and 0 not in lengths
 
     @property
     def meta(self) -> Mapping[str, Any]:
-        meta = self.data.get("_meta")
-        return meta if isinstance(meta, dict) else {}
+        return meta_of(self.data)
 
 
 @dataclass(frozen=True)
 class ResultGroup:
-    """`files` has each seed's path, for results made elsewhere. Their runs are not known to be done.
+    """The results of one job with one set of parameters, before a metric is chosen.
 
-    `waiting` are the missing seeds that have not failed. `suspects` are columns that may be parameters.
+    `missing` says why each seed has no result, and `waiting` has those of them that have not failed.
+    `declared` has the metrics that the job names. `files` has each seed's path if the results came from
+    `--from`. `suspects` are columns that may be parameters.
     """
 
     job: str
@@ -62,14 +68,15 @@ class ResultGroup:
     waiting: Collection[Seed] = ()
     suspects: Sequence[str] = ()
 
-    def names(self, plain: bool = False) -> list[str]:
+    def metric_names(self, plain: bool = False) -> list[str]:
         found = (name for result in self.results.values() for name in metric_names(result.data, plain=plain))
         return list(dict.fromkeys(found))
 
-    def has(self, metric: str) -> bool:
+    def has_metric(self, metric: str) -> bool:
         return any(find_metric(result.data, metric) for result in self.results.values())
 
 
+# Keys and columns that are known to hold parameters.
 _METHODS = ("method", "algo", "algorithm", "variant", "approach")
 _SETTINGS = (
     *("lr", "learning_rate", "batch_size", "gamma", "weight_decay", "dropout", "horizon", "hidden"),
@@ -77,8 +84,8 @@ _SETTINGS = (
 )
 _KNOWN_PARAMETERS = {*TASKS, *_METHODS, *_SETTINGS}
 _SECTIONS = ("config", "args", "params", "hparams")
-_BACK_ENDS = ("sim_backend", "render_backend", "render")
-# Where and when a run took place, and how it turned out.
+_BACKENDS = ("sim_backend", "render_backend", "render")
+# Columns that describe where and when a run took place, or how it ended. They are never parameters.
 _INCIDENTAL = re.compile(
     r"(?<![a-z])(date|time|host|node|gpu|device|user|commit|note|status|reason|end|terminat|outcome|result"
     r"|trunc|done|success|reward|return|score|len|steps)",
@@ -88,13 +95,13 @@ _BLANK = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf")
 
 
 def parse_parameter(text: str) -> object:
-    """A number only where it would be written back alike, so that 1.10 and 1.1 stay apart."""
+    """A number if it would print the same again, or else the text, so that 1.10 and 1.1 stay apart."""
     is_plain = re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text)
     return json.loads(text) if is_plain and str(json.loads(text)) == text else text
 
 
 def split_by_parameters(group: ResultGroup) -> list[ResultGroup]:
-    """A group for each value of a known parameter. A seed with no result may be any part's."""
+    """A group for each value of each known parameter. Every part keeps the missing seeds."""
     settings = {seed: _settings(result) for seed, result in group.results.items()}
     for name in dict.fromkeys(name for own in settings.values() for name in own if name not in group.params):
         values = {seed: own.get(name, [""]) for seed, own in settings.items()}
@@ -107,7 +114,7 @@ def split_by_parameters(group: ResultGroup) -> list[ResultGroup]:
 
 
 def split_by_seed(group: ResultGroup) -> list[ResultGroup]:
-    """For a job whose seeds are different experiments."""
+    """A group for each seed, for a job whose seeds are different experiments."""
     return [
         replace(
             _with_parameter(group, "index", str(seed)),
@@ -119,14 +126,14 @@ def split_by_seed(group: ResultGroup) -> list[ResultGroup]:
 
 
 def _with_parameter(group: ResultGroup, name: str, value: str) -> ResultGroup:
-    """The name still ends in the whole group's, which is a folder's."""
+    """The group with one more parameter. Its name keeps the run folder's name after the last slash."""
     own = f"{format_label({name: value})}/{group.name}".removesuffix("/")
     return replace(group, name=own, params={**group.params, name: parse_parameter(value)})
 
 
 def _settings(result: Result) -> dict[str, list[str]]:
     """The values of each known name: one for the whole result, or one for each row."""
-    found = {name: [normalize_name(result.meta[name])] for name in _BACK_ENDS if result.meta.get(name)}
+    found = {name: [normalize_name(result.meta[name])] for name in _BACKENDS if result.meta.get(name)}
     for section in (result.data[name] for name in _SECTIONS if isinstance(result.data.get(name), dict)):
         found |= {
             name: [normalize_name(value)]
@@ -140,53 +147,58 @@ def _settings(result: Result) -> dict[str, list[str]]:
 
 
 def _setting_name(name: str) -> str:
-    """Of a dotted name, like optimizer.lr or policy.type."""
+    """The part of a dotted name that matters: "lr" of optimizer.lr, and "policy" of policy.type."""
     return re.sub(r"\.(type|name)$", "", name.lower()).rpartition(".")[2]
 
 
 def _is_parameter(name: str, group: ResultGroup, values: Mapping[Seed, Sequence[str]]) -> bool:
+    """Whether a known name varies as a parameter does, and not as a logged value or a path does."""
     distinct = {seed: set(own) - {""} for seed, own in values.items()}
     if len(set().union(*distinct.values())) < 2:
         return False
-    if _setting_name(name) in _METHODS or name in _BACK_ENDS:
+    if _setting_name(name) in _METHODS or name in _BACKENDS:
         return True
     columns = {base_name(column) for result in group.results.values() for column in result.data}
-    is_log = not columns.isdisjoint([*STEPS, "total_steps"]) or columns >= {*MONITOR}
+    is_log = not columns.isdisjoint(TRAINING_STEPS) or columns >= {*MONITOR}
     if all(len(own) <= 1 for own in distinct.values()):
         each = [value for own in distinct.values() for value in own]
-        # A scheduler's last rate, or a seed's own checkpoint, differs by seed, but not as in a grid.
+        # A scheduled learning rate or a checkpoint's path also differs by seed, but forms no grid.
         is_scheduled = is_log and name.lower() in columns
-        is_seeds_own = len(set(each)) == len(each) and not all(map(is_number, each))
-        return _setting_name(name) in TASKS or _is_grid(each) or not (is_scheduled or is_seeds_own)
+        is_unique_text = len(set(each)) == len(each) and not all(map(is_number, each))
+        return _setting_name(name) in TASKS or _is_grid(each) or not (is_scheduled or is_unique_text)
     changes_often = any(len(distinct[seed]) > len(own) / 2 > 5 for seed, own in values.items())
     return name.lower() not in TASKS and not is_log and not changes_often
 
 
 def _is_grid(values: Sequence[str]) -> bool:
+    """Whether there are several values, and each occurs equally often and more than once."""
     counts = set(Counter(values).values())
     return len(counts) == 1 and 1 < counts.pop() < len(values)
 
 
 def _subgroup(group: ResultGroup, name: str, value: str, values: Mapping[Seed, Sequence[str]]) -> ResultGroup:
+    """The seeds and rows in which the parameter has this value."""
     results = {}
     for seed, own in values.items():
-        result, places = group.results[seed], [place for place, cell in enumerate(own) if cell == value]
-        if len(places) == len(own):
+        result, rows = group.results[seed], [row for row, cell in enumerate(own) if cell == value]
+        if len(rows) == len(own):
             results[seed] = result
-        elif places:
-            columns = {key: [cells[place] for place in places] for key, cells in result.data.items()}
+        elif rows:
+            columns = {key: [cells[row] for row in rows] for key, cells in result.data.items()}
             results[seed] = result._replace(data=columns)
     return replace(_with_parameter(group, name, value), results=results)
 
 
 def suspected_parameters(runs: Sequence[Sequence[Row]]) -> Iterator[str]:
-    """Other columns that may be parameters: a few repeated words, or values that form a grid."""
+    """Unknown columns that may be parameters: a few repeated words, or values that form a grid."""
     names = dict.fromkeys(name for run in runs for row in run for name in row)
-    bases, is_long = set(map(base_name, names)), any(len(run) > 1 for run in runs)
-    if is_long and (bases >= {*MONITOR} or not bases.isdisjoint(STEPS)):  # Two logs would repeat a step.
+    base_names, has_many_rows = set(map(base_name, names)), any(len(run) > 1 for run in runs)
+    if has_many_rows and (
+        base_names >= {*MONITOR} or not base_names.isdisjoint(STEPS)
+    ):  # Mixed logs are caught by their repeated steps.
         return
     task = next((name for name in names if name.lower() in TASKS), "")
-    is_numbered = is_long and not bases.isdisjoint(EPISODES)
+    is_numbered = has_many_rows and not base_names.isdisjoint(EPISODES)
     for name in names:
         if name.lower() in (*_KNOWN_PARAMETERS, *EPISODES) or _INCIDENTAL.search(name):
             continue
@@ -202,7 +214,7 @@ def suspected_parameters(runs: Sequence[Sequence[Row]]) -> Iterator[str]:
 
 
 def _is_in_blocks(seeds: Sequence[Sequence[str]], least: int = 2) -> bool:
-    """Each value has one stretch of rows, all as long, and alike in every seed. Outcomes seldom fall so."""
+    """Whether the values come in equal blocks of rows, the same in every seed. Outcomes seldom do."""
     sizes = [len(list(rows)) for _, rows in itertools.groupby(seeds[0])]
     is_even = len(set(sizes)) == 1 and sizes[0] >= least and 1 < len(sizes) == len(set(seeds[0]))
     return is_even and all(own == seeds[0] for own in seeds)

@@ -1,4 +1,7 @@
-"""What one result holds: its metrics, and a metric's score overall and on each task."""
+"""A result's metrics, their scores on each task, and what a metric's name tells about it.
+
+The overall score comes from `records.metrics.read_score`, which gates use too.
+"""
 
 from __future__ import annotations
 
@@ -27,13 +30,18 @@ class SeedScores(NamedTuple):
     tasks: Mapping[str, Score]
 
 
+def meta_of(result: Mapping[str, Any]) -> Mapping[str, Any]:
+    meta = result.get("_meta")
+    return meta if isinstance(meta, dict) else {}
+
+
 def result_warnings(result: Mapping[str, Any]) -> list[str]:
-    found = (result["_meta"].get("warnings") if isinstance(result.get("_meta"), dict) else None) or []
+    found = meta_of(result).get("warnings") or []
     return [str(text) for text in (found if isinstance(found, list) else [found])]
 
 
 def metric_names(result: Mapping[str, Any], prefix: str = "", plain: bool = False) -> Iterator[str]:
-    """`plain` leaves out lists, and numbers written as text."""
+    """The dotted name of each number in a result. `plain` leaves out lists, and numbers written as text."""
     for key, value in result.items():
         if isinstance(value, dict):
             yield from metric_names(value, f"{prefix}{key}.", plain)
@@ -53,22 +61,21 @@ def read_scores(
     known_tasks: Collection[str] = (),
     until: Mapping[str, float] | None = None,
 ) -> SeedScores:
-    """Tasks come from their own sections, or from rows that name them."""
+    """The overall score and each task's. A task is a section of the result, or is named by its rows."""
     overall, tasks = read_score(result, metric, known_tasks, until), dict[str, Score]()
     if metric[:1] != "_" and type(result.get(metric)) in (int, float):
         return SeedScores(overall, {})
     found = find_metric(result, metric)
-    if found and isinstance(found.holder[found.key], list):
-        for task, rows in Rows(found.holder, found.key, known_tasks).by_task().items():
-            with contextlib.suppress(ValueError):
-                tasks |= (
-                    {task: _with_episode_count(rows, rows.score(found.how, metric, until))} if task else {}
-                )
+    if found and (table := found.rows(known_tasks)):
+        for task, rows in table.by_task().items():
+            if task:
+                with contextlib.suppress(ValueError):
+                    tasks[task] = _with_episode_count(rows, rows.score(found.reduction, metric, until))
         return SeedScores(overall, tasks)
     for task, name in _task_metrics(result, metric).items():
         with contextlib.suppress(Unreadable):
             tasks[task] = read_score(result, name)
-    # The first release wrote such figures, with this warning.
+    # Release 0.1 could score starts outside the training set as in-distribution, with this warning.
     if metric.startswith("_in_dist.") and any(
         "NOT in distribution" in text for text in result_warnings(result)
     ):
@@ -85,21 +92,22 @@ def logged_steps(
 ) -> dict[str, list[float]]:
     """The steps at which a log has a value, for each task. A log with no tasks has the task ""."""
     found = find_metric(result, metric)
-    if not found or not isinstance(found.holder[found.key], list):
+    rows = found.rows(known_tasks) if found else None
+    if not rows:
         return {}
-    rows, steps = Rows(found.holder, found.key, known_tasks), dict[str, list[float]]()
-    for place in rows.given:
-        if not is_number(rows.steps[place]):
+    steps: dict[str, list[float]] = {}
+    for row in rows.with_values():
+        if not is_number(rows.steps[row]):
             return {}
-        steps.setdefault(rows.tasks[place], []).append(to_number(rows.steps[place]))
+        steps.setdefault(rows.tasks[row], []).append(to_number(rows.steps[row]))
     return {task: sorted(own) for task, own in steps.items()}
 
 
 def _with_episode_count(rows: Rows, score: Score) -> Score:
     """A task's only row may say how many episodes it stands for."""
-    if len(rows.places) > 1 or not is_rate(rows.key):
+    if len(rows.counted) > 1 or not is_rate(rows.key):
         return score
-    return score._replace(episodes=counted_episodes(rows.column(COUNTS)[rows.places[0]], score.value))
+    return score._replace(episodes=counted_episodes(rows.column(COUNTS)[rows.counted[0]], score.value))
 
 
 def _task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:
@@ -119,7 +127,8 @@ def _task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:
 def _rollouts(result: Mapping[str, Any], metric: str) -> list[tuple[tuple[str, str], float]]:
     """Each episode's (task, start) and outcome, from the records of `eval-rollout`."""
     section, _, key = metric.rpartition(".")
-    task, split = section.removesuffix("._in_dist"), "in_dist" if section.endswith("_in_dist") else "held_out"
+    task = section.removesuffix("._in_dist")
+    split = "in_dist" if section.endswith("_in_dist") else "held_out"
     field = "success_once" if key == "pass1" else key
     return [
         ((str(episode.get("task")), str(episode["start_seed"])), float(episode[field]))
@@ -131,12 +140,13 @@ def _rollouts(result: Mapping[str, Any], metric: str) -> list[tuple[tuple[str, s
 
 
 def _with_starts(score: Score, rollouts: list[tuple[tuple[str, str], float]]) -> Score:
-    """Only where the episodes account for the score."""
+    """Attach the named starts to a score, if the rollouts' mean equals the score."""
     if not rollouts or not math.isclose(average([o for _, o in rollouts]), score.value, abs_tol=5e-4):
         return score
     return score._replace(episodes=episodes_of(rollouts, is_named=True))
 
 
+# The words in a metric's name that tell whether lower or higher is better.
 _LOWER = re.compile(
     r"loss(es)?|err(ors?)?|costs?|collisions?|crash(es)?|fail(ures?)?|violations?|regret|latency"
     r"|perplexity|ppl|nll|mse|rmse|mae|wer|fid"
@@ -146,12 +156,12 @@ _HIGHER = re.compile(
     r"|precision|recall|f|auc|auroc|m?iou|spl"
 )
 _FRACTION = re.compile(r"precision|recall|f|auc|auroc|m?iou|spl")
-# These may follow the word that names the kind, as in loss_mean or success_at_end.
+# Words that do not change what is measured, as in loss_mean or success_at_end.
 _NEUTRAL = re.compile(
     r"mean|avg|average|median|total|final|last|best|rate|pct|percent|once|at|end|top"
     r"|val|valid|validation|test|train|eval"
 )
-# These turn the kind around, or make something else of it, as in collision_free or steps_to_success.
+# Words that reverse or change what is measured, as in collision_free or steps_to_success.
 _NEGATING = re.compile(r"no|non|not|neg|negative|without|free|inverse|to|until|before|first|std|var")
 
 
@@ -159,31 +169,31 @@ def _name_words(metric: str) -> list[str]:
     return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", split_metric(metric)[0]).lower())
 
 
-def _kind_word(metric: str) -> str:
+def _quantity(metric: str) -> str:
+    """The word that says what is measured, such as "loss" in val_loss_mean, or "" if that is unclear."""
     words = _name_words(metric)
     if any(map(_NEGATING.fullmatch, words)):
         return ""
-    telling = [word for word in words if not _NEUTRAL.fullmatch(word)]
-    if telling[-1:] == ["score"] and len(telling) > 1:  # fid_score is a kind of its own.
-        return telling[-2] if _LOWER.fullmatch(telling[-2]) or _FRACTION.fullmatch(telling[-2]) else "score"
-    if (
-        len(telling) > 1
-        and telling[0] in ("rew", "reward", "rewards")
-        and telling[-1] not in ("loss", "error")
-    ):
+    nouns = [word for word in words if not _NEUTRAL.fullmatch(word)]
+    if nouns[-1:] == ["score"] and len(nouns) > 1:  # In fid_score, fid tells the direction.
+        return nouns[-2] if _LOWER.fullmatch(nouns[-2]) or _FRACTION.fullmatch(nouns[-2]) else "score"
+    is_reward_term = len(nouns) > 1 and nouns[0] in ("rew", "reward", "rewards")
+    if is_reward_term and nouns[-1] not in ("loss", "error"):
         return ""  # A term of the reward, such as reward_collision, may have either sign.
-    return telling[-1] if telling else ""
+    return nouns[-1] if nouns else ""
 
 
 def is_lower_better(metric: str) -> bool | None:
-    """None for a metric of no known kind."""
-    kind = _kind_word(metric)
-    return True if _LOWER.fullmatch(kind) else False if _HIGHER.fullmatch(kind) else None
+    """None if the name does not tell."""
+    quantity = _quantity(metric)
+    if _LOWER.fullmatch(quantity):
+        return True
+    return False if _HIGHER.fullmatch(quantity) else None
 
 
 def is_fraction(metric: str) -> bool:
-    """Whether it runs from 0 to 1, or to 100%."""
-    return is_rate(split_metric(metric)[0]) or bool(_FRACTION.fullmatch(_kind_word(metric)))
+    """Whether the metric runs from 0 to 1, or to 100%."""
+    return is_rate(split_metric(metric)[0]) or bool(_FRACTION.fullmatch(_quantity(metric)))
 
 
 def is_percent(metric: str) -> bool:
@@ -195,9 +205,9 @@ def is_percent(metric: str) -> bool:
 
 
 def value_range(metric: str, values: Collection[float]) -> tuple[float, float]:
-    """Values outside a kind's range show that the metric is not of that kind."""
+    """The least and greatest possible value, going by the name unless the values contradict it."""
     if min(values) < 0:
         return -math.inf, math.inf
     if (is_fraction(metric) or is_percent(metric)) and max(values) <= 100:
-        return 0, 100 if is_percent(metric) or max(values) > 1 else 1
-    return 0 if is_lower_better(metric) else -math.inf, math.inf
+        return (0, 100) if is_percent(metric) or max(values) > 1 else (0, 1)
+    return (0, math.inf) if is_lower_better(metric) else (-math.inf, math.inf)

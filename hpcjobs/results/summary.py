@@ -12,7 +12,7 @@ from ..errors import Error, InputError, suggest
 from ..records.advice import shell_word
 from ..records.layout import format_seeds
 from ..records.metrics import Unreadable, split_metric
-from ..records.rows import EPISODES, STEPS, TOTAL_NAME, Score, base_name
+from ..records.rows import EPISODES, STEPS, TOTAL_NAME, TRAINING_STEPS, Score, base_name
 from ..records.values import is_number, printable, to_number
 from .groups import Result, ResultGroup, Seed
 from .labels import format_label, similar_names
@@ -86,7 +86,7 @@ def summarise(groups: Sequence[ResultGroup], metrics: Sequence[str]) -> list[Sum
 
 def _summarise_metric(groups: Sequence[ResultGroup], metric: str | None) -> list[Summary]:
     if metric and any(group.results for group in groups):
-        jobs = {group.job for group in groups if group.has(metric)}
+        jobs = {group.job for group in groups if group.has_metric(metric)}
         if not jobs:
             place = f" in {groups[0].job}" if groups[0].files else ""
             raise InputError(f'no result{place} has "{metric}". {_metric_advice(metric, groups)}')
@@ -117,7 +117,7 @@ def require_complete(summaries: Sequence[Summary]) -> None:
 
 
 def _metric_advice(metric: str, groups: Sequence[ResultGroup]) -> str:
-    names = list(dict.fromkeys(name for group in groups for name in group.names()))
+    names = list(dict.fromkeys(name for group in groups for name in group.metric_names()))
     if not names:
         return 'A result must hold a number, like {"success": 0.62}.'
     endings = [name for name in names if name.endswith(f".{metric}")]
@@ -128,9 +128,11 @@ def _metric_advice(metric: str, groups: Sequence[ResultGroup]) -> str:
 def _default_metric(groups: Sequence[ResultGroup]) -> str:
     declared = [metric for group in groups for metric in group.declared]
     for metric in declared or _DEFAULT_METRICS:
-        if any(group.has(metric) for group in groups):
+        if any(group.has_metric(metric) for group in groups):
             return metric
-    names = [n for g in groups for n in g.names(plain=True)] or [n for g in groups for n in g.names()]
+    names = [n for g in groups for n in g.metric_names(plain=True)] or [
+        n for g in groups for n in g.metric_names()
+    ]
     names = list(dict.fromkeys(names))
     names = [name for name in names if base_name(name) not in STEPS + EPISODES] or names
     if declared or len(names) < 2:
@@ -141,7 +143,7 @@ def _default_metric(groups: Sequence[ResultGroup]) -> str:
 
 def _group_metric(group: ResultGroup, usual: str) -> str:
     """Runs of an earlier definition may have declared another metric."""
-    return next((metric for metric in (usual, *group.declared) if group.has(metric)), usual)
+    return next((metric for metric in (usual, *group.declared) if group.has_metric(metric)), usual)
 
 
 def summary_of(
@@ -186,7 +188,7 @@ def _read_seeds(
     group: ResultGroup, metric: str, known_tasks: Collection[str], until: Mapping[Seed, Mapping[str, float]]
 ) -> tuple[dict[Seed, SeedScores], dict[Seed, str]]:
     scores, missing = {}, {}
-    advice = "" if group.has(metric) else f". {_metric_advice(metric, [group])}"
+    advice = "" if group.has_metric(metric) else f". {_metric_advice(metric, [group])}"
     for seed, result in group.results.items():
         try:
             scores[seed] = read_scores(result.data, metric, known_tasks, until.get(seed))
@@ -233,7 +235,7 @@ def _warnings_from_results(group: ResultGroup, scores: Collection[Seed]) -> Iter
 def _mixed_trait_warnings(group: ResultGroup, seeds: Collection[Seed]) -> Iterator[str]:
     kinds: dict[str, dict[str, list[Seed]]] = {}
     for seed in seeds:
-        traits = {**group.results[seed].traits, **group.results[seed].back_ends}
+        traits = {**group.results[seed].traits, **group.results[seed].backends}
         for trait, value in traits.items():
             if value:
                 kinds.setdefault(trait, {}).setdefault(str(value), []).append(seed)
@@ -301,7 +303,7 @@ def _with_steps(group: ResultGroup, scores: Mapping[Seed, Score]) -> Mapping[See
     found = dict(scores)
     for seed in (seed for seed, score in scores.items() if score.step is None):
         data = group.results[seed].data
-        cells = [cell for name, cell in data.items() if base_name(name) in (*STEPS, "total_steps", "l")]
+        cells = [cell for name, cell in data.items() if base_name(name) in (*TRAINING_STEPS, "l")]
         steps = [cell[-1] if isinstance(cell, list) and cell else cell for cell in cells]
         found[seed] = scores[seed]._replace(step=next((to_number(s) for s in steps if is_number(s)), None))
     return found
