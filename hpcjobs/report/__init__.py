@@ -1,4 +1,4 @@
-"""Write a report's files."""
+"""Write one HTML page that opens offline, and its plots as files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def write_report(
     source: Source, selection: Selection, output: Path, metrics: Sequence[str], plots: Path | None
 ) -> list[Path]:
     """Write the page, and each plot as PDF and PNG in the folder `plots`. Returns the files, page first."""
-    # A slip such as `-o hpcjobs.yaml` or `-o report.pdf` must not replace that file with HTML.
+    # A mistake such as `-o hpcjobs.yaml` or `-o report.pdf` must not replace that file with HTML.
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output} does not end in .html. Name the page so; --plots DIR writes PDF and PNG.")
     jobs = report_groups(source, selection, metrics)
@@ -27,6 +27,7 @@ def write_report(
         with _writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
 
+    # matplotlib is slow to import, so bad input is refused first.
     from .page import build_page
     from .plots import plot_style
 

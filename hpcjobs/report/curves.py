@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..records.rows import STEPS
+from ..records.rows import STEPS, flatten
+from ..records.values import LARGEST
 
 FILE = "metrics.jsonl"
 MAX_BYTES = 4 << 20
@@ -22,7 +23,7 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Curves:
-    """One run's. A value that is not finite is NaN, which leaves a gap in the line."""
+    """One run's curves, by metric. A value that is not finite is NaN, which leaves a gap in the line."""
 
     axis: str
     lines: Mapping[str, Sequence[Point]]
@@ -41,7 +42,7 @@ def read_curves(folder: Path) -> Curves | None:
     rows = [row for row in map(_parse, texts) if row is not None]
     axis = next((key for key in STEPS if any(key in row for row in rows)), "line")
     # In a sample, a line's number can only be estimated.
-    lines = _by_metric(rows, axis, stretch=max(1, size / MAX_BYTES))
+    lines = _by_metric(rows, axis, scale=max(1, size / MAX_BYTES))
     gaps = sum(math.isnan(value) for points in lines.values() for _, value in points)
     counts = {
         "unreadable lines left out": len(texts) - len(rows),
@@ -55,6 +56,7 @@ def read_curves(folder: Path) -> Curves | None:
 
 
 def _read_lines(path: Path, size: int) -> Iterator[bytes]:
+    """All the lines of a small file, or those in evenly spaced windows of a large one."""
     with path.open("rb") as stream:
         if size <= MAX_BYTES:
             yield from stream.read(MAX_BYTES).splitlines()
@@ -62,8 +64,13 @@ def _read_lines(path: Path, size: int) -> Iterator[bytes]:
         width = MAX_BYTES // WINDOWS
         for window in range(WINDOWS):
             stream.seek((size - width) * window // (WINDOWS - 1))
-            # A window cuts the lines at its edges, except where the file's own edges are.
-            yield from stream.read(width).splitlines()[window > 0 : -1 if window < WINDOWS - 1 else None]
+            lines = stream.read(width).splitlines()
+            # A window's first and last lines are cut, except at the ends of the file.
+            if window > 0:
+                lines = lines[1:]
+            if window < WINDOWS - 1:
+                lines = lines[:-1]
+            yield from lines
 
 
 def _parse(text: bytes) -> dict[str, float] | None:
@@ -74,35 +81,33 @@ def _parse(text: bytes) -> dict[str, float] | None:
         return None
 
 
-def _numbers(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for key, value in row.items():
-        if isinstance(value, dict):
-            yield from _numbers(value, f"{prefix}{key}.")
-        elif value is None:  # JSON has no NaN.
-            yield prefix + key, math.nan
+def _numbers(row: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    for name, value in flatten(row).items():
+        if value is None:  # JSON writers put null for NaN.
+            yield name, math.nan
         elif isinstance(value, int | float):
-            yield prefix + key, float(value) if abs(value) < 1e150 else math.nan
+            yield name, float(value) if abs(value) < LARGEST else math.nan
 
 
-def _by_metric(rows: Sequence[Mapping[str, float]], axis: str, stretch: float) -> dict[str, list[Point]]:
+def _by_metric(rows: Sequence[Mapping[str, float]], axis: str, scale: float) -> dict[str, list[Point]]:
     lines: dict[str, dict[float, float]] = {}
     for position, row in enumerate(rows, 1):
-        step = position * stretch if axis == "line" else row.get(axis, math.nan)
+        step = position * scale if axis == "line" else row.get(axis, math.nan)
         for name, value in row.items():
             if name not in _NOT_METRICS and not math.isnan(step):
-                # A resumed run repeats steps, and its later values are the ones that it went on from.
+                # A resumed run repeats steps, and the later value counts.
                 lines.setdefault(name, {})[step] = value
     return {name: sorted(points.items()) for name, points in lines.items()}
 
 
 def _downsample(points: Sequence[Point]) -> Sequence[Point]:
-    """Keep each stretch's extremes, so that a spike still shows."""
+    """Keep the least and greatest point of each bucket, so that a spike still shows."""
     if len(points) <= MAX_POINTS:
         return points
     width = math.ceil(2 * len(points) / MAX_POINTS)
     kept = dict([points[0], points[-1]])
     for first in range(0, len(points), width):
-        stretch = points[first : first + width]
-        finite = sorted((p for p in stretch if not math.isnan(p[1])), key=lambda p: p[1]) or stretch
+        bucket = points[first : first + width]
+        finite = sorted((p for p in bucket if not math.isnan(p[1])), key=lambda p: p[1]) or bucket
         kept.update([finite[0], finite[-1]])
     return sorted(kept.items())

@@ -1,4 +1,4 @@
-"""The runs that a report speaks of, named and put in order."""
+"""The groups of runs that a report covers, labelled, sorted and arranged in tables."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..config.project import Config
 from ..errors import InputError
-from ..records.values import show
+from ..records.values import LARGEST, show
 from ..results.external import FileSource, external_groups
 from ..results.groups import Seed
 from ..results.labels import Key, format_label, varying
@@ -40,16 +40,17 @@ class RunFolder:
 
 @dataclass(frozen=True)
 class ReportGroup:
-    """`label` tells it from the report's other groups, and `address` from all that were ever recorded.
+    """A group's summaries and run folders. It has `states` if hpcjobs made its runs, and `files` if not.
 
-    It has `states` if hpcjobs made its runs, and `files` if not.
+    `label` tells it from the report's other groups. `full_label` tells it from all of the job's recorded
+    groups, as a suggested command must.
     """
 
     job: str
     label: Label
     summaries: Sequence[Summary]
     folders: Sequence[RunFolder]
-    address: Label = field(default_factory=dict)
+    full_label: Label = field(default_factory=dict)
     states: Sequence[RunState] = ()
     files: Mapping[Seed, Path] = field(default_factory=dict)
 
@@ -72,7 +73,7 @@ class ReportGroup:
 def report_groups(
     source: Source, selection: Selection, metrics: Sequence[str]
 ) -> dict[str, list[ReportGroup]]:
-    """Each job's groups: the chosen ones and all that they rest on. The last stage comes first."""
+    """Each job's groups: the selected ones and those upstream of them. The last stage comes first."""
     if isinstance(source, FileSource):
         groups = _external_groups(source, selection, metrics)
     else:
@@ -97,21 +98,23 @@ def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str
         members.setdefault((run.job, run.group), []).append(state)
     jobs = dict.fromkeys(job for job, _ in members)
     labels = _labels(catalog, members)
-    addresses = _labels(catalog, [*members, *((job, r.group) for job in jobs for r in catalog.runs(job))])
-    parts: dict[Key, list[list[Summary]]] = {}
+    full_labels = _labels(catalog, [*members, *((job, r.group) for job in jobs for r in catalog.runs(job))])
+    subgroups: dict[Key, list[list[Summary]]] = {}
     for (job, name), found in summaries.items():
-        parts.setdefault((job, name.rpartition("/")[2]), []).append(found)
+        subgroups.setdefault((job, name.rpartition("/")[2]), []).append(found)
     groups = []
-    for key, left in members.items():
-        for found in parts.get(key, [[]]):
+    for key, remaining in members.items():
+        for found in subgroups.get(key) or [[]]:
             # Where the results split a group, each run goes to the first part that has its seed.
             seeds = {seed for summary in found for seed in (*summary.results, *summary.missing)}
-            own = [state for state in left if state.record.run.seed in seeds] if found else left
-            left = [state for state in left if state.record.run.seed not in seeds]
+            own = [state for state in remaining if state.record.run.seed in seeds] if found else remaining
+            remaining = [state for state in remaining if state.record.run.seed not in seeds]
             recorded = catalog.spec(*key).params
-            split = {n: show(v) for s in found for n, v in s.params.items() if n not in recorded}
+            from_results = {n: show(v) for s in found for n, v in s.params.items() if n not in recorded}
             folders = [RunFolder(s.record.run.seed, s.record.files.out, s.state) for s in own]
-            groups.append(ReportGroup(key[0], labels[key] | split, found, folders, addresses[key], own))
+            groups.append(
+                ReportGroup(key[0], labels[key] | from_results, found, folders, full_labels[key], own)
+            )
     return groups
 
 
@@ -121,7 +124,7 @@ def _external_groups(files: FileSource, selection: Selection, metrics: Sequence[
         raise InputError("no file matches those parameters. Leave them out to report on all.")
     summaries = _by_group(summarise(found, metrics))
     labels = varying({(group.job, group.name): group.params for group in found})
-    # What lies in a folder that several runs share belongs to none of them.
+    # Curves and videos in a folder that several runs share cannot be given to any of them.
     owners = Counter(path.parent for group in found for path in group.files.values())
     groups = []
     for group in found:
@@ -146,7 +149,7 @@ def _labels(catalog: Catalog, keys: Iterable[Key]) -> dict[Key, dict[str, str]]:
 
 def _as_number(text: str) -> float | None:
     try:
-        return float(text) if abs(float(text)) < 1e150 else None
+        return float(text) if abs(float(text)) < LARGEST else None
     except ValueError:
         return None
 
@@ -156,7 +159,7 @@ def _sort_key(label: Label) -> list[tuple[float, str]]:
 
 
 def swept_values(groups: Sequence[ReportGroup]) -> dict[float, str] | None:
-    """Each group's value and its spelling, if the groups differ in one number and nothing else."""
+    """Each group's value as a number and as text, if the groups differ only in one numeric parameter."""
     if len({tuple(group.label) for group in groups}) != 1 or len(groups[0].label) != 1:
         return None
     texts = [text for group in groups for text in group.label.values()]
@@ -166,7 +169,7 @@ def swept_values(groups: Sequence[ReportGroup]) -> dict[float, str] | None:
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """One job's groups, on one metric. `name` is safe for a file."""
+    """One job's groups on one metric, which share a table and a plot. `name` is safe as a file name."""
 
     name: str
     job: str
@@ -183,7 +186,7 @@ class ScoreTable:
 
 
 def score_tables(job: str, groups: Sequence[ReportGroup]) -> Iterator[ScoreTable]:
-    """One for each metric. Even with none asked for, groups of an earlier definition may have their own."""
+    """A table for each metric. Groups from an earlier definition of the job may have another default."""
     by_metric: dict[str, list[tuple[ReportGroup, Summary]]] = {}
     for group in groups:
         for summary in group.summaries:

@@ -1,4 +1,4 @@
-"""The parts of a report, through the template, to HTML."""
+"""Fill the template report.html.j2 with the report's tables, plots and sections."""
 
 from __future__ import annotations
 
@@ -53,13 +53,13 @@ def build_page(title: str, jobs: Mapping[str, Sequence[ReportGroup]], secrets: S
         unverified=sum(not state.verified for state in states),
         sections=sections,
         learning=learning,
-        decisions=gates_of(groups),
-        troubles=failures_of(groups, secrets),
-        reel=choose_videos(groups),
+        gates=gates_of(groups),
+        failures=failures_of(groups, secrets),
+        videos=choose_videos(groups),
         video_budget=f"{MAX_VIDEOS} videos and {MAX_VIDEO_BYTES >> 20} MiB",
         usages={job: usage_of([s for g in members for s in g.states]) for job, members in jobs.items()},
         total=usage_of(states),
-        origins=provenance_of(groups),
+        provenance=provenance_of(groups),
     )
     plots = [plot for section in sections for plot in (section.overall, section.by_task) if plot]
     return Page(html, plots + [plot for found in learning for plot in found.plots])

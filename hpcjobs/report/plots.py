@@ -1,4 +1,4 @@
-"""What all plots share: the style, text that stays text, and saving."""
+"""The report's plots: each seed as a dot beside the mean and its interval, and learning curves."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ from .curves import Curves, read_curves
 from .groups import ReportGroup, ScoreTable, swept_values
 
 PAGE_WIDTH = 6.75  # Inches: the text of a two-column paper.
-# Okabe and Ito's, which stay apart for colour-blind readers.
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _STYLE = {
-    "text.parse_math": False,  # Or a parameter with two dollar signs becomes a formula.
+    "text.parse_math": False,  # Otherwise a parameter with two dollar signs becomes a formula.
     "font.size": 8,
     "axes.titlesize": 8.5,
     "axes.linewidth": 0.6,
@@ -55,14 +55,14 @@ class Plot:
     caption: str
     figure: Figure
 
-    def save(self, form: str) -> bytes:
+    def save(self, file_format: str) -> bytes:
         stream = io.BytesIO()
-        self.figure.savefig(stream, format=form, metadata=_NO_DATES.get(form))
+        self.figure.savefig(stream, format=file_format, metadata=_NO_DATES.get(file_format))
         return stream.getvalue()
 
 
 def plot_style() -> AbstractContextManager[Any]:
-    """Holds for drawing and saving. It sets aside the user's matplotlibrc, which may hand text to TeX."""
+    """The style for drawing and saving. It ignores the user's matplotlibrc, which may send text to TeX."""
     return matplotlib.style.context(["default", _STYLE])
 
 
@@ -71,25 +71,25 @@ def _glyphs() -> frozenset[int]:
     return frozenset(FT2Font(font_manager.findfont("DejaVu Sans")).get_charmap())
 
 
-def _fit_text(text: str, width: int = 40, most_lines: int = 3) -> str:
-    """Text that the font can draw, and that fits. Labels tend to differ at their ends, so the middle goes."""
+def _fit_text(text: str, width: int = 40, max_lines: int = 3) -> str:
+    """Wrap the text, and escape what the font cannot draw. If it is too long, its middle is cut."""
     plain = "".join(c if c.isprintable() and ord(c) in _glyphs() else ascii(c)[1:-1] for c in text)
     lines = textwrap.wrap(plain, width, break_on_hyphens=False)
-    if len(lines) > most_lines:
-        lines[most_lines - 1 :] = ["…" + plain[1 - width :]]
+    if len(lines) > max_lines:
+        lines[max_lines - 1 :] = ["…" + plain[1 - width :]]
     return "\n".join(lines)
 
 
 def _panel_grid(
-    count: int, across: int, size: tuple[float, float], **sharing: Any
+    count: int, columns: int, size: tuple[float, float], **sharing: Any
 ) -> tuple[Figure, list[Axes]]:
-    """`size` is that of one row, in inches."""
-    rows = -(-count // across)
+    """A figure with `count` panels. `size` is that of one row of panels, in inches."""
+    rows = math.ceil(count / columns)
     figure = Figure(figsize=(size[0], size[1] * rows))
-    grid = list(figure.subplots(rows, min(count, across), squeeze=False, **sharing).flat)
+    grid = list(figure.subplots(rows, min(count, columns), squeeze=False, **sharing).flat)
     for position in range(count, len(grid)):
         grid[position].remove()
-        grid[position - across].tick_params(labelbottom=True)
+        grid[position - columns].tick_params(labelbottom=True)
     return figure, grid[:count]
 
 
@@ -158,7 +158,7 @@ def _column_count(count: int) -> int:
 def _sweep_figure(
     by_title: Mapping[str, Sequence[_Row]], metric: str, parameter: str, values: Mapping[float, str]
 ) -> Figure:
-    """The parameter on the x axis."""
+    """A panel for each title, with the swept parameter on the x axis."""
     is_narrow = len(by_title) == 1 and len(values) <= 5
     size = (PAGE_WIDTH / 2 if is_narrow else PAGE_WIDTH, 2.7 if len(by_title) <= 3 else 2.2)
     figure, grid = _panel_grid(len(by_title), _column_count(len(by_title)), size, sharey=True)
@@ -168,7 +168,7 @@ def _sweep_figure(
         trend = [float("nan") if mean is None else mean for mean in means]
         axes.plot(list(values), trend, color="#999999", linewidth=0.8)
         for value, row in zip(values, rows, strict=True):
-            _draw_series(axes, value, row.series, upright=True, spread=len(values) <= MAX_TICKS)
+            _draw_series(axes, value, row.series, vertical=True, spread=len(values) <= MAX_TICKS)
         axes.set_title(_fit_text(title, 30))
         axes.grid(axis="y")
     if len(grid) == 1:
@@ -180,67 +180,71 @@ def _sweep_figure(
     return figure
 
 
-def _parameter_axis(axes: Axes, values: Mapping[float, str], rows: Sequence[_Row], most_ticks: int) -> None:
-    places = list(values)
+def _parameter_axis(axes: Axes, values: Mapping[float, str], rows: Sequence[_Row], max_ticks: int) -> None:
+    positions = list(values)
     # A sweep by factors, such as 1, 4, 16, has its middle value far to the left on a linear axis.
-    middle = (places[len(places) // 2] + places[(len(places) - 1) // 2]) / 2
-    if places[0] > 0 and middle - places[0] < 0.35 * (places[-1] - places[0]):
+    middle = (positions[len(positions) // 2] + positions[(len(positions) - 1) // 2]) / 2
+    if positions[0] > 0 and middle - positions[0] < 0.35 * (positions[-1] - positions[0]):
         axes.set_xscale("log")
     ticks = [f"{v:.4g}" if len(text) > 7 else text for v, text in values.items()]
-    stride = -(-len(places) // most_ticks)
+    stride = math.ceil(len(positions) / max_ticks)
     if stride == 1:
         ticks = [f"{tick}\nn={row.count}" for tick, row in zip(ticks, rows, strict=True)]
-    axes.set_xticks(places[::stride], ticks[::stride])
+    axes.set_xticks(positions[::stride], ticks[::stride])
     axes.minorticks_off()
     # A value with no finished seed keeps its place.
-    axes.update_datalim([(place, 0) for place in places], updatey=False)
+    axes.update_datalim([(at, 0) for at in positions], updatey=False)
     axes.margins(x=0.14 if stride == 1 else 0.04)
 
 
 def _rows_figure(by_title: Mapping[str, Sequence[_Row]], metric: str) -> Figure:
-    """A row for each group, which leaves room for long labels and for many."""
+    """A panel for each title and a row for each group, which suits long labels and many groups."""
     names = [_fit_text(row.name) for row in next(iter(by_title.values()))]
-    pitch = 0.12 + 0.13 * max(name.count("\n") + 1 for name in names)
-    # Beyond this height, in inches, a PNG takes gigabytes to draw.
-    height = min(0.9 + pitch * len(names), 100 / -(-len(by_title) // _column_count(len(by_title))))
+    row_height = 0.12 + 0.13 * max(name.count("\n") + 1 for name in names)
+    # A PNG of more than 100 inches takes gigabytes to draw.
+    max_height = 100 / math.ceil(len(by_title) / _column_count(len(by_title)))
+    height = min(0.9 + row_height * len(names), max_height)
     figure, grid = _panel_grid(len(by_title), _column_count(len(by_title)), (PAGE_WIDTH, height), sharex=True)
     for position, (axes, (title, rows)) in enumerate(zip(grid, by_title.items(), strict=True)):
-        for place, row in enumerate(rows):
-            _draw_series(axes, place, row.series, upright=False, spread=True)
+        for at, row in enumerate(rows):
+            _draw_series(axes, at, row.series, vertical=False, spread=True)
             beside = axes.get_yaxis_transform()
-            axes.text(1.02, place, f"n={row.count}", transform=beside, va="center", color="#555555", size=7)
+            axes.text(1.02, at, f"n={row.count}", transform=beside, va="center", color="#555555", size=7)
         is_leftmost = position % _column_count(len(grid)) == 0
         axes.set_yticks(range(len(rows)), names if is_leftmost else [""] * len(rows))
         axes.set(ylim=(len(rows) - 0.5, -0.7), title=_fit_text(title, 20))
         axes.tick_params(labelbottom=True, labeltop=len(rows) > 20)
         axes.locator_params(axis="x", nbins=8 if len(grid) == 1 else 3)
         axes.grid(axis="x")
-    (grid[0].set_xlabel if len(grid) == 1 else figure.supxlabel)(_fit_text(metric, 60))
+    if len(grid) == 1:
+        grid[0].set_xlabel(_fit_text(metric, 60))
+    else:
+        figure.supxlabel(_fit_text(metric, 60))
     _scores_legend(figure)
     return figure
 
 
-def _draw_series(axes: Axes, place: float, series: Series | None, upright: bool, spread: bool) -> None:
+def _draw_series(axes: Axes, at: float, series: Series | None, vertical: bool, spread: bool) -> None:
     if series is None or series.estimate.mean is None:
         return
 
-    def pair(places: Sequence[float], values: Sequence[float]) -> tuple[Sequence[float], Sequence[float]]:
-        return (places, values) if upright else (values, places)
+    def as_xy(positions: Sequence[float], values: Sequence[float]) -> tuple[Sequence[float], Sequence[float]]:
+        return (positions, values) if vertical else (values, positions)
 
-    for points, values in _lanes([score.value for score in series.scores.values()], spread):
-        x, y = (-points, 0.0) if upright else (0.0, points * 0.7)
+    for points, values in _jitter([score.value for score in series.scores.values()], spread):
+        x, y = (-points, 0.0) if vertical else (0.0, points * 0.7)
         shifted = axes.transData + ScaledTranslation(x / 72, y / 72, axes.figure.dpi_scale_trans)
-        dots = pair([place] * len(values), values)
+        dots = as_xy([at] * len(values), values)
         axes.add_line(Line2D(*dots, linestyle="none", transform=shifted, **_SEED_STYLE))
         axes.update_datalim(list(zip(*dots, strict=True)))
     if series.estimate.ci:
-        caps: dict[str, Any] = {"marker": "_" if upright else "|", "markersize": 4}
-        axes.plot(*pair([place, place], series.estimate.ci), **_MEAN_STYLE | caps)
-    axes.plot(*pair([place], [series.estimate.mean]), **_MEAN_STYLE)
+        caps: dict[str, Any] = {"marker": "_" if vertical else "|", "markersize": 4}
+        axes.plot(*as_xy([at, at], series.estimate.ci), **_MEAN_STYLE | caps)
+    axes.plot(*as_xy([at], [series.estimate.mean]), **_MEAN_STYLE)
 
 
-def _lanes(values: Sequence[float], spread: bool) -> Iterator[tuple[float, Sequence[float]]]:
-    """Offsets in points. Neighbours in value take different lanes, so that equal seeds can be counted."""
+def _jitter(values: Sequence[float], spread: bool) -> Iterator[tuple[float, Sequence[float]]]:
+    """Share the values among up to three offsets, in points, so that equal seeds can be counted."""
     count = min(len(values), 3) if spread else 1
     for lane in range(count):
         yield (5 + 3 * lane if spread else 0), sorted(values)[lane::count]
@@ -268,29 +272,36 @@ class _GroupCurves:
 
 
 def learning_curves(job: str, groups: Sequence[ReportGroup]) -> LearningCurves | None:
+    """A job's plots, with a panel for each metric, a colour for each group and a line for each seed."""
     by_axis: dict[str, list[_GroupCurves]] = {}
     notes = []
     for group in groups:
         read = [(folder, curves) for folder in group.folders if (curves := read_curves(folder.path))]
         for folder, curves in read:
-            remarks = [*[f"the run is {folder.state}"] * folder.is_unfinished, *curves.notes]
-            notes += [f"{group.run_title(folder.seed)}: {'; '.join(remarks)}"] if remarks else []
+            remarks = [f"the run is {folder.state}"] if folder.is_unfinished else []
+            remarks += curves.notes
+            if remarks:
+                notes.append(f"{group.run_title(folder.seed)}: {'; '.join(remarks)}")
         for axis in dict.fromkeys(curves.axis for _, curves in read if curves.lines):
             runs = [curves for _, curves in read if curves.lines and curves.axis == axis]
             by_axis.setdefault(axis, []).append(_GroupCurves(group, runs))
     # More groups than colours could not be told apart in one figure.
-    sheets = [b[n : n + len(COLOURS)] for b in by_axis.values() for n in range(0, len(b), len(COLOURS))]
-    plots = [_curves_plot(f"{job}-curves" + f"-{n}" * (len(sheets) > 1), s) for n, s in enumerate(sheets, 1)]
+    size = len(COLOURS)
+    pages = [own[first : first + size] for own in by_axis.values() for first in range(0, len(own), size)]
+    plots = [
+        _curves_plot(f"{job}-curves-{number}" if len(pages) > 1 else f"{job}-curves", page)
+        for number, page in enumerate(pages, 1)
+    ]
     return LearningCurves(job, plots, notes) if plots or notes else None
 
 
-def _curves_plot(name: str, bundles: Sequence[_GroupCurves]) -> Plot:
-    metrics = list(dict.fromkeys(m for bundle in bundles for run in bundle.runs for m in run.lines))
+def _curves_plot(name: str, groups: Sequence[_GroupCurves]) -> Plot:
+    metrics = list(dict.fromkeys(m for curves in groups for run in curves.runs for m in run.lines))
     shown = metrics[:MAX_METRICS]
-    titles = [f"{_fit_text(b.group.short_title)} (n={len(b.runs)}/{b.group.expected})" for b in bundles]
-    figure, grid = _panel_grid(len(shown), 2 if len(shown) == 4 else 3, (PAGE_WIDTH, 2.1))
+    titles = [f"{_fit_text(b.group.short_title)} (n={len(b.runs)}/{b.group.expected})" for b in groups]
+    figure, grid = _panel_grid(len(shown), _column_count(len(shown)), (PAGE_WIDTH, 2.1))
     for axes, metric in zip(grid, shown, strict=True):
-        _curves_panel(axes, metric, bundles)
+        _curves_panel(axes, metric, groups)
     _curves_legend(figure, titles)
     caption = "Each line is one seed, unsmoothed. n is seeds with a curve / seeds asked for."
     if len(shown) < len(metrics):
@@ -298,10 +309,10 @@ def _curves_plot(name: str, bundles: Sequence[_GroupCurves]) -> Plot:
     return Plot(name, caption, figure)
 
 
-def _curves_panel(axes: Axes, metric: str, bundles: Sequence[_GroupCurves]) -> None:
+def _curves_panel(axes: Axes, metric: str, groups: Sequence[_GroupCurves]) -> None:
     finite: list[float] = []
-    for bundle, colour in zip(bundles, COLOURS, strict=False):
-        for points in filter(None, (run.lines.get(metric) for run in bundle.runs)):
+    for curves, colour in zip(groups, COLOURS, strict=False):
+        for points in filter(None, (run.lines.get(metric) for run in curves.runs)):
             steps, values = zip(*points, strict=True)
             finite += filter(math.isfinite, values)
             marker = "." if len(points) < 12 else ""  # A lone point draws no line.
@@ -314,16 +325,16 @@ def _curves_panel(axes: Axes, metric: str, bundles: Sequence[_GroupCurves]) -> N
         axes.minorticks_off()
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.locator_params(axis="x", nbins=5, integer=True)
-    axes.set(xlabel=bundles[0].runs[0].axis, ylabel=_fit_text(metric, 26))
+    axes.set(xlabel=groups[0].runs[0].axis, ylabel=_fit_text(metric, 26))
     axes.grid()
 
 
 def _curves_legend(figure: Figure, titles: Sequence[str]) -> None:
     lines = [line for title in titles for line in title.split("\n")]
-    across = max(1, min(len(titles), 4, 105 // (max(map(len, lines)) + 8)))
+    columns = max(1, min(len(titles), 4, 105 // (max(map(len, lines)) + 8)))
     marks = [Line2D([], [], color=colour) for colour in COLOURS[: len(titles)]]
-    legend = figure.legend(marks, ["-"] * len(titles), loc="outside upper center", ncols=across)
+    legend = figure.legend(marks, ["-"] * len(titles), loc="outside upper center", ncols=columns)
     # Set afterwards, because some releases of matplotlib drop a label that starts with an underscore.
     for text, title in zip(legend.get_texts(), titles, strict=True):
         text.set_text(title)
-    figure.set_figheight(figure.get_figheight() + 0.1 + 0.17 * math.ceil(len(lines) / across))
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.17 * math.ceil(len(lines) / columns))

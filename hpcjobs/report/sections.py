@@ -1,4 +1,4 @@
-"""What the runs cost, over every attempt."""
+"""The data of the report's sections on compute, failures, gates, provenance and videos."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ from .groups import ReportGroup, RunFolder
 
 @dataclass(frozen=True)
 class Usage:
-    """Times are in seconds, and None where no attempt recorded them. `untimed` attempts add nothing."""
+    """What runs cost over all their attempts.
+
+    Times are in seconds, and None if no attempt recorded them. `untimed` counts the attempts that lack a
+    start or an end, and so add nothing.
+    """
 
     runs: int
     attempts: int
@@ -54,7 +58,7 @@ def usage_of(states: Sequence[RunState]) -> Usage:
         attempts=len(attempts),
         untimed=len(attempts) - len(timed),
         wall=_total([seconds for _, seconds in timed]),
-        unsuccessful=_total([seconds * a.is_unsuccessful for a, seconds in timed]),
+        unsuccessful=_total([seconds if a.is_unsuccessful else 0 for a, seconds in timed]),
         cpu=_total([seconds * a.cpus for a, seconds in timed if a.cpus is not None]),
         gpu=_total([seconds * a.gpus for a, seconds in timed if a.gpus is not None]),
         peak_mb=max((a.peak_mb for a in attempts if a.peak_mb), default=None),
@@ -69,6 +73,7 @@ def _total(values: Sequence[float]) -> float | None:
 
 
 def _amount(value: object) -> float | None:
+    """The value if it is a plausible number. Records may be damaged."""
     return value if isinstance(value, int | float) and 0 <= value < 1e12 else None
 
 
@@ -76,9 +81,11 @@ def _attempt_usages(state: RunState) -> Iterator[_AttemptUsage]:
     history = state.record.history()
     for number, (start, end) in enumerate(history, 1):
         is_running = number == len(history) and state.state == "running"
-        until = _amount(end.time) if end else time.time() if is_running else None
+        until = time.time() if is_running else None
+        if end:
+            until = _amount(end.time)
         since, asked = (_amount(start.time), start.asked) if start else (None, {})
-        # What is asked for is on each node, and the runs of a pack share its GPUs.
+        # Resources are asked for per node, and the runs of a pack share its GPUs.
         nodes, sharing = _amount(asked.get("nodes")) or 1, _amount(asked.get("at_once")) or 1
         cpus, gpus = _amount(asked.get("cpus")), _amount(asked.get("gpus"))
         yield _AttemptUsage(
@@ -95,13 +102,15 @@ def _attempt_usages(state: RunState) -> Iterator[_AttemptUsage]:
 
 @dataclass(frozen=True)
 class Passage:
+    """A line of what `explain` says, or an excerpt from a log."""
+
     text: str
     is_log: bool
 
 
 @dataclass(frozen=True)
 class FailedSeeds:
-    """A group's seeds that share a state and a cause. The passages are about the first of them."""
+    """A group's seeds that share a state and a cause. The passages explain the first of them."""
 
     title: str
     seeds: str
@@ -112,27 +121,30 @@ class FailedSeeds:
 
 
 def failures_of(groups: Sequence[ReportGroup], secrets: Sequence[str]) -> list[FailedSeeds]:
-    """Failures come first: what was skipped only follows from them."""
-    found = [trouble for group in groups for trouble in _group_failures(group, secrets)]
-    return sorted(found, key=lambda trouble: trouble.state != "failed")
+    """Failed runs come first, since skipped ones only follow from them."""
+    found = [failure for group in groups for failure in _group_failures(group, secrets)]
+    return sorted(found, key=lambda failure: failure.state != "failed")
 
 
 def _group_failures(group: ReportGroup, secrets: Sequence[str]) -> Iterator[FailedSeeds]:
-    alike: dict[tuple[str, str], list[RunState]] = {}
+    by_cause: dict[tuple[str, str], list[RunState]] = {}
     for state in group.states:
         if state.cause or state.state in UNSUCCESSFUL:
-            alike.setdefault((state.state, state.cause or ""), []).append(state)
-    for (name, cause), states in alike.items():
+            by_cause.setdefault((state.state, state.cause or ""), []).append(state)
+    for (name, cause), states in by_cause.items():
         seeds = format_seeds(state.record.run.seed for state in states)
         example = f"seed {states[0].record.run.seed}" if len(states) > 1 else ""
-        lines = explain(states[0], group.address, secrets)
+        lines = explain(states[0], group.full_label, secrets)
         yield FailedSeeds(group.title, seeds, name, cause, example, list(_passages(lines)))
 
 
 def _passages(lines: Iterator[str]) -> Iterator[Passage]:
     for is_log, run in itertools.groupby(lines, key=lambda line: line.startswith("    ")):
         texts = [line.removeprefix("    ") for line in run]
-        yield from (Passage(text, is_log) for text in (["\n".join(texts)] if is_log else texts))
+        if is_log:
+            yield Passage("\n".join(texts), is_log=True)
+        else:
+            yield from (Passage(text, is_log=False) for text in texts)
 
 
 _PROVENANCE_FIELDS = {
@@ -150,7 +162,7 @@ _PROVENANCE_FIELDS = {
 
 @dataclass(frozen=True)
 class GroupProvenance:
-    """One group's. Each trait maps its values to the seeds that have them, which is "" for all."""
+    """How a group's runs were made. Each trait maps its values to their seeds, or to "" if all have it."""
 
     title: str
     folder: str
@@ -184,10 +196,11 @@ def _external_provenance(group: ReportGroup) -> GroupProvenance:
 def _recorded_provenance(group: ReportGroup) -> GroupProvenance:
     found: dict[str, dict[str, list[int | None]]] = {}
     for state in group.states:
-        record, made = state.record, state.record.provenance()
-        traits = {name: made.get(key) for key, name in _PROVENANCE_FIELDS.items()}
+        record, provenance = state.record, state.record.provenance()
+        traits = {name: provenance.get(key) for key, name in _PROVENANCE_FIELDS.items()}
         traits |= {"Slurm id": state.slurm_id, "ended": record.end and format_time(record.end.time)}
-        traits["record"] = None if made else "missing or damaged" if record.attempts else "never started"
+        if not provenance:
+            traits["record"] = "missing or damaged" if record.attempts else "never started"
         for name, value in traits.items():
             if value:
                 found.setdefault(name, {}).setdefault(str(value), []).append(record.run.seed)
@@ -200,10 +213,14 @@ def _recorded_provenance(group: ReportGroup) -> GroupProvenance:
         str(folder),
         {name: show(value) for name, value in files.spec.params.items() if value is not None},
         {
-            name: {v: format_seeds(seeds) * (len(seeds) < len(group.states)) for v, seeds in values.items()}
+            name: {value: _seeds_unless_all(seeds, group) for value, seeds in values.items()}
             for name, values in found.items()
         },
     )
+
+
+def _seeds_unless_all(seeds: Sequence[int | None], group: ReportGroup) -> str:
+    return format_seeds(seeds) if len(seeds) < len(group.states) else ""
 
 
 def format_time(seconds: float) -> str:
@@ -224,6 +241,8 @@ class Video:
 
 @dataclass(frozen=True)
 class VideoSelection:
+    """The videos that fit in the page, how many there are in all, and those that cannot be played."""
+
     shown: Sequence[Video]
     found: int
     damaged: Sequence[Path]
@@ -234,25 +253,28 @@ def choose_videos(groups: Sequence[ReportGroup]) -> VideoSelection:
     by_group = [[_video_files(group, folder) for folder in group.folders] for group in groups]
     files = _interleave(map(_interleave, by_group))
     shown: list[Video] = []
-    damaged, room = [], MAX_VIDEO_BYTES
+    damaged, bytes_left = [], MAX_VIDEO_BYTES
     for run, path in files:
         try:
-            if len(shown) == MAX_VIDEOS or path.stat().st_size > room:
+            if len(shown) == MAX_VIDEOS or path.stat().st_size > bytes_left:
                 continue
             data = path.read_bytes() if path.is_file() else b""
         except OSError:
             data = b""
         if _is_playable(data, path.suffix):
             shown.append(Video(run, path, data))
-            room -= len(data)
+            bytes_left -= len(data)
         else:
             damaged.append(path)
-    places = {title: place for place, (title, _) in enumerate(f for g in by_group for run in g for f in run)}
-    return VideoSelection(sorted(shown, key=lambda video: places[video.run]), len(files), damaged)
+    titles = [title for group in by_group for run in group for title, _ in run]
+    order = {title: index for index, title in enumerate(titles)}
+    return VideoSelection(sorted(shown, key=lambda video: order[video.run]), len(files), damaged)
 
 
 def _video_files(group: ReportGroup, run: RunFolder) -> list[tuple[str, Path]]:
-    title = group.run_title(run.seed) + f" ({run.state})" * run.is_unfinished
+    title = group.run_title(run.seed)
+    if run.is_unfinished:
+        title += f" ({run.state})"
     walk = os.walk(run.path / "videos")
     paths = (Path(folder, name) for folder, _, names in walk for name in names if not name.startswith("."))
     return [(title, path) for path in sorted(paths) if path.suffix in (".mp4", ".webm")]
@@ -266,11 +288,11 @@ def _is_playable(data: bytes, suffix: str) -> bool:
     """An encoder that was killed leaves an MP4 without its index, the `moov` box, and nothing plays it."""
     if suffix == ".webm":
         return data.startswith(b"\x1a\x45\xdf\xa3")
-    place, boxes = 0, set()
-    while place + 8 <= len(data):
-        size = int.from_bytes(data[place : place + 4], "big")
+    offset, boxes = 0, set()
+    while offset + 8 <= len(data):
+        size = int.from_bytes(data[offset : offset + 4], "big")
         if size == 1:
-            size = int.from_bytes(data[place + 8 : place + 16], "big")
-        boxes.add(data[place + 4 : place + 8])
-        place += max(size, 8) if size else len(data) - place
-    return place == len(data) and b"moov" in boxes
+            size = int.from_bytes(data[offset + 8 : offset + 16], "big")
+        boxes.add(data[offset + 4 : offset + 8])
+        offset += max(size, 8) if size else len(data) - offset
+    return offset == len(data) and b"moov" in boxes

@@ -1,1 +1,5 @@
-"""From result files to per-seed values, their summary, and tables."""
+"""From result files to each seed's score, summaries over seeds, comparisons, tables and reports.
+
+`source` finds the groups of results, `summary` scores them on a metric, and `comparison` tests their
+differences. `formats`, `exports`, `verdicts`, `frame` and `report` present what those found.
+"""

@@ -1,4 +1,4 @@
-"""Which groups are compared with what, and what each comparison finds."""
+"""Choose which groups to compare with what, and measure each difference."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ UNDECIDED = "not enough evidence"
 
 @dataclass(frozen=True)
 class Question:
-    """With `lower_is_better` None, the metric's name tells the direction."""
+    """The options of `compare`. If `lower_is_better` is None, the metric's name tells the direction."""
 
     picked: Selection
     metric: str | None = None
@@ -54,7 +54,7 @@ class Question:
 
 @dataclass(frozen=True)
 class WorstCase:
-    """The comparison with `value` for every failed seed. `p` is 1 if the difference changes its sign."""
+    """The comparison with `value` in place of every failed seed. `p` is 1 if the difference changes sign."""
 
     value: float
     difference: float
@@ -62,24 +62,37 @@ class WorstCase:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """`difference` is the group's mean less the other's. `against` is a group or a published figure.
+class AcrossTasks:
+    """Statistics over all the scores of seeds by tasks, which no single task can dominate."""
 
-    `steps` are where logs were cut, by task. `obstacle` says why the two cannot be compared at all.
+    tasks: int
+    iqm: float
+    iqm_ci: Interval | None
+    against_iqm: float | None = None
+    against_iqm_ci: Interval | None = None
+    probability_of_improvement: float | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One group against another group, or against a baseline. `difference` is the group minus the other.
+
+    `steps` has the step at which each task's logs were read. `incomparable` says why the two cannot be
+    compared at all.
     """
 
     group: Summary
     against: Summary | float
     lower_is_better: bool | None
     difference: float | None = None
-    evidence: Significance | None = None
+    test: Significance | None = None
     p_adjusted: float | None = None
     pairing: Pairing | None = None
     seeds_needed: int | None = None
     tasks: AcrossTasks | None = None
     steps: Mapping[str, float] = field(default_factory=dict)
     worst_case: WorstCase | None = None
-    obstacle: str = ""
+    incomparable: str = ""
 
     @property
     def sides(self) -> list[Summary]:
@@ -95,24 +108,33 @@ class Comparison:
 
 
 def compare(source: Source, question: Question) -> list[Comparison]:
+    """Every comparison that is asked for, with p-values corrected for their number."""
     found = [
         _compare_pair(ours, theirs, question.lower_is_better)
         for ours, theirs in _pairs_to_compare(source, question)
     ]
-    tested = [max(one.evidence.p, one.worst_case.p if one.worst_case else 0) for one in found if one.evidence]
+    tested = [
+        max(comparison.test.p, comparison.worst_case.p if comparison.worst_case else 0)
+        for comparison in found
+        if comparison.test
+    ]
     adjusted = iter(holm(tested))
-    return [replace(one, p_adjusted=next(adjusted)) if one.evidence else one for one in found]
+    return [
+        replace(comparison, p_adjusted=next(adjusted)) if comparison.test else comparison
+        for comparison in found
+    ]
 
 
 def cautions(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    yield from warning_lines([side for one in comparisons for side in one.sides])
-    pairs = [one.sides for one in comparisons if len(one.sides) == 2]
-    if unlike := dict.fromkeys(trait for a, b in pairs for trait in _differing_traits(a, b)):
-        yield f"the groups have different {', '.join(unlike)}, which may explain a difference too."
+    """The warnings of the compared groups, and one for sides that were made differently."""
+    yield from warning_lines([side for comparison in comparisons for side in comparison.sides])
+    pairs = [comparison.sides for comparison in comparisons if len(comparison.sides) == 2]
+    if differing := dict.fromkeys(trait for a, b in pairs for trait in _differing_traits(a, b)):
+        yield f"the groups have different {', '.join(differing)}, which may explain a difference too."
 
 
 def _differing_traits(group: Summary, other: Summary) -> list[str]:
-    """Traits that both sides have, with no value in common. Two jobs are expected to differ in their own."""
+    """Traits that both sides have with no value in common. For two jobs, only backends count."""
 
     def traits(summary: Summary) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
@@ -184,126 +206,125 @@ def _pair_with_references(
 
 
 def _matching_reference(summary: Summary, references: Sequence[Summary]) -> Summary:
-    """Of several references, the one that agrees with this group in whatever tells them apart."""
+    """The reference that agrees with this group in the parameters that tell the references apart."""
     own = {name: show(value) for name, value in summary.params.items()}
-    alike = [
+    matching = [
         r for r, label in zip(references, labels_of(references), strict=True) if label.items() <= own.items()
     ]
-    if len(alike) != 1:
+    if len(matching) != 1:
         raise InputError(
             f"--against matches {len(references)} groups. Add {_against_example(references)}, or the like."
         )
-    return alike[0]
+    return matching[0]
 
 
 def _compare_pair(group: Summary, against: Summary | float, lower_is_better: bool | None) -> Comparison:
     if lower_is_better is None:
         lower_is_better = is_lower_better(group.metric)
-    one = Comparison(group, against, lower_is_better)
-    _check_comparable(one)
-    if not all(side.overall.scores for side in one.sides):
-        return one
+    comparison = Comparison(group, against, lower_is_better)
+    _check_comparable(comparison)
+    if not all(side.overall.scores for side in comparison.sides):
+        return comparison
     if isinstance(against, Summary):
-        if group.tasks and against.tasks and (odd := sorted(group.tasks.keys() ^ against.tasks.keys())):
-            return replace(one, obstacle=f"Only one of them was scored on {', '.join(map(printable, odd))}.")
+        if group.tasks and against.tasks and (unshared := sorted(group.tasks.keys() ^ against.tasks.keys())):
+            return replace(
+                comparison,
+                incomparable=f"Only one of them was scored on {', '.join(map(printable, unshared))}.",
+            )
         try:
             group, against, steps = _align_logs(group, against)
         except _NoCommonStep as reason:
-            return replace(one, obstacle=str(reason))
-        one = replace(one, group=group, against=against, steps=steps)
-    sides = [list(side.overall.scores.values()) for side in one.sides]
+            return replace(comparison, incomparable=str(reason))
+        comparison = replace(comparison, group=group, against=against, steps=steps)
+    sides = [list(side.overall.scores.values()) for side in comparison.sides]
     if not all(sides):
-        return one
+        return comparison
     other = against if isinstance(against, Summary) else None
-    difference, evidence, pairing = _test_difference(one, sides)
-    common = pairing.starts().common.value if pairing and evidence else sum(map(_replayed_variance, sides))
+    difference, test, pairing = _test_difference(comparison, sides)
+    common = pairing.variance().common.value if pairing and test else sum(map(_replayed_variance, sides))
     return replace(
-        one,
+        comparison,
         difference=difference,
-        evidence=evidence,
+        test=test,
         pairing=pairing,
-        seeds_needed=seeds_needed(difference, sides, common) if evidence else None,
+        seeds_needed=seeds_needed(difference, sides, common) if test else None,
         tasks=_across_tasks(group, other, bool(lower_is_better)),
-        worst_case=_worst_case(one, sides, difference) if evidence else None,
+        worst_case=_worst_case(comparison, sides, difference) if test else None,
     )
 
 
 def _replayed_variance(scores: Sequence[Score]) -> float:
-    """More seeds on the same starts cannot lessen the luck of which starts were drawn."""
+    """The variance from the choice of starts if all seeds replay the same, which more seeds cannot reduce."""
     pooled, first = pool_episodes(scores), scores[0].episodes
     return pooled.variance / pooled.size if pooled and first and pooled.size == first.distinct else 0
 
 
 def _test_difference(
-    one: Comparison, sides: Sequence[Sequence[Score]]
+    comparison: Comparison, sides: Sequence[Sequence[Score]]
 ) -> tuple[float, Significance | None, Pairing | None]:
-    low, high = score_range(one.group.metric, [score for side in sides for score in side])
-    if isinstance(one.against, Summary):
+    low, high = score_range(comparison.group.metric, [score for side in sides for score in side])
+    if isinstance(comparison.against, Summary):
         pairing = pair_on_starts(*sides)
-        starts = pairing.starts() if pairing and min(map(len, sides)) > 1 else None
-        difference, evidence = (
-            mean_score(sides[0]) - mean_score(sides[1]),
-            difference_of_groups(sides[0], sides[1], starts),
-        )
+        paired = pairing.variance() if pairing and min(map(len, sides)) > 1 else None
+        difference = mean_score(sides[0]) - mean_score(sides[1])
+        test = difference_of_groups(sides[0], sides[1], paired)
         limits = low - high, high - low
     else:
-        difference, evidence = (
-            mean_score(sides[0]) - one.against,
-            difference_from_baseline(sides[0], one.against),
-        )
-        pairing, limits = None, (low - one.against, high - one.against)
-    ci = clip_interval(evidence.ci, limits) if evidence else None
-    return difference, Significance(ci, evidence.p) if evidence and ci else None, pairing
+        pairing = None
+        difference = mean_score(sides[0]) - comparison.against
+        test = difference_from_baseline(sides[0], comparison.against)
+        limits = low - comparison.against, high - comparison.against
+    ci = clip_interval(test.ci, limits) if test else None
+    if not test or not ci:
+        return difference, None, pairing
+    return difference, Significance(ci, test.p), pairing
 
 
-def _worst_case(one: Comparison, sides: Sequence[Sequence[Score]], difference: float) -> WorstCase | None:
-    """Seeds that fail are seldom a random sample. Where the direction is unknown, either end may be worst."""
-    if not any(side.failed for side in one.sides):
+def _worst_case(
+    comparison: Comparison, sides: Sequence[Sequence[Score]], difference: float
+) -> WorstCase | None:
+    """Test again with the worst score for each failed seed, because failures are seldom a random sample."""
+    if not any(side.failed for side in comparison.sides):
         return None
     seen = [score for side in sides for score in side]
-    if not isinstance(one.against, Summary):
-        seen.append(seen[0]._replace(value=one.against))
+    if not isinstance(comparison.against, Summary):
+        seen.append(seen[0]._replace(value=comparison.against))
     seen.sort(key=lambda score: score.value)
+    if comparison.lower_is_better is None:
+        extremes = [seen[0], seen[-1]]
+    else:
+        extremes = [seen[-1] if comparison.lower_is_better else seen[0]]
     cases = []
-    for worst in {True: [seen[-1]], False: [seen[0]], None: [seen[0], seen[-1]]}[one.lower_is_better]:
-        filled = [[*scores, *[worst] * len(s.failed)] for scores, s in zip(sides, one.sides, strict=True)]
-        gap, evidence, _ = _test_difference(one, filled)
-        cases.append(WorstCase(worst.value, gap, evidence.p if evidence and gap * difference > 0 else 1.0))
+    for worst in extremes:
+        filled = [
+            [*scores, *[worst] * len(s.failed)] for scores, s in zip(sides, comparison.sides, strict=True)
+        ]
+        gap, test, _ = _test_difference(comparison, filled)
+        cases.append(WorstCase(worst.value, gap, test.p if test and gap * difference > 0 else 1.0))
     return max(cases, key=lambda case: case.p)
 
 
-def _check_comparable(one: Comparison) -> None:
-    metrics = list(dict.fromkeys(side.metric for side in one.sides))
+def _check_comparable(comparison: Comparison) -> None:
+    """Raise if the sides have different metrics, or one is in percent and the other a fraction."""
+    metrics = list(dict.fromkeys(side.metric for side in comparison.sides))
     if len(metrics) > 1:
         raise InputError(f"one group has {metrics[0]} and the other {metrics[1]}. Choose with --metric.")
-    values = [score.value for side in one.sides for score in side.overall.scores.values()]
-    if isinstance(one.against, Summary):
+    values = [score.value for side in comparison.sides for score in side.overall.scores.values()]
+    if isinstance(comparison.against, Summary):
         if mixed := mixed_scales(metrics[0], values):
             raise InputError(f"the comparison {mixed_scales_advice(metrics[0], *mixed)}")
         return
-    pooled, mixed = (
-        pool_episodes([*one.group.overall.scores.values()]),
-        mixed_scales(metrics[0], [*values, one.against]),
-    )
-    if 1 < one.against <= 100 and (mixed or (pooled and pooled.spread is None)):
+    pooled = pool_episodes([*comparison.group.overall.scores.values()])
+    mixed = mixed_scales(metrics[0], [*values, comparison.against])
+    if 1 < comparison.against <= 100 and (mixed or (pooled and pooled.spread is None)):
         raise InputError(
-            f"{metrics[0]} is a rate from 0 to 1. For a percentage, write --baseline {one.against:g}%."
+            f"{metrics[0]} is a rate from 0 to 1. For a percentage, write --baseline {comparison.against:g}%."
         )
     if mixed:
         raise InputError(
-            f"{metrics[0]} is in percent here, so write --baseline {one.against * 100:g}. "
-            f"If the baseline is {one.against:g} percent, add --metric {metrics[0]}:percent."
+            f"{metrics[0]} is in percent here, so write --baseline {comparison.against * 100:g}. "
+            f"If the baseline is {comparison.against:g} percent, add --metric {metrics[0]}:percent."
         )
-
-
-@dataclass(frozen=True)
-class AcrossTasks:
-    tasks: int
-    iqm: float
-    iqm_ci: Interval | None
-    against_iqm: float | None = None
-    against_iqm_ci: Interval | None = None
-    probability_of_improvement: float | None = None
 
 
 def _seeds_by_tasks(summary: Summary) -> Matrix | None:
@@ -328,16 +349,22 @@ def _across_tasks(summary: Summary, against: Summary | None, lower_is_better: bo
     theirs = _seeds_by_tasks(against) if against and against.tasks.keys() == summary.tasks.keys() else None
     if theirs is None or against is None:
         return AcrossTasks(*own)
-    chance = probability_of_improvement(*((theirs, ours) if lower_is_better else (ours, theirs)))
+    if lower_is_better:
+        chance = probability_of_improvement(theirs, ours)
+    else:
+        chance = probability_of_improvement(ours, theirs)
     return AcrossTasks(*own, iqm(theirs), _clipped_iqm_interval(against, theirs), chance)
 
 
 class _NoCommonStep(Exception):
-    """Why the logs cannot be compared."""
+    """The logs cannot be compared. The message says why."""
 
 
 def _align_logs(ours: Summary, theirs: Summary) -> tuple[Summary, Summary, dict[str, float]]:
-    """Also returns each task's step. There is none where the logs end together, or are no logs."""
+    """Both groups as read at the last step that all their logs reached, and that step for each task.
+
+    The groups are unchanged, with no steps, if the logs end together or the results are not logs.
+    """
     sides = [
         {seed: logged_steps(s.results[seed].data, s.metric, s.tasks) for seed in s.overall.scores}
         for s in (ours, theirs)
@@ -365,7 +392,7 @@ def _align_logs(ours: Summary, theirs: Summary) -> tuple[Summary, Summary, dict[
 
 
 def _common_step(logs: Sequence[Sequence[float]], metric: str) -> float:
-    """Trainers seldom log at exactly the same steps, so a row within a tenth of the step will do."""
+    """The last step that every log has, to within a tenth, since trainers seldom log at the same steps."""
     for step in reversed(min(logs, key=lambda log: log[-1])):
         if step > 0 and all(
             abs(_nearest(log, step) - step) <= (1 - MIN_STEP_FRACTION) * step for log in logs
@@ -375,5 +402,5 @@ def _common_step(logs: Sequence[Sequence[float]], metric: str) -> float:
 
 
 def _nearest(log: Sequence[float], step: float) -> float:
-    place = bisect.bisect_left(log, step)
-    return min(log[max(0, place - 1) : place + 1], key=lambda logged: abs(logged - step))
+    index = bisect.bisect_left(log, step)
+    return min(log[max(0, index - 1) : index + 1], key=lambda logged: abs(logged - step))

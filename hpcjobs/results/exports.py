@@ -1,4 +1,4 @@
-"""Summaries as CSV, Markdown and LaTeX, in which a parameter is always text."""
+"""Summaries as CSV, Markdown and LaTeX. Parameters and task names are escaped, so that they stay text."""
 
 from __future__ import annotations
 
@@ -25,17 +25,10 @@ from .summary import Series, Summary
 
 FIGURES = ("mean", "std", "ci_low", "ci_high")
 _RESERVED_COLUMNS = (
-    "job",
-    "metric",
-    "task",
-    "n",
-    "expected",
-    *FIGURES,
-    "missing",
-    "why_missing",
-    "mean_before",
-    "notes",
+    *("job", "metric", "task", "n", "expected", *FIGURES),
+    *("missing", "why_missing", "mean_before", "notes"),
 )
+Column = tuple[str, list[Any]]  # A heading and its cells.
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -66,11 +59,12 @@ class TableRow:
 
 
 def table_rows(summaries: Sequence[Summary], by_task: bool) -> list[TableRow]:
-    return [
-        TableRow(summary, label, task, series)
-        for summary, label in zip(summaries, labels_of(summaries), strict=True)
-        for task, series in [*(summary.tasks.items() if by_task else ()), ("all tasks", summary.overall)]
-    ]
+    rows = []
+    for summary, label in zip(summaries, labels_of(summaries), strict=True):
+        if by_task:
+            rows += [TableRow(summary, label, task, series) for task, series in summary.tasks.items()]
+        rows.append(TableRow(summary, label, "all tasks", summary.overall))
+    return rows
 
 
 def column_name(param: str) -> str:
@@ -78,36 +72,38 @@ def column_name(param: str) -> str:
     return f"params.{param}" if param in _RESERVED_COLUMNS or param.startswith("seed_") else param
 
 
-def _parameter_names(lines: Sequence[TableRow]) -> list[str]:
-    return list(dict.fromkeys(name for line in lines for name in line.label))
+def _parameter_names(rows: Sequence[TableRow]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.label))
 
 
 def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
-    lines, seeds = table_rows(summaries, by_task), seeds_of(summaries)
-    names = _parameter_names(lines)
-    header = ["job", *map(column_name, names), "metric", *["task"] * by_task, "n", "expected", *FIGURES]
-    rows: list[list[Any]] = [[*header, *(f"seed_{seed_name(s)}" for s in seeds), "missing", "why_missing"]]
-    for line in lines:
-        summary, scores = line.summary, line.series.scores
-        row: list[Any] = [summary.job, *map(line.label.get, names), summary.metric, *[line.task] * by_task]
-        row += [len(scores), summary.expected, *line.figures]
-        row += [scores[seed].value if seed in scores else None for seed in seeds]
-        rows.append([*row, " ".join(map(seed_name, summary.missing)), "; ".join(missing_lines(summary))])
+    rows, seeds = table_rows(summaries, by_task), seeds_of(summaries)
+    table: list[Column] = [("job", [row.summary.job for row in rows])]
+    table += [(column_name(name), [row.label.get(name) for row in rows]) for name in _parameter_names(rows)]
+    table.append(("metric", [row.summary.metric for row in rows]))
+    if by_task:
+        table.append(("task", [row.task for row in rows]))
+    table.append(("n", [len(row.series.scores) for row in rows]))
+    table.append(("expected", [row.summary.expected for row in rows]))
+    table += [(name, [row.figures[index] for row in rows]) for index, name in enumerate(FIGURES)]
+    table += [(f"seed_{seed_name(seed)}", [row.series.value(seed) for row in rows]) for seed in seeds]
+    table.append(("missing", [" ".join(map(seed_name, row.summary.missing)) for row in rows]))
+    table.append(("why_missing", ["; ".join(missing_lines(row.summary)) for row in rows]))
     if has_before(summaries):
-        for row, cell in zip(
-            rows, ["mean_before", *(line.series.mean_before for line in lines)], strict=True
-        ):
-            row.append(cell)
+        table.append(("mean_before", [row.series.mean_before for row in rows]))
     if any(summary.notes for summary in summaries):
-        for row, note in zip(
-            rows, ["notes", *("; ".join(line.summary.notes) for line in lines)], strict=True
-        ):
-            row.append(note)
-    return "".join(_csv_line(row) for row in rows)
+        table.append(("notes", ["; ".join(row.summary.notes) for row in rows]))
+    return "".join(_csv_line(cells) for cells in _lines(table, len(rows)))
+
+
+def _lines(table: Sequence[Column], row_count: int) -> list[list[Any]]:
+    """The header, and then the cells of each row."""
+    rows = [[cells[index] for _, cells in table] for index in range(row_count)]
+    return [[heading for heading, _ in table], *rows]
 
 
 def _csv_line(row: Sequence[Any]) -> str:
-    # The writer quotes only the line ends that it writes itself, so it must know of both.
+    # The writer quotes a cell only for the characters of its own line ending, so give it both.
     text = io.StringIO()
     csv.writer(text, lineterminator="\r\n").writerow(map(_escape_formula, row))
     return text.getvalue()[:-2] + "\n"
@@ -121,34 +117,32 @@ def _escape_formula(cell: object) -> object:
 
 
 def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]], list[list[str]]]:
-    """The text columns and the figure columns of each row, the header first."""
-    lines = table_rows(summaries, by_task)
-    names = _parameter_names(lines)
-    has_jobs, has_metrics = len({s.job for s in summaries}) > 1, len({s.metric for s in summaries}) > 1
-    texts = [[*["job"] * has_jobs, *names, *["metric"] * has_metrics, *["task"] * by_task]]
-    figures = [["seeds", "mean" if has_metrics else summaries[0].metric, "std", "95% interval", "each seed"]]
-    for line in lines:
-        summary, found, scores = line.summary, line.series.estimate, line.series.scores
-        label = [line.label.get(name, "-") for name in names]
-        texts.append(
-            [*[summary.job] * has_jobs, *label, *[summary.metric] * has_metrics, *[line.task] * by_task]
-        )
-        each = ", ".join(format_number(scores[s].value if s in scores else None) for s in seeds_of([summary]))
-        figures.append(
-            [
-                f"{found.n}/{summary.expected}",
-                format_number(found.mean),
-                format_number(found.std),
-                format_interval(found),
-                each,
-            ]
-        )
+    """The lines of a table for a paper, header first, in two halves: text, which is escaped, and numbers."""
+    rows = table_rows(summaries, by_task)
+    has_metrics = len({summary.metric for summary in summaries}) > 1
+    texts: list[Column] = []
+    if len({summary.job for summary in summaries}) > 1:
+        texts.append(("job", [row.summary.job for row in rows]))
+    texts += [(name, [row.label.get(name, "-") for row in rows]) for name in _parameter_names(rows)]
+    if has_metrics:
+        texts.append(("metric", [row.summary.metric for row in rows]))
+    if by_task:
+        texts.append(("task", [row.task for row in rows]))
+    numbers: list[Column] = [("seeds", [f"{row.series.estimate.n}/{row.summary.expected}" for row in rows])]
     if has_before(summaries):
-        for row, cell in zip(
-            figures, ["before", *(format_number(line.series.mean_before) for line in lines)], strict=True
-        ):
-            row.insert(1, cell)
-    return texts, figures
+        numbers.append(("before", [format_number(row.series.mean_before) for row in rows]))
+    mean_heading = "mean" if has_metrics else summaries[0].metric
+    numbers += [
+        (mean_heading, [format_number(row.series.estimate.mean) for row in rows]),
+        ("std", [format_number(row.series.estimate.std) for row in rows]),
+        ("95% interval", [format_interval(row.series.estimate.ci) for row in rows]),
+        ("each seed", [_each_seed(row) for row in rows]),
+    ]
+    return _lines(texts, len(rows)), _lines(numbers, len(rows))
+
+
+def _each_seed(row: TableRow) -> str:
+    return ", ".join(format_number(row.series.value(seed)) for seed in seeds_of([row.summary]))
 
 
 def _footnotes(summaries: Sequence[Summary]) -> Iterator[str]:
@@ -166,8 +160,9 @@ def as_markdown(summaries: Sequence[Summary], by_task: bool = False) -> str:
     figures[0] = [_escape_markdown(name) for name in figures[0]]
     rows = [[*map(_escape_markdown, text), *rest] for text, rest in zip(texts, figures, strict=True)]
     rows.insert(1, ["---"] * len(texts[0]) + ["---:"] * (len(figures[0]) - 2) + ["---"] * 2)
-    notes = [f"- {_escape_markdown(note)}" for note in _footnotes(summaries)]
-    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), *[""] * bool(notes), *notes]) + "\n"
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    notes = "".join(f"- {_escape_markdown(note)}\n" for note in _footnotes(summaries))
+    return f"{table}\n{notes}" if notes else table
 
 
 def _escape_latex(text: str) -> str:

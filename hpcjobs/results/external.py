@@ -1,4 +1,7 @@
-"""Groups of results that hpcjobs did not make."""
+"""Groups of results that hpcjobs did not make.
+
+`--from` finds their files by a pattern such as runs/{method}/seed_{seed}/result.json.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ Label = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class FileSource:
-    """Where results are, and which of their own fields are parameters."""
+    """The options `--from` and `--group-by`."""
 
     pattern: str
     group_by: Sequence[str] = ()
@@ -33,11 +36,13 @@ class FileSource:
 
 @dataclass(frozen=True)
 class _FileRun:
+    """One run's rows, or the error that kept them from being read. A file may hold many runs."""
+
     path: Path
     label: Label
     seed: Seed
     rows: Sequence[Row] = ()
-    fault: str | None = None
+    error: str | None = None
     warning: str | None = None
 
 
@@ -48,59 +53,63 @@ def external_groups(files: FileSource, selection: Selection) -> list[ResultGroup
             "Remove it, or quote the pattern so that the shell leaves it alone."
         )
     runs = [run for match in _find_files(files.pattern) for run in _read_runs(match, files.group_by)]
-    if all(run.fault for run in runs):
-        raise InputError(f"{next(run.fault for run in runs if run.path.is_file())}.")
-    labelled: dict[Label, list[_FileRun]] = {}
-    for run in sorted(
-        _assign_unreadable(runs),
-        key=lambda run: ([_sort_key(value) for _, value in run.label], run.seed or 0),
-    ):
-        labelled.setdefault(run.label, []).append(run)
+    if all(run.error for run in runs):
+        raise InputError(f"{next(run.error for run in runs if run.path.is_file())}.")
+    by_label: dict[Label, list[_FileRun]] = {}
+    for run in sorted(_assign_unreadable(runs), key=_sort_key):
+        by_label.setdefault(run.label, []).append(run)
     groups = [
         part
-        for own in labelled.values()
+        for own in by_label.values()
         for part in split_by_parameters(_build_group(files.pattern, own, selection))
     ]
     return _select_groups(_warn_of_similar_names(groups), selection.params)
 
 
 def _assign_unreadable(runs: Sequence[_FileRun]) -> Iterator[_FileRun]:
-    """An unreadable file tells no `--group-by` values, so each group that lacks its seed may have lost it."""
+    """An unreadable file has no `--group-by` values, so give it to each group that lacks its seed."""
     seeds: dict[Label, set[Seed]] = {}
     for run in runs:
-        if not run.fault:
+        if not run.error:
             seeds.setdefault(run.label, set()).add(run.seed)
             yield run
-    given: set[tuple[Label, Seed]] = set()
-    for run in (run for run in runs if run.fault):
-        within = (label for label in seeds if label != run.label == label[: len(run.label)])
-        for label in [label for label in within if run.seed not in seeds[label]] or [run.label]:
-            if label == run.label or (label, run.seed) not in given:
-                given.add((label, run.seed))
+    assigned: set[tuple[Label, Seed]] = set()
+    for run in runs:
+        if not run.error:
+            continue
+        subgroups = [label for label in seeds if label != run.label and label[: len(run.label)] == run.label]
+        lacking = [label for label in subgroups if run.seed not in seeds[label]]
+        if not lacking:
+            yield run
+        for label in lacking:
+            if (label, run.seed) not in assigned:
+                assigned.add((label, run.seed))
                 yield replace(run, label=label)
 
 
-def _sort_key(text: str) -> tuple[float, str]:
-    return to_number(text) if is_number(text) else 0, text
+def _sort_key(run: _FileRun) -> tuple[list[tuple[float, str]], int]:
+    """Order by the parameters' values, numerically where possible, and then by seed."""
+    return [(to_number(text) if is_number(text) else 0, text) for _, text in run.label], run.seed or 0
 
 
 def _read_runs(match: _Match, group_by: Sequence[str]) -> Iterator[_FileRun]:
     label = tuple((name, text) for name, text in match.values.items() if name != "seed")
-    whole = _FileRun(match.path, label, int(match.values["seed"]) if "seed" in match.values else None)
+    file_run = _FileRun(match.path, label, int(match.values["seed"]) if "seed" in match.values else None)
     try:
         content = read_file(match.path, group_by)
-    except Unreadable as error:
-        yield replace(whole, fault=str(error))
+    except Unreadable as problem:
+        yield replace(file_run, error=str(problem))
         return
     if saw_unlit_frames(content.data):
-        yield replace(whole, fault=f"{match.path} is stale: {UNLIT}. Evaluate it again")
+        yield replace(file_run, error=f"{match.path} is stale: {UNLIT}. Evaluate it again")
         return
     rows = content.data if is_rows(content.data) else [as_result(content.data)]
-    if whole.seed is not None and len({str(row.get("seed")) for row in rows}) > 1:  # It names each start.
+    # If the path gives the run's seed, a seed that varies by row names each episode's start.
+    if file_run.seed is not None and len({str(row.get("seed")) for row in rows}) > 1:
         rows = [{"start_seed": row.get("seed", ""), **row} for row in rows]
     parts: dict[tuple[Label, Seed], list[Row]] = {}
     for row in without_totals(rows, ["seed"]):
-        own, seed, rest = _identify_row(whole, row, group_by)
+        own, seed, rest = _identify_row(file_run, row, group_by)
         parts.setdefault((label + own, seed), []).append(rest)
     for (own, seed), part in parts.items():
         kept = without_totals(part)
@@ -108,7 +117,7 @@ def _read_runs(match: _Match, group_by: Sequence[str]) -> Iterator[_FileRun]:
 
 
 def _identify_row(file: _FileRun, row: Row, group_by: Sequence[str]) -> tuple[Label, Seed, Row]:
-    """A row's parameters, its seed, and the rest of it. A seed in the path outranks one in the row."""
+    """A row's parameters, its seed, and its other cells. A seed in the path overrides one in the row."""
     flat = flatten(row) if group_by else row
     own = {}
     for name in group_by:
@@ -130,14 +139,15 @@ def _identify_row(file: _FileRun, row: Row, group_by: Sequence[str]) -> tuple[La
 def _build_group(pattern: str, runs: Sequence[_FileRun], selection: Selection) -> ResultGroup:
     seeds: dict[Seed, _FileRun] = {}
     for run in (run for run in runs if selection.seeds is None or run.seed in selection.seeds):
-        if seeds.setdefault(run.seed, run) is not run:
+        if run.seed in seeds:
             raise InputError(
                 f"{seeds[run.seed].path} and {run.path} would be the same run. "
                 "Put {seed} or {NAME} in --from where they differ."
             )
+        seeds[run.seed] = run
     missing: dict[Seed, str] = {s: "no result was found" for s in selection.seeds or () if s not in seeds}
-    missing |= {seed: run.fault for seed, run in seeds.items() if run.fault}
-    read = [run for run in seeds.values() if not run.fault]
+    missing |= {seed: run.error for seed, run in seeds.items() if run.error}
+    read = [run for run in seeds.values() if not run.error]
     is_table = any(len(run.rows) > 1 for run in read)
     return ResultGroup(
         job=pattern,
@@ -152,10 +162,10 @@ def _build_group(pattern: str, runs: Sequence[_FileRun], selection: Selection) -
 
 
 def _warn_of_similar_names(groups: list[ResultGroup]) -> list[ResultGroup]:
-    twins = {name: names for names in similar_names(group.name for group in groups) for name in names}
+    spellings = {name: names for names in similar_names(group.name for group in groups) for name in names}
     return [
-        replace(g, warnings=[*g.warnings, f"is one of several spellings: {', '.join(twins[g.name])}"])
-        if g.name in twins
+        replace(g, warnings=[*g.warnings, f"is one of several spellings: {', '.join(spellings[g.name])}"])
+        if g.name in spellings
         else g
         for g in groups
     ]
@@ -175,13 +185,14 @@ _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}|\*")
 
 @dataclass(frozen=True)
 class _Match:
-    """`path` does not exist where a run made its folder and left no result."""
+    """A path, and the value of each placeholder. If a run left only its folder, the path does not exist."""
 
     path: Path
     values: dict[str, str]
 
 
 def _find_files(pattern: str) -> list[_Match]:
+    """The files that match, and the expected file of each matching folder that has none."""
     if re.search(r"[{}\0]", _PLACEHOLDER.sub("", pattern)):
         raise InputError(f"--from {pattern}: only a name goes between braces, like seed_{{seed}}.")
     if "**" in pattern:
@@ -210,6 +221,7 @@ def _as_glob(pattern: str) -> str:
 
 
 def _match_placeholders(pattern: str) -> list[tuple[Path, dict[str, str]]]:
+    """The paths that match, each with the values of the placeholders."""
     names: list[str] = []
     pieces = _PLACEHOLDER.split(pattern)
     expression = re.escape(pieces[0])

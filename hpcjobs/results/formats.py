@@ -9,7 +9,7 @@ from typing import Any
 from ..records.values import printable
 from .groups import Seed
 from .labels import columns, format_label, varying
-from .statistics import Estimate
+from .statistics import Interval
 from .summary import Series, Summary
 
 MAX_SEED_COLUMNS = 8
@@ -21,8 +21,8 @@ def format_number(value: float | None) -> str:
     return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
-def format_interval(estimate: Estimate) -> str:
-    return f"[{format_number(estimate.ci[0])}, {format_number(estimate.ci[1])}]" if estimate.ci else "-"
+def format_interval(ci: Interval | None) -> str:
+    return f"[{format_number(ci[0])}, {format_number(ci[1])}]" if ci else "-"
 
 
 def seed_name(seed: Seed) -> str:
@@ -30,6 +30,7 @@ def seed_name(seed: Seed) -> str:
 
 
 def labels_of(summaries: Sequence[Summary]) -> list[dict[str, str]]:
+    """For each summary, the parameters that tell its group from the others of its job."""
     labels = varying({(s.job, s.group): s.params for s in summaries})
     return [labels[s.job, s.group] for s in summaries]
 
@@ -39,16 +40,18 @@ def seeds_of(summaries: Sequence[Summary]) -> list[Seed]:
 
 
 def has_before(summaries: Sequence[Summary]) -> bool:
+    """Whether any group has a score from before training."""
     return any(summary.overall.before for summary in summaries)
 
 
 def as_table(summaries: Sequence[Summary], by_task: bool = False) -> str:
+    """One table for each sweep, or for each group if there is only one or `by_task` is set."""
     sections: dict[tuple[str, str], list[tuple[Summary, dict[str, str]]]] = {}
     for summary, label in zip(summaries, labels_of(summaries), strict=True):
         sections.setdefault((summary.job, summary.metric), []).append((summary, label))
     blocks: list[Iterator[str]] = []
     for members in sections.values():
-        # Groups that differ in their definition alone are no sweep.
+        # Groups that differ only in the job's definition get a table each.
         is_sweep = len(members) > 1 and any(label.keys() & s.params.keys() for s, label in members)
         if by_task or not is_sweep:
             blocks += [_group_table(summary, format_label(label)) for summary, label in members]
@@ -58,6 +61,7 @@ def as_table(summaries: Sequence[Summary], by_task: bool = False) -> str:
 
 
 def _sweep_table(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[str]:
+    """A row for each group."""
     summaries = [summary for summary, _ in members]
     found, expected = sum(s.overall.estimate.n for s in summaries), sum(s.expected for s in summaries)
     yield f"{summaries[0].job}: {summaries[0].metric}, {len(members)} groups, {found} of {expected} seeds"
@@ -78,16 +82,17 @@ def _sweep_table(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[
 
 
 def _figures(series: Series, seeds: Sequence[Seed]) -> list[str]:
-    values = [format_number(series.scores[seed].value if seed in series.scores else None) for seed in seeds]
+    values = [format_number(series.value(seed)) for seed in seeds]
     return [
         *values,
         format_number(series.estimate.mean),
         format_number(series.estimate.std),
-        format_interval(series.estimate),
+        format_interval(series.estimate.ci),
     ]
 
 
 def _group_table(summary: Summary, label: str) -> Iterator[str]:
+    """A row for each task."""
     title = f"{summary.job} {label}".strip()
     yield f"{title}: {summary.metric}, {summary.overall.estimate.n} of {summary.expected} seeds"
     shown = seeds_of([summary]) if summary.expected <= MAX_SEED_COLUMNS else []
@@ -136,6 +141,7 @@ def _series_fields(series: Series) -> dict[str, Any]:
 
 
 def group_fields(summary: Summary) -> dict[str, Any]:
+    """A summary's entry in the JSON of `collect` and `compare`."""
     return {
         "job": summary.job,
         "group": summary.group,

@@ -23,31 +23,33 @@ def warn(lines: Iterable[str]) -> None:
 
 def as_frame(summaries: Sequence[Summary], by_task: bool = False) -> pandas.DataFrame:
     params, figures, seeds = [], [], []
-    lines = table_rows(summaries, by_task)
-    for line in lines:
-        summary, scores = line.summary, line.series.scores
+    rows = table_rows(summaries, by_task)
+    for row in rows:
+        summary, scores = row.summary, row.series.scores
         own = {column_name(name): value for name, value in summary.params.items()}
-        params.append({"job": summary.job} | own | ({"task": line.task} if by_task else {}))
-        figures.append([summary.metric, len(scores), summary.expected, *line.figures, [*summary.missing]])
+        params.append({"job": summary.job} | own | ({"task": row.task} if by_task else {}))
+        figures.append([summary.metric, len(scores), summary.expected, *row.figures, [*summary.missing]])
         seeds.append({f"seed_{seed_name(seed)}": score.value for seed, score in scores.items()})
-    middle = pandas.DataFrame(figures, columns=_FIELDS).astype(dict.fromkeys(FIGURES, float))
+    summary_columns = pandas.DataFrame(figures, columns=_FIELDS).astype(dict.fromkeys(FIGURES, float))
     if has_before(summaries):
-        middle["mean_before"] = pandas.Series([line.series.mean_before for line in lines], dtype=float)
-    return pandas.concat([pandas.DataFrame(params or {"job": []}), middle, pandas.DataFrame(seeds)], axis=1)
+        summary_columns["mean_before"] = pandas.Series([row.series.mean_before for row in rows], dtype=float)
+    return pandas.concat(
+        [pandas.DataFrame(params or {"job": []}), summary_columns, pandas.DataFrame(seeds)], axis=1
+    )
 
 
 def comparison_frame(comparisons: Sequence[Comparison]) -> pandas.DataFrame:
     rows = []
-    for one in comparisons:
-        row = comparison_fields(one)
+    for comparison in comparisons:
+        row = comparison_fields(comparison)
         del row["group"], row["against"]
         low, high = row.pop("ci") or (None, None)
         row |= {"ci_low": low, "ci_high": high} | (row.pop("across_tasks") or {})
-        for prefix, side in zip(("", "against_"), one.sides, strict=False):
+        for prefix, side in zip(("", "against_"), comparison.sides, strict=False):
             found = side.overall.estimate
             own = {"job": side.job, "n": found.n, "expected": side.expected, "mean": found.mean}
             row |= {prefix + name: value for name, value in (own | {"params": dict(side.params)}).items()}
         rows.append(row)
     frame = pandas.DataFrame(rows)
-    # pandas would not take a column of nothing but None for numbers.
+    # pandas would give a column that holds only None the dtype object.
     return frame.astype({name: float for name in frame.columns if frame[name].isna().all()})

@@ -1,4 +1,4 @@
-"""Tell a job's groups apart in few words."""
+"""Short labels that tell a job's groups apart. `status` imports this module, so it must stay light."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 
 from ..records.values import printable, show
 
-Key = tuple[str, str]
+Key = tuple[str, str]  # A job and one of its groups.
 
 
 def similar_names(names: Iterable[str]) -> Iterator[list[str]]:
-    """Names that may be one, typed in different ways."""
+    """Sets of names that differ only in letter case, Unicode form or a final dot."""
     alike: dict[str, list[str]] = {}
     for name in dict.fromkeys(names):
         alike.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
@@ -44,6 +44,7 @@ def format_label(label: Mapping[str, str]) -> str:
 
 
 def columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> Iterator[str]:
+    """Pad the cells into aligned lines. The columns in `right` are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (

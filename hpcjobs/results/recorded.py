@@ -1,4 +1,4 @@
-"""Groups of results from the project's own runs."""
+"""Groups of results from the project's own runs, with how each run was made."""
 
 from __future__ import annotations
 
@@ -28,22 +28,24 @@ def recorded_groups(config: Config, states: Sequence[RunState]) -> list[ResultGr
             f"{job} has no `result` to collect. Name its JSON file in hpcjobs.yaml, and submit with --force."
         )
     catalog = Catalog(config.layout)
-    lineage = _TraitReader(catalog)
+    trait_reader = _TraitReader(catalog)
     upstream = get_states(catalog, [state.record.run for state in states if state.state == "skipped"])
     parts = []
-    for group in (_read_group(config, members, lineage, upstream) for members in scored):
-        is_apart = group.job in config.jobs and not config.jobs[group.job].average_seeds
-        parts += split_by_seed(group) if is_apart else split_by_parameters(group)
+    for group in (_read_group(config, members, trait_reader, upstream) for members in scored):
+        if group.job in config.jobs and not config.jobs[group.job].average_seeds:
+            parts += split_by_seed(group)
+        else:
+            parts += split_by_parameters(group)
     return parts
 
 
 def have_results(states: Sequence[RunState]) -> bool:
-    """A run keeps its result when its job no longer declares one."""
+    """Whether the runs declare a result, or still have one from when their job did."""
     return any(state.record.files.spec.result or state.record.result_file.exists() for state in states)
 
 
 def _read_group(
-    config: Config, states: Sequence[RunState], lineage: _TraitReader, upstream: Mapping[Run, RunState]
+    config: Config, states: Sequence[RunState], trait_reader: _TraitReader, upstream: Mapping[Run, RunState]
 ) -> ResultGroup:
     results, missing, warnings, waiting = {}, {}, [], set()
     for state in states:
@@ -55,9 +57,11 @@ def _read_group(
                 waiting.add(seed)
             continue
         if state.record.files.spec.gathered:
-            warnings += [f"gathers seeds with different {trait}" for trait in lineage.mixed(state.record)]
+            warnings += [
+                f"gathers seeds with different {trait}" for trait in trait_reader.mixed(state.record)
+            ]
         try:
-            results[seed] = Result(read_result(state.record.result_text), lineage.traits(state.record))
+            results[seed] = Result(read_result(state.record.result_text), trait_reader.traits(state.record))
         except Unreadable as error:
             missing[seed] = f"{error}. To make it again, submit that seed with --force"
     spec = states[0].record.files.spec
@@ -69,12 +73,13 @@ def _read_group(
 
 
 def _has_failed(state: RunState, upstream: Mapping[Run, RunState]) -> bool:
-    """A seed whose training crashed, or scored too low for its gate, has failed too."""
+    """Whether the seed failed. That includes a failed upstream run and a closed gate."""
     if state.state != "skipped":
         return state.state == "failed" and state.cause != "not-submitted"
     return state.is_closed or any(_has_failed(upstream[up], upstream) for up in state.record.files.upstream)
 
 
+# The keys of provenance.json that a group's seeds should agree on, and what a warning calls them.
 _TRAITS = {
     "code": "code versions",
     "image_stamp": "images",
@@ -84,53 +89,62 @@ _TraitValues = dict[str, set[str]]
 
 
 class _TraitReader:
-    """Opens one provenance for each way of making a run: the index tells which runs were made alike."""
+    """Reads how a run and its upstream runs were made. The job that scores seldom does the training.
+
+    The index tells which runs were made alike, so only one provenance file is opened for all of them.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._own: dict[tuple[str, str], dict[str, str]] = {}
-        self._behind: dict[Run, _TraitValues] = {}
+        self._by_provenance: dict[tuple[str, str], dict[str, str]] = {}
+        self._by_run: dict[Run, _TraitValues] = {}
 
     def traits(self, record: RunRecord) -> Mapping[str, str]:
-        """What should be the same for all of a group's seeds."""
-        own = self._made(record)
+        """The traits of the run and its upstream runs. A group's seeds should agree on them."""
+        own = self._own_traits(record)
         if not record.files.upstream:
             return own
-        return own | {trait: " and ".join(sorted(values)) for trait, values in self._upstream(record).items()}
+        return own | {
+            trait: " and ".join(sorted(values)) for trait, values in self._upstream_traits(record).items()
+        }
 
     def mixed(self, record: RunRecord) -> list[str]:
         """The traits that differ among the seeds that this run gathers."""
-        return [trait for trait, values in self._upstream(record).items() if len(values) > 1]
+        return [trait for trait, values in self._upstream_traits(record).items() if len(values) > 1]
 
-    def _made(self, record: RunRecord) -> dict[str, str]:
+    def _own_traits(self, record: RunRecord) -> dict[str, str]:
         job, making = record.run.job, record.marker.making if record.marker else ""
-        if not making or not self._own.get((job, making)):
+        if not making or not self._by_provenance.get((job, making)):
             provenance = record.provenance()
             own = {trait: str(provenance[key]) for key, trait in _TRAITS.items() if provenance.get(key)}
             if decision := recorded_gate(provenance):
                 own[f"branches at the gate of {job}"] = "passed" if decision.passed else "fallen back"
-            self._own[job, making] = own
-        return self._own[job, making]
+            self._by_provenance[job, making] = own
+        return self._by_provenance[job, making]
 
-    def _upstream(self, record: RunRecord) -> _TraitValues:
+    def _upstream_traits(self, record: RunRecord) -> _TraitValues:
         found: _TraitValues = {}
         for run in record.files.upstream:
-            for trait, values in self._handed_down(run).items():
+            for trait, values in self._passed_downstream(run).items():
                 found.setdefault(trait, set()).update(values)
         return found
 
-    def _handed_down(self, run: Run) -> _TraitValues:
-        if run not in self._behind:
+    def _passed_downstream(self, run: Run) -> _TraitValues:
+        if run not in self._by_run:
             record = self._catalog.record(run)
-            found = self._behind[run] = self._upstream(record)
-            # A gate that fell back from a failed run used nothing of it.
-            for trait, value in self._made(record).items() if record.is_done else ():
-                found[f"{trait} of {run.job}" if trait in _TRAITS.values() else trait] = {value}
-        return self._behind[run]
+            found = self._by_run[run] = self._upstream_traits(record)
+            # A failed run has no effect on a run whose gate fell back from it.
+            if record.is_done:
+                for trait, value in self._own_traits(record).items():
+                    name = f"{trait} of {run.job}" if trait in _TRAITS.values() else trait
+                    found[name] = {value}
+        return self._by_run[run]
 
 
 @dataclass(frozen=True)
 class RecordedGate:
+    """What a run's gate decided."""
+
     job: str
     metric: str
     value: float | None
@@ -141,6 +155,7 @@ class RecordedGate:
 
 
 def recorded_gate(provenance: Mapping[str, Any]) -> RecordedGate | None:
+    """The gate's decision in a run's provenance, or None if it is absent or damaged."""
     gate = provenance.get("gate")
     if not isinstance(gate, dict) or not isinstance(gate.get("passed"), bool):
         return None

@@ -1,7 +1,9 @@
-"""How far apart two means over seeds are.
+"""Significance tests of a difference between means over seeds, and statistics across tasks.
 
-Seeds decide the interval. What episodes add can only widen it: the interval is the union of the two, and
-the p-value is the larger, so that they always agree.
+Each difference is tested over seeds and over episodes. Its interval is the union of the two, and its p-value
+is the larger, so episodes can never make a result look more certain than the seeds do.
+
+scipy.stats is slow to import, so only the statistics across tasks load it.
 """
 
 from __future__ import annotations
@@ -19,27 +21,32 @@ from scipy.special import bdtr, ndtr, stdtr, stdtrit
 from ..records.rows import Score
 from .statistics import Z95, Interval, PooledEpisodes, all_equal, pool_episodes, t_interval, wilson
 
-ALPHA, POWER, MAX_SEEDS = 0.05, 0.8, 1000
-Counts = tuple[float, int]
+ALPHA = 0.05
+POWER = 0.8
+MAX_SEEDS = 1000
+Counts = tuple[float, int]  # Successes and episodes.
+Matrix = NDArray[numpy.float64]  # A row for each seed.
 
 
 @dataclass(frozen=True)
 class Significance:
+    """The 95% interval of a difference, and its two-sided p-value."""
+
     ci: Interval
     p: float
 
 
 @dataclass(frozen=True)
 class Variance:
-    """One source's share of the variance of a difference, and its degrees of freedom."""
+    """One part of the variance of a difference, and its degrees of freedom."""
 
     value: float
-    freedom: float
+    dof: float
 
 
 @dataclass(frozen=True)
 class PairedVariance:
-    """The variance of a difference over shared starts, and the part that more seeds cannot lessen."""
+    """The variance of a difference over shared starts. More seeds do not reduce the `common` part."""
 
     total: Variance
     common: Variance
@@ -49,14 +56,17 @@ def mean_score(scores: Sequence[Score]) -> float:
     return statistics.fmean(score.value for score in scores)
 
 
-def t_test(difference: float, shares: Sequence[Variance]) -> Significance | None:
-    """With the degrees of freedom of Welch and Satterthwaite. None where nothing varies."""
-    total = sum(share.value for share in shares)
+def t_test(difference: float, parts: Sequence[Variance]) -> Significance | None:
+    """A t test with Welch-Satterthwaite degrees of freedom, or None if nothing varies.
+
+    scipy's Welch test takes two samples, and a paired comparison has a third part.
+    """
+    total = sum(part.value for part in parts)
     if math.sqrt(total) <= 1e-12 * abs(difference):
         return None
-    freedom = 1 / sum((share.value / total) ** 2 / share.freedom for share in shares)
-    half = float(stdtrit(freedom, 1 - ALPHA / 2)) * math.sqrt(total)
-    p = 2 * float(stdtr(freedom, -abs(difference) / math.sqrt(total)))
+    dof = 1 / sum((part.value / total) ** 2 / part.dof for part in parts)
+    half = float(stdtrit(dof, 1 - ALPHA / 2)) * math.sqrt(total)
+    p = 2 * float(stdtr(dof, -abs(difference) / math.sqrt(total)))
     return Significance((difference - half, difference + half), p)
 
 
@@ -70,6 +80,7 @@ def _between_episodes(pooled: PooledEpisodes) -> Variance:
 
 
 def newcombe(ours: Counts, theirs: Counts, z: float = Z95) -> Interval:
+    """Newcombe's interval for the difference of two rates."""
     a, b = ours[0] / ours[1], theirs[0] / theirs[1]
     (a_low, a_high), (b_low, b_high) = wilson(*ours, z), wilson(*theirs, z)
     return a - b - math.hypot(a - a_low, b_high - b), a - b + math.hypot(a_high - a, b - b_low)
@@ -77,124 +88,134 @@ def newcombe(ours: Counts, theirs: Counts, z: float = Z95) -> Interval:
 
 def _newcombe_test(ours: Counts, theirs: Counts) -> Significance:
     narrow, wide = 0.0, 40.0
-    for _ in range(40):  # The p-value is the level at which the interval touches zero.
+    for _ in range(40):  # Bisect for the z at which the interval touches zero, which gives the p-value.
         z = (narrow + wide) / 2
         low, high = newcombe(ours, theirs, z)
-        narrow, wide = (narrow, z) if low <= 0 <= high else (z, wide)
+        if low <= 0 <= high:
+            wide = z
+        else:
+            narrow = z
     return Significance(newcombe(ours, theirs), 2 * float(ndtr(-narrow)))
 
 
-def _wilson_test(counts: Counts, figure: float) -> Significance:
+def _wilson_test(counts: Counts, baseline: float) -> Significance:
     low, high = wilson(*counts)
-    gap, error = abs(counts[0] / counts[1] - figure), math.sqrt(figure * (1 - figure) / counts[1])
-    return Significance(
-        (low - figure, high - figure), 2 * float(ndtr(-gap / error)) if error else float(not gap)
-    )
+    gap, error = abs(counts[0] / counts[1] - baseline), math.sqrt(baseline * (1 - baseline) / counts[1])
+    ci = low - baseline, high - baseline
+    if not error:  # A baseline of 0 or 1 allows only one outcome.
+        return Significance(ci, 0.0 if gap else 1.0)
+    return Significance(ci, 2 * float(ndtr(-gap / error)))
 
 
 def _union(*tests: Significance | None) -> Significance | None:
-    made = [test for test in tests if test]
-    if not made:
+    results = [test for test in tests if test]
+    if not results:
         return None
-    return Significance((min(t.ci[0] for t in made), max(t.ci[1] for t in made)), max(t.p for t in made))
+    return Significance(
+        (min(t.ci[0] for t in results), max(t.ci[1] for t in results)), max(t.p for t in results)
+    )
 
 
 def difference_of_groups(
-    ours: Sequence[Score], theirs: Sequence[Score], starts: PairedVariance | None = None
+    ours: Sequence[Score], theirs: Sequence[Score], paired: PairedVariance | None = None
 ) -> Significance | None:
+    """Test our mean minus theirs. None if a side has fewer than two seeds, or nothing varies."""
     if min(len(ours), len(theirs)) < 2:
         return None
     difference, seeds = mean_score(ours) - mean_score(theirs), [_between_seeds(ours), _between_seeds(theirs)]
-    if starts:
-        return _union(t_test(difference, [*seeds, starts.common]), t_test(difference, [starts.total]))
+    if paired:
+        return _union(t_test(difference, [*seeds, paired.common]), t_test(difference, [paired.total]))
     a, b = pool_episodes(ours), pool_episodes(theirs)
-    if a and b and a.spread is b.spread is None:
+    if a and b and a.spread is None and b.spread is None:
         return _union(t_test(difference, seeds), _newcombe_test(a.counts, b.counts))
-    episodes = [_between_episodes(p) if p else share for p, share in zip((a, b), seeds, strict=True)]
+    episodes = [_between_episodes(p) if p else part for p, part in zip((a, b), seeds, strict=True)]
     return _union(t_test(difference, seeds), t_test(difference, episodes))
 
 
-def difference_from_baseline(scores: Sequence[Score], figure: float) -> Significance | None:
+def difference_from_baseline(scores: Sequence[Score], baseline: float) -> Significance | None:
+    """Test the mean minus a baseline, which is taken as exact."""
     if len(scores) < 2:
         return None
-    difference, pooled = mean_score(scores) - figure, pool_episodes(scores)
+    difference, pooled = mean_score(scores) - baseline, pool_episodes(scores)
     seeds = t_test(difference, [_between_seeds(scores)])
-    if pooled and pooled.spread is None and 0 <= figure <= 1:
-        return _union(seeds, _wilson_test(pooled.counts, figure))
+    if pooled and pooled.spread is None and 0 <= baseline <= 1:
+        return _union(seeds, _wilson_test(pooled.counts, baseline))
     return _union(seeds, t_test(difference, [_between_episodes(pooled)]) if pooled else None)
 
 
 def mcnemar(won: int, lost: int) -> float:
+    """The p-value of McNemar's exact test."""
     return min(1.0, 2 * float(bdtr(min(won, lost), won + lost, 0.5))) if won + lost else 1.0
 
 
 def holm(values: Sequence[float]) -> list[float]:
+    """The p-values after Holm's correction, in the same order."""
     adjusted, floor = list(values), 0.0
-    for rank, place in enumerate(sorted(range(len(values)), key=values.__getitem__)):
-        adjusted[place] = floor = max(floor, min(1.0, (len(values) - rank) * values[place]))
+    for rank, index in enumerate(sorted(range(len(values)), key=values.__getitem__)):
+        floor = max(floor, min(1.0, (len(values) - rank) * values[index]))
+        adjusted[index] = floor
     return adjusted
 
 
 def seeds_needed(difference: float, groups: Sequence[Sequence[Score]], common: float = 0) -> int | None:
-    """For each group, to find this difference four times in five. None if no sane number would."""
-    spreads = [_seed_variance(scores) for scores in groups]
-    total = sum(spreads)
+    """The seeds that each group needs to detect this difference with 80% power. None above MAX_SEEDS."""
+    variances = [_seed_variance(scores) for scores in groups]
+    total = sum(variances)
     if not total:
         return None
     for seeds in range(2, MAX_SEEDS + 1):
-        freedom = (seeds - 1) / sum((spread / total) ** 2 for spread in spreads)
-        reach = float(stdtrit(freedom, 1 - ALPHA / 2) + stdtrit(freedom, POWER))
-        if reach * math.sqrt(total / seeds + common) <= abs(difference):
+        dof = (seeds - 1) / sum((variance / total) ** 2 for variance in variances)
+        multiple = float(stdtrit(dof, 1 - ALPHA / 2) + stdtrit(dof, POWER))
+        if multiple * math.sqrt(total / seeds + common) <= abs(difference):
             return seeds
     return None
 
 
 def _seed_variance(scores: Sequence[Score]) -> float:
-    """A few seeds may agree by luck, so count at least the noise of their episodes."""
+    """The variance between seeds. A few may agree by chance, so it is at least that of their episodes."""
     pooled = pool_episodes(scores)
     distinct = statistics.fmean(score.episodes.distinct if score.episodes else 1 for score in scores)
     episodes = pooled.variance / distinct if pooled else 0
     return max(statistics.variance(score.value for score in scores), episodes)
 
 
-Matrix = NDArray[numpy.float64]
-
-
 @dataclass(frozen=True)
 class Pairing:
-    """Each group's outcomes, seeds by starts, and each start's task."""
+    """Each group's outcomes, as seeds by starts, and the task of each start."""
 
     ours: Matrix
     theirs: Matrix
     tasks: Sequence[str]
-    is_success: bool = True
+    is_binary: bool = True
 
     def discordant(self) -> tuple[int, int] | None:
-        """Starts won and lost, where each side is one policy with one outcome for each start."""
+        """The starts won and lost, if each side has one seed and every outcome is 0 or 1."""
         both = numpy.concatenate([self.ours, self.theirs])
         if len(both) > 2 or not numpy.isin(both, (0, 1)).all():
             return None
         return int((self.ours > self.theirs).sum()), int((self.ours < self.theirs).sum())
 
-    def starts(self) -> PairedVariance:
-        """A hard start costs both groups alike, and cancels. One that suits a group suits all its seeds,
-        so the spread between seeds cannot show it: that is the common part.
+    def variance(self) -> PairedVariance:
+        """The variance of the difference between the groups, over starts.
+
+        A start that is hard for both groups cancels out. A start that suits one group suits all its seeds, so
+        the spread between seeds does not show it. That effect is the common part.
         """
         count = len(self.tasks)
         _, strata = numpy.unique(self.tasks, return_inverse=True)
         if numpy.bincount(strata).min() < 2:
             strata = numpy.zeros_like(strata)
-        freedom = count - int(strata.max()) - 1
+        dof = count - int(strata.max()) - 1
         ours, theirs = _centre_by_task(self.ours, strata), _centre_by_task(self.theirs, strata)
-        total = float(((ours.mean(0) - theirs.mean(0)) ** 2).sum()) / freedom / count
-        noise = sum(float(side.var(0, ddof=1).sum()) / len(side) for side in (ours, theirs)) / freedom / count
-        # As if one more start had been won and one lost, so that full agreement is not certainty.
-        floor = 2 / count**2 if self.is_success else 0
-        return PairedVariance(Variance(total + floor, freedom), Variance(max(0.0, total - noise), freedom))
+        total = float(((ours.mean(0) - theirs.mean(0)) ** 2).sum()) / dof / count
+        noise = sum(float(side.var(0, ddof=1).sum()) / len(side) for side in (ours, theirs)) / dof / count
+        # Add one start won and one lost, so that groups that agree on every start keep some variance.
+        floor = 2 / count**2 if self.is_binary else 0
+        return PairedVariance(Variance(total + floor, dof), Variance(max(0.0, total - noise), dof))
 
 
 def _centre_by_task(matrix: Matrix, strata: NDArray[Any]) -> Matrix:
-    """Tasks are chosen, not drawn, so the differences between them are not noise."""
+    """Subtract each task's mean. Tasks are chosen and not sampled, so their differences are not noise."""
     centred = matrix.copy()
     for stratum in range(strata.max() + 1):
         centred[:, strata == stratum] -= matrix[:, strata == stratum].mean(1, keepdims=True)
@@ -202,45 +223,52 @@ def _centre_by_task(matrix: Matrix, strata: NDArray[Any]) -> Matrix:
 
 
 def pair_on_starts(ours: Sequence[Score], theirs: Sequence[Score]) -> Pairing | None:
+    """The groups' outcomes side by side, if all their seeds played the same named starts."""
     episodes = [score.episodes for score in (*ours, *theirs)]
-    met = [(own and own.starts) or {} for own in episodes]
-    if len(met[0]) < 2 or any(outcomes.keys() != met[0].keys() for outcomes in met):
+    by_seed = [(own and own.starts) or {} for own in episodes]
+    if len(by_seed[0]) < 2 or any(outcomes.keys() != by_seed[0].keys() for outcomes in by_seed):
         return None
-    starts = sorted(met[0])
-    matrix = numpy.array([[outcomes[start] for start in starts] for outcomes in met])
-    is_success = all(own and own.spread is None for own in episodes)
-    return Pairing(matrix[: len(ours)], matrix[len(ours) :], [task for task, _ in starts], is_success)
-
-
-def _middle_means(samples: Matrix) -> Matrix:
-    cut = samples.shape[1] // 4
-    return numpy.asarray(numpy.sort(samples, axis=1)[:, cut : samples.shape[1] - cut].mean(axis=1))
+    starts = sorted(by_seed[0])
+    matrix = numpy.array([[outcomes[start] for start in starts] for outcomes in by_seed])
+    is_binary = all(own and own.spread is None for own in episodes)
+    return Pairing(matrix[: len(ours)], matrix[len(ours) :], [task for task, _ in starts], is_binary)
 
 
 def iqm(scores: Matrix) -> float:
-    return float(_middle_means(scores.reshape(1, -1))[0])
+    """The interquartile mean: that of the middle half of all the scores."""
+    from scipy.stats import trim_mean
+
+    return float(trim_mean(scores.ravel(), 0.25))
 
 
 def iqm_interval(scores: Matrix) -> Interval | None:
     """The bootstrap alone is too narrow with few seeds, so it is widened by t over the seeds' own IQMs."""
     if len(scores) < 2:
         return None
-    (low, high), (bottom, top) = bootstrap_iqm(scores), t_interval([iqm(seed) for seed in scores])
-    return min(low, iqm(scores) - (top - bottom) / 2), max(high, iqm(scores) + (top - bottom) / 2)
+    low, high = bootstrap_iqm(scores)
+    t_low, t_high = t_interval([iqm(seed) for seed in scores])
+    centre, half = iqm(scores), (t_high - t_low) / 2
+    return min(low, centre - half), max(high, centre + half)
 
 
 def bootstrap_iqm(scores: Matrix) -> Interval:
-    """A bootstrap of each task's seeds. Seeded, so that the same results give the same interval."""
+    """A percentile bootstrap of each task's seeds, seeded so that the interval is reproducible."""
+    from scipy.stats import trim_mean
+
     seeds, tasks = scores.shape
     random = numpy.random.default_rng(0)
     # A small matrix has few possible means, so a quantile jumps between them unless there are many draws.
     resamples = min(100_000, max(2000, 2_000_000 // scores.size))
     batches = (random.integers(seeds, size=(100, seeds, tasks)) for _ in range(resamples // 100))
-    means = [_middle_means(scores[picks, numpy.arange(tasks)].reshape(100, -1)) for picks in batches]
+    samples = (scores[picks, numpy.arange(tasks)].reshape(100, -1) for picks in batches)
+    means = [trim_mean(batch, 0.25, axis=1) for batch in samples]
     low, high = numpy.quantile(numpy.concatenate(means), [0.025, 0.975])
     return float(low), float(high)
 
 
 def probability_of_improvement(ours: Matrix, theirs: Matrix) -> float:
-    """That a random seed of ours beats a random one of theirs on a random task. A tie counts half."""
-    return float((numpy.sign(ours[:, None] - theirs[None]).mean() + 1) / 2)
+    """The chance that one of our seeds beats one of theirs on a random task. A tie counts half."""
+    from scipy.stats import mannwhitneyu
+
+    wins = mannwhitneyu(ours, theirs, method="asymptotic").statistic  # One count for each task.
+    return float(wins.mean()) / (len(ours) * len(theirs))

@@ -16,6 +16,7 @@ Source = Config | FileSource
 
 
 def files_of(pattern: str | PathLike[str] | None, group_by: str | Sequence[str] | None) -> FileSource | None:
+    """The source that `--from` and `--group-by` describe, or None if there is no pattern."""
     if group_by and pattern is None:
         raise InputError(
             "--group-by is for --from. A project's runs are grouped by their parameters already."

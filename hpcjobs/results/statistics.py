@@ -1,13 +1,14 @@
-"""Summaries over seeds. A seed is the unit: episodes of one seed share its luck."""
+"""Means and intervals over seeds. The seed is the unit, because one seed's episodes are not independent."""
 
 from __future__ import annotations
 
-import functools
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from scipy.special import stdtrit  # Much quicker to import than scipy.stats.
 
 from ..records.rows import Score
 from .metrics import value_range
@@ -41,40 +42,27 @@ class Estimate:
 
 
 def wilson(successes: float, episodes: int, z: float = Z95) -> Interval:
+    """Wilson's score interval. scipy's takes only whole counts, and a rate averaged over seeds gives none."""
     rate, weight = successes / episodes, z**2 / episodes
     centre = (rate + weight / 2) / (1 + weight)
     half = z * math.sqrt(rate * (1 - rate) / episodes + weight / (4 * episodes)) / (1 + weight)
-    return (centre - half if successes else 0.0), (centre + half if successes < episodes else 1.0)
+    low = centre - half if successes else 0.0
+    high = centre + half if successes < episodes else 1.0
+    return low, high
 
 
-@functools.cache
-def t95(freedom: int) -> float:
-    """Student's 97.5% point. Importing scipy for it would take longer than all the rest of `collect`.
-
-    For whole degrees of freedom the probability is a finite series in the angle atan(t / sqrt(freedom)).
-    It is concave there, so Newton's method rises to the answer from the normal's point.
-    """
-    angle, is_odd = math.atan(Z95 / math.sqrt(freedom)), freedom % 2
-    scale = 2 / math.sqrt(math.pi) * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
-    for _ in range(12):
-        cosine = math.cos(angle)
-        term, total = cosine if is_odd else 1.0, 0.0
-        for power in range(is_odd, freedom - 1, 2):
-            total += term
-            term *= cosine**2 * (power + 1) / (power + 2)
-        inside = (angle + math.sin(angle) * total) * 2 / math.pi if is_odd else math.sin(angle) * total
-        angle += (0.95 - inside) / (scale * cosine ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(angle)
-
-
-@functools.lru_cache(4)
-def _spread(*values: float) -> float:
-    return statistics.stdev(values)
+def t95(degrees_of_freedom: int) -> float:
+    """The multiple of the standard error that gives a two-sided 95% interval."""
+    return float(stdtrit(degrees_of_freedom, 0.975))
 
 
 def t_interval(values: Sequence[float]) -> Interval:
-    half = t95(len(values) - 1) * _spread(*values) / math.sqrt(len(values))
-    return statistics.fmean(values) - half, statistics.fmean(values) + half
+    return _t_interval(statistics.fmean(values), statistics.stdev(values), len(values))
+
+
+def _t_interval(mean: float, std: float, count: int) -> Interval:
+    half = t95(count - 1) * std / math.sqrt(count)
+    return mean - half, mean + half
 
 
 def all_equal(values: Sequence[float]) -> bool:
@@ -82,13 +70,14 @@ def all_equal(values: Sequence[float]) -> bool:
 
 
 def pool_episodes(scores: Sequence[Score]) -> PooledEpisodes | None:
-    """Each distinct start counts once. Seeds that tie and name no starts may all have replayed the same."""
+    """All the seeds' episodes, with each distinct start counted once. None if a seed counts none."""
     episodes = [score.episodes for score in scores if score.episodes]
     if not episodes or len(episodes) < len(scores):
         return None
     values = [score.value for score in scores]
     named = {start for own in episodes for start in own.starts or ()}
     unnamed = [own.distinct for own in episodes if not own.starts]
+    # Seeds that tie and name no starts may all have replayed the same ones.
     count = len(named) + (max(unnamed, default=0) if all_equal(values) else sum(unnamed))
     if all(own.spread is None for own in episodes):
         return PooledEpisodes(statistics.fmean(values), count, None)
@@ -99,33 +88,33 @@ def pool_episodes(scores: Sequence[Score]) -> PooledEpisodes | None:
 
 
 def score_range(metric: str, scores: Sequence[Score]) -> Interval:
+    """The least and greatest value that the metric can have."""
     if all(score.episodes and score.episodes.spread is None for score in scores):
         return 0, 1
     return value_range(metric, [score.value for score in scores])
 
 
 def clip_interval(interval: Interval, limits: Interval) -> Interval | None:
-    """None where nothing varied, since that shows that the noise is unknown, and not that there is none."""
-    return (
-        None
-        if all_equal(interval)
-        else (max(interval[0], float(limits[0])), min(interval[1], float(limits[1])))
-    )
+    """Clip to the limits. An interval of no width becomes None: the noise is unknown, not absent."""
+    if all_equal(interval):
+        return None
+    return max(interval[0], float(limits[0])), min(interval[1], float(limits[1]))
 
 
 def estimate(scores: Sequence[Score], metric: str = "") -> Estimate:
-    """The t interval over seeds, widened to hold the interval of their episodes where those are known.
+    """The t interval over seeds, widened to contain the interval over their episodes if those are known.
 
-    t alone has no width when seeds agree by chance, and episodes alone ignore the spread between seeds.
+    The first has no width when seeds agree by chance, and the second ignores the spread between seeds.
     """
     values = [score.value for score in scores]
     if len(values) < 2:
         return Estimate(len(values), values[0] if values else None, None, None)
-    ends = [*t_interval(values)]
+    mean, std = statistics.fmean(values), statistics.stdev(values)
+    ends = [*_t_interval(mean, std, len(values))]
     if (pooled := pool_episodes(scores)) and pooled.spread is None:
         ends += wilson(*pooled.counts)
     elif pooled and pooled.size > 1:
         half = t95(min(pooled.size - 1, 1000)) * math.sqrt(pooled.variance / pooled.size)
         ends += [pooled.mean - half, pooled.mean + half]
     ci = clip_interval((min(ends), max(ends)), score_range(metric, scores))
-    return Estimate(len(values), statistics.fmean(values), _spread(*values), ci)
+    return Estimate(len(values), mean, std, ci)

@@ -1,4 +1,7 @@
-"""One summary for each group, which accounts for every seed that was ever asked for."""
+"""A group's scores on one metric, accounting for every seed that was asked for.
+
+A seed whose score cannot be averaged with the others' is listed as missing, with the reason.
+"""
 
 from __future__ import annotations
 
@@ -21,16 +24,20 @@ from .statistics import Estimate, estimate
 
 _DEFAULT_METRICS = ("_held_out.pass1", "success", "success_rate", "episodes.success")
 _NO_METRIC = "metric"
+# A log is short if it ends before this fraction of the steps of another.
+MIN_STEP_FRACTION = 0.9
 
 
 @dataclass(frozen=True)
 class Series:
-    """One metric over seeds."""
+    """One metric over seeds. `before` is the same before training, if every result has `_before`."""
 
     scores: Mapping[Seed, Score]
     estimate: Estimate
     before: Series | None = None
-    """The same before training, if every seed's result has it under `_before`."""
+
+    def value(self, seed: Seed) -> float | None:
+        return self.scores[seed].value if seed in self.scores else None
 
     @property
     def mean_before(self) -> float | None:
@@ -39,6 +46,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Summary:
+    """One group's scores on one metric, overall and by task. `missing` says why a seed has none."""
+
     job: str
     group: str
     params: Mapping[str, Any]
@@ -55,16 +64,17 @@ class Summary:
 
     @property
     def failed(self) -> list[Seed]:
-        """The missing seeds that will not come, as against those that are pending or were cancelled."""
+        """The missing seeds that failed, and so not those that are pending or were cancelled."""
         return [seed for seed in self.missing if seed not in self.source.waiting]
 
     @property
     def notes(self) -> list[str]:
-        """Which rows counted, where that is not plain."""
+        """A note on which rows counted, if only the last episodes of training did."""
         windows = [score.window for score in self.overall.scores.values() if score.window]
         if all(counted == total for counted, total in windows):
             return []
-        counted, total = (" to ".join(map(str, sorted({min(c), max(c)}))) for c in zip(*windows, strict=True))
+        counted = _format_range([counted for counted, _ in windows])
+        total = _format_range([total for _, total in windows])
         return [f"the last {counted} of {total} training episodes count. For all, ask for {self.metric}:mean"]
 
     @property
@@ -72,15 +82,20 @@ class Summary:
         return len(self.overall.scores) + len(self.missing)
 
 
+def _format_range(counts: Sequence[int]) -> str:
+    low, high = min(counts), max(counts)
+    return str(low) if low == high else f"{low} to {high}"
+
+
 def summarise(groups: Sequence[ResultGroup], metrics: Sequence[str]) -> list[Summary]:
     """A summary for each metric and group. With no metric, each job has its default."""
     chosen: list[str | None] = [*dict.fromkeys(metrics)]
     summaries = [summary for metric in chosen or [None] for summary in _summarise_metric(groups, metric)]
-    # No status tells what went wrong with files made elsewhere, so a table of dashes would be no answer.
+    # With --from there is no `status` to explain an empty table, so the first cause becomes an error.
     if any(group.files for group in groups) and not any(s.overall.scores for s in summaries):
-        for summary in summaries:
-            for seed in summary.results:
-                raise InputError(f"{summary.missing[seed].removesuffix('.')}.")
+        causes = [summary.missing[seed] for summary in summaries for seed in summary.results]
+        if causes:
+            raise InputError(f"{causes[0].removesuffix('.')}.")
     return summaries
 
 
@@ -88,12 +103,12 @@ def _summarise_metric(groups: Sequence[ResultGroup], metric: str | None) -> list
     if metric and any(group.results for group in groups):
         jobs = {group.job for group in groups if group.has_metric(metric)}
         if not jobs:
-            place = f" in {groups[0].job}" if groups[0].files else ""
-            raise InputError(f'no result{place} has "{metric}". {_metric_advice(metric, groups)}')
-        # A job with no result yet may well have the metric, and its seeds are missing.
+            where = f" in {groups[0].job}" if groups[0].files else ""
+            raise InputError(f'no result{where} has "{metric}". {_metric_advice(metric, groups)}')
+        # Drop the jobs whose results lack the metric. One with no results yet stays, with missing seeds.
         others = {group.job for group in groups if group.results} - jobs
         groups = [group for group in groups if group.job not in others]
-    # One metric for a job, so that a group with no result yet still has its row in the job's table.
+    # Choose the default by job, so that a group with no result yet has a row in its job's table.
     chosen = {
         job: metric or _default_metric([group for group in groups if group.job == job])
         for job in dict.fromkeys(group.job for group in groups)
@@ -102,6 +117,7 @@ def _summarise_metric(groups: Sequence[ResultGroup], metric: str | None) -> list
 
 
 def require_complete(summaries: Sequence[Summary]) -> None:
+    """Raise the error of `--strict` if a seed is missing or a group has a warning."""
     missing = {(s.job, s.group, seed) for s in summaries for seed in s.missing}
     warned = {(s.job, s.group) for s in summaries if s.warnings}
     if not summaries:
@@ -116,8 +132,12 @@ def require_complete(summaries: Sequence[Summary]) -> None:
         raise Error(f"--strict: no seed is missing, but there are warnings for {len(warned)} of the groups.")
 
 
+def _metric_names(groups: Sequence[ResultGroup], plain: bool = False) -> list[str]:
+    return list(dict.fromkeys(name for group in groups for name in group.metric_names(plain)))
+
+
 def _metric_advice(metric: str, groups: Sequence[ResultGroup]) -> str:
-    names = list(dict.fromkeys(name for group in groups for name in group.metric_names()))
+    names = _metric_names(groups)
     if not names:
         return 'A result must hold a number, like {"success": 0.62}.'
     endings = [name for name in names if name.endswith(f".{metric}")]
@@ -130,39 +150,38 @@ def _default_metric(groups: Sequence[ResultGroup]) -> str:
     for metric in declared or _DEFAULT_METRICS:
         if any(group.has_metric(metric) for group in groups):
             return metric
-    names = [n for g in groups for n in g.metric_names(plain=True)] or [
-        n for g in groups for n in g.metric_names()
-    ]
-    names = list(dict.fromkeys(names))
+    names = _metric_names(groups, plain=True) or _metric_names(groups)
     names = [name for name in names if base_name(name) not in STEPS + EPISODES] or names
     if declared or len(names) < 2:
         return (declared or names or [_NO_METRIC])[0]
-    ways = "--metric" if any(group.files for group in groups) else "--metric, or set `metric`"
-    raise InputError(f"{groups[0].job} has several metrics. Choose with {ways}: {', '.join(names[:20])}.")
+    options = "--metric" if any(group.files for group in groups) else "--metric, or set `metric`"
+    raise InputError(f"{groups[0].job} has several metrics. Choose with {options}: {', '.join(names[:20])}.")
 
 
 def _group_metric(group: ResultGroup, usual: str) -> str:
-    """Runs of an earlier definition may have declared another metric."""
+    """The job's metric, or else the one that this group's earlier definition of the job declared."""
     return next((metric for metric in (usual, *group.declared) if group.has_metric(metric)), usual)
 
 
 def summary_of(
     group: ResultGroup, metric: str, until: Mapping[Seed, Mapping[str, float]] | None = None
 ) -> Summary:
-    """`until` has the step at which each seed's log is to be read, for each task."""
+    """Score one group. `until` has the step at which to read each seed's log, by task."""
     scores, missing = _read_seeds(group, metric, (), {})
-    # What is a task in one seed is no summary in another, even if it happens to equal one.
+    # A task named like "median" in one seed is a task in all, even where it equals that statistic.
     known = {task for own in scores.values() for task in own.tasks if TOTAL_NAME.fullmatch(task)}
     if known:
         scores, missing = _read_seeds(group, metric, known, {})
-    odd = _excluded_seeds(group, metric, scores)
+    excluded = _excluded_seeds(group, metric, scores)
     if until:
         scores = _read_seeds(group, metric, known, until)[0]
-    scores = {seed: own for seed, own in scores.items() if seed not in odd and seed not in missing}
+    scores = {seed: own for seed, own in scores.items() if seed not in excluded and seed not in missing}
     _refuse_mixtures(group, metric, scores)
     before = {seed: found for seed in scores if (found := _scores_before(group.results[seed], metric))}
     tasks = dict.fromkeys(task for own in scores.values() for task in own.tasks)
-    missing = {s: f"{group.files[s]}: {why}" if group.files else why for s, why in (missing | odd).items()}
+    missing = {
+        s: f"{group.files[s]}: {why}" if group.files else why for s, why in (missing | excluded).items()
+    }
     return Summary(
         job=group.job,
         group=group.name,
@@ -197,16 +216,21 @@ def _read_seeds(
     return scores, missing
 
 
+def _on_task(scores: Mapping[Seed, SeedScores], task: str | None) -> dict[Seed, Score]:
+    """Each seed's score on the task, or its overall score if there is no task."""
+    if not task:
+        return {seed: own.overall for seed, own in scores.items()}
+    return {seed: own.tasks[task] for seed, own in scores.items() if task in own.tasks}
+
+
 def _series(
     metric: str, task: str | None, scores: Mapping[Seed, SeedScores], before: Mapping[Seed, SeedScores]
 ) -> Series:
-    now, earlier = (
-        {seed: score for seed, own in side.items() if (score := own.tasks.get(task) if task else own.overall)}
-        for side in (scores, before)
-    )
+    now, earlier = _on_task(scores, task), _on_task(before, task)
     if not earlier or len(earlier) < len(now):
         return Series(now, estimate([*now.values()], metric))
-    for seed, score in earlier.items():  # It was scored on the same starts, which it does not list again.
+    # The score before training is on the same starts, which the result lists only once.
+    for seed, score in earlier.items():
         if score.episodes and (later := now[seed].episodes) and later.played == score.episodes.played:
             earlier[seed] = score._replace(episodes=score.episodes._replace(starts=later.starts))
     return Series(
@@ -233,41 +257,39 @@ def _warnings_from_results(group: ResultGroup, scores: Collection[Seed]) -> Iter
 
 
 def _mixed_trait_warnings(group: ResultGroup, seeds: Collection[Seed]) -> Iterator[str]:
-    kinds: dict[str, dict[str, list[Seed]]] = {}
+    seeds_by_trait: dict[str, dict[str, list[Seed]]] = {}
     for seed in seeds:
         traits = {**group.results[seed].traits, **group.results[seed].backends}
         for trait, value in traits.items():
             if value:
-                kinds.setdefault(trait, {}).setdefault(str(value), []).append(seed)
-    for trait, values in kinds.items():
+                seeds_by_trait.setdefault(trait, {}).setdefault(str(value), []).append(seed)
+    for trait, values in seeds_by_trait.items():
         if len(values) > 1:
             yield f"mixes {trait}: " + "; ".join(
                 f"seeds {format_seeds(s)} have {v}" for v, s in values.items()
             )
 
 
-MIN_STEP_FRACTION = 0.9
-
-
 def _excluded_seeds(group: ResultGroup, metric: str, scores: Mapping[Seed, SeedScores]) -> dict[Seed, str]:
-    """Why each is left out."""
-    odd = dict(_unfinished_seeds(group))
-    odd |= _seeds_with_other_tasks({seed: own for seed, own in scores.items() if seed not in odd})
-    overall = {seed: own.overall for seed, own in scores.items() if seed not in odd}
+    """The seeds that did less than the others, or something else, and the reason for each."""
+    excluded = dict(_unfinished_seeds(group)) if group.files else {}
+    excluded |= _seeds_with_other_tasks({seed: own for seed, own in scores.items() if seed not in excluded})
+    overall = {seed: own.overall for seed, own in scores.items() if seed not in excluded}
     series = {"": dict(_with_steps(group, overall))}
     for seed in overall:
         for task, score in scores[seed].tasks.items():
             series.setdefault(f" on {printable(task)}", {})[seed] = score
     may_be_unfinished = group.files and "final" not in split_metric(metric)[1]
-    for place, own in series.items():
-        odd = dict(_seeds_with_few_episodes(own, place)) | odd
-        odd = dict(_seeds_with_short_logs(own, place, metric) if may_be_unfinished else ()) | odd
-    return odd
+    for where, own in series.items():
+        excluded = dict(_seeds_with_few_episodes(own, where)) | excluded
+        if may_be_unfinished:
+            excluded = dict(_seeds_with_short_logs(own, where, metric)) | excluded
+    return excluded
 
 
 def _unfinished_seeds(group: ResultGroup) -> Iterator[tuple[Seed, str]]:
-    """As a tracker's table of runs tells it."""
-    for seed, result in group.results.items() if group.files else ():
+    """Seeds whose state says so, as in a table of runs exported from Weights & Biases."""
+    for seed, result in group.results.items():
         for name in (name for name in result.data if name.lower() in ("state", "status")):
             cell = result.data[name][-1] if result.is_table else result.data[name]
             if (state := str(cell).lower()) in ("crashed", "failed", "killed", "running"):
@@ -275,29 +297,28 @@ def _unfinished_seeds(group: ResultGroup) -> Iterator[tuple[Seed, str]]:
 
 
 def _seeds_with_other_tasks(scores: Mapping[Seed, SeedScores]) -> Iterator[tuple[Seed, str]]:
-    """The standard is a seed that has every task, or else what most seeds have."""
+    """The expected tasks are all of them if some seed has all, or else those that most seeds have."""
     counts = Counter(frozenset(own.tasks) for own in scores.values())
     every = frozenset[str]().union(*counts)
     usual = every if every in counts else max(counts, key=lambda t: (counts[t], len(t)), default=every)
     for seed, own in scores.items():
-        lacking, extra = (
-            ", ".join(map(printable, sorted(t))) for t in (usual - {*own.tasks}, {*own.tasks} - usual)
-        )
+        lacking = ", ".join(map(printable, sorted(usual.difference(own.tasks))))
+        extra = ", ".join(map(printable, sorted(own.tasks.keys() - usual)))
         if lacking:
             yield seed, f"it has no score on {lacking}" + (f", and has one on {extra}" if extra else "")
         elif extra:
             yield seed, f"it alone was scored on {extra}"
 
 
-def _seeds_with_few_episodes(scores: Mapping[Seed, Score], place: str) -> Iterator[tuple[Seed, str]]:
+def _seeds_with_few_episodes(scores: Mapping[Seed, Score], where: str) -> Iterator[tuple[Seed, str]]:
     played = {seed: s.episodes.played for seed, s in scores.items() if s.episodes and not s.window}
     most = max(played.values(), default=0)
     for seed in (seed for seed, count in played.items() if count < most / 2):
-        yield seed, f"it has {played[seed]} episodes{place}, and another seed has {most}"
+        yield seed, f"it has {played[seed]} episodes{where}, and another seed has {most}"
 
 
 def _with_steps(group: ResultGroup, scores: Mapping[Seed, Score]) -> Mapping[Seed, Score]:
-    """A log that stopped after one line does not look like one."""
+    """Add the step to scores that lack one, because a log of a single line is not recognised as a log."""
     if all(score.step is None for score in scores.values()):
         return scores
     found = dict(scores)
@@ -310,20 +331,20 @@ def _with_steps(group: ResultGroup, scores: Mapping[Seed, Score]) -> Mapping[See
 
 
 def _seeds_with_short_logs(
-    scores: Mapping[Seed, Score], place: str, metric: str
+    scores: Mapping[Seed, Score], where: str, metric: str
 ) -> Iterator[tuple[Seed, str]]:
     ends = {seed: score.step for seed, score in scores.items() if score.step is not None}
     last = max(ends.values(), default=0)
     for seed in (seed for seed, step in ends.items() if step < MIN_STEP_FRACTION * last):
         yield (
             seed,
-            f"its log{place} ends at step {ends[seed]:.12g}, and another seed's at {last:.12g}. "
+            f"its log{where} ends at step {ends[seed]:.12g}, and another seed's at {last:.12g}. "
             f"If it was meant to end there, ask for {metric}:final",
         )
 
 
 def mixed_scales(metric: str, values: Sequence[float]) -> tuple[float, float] | None:
-    """A rate that looks like a fraction, and one that looks like a percentage."""
+    """A value that looks like a fraction and one that looks like a percentage, if a rate has both."""
     small, large = [v for v in values if 0 < v <= 1], [v for v in values if 1 < v <= 100]
     if is_fraction(metric) and not is_percent(metric) and small and large and max(large) > 5 * max(small):
         return max(small), max(large)
@@ -338,6 +359,7 @@ def mixed_scales_advice(metric: str, small: float, large: float) -> str:
 
 
 def _refuse_mixtures(group: ResultGroup, metric: str, scores: Mapping[Seed, SeedScores]) -> None:
+    """Raise if the group mixes fractions with percentages, or has a column that may be a parameter."""
     title = f"{group.job} {format_label({name: str(value) for name, value in group.params.items()})}".strip()
     values = [score.value for own in scores.values() for score in (*own.tasks.values(), own.overall)]
     if mixed := mixed_scales(metric, values):

@@ -36,7 +36,7 @@ echo "{\"_held_out\": $rate, \"Push\": $rate, \"${other//\\/\\\\}\": {\"pass1\":
 HOSTILE = ["<script>ran=1</script>", "'><img src=x onerror=ran=1>", r"$\nope{$ $x^2$", "_=cmd()|50% 机"]
 
 
-def study(folder):
+def make_project(folder):
     lab = Lab(folder)
     lab.configure(JOBS)
     lab.write("train.sh", TRAIN)
@@ -65,7 +65,7 @@ def change(path, **fields):
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    lab = study(tmp_path_factory.mktemp("study"))
+    lab = make_project(tmp_path_factory.mktemp("study"))
     for h in (16, 1, 4):
         submit(lab, "0-1", h=h)
     return lab
@@ -112,7 +112,7 @@ def test_a_sweep_is_ordered_and_every_seed_is_accounted_for(sweep, browser):
 
 
 def test_hostile_parameters_tasks_and_log_lines_stay_text(lab, browser):
-    lab = study(lab.folder)
+    lab = make_project(lab.folder)
     lab.write("matplotlibrc", "text.usetex: True")
     for note in HOSTILE:
         submit(lab, 0, note=note)
@@ -270,7 +270,7 @@ def test_files_made_elsewhere_on_several_metrics(lab, browser):
 def test_videos_play_and_share_the_budget(sweep, browser, monkeypatch):
     imageio, numpy = pytest.importorskip("imageio.v3"), pytest.importorskip("numpy")
     frames = numpy.random.default_rng(0).integers(256, size=(6, 64, 64, 3), dtype="uint8")
-    imageio.imwrite(sweep.folder / "film.mp4", frames, plugin="FFMPEG", fps=20)  # As the robot's studio does.
+    imageio.imwrite(sweep.folder / "film.mp4", frames, plugin="FFMPEG", fps=20)  # As eval-rollout does.
     film = (sweep.folder / "film.mp4").read_bytes()
     for h in (1, 16):
         folder = record(sweep, "score", h, 0, "")[1] / "videos"

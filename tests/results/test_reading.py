@@ -20,6 +20,8 @@ LOG = lines({"step": 100, "success": 0.1}, {"step": 200, "success": 0.62}, {"ste
 READABLE = {
     "bom.json": b'\xef\xbb\xbf{"success": 0.62}\r\n',
     "utf16.json": '{"success": 0.62}'.encode("utf-16"),
+    "utf16_big_endian.csv": "\ufefftask,success\nCafé,0.62\n".encode("utf-16-be"),
+    "utf32.json": '{"success": 0.62}'.encode("utf-32"),
     "percent.json": '{"success": "62%"}',
     "text.json": '{"success": " 0,62 ", "loss": NaN, "best": -Infinity}',
     "booleans.json": {"success": [True] * 31 + [False] * 19},
@@ -62,6 +64,7 @@ UNREADABLE = {
     "cut.json": ('{"success": 0.6', "not valid JSON"),
     "deep.json": ("[" * 100_000, "not valid JSON"),
     "empty.json": ("\n", "is empty"),
+    "nothing.json": (b"", "is empty"),
     "diverged.jsonl": (LOG + '{"step": 300, "success": NaN}\n', "in row 4 is NaN"),
     "nan_as_null.jsonl": (LOG + '{"step": 300, "success": null}\n', "in row 4 is null"),
     "broken.jsonl": ('{"success": 1}\n{"succ\n{"success": 0}\n', "line 2"),
@@ -106,6 +109,12 @@ def test_a_cut_off_last_line_is_left_out_with_a_warning(desk, name, text):
     assert group["mean"] == 0.62
     assert f"{name}:{text.count(chr(10)) + 1} is cut off" in desk("collect", pattern=name).stderr
     desk("collect", "--strict", pattern=name, status=1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_keep_their_letters_in_each_encoding(desk, encoding):
+    desk.write("r.csv", "task;success\nCafé €;0,5\nÜbung;0,7\n".encode(encoding))
+    assert list(desk.groups(pattern="r.csv")[0]["tasks"]) == ["Café €", "Übung"]
 
 
 def test_the_metric_may_say_how_a_list_is_read(desk):
