@@ -258,9 +258,10 @@ def bootstrap_iqm(scores: Matrix) -> Interval:
     seeds, tasks = scores.shape
     random = numpy.random.default_rng(0)
     # A small matrix has few possible means, so a quantile jumps between them unless there are many draws.
-    resamples = min(100_000, max(2000, 2_000_000 // scores.size))
-    batches = (random.integers(seeds, size=(100, seeds, tasks)) for _ in range(resamples // 100))
-    samples = (scores[picks, numpy.arange(tasks)].reshape(100, -1) for picks in batches)
+    resamples = min(100_000, max(2000, 100 * (20_000 // scores.size)))
+    batch_size = resamples // 20  # Drawn in batches, to limit memory.
+    batches = (random.integers(seeds, size=(batch_size, seeds, tasks)) for _ in range(20))
+    samples = (scores[picks, numpy.arange(tasks)].reshape(batch_size, -1) for picks in batches)
     means = [trim_mean(batch, 0.25, axis=1) for batch in samples]
     low, high = numpy.quantile(numpy.concatenate(means), [0.025, 0.975])
     return float(low), float(high)
