@@ -8,7 +8,7 @@ from hpcjobs import lighting
 from hpcjobs.robot import maniskill
 from hpcjobs.robot.devices import require_cuda
 from hpcjobs.robot.errors import InputError
-from hpcjobs.robot.progress import say
+from hpcjobs.training.progress import say
 
 _FETCH = 'python -c "import sapien; sapien.physx.enable_gpu()"'
 

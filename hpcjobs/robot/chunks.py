@@ -11,8 +11,8 @@ from hpcjobs.robot import program
 from hpcjobs.robot.dataset import Demo, TaskDemos, read_trajectory
 from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.network import Layout
-from hpcjobs.robot.progress import Progress, say
 from hpcjobs.robot.tasks import Array
+from hpcjobs.training.progress import Progress, say
 
 _VALIDATION_SHARE = 10
 

@@ -6,7 +6,7 @@ import re
 import torch
 
 from hpcjobs.robot.errors import InputError
-from hpcjobs.robot.progress import say
+from hpcjobs.training.progress import say
 
 _GPUS_OF_THE_JOB = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 

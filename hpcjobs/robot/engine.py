@@ -11,12 +11,12 @@ import numpy as np
 
 from hpcjobs.robot.dataset import Demo
 from hpcjobs.robot.errors import InputError
-from hpcjobs.robot.progress import Progress
 from hpcjobs.robot.scene import Moment, Scene, Stretch
 from hpcjobs.robot.starts import StartChecker
 from hpcjobs.robot.studio import Stage, Studio, View
 from hpcjobs.robot.tasks import Array, Start, Task, Tree, flatten, map_leaves
 from hpcjobs.robot.workers import Worker, forked, forked_after, spread
+from hpcjobs.training.progress import Progress
 
 Order = TypeVar("Order")
 Reply = TypeVar("Reply")
@@ -161,7 +161,7 @@ class Crew:
         return self.workers[0].submit(Bench.outside_state, task)()
 
     def is_whole(self, task: Task, demo: Demo) -> bool:
-        self.progress.beat()
+        self.progress.heartbeat()
         return self.workers[0].submit(Bench.is_whole, task, demo)()
 
     def cameras(self, stage: Stage) -> list[str]:
@@ -195,7 +195,7 @@ class Crew:
         gathered = []
         for reply in replies:
             gathered.append(reply)
-            self.progress.beat()
+            self.progress.heartbeat()
         return gathered
 
 
@@ -228,7 +228,7 @@ class BatchedPhysics:
         return moments
 
     def advance(self, chunks: Array, running: Sequence[int], pace: Pace) -> list[Stretch]:
-        self.crew.progress.beat()
+        self.crew.progress.heartbeat()
         filled = np.concatenate([chunks, chunks[-1:].repeat(self._spare, axis=0)])
         stretches = self.worker.submit(Bench.advance, (0, filled, pace))()
         return [stretches[number] for number in running]

@@ -22,13 +22,13 @@ from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups, sample
 from hpcjobs.robot.journal import Journal
 from hpcjobs.robot.policy import Policy
 from hpcjobs.robot.policy_code import PolicyCode, fingerprint
-from hpcjobs.robot.progress import Progress, say
 from hpcjobs.robot.results import Record
 from hpcjobs.robot.rollout import Outcome, Player, Rollout
 from hpcjobs.robot.scene import CHECK_EVERY
 from hpcjobs.robot.settings import EvalSettings
 from hpcjobs.robot.tasks import Task, state_digest
 from hpcjobs.robot.workers import worker_count
+from hpcjobs.training.progress import Progress, say
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from hpcjobs.robot import atomic, maniskill
 from hpcjobs.robot.dataset import Demo, read_frames
 from hpcjobs.robot.engine import Crew
 from hpcjobs.robot.errors import InputError
-from hpcjobs.robot.progress import say
 from hpcjobs.robot.studio import Stage
 from hpcjobs.robot.tasks import Array
+from hpcjobs.training.progress import say
 
 SAMPLES = 3
 # Levels of 255, and the share of pixels that may be further off: a dimmer scene, or one object's colour.

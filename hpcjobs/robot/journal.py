@@ -15,8 +15,8 @@ from typing import Any
 
 from hpcjobs.robot import atomic
 from hpcjobs.robot.policy_code import Module, PolicyCode
-from hpcjobs.robot.progress import say
 from hpcjobs.robot.results import Record
+from hpcjobs.training.progress import say
 
 FORMAT_VERSION = 1
 _Entry = str | list[dict[str, Any]] | dict[str, Module]

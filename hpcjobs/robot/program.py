@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from hpcjobs.robot import stopping
 from hpcjobs.robot.errors import InputError, RobotError, suggest
-from hpcjobs.robot.progress import say
+from hpcjobs.training import signals
+from hpcjobs.training.progress import say
 
 
 class Parser(argparse.ArgumentParser):
@@ -98,7 +98,7 @@ def importing(*packages: str) -> Iterator[None]:
 
 
 def run(main: Callable[[], None]) -> None:
-    stopping.stop_on_signals()
+    signals.exit_on_signals()
     try:
         main()
     except RobotError as error:
@@ -108,4 +108,4 @@ def run(main: Callable[[], None]) -> None:
         say("interrupted; run the same command to continue")
         sys.exit(130)
     finally:
-        stopping.ignore_signals()
+        signals.ignore_signals()

@@ -11,11 +11,11 @@ import numpy as np
 
 from hpcjobs.robot import atomic, experts, maniskill
 from hpcjobs.robot.errors import RobotError
-from hpcjobs.robot.progress import Progress, say
 from hpcjobs.robot.scene import Scene
 from hpcjobs.robot.settings import DemoSettings
 from hpcjobs.robot.tasks import Start, Task, Tree, flatten, resolve_names, stack
 from hpcjobs.robot.workers import Worker, forked, spread, worker_count
+from hpcjobs.training.progress import Progress, say
 
 FORMAT_VERSION = 1
 _STARTS_PER_SEED = 100_000

@@ -11,8 +11,8 @@ from hpcjobs.robot.fast.stepping import FastScene
 from hpcjobs.robot.fast.support import obstacle
 from hpcjobs.robot.moments import Moment, Stretch
 from hpcjobs.robot.plain import PlainScene
-from hpcjobs.robot.progress import say
 from hpcjobs.robot.tasks import Array, Start, Task, Tree
+from hpcjobs.training.progress import say
 
 __all__ = ["CHECK_EVERY", "Moment", "Scene", "Stretch"]
 

@@ -9,15 +9,16 @@ from typing import Any
 
 import torch
 
-from hpcjobs.robot import atomic, chunks, stopping
+from hpcjobs.robot import atomic, chunks
 from hpcjobs.robot.checkpoint import Checkpoint, SeenStarts, read_tensors, save_checkpoint, write_tensors
 from hpcjobs.robot.chunks import Episode, Examples
 from hpcjobs.robot.dataset import read_dataset
 from hpcjobs.robot.devices import choose_device
 from hpcjobs.robot.errors import RobotError
 from hpcjobs.robot.network import ChunkNetwork, Layout
-from hpcjobs.robot.progress import Progress, say
 from hpcjobs.robot.settings import TrainSettings
+from hpcjobs.training import Interruption
+from hpcjobs.training.progress import Progress, say
 
 FORMAT_VERSION = 1
 _RESUME = "resume.pt"
@@ -182,7 +183,7 @@ def _resume_or_start(learner: _Learner, out: Path, recipe: dict[str, Any]) -> No
 def _learn(learner: _Learner, settings: TrainSettings, recipe: dict[str, Any]) -> None:
     progress = Progress(settings.steps, "steps", done=learner.step)
     interval = min(max(settings.steps // 20, 50), 1000)
-    with stopping.postponed() as stop:
+    with Interruption() as stop:
         while learner.step < settings.steps:
             learner.update()
             progress.advance()
@@ -190,7 +191,7 @@ def _learn(learner: _Learner, settings: TrainSettings, recipe: dict[str, Any]) -
                 learner.validate()
                 _publish(learner, settings.out)
                 say(f"{progress}: val_loss {learner.curve[-1]['val_loss']:.4f}")
-            stopped = stop.is_set()
+            stopped = bool(stop)
             if due or stopped:
                 write_tensors(settings.out / _RESUME, {"recipe": recipe, **learner.state()})
             if stopped:

@@ -14,8 +14,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import torch
 
-from hpcjobs.robot import stopping
 from hpcjobs.robot.errors import InputError, RobotError
+from hpcjobs.training import signals
 
 Held = TypeVar("Held")
 Item = TypeVar("Item")
@@ -23,7 +23,7 @@ Reply = TypeVar("Reply")
 Arguments = ParamSpec("Arguments")
 
 _PR_SET_PDEATHSIG = 1
-_PARENTS_SIGNALS = (*stopping.SIGNALS, signal.SIGINT)
+_PARENTS_SIGNALS = (*signals.STOP_SIGNALS, signal.SIGINT)
 
 
 def worker_count(requested: int) -> int:

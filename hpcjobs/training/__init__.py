@@ -1,13 +1,10 @@
 """What a trainer needs inside a job. Importing it loads no torch and starts nothing; see docs/training.md."""
 
-from .bandit import Bandit
 from .checkpoints import Checkpoints
-from .curriculum import Curriculum, GroupResult, Lesson
-from .difficulty import AdaptiveDifficulty
-from .interruption import Interruption
+from .curricula import AdaptiveDifficulty, Bandit, Curriculum, GroupResult, Lesson, Phases
 from .metrics import Metrics
-from .phases import Phases
 from .preflight import Preflight
+from .signals import Interruption
 
 __all__ = [
     "AdaptiveDifficulty",

@@ -12,7 +12,6 @@ from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.groups import plan_groups
 from hpcjobs.robot.network import Layout
 from hpcjobs.robot.policy_code import fingerprint
-from hpcjobs.robot.progress import say
 from hpcjobs.robot.rl.learners import Grpo, Learner, Ppo, Tuning
 from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.settings import RlSettings
@@ -20,6 +19,7 @@ from hpcjobs.robot.rl.shaping import AIMS
 from hpcjobs.robot.rl.syllabus import Syllabus, make_curriculum
 from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.training import Lesson
+from hpcjobs.training.progress import say
 
 _SCALING_EPISODES = 12
 

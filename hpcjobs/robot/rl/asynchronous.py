@@ -8,17 +8,16 @@ from dataclasses import asdict, dataclass
 
 import ray
 
-from hpcjobs.robot.progress import say
 from hpcjobs.robot.rl import ray_workers
 from hpcjobs.robot.rl.episodes import Group, Order
 from hpcjobs.robot.rl.fallback import Fallbacks
 from hpcjobs.robot.rl.idleness import Idleness
 from hpcjobs.robot.rl.ledger import Ledger
 from hpcjobs.robot.rl.ray_workers import RayWorker
-from hpcjobs.robot.rl.rollouts import beat
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.robot.rl.staleness import Pace
 from hpcjobs.robot.rl.trainer import Trainer
+from hpcjobs.training.progress import say, touch_progress
 
 _PARTING_S = 10
 
@@ -93,7 +92,7 @@ class AsynchronousRollouts:
         played = self._played.get()
         if isinstance(played, Exception):
             raise played
-        beat()
+        touch_progress()
         return played
 
     def _feed(self, worker: RayWorker, idle: Idleness) -> None:

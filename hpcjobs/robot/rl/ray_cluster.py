@@ -11,8 +11,8 @@ from typing import Any
 from unittest import mock
 
 from hpcjobs.robot.errors import RobotError, first_line
-from hpcjobs.robot.progress import say
 from hpcjobs.robot.rl.errors import WorkerLost
+from hpcjobs.training.progress import say
 
 _OBJECT_STORE_BYTES = 128 << 20
 # Ray's sockets lie about 70 characters below its folder, and a socket's path may have 107.

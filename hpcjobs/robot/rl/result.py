@@ -7,12 +7,12 @@ from typing import Any
 from hpcjobs.robot import atomic
 from hpcjobs.robot.checkpoint import save_checkpoint
 from hpcjobs.robot.evaluation import evaluate
-from hpcjobs.robot.progress import say
 from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.robot.rl.trainer import FORMAT_VERSION, Trainer
 from hpcjobs.robot.settings import EvalSettings
 from hpcjobs.robot.workers import Worker
+from hpcjobs.training.progress import say
 
 _RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"
 

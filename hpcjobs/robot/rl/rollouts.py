@@ -1,8 +1,6 @@
 """Where an update's groups come from, and the synchronous way: forked workers that wait for each update."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,6 +11,7 @@ from hpcjobs.robot.rl.sampler import Sampler
 from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.robot.tasks import Task
 from hpcjobs.robot.workers import Worker, spread
+from hpcjobs.training.progress import touch_progress
 
 
 class Rollouts(Protocol):
@@ -38,7 +37,7 @@ class Team:
         groups = []
         for group in spread(self.workers, Gym.play, [(order, sampler) for order in orders]):
             groups.append(group)
-            beat()
+            touch_progress()
         # Only now, so that no worker is left with a reply that nobody takes.
         self.fallbacks.raise_for(group.order.task.name for group in groups if group.differed)
         return groups
@@ -52,10 +51,3 @@ class SynchronousRollouts:
     def gather(self, trainer: Trainer) -> tuple[list[Group], dict[str, float]]:
         orders = [trainer.order() for _ in range(self.groups)]
         return self.team.play(orders, trainer.learner.sampler(trainer.step)), {}
-
-
-def beat() -> None:
-    """Show the watchdog that an update goes on, and leave the last one's progress line as it is."""
-    if path := os.environ.get("HPCJOBS_PROGRESS"):
-        with suppress(OSError):
-            os.utime(path)

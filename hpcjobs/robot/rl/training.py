@@ -11,7 +11,6 @@ import torch
 from hpcjobs.robot import atomic
 from hpcjobs.robot.devices import choose_device
 from hpcjobs.robot.errors import InputError, RobotError
-from hpcjobs.robot.progress import say
 from hpcjobs.robot.rl import checks, ray_cluster, result, scores
 from hpcjobs.robot.rl.assembly import assemble
 from hpcjobs.robot.rl.episodes import Gym
@@ -22,7 +21,9 @@ from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.robot.rl.trainer import Trainer, predates_fallback
 from hpcjobs.robot.workers import Worker, forked, worker_count
 from hpcjobs.training import Checkpoints, Interruption, Metrics, Preflight
-from hpcjobs.training.files import LaterFormat
+from hpcjobs.training.progress import say
+
+from ...training.checkpoints import LaterFormat
 
 
 def train(settings: RlSettings, preflight: Preflight) -> None:

@@ -1,4 +1,4 @@
-"""Refuse a bad setting by its name."""
+"""Checks of the library's arguments. Each raises a ValueError that names the argument."""
 
 import math
 import numbers
@@ -10,7 +10,7 @@ def require(holds: bool, name: str, value: object, expected: str) -> None:
         raise ValueError(f"{name} must be {expected}, not {value!r}")
 
 
-def whole(name: str, value: object, least: int, most: float = math.inf) -> int:
+def integer(name: str, value: object, least: int, most: float = math.inf) -> int:
     if isinstance(value, numbers.Integral) and not isinstance(value, bool) and least <= int(value) <= most:
         return int(value)
     raise ValueError(f"{name} must be a whole number{_bounds(least, most)}, not {value!r}")
@@ -22,7 +22,7 @@ def number(name: str, value: object, least: float = -math.inf, most: float = mat
     raise ValueError(f"{name} must be a finite number{_bounds(least, most)}, not {value!r}")
 
 
-def several(name: str, values: object, least: float = -math.inf, most: float = math.inf) -> list[float]:
+def number_list(name: str, values: object, least: float = -math.inf, most: float = math.inf) -> list[float]:
     if isinstance(values, Iterable) and not isinstance(values, str):
         return [number(name, value, least, most) for value in values]
     raise ValueError(f"{name} must be a list of numbers, not {values!r}")

@@ -1,0 +1,71 @@
+"""Stop on SIGUSR1 or SIGTERM, which warn of a time limit or a preemption.
+
+A program that stops exits with status 75, which asks the supervisor to run it again.
+"""
+
+import multiprocessing
+import os
+import signal
+from contextlib import suppress
+from types import FrameType
+from typing import NoReturn
+
+from .progress import say
+
+STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM)
+_STOPPED = "stopped by a signal; run the same command to continue"
+
+
+class Interruption:
+    """Becomes true when SIGUSR1 or SIGTERM arrives inside its `with` block. Then save and leave the block.
+
+    Leaving it exits with status 75, so the code after the block runs only when the work is complete.
+    """
+
+    def __init__(self) -> None:
+        self._received = False
+
+    def __bool__(self) -> bool:
+        return self._received
+
+    def __enter__(self) -> "Interruption":
+        self._pid = os.getpid()
+        self._previous_handlers = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._received and kind is None:
+            # The handlers stay, because a second signal must not cut short the closing of files.
+            say(_STOPPED)
+            raise SystemExit(os.EX_TEMPFAIL)
+        for number, handler in self._previous_handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        self._received = True
+        if number == signal.SIGTERM and os.getpid() != self._pid:
+            # A forked worker inherits this handler, and its pool would wait for ever for it to terminate.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+
+def exit_on_signals() -> None:
+    """Exit at once on a stop signal. Use it where all finished work is already on disk."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, _exit_now)
+
+
+def ignore_signals() -> None:
+    """Call this when the work has ended, so that a signal during shutdown cannot change the exit status."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _exit_now(number: int, frame: FrameType | None) -> NoReturn:
+    # SystemExit would not do: an import of torch, or a user's policy, can swallow an exception.
+    for child in multiprocessing.active_children():
+        child.kill()
+        child.join(timeout=5)
+    with suppress(OSError):
+        os.write(2, f"{_STOPPED}\n".encode())
+    os._exit(os.EX_TEMPFAIL)
