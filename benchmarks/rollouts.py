@@ -20,8 +20,8 @@ from rollouts_setup import Demo, agreeing, apart
 from hpcjobs.robot import maniskill, program
 from hpcjobs.robot.checkpoint import load_checkpoint
 from hpcjobs.robot.cloned import ClonedPolicy
-from hpcjobs.robot.errors import InputError, RobotError, suggest
 from hpcjobs.robot.policy import Observation
+from hpcjobs.robot.program import InputError, RobotError, suggest
 from hpcjobs.robot.scene import Scene
 from hpcjobs.robot.tasks import flatten
 

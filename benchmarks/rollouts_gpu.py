@@ -12,7 +12,7 @@ from rollouts_setup import Demo, agreeing, apart
 
 from hpcjobs.robot import program
 from hpcjobs.robot.backends import check_sim_backend, sim_backend_name
-from hpcjobs.robot.errors import InputError, RobotError
+from hpcjobs.robot.program import InputError, RobotError
 
 # The back ends have different solvers for contacts and for the hand's moves, so close calls go either way.
 LEAST_AGREEMENT = 0.8

@@ -20,10 +20,9 @@ import torch
 from hpcjobs.robot import eval_rollout, maniskill
 from hpcjobs.robot.checkpoint import load_checkpoint
 from hpcjobs.robot.dataset import read_dataset
-from hpcjobs.robot.errors import InputError, RobotError
 from hpcjobs.robot.evaluation import evaluate
 from hpcjobs.robot.groups import Group, plan_groups
-from hpcjobs.robot.program import Parser, names
+from hpcjobs.robot.program import InputError, Parser, RobotError, names
 from hpcjobs.robot.settings import EvalSettings
 
 Reply = TypeVar("Reply")

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from hpcjobs.robot.errors import InputError, first_line, suggest
 from hpcjobs.robot.policy import Observation, Policy
 from hpcjobs.robot.tasks import Array
+
+from .program import InputError, first_line, suggest
 
 _OBS_MODES = ("state", "rgb", "state+rgb")
 

@@ -7,8 +7,9 @@ import torch
 from hpcjobs import lighting
 from hpcjobs.robot import maniskill
 from hpcjobs.robot.devices import require_cuda
-from hpcjobs.robot.errors import InputError
 from hpcjobs.training.progress import say
+
+from .program import InputError
 
 _FETCH = 'python -c "import sapien; sapien.physx.enable_gpu()"'
 

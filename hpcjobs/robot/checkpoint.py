@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from hpcjobs.robot import atomic
-from hpcjobs.robot.errors import InputError
+from hpcjobs.records.atomic import atomic_write
 from hpcjobs.robot.network import ChunkNetwork, Layout
+
+from .program import InputError
 
 FORMAT = "hpcjobs.robot.checkpoint"
 FORMAT_VERSION = 1
@@ -44,8 +45,7 @@ def write_tensors(path: Path, content: dict[str, Any]) -> None:
     # Given a path, torch would store the draft's name in the file, and report a full disk as a RuntimeError.
     buffer = io.BytesIO()
     torch.save(content, buffer)
-    with atomic.replacing(path) as draft:
-        draft.write_bytes(buffer.getbuffer())
+    atomic_write(path, buffer.getvalue(), single_writer=True)
 
 
 def read_tensors(path: Path) -> dict[str, Any] | None:

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from hpcjobs.robot.checkpoint import Checkpoint
-from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.policy import Observation
+
+from .program import InputError
 
 
 class ClonedPolicy:

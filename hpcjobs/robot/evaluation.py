@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot import atomic, frames, maniskill, results
+from hpcjobs.robot import frames, maniskill, results
 from hpcjobs.robot.actor import Actor, import_factory, seed_generators
 from hpcjobs.robot.backends import check_render_backend, check_sim_backend, open_renderer, sim_backend_name
 from hpcjobs.robot.checkpoint import SeenStarts, load_checkpoint
@@ -17,11 +17,9 @@ from hpcjobs.robot.cloned import ClonedPolicy
 from hpcjobs.robot.dataset import TaskDemos, read_dataset
 from hpcjobs.robot.devices import choose_device
 from hpcjobs.robot.engine import Engine, Film, Pace, start_engine
-from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups, sample
 from hpcjobs.robot.journal import Journal
 from hpcjobs.robot.policy import Policy
-from hpcjobs.robot.policy_code import PolicyCode, fingerprint
 from hpcjobs.robot.results import Record
 from hpcjobs.robot.rollout import Outcome, Player, Rollout
 from hpcjobs.robot.scene import CHECK_EVERY
@@ -29,6 +27,9 @@ from hpcjobs.robot.settings import EvalSettings
 from hpcjobs.robot.tasks import Task, state_digest
 from hpcjobs.robot.workers import worker_count
 from hpcjobs.training.progress import Progress, say
+
+from .policy_code import PolicyCode
+from .program import InputError, fingerprint, make_folder, write_json
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def evaluate(settings: EvalSettings) -> None:
     warnings = [f"the fast path differed on {task}, so the plain one played it." for task in journal.fallen]
     notes |= {"fast_path": [task.name for task in tasks if task.name not in crew.plain], "warnings": warnings}
     result = results.summarise(journal.records, {**paths, **recipe, **notes})
-    atomic.write_json(settings.out, result)
+    write_json(settings.out, result)
     journal.remove()
     print(results.table(result), flush=True)
     say(f"result: {settings.out}")
@@ -121,7 +122,7 @@ def _read_tasks(settings: EvalSettings) -> list[TaskDemos]:
 def _prepare_out(out: Path) -> None:
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out a file, such as {out / 'online_rollout.json'}.")
-    atomic.make_folder(out.parent)
+    make_folder(out.parent)
 
 
 def _load_actor(source: _Source, device: str, settings: EvalSettings, control_mode: str) -> Actor:
@@ -252,7 +253,7 @@ def _record_and_film(
         if filmed[task.name, record.success_once] < settings.video:
             filmed[task.name, record.success_once] += 1
             name = _video_name(record)
-            atomic.make_folder((settings.out.parent / name).parent)
+            make_folder((settings.out.parent / name).parent)
             films.append(Film(record.start_seed, outcome.states, settings.out.parent.absolute() / name))
             record = replace(record, video=name)
         records.append(record)

@@ -8,13 +8,15 @@ import imageio.v3
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hpcjobs.robot import atomic, maniskill
+from hpcjobs.records.atomic import atomic_path
+from hpcjobs.robot import maniskill
 from hpcjobs.robot.dataset import Demo, read_frames
 from hpcjobs.robot.engine import Crew
-from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.studio import Stage
 from hpcjobs.robot.tasks import Array
 from hpcjobs.training.progress import say
+
+from .program import InputError
 
 SAMPLES = 3
 # Levels of 255, and the share of pixels that may be further off: a dimmer scene, or one object's colour.
@@ -30,7 +32,7 @@ def check_frames(crew: Crew, stage: Stage, demos: Sequence[Demo], folder: Path) 
         path = folder / f"frames_{stage.task.name}_{camera}.png"
         path.unlink(missing_ok=True)  # An earlier attempt's.
         if sum(clearly_differ(*pair) for pair in frames) > len(frames) / 2:
-            with atomic.replacing(path) as draft:
+            with atomic_path(path, single_writer=True) as draft:
                 imageio.v3.imwrite(draft, np.vstack([np.hstack(pair) for pair in frames]))
             raise InputError(
                 f"the frames of {camera} on {stage.task.name} differ from those in {demos[0].file}. See "

@@ -13,10 +13,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot import atomic
 from hpcjobs.robot.policy_code import Module, PolicyCode
 from hpcjobs.robot.results import Record
 from hpcjobs.training.progress import say
+
+from .program import write_text
 
 FORMAT_VERSION = 1
 _Entry = str | list[dict[str, Any]] | dict[str, Module]
@@ -43,7 +44,7 @@ class Journal:
         if code and (changed := code.changed(self._modules)):
             say(f"{', '.join(changed[:5])} changed since {path} was written: starting again")
             self._modules, self.records, self.fallen, kept = {}, [], [], kept[:1]
-        atomic.write_text(path, "\n".join(kept) + "\n")
+        write_text(path, "\n".join(kept) + "\n")
 
     def append(self, batch: Sequence[Record]) -> None:
         if self._code:

@@ -15,8 +15,9 @@ from unittest import mock
 import torch
 
 from hpcjobs import lighting
-from hpcjobs.robot.errors import InputError, first_line, suggest
 from hpcjobs.robot.tasks import Task
+
+from .program import InputError, first_line, suggest
 
 with warnings.catch_warnings():
     # SAPIEN warns about Vulkan and pinocchio on import, whether or not anything will need them.

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from hpcjobs.robot import maniskill
-from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.moments import Moment, Stretch
 from hpcjobs.robot.tasks import Array, Start, Task, Tree, map_leaves, row, stack
+
+from .program import InputError
 
 
 class PlainScene:

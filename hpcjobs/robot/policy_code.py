@@ -1,12 +1,13 @@
 """The modules that a user's policy has imported. Episodes played by other code must not be mixed in."""
 
-import hashlib
 import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from .program import fingerprint
 
 
 class Module(NamedTuple):
@@ -44,18 +45,3 @@ class PolicyCode:
         # It was imported in the middle of an episode. torch.compile's modules vanish with the node's /tmp.
         path = Path(earlier.path)
         return fingerprint(path) == earlier.digest if path.exists() else path.is_absolute()
-
-
-def fingerprint(path: Path) -> str:
-    """Of a file, its SHA-256. A folder may hold a huge model, so its files count by name, size and time."""
-    digest = hashlib.sha256()
-    if path.is_dir():
-        for file in filter(Path.is_file, sorted(path.rglob("*"))):
-            digest.update(
-                repr((str(file.relative_to(path)), file.stat().st_size, file.stat().st_mtime)).encode()
-            )
-    else:
-        with path.open("rb") as content:
-            while block := content.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()

@@ -1,17 +1,24 @@
 """What the command lines share: kinds of flags, and how a program starts and ends."""
 
 import argparse
+import difflib
 import gc
+import hashlib
 import importlib.util
+import json
 import math
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NoReturn
 
-from hpcjobs.robot.errors import InputError, RobotError, suggest
 from hpcjobs.training import signals
+from hpcjobs.training.checkpoints import file_sha256
 from hpcjobs.training.progress import say
+
+from ..records.atomic import atomic_write
 
 
 class Parser(argparse.ArgumentParser):
@@ -109,3 +116,50 @@ def run(main: Callable[[], None]) -> None:
         sys.exit(130)
     finally:
         signals.ignore_signals()
+
+
+class RobotError(Exception):
+    exit_status = 1
+
+
+class InputError(RobotError):
+    """The same command would fail again: the user has to change something."""
+
+    exit_status = 2
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    closest = difflib.get_close_matches(name, choices, n=1)
+    return f'Did you mean "{closest[0]}"?' if closest else f"Choose from {', '.join(choices)}."
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot make this folder ({error.strerror}). Change --out.") from error
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{folder}: cannot write in this folder. Change --out.")
+
+
+def write_text(path: Path, text: str) -> None:
+    atomic_write(path, text.encode(), single_writer=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def fingerprint(path: Path) -> str:
+    """Of a file, its SHA-256. A folder may hold a huge model, so its files count by name, size and time."""
+    if not path.is_dir():
+        return file_sha256(path)
+    digest = hashlib.sha256()
+    for file in filter(Path.is_file, sorted(path.rglob("*"))):
+        digest.update(repr((str(file.relative_to(path)), file.stat().st_size, file.stat().st_mtime)).encode())
+    return digest.hexdigest()

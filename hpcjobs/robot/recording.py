@@ -9,13 +9,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcjobs.robot import atomic, experts, maniskill
-from hpcjobs.robot.errors import RobotError
+from hpcjobs.records.atomic import atomic_path
+from hpcjobs.robot import experts, maniskill
 from hpcjobs.robot.scene import Scene
 from hpcjobs.robot.settings import DemoSettings
 from hpcjobs.robot.tasks import Start, Task, Tree, flatten, resolve_names, stack
 from hpcjobs.robot.workers import Worker, forked, spread, worker_count
 from hpcjobs.training.progress import Progress, say
+
+from .program import RobotError, make_folder, write_json
 
 FORMAT_VERSION = 1
 _STARTS_PER_SEED = 100_000
@@ -67,7 +69,7 @@ def record_demos(settings: DemoSettings) -> None:
     recipe = _Recipe(FORMAT_VERSION, maniskill.VERSION, settings.seed, settings.episodes)
     progress = Progress(len(names) * settings.episodes, "episodes")
     count = worker_count(settings.workers)
-    atomic.make_folder(settings.out)
+    make_folder(settings.out)
     (settings.out / "demos.json").unlink(missing_ok=True)
     tasks = {}
     with forked(_Demonstrator(), count) as workers:
@@ -80,7 +82,7 @@ def record_demos(settings: DemoSettings) -> None:
             tasks[name] = _tally(index["episodes"])
             say(f"{path}: {settings.episodes} demonstrations from {tasks[name]['attempts']} attempts")
     summary = {**asdict(recipe), "episodes": progress.total, "control_mode": experts.CONTROL_MODE}
-    atomic.write_json(settings.out / "demos.json", {**summary, "tasks": tasks})
+    write_json(settings.out / "demos.json", {**summary, "tasks": tasks})
 
 
 def _finished_index(path: Path, recipe: _Recipe) -> dict[str, Any] | None:
@@ -97,7 +99,7 @@ def _record_task(
 ) -> dict[str, Any]:
     # The .json goes first and comes back last, so that it never describes another .h5.
     path.with_suffix(".json").unlink(missing_ok=True)
-    with atomic.replacing(path) as draft:
+    with atomic_path(path, single_writer=True) as draft:
         episodes = _write_episodes(draft, task, recipe, workers, progress)
         if any(list(spread(workers, _Demonstrator.differed, [task] * len(workers)))):
             say(f"recording all of {task.name} again, on the plain path")
@@ -119,7 +121,7 @@ def _record_task(
         "hpcjobs": asdict(recipe),
         "episodes": episodes,
     }
-    atomic.write_json(path.with_suffix(".json"), index)
+    write_json(path.with_suffix(".json"), index)
     return index
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from hpcjobs.robot.dataset import Demo, Trajectory
-from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.scene import Scene
 from hpcjobs.robot.starts import StartChecker
 from hpcjobs.robot.tasks import Array, Task, flatten, row
+
+from .program import InputError
 
 
 class Replayer:

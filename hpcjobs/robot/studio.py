@@ -15,12 +15,14 @@ import imageio.v3
 import numpy as np
 import torch
 
-from hpcjobs.robot import atomic, maniskill
+from hpcjobs.records.atomic import atomic_path
+from hpcjobs.robot import maniskill
 from hpcjobs.robot.actor import Senses
-from hpcjobs.robot.errors import InputError, suggest
 from hpcjobs.robot.fast.support import obstacle
 from hpcjobs.robot.scene import Moment
 from hpcjobs.robot.tasks import Array, Task, Tree, flatten, map_leaves
+
+from .program import InputError, suggest
 
 _VIDEO_SIZE = 256
 
@@ -65,7 +67,7 @@ class Studio:
 
     def film(self, seed: int, states: Sequence[Tree], path: Path) -> None:
         frames = np.stack(list(self._frames(seed, states)))
-        with atomic.replacing(path) as draft:
+        with atomic_path(path, single_writer=True) as draft:
             imageio.v3.imwrite(draft, frames, plugin="FFMPEG", fps=self._env.control_freq)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcjobs.robot.errors import InputError, suggest
+from .program import InputError, suggest
 
 Array: TypeAlias = NDArray[Any]
 Tree: TypeAlias = dict[str, Any]

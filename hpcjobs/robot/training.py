@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 
-from hpcjobs.robot import atomic, chunks
+from hpcjobs.robot import chunks
 from hpcjobs.robot.checkpoint import Checkpoint, SeenStarts, read_tensors, save_checkpoint, write_tensors
 from hpcjobs.robot.chunks import Episode, Examples
 from hpcjobs.robot.dataset import read_dataset
 from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.errors import RobotError
 from hpcjobs.robot.network import ChunkNetwork, Layout
 from hpcjobs.robot.settings import TrainSettings
 from hpcjobs.training import Interruption
 from hpcjobs.training.progress import Progress, say
+
+from .program import RobotError, make_folder, write_json, write_text
 
 FORMAT_VERSION = 1
 _RESUME = "resume.pt"
@@ -114,14 +115,14 @@ def train(settings: TrainSettings) -> None:
     torch.set_num_threads(1)
     device = choose_device(settings.device)
     corpus = _load_corpus(settings, device)
-    atomic.make_folder(settings.out)
+    make_folder(settings.out)
     learner = _Learner(settings, corpus, device)
     recipe = _recipe(settings, corpus, device)
     _resume_or_start(learner, settings.out, recipe)
     _learn(learner, settings, recipe)
     _publish(learner, settings.out)
     save_checkpoint(settings.out / "final.pt", learner.checkpoint(best=False))
-    atomic.write_json(settings.out / "train.json", {**_scores(learner, corpus.is_validated), **recipe})
+    write_json(settings.out / "train.json", {**_scores(learner, corpus.is_validated), **recipe})
     (settings.out / _RESUME).unlink(missing_ok=True)
     say(f"{settings.out / 'best.pt'}: val_loss {learner.best['val_loss']:.4f} at step {learner.best['step']}")
 
@@ -200,7 +201,7 @@ def _learn(learner: _Learner, settings: TrainSettings, recipe: dict[str, Any]) -
 
 def _publish(learner: _Learner, out: Path) -> None:
     save_checkpoint(out / "best.pt", learner.checkpoint(best=True))
-    atomic.write_text(out / "metrics.jsonl", "".join(json.dumps(point) + "\n" for point in learner.curve))
+    write_text(out / "metrics.jsonl", "".join(json.dumps(point) + "\n" for point in learner.curve))
 
 
 def _scores(learner: _Learner, is_validated: bool) -> dict[str, float | None]:

@@ -14,8 +14,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import torch
 
-from hpcjobs.robot.errors import InputError, RobotError
 from hpcjobs.training import signals
+
+from .program import InputError, RobotError
 
 Held = TypeVar("Held")
 Item = TypeVar("Item")

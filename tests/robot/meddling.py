@@ -10,14 +10,14 @@ import torch
 
 def signal_after_writing(name, number):
     """A signal from the test's own process could come too late for a short program."""
-    replace = Path.replace
+    replace = os.replace
 
     def replace_and_signal(draft, path):
         replace(draft, path)
-        if path.name == name:
+        if Path(path).name == name:
             os.kill(os.getpid(), number)
 
-    Path.replace = replace_and_signal
+    os.replace = replace_and_signal
 
 
 def pretend_that_cuda_is_installed():

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hpcjobs.robot import program
-from hpcjobs.robot.errors import suggest
 from hpcjobs.robot.program import names, positive, whole
 from hpcjobs.robot.rl.imports import check_imports
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.training import Preflight
+
+from ..program import suggest
 
 # GRPO's are small because a good warm start has much to lose.
 _BY_ALGORITHM = {"grpo": {"lr": 1e-5, "noise": 0.05}, "ppo": {"lr": 3e-4, "noise": 0.5}}

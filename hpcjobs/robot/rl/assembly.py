@@ -8,10 +8,8 @@ import torch
 
 from hpcjobs.robot.checkpoint import Checkpoint, load_checkpoint
 from hpcjobs.robot.dataset import TaskDemos, read_dataset
-from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.groups import plan_groups
 from hpcjobs.robot.network import Layout
-from hpcjobs.robot.policy_code import fingerprint
 from hpcjobs.robot.rl.learners import Grpo, Learner, Ppo, Tuning
 from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.settings import RlSettings
@@ -20,6 +18,8 @@ from hpcjobs.robot.rl.syllabus import Syllabus, make_curriculum
 from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.training import Lesson
 from hpcjobs.training.progress import say
+
+from ..program import InputError, fingerprint
 
 _SCALING_EPISODES = 12
 

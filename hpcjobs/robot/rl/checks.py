@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
-from hpcjobs.robot import atomic
 from hpcjobs.robot.backends import open_renderer
 from hpcjobs.robot.checkpoint import load_checkpoint
 from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.errors import RobotError
 from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.robot.workers import forked
 from hpcjobs.training import Checkpoints
+
+from ..program import RobotError, make_folder, write_text
 
 
 def rendering() -> str:
@@ -28,9 +28,9 @@ def device(asked: str) -> str:
 
 
 def writable_output(out: Path) -> str:
-    atomic.make_folder(out)
+    make_folder(out)
     with tempfile.TemporaryDirectory(dir=out) as folder:
-        atomic.write_text(Path(folder) / "probe", "written\n")
+        write_text(Path(folder) / "probe", "written\n")
     return str(out)
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from hpcjobs.robot.errors import RobotError
+from ..program import RobotError
 
 
 class Diverged(RobotError):

@@ -8,8 +8,9 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from hpcjobs.robot import atomic
 from hpcjobs.robot.rl.errors import FastPathDiffered
+
+from ..program import make_folder, write_text
 
 NAME = "plain_tasks.txt"
 
@@ -25,6 +26,6 @@ class Fallbacks:
         """If there are such tasks, put them on disk before anything can interrupt, and end this training."""
         if tasks := sorted(set(differed)):
             with self._lock:
-                atomic.make_folder(self._path.parent)
-                atomic.write_text(self._path, "\n".join(sorted(self.tasks().union(tasks))) + "\n")
+                make_folder(self._path.parent)
+                write_text(self._path, "\n".join(sorted(self.tasks().union(tasks))) + "\n")
             raise FastPathDiffered(", ".join(tasks))

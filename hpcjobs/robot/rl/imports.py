@@ -5,8 +5,9 @@ import importlib.util
 import sys
 
 from hpcjobs.robot import program
-from hpcjobs.robot.errors import InputError, first_line
 from hpcjobs.robot.rl.settings import RlSettings
+
+from ..program import InputError, first_line
 
 
 def check_imports(settings: RlSettings) -> str:

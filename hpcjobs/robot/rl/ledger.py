@@ -5,7 +5,7 @@ import threading
 import time
 from pathlib import Path
 
-from hpcjobs.robot.errors import RobotError
+from ..program import RobotError
 
 NAME = "rollouts.jsonl"
 FORMAT_VERSION = 1

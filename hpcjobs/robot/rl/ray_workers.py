@@ -13,10 +13,11 @@ import torch
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from hpcjobs.robot.errors import RobotError, first_line
 from hpcjobs.robot.rl.episodes import Group, Gym, Order
 from hpcjobs.robot.rl.errors import WorkerLost
 from hpcjobs.robot.rl.sampler import Sampler
+
+from ..program import RobotError, first_line
 
 # Importing torch from a cold network file system can take minutes.
 _LEAST_START_S = 600

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot import atomic
 from hpcjobs.robot.checkpoint import save_checkpoint
 from hpcjobs.robot.evaluation import evaluate
 from hpcjobs.robot.rl.rollouts import Team
@@ -13,6 +12,8 @@ from hpcjobs.robot.rl.trainer import FORMAT_VERSION, Trainer
 from hpcjobs.robot.settings import EvalSettings
 from hpcjobs.robot.workers import Worker
 from hpcjobs.training.progress import say
+
+from ..program import write_json
 
 _RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"
 
@@ -53,7 +54,7 @@ def publish(trainer: Trainer, settings: RlSettings, team: Team, examiner: Worker
         else:
             say(f"{_POLICY} is the warm start: no update was clearly better on the validation starts")
             before = result
-            atomic.write_json(out / _BEFORE, before)
+            write_json(out / _BEFORE, before)
         result["_before"] = {key: part for key, part in before.items() if key not in ("_meta", "_episodes")}
     warnings = [
         f"the fast path differed on {task}, so the training started again with that task on the plain path."
@@ -63,7 +64,7 @@ def publish(trainer: Trainer, settings: RlSettings, team: Team, examiner: Worker
         say(f"warning: {warning}")
     result["_meta"]["warnings"] += warnings
     training = {"version": FORMAT_VERSION, **trainer.recipe, "updates": trainer.step, **trainer.totals}
-    atomic.write_json(out / _RESULT, {**result, "_training": {**training, "chosen_update": policy.step}})
+    write_json(out / _RESULT, {**result, "_training": {**training, "chosen_update": policy.step}})
     say(f"{training['equal_groups']} of {training['groups']} groups had all rewards equal")
     say(f"with the training's totals: {out / _RESULT}")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcjobs.robot.errors import InputError
+from ..program import InputError
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ import numpy as np
 
 from hpcjobs.robot.checkpoint import SeenStarts
 from hpcjobs.robot.dataset import Demo, TaskDemos, read_trajectory
-from hpcjobs.robot.errors import InputError
 from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED
 from hpcjobs.robot.rl.episodes import LeadIn, Order
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.robot.tasks import Start
 from hpcjobs.training import AdaptiveDifficulty, Bandit, Curriculum, Lesson, Phases
+
+from ..program import InputError
 
 
 class _Uniform(Phases):

@@ -8,9 +8,7 @@ from pathlib import Path
 
 import torch
 
-from hpcjobs.robot import atomic
 from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.errors import InputError, RobotError
 from hpcjobs.robot.rl import checks, ray_cluster, result, scores
 from hpcjobs.robot.rl.assembly import assemble
 from hpcjobs.robot.rl.episodes import Gym
@@ -24,6 +22,7 @@ from hpcjobs.training import Checkpoints, Interruption, Metrics, Preflight
 from hpcjobs.training.progress import say
 
 from ...training.checkpoints import LaterFormat
+from ..program import InputError, RobotError, make_folder
 
 
 def train(settings: RlSettings, preflight: Preflight) -> None:
@@ -52,7 +51,7 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
 
         def run() -> None:
             trainer = assemble(settings, team, device)
-            atomic.make_folder(settings.out)
+            make_folder(settings.out)
             _Run(settings, trainer, team, preflight).complete()
             result.publish(trainer, settings, team, examiner)
 
@@ -75,7 +74,7 @@ def _rehearse(settings: RlSettings, workers: list[Worker[Gym]], preflight: Prefl
     with preflight.check("writable output") as check:
         check.detail = checks.writable_output(settings.out)
     device = choose_device(settings.device)
-    atomic.make_folder(settings.out)
+    make_folder(settings.out)
     with tempfile.TemporaryDirectory(dir=settings.out, prefix="preflight_") as folder:
         trial = replace(settings, out=Path(folder), wandb=None, curve_every=0, validation_starts=0)
         team = Team(workers, Fallbacks(trial.out))
