@@ -17,13 +17,14 @@ import rollouts_setup
 from rollouts_peer import Loop, play_on_cpu
 from rollouts_setup import Demo, agreeing, apart
 
-from hpcjobs.robot import maniskill, program
+from hpcjobs.robot import program
 from hpcjobs.robot.checkpoint import load_checkpoint
 from hpcjobs.robot.cloned import ClonedPolicy
+from hpcjobs.robot.envs import maniskill
+from hpcjobs.robot.envs.scene import Scene
+from hpcjobs.robot.envs.tasks import flatten
 from hpcjobs.robot.policy import Observation
 from hpcjobs.robot.program import InputError, RobotError, suggest
-from hpcjobs.robot.scene import Scene
-from hpcjobs.robot.tasks import flatten
 
 PARTS = ("speed", "workers", "memory", "profile")
 OUTCOME = ("success_once", "success_at_end", "first_success_step", "final_state")
@@ -156,7 +157,7 @@ def _profile(demo: Demo, count: int) -> dict[str, float]:
     places = {
         "PhysX": "sapien.pysapien.step>",
         "inverse kinematics": "compute_inverse_kinematics>",
-        "reset": "robot/scene.py:reset",
+        "reset": "envs/scene.py:reset",
         "policy": "cloned.py:act",
     }
     spent = {

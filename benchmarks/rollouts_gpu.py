@@ -11,7 +11,7 @@ from rollouts_peer import play_batched
 from rollouts_setup import Demo, agreeing, apart
 
 from hpcjobs.robot import program
-from hpcjobs.robot.backends import check_sim_backend, sim_backend_name
+from hpcjobs.robot.envs.maniskill import check_sim_backend, sim_backend_name
 from hpcjobs.robot.program import InputError, RobotError
 
 # The back ends have different solvers for contacts and for the hand's moves, so close calls go either way.

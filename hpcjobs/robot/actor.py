@@ -5,25 +5,17 @@ import os
 import random
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from hpcjobs.robot.policy import Observation, Policy
-from hpcjobs.robot.tasks import Array
 
+from .envs.tasks import Array, Senses
 from .program import InputError, first_line, suggest
 
 _OBS_MODES = ("state", "rgb", "state+rgb")
-
-
-@dataclass(frozen=True)
-class Senses:
-    obs_mode: str
-    cameras: dict[str, tuple[int, int] | None]
-    """Width and height, or None for the task's own size."""
 
 
 class Actor:

@@ -10,9 +10,9 @@ import torch
 from hpcjobs.robot import program
 from hpcjobs.robot.dataset import Demo, TaskDemos, read_trajectory
 from hpcjobs.robot.network import Layout
-from hpcjobs.robot.tasks import Array
 from hpcjobs.training.progress import Progress, say
 
+from .envs.tasks import Array
 from .program import InputError
 
 _VALIDATION_SHARE = 10

@@ -9,25 +9,27 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot import frames, maniskill, results
 from hpcjobs.robot.actor import Actor, import_factory, seed_generators
-from hpcjobs.robot.backends import check_render_backend, check_sim_backend, open_renderer, sim_backend_name
 from hpcjobs.robot.checkpoint import SeenStarts, load_checkpoint
 from hpcjobs.robot.cloned import ClonedPolicy
 from hpcjobs.robot.dataset import TaskDemos, read_dataset
 from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.engine import Engine, Film, Pace, start_engine
 from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups, sample
 from hpcjobs.robot.journal import Journal
 from hpcjobs.robot.policy import Policy
 from hpcjobs.robot.results import Record
 from hpcjobs.robot.rollout import Outcome, Player, Rollout
-from hpcjobs.robot.scene import CHECK_EVERY
 from hpcjobs.robot.settings import EvalSettings
-from hpcjobs.robot.tasks import Task, state_digest
-from hpcjobs.robot.workers import worker_count
 from hpcjobs.training.progress import Progress, say
 
+from . import frames, results
+from .envs import maniskill
+from .envs.maniskill import check_sim_backend, sim_backend_name
+from .envs.pool import Engine, Film, Pace, start_engine
+from .envs.processes import worker_count
+from .envs.renderer import check_render_backend, open_renderer
+from .envs.scene import CHECK_EVERY
+from .envs.tasks import Task, state_digest
 from .policy_code import PolicyCode
 from .program import InputError, fingerprint, make_folder, write_json
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcjobs.robot.tasks import Array, Tree
+from .envs.tasks import Array, Tree
 
 CONTROL_MODE = "pd_ee_delta_pos"
 OPEN, CLOSED = 1.0, -1.0

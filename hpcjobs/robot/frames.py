@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hpcjobs.records.atomic import atomic_path
-from hpcjobs.robot import maniskill
 from hpcjobs.robot.dataset import Demo, read_frames
-from hpcjobs.robot.engine import Crew
-from hpcjobs.robot.studio import Stage
-from hpcjobs.robot.tasks import Array
 from hpcjobs.training.progress import say
 
+from .envs import maniskill
+from .envs.pool import Crew
+from .envs.renderer import Stage
+from .envs.tasks import Array
 from .program import InputError
 
 SAMPLES = 3

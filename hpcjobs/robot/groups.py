@@ -6,8 +6,8 @@ from itertools import count, groupby, islice
 
 from hpcjobs.robot.checkpoint import SeenStarts
 from hpcjobs.robot.dataset import Demo, TaskDemos
-from hpcjobs.robot.tasks import Start, Task
 
+from .envs.tasks import Start, Task
 from .program import InputError
 
 HELD_OUT, IN_DIST = "held_out", "in_dist"

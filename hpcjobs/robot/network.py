@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hpcjobs.robot.tasks import Array
+from .envs.tasks import Array
 
 # A value that barely moves in the demonstrations must not look huge when it moves in a rollout.
 _LEAST_SCALE = 0.03

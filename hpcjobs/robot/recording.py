@@ -10,13 +10,14 @@ import h5py
 import numpy as np
 
 from hpcjobs.records.atomic import atomic_path
-from hpcjobs.robot import experts, maniskill
-from hpcjobs.robot.scene import Scene
 from hpcjobs.robot.settings import DemoSettings
-from hpcjobs.robot.tasks import Start, Task, Tree, flatten, resolve_names, stack
-from hpcjobs.robot.workers import Worker, forked, spread, worker_count
 from hpcjobs.training.progress import Progress, say
 
+from . import experts
+from .envs import maniskill
+from .envs.processes import Worker, forked, spread, worker_count
+from .envs.scene import Scene
+from .envs.tasks import Start, Task, Tree, flatten, resolve_names, stack
 from .program import RobotError, make_folder, write_json
 
 FORMAT_VERSION = 1

@@ -3,10 +3,9 @@
 import numpy as np
 
 from hpcjobs.robot.dataset import Demo, Trajectory
-from hpcjobs.robot.scene import Scene
-from hpcjobs.robot.starts import StartChecker
-from hpcjobs.robot.tasks import Array, Task, flatten, row
 
+from .envs.scene import Scene, StartChecker
+from .envs.tasks import Array, Task, flatten, row
 from .program import InputError
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcjobs.robot import maniskill
 from hpcjobs.robot.actor import Actor
-from hpcjobs.robot.engine import Engine, Pace
 from hpcjobs.robot.groups import Group
 from hpcjobs.robot.policy import Observation
-from hpcjobs.robot.scene import Moment, Stretch
-from hpcjobs.robot.studio import Stage, View
-from hpcjobs.robot.tasks import Array, Task, Tree, flatten
+
+from .envs import maniskill
+from .envs.pool import Engine, Pace
+from .envs.renderer import Stage, View
+from .envs.tasks import Array, Moment, Stretch, Task, Tree, flatten
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Rolling checkpoints that are complete or absent, each with a manifest of its files and an optional upload."""
+"""Rolling checkpoints that are complete or absent, each with a manifest and an optional upload."""
 
 import hashlib
 import itertools

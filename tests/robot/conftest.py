@@ -13,7 +13,7 @@ def pytest_itemcollected(item):
 @pytest.fixture(scope="session", autouse=True)
 def robot_extra():
     pytest.importorskip("torch")
-    pytest.importorskip("hpcjobs.robot.maniskill", exc_type=ModuleNotFoundError)
+    pytest.importorskip("hpcjobs.robot.envs.maniskill", exc_type=ModuleNotFoundError)
     # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
     gc.freeze()
 

@@ -38,8 +38,8 @@ def pretend_that_cuda_is_installed():
 
 def break_the_fast_path_for_a_while():
     """It observes wrongly from its third episode on, and a check comes only with the fifth."""
-    from hpcjobs.robot import scene
-    from hpcjobs.robot.fast.stepping import FastScene
+    from hpcjobs.robot.envs import scene
+    from hpcjobs.robot.envs.fast import FastScene
 
     reset, starts = FastScene.reset, []
 

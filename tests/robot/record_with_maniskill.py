@@ -8,7 +8,7 @@ import gymnasium
 import h5py
 from mani_skill.utils.wrappers import RecordEpisode
 
-from hpcjobs.robot import maniskill
+from hpcjobs.robot.envs import maniskill
 
 
 def record(folder, episodes, obs_mode="state", control_mode="pd_ee_delta_pos", states=True, seeded=True):

@@ -6,8 +6,8 @@ import signal
 
 from robot.meddling import signal_after_writing
 
-from hpcjobs.robot import scene
-from hpcjobs.robot.fast.stepping import FastScene
+from hpcjobs.robot.envs import scene
+from hpcjobs.robot.envs.fast import FastScene
 from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED
 from hpcjobs.robot.rl.trainer import Trainer
 

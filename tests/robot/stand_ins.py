@@ -6,11 +6,10 @@ from types import SimpleNamespace
 import torch
 from robot.policies import Still as Still
 
-from hpcjobs.robot import backends, maniskill
 from hpcjobs.robot.checkpoint import load_checkpoint
 from hpcjobs.robot.cloned import ClonedPolicy
-from hpcjobs.robot.fast import rules
-from hpcjobs.robot.tasks import map_leaves
+from hpcjobs.robot.envs import fast, maniskill
+from hpcjobs.robot.envs.tasks import map_leaves
 
 
 def cloned(checkpoint, device):
@@ -77,7 +76,7 @@ def _stack_for_the_gpu():
         return Stacked([make_env(task, **single) for _ in range(options["num_envs"])])
 
     maniskill.make_env = make
-    backends.require_cuda = lambda *arguments, **options: None
+    maniskill.require_cuda = lambda *arguments, **options: None
     maniskill.gpu_physics_library = lambda: SimpleNamespace(exists=lambda: True)
 
 
@@ -88,7 +87,7 @@ def _contrary(make):
 if "STACKED" in os.environ:
     _stack_for_the_gpu()
 if "CONTRARY" in os.environ:
-    rules.RULES[os.environ["CONTRARY"]] = _contrary(rules.RULES[os.environ["CONTRARY"]])
+    fast.RULES[os.environ["CONTRARY"]] = _contrary(fast.RULES[os.environ["CONTRARY"]])
 if "HAS_GPU" in os.environ:
     torch.cuda.is_available = lambda: True
 if "VERSION" in os.environ:

@@ -36,9 +36,9 @@ def test_each_episode_of_a_batch_keeps_its_own_states(monkeypatch):
     import numpy as np
     from robot import stand_ins
 
-    from hpcjobs.robot import maniskill
-    from hpcjobs.robot.scene import Scene, differences
-    from hpcjobs.robot.tasks import Start, Task
+    from hpcjobs.robot.envs import maniskill
+    from hpcjobs.robot.envs.scene import Scene, differences
+    from hpcjobs.robot.envs.tasks import Start, Task
 
     task, make = Task("PushCube-v1", "pd_ee_delta_pos"), maniskill.make_env
     single, chunks = Scene(task), np.random.default_rng(0).normal(size=(2, 3, 4))

@@ -14,22 +14,22 @@ class Pair:
     """Makes each call on both paths, and insists on one reply."""
 
     def __init__(self, name, control_mode="pd_ee_delta_pos", **env_kwargs):
-        from hpcjobs.robot.scene import Scene
-        from hpcjobs.robot.tasks import Task
+        from hpcjobs.robot.envs.scene import Scene
+        from hpcjobs.robot.envs.tasks import Task
 
         task = Task(name, control_mode, env_kwargs=env_kwargs)
         self.fast, self.plain = Scene(task), Scene(task, fast=False)
         assert self.fast.fast
 
     def ask(self, method, *arguments, **options):
-        from hpcjobs.robot.scene import differences
+        from hpcjobs.robot.envs.scene import differences
 
         reply, truth = (getattr(scene, method)(*arguments, **options) for scene in (self.fast, self.plain))
         assert list(differences(reply, truth)) == []
         return reply[0]
 
     def reset(self, seed, state=None):
-        from hpcjobs.robot.tasks import Start
+        from hpcjobs.robot.envs.tasks import Start
 
         return self.ask("reset", [Start(seed, state)], check=False)
 
@@ -88,7 +88,7 @@ def test_a_turned_base_equals_the_plain_path():
 
 
 def test_maniskill_decides_the_close_calls(monkeypatch):
-    monkeypatch.setattr("hpcjobs.robot.fast.rules._MARGIN", 1e9)
+    monkeypatch.setattr("hpcjobs.robot.envs.fast._MARGIN", 1e9)
     pair = Pair("PickCube-v1")
     last = pair.follow_expert(pair.reset(1))[-1]
     assert last.success[0] and last.end.observation["extra"]["is_grasped"]
@@ -103,7 +103,8 @@ def test_a_stretch_can_end_at_its_first_success():
 
 
 def test_the_comparison_sees_one_bit_a_type_and_an_order():
-    from hpcjobs.robot.scene import Moment, differences
+    from hpcjobs.robot.envs.scene import differences
+    from hpcjobs.robot.envs.tasks import Moment
 
     one = np.ones(2, np.float32)
     moment = Moment({"a": one, "b": one}, {})
@@ -124,17 +125,17 @@ def test_the_comparison_sees_one_bit_a_type_and_an_order():
     ],
 )
 def test_what_the_fast_path_does_not_know_takes_the_plain_one(name, mode, env_kwargs, reason, capsys):
-    from hpcjobs.robot.scene import Scene
-    from hpcjobs.robot.tasks import Task
+    from hpcjobs.robot.envs.scene import Scene
+    from hpcjobs.robot.envs.tasks import Task
 
     assert not Scene(Task(name, mode, env_kwargs=env_kwargs)).fast
     assert f"{name} takes the plain path: the fast path {reason}" in capsys.readouterr().err
 
 
 def test_a_users_task_under_a_known_name_takes_the_plain_path(monkeypatch):
-    from hpcjobs.robot.maniskill import REGISTERED_ENVS
-    from hpcjobs.robot.scene import Scene
-    from hpcjobs.robot.tasks import Task
+    from hpcjobs.robot.envs.maniskill import REGISTERED_ENVS
+    from hpcjobs.robot.envs.scene import Scene
+    from hpcjobs.robot.envs.tasks import Task
 
     registration = REGISTERED_ENVS["PushCube-v1"]
 
@@ -146,9 +147,9 @@ def test_a_users_task_under_a_known_name_takes_the_plain_path(monkeypatch):
 
 
 def test_a_scene_checks_itself_and_goes_on_from_the_plain_episode(monkeypatch, capsys):
-    from hpcjobs.robot.tasks import Start
+    from hpcjobs.robot.envs.tasks import Start
 
-    monkeypatch.setattr("hpcjobs.robot.fast.drives._IK_ITERATIONS", 1)
+    monkeypatch.setattr("hpcjobs.robot.envs.fast._IK_ITERATIONS", 1)
     pair = Pair("PushCube-v1")
     pair.ask("reset", [Start(3)])
     for _ in range(2):

@@ -7,8 +7,8 @@ pytest.importorskip("h5py")
 
 from hpcjobs.robot.checkpoint import SeenStarts
 from hpcjobs.robot.dataset import Demo, TaskDemos
+from hpcjobs.robot.envs.tasks import Start, Task
 from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, plan_groups, sample
-from hpcjobs.robot.tasks import Start, Task
 
 
 def demos(name, seeds):

@@ -1,5 +1,7 @@
 """The arithmetic of `rl`, and what a group is."""
 
+# ruff: noqa: E402
+
 import itertools
 import math
 from dataclasses import replace
@@ -8,23 +10,23 @@ import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("hpcjobs.robot.maniskill", exc_type=ModuleNotFoundError)
+pytest.importorskip("hpcjobs.robot.envs.maniskill", exc_type=ModuleNotFoundError)
 
-from hpcjobs.robot.checkpoint import load_checkpoint  # noqa: E402
-from hpcjobs.robot.dataset import read_dataset  # noqa: E402
-from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, held_out_seeds  # noqa: E402
-from hpcjobs.robot.network import ChunkNetwork, Layout  # noqa: E402
-from hpcjobs.robot.rl import idleness, objectives  # noqa: E402
-from hpcjobs.robot.rl.episodes import Episode, Group, Gym, Order  # noqa: E402
-from hpcjobs.robot.rl.learners import Grpo, Ppo, Tuning  # noqa: E402
-from hpcjobs.robot.rl.scores import validation_seeds  # noqa: E402
-from hpcjobs.robot.rl.selection import Selection  # noqa: E402
-from hpcjobs.robot.rl.shaping import AIMS, shaped_reward  # noqa: E402
-from hpcjobs.robot.rl.staleness import Pace  # noqa: E402
-from hpcjobs.robot.rl.syllabus import Syllabus  # noqa: E402
-from hpcjobs.robot.scene import Scene  # noqa: E402
-from hpcjobs.robot.tasks import Start, Task  # noqa: E402
-from hpcjobs.training import Lesson  # noqa: E402
+from hpcjobs.robot.checkpoint import load_checkpoint
+from hpcjobs.robot.dataset import read_dataset
+from hpcjobs.robot.envs.scene import Scene
+from hpcjobs.robot.envs.tasks import Start, Task
+from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, held_out_seeds
+from hpcjobs.robot.network import ChunkNetwork, Layout
+from hpcjobs.robot.rl import idleness, objectives
+from hpcjobs.robot.rl.episodes import Episode, Group, Gym, Order
+from hpcjobs.robot.rl.learners import Grpo, Ppo, Tuning
+from hpcjobs.robot.rl.scores import validation_seeds
+from hpcjobs.robot.rl.selection import Selection
+from hpcjobs.robot.rl.shaping import AIMS, shaped_reward
+from hpcjobs.robot.rl.staleness import Pace
+from hpcjobs.robot.rl.syllabus import Syllabus
+from hpcjobs.training import Lesson
 
 TUNING = Tuning(lr=1e-4, noise=0.2, epochs=1, mini_batch=1)
 PUSH = Task("PushCube-v1", "pd_ee_delta_pos")

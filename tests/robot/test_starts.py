@@ -15,7 +15,7 @@ def record(folder, name, seeds, obs_mode="state"):
     import gymnasium
     from mani_skill.utils.wrappers import RecordEpisode
 
-    from hpcjobs.robot import maniskill
+    from hpcjobs.robot.envs import maniskill
 
     with maniskill.headless():
         env = gymnasium.make(name, obs_mode=obs_mode, control_mode="pd_ee_delta_pos", render_backend="none")
@@ -53,8 +53,8 @@ def renamed(dataset, folder, name):
 )
 def test_what_a_task_keeps_outside_its_state_is_found(name, place):
     pytest.importorskip("robot.own_tasks")
-    from hpcjobs.robot.starts import StartChecker
-    from hpcjobs.robot.tasks import Task
+    from hpcjobs.robot.envs.scene import StartChecker
+    from hpcjobs.robot.envs.tasks import Task
 
     found = StartChecker(Task(name, "pd_joint_delta_pos")).outside_state
     assert place in found if place else found == []

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcjobs.robot import maniskill
 from hpcjobs.robot.dataset import Demo, TaskDemos
 from hpcjobs.robot.rl.errors import Diverged
 from hpcjobs.robot.rl.sampler import Sampler
 from hpcjobs.robot.rl.shaping import shaped_reward
-from hpcjobs.robot.scene import Moment, Scene
-from hpcjobs.robot.starts import StartChecker
-from hpcjobs.robot.tasks import Array, Start, Task, flatten
+
+from ..envs import maniskill
+from ..envs.scene import Scene, StartChecker
+from ..envs.tasks import Array, Moment, Start, Task, flatten
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def check_imports(settings: RlSettings) -> str:
             )
     try:
         with program.importing("torch", "mani_skill", "h5py"):
-            torch, maniskill = map(importlib.import_module, ("torch", "hpcjobs.robot.maniskill"))
+            torch, maniskill = map(importlib.import_module, ("torch", "hpcjobs.robot.envs.maniskill"))
     except (ImportError, OSError) as error:
         raise InputError(f"{sys.executable} cannot load torch and ManiSkill: {first_line(error)}") from error
     return f"torch {torch.__version__}, ManiSkill {maniskill.VERSION}"

@@ -15,7 +15,8 @@ from hpcjobs.robot.rl import objectives
 from hpcjobs.robot.rl.episodes import Episode, Group
 from hpcjobs.robot.rl.errors import Diverged
 from hpcjobs.robot.rl.sampler import Sampler
-from hpcjobs.robot.tasks import Array
+
+from ..envs.tasks import Array
 
 _DISCOUNT, _SMOOTHING = 0.85, 0.8
 _VALUE_LR = 1e-3

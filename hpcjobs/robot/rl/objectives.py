@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from hpcjobs.robot.tasks import Array
+from ..envs.tasks import Array
 
 LOWEST_RATIO, HIGHEST_RATIO = 0.8, 1.28
 DUAL_CLIP = 10.0

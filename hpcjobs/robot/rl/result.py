@@ -10,9 +10,9 @@ from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.robot.rl.trainer import FORMAT_VERSION, Trainer
 from hpcjobs.robot.settings import EvalSettings
-from hpcjobs.robot.workers import Worker
 from hpcjobs.training.progress import say
 
+from ..envs.processes import Worker
 from ..program import write_json
 
 _RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"

@@ -9,9 +9,10 @@ from hpcjobs.robot.rl.episodes import Group, Gym, Order
 from hpcjobs.robot.rl.fallback import Fallbacks
 from hpcjobs.robot.rl.sampler import Sampler
 from hpcjobs.robot.rl.trainer import Trainer
-from hpcjobs.robot.tasks import Task
-from hpcjobs.robot.workers import Worker, spread
 from hpcjobs.training.progress import touch_progress
+
+from ..envs.processes import Worker, spread
+from ..envs.tasks import Task
 
 
 class Rollouts(Protocol):

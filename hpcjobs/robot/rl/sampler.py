@@ -9,7 +9,8 @@ import torch
 from hpcjobs.robot.checkpoint import Checkpoint
 from hpcjobs.robot.network import ChunkNetwork, Layout
 from hpcjobs.robot.rl.objectives import log_probabilities
-from hpcjobs.robot.tasks import Array
+
+from ..envs.tasks import Array
 
 
 @dataclass(frozen=True)

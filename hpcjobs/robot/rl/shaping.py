@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcjobs.robot.tasks import Array, Tree
+from ..envs.tasks import Array, Tree
 
 _SHARPNESS_PER_METRE = 5.0
 

@@ -9,9 +9,9 @@ from hpcjobs.robot.dataset import Demo, TaskDemos, read_trajectory
 from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED
 from hpcjobs.robot.rl.episodes import LeadIn, Order
 from hpcjobs.robot.rl.settings import RlSettings
-from hpcjobs.robot.tasks import Start
 from hpcjobs.training import AdaptiveDifficulty, Bandit, Curriculum, Lesson, Phases
 
+from ..envs.tasks import Start
 from ..program import InputError
 
 

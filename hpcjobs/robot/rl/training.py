@@ -17,11 +17,11 @@ from hpcjobs.robot.rl.fallback import Fallbacks
 from hpcjobs.robot.rl.rollouts import Rollouts, SynchronousRollouts, Team
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.robot.rl.trainer import Trainer, predates_fallback
-from hpcjobs.robot.workers import Worker, forked, worker_count
 from hpcjobs.training import Checkpoints, Interruption, Metrics, Preflight
 from hpcjobs.training.progress import say
 
 from ...training.checkpoints import LaterFormat
+from ..envs.processes import Worker, forked, worker_count
 from ..program import InputError, RobotError, make_folder
 
 

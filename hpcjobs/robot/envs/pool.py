@@ -9,15 +9,13 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from hpcjobs.robot.dataset import Demo
-from hpcjobs.robot.scene import Moment, Scene, Stretch
-from hpcjobs.robot.starts import StartChecker
-from hpcjobs.robot.studio import Stage, Studio, View
-from hpcjobs.robot.tasks import Array, Start, Task, Tree, flatten, map_leaves
-from hpcjobs.robot.workers import Worker, forked, forked_after, spread
-from hpcjobs.training.progress import Progress
-
-from .program import InputError
+from ...training.progress import Progress
+from ..dataset import Demo
+from ..program import InputError
+from .processes import Worker, forked, forked_after, spread
+from .renderer import Stage, Studio, View
+from .scene import Scene, StartChecker
+from .tasks import Array, Moment, Start, Stretch, Task, Tree, flatten, map_leaves
 
 Order = TypeVar("Order")
 Reply = TypeVar("Reply")

@@ -14,9 +14,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import torch
 
-from hpcjobs.training import signals
-
-from .program import InputError, RobotError
+from ...training import signals
+from ..program import InputError, RobotError
 
 Held = TypeVar("Held")
 Item = TypeVar("Item")

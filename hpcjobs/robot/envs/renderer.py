@@ -5,6 +5,7 @@ has. A copy on physx_cpu draws anywhere. It also loads its meshes once, though t
 each episode.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +16,13 @@ import imageio.v3
 import numpy as np
 import torch
 
-from hpcjobs.records.atomic import atomic_path
-from hpcjobs.robot import maniskill
-from hpcjobs.robot.actor import Senses
-from hpcjobs.robot.fast.support import obstacle
-from hpcjobs.robot.scene import Moment
-from hpcjobs.robot.tasks import Array, Task, Tree, flatten, map_leaves
-
-from .program import InputError, suggest
+from ... import lighting
+from ...records.atomic import atomic_path
+from ..devices import require_cuda
+from ..program import InputError, suggest
+from . import maniskill
+from .fast import obstacle
+from .tasks import Array, Moment, Senses, Task, Tree, flatten, map_leaves
 
 _VIDEO_SIZE = 256
 
@@ -120,3 +120,40 @@ def _sensor_configs(stage: Stage) -> dict[str, Any]:
         if size:
             configs[name] = {**configs.get(name, {}), "width": size[0], "height": size[1]}
     return configs
+
+
+def check_render_backend(asked: str) -> str:
+    """Its plain name. This may touch CUDA too."""
+    backend = asked.removeprefix("sapien_").replace("gpu", "cuda")
+    if not re.fullmatch(r"auto|none|cpu|cuda(:\d+)?", backend):
+        raise InputError(f'unknown --render-backend "{asked}". Use auto, cpu, cuda, cuda:N or none.')
+    if backend.startswith("cuda"):
+        require_cuda("--render-backend", asked, instead="cpu")
+    return backend
+
+
+def open_renderer(_: object, asked: str, purpose: str) -> str:
+    """Run in a worker, and only if something will be drawn: a broken Vulkan must not stop other work."""
+    if asked == "none":
+        raise InputError(f"{purpose} needs a renderer, but --render-backend is none. Use auto.")
+    if asked == "auto" and torch.cuda.is_available() and not maniskill.renderer_problem("cuda"):
+        return "cuda"
+    backend = "cpu" if asked == "auto" else asked
+    if problem := maniskill.renderer_problem(backend):
+        raise InputError(
+            f'{purpose} needs a renderer, but Vulkan has no usable "{backend}" device ({problem}). Install '
+            "conda-forge's mesa-lavapipe, point VK_ICD_FILENAMES at its "
+            "share/vulkan/icd.d/lvp_icd.x86_64.json, and use --render-backend cpu."
+        )
+    if maniskill.render_mode(backend) == "software":
+        _require_lit_frames()
+    return backend
+
+
+def _require_lit_frames() -> None:
+    maniskill.open_software_renderer()
+    if (look := lighting.draw_test_frame(maniskill.sapien, maniskill.sapien.Device("cpu"))) != "lit":
+        raise InputError(
+            f"SAPIEN {maniskill.SAPIEN_VERSION} draws {look} frames on the CPU, even with its shaders "
+            "repaired. Install sapien==3.0.3 and mesa-lavapipe 26.2.3."
+        )

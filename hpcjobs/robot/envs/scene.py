@@ -5,16 +5,14 @@ from dataclasses import is_dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import torch
 
-from hpcjobs.robot.batched import BatchedScene
-from hpcjobs.robot.fast.stepping import FastScene
-from hpcjobs.robot.fast.support import obstacle
-from hpcjobs.robot.moments import Moment, Stretch
-from hpcjobs.robot.plain import PlainScene
-from hpcjobs.robot.tasks import Array, Start, Task, Tree
-from hpcjobs.training.progress import say
-
-__all__ = ["CHECK_EVERY", "Moment", "Scene", "Stretch"]
+from ...training.progress import say
+from ..dataset import Demo
+from . import maniskill
+from .fast import FastScene, obstacle
+from .maniskill import BatchedScene, PlainScene
+from .tasks import Array, Moment, Start, Stretch, Task, Tree
 
 # A checked episode costs about six fast ones.
 CHECK_EVERY = 100
@@ -127,3 +125,75 @@ def differences(one: Any, other: Any, place: str = "") -> Iterator[str]:
 def _bits(leaf: Any) -> tuple[object, ...]:
     array = np.asarray(leaf)
     return array.dtype, array.shape, array.tobytes()
+
+
+# A goal that is one of two has the same value in all of them once in 2,000 tasks.
+_SEEDS = range(12)
+_TOLERANCE = 1e-3
+# BaseEnv's own records of the last reset.
+_BOOKKEEPING = ("_main_seed", "_episode_seed", "_last_obs")
+
+
+class StartChecker:
+    def __init__(self, task: Task) -> None:
+        self._scene = PlainScene(task)
+        is_known = obstacle(task.name, self._scene.env) is None
+        self.outside_state = [] if is_known else self._find_outside_state()
+        """What a seed decides and a state does not restore, such as "observation.extra.peg_half_size"."""
+
+    def is_whole(self, demo: Demo) -> bool:
+        if not self.outside_state:
+            return demo.restorable
+        if not demo.seeded or demo.start.state is None:
+            return demo.seeded
+        # A recording made on a GPU, for one, has a seed that gives another start on the CPU.
+        (own,) = self._scene.reset([Start(demo.start.seed)])
+        return not _unlike(self._objects(own.state), self._objects(demo.start.state))
+
+    def _objects(self, state: Tree) -> Tree:
+        """Where all but the robot is, since a file that ManiSkill has replayed starts one step on."""
+        robot = self._scene.env.agent.robot.name
+        poses = {name: values[:7] for name, values in state.get("actors", {}).items()}
+        return poses | {
+            name: values for name, values in state.get("articulations", {}).items() if name != robot
+        }
+
+    @torch.inference_mode()
+    def _find_outside_state(self) -> list[str]:
+        scene, env = self._scene, self._scene.env
+        state = scene.reset([Start(_SEEDS[0])])[0].state
+        seen = []
+        for seed in _SEEDS:
+            (moment,) = scene.reset([Start(seed, state)])
+            parts = {"observation": moment.observation, "instruction": moment.instruction}
+            attributes = {name: value for name, value in vars(env).items() if name not in _BOOKKEEPING}
+            seen.append(dict(_values({**parts, "info": env.get_info(), **attributes})))
+        places = list(dict.fromkeys(place for other in seen[1:] for place in _unlike(seen[0], other)))
+        with maniskill.headless():
+            return places + (["the objects that it builds"] if maniskill.builds_at_random(env) else [])
+
+
+def _values(thing: Any, place: str = "") -> Iterator[tuple[str, Any]]:
+    """A copy of each number, text and array in `thing`, by its place. Other objects are not entered."""
+    if isinstance(thing, dict | list | tuple):
+        for key, value in thing.items() if isinstance(thing, dict) else enumerate(thing):
+            yield from _values(value, f"{place}.{key}".lstrip("."))
+    elif isinstance(thing, maniskill.Pose | maniskill.sapien.Pose):
+        yield from _values({"p": thing.p, "q": thing.q}, place)
+    elif isinstance(thing, torch.Tensor):
+        yield place, thing.cpu().numpy().copy()
+    elif isinstance(thing, np.ndarray | np.generic | int | float | str):
+        yield place, np.array(thing)
+
+
+def _unlike(one: Any, other: Any) -> list[str]:
+    ones, others = dict(_values(one)), dict(_values(other))
+    return [place for place in ones | others if not _is_close(ones.get(place), others.get(place))]
+
+
+def _is_close(one: Any, other: Any) -> bool:
+    if one is None or other is None or one.shape != other.shape:
+        return False
+    if one.dtype.kind == other.dtype.kind == "f":
+        return np.allclose(one, other, rtol=0, atol=_TOLERANCE, equal_nan=True)
+    return np.array_equal(one, other)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .program import InputError, suggest
+from ..program import InputError, suggest
 
 Array: TypeAlias = NDArray[Any]
 Tree: TypeAlias = dict[str, Any]
@@ -93,3 +93,31 @@ def flatten(observation: Tree) -> Array:
 
 def _unversioned(name: str) -> str:
     return re.sub(r"-v\d+$", "", name)
+
+
+@dataclass(frozen=True)
+class Senses:
+    obs_mode: str
+    cameras: dict[str, tuple[int, int] | None]
+    """Width and height, or None for the task's own size."""
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One episode between two steps."""
+
+    observation: Tree
+    state: Tree
+    instruction: str | None = None
+    """The task's own, if it has one."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What one episode did during a chunk of actions."""
+
+    success: Array
+    """After each step that it took."""
+    states: list[Tree]
+    """After each step, if they were asked for."""
+    end: Moment

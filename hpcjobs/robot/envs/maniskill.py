@@ -1,0 +1,320 @@
+"""Builds ManiSkill environments: without Vulkan, without prompts, and with errors that say what to do."""
+
+import functools
+import os
+import pickle
+import pkgutil
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import product
+from pathlib import Path
+from typing import Any, NoReturn
+from unittest import mock
+
+import torch
+
+from ... import lighting
+from ...training.progress import say
+from ..devices import require_cuda
+from ..program import InputError, first_line, suggest
+from .tasks import Array, Moment, Start, Stretch, Task, Tree, map_leaves, row, stack
+
+with warnings.catch_warnings():
+    # SAPIEN warns about Vulkan and pinocchio on import, whether or not anything will need them.
+    warnings.simplefilter("ignore")
+    import mani_skill.envs
+    import sapien as sapien
+    from mani_skill.utils import download_asset
+    from mani_skill.utils.logging_utils import logger
+    from mani_skill.utils.registration import REGISTERED_ENVS
+    from mani_skill.utils.structs import Pose as Pose
+
+VERSION: str = mani_skill.__version__
+SAPIEN_VERSION: str = sapien.__version__
+
+
+# Several of ManiSkill's own tasks would log this harmless line at every episode.
+logger.addFilter(lambda record: not record.getMessage().startswith("No initial pose set"))
+
+_MAKERS_OF_MATERIALS = (
+    "sapien.render",
+    "sapien.pysapien.render",
+    "sapien.wrapper.urdf_loader",
+    "mani_skill.utils.building._mjcf_loader",
+)
+_find_component = sapien.Entity.find_component_by_type
+
+
+class _Invisible:
+    """Stands in for a material, a texture or a visual shape of a scene that is never drawn."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    def __call__(self, *args: object, **kwargs: object) -> "_Invisible":
+        return self
+
+    def __iter__(self) -> Iterator["_Invisible"]:
+        return iter(())
+
+    __getattr__ = __getitem__ = __call__
+
+
+def _component_or_invisible(entity: Any, kind: type) -> Any:
+    # PushT paints its table through this component.
+    return _Invisible() if kind is sapien.render.RenderBodyComponent else _find_component(entity, kind)
+
+
+@contextmanager
+def headless() -> Iterator[None]:
+    """With `render_backend="none"` ManiSkill still makes materials, and making one opens a Vulkan device."""
+    with ExitStack() as patches:
+        for module, name in product(_MAKERS_OF_MATERIALS, ("RenderMaterial", "RenderTexture2D")):
+            # Python 3.10's mock.patch goes by attributes, and `mani_skill.utils` names another module.
+            patches.enter_context(mock.patch.object(pkgutil.resolve_name(module), name, _Invisible))
+        patches.enter_context(
+            mock.patch.object(sapien.Entity, "find_component_by_type", _component_or_invisible)
+        )
+        yield
+
+
+def make_env(task: Task, **options: Any) -> Any:
+    """The bare environment: no wrapper ends an episode, and no reward is computed if the task allows."""
+
+    # ManiSkill would ask on stdin, and exit with status 0 on a "no".
+    def refuse_download(question: str) -> NoReturn:
+        asset = question.split()[1] if question.startswith("Robot ") else task.name
+        raise InputError(
+            f"{task.name} needs assets that are not in {mani_skill.ASSET_DIR}. On a machine with internet, "
+            f"run: python -m mani_skill.utils.download_asset {asset}"
+        )
+
+    rewards = _registration(task).cls.SUPPORTED_REWARD_MODES
+    reward_mode = "none" if "none" in rewards else rewards[0]
+    arguments = {**task.env_kwargs, "control_mode": task.control_mode, "reward_mode": reward_mode, **options}
+    with mock.patch.object(download_asset, "prompt_yes_no", refuse_download):
+        try:
+            return _registration(task).make(**arguments)
+        except (AssertionError, TypeError) as error:
+            raise InputError(
+                f"ManiSkill {VERSION} cannot build {task.name} with control mode {task.control_mode} and "
+                f"{dict(task.env_kwargs)}: {first_line(error)}. Check the .json beside the dataset's .h5."
+            ) from error
+
+
+def episode_steps(task: Task) -> int:
+    steps: int | None = task.max_episode_steps or _registration(task).max_episode_steps
+    if not steps:
+        raise InputError(f"{task.name} has no limit on an episode's steps. Give --max-episode-steps.")
+    return steps
+
+
+def builds_at_random(env: Any) -> bool:
+    """Whether the seed decides the task's objects, lights or cameras. Reset `env` afterwards."""
+
+    def generators() -> bytes:
+        return pickle.dumps([torch.get_rng_state().numpy(), env._episode_rng, env._batched_episode_rng.rngs])
+
+    before = generators()
+    env._reconfigure({})
+    return generators() != before
+
+
+def gpu_physics_library() -> Path:
+    return Path.home() / ".sapien" / "physx" / str(sapien.physx.version()) / "libPhysXGpu_64.so"
+
+
+def renderer_problem(backend: str) -> str | None:
+    """Why `backend` cannot draw, or None. This opens Vulkan, so call it in a process that will not fork."""
+    try:
+        sapien.render.set_log_level("off")
+        device = sapien.Device(backend)
+        # A process keeps the first device that it opens, so a MIG slice has to be ruled out before that.
+        if device.is_cuda() and not device.can_render():
+            return "this GPU has no graphics API"
+        sapien.render.RenderSystem(device)
+    except RuntimeError as error:
+        return first_line(error)
+    return None
+
+
+def render_mode(backend: str) -> str | None:
+    """How `backend` draws, as a value of `container.render`."""
+    if backend != "cpu":
+        return None if backend == "none" else "gpu"
+    return "software-unlit" if os.environ.get("HPCJOBS_RENDER") == "software-unlit" else "software"
+
+
+@functools.cache
+def open_software_renderer() -> Any:
+    """The cache keeps it open: SAPIEN would close it with the last scene, and a first frame takes 12 s."""
+    try:
+        if render_mode("cpu") == "software":
+            lighting.repair(sapien)
+    except OSError as error:
+        raise InputError(
+            f"cannot write the repaired shaders to {error.filename}: {error.strerror}. "
+            "Set XDG_CACHE_HOME to a folder that you can write in."
+        ) from error
+    return sapien.render.RenderSystem(sapien.Device("cpu"))
+
+
+def _registration(task: Task) -> Any:
+    if task.name not in REGISTERED_ENVS:
+        raise InputError(
+            f'ManiSkill {VERSION} has no task "{task.name}". {suggest(task.name, REGISTERED_ENVS)}'
+        )
+    return REGISTERED_ENVS[task.name]
+
+
+class PlainScene:
+    @torch.inference_mode()
+    def __init__(self, task: Task, size: int = 1, backend: str = "physx_cpu") -> None:
+        self.task = task
+        self.size = size
+        with headless():
+            self.env = make_env(
+                task, num_envs=size, obs_mode="state_dict", sim_backend=backend, render_backend="none"
+            )
+        if "success" not in self.env.get_info() or self.env.single_action_space.shape is None:
+            raise InputError(
+                f"{task.name} has no test of success, or has several robots. Leave it out with --tasks."
+            )
+
+    @torch.inference_mode()
+    def reset(self, starts: Sequence[Start]) -> list[Moment]:
+        # Without a rebuild, contacts and solver caches would carry over from the last episode.
+        with headless():
+            observation, _ = self.env.reset(
+                seed=[start.seed for start in starts], options={"reconfigure": True}
+            )
+        states = [start.state for start in starts if start.state is not None]
+        if not states:
+            return self._moments(observation)
+        moments = self.restore(states)
+        self.env.agent.controller.reset()
+        return moments
+
+    @torch.inference_mode()
+    def restore(self, states: Sequence[Tree]) -> list[Moment]:
+        self.place(states)
+        return self._moments(self.env.get_obs())
+
+    def place(self, states: Sequence[Tree]) -> None:
+        try:
+            state = map_leaves(self._tensor, stack(states))
+            self.env.set_state_dict(state)
+            # ManiSkill saves the target of a controller that has one, but does not restore it.
+            if "controller" in state:
+                self.env.agent.set_controller_state(state["controller"])
+        except KeyError as error:
+            raise InputError(
+                f"the dataset's states of {self.task.name} name {error}, which ManiSkill {VERSION} "
+                "does not build. Use the version that recorded them."
+            ) from error
+
+    @torch.inference_mode()
+    def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[Stretch]:
+        successes, states = [], []
+        ends: dict[int, tuple[int, Moment]] = {}
+        for count, actions in enumerate(self._tensor(chunks).unbind(dim=1), start=1):
+            observation, success = self._step(actions)
+            successes.append(success.clone())
+            if keep_states:
+                states.append(map_leaves(torch.clone, self.env.get_state_dict()))
+            ending = set(success.nonzero()[:, 0].tolist()) if until_success else set()
+            if count == chunks.shape[1]:
+                ending = set(range(self.size))
+            if ending := ending - ends.keys():
+                moments = self._moments(self.env.get_obs() if observation is None else observation)
+                ends |= {index: (count, moments[index]) for index in ending}
+            if len(ends) == self.size:
+                break
+        # What each step gave stays on the device until here.
+        flags = torch.stack(successes, dim=1).bool().cpu().numpy()
+        history = _to_arrays(map_leaves(lambda *steps: torch.stack(steps, dim=1), *states)) if states else {}
+        return [
+            Stretch(flags[index, :count], _rows(row(history, index), count if states else 0), end)
+            for index, (count, end) in sorted(ends.items())
+        ]
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _step(self, actions: torch.Tensor) -> tuple[Any, torch.Tensor]:
+        """The observation, if one was made, and each episode's success."""
+        observation, _, _, _, info = self.env.step(actions)
+        return observation, info["success"]
+
+    def _tensor(self, array: Array) -> torch.Tensor:
+        return torch.tensor(array, dtype=torch.float32, device=self.env.device)
+
+    def _moments(self, observation: Tree) -> list[Moment]:
+        observations, states = _to_arrays(observation), _to_arrays(self.env.get_state_dict())
+        return list(
+            map(Moment, _rows(observations, self.size), _rows(states, self.size), self._instructions())
+        )
+
+    def _instructions(self) -> Sequence[str | None]:
+        """ManiSkill's tasks give one for each episode; a user's may give one for all."""
+        own = self.env.get_language_instruction() if hasattr(self.env, "get_language_instruction") else None
+        return [own] * self.size if own is None or isinstance(own, str) else [str(text) for text in own]
+
+
+def _rows(tree: Tree, count: int) -> list[Tree]:
+    return [row(tree, index) for index in range(count)]
+
+
+def _to_arrays(tensors: Tree) -> Tree:
+    arrays: Tree = map_leaves(lambda tensor: tensor.cpu().numpy().copy(), tensors)
+    return arrays
+
+
+class BatchedScene(PlainScene):
+    """Every start has to come with its state: ManiSkill draws a whole batch's from the first seed."""
+
+    lean = False
+    """For the tasks that the fast path knows. No seed changes what they build, and observing changes nothing
+    in them, so the scene is built once and observed only where a stretch ends."""
+
+    @torch.inference_mode()
+    def reset(self, starts: Sequence[Start]) -> list[Moment]:
+        if not self.lean:
+            return super().reset(starts)
+        states = [start.state for start in starts if start.state is not None]
+        self.env.reset(seed=[start.seed for start in starts])
+        moments = self.restore(states)
+        self.env.agent.controller.reset()
+        return moments
+
+    def _step(self, actions: torch.Tensor) -> tuple[Any, torch.Tensor]:
+        if not self.lean:
+            return super()._step(actions)
+        with mock.patch.object(self.env, "get_obs", lambda info, unflattened: None):
+            return super()._step(actions)
+
+
+_FETCH = 'python -c "import sapien; sapien.physx.enable_gpu()"'
+
+
+def sim_backend_name(asked: str) -> str:
+    # GPU physics has not been compared with the CPU's, so it is used only on request.
+    backend = (
+        "physx_" + asked.removeprefix("physx_").replace("gpu", "cuda") if asked != "auto" else "physx_cpu"
+    )
+    if not re.fullmatch(r"physx_(cpu|cuda(:\d+)?)", backend):
+        raise InputError(f'unknown --sim-backend "{asked}". Use auto, physx_cpu, physx_cuda or physx_cuda:N.')
+    return backend
+
+
+def check_sim_backend(asked: str) -> None:
+    """This may touch CUDA, so call it once the workers are forked."""
+    backend, library = sim_backend_name(asked), gpu_physics_library()
+    if backend != "physx_cpu":
+        require_cuda("--sim-backend", asked, instead="physx_cpu")
+        # SAPIEN would download it here, with no time-out and no lock against the other seeds.
+        if not library.exists():
+            raise InputError(f"--sim-backend {asked} needs {library}. Fetch it on the login node: {_FETCH}")
+    say(f"sim backend: {backend}{' (auto)' if asked == 'auto' else ''}")
