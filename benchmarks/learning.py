@@ -16,7 +16,7 @@ from typing import Any
 import yaml
 from matplotlib.figure import Figure
 
-from hpcjobs.robot.checkpoint import load_checkpoint, save_checkpoint
+from hpcjobs.robot.policies.network import load_checkpoint, save_checkpoint
 
 
 @dataclass(frozen=True)

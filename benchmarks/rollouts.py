@@ -18,11 +18,10 @@ from rollouts_peer import Loop, play_on_cpu
 from rollouts_setup import Demo, agreeing, apart
 
 from hpcjobs.robot import program
-from hpcjobs.robot.checkpoint import load_checkpoint
-from hpcjobs.robot.cloned import ClonedPolicy
 from hpcjobs.robot.envs import maniskill
 from hpcjobs.robot.envs.scene import Scene
 from hpcjobs.robot.envs.tasks import flatten
+from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
 from hpcjobs.robot.policy import Observation
 from hpcjobs.robot.program import InputError, RobotError, suggest
 
@@ -158,7 +157,7 @@ def _profile(demo: Demo, count: int) -> dict[str, float]:
         "PhysX": "sapien.pysapien.step>",
         "inverse kinematics": "compute_inverse_kinematics>",
         "reset": "envs/scene.py:reset",
-        "policy": "cloned.py:act",
+        "policy": "policies/network.py:act",
     }
     spent = {
         part: sum(

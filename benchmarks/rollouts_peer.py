@@ -13,11 +13,10 @@ import numpy as np
 import torch
 from rollouts_setup import stopwatch
 
-from hpcjobs.robot.checkpoint import load_checkpoint
-from hpcjobs.robot.cloned import ClonedPolicy
 from hpcjobs.robot.envs import maniskill
 from hpcjobs.robot.envs.tasks import Array, Start, Task, map_leaves, row, state_digest
 from hpcjobs.robot.groups import Group
+from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
 from hpcjobs.robot.policy import Observation
 
 

@@ -18,11 +18,11 @@ from typing import Any, TypeVar
 import torch
 
 from hpcjobs.robot import eval_rollout
-from hpcjobs.robot.checkpoint import load_checkpoint
 from hpcjobs.robot.dataset import read_dataset
 from hpcjobs.robot.envs import maniskill
 from hpcjobs.robot.evaluation import evaluate
 from hpcjobs.robot.groups import Group, plan_groups
+from hpcjobs.robot.policies.network import load_checkpoint
 from hpcjobs.robot.program import InputError, Parser, RobotError, names
 from hpcjobs.robot.settings import EvalSettings
 

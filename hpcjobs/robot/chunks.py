@@ -9,10 +9,10 @@ import torch
 
 from hpcjobs.robot import program
 from hpcjobs.robot.dataset import Demo, TaskDemos, read_trajectory
-from hpcjobs.robot.network import Layout
 from hpcjobs.training.progress import Progress, say
 
 from .envs.tasks import Array
+from .policies.network import Layout
 from .program import InputError
 
 _VALIDATION_SHARE = 10

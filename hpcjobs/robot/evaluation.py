@@ -9,9 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot.actor import Actor, import_factory, seed_generators
-from hpcjobs.robot.checkpoint import SeenStarts, load_checkpoint
-from hpcjobs.robot.cloned import ClonedPolicy
 from hpcjobs.robot.dataset import TaskDemos, read_dataset
 from hpcjobs.robot.devices import choose_device
 from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups, sample
@@ -30,6 +27,8 @@ from .envs.processes import worker_count
 from .envs.renderer import check_render_backend, open_renderer
 from .envs.scene import CHECK_EVERY
 from .envs.tasks import Task, state_digest
+from .policies.loading import Actor, import_factory, seed_generators
+from .policies.network import ClonedPolicy, SeenStarts, load_checkpoint
 from .policy_code import PolicyCode
 from .program import InputError, fingerprint, make_folder, write_json
 

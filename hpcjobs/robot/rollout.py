@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcjobs.robot.actor import Actor
 from hpcjobs.robot.groups import Group
 from hpcjobs.robot.policy import Observation
 
@@ -14,6 +13,7 @@ from .envs import maniskill
 from .envs.pool import Engine, Pace
 from .envs.renderer import Stage, View
 from .envs.tasks import Array, Moment, Stretch, Task, Tree, flatten
+from .policies.loading import Actor
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,22 @@ from typing import Any
 import torch
 
 from hpcjobs.robot import chunks
-from hpcjobs.robot.checkpoint import Checkpoint, SeenStarts, read_tensors, save_checkpoint, write_tensors
 from hpcjobs.robot.chunks import Episode, Examples
 from hpcjobs.robot.dataset import read_dataset
 from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.network import ChunkNetwork, Layout
 from hpcjobs.robot.settings import TrainSettings
 from hpcjobs.training import Interruption
 from hpcjobs.training.progress import Progress, say
 
+from .policies.network import (
+    Checkpoint,
+    ChunkNetwork,
+    Layout,
+    SeenStarts,
+    read_tensors,
+    save_checkpoint,
+    write_tensors,
+)
 from .program import RobotError, make_folder, write_json, write_text
 
 FORMAT_VERSION = 1

@@ -6,10 +6,9 @@ from types import SimpleNamespace
 import torch
 from robot.policies import Still as Still
 
-from hpcjobs.robot.checkpoint import load_checkpoint
-from hpcjobs.robot.cloned import ClonedPolicy
 from hpcjobs.robot.envs import fast, maniskill
 from hpcjobs.robot.envs.tasks import map_leaves
+from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
 
 
 def cloned(checkpoint, device):

@@ -58,7 +58,7 @@ def summary(result):
 
 
 def same_weights(*paths):
-    from hpcjobs.robot.checkpoint import load_checkpoint
+    from hpcjobs.robot.policies.network import load_checkpoint
 
     one, other = (load_checkpoint(path).weights for path in paths)
     return all(one[name].equal(other[name]) for name in one)
@@ -110,7 +110,7 @@ def test_a_warm_start_that_training_ruins_is_handed_over_as_it_was(rl, good, tmp
 def test_the_best_policy_outlives_its_checkpoint_and_a_kill(rl, good, evaluate, tmp_path):
     from robot.rl_faults import reverse
 
-    from hpcjobs.robot.checkpoint import load_checkpoint, save_checkpoint
+    from hpcjobs.robot.policies.network import load_checkpoint, save_checkpoint
 
     out, bad, policy = tmp_path / "out", tmp_path / "bad.pt", load_checkpoint(good)
     reverse(policy.weights)
@@ -142,7 +142,7 @@ def test_ppo_has_no_warm_start_to_keep_or_to_compare_with(rl, tmp_path):
 
 
 def test_a_checkpoint_from_before_there_was_a_selection_resumes(rl, tmp_path):
-    from hpcjobs.robot.checkpoint import read_tensors, write_tensors
+    from hpcjobs.robot.policies.network import read_tensors, write_tensors
     from hpcjobs.training import Checkpoints
 
     def write_as_the_first_release(folder):
@@ -240,7 +240,7 @@ def test_grpo_resumes_with_the_noise_that_it_is_given(rl, good, tmp_path):
 
 
 def test_the_policy_remembers_the_starts_of_the_tasks_that_it_did_not_go_on_with(rl, checkpoint, tmp_path):
-    from hpcjobs.robot.checkpoint import load_checkpoint
+    from hpcjobs.robot.policies.network import load_checkpoint
 
     rl(updates=0, curve_every=1, curve_starts=1).wait()
     assert load_checkpoint(tmp_path / "out/final.pt").starts == load_checkpoint(checkpoint).starts

@@ -12,12 +12,11 @@ import pytest
 torch = pytest.importorskip("torch")
 pytest.importorskip("hpcjobs.robot.envs.maniskill", exc_type=ModuleNotFoundError)
 
-from hpcjobs.robot.checkpoint import load_checkpoint
 from hpcjobs.robot.dataset import read_dataset
 from hpcjobs.robot.envs.scene import Scene
 from hpcjobs.robot.envs.tasks import Start, Task
 from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, held_out_seeds
-from hpcjobs.robot.network import ChunkNetwork, Layout
+from hpcjobs.robot.policies.network import ChunkNetwork, Layout, load_checkpoint
 from hpcjobs.robot.rl import idleness, objectives
 from hpcjobs.robot.rl.episodes import Episode, Group, Gym, Order
 from hpcjobs.robot.rl.learners import Grpo, Ppo, Tuning

@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hpcjobs.robot.checkpoint import Checkpoint, load_checkpoint
 from hpcjobs.robot.dataset import TaskDemos, read_dataset
 from hpcjobs.robot.groups import plan_groups
-from hpcjobs.robot.network import Layout
 from hpcjobs.robot.rl.learners import Grpo, Learner, Ppo, Tuning
 from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.settings import RlSettings
@@ -19,6 +17,7 @@ from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.training import Lesson
 from hpcjobs.training.progress import say
 
+from ..policies.network import Checkpoint, Layout, load_checkpoint
 from ..program import InputError, fingerprint
 
 _SCALING_EPISODES = 12

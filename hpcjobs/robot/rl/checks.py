@@ -5,13 +5,13 @@ from pathlib import Path
 
 import torch
 
-from hpcjobs.robot.checkpoint import load_checkpoint
 from hpcjobs.robot.devices import choose_device
 from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.training import Checkpoints
 
 from ..envs.processes import forked
 from ..envs.renderer import open_renderer
+from ..policies.network import load_checkpoint
 from ..program import RobotError, make_folder, write_text
 
 

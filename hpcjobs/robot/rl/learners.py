@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from hpcjobs.robot.network import ChunkNetwork, Layout
 from hpcjobs.robot.rl import objectives
 from hpcjobs.robot.rl.episodes import Episode, Group
 from hpcjobs.robot.rl.errors import Diverged
 from hpcjobs.robot.rl.sampler import Sampler
 
 from ..envs.tasks import Array
+from ..policies.network import ChunkNetwork, Layout
 
 _DISCOUNT, _SMOOTHING = 0.85, 0.8
 _VALUE_LR = 1e-3

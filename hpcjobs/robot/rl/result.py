@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot.checkpoint import save_checkpoint
 from hpcjobs.robot.evaluation import evaluate
 from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.settings import RlSettings
@@ -13,6 +12,7 @@ from hpcjobs.robot.settings import EvalSettings
 from hpcjobs.training.progress import say
 
 from ..envs.processes import Worker
+from ..policies.network import save_checkpoint
 from ..program import write_json
 
 _RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"

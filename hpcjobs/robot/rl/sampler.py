@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from hpcjobs.robot.checkpoint import Checkpoint
-from hpcjobs.robot.network import ChunkNetwork, Layout
 from hpcjobs.robot.rl.objectives import log_probabilities
 
 from ..envs.tasks import Array
+from ..policies.network import Checkpoint, ChunkNetwork, Layout
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcjobs.robot.checkpoint import Checkpoint
+from ..policies.network import Checkpoint
 
 Outcomes = list[tuple[bool, bool]]
 """For each start: success at any step, and at the last."""

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hpcjobs.robot.checkpoint import Checkpoint, read_tensors, save_checkpoint, write_tensors
 from hpcjobs.robot.rl.episodes import Group, Order
 from hpcjobs.robot.rl.learners import Learner
 from hpcjobs.robot.rl.objectives import group_advantages
@@ -15,6 +14,7 @@ from hpcjobs.robot.rl.selection import Selection
 from hpcjobs.robot.rl.syllabus import Syllabus
 from hpcjobs.training import Curriculum, GroupResult, Lesson
 
+from ..policies.network import Checkpoint, read_tensors, save_checkpoint, write_tensors
 from ..program import InputError
 
 FORMAT = "hpcjobs.robot.rl"

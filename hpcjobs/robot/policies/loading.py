@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from hpcjobs.robot.policy import Observation, Policy
-
-from .envs.tasks import Array, Senses
-from .program import InputError, first_line, suggest
+from ..envs.tasks import Array, Senses
+from ..policy import Observation, Policy
+from ..program import InputError, first_line, suggest
 
 _OBS_MODES = ("state", "rgb", "state+rgb")
 

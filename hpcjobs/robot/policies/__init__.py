@@ -1,0 +1,1 @@
+"""The built-in network, and the loading of users' policies. The protocol is in hpcjobs.robot.policy."""
