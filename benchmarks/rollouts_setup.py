@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import torch
 
 from hpcjobs.robot import eval_rollout
-from hpcjobs.robot.dataset import read_dataset
+from hpcjobs.robot.data.dataset import read_dataset
 from hpcjobs.robot.envs import maniskill
 from hpcjobs.robot.evaluation import evaluate
 from hpcjobs.robot.groups import Group, plan_groups

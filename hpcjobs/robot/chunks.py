@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from hpcjobs.robot import program
-from hpcjobs.robot.dataset import Demo, TaskDemos, read_trajectory
 from hpcjobs.training.progress import Progress, say
 
+from .data.dataset import Demo, TaskDemos, read_trajectory
 from .envs.tasks import Array
 from .policies.network import Layout
 from .program import InputError

@@ -22,7 +22,7 @@ def parser() -> program.Parser:
 def main() -> None:
     settings = DemoSettings(**vars(parser().values()))
     with program.importing("torch", "mani_skill", "h5py"):
-        from hpcjobs.robot.recording import record_demos
+        from .data.recording import record_demos
 
     record_demos(settings)
 

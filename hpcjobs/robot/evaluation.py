@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot.dataset import TaskDemos, read_dataset
 from hpcjobs.robot.devices import choose_device
 from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups, sample
 from hpcjobs.robot.journal import Journal
@@ -20,6 +19,7 @@ from hpcjobs.robot.settings import EvalSettings
 from hpcjobs.training.progress import Progress, say
 
 from . import frames, results
+from .data.dataset import TaskDemos, read_dataset
 from .envs import maniskill
 from .envs.maniskill import check_sim_backend, sim_backend_name
 from .envs.pool import Engine, Film, Pace, start_engine

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hpcjobs.records.atomic import atomic_path
-from hpcjobs.robot.dataset import Demo, read_frames
 from hpcjobs.training.progress import say
 
+from .data.dataset import Demo, read_frames
 from .envs import maniskill
 from .envs.pool import Crew
 from .envs.renderer import Stage

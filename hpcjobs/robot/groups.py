@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, groupby, islice
 
-from hpcjobs.robot.dataset import Demo, TaskDemos
-
+from .data.dataset import Demo, TaskDemos
 from .envs.tasks import Start, Task
 from .policies.network import SeenStarts
 from .program import InputError

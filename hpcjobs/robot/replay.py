@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from hpcjobs.robot.dataset import Demo, Trajectory
-
+from .data.dataset import Demo, Trajectory
 from .envs.scene import Scene, StartChecker
 from .envs.tasks import Array, Task, flatten, row
 from .program import InputError

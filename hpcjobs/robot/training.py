@@ -11,12 +11,12 @@ import torch
 
 from hpcjobs.robot import chunks
 from hpcjobs.robot.chunks import Episode, Examples
-from hpcjobs.robot.dataset import read_dataset
 from hpcjobs.robot.devices import choose_device
 from hpcjobs.robot.settings import TrainSettings
 from hpcjobs.training import Interruption
 from hpcjobs.training.progress import Progress, say
 
+from .data.dataset import read_dataset
 from .policies.network import (
     Checkpoint,
     ChunkNetwork,

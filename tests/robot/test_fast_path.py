@@ -37,11 +37,11 @@ class Pair:
         return self.ask("advance", np.array(actions)[None], **options)
 
     def follow_expert(self, moment):
-        from hpcjobs.robot import experts
+        from hpcjobs.robot.data import recording
 
         stretches = []
-        for leg in experts.route(self.fast.task.name, moment.observation):
-            stretches.append(self.advance([experts.steer(leg, moment.observation)]))
+        for leg in recording.route(self.fast.task.name, moment.observation):
+            stretches.append(self.advance([recording.steer(leg, moment.observation)]))
             moment = stretches[-1].end
         return stretches
 

@@ -96,7 +96,7 @@ def test_a_change_of_looks_can_be_tested_on_purpose(look, tmp_path):
 def test_what_counts_as_a_clear_difference(pictures):
     from PIL import Image
 
-    from hpcjobs.robot.dataset import read_dataset, read_frames
+    from hpcjobs.robot.data.dataset import read_dataset, read_frames
     from hpcjobs.robot.frames import clearly_differ
 
     def through_jpeg(frame):

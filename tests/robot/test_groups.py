@@ -5,7 +5,7 @@ import pytest
 pytest.importorskip("torch")
 pytest.importorskip("h5py")
 
-from hpcjobs.robot.dataset import Demo, TaskDemos
+from hpcjobs.robot.data.dataset import Demo, TaskDemos
 from hpcjobs.robot.envs.tasks import Start, Task
 from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, plan_groups, sample
 from hpcjobs.robot.policies.network import SeenStarts

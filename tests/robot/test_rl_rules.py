@@ -12,7 +12,7 @@ import pytest
 torch = pytest.importorskip("torch")
 pytest.importorskip("hpcjobs.robot.envs.maniskill", exc_type=ModuleNotFoundError)
 
-from hpcjobs.robot.dataset import read_dataset
+from hpcjobs.robot.data.dataset import read_dataset
 from hpcjobs.robot.envs.scene import Scene
 from hpcjobs.robot.envs.tasks import Start, Task
 from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, held_out_seeds

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ...training.progress import Progress
-from ..dataset import Demo
+from ..data.dataset import Demo
 from ..program import InputError
 from .processes import Worker, forked, forked_after, spread
 from .renderer import Stage, Studio, View

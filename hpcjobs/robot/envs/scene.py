@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...training.progress import say
-from ..dataset import Demo
+from ..data.dataset import Demo
 from . import maniskill
 from .fast import FastScene, obstacle
 from .maniskill import BatchedScene, PlainScene

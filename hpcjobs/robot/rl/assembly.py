@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hpcjobs.robot.dataset import TaskDemos, read_dataset
 from hpcjobs.robot.groups import plan_groups
 from hpcjobs.robot.rl.learners import Grpo, Learner, Ppo, Tuning
 from hpcjobs.robot.rl.rollouts import Team
@@ -17,6 +16,7 @@ from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.training import Lesson
 from hpcjobs.training.progress import say
 
+from ..data.dataset import TaskDemos, read_dataset
 from ..policies.network import Checkpoint, Layout, load_checkpoint
 from ..program import InputError, fingerprint
 

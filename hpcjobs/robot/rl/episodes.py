@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcjobs.robot.dataset import Demo, TaskDemos
 from hpcjobs.robot.rl.errors import Diverged
 from hpcjobs.robot.rl.sampler import Sampler
 from hpcjobs.robot.rl.shaping import shaped_reward
 
+from ..data.dataset import Demo, TaskDemos
 from ..envs import maniskill
 from ..envs.scene import Scene, StartChecker
 from ..envs.tasks import Array, Moment, Start, Task, flatten

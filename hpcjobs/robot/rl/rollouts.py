@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from hpcjobs.robot.dataset import Demo, TaskDemos
 from hpcjobs.robot.rl.episodes import Group, Gym, Order
 from hpcjobs.robot.rl.fallback import Fallbacks
 from hpcjobs.robot.rl.sampler import Sampler
 from hpcjobs.robot.rl.trainer import Trainer
 from hpcjobs.training.progress import touch_progress
 
+from ..data.dataset import Demo, TaskDemos
 from ..envs.processes import Worker, spread
 from ..envs.tasks import Task
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from hpcjobs.robot.dataset import Demo, TaskDemos, read_trajectory
 from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED
 from hpcjobs.robot.rl.episodes import LeadIn, Order
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.training import AdaptiveDifficulty, Bandit, Curriculum, Lesson, Phases
 
+from ..data.dataset import Demo, TaskDemos, read_trajectory
 from ..envs.tasks import Start
 from ..policies.network import SeenStarts
 from ..program import InputError

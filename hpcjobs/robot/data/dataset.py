@@ -10,8 +10,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .envs.tasks import Array, Start, Task, Tree, leaves, map_leaves, resolve_names
-from .program import InputError, first_line
+from ..envs.tasks import Array, Start, Task, Tree, leaves, map_leaves, resolve_names
+from ..program import InputError, first_line
 
 # These say how a recording was run or shown, not what the task is.
 _IGNORED_KWARGS = frozenset(

@@ -1,7 +1,7 @@
-"""Runs the experts, and writes what they did as ManiSkill's RecordEpisode would."""
+"""Scripted experts. Each is a route for the gripper, planned from the first observation."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,16 +9,93 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcjobs.records.atomic import atomic_path
-from hpcjobs.robot.settings import DemoSettings
-from hpcjobs.training.progress import Progress, say
+from ...records.atomic import atomic_path
+from ...training.progress import Progress, say
+from ..envs import maniskill
+from ..envs.processes import Worker, forked, spread, worker_count
+from ..envs.scene import Scene
+from ..envs.tasks import Array, Start, Task, Tree, flatten, resolve_names, stack
+from ..program import RobotError, make_folder, write_json
+from ..settings import DemoSettings
 
-from . import experts
-from .envs import maniskill
-from .envs.processes import Worker, forked, spread, worker_count
-from .envs.scene import Scene
-from .envs.tasks import Start, Task, Tree, flatten, resolve_names, stack
-from .program import RobotError, make_folder, write_json
+CONTROL_MODE = "pd_ee_delta_pos"
+OPEN, CLOSED = 1.0, -1.0
+
+# What an action of 1 asks of this controller.
+_METRES = 0.1
+
+
+@dataclass(frozen=True)
+class Leg:
+    """Head for `position` for a fixed number of steps.
+
+    Fixed timing makes a chunk of actions a smooth function of the start. Legs that ended on arrival would
+    move the closing of the gripper from one demonstration to the next, which is much harder to clone.
+    """
+
+    position: Array
+    steps: int
+    gripper: float
+
+
+def _push(seen: Tree, direction: float) -> list[Leg]:
+    behind = seen["obj_pose"][:3] - (0.055 * direction, 0, 0)
+    end = np.append(seen["goal_pos"][:2], behind[2]) - (0.06 * direction, 0, 0)
+    return [Leg(_above(behind, 0.07), 5, CLOSED), Leg(behind, 4, CLOSED), Leg(end, 11, CLOSED)]
+
+
+def _grasp(position: Array) -> list[Leg]:
+    return [Leg(_above(position, 0.06), 6, OPEN), Leg(position, 4, OPEN), Leg(position, 2, CLOSED)]
+
+
+def _place(source: Array, target: Array) -> list[Leg]:
+    return [
+        *_grasp(source),
+        Leg(_above(source, 0.09), 2, CLOSED),
+        Leg(_above(target, 0.035), 8, CLOSED),
+        Leg(target, 5, CLOSED),
+        Leg(target, 2, OPEN),
+        Leg(_above(target, 0.05), 6, OPEN),
+    ]
+
+
+def _pick_cube(seen: Tree) -> list[Leg]:
+    return [*_grasp(seen["obj_pose"][:3]), Leg(seen["goal_pos"], 14, CLOSED)]
+
+
+def _stack_cube(seen: Tree) -> list[Leg]:
+    top, base = seen["cubeA_pose"], seen["cubeB_pose"]
+    return _place(top[:3], _above(base[:3], 0.042))
+
+
+def _place_sphere(seen: Tree) -> list[Leg]:
+    return _place(seen["obj_pose"][:3], _above(seen["bin_pos"], 0.026))
+
+
+ROUTES: dict[str, Callable[[Tree], list[Leg]]] = {
+    "PickCube-v1": _pick_cube,
+    "PlaceSphere-v1": _place_sphere,
+    "PullCube-v1": lambda seen: _push(seen, direction=-1),
+    "PushCube-v1": lambda seen: _push(seen, direction=1),
+    "StackCube-v1": _stack_cube,
+}
+
+
+def route(task: str, observation: Tree) -> Iterator[Leg]:
+    """The leg to follow at each step."""
+    for leg in ROUTES[task](observation["extra"]):
+        yield from [leg] * leg.steps
+
+
+def steer(leg: Leg, observation: Tree) -> Array:
+    pose = observation["extra"]["tcp_pose"]
+    shift = (leg.position - pose[:3]) / _METRES
+    return np.array([*np.clip(shift, -1, 1), leg.gripper], dtype=np.float32)
+
+
+def _above(position: Array, height: float) -> Array:
+    return np.array([position[0], position[1], position[2] + height], dtype=float)
+
 
 FORMAT_VERSION = 1
 _STARTS_PER_SEED = 100_000
@@ -50,8 +127,8 @@ class _Demonstrator:
             self._scene = Scene(task)
         moments = self._scene.reset([Start(seed)])
         actions, successes = [], []
-        for leg in experts.route(task.name, moments[0].observation):
-            actions.append(experts.steer(leg, moments[-1].observation))
+        for leg in route(task.name, moments[0].observation):
+            actions.append(steer(leg, moments[-1].observation))
             (stretch,) = self._scene.advance(actions[-1][None, None])
             moments.append(stretch.end)
             successes.append(stretch.success[0])
@@ -66,7 +143,7 @@ class _Demonstrator:
 
 
 def record_demos(settings: DemoSettings) -> None:
-    names = resolve_names(settings.tasks, experts.ROUTES, "among the scripted experts")
+    names = resolve_names(settings.tasks, ROUTES, "among the scripted experts")
     recipe = _Recipe(FORMAT_VERSION, maniskill.VERSION, settings.seed, settings.episodes)
     progress = Progress(len(names) * settings.episodes, "episodes")
     count = worker_count(settings.workers)
@@ -79,10 +156,10 @@ def record_demos(settings: DemoSettings) -> None:
             if index := _finished_index(path, recipe):
                 progress.advance(settings.episodes)
             else:
-                index = _record_task(path, Task(name, experts.CONTROL_MODE), recipe, workers, progress)
+                index = _record_task(path, Task(name, CONTROL_MODE), recipe, workers, progress)
             tasks[name] = _tally(index["episodes"])
             say(f"{path}: {settings.episodes} demonstrations from {tasks[name]['attempts']} attempts")
-    summary = {**asdict(recipe), "episodes": progress.total, "control_mode": experts.CONTROL_MODE}
+    summary = {**asdict(recipe), "episodes": progress.total, "control_mode": CONTROL_MODE}
     write_json(settings.out / "demos.json", {**summary, "tasks": tasks})
 
 

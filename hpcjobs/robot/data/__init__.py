@@ -1,0 +1,1 @@
+"""Reading and recording demonstrations in ManiSkill's trajectory format."""
