@@ -24,7 +24,7 @@ def parser() -> program.Parser:
 def main() -> None:
     settings = TrainSettings(**vars(parser().values()))
     with program.importing("torch", "h5py"):
-        from hpcjobs.robot.training import train
+        from .bc.training import train
 
     train(settings)
 

@@ -32,7 +32,7 @@ def first_observations(path):
 
 @pytest.mark.parametrize("kind", ["state", "state_dict", "none", "actions_only"])
 def test_every_kind_of_recording_gives_the_states_that_maniskill_observed(recorded, kind):
-    from hpcjobs.robot.chunks import load_episodes
+    from hpcjobs.robot.bc.examples import load_episodes
     from hpcjobs.robot.data.dataset import read_dataset
 
     episodes = load_episodes(read_dataset(recorded / kind))

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from hpcjobs.robot import program
-from hpcjobs.training.progress import Progress, say
-
-from .data.dataset import Demo, TaskDemos, read_trajectory
-from .envs.tasks import Array
-from .policies.network import Layout
-from .program import InputError
+from ...training.progress import Progress, say
+from .. import program
+from ..data.dataset import Demo, TaskDemos, read_trajectory
+from ..envs.tasks import Array
+from ..policies.network import Layout
+from ..program import InputError
 
 _VALIDATION_SHARE = 10
 
@@ -51,7 +50,7 @@ def load_episodes(dataset: Sequence[TaskDemos]) -> list[Episode]:
     return episodes
 
 
-def split(episodes: Sequence[Episode]) -> tuple[list[Episode], list[Episode]]:
+def split_episodes(episodes: Sequence[Episode]) -> tuple[list[Episode], list[Episode]]:
     """Keep the last tenth of each task's starts for validation, the same for every seed."""
     aside = set()
     for task in {episode.task for episode in episodes}:
@@ -74,7 +73,7 @@ def make_examples(episodes: Sequence[Episode], layout: Layout, device: str) -> E
     return Examples(*(torch.tensor(np.concatenate(part), device=device) for part in (inputs, actions, rows)))
 
 
-def digest(episodes: Sequence[Episode]) -> str:
+def episodes_digest(episodes: Sequence[Episode]) -> str:
     content = hashlib.sha256()
     for episode in episodes:
         content.update(episode.task.encode() + episode.states.tobytes() + episode.actions.tobytes())
@@ -96,7 +95,7 @@ def _episodes(part: TaskDemos, progress: Progress) -> list[Episode]:
         if states is None:
             if replayer is None:
                 with program.importing("mani_skill"):
-                    from hpcjobs.robot.replay import Replayer
+                    from .replay import Replayer
 
                 say(f"{demo.file} has no state observations: replaying it")
                 replayer = Replayer(part.task)

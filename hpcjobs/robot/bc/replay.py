@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .data.dataset import Demo, Trajectory
-from .envs.scene import Scene, StartChecker
-from .envs.tasks import Array, Task, flatten, row
-from .program import InputError
+from ..data.dataset import Demo, Trajectory
+from ..envs.scene import Scene, StartChecker
+from ..envs.tasks import Array, Task, flatten, row
+from ..program import InputError
 
 
 class Replayer:

@@ -9,15 +9,11 @@ from typing import Any
 
 import torch
 
-from hpcjobs.robot import chunks
-from hpcjobs.robot.chunks import Episode, Examples
-from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.settings import TrainSettings
-from hpcjobs.training import Interruption
-from hpcjobs.training.progress import Progress, say
-
-from .data.dataset import read_dataset
-from .policies.network import (
+from ...training import Interruption
+from ...training.progress import Progress, say
+from ..data.dataset import read_dataset
+from ..devices import choose_device
+from ..policies.network import (
     Checkpoint,
     ChunkNetwork,
     Layout,
@@ -26,7 +22,9 @@ from .policies.network import (
     save_checkpoint,
     write_tensors,
 )
-from .program import RobotError, make_folder, write_json, write_text
+from ..program import RobotError, make_folder, write_json, write_text
+from ..settings import TrainSettings
+from .examples import Episode, Examples, episodes_digest, load_episodes, make_examples, split_episodes
 
 FORMAT_VERSION = 1
 _RESUME = "resume.pt"
@@ -136,8 +134,8 @@ def train(settings: TrainSettings) -> None:
 
 def _load_corpus(settings: TrainSettings, device: str) -> _Corpus:
     dataset = read_dataset(settings.dataset, settings.tasks)
-    episodes = chunks.load_episodes(dataset)
-    training, validation = chunks.split(episodes)
+    episodes = load_episodes(dataset)
+    training, validation = split_episodes(episodes)
     say(f"{len(dataset)} tasks: {len(training)} episodes for training, {len(validation)} for validation")
     if not validation:
         say("no task has a second start to validate on, so the training loss picks best.pt")
@@ -146,10 +144,10 @@ def _load_corpus(settings: TrainSettings, device: str) -> _Corpus:
     return _Corpus(
         layout,
         dataset[0].task.control_mode,
-        chunks.make_examples(training, layout, device),
-        chunks.make_examples(validation or training, layout, device),
+        make_examples(training, layout, device),
+        make_examples(validation or training, layout, device),
         {task: _seen_starts(task, training, validation) for task in sizes},
-        chunks.digest(episodes),
+        episodes_digest(episodes),
         bool(validation),
     )
 

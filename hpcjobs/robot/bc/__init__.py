@@ -1,0 +1,1 @@
+"""Behaviour cloning, which `python -m hpcjobs.robot.train` runs."""
