@@ -15,7 +15,7 @@ from rollouts_setup import stopwatch
 
 from hpcjobs.robot.envs import maniskill
 from hpcjobs.robot.envs.tasks import Array, Start, Task, map_leaves, row, state_digest
-from hpcjobs.robot.groups import Group
+from hpcjobs.robot.evaluation.groups import Group
 from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
 from hpcjobs.robot.policy import Observation
 

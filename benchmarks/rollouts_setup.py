@@ -20,8 +20,8 @@ import torch
 from hpcjobs.robot import eval_rollout
 from hpcjobs.robot.data.dataset import read_dataset
 from hpcjobs.robot.envs import maniskill
-from hpcjobs.robot.evaluation import evaluate
-from hpcjobs.robot.groups import Group, plan_groups
+from hpcjobs.robot.evaluation.groups import Group, plan_groups
+from hpcjobs.robot.evaluation.run import evaluate
 from hpcjobs.robot.policies.network import load_checkpoint
 from hpcjobs.robot.program import InputError, Parser, RobotError, names
 from hpcjobs.robot.settings import EvalSettings

@@ -33,7 +33,7 @@ def parser() -> program.Parser:
 def main() -> None:
     settings = EvalSettings(**vars(parser().values()))
     with program.importing("torch", "mani_skill", "h5py"):
-        from hpcjobs.robot.evaluation import evaluate
+        from .evaluation.run import evaluate
 
     evaluate(settings)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from hpcjobs.robot.groups import HELD_OUT, IN_DIST
+from .evaluation.groups import HELD_OUT, IN_DIST
 
 FORMAT_VERSION = 1
 

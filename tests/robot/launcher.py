@@ -17,7 +17,9 @@ HERE = Path(__file__).parent
 PATIENCE_S = 300
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["hpcjobs.robot.evaluation", "hpcjobs.robot.bc.training", "torch._dynamo"])
+_context.set_forkserver_preload(
+    ["hpcjobs.robot.evaluation.run", "hpcjobs.robot.bc.training", "torch._dynamo"]
+)
 
 
 def flags(**values):

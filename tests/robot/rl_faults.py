@@ -8,7 +8,7 @@ from robot.meddling import signal_after_writing
 
 from hpcjobs.robot.envs import scene
 from hpcjobs.robot.envs.fast import FastScene
-from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED
+from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED
 from hpcjobs.robot.rl.trainer import Trainer
 
 

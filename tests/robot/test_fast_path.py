@@ -199,7 +199,7 @@ def test_after_a_difference_train_keeps_no_unchecked_replay(dataset, tmp_path):
 
 
 def test_a_resumed_evaluation_remembers_a_fallback(tmp_path):
-    from hpcjobs.robot.journal import Journal
+    from hpcjobs.robot.evaluation.journal import Journal
     from hpcjobs.robot.results import Record
 
     def record(task, group):

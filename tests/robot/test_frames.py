@@ -97,7 +97,7 @@ def test_what_counts_as_a_clear_difference(pictures):
     from PIL import Image
 
     from hpcjobs.robot.data.dataset import read_dataset, read_frames
-    from hpcjobs.robot.frames import clearly_differ
+    from hpcjobs.robot.evaluation.frames import clearly_differ
 
     def through_jpeg(frame):
         Image.fromarray(frame).save(stream := io.BytesIO(), "JPEG", quality=75)

@@ -7,7 +7,7 @@ pytest.importorskip("h5py")
 
 from hpcjobs.robot.data.dataset import Demo, TaskDemos
 from hpcjobs.robot.envs.tasks import Start, Task
-from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, plan_groups, sample
+from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, plan_groups, sample
 from hpcjobs.robot.policies.network import SeenStarts
 
 

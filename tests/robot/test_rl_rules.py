@@ -15,7 +15,7 @@ pytest.importorskip("hpcjobs.robot.envs.maniskill", exc_type=ModuleNotFoundError
 from hpcjobs.robot.data.dataset import read_dataset
 from hpcjobs.robot.envs.scene import Scene
 from hpcjobs.robot.envs.tasks import Start, Task
-from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED, held_out_seeds
+from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, held_out_seeds
 from hpcjobs.robot.policies.network import ChunkNetwork, Layout, load_checkpoint
 from hpcjobs.robot.rl import idleness, objectives
 from hpcjobs.robot.rl.episodes import Episode, Group, Gym, Order

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hpcjobs.robot.groups import plan_groups
 from hpcjobs.robot.rl.learners import Grpo, Learner, Ppo, Tuning
 from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.settings import RlSettings
@@ -17,6 +16,7 @@ from hpcjobs.training import Lesson
 from hpcjobs.training.progress import say
 
 from ..data.dataset import TaskDemos, read_dataset
+from ..evaluation.groups import plan_groups
 from ..policies.network import Checkpoint, Layout, load_checkpoint
 from ..program import InputError, fingerprint
 

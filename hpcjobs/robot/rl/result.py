@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot.evaluation import evaluate
 from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.robot.rl.trainer import FORMAT_VERSION, Trainer
@@ -12,6 +11,7 @@ from hpcjobs.robot.settings import EvalSettings
 from hpcjobs.training.progress import say
 
 from ..envs.processes import Worker
+from ..evaluation.run import evaluate
 from ..policies.network import save_checkpoint
 from ..program import write_json
 

@@ -6,13 +6,13 @@ They have no noise and draw nothing at random, so they leave the training as it 
 from collections.abc import Callable, Collection, Sequence
 from itertools import count, islice
 
-from hpcjobs.robot.groups import held_out_seeds
 from hpcjobs.robot.rl.episodes import Episode
 from hpcjobs.robot.rl.rollouts import Team
 from hpcjobs.robot.rl.sampler import Sampler
 from hpcjobs.robot.rl.selection import Outcomes
 from hpcjobs.robot.rl.trainer import Trainer
 
+from ..evaluation.groups import held_out_seeds
 from ..policies.network import Checkpoint
 
 # Far above the held-out seeds, which are above those of training, and below numpy's limit of 2**32.

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from hpcjobs.robot.groups import FIRST_HELD_OUT_SEED
 from hpcjobs.robot.rl.episodes import LeadIn, Order
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.training import AdaptiveDifficulty, Bandit, Curriculum, Lesson, Phases
 
 from ..data.dataset import Demo, TaskDemos, read_trajectory
 from ..envs.tasks import Start
+from ..evaluation.groups import FIRST_HELD_OUT_SEED
 from ..policies.network import SeenStarts
 from ..program import InputError
 

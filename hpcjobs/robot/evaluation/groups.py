@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, groupby, islice
 
-from .data.dataset import Demo, TaskDemos
-from .envs.tasks import Start, Task
-from .policies.network import SeenStarts
-from .program import InputError
+from ..data.dataset import Demo, TaskDemos
+from ..envs.tasks import Start, Task
+from ..policies.network import SeenStarts
+from ..program import InputError
 
 HELD_OUT, IN_DIST = "held_out", "in_dist"
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcjobs.robot.groups import Group
-from hpcjobs.robot.policy import Observation
-
-from .envs import maniskill
-from .envs.pool import Engine, Pace
-from .envs.renderer import Stage, View
-from .envs.tasks import Array, Moment, Stretch, Task, Tree, flatten
-from .policies.loading import Actor
+from ..envs import maniskill
+from ..envs.pool import Engine, Pace
+from ..envs.renderer import Stage, View
+from ..envs.tasks import Array, Moment, Stretch, Task, Tree, flatten
+from ..policies.loading import Actor
+from ..policy import Observation
+from .groups import Group
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,14 @@ import imageio.v3
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hpcjobs.records.atomic import atomic_path
-from hpcjobs.training.progress import say
-
-from .data.dataset import Demo, read_frames
-from .envs import maniskill
-from .envs.pool import Crew
-from .envs.renderer import Stage
-from .envs.tasks import Array
-from .program import InputError
+from ...records.atomic import atomic_path
+from ...training.progress import say
+from ..data.dataset import Demo, read_frames
+from ..envs import maniskill
+from ..envs.pool import Crew
+from ..envs.renderer import Stage
+from ..envs.tasks import Array
+from ..program import InputError
 
 SAMPLES = 3
 # Levels of 255, and the share of pixels that may be further off: a dimmer scene, or one object's colour.

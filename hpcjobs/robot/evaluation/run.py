@@ -9,28 +9,27 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.groups import IN_DIST, Group, batches, plan_groups, sample
-from hpcjobs.robot.journal import Journal
-from hpcjobs.robot.policy import Policy
-from hpcjobs.robot.results import Record
-from hpcjobs.robot.rollout import Outcome, Player, Rollout
-from hpcjobs.robot.settings import EvalSettings
-from hpcjobs.training.progress import Progress, say
-
-from . import frames, results
-from .data.dataset import TaskDemos, read_dataset
-from .envs import maniskill
-from .envs.maniskill import check_sim_backend, sim_backend_name
-from .envs.pool import Engine, Film, Pace, start_engine
-from .envs.processes import worker_count
-from .envs.renderer import check_render_backend, open_renderer
-from .envs.scene import CHECK_EVERY
-from .envs.tasks import Task, state_digest
-from .policies.loading import Actor, import_factory, seed_generators
-from .policies.network import ClonedPolicy, SeenStarts, load_checkpoint
-from .policy_code import PolicyCode
-from .program import InputError, fingerprint, make_folder, write_json
+from ...training.progress import Progress, say
+from .. import results
+from ..data.dataset import TaskDemos, read_dataset
+from ..devices import choose_device
+from ..envs import maniskill
+from ..envs.maniskill import check_sim_backend, sim_backend_name
+from ..envs.pool import Engine, Film, Pace, start_engine
+from ..envs.processes import worker_count
+from ..envs.renderer import check_render_backend, open_renderer
+from ..envs.scene import CHECK_EVERY
+from ..envs.tasks import Task, state_digest
+from ..policies.loading import Actor, import_factory, seed_generators
+from ..policies.network import ClonedPolicy, SeenStarts, load_checkpoint
+from ..policy import Policy
+from ..program import InputError, fingerprint, make_folder, write_json
+from ..results import Record
+from ..settings import EvalSettings
+from . import frames
+from .groups import IN_DIST, Group, batches, plan_groups, sample
+from .journal import Journal, PolicyCode
+from .rollout import Outcome, Player, Rollout
 
 
 @dataclass(frozen=True)
