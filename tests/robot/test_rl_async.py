@@ -145,5 +145,5 @@ def test_a_new_ray_has_a_token_and_no_dashboard_process(address):
     ],
 )
 def test_workers_take_the_nodes_in_turn_and_leave_the_trainer_a_core(cores, count, expected):
-    workers = pytest.importorskip("hpcjobs.robot.rl.ray_workers", exc_type=ModuleNotFoundError)
+    workers = pytest.importorskip("hpcjobs.robot.rl.asynchronous", exc_type=ModuleNotFoundError)
     assert workers.placements(cores, "head", count) == expected

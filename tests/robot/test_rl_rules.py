@@ -17,14 +17,13 @@ from hpcjobs.robot.envs.scene import Scene
 from hpcjobs.robot.envs.tasks import Start, Task
 from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, held_out_seeds
 from hpcjobs.robot.policies.network import ChunkNetwork, Layout, load_checkpoint
-from hpcjobs.robot.rl import idleness, objectives
-from hpcjobs.robot.rl.episodes import Episode, Group, Gym, Order
+from hpcjobs.robot.rl import objectives
 from hpcjobs.robot.rl.learners import Grpo, Ppo, Tuning
-from hpcjobs.robot.rl.scores import validation_seeds
-from hpcjobs.robot.rl.selection import Selection
-from hpcjobs.robot.rl.shaping import AIMS, shaped_reward
-from hpcjobs.robot.rl.staleness import Pace
-from hpcjobs.robot.rl.syllabus import Syllabus
+from hpcjobs.robot.rl.objectives import AIMS, shaped_reward
+from hpcjobs.robot.rl.rollouts import Episode, Group, Gym, Order
+from hpcjobs.robot.rl.scoring import validation_seeds
+from hpcjobs.robot.rl.starts import Syllabus
+from hpcjobs.robot.rl.trainer import Selection
 from hpcjobs.training import Lesson
 
 TUNING = Tuning(lr=1e-4, noise=0.2, epochs=1, mini_batch=1)
@@ -36,6 +35,11 @@ STAYS, LEAVES, FAILS = (True, True), (True, False), (False, False)
 @pytest.fixture(scope="module")
 def gym():
     return Gym()
+
+
+@pytest.fixture
+def asynchronous():
+    return pytest.importorskip("hpcjobs.robot.rl.asynchronous", exc_type=ModuleNotFoundError)
 
 
 @pytest.fixture
@@ -82,17 +86,17 @@ def test_log_probabilities_are_the_normal_distributions():
     torch.testing.assert_close(objectives.log_probabilities(actions, means, log_std), expected)
 
 
-def test_the_staleness_bound_counts_what_is_carried_over():
-    pace = Pace(groups=16, sync_every=4, staleness=0.5, updates=11)
+def test_the_staleness_bound_counts_what_is_carried_over(asynchronous):
+    pace = asynchronous.Pace(groups=16, sync_every=4, staleness=0.5, updates=11)
     assert pace.bound == 96
     assert [pace.allowance(step) for step in (0, 3, 4, 8)] == [96, 96, 64 + 96, 11 * 16]
     assert replace(pace, staleness=0).allowance(5) == 8 * 16
 
 
-def test_an_idle_share_includes_the_wait_that_is_under_way(monkeypatch):
+def test_an_idle_share_includes_the_wait_that_is_under_way(asynchronous, monkeypatch):
     times = iter([10, 11, 13, 14])
-    monkeypatch.setattr(idleness, "time", type("Clock", (), {"monotonic": lambda: next(times)}))
-    idle = idleness.Idleness()
+    monkeypatch.setattr(asynchronous, "time", type("Clock", (), {"monotonic": lambda: next(times)}))
+    idle = asynchronous.Idleness()
     with idle.waiting():
         pass
     with idle.waiting():

@@ -1,17 +1,21 @@
 """Improve a policy by reinforcement learning: GRPO from a warm start, or PPO from scratch."""
 
 import argparse
+import importlib
+import importlib.util
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from hpcjobs.robot import program
 from hpcjobs.robot.program import names, positive, whole
-from hpcjobs.robot.rl.imports import check_imports
 from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.training import Preflight
 
-from ..program import suggest
+from .. import program
+from ..program import InputError, first_line, suggest
+from .settings import RlSettings
 
 # GRPO's are small because a good warm start has much to lose.
 _BY_ALGORITHM = {"grpo": {"lr": 1e-5, "noise": 0.05}, "ppo": {"lr": 3e-4, "noise": 0.5}}
@@ -123,9 +127,24 @@ def main() -> None:
     # A preflight has only recorded a failure, and nothing further can work after one.
     check_imports(settings)
     with program.importing():
-        from hpcjobs.robot.rl.training import train
+        from .run import train
 
     train(settings, preflight)
+
+
+def check_imports(settings: RlSettings) -> str:
+    extras = {"ray": settings.mode == "async", "wandb": settings.wandb, "tensorboard": settings.tensorboard}
+    for extra, is_needed in extras.items():
+        if is_needed and importlib.util.find_spec(extra) is None:
+            raise InputError(
+                f"{sys.executable}: No module named {extra}. In hpcjobs' checkout: pip install '.[{extra}]'"
+            )
+    try:
+        with program.importing("torch", "mani_skill", "h5py"):
+            torch, maniskill = map(importlib.import_module, ("torch", "hpcjobs.robot.envs.maniskill"))
+    except (ImportError, OSError) as error:
+        raise InputError(f"{sys.executable} cannot load torch and ManiSkill: {first_line(error)}") from error
+    return f"torch {torch.__version__}, ManiSkill {maniskill.VERSION}"
 
 
 if __name__ == "__main__":

@@ -1,23 +1,190 @@
-"""Rollouts that go on while the trainer updates, as far ahead as the staleness bound allows."""
+"""How far the rollouts may run ahead of the trainer. Pure."""
 
+import gc
+import json
+import os
 import queue
+import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 import ray
+import torch
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from hpcjobs.robot.rl import ray_workers
-from hpcjobs.robot.rl.episodes import Group, Order
-from hpcjobs.robot.rl.fallback import Fallbacks
-from hpcjobs.robot.rl.idleness import Idleness
-from hpcjobs.robot.rl.ledger import Ledger
-from hpcjobs.robot.rl.ray_workers import RayWorker
-from hpcjobs.robot.rl.settings import RlSettings
-from hpcjobs.robot.rl.staleness import Pace
-from hpcjobs.robot.rl.trainer import Trainer
-from hpcjobs.training.progress import say, touch_progress
+from ...training.progress import say, touch_progress
+from ..program import RobotError, first_line
+from .rollouts import Fallbacks, Group, Gym, Order, Sampler, WorkerLost
+from .settings import RlSettings
+from .trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Pace:
+    groups: int
+    sync_every: int
+    staleness: float
+    updates: int
+
+    @property
+    def bound(self) -> int:
+        """The most groups between two syncs, with those carried over."""
+        return int((1 + self.staleness) * (self.sync_every * self.groups))
+
+    def version(self, step: int) -> int:
+        """Of the weights that the rollouts have after `step` updates."""
+        return step // self.sync_every
+
+    def allowance(self, step: int) -> int:
+        """How many groups may have been ordered since the run began. None is ordered only to be dropped."""
+        trained_at_sync = self.version(step) * self.sync_every * self.groups
+        return min(trained_at_sync + self.bound, self.updates * self.groups)
+
+
+class Idleness:
+    """Counts from the start of the first wait. Another thread may read it during a wait."""
+
+    def __init__(self) -> None:
+        self._began: float | None = None
+        # One value, so that a reader never sees half of a change: seconds waited, and since when it waits.
+        self._waits: tuple[float, float | None] = (0.0, None)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        waited, since = self._waits[0], time.monotonic()
+        self._began = self._began or since
+        self._waits = waited, since
+        try:
+            yield
+        finally:
+            self._waits = waited + time.monotonic() - since, None
+
+    def share(self) -> float:
+        (waited, since), now = self._waits, time.monotonic()
+        if self._began is None or now <= self._began:
+            return 0.0
+        return min(1.0, (waited + (0 if since is None else now - since)) / (now - self._began))
+
+
+NAME = "rollouts.jsonl"
+FORMAT_VERSION = 1
+
+
+class Ledger:
+    """Only ever appended to. Each attempt begins with a `start` event."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path, self._lock = folder / NAME, threading.Lock()
+
+    def note(self, event: str, **facts: object) -> None:
+        line = json.dumps({"version": FORMAT_VERSION, "event": event, "time": round(time.time(), 3), **facts})
+        try:
+            with self._lock, self._path.open("a", encoding="utf-8") as stream:
+                stream.write(line + "\n")
+        except OSError as error:
+            raise RobotError(f"{self._path}: {error.strerror}.") from error
+
+
+# Importing torch from a cold network file system can take minutes.
+_LEAST_START_S = 600
+
+
+class _Actor:
+    """`load` has a thread of its own, and so gets through while `play` runs."""
+
+    def __init__(self, partial: bool) -> None:
+        self._gym, self._partial = Gym(), partial
+        # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
+        gc.freeze()
+
+    def place(self) -> dict[str, object]:
+        node = ray.get_runtime_context().get_node_id()
+        return {"node": node, "host": socket.gethostname(), "pid": os.getpid()}
+
+    def load(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+
+    def play(self, order: Order) -> Group | RobotError:
+        torch.set_num_threads(1)
+        first = self._sampler
+        try:
+            return self._gym.follow(order, lambda: self._sampler if self._partial else first)
+        except RobotError as error:
+            return error
+
+
+@dataclass(frozen=True)
+class RayWorker:
+    number: int
+    handle: Any
+    timeout: float
+
+    def place(self) -> dict[str, object]:
+        return {"worker": self.number, **self.wait(self.handle.place.remote(), _LEAST_START_S)}
+
+    def play(self, order: Order) -> Group:
+        reply: Group | RobotError = self.wait(self.handle.play.remote(order))
+        if isinstance(reply, RobotError):
+            raise reply
+        return reply
+
+    def wait(self, reply: Any, at_least: float = 0) -> Any:
+        timeout = max(self.timeout, at_least)
+        try:
+            return ray.get(reply, timeout=timeout)
+        except RayError as error:
+            # A resume would only repeat these two.
+            if isinstance(error, RayTaskError):
+                raise
+            if getattr(error, "actor_init_failed", False):
+                reason = str(error).strip().splitlines()[-1]
+                raise RobotError(f"rollout worker {self.number} cannot start: {reason}") from None
+            silent = isinstance(error, GetTimeoutError)
+            why = f"no answer within --worker-timeout {timeout}" if silent else first_line(error).rstrip(".")
+            raise WorkerLost(
+                f"rollout worker {self.number} was lost ({why}). The same command continues."
+            ) from None
+
+
+def send_weights(workers: list[RayWorker], sampler: Sampler) -> None:
+    """Returns when every worker has them."""
+    shared = ray.put(sampler)
+    replies = [worker.handle.load.options(concurrency_group="weights").remote(shared) for worker in workers]
+    for worker, reply in zip(workers, replies, strict=True):
+        worker.wait(reply)
+
+
+def placements(cores: dict[str, int], trainers_node: str, count: int) -> list[str]:
+    """A node for each worker: the nodes in turn, while they have cores. A count of 0 fills the cluster."""
+    free = {node: number - (node == trainers_node) for node, number in cores.items()}
+    nodes = sorted(free, key=lambda node: node == trainers_node)
+    turns = [node for turn in range(max(1, *free.values())) for node in nodes if turn < max(1, free[node])]
+    return [turns[number % len(turns)] for number in range(count or len(turns))]
+
+
+@contextmanager
+def started(count: int, most: int, partial: bool, timeout: float) -> Iterator[list[RayWorker]]:
+    cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
+    nodes = placements(cores, ray.get_runtime_context().get_node_id(), count)[:most]
+    # They reserve no core, since an actor that asks for a taken one would wait for ever.
+    options: dict[str, Any] = {"num_cpus": 0, "concurrency_groups": {"weights": 1}}
+    actor: Any = ray.remote(**options)(_Actor)
+    workers = []
+    try:
+        for number, node in enumerate(nodes):
+            there = actor.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
+            workers.append(RayWorker(number, there.remote(partial), timeout))
+        yield workers
+    finally:
+        for worker in workers:
+            ray.kill(worker.handle)
+
 
 _PARTING_S = 10
 
@@ -75,7 +242,7 @@ class AsynchronousRollouts:
             thread.join(_PARTING_S)
 
     def _sync(self, trainer: Trainer, version: int) -> None:
-        ray_workers.send_weights(self._workers, trainer.learner.sampler(version))
+        send_weights(self._workers, trainer.learner.sampler(version))
         self._version = version
         self._ledger.note(
             "sync", weights=version, carried_over=self._ordered - trainer.step * self._pace.groups
@@ -118,9 +285,7 @@ def open_rollouts(settings: RlSettings, fallbacks: Fallbacks, step: int) -> Iter
     ledger, partial = Ledger(settings.out), settings.partial_rollouts == "on"
     with ExitStack() as stack:
         rollouts = stack.enter_context(closing(AsynchronousRollouts(pace, ledger, fallbacks, step)))
-        workers = stack.enter_context(
-            ray_workers.started(settings.workers, pace.bound, partial, settings.worker_timeout)
-        )
+        workers = stack.enter_context(started(settings.workers, pace.bound, partial, settings.worker_timeout))
         places = [worker.place() for worker in workers]
         node = ray.get_runtime_context().get_node_id()
         ledger.note("start", step=step, **asdict(pace), bound=pace.bound, trainer_node=node, workers=places)

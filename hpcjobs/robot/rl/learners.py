@@ -11,12 +11,10 @@ import torch
 from torch import nn
 
 from hpcjobs.robot.rl import objectives
-from hpcjobs.robot.rl.episodes import Episode, Group
-from hpcjobs.robot.rl.errors import Diverged
-from hpcjobs.robot.rl.sampler import Sampler
 
 from ..envs.tasks import Array
 from ..policies.network import ChunkNetwork, Layout
+from .rollouts import Diverged, Episode, Group, Sampler
 
 _DISCOUNT, _SMOOTHING = 0.85, 0.8
 _VALUE_LR = 1e-3

@@ -10,10 +10,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from hpcjobs.robot.rl.errors import WorkerLost
 from hpcjobs.training.progress import say
 
 from ..program import RobotError, first_line
+from .rollouts import WorkerLost
 
 _OBJECT_STORE_BYTES = 128 << 20
 # Ray's sockets lie about 70 characters below its folder, and a socket's path may have 107.

@@ -1,21 +1,86 @@
-"""All that changes during training, and so all that a checkpoint holds."""
+"""Which of a run's policies it hands over, judged by their episodes on the validation starts."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from hpcjobs.robot.rl.episodes import Group, Order
-from hpcjobs.robot.rl.learners import Learner
-from hpcjobs.robot.rl.objectives import group_advantages
-from hpcjobs.robot.rl.selection import Selection
-from hpcjobs.robot.rl.syllabus import Syllabus
-from hpcjobs.training import Curriculum, GroupResult, Lesson
+from ...training import Curriculum, GroupResult, Lesson
+from ...training.progress import say
+from ..data.dataset import TaskDemos, read_dataset
+from ..evaluation.groups import plan_groups
+from ..policies.network import (
+    Checkpoint,
+    Layout,
+    load_checkpoint,
+    read_tensors,
+    save_checkpoint,
+    write_tensors,
+)
+from ..program import InputError, fingerprint
+from .learners import Grpo, Learner, Ppo, Tuning
+from .objectives import AIMS, group_advantages
+from .rollouts import Group, Order, Team
+from .settings import RlSettings
+from .starts import Syllabus, make_curriculum
 
-from ..policies.network import Checkpoint, read_tensors, save_checkpoint, write_tensors
-from ..program import InputError
+Outcomes = list[tuple[bool, bool]]
+"""For each start: success at any step, and at the last."""
+
+# The normal distribution's one-sided 95% point.
+_STANDARD_ERRORS = 1.645
+
+
+def is_clearly_better(outcomes: Outcomes, baseline: Outcomes) -> bool:
+    """Neither rate is lower, and their sum passes a paired test.
+
+    If each start's gain were as likely to be a loss, the total would have their norm as its standard error.
+    """
+    gains = np.subtract(outcomes, baseline, dtype=int)
+    no_rate_fell = (gains.sum(axis=0) >= 0).all()
+    return bool(no_rate_fell and gains.sum() > _STANDARD_ERRORS * np.linalg.norm(gains.sum(axis=1)))
+
+
+class Selection:
+    """Keeps the policy with the most successes, and of equals the latest.
+
+    The best of several noisy scores is often a worse policy that was lucky. So a warm start gives way only
+    to a policy that is clearly better.
+    """
+
+    def __init__(self, first: Checkpoint, is_warm_start: bool) -> None:
+        self._first = self.chosen = first
+        self._is_warm_start = is_warm_start
+        self._outcomes: dict[int, Outcomes] = {}
+        """By update."""
+
+    def consider(self, policy: Checkpoint, play: Callable[[Checkpoint], Outcomes], starts: int) -> None:
+        candidates = {one.step: one for one in (self._first, self.chosen, policy)}
+        outcomes = {}
+        for step, candidate in candidates.items():
+            # The earlier two must play again after a resume with another number of validation starts.
+            known = self._outcomes.get(step, [])
+            outcomes[step] = known if len(known) == starts else play(candidate)
+        eligible = [
+            step
+            for step in candidates
+            if not self._is_warm_start or is_clearly_better(outcomes[step], outcomes[0])
+        ]
+        best = max(eligible, key=lambda step: (np.sum(outcomes[step]), step), default=0)
+        self.chosen, self._outcomes = candidates[best], outcomes
+
+    def state_dict(self) -> dict[str, Any]:
+        """With the chosen weights, since their own checkpoint may be pruned, or never have been saved."""
+        return {"step": self.chosen.step, "weights": self.chosen.weights, "outcomes": self._outcomes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.chosen = replace(self._first, step=state["step"], weights=state["weights"])
+        self._outcomes = state["outcomes"]
+
 
 FORMAT = "hpcjobs.robot.rl"
 FORMAT_VERSION = 1
@@ -122,3 +187,94 @@ def _result(group: Group) -> GroupResult:
     """A curriculum goes by successes, also where the learner has a shaped reward."""
     lesson, successes = Lesson(group.order.task.name, group.order.level), group.successes
     return GroupResult(lesson, list(successes), list(successes), list(group_advantages(successes)))
+
+
+_SCALING_EPISODES = 12
+
+
+def assemble(settings: RlSettings, team: Team, device: str) -> Trainer:
+    warm = _load_warm_start(settings)
+    dataset = read_dataset(
+        settings.dataset, settings.tasks or (warm and list(warm.layout.state_sizes)) or None
+    )
+    # The final evaluation's objections must not wait for the end of the training.
+    plan_groups(dataset, settings.max_groups, {})
+    names = [part.task.name for part in dataset]
+    try:
+        curriculum = make_curriculum(settings, names)
+    except ValueError as error:
+        raise InputError(f"--curriculum {settings.curriculum}: {error}.") from error
+    levels = max(lesson.level for lesson in curriculum.probabilities())
+    seen = warm.starts if warm else {}
+    syllabus = Syllabus(dataset, seen, levels, settings.k, team.whole_demos, team.fallbacks.tasks())
+    sizes = {part.task.name: team.sizes(part.task) for part in dataset}
+    tuning = Tuning(settings.lr, settings.noise, settings.epochs, settings.mini_batch)
+    torch.manual_seed(settings.seed)
+    learner: Learner
+    if warm:
+        _check_fit(settings, warm, dataset, sizes)
+        learner = Grpo(warm.network(), tuning)
+    else:
+        learner = _fresh_learner(_fresh_layout(settings, sizes), tuning, syllabus, team, settings.seed)
+    for name, (_, action_size) in sizes.items():
+        syllabus.check_demos(name, action_size)
+    recipe = {
+        "algorithm": settings.algorithm,
+        "tasks": ",".join(names),
+        "seed": settings.seed,
+        "warm_start_digest": fingerprint(settings.warm_start) if settings.warm_start else None,
+        "hold": learner.hold,
+        "curriculum": settings.curriculum,
+        "levels": levels,
+    }
+    return Trainer(learner.to(device), curriculum, syllabus, recipe)
+
+
+def _load_warm_start(settings: RlSettings) -> Checkpoint | None:
+    if settings.warm_start is None:
+        return None
+    if not settings.warm_start.is_file():
+        raise InputError(f"{settings.warm_start}: no such file. Give --warm-start the best.pt of `train`.")
+    warm = load_checkpoint(settings.warm_start)
+    if not all(tensor.isfinite().all() for tensor in warm.weights.values()):
+        raise InputError(f"{settings.warm_start} holds NaN or infinity. Train it again.")
+    return warm
+
+
+def _check_fit(
+    settings: RlSettings, warm: Checkpoint, dataset: Sequence[TaskDemos], sizes: dict[str, tuple[int, int]]
+) -> None:
+    path, known = settings.warm_start, warm.layout.state_sizes
+    if (mode := dataset[0].task.control_mode) != warm.control_mode:
+        raise InputError(
+            f"{path} has the control mode {warm.control_mode}, but {settings.dataset} has {mode}. "
+            "Use the dataset that it was trained on."
+        )
+    for name, size in sizes.items():
+        if name not in known:
+            raise InputError(f"{path} was not trained on {name}. Use --tasks {','.join(known)}, or fewer.")
+        if size != (own := (known[name], warm.layout.action_size)):
+            raise InputError(
+                f"{path} has states and actions of the sizes {own} for {name}, but ManiSkill has {size}. "
+                "Train it on a dataset recorded with this robot and this version of ManiSkill."
+            )
+
+
+def _fresh_layout(settings: RlSettings, sizes: dict[str, tuple[int, int]]) -> Layout:
+    action_size, *others = {action for _, action in sizes.values()}
+    if others:
+        listed = ", ".join(f"{name} takes {action}" for name, (_, action) in sizes.items())
+        raise InputError(
+            f"{settings.dataset}: one policy needs actions of one size, but {listed}. Choose with --tasks."
+        )
+    return Layout({name: state for name, (state, _) in sizes.items()}, action_size, settings.hold)
+
+
+def _fresh_learner(layout: Layout, tuning: Tuning, syllabus: Syllabus, team: Team, seed: int) -> Ppo:
+    for name in sorted(syllabus.tasks.keys() - AIMS.keys()):
+        say(f"warning: {name} has no shaped reward, so PPO learns from its successes alone")
+    learner, random = Ppo(layout, tuning), np.random.default_rng([seed, 1])
+    lessons = [Lesson(name, syllabus.levels) for name in syllabus.tasks] * _SCALING_EPISODES
+    orders = [replace(syllabus.order(lesson, random, shaped=False), k=1) for lesson in lessons]
+    learner.fit_scales(team.play(orders, learner.sampler(0)))
+    return learner

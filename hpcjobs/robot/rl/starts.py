@@ -4,15 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from hpcjobs.robot.rl.episodes import LeadIn, Order
-from hpcjobs.robot.rl.settings import RlSettings
-from hpcjobs.training import AdaptiveDifficulty, Bandit, Curriculum, Lesson, Phases
-
+from ...training import AdaptiveDifficulty, Bandit, Curriculum, Lesson, Phases
 from ..data.dataset import Demo, TaskDemos, read_trajectory
 from ..envs.tasks import Start
 from ..evaluation.groups import FIRST_HELD_OUT_SEED
 from ..policies.network import SeenStarts
 from ..program import InputError
+from .rollouts import LeadIn, Order
+from .settings import RlSettings
 
 
 class _Uniform(Phases):

@@ -3,26 +3,24 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import torch
 
-from hpcjobs.robot.devices import choose_device
-from hpcjobs.robot.rl import checks, ray_cluster, result, scores
-from hpcjobs.robot.rl.assembly import assemble
-from hpcjobs.robot.rl.episodes import Gym
-from hpcjobs.robot.rl.errors import Diverged, FastPathDiffered, WorkerLost
-from hpcjobs.robot.rl.fallback import Fallbacks
-from hpcjobs.robot.rl.rollouts import Rollouts, SynchronousRollouts, Team
-from hpcjobs.robot.rl.settings import RlSettings
-from hpcjobs.robot.rl.trainer import Trainer, predates_fallback
-from hpcjobs.training import Checkpoints, Interruption, Metrics, Preflight
-from hpcjobs.training.progress import say
-
+from ...training import Checkpoints, Interruption, Metrics, Preflight
 from ...training.checkpoints import LaterFormat
+from ...training.progress import say
+from ..devices import choose_device
 from ..envs.processes import Worker, forked, worker_count
-from ..program import InputError, RobotError, make_folder
+from ..envs.renderer import open_renderer
+from ..policies.network import load_checkpoint
+from ..program import InputError, RobotError, make_folder, write_text
+from . import ray_cluster, scoring
+from .rollouts import Diverged, Fallbacks, FastPathDiffered, Group, Gym, Team, WorkerLost
+from .settings import RlSettings
+from .trainer import Trainer, assemble, predates_fallback
 
 
 def train(settings: RlSettings, preflight: Preflight) -> None:
@@ -37,7 +35,7 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
     torch.set_num_threads(1)
     if settings.video:
         with preflight.check("rendering") as check:
-            check.detail = checks.rendering()
+            check.detail = _check_rendering()
     # Beside Ray's workers, one of these serves for the set-up, the validation and the curve.
     workers = min(worker_count(settings.workers), settings.groups) if settings.mode == "sync" else 1
     if preflight:
@@ -53,7 +51,7 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
             trainer = assemble(settings, team, device)
             make_folder(settings.out)
             _Run(settings, trainer, team, preflight).complete()
-            result.publish(trainer, settings, team, examiner)
+            scoring.publish(trainer, settings, team, examiner)
 
         _again_after_a_difference(run, settings.out)
 
@@ -64,15 +62,15 @@ def _again_after_a_difference(run: Callable[[], None], out: Path) -> None:
         try:
             return run()
         except FastPathDiffered as tasks:
-            result.withdraw(out)
+            scoring.withdraw(out)
             say(f"starting the training again, with {tasks} on the plain path")
 
 
 def _rehearse(settings: RlSettings, workers: list[Worker[Gym]], preflight: Preflight) -> None:
     with preflight.check("device") as check:
-        check.detail = checks.device(settings.device)
+        check.detail = _check_device(settings.device)
     with preflight.check("writable output") as check:
-        check.detail = checks.writable_output(settings.out)
+        check.detail = _check_writable_output(settings.out)
     device = choose_device(settings.device)
     make_folder(settings.out)
     with tempfile.TemporaryDirectory(dir=settings.out, prefix="preflight_") as folder:
@@ -85,7 +83,7 @@ def _rehearse(settings: RlSettings, workers: list[Worker[Gym]], preflight: Prefl
             _Run(trial, trainer, team, preflight).complete()
             fresh = assemble(settings, team, device)
             with preflight.check("checkpoint round trip") as check:
-                check.detail = checks.round_trip(trainer, fresh, trial.out)
+                check.detail = _check_round_trip(trainer, fresh, trial.out)
 
         _again_after_a_difference(run, trial.out)
 
@@ -102,6 +100,21 @@ def _resume_mode(settings: RlSettings, plain: frozenset[str]) -> str:
         say(f"ignoring --resume {named}: it is gone, or from before the fast path differed")
     own = (settings.out / "checkpoints").glob("step_*")
     return "disable" if any(predates_fallback(folder, plain) for folder in own) else "auto"
+
+
+class Rollouts(Protocol):
+    def gather(self, trainer: Trainer) -> tuple[list[Group], dict[str, float]]:
+        """The groups of the next update, and metrics about them."""
+
+
+@dataclass(frozen=True)
+class SynchronousRollouts:
+    team: Team
+    groups: int
+
+    def gather(self, trainer: Trainer) -> tuple[list[Group], dict[str, float]]:
+        orders = [trainer.order() for _ in range(self.groups)]
+        return self.team.play(orders, trainer.learner.sampler(trainer.step)), {}
 
 
 class _Run:
@@ -127,7 +140,7 @@ class _Run:
         self._last = min(settings.updates, trainer.step + preflight.steps) if preflight else settings.updates
 
     def complete(self) -> None:
-        result.withdraw(self._settings.out)
+        scoring.withdraw(self._settings.out)
         with Interruption() as stop, self._open_metrics() as metrics:
             try:
                 self._validate(metrics)
@@ -182,7 +195,7 @@ class _Run:
         settings, trainer = self._settings, self._trainer
         if not (settings.validation_starts and self._is_due(settings.validate_every)):
             return
-        if figures := scores.validate(trainer, self._team, settings.validation_starts):
+        if figures := scoring.validate(trainer, self._team, settings.validation_starts):
             metrics.log(trainer.step, figures)
             say(
                 f"validation: success {figures['validation_success']:.2f}, at the last step "
@@ -191,7 +204,7 @@ class _Run:
 
     def _extend_curve(self, metrics: Metrics) -> None:
         if self._settings.curve_every and self._is_due(self._settings.curve_every):
-            figures = scores.held_out(self._trainer, self._team, self._settings.curve_starts)
+            figures = scoring.held_out(self._trainer, self._team, self._settings.curve_starts)
             metrics.log(self._trainer.step, figures)
             say(f"held out: success {figures['held_out_success']:.2f}")
 
@@ -229,7 +242,43 @@ class _Run:
             yield SynchronousRollouts(self._team, self._settings.groups)
             return
         with ray_cluster.joined(worker_count(0)):
-            from hpcjobs.robot.rl.asynchronous import open_rollouts
+            from .asynchronous import open_rollouts
 
             with open_rollouts(self._settings, self._team.fallbacks, self._trainer.step) as rollouts:
                 yield rollouts
+
+
+def _check_rendering() -> str:
+    with forked(None, 1) as (child,):
+        return f"Vulkan draws on the {child.submit(open_renderer, 'cpu', '--video')()}"
+
+
+def _check_device(asked: str) -> str:
+    chosen = choose_device(asked)
+    total = torch.ones(2, device=chosen).sum()
+    name = f" ({torch.cuda.get_device_name(total.device)})" if total.is_cuda else ""
+    return f"updates on {total.device}{name}, physics on physx_cpu"
+
+
+def _check_writable_output(out: Path) -> str:
+    make_folder(out)
+    with tempfile.TemporaryDirectory(dir=out) as folder:
+        write_text(Path(folder) / "probe", "written\n")
+    return str(out)
+
+
+def _check_round_trip(trained: Trainer, fresh: Trainer, folder: Path) -> str:
+    """`fresh` reads what `trained` saves, and must then save the same and draw the same."""
+    first = Checkpoints(folder / "first").save(trained.step, trained.write)
+    Checkpoints(folder / "first").resume("auto", fresh.read)
+    second = Checkpoints(folder / "second").save(fresh.step, fresh.write)
+    policies = [load_checkpoint(path / "policy.pt").weights for path in (first, second)]
+    states = [torch.load(path / "trainer.pt", weights_only=True) for path in (first, second)]
+    tensors = [
+        [policy, state.pop("learner"), state.pop("optimizer"), state["selection"].pop("weights")]
+        for policy, state in zip(policies, states, strict=True)
+    ]
+    torch.testing.assert_close(tensors[0], tensors[1], rtol=0, atol=0)
+    if states[0] != states[1] or trained.order().noise_seed != fresh.order().noise_seed:
+        raise RobotError("the random state or the curriculum differs after a save and a load")
+    return f"weights, optimiser, random state and curriculum are the same at update {fresh.step}"
