@@ -147,11 +147,11 @@ def _profile(demo: Demo, count: int) -> dict[str, float]:
         scene, limit = Scene(groups[0].task), maniskill.episode_steps(groups[0].task)
         with profiler:
             for group in groups:
-                (moment,), step = scene.reset([group.start], check=False), 0
+                (env_state,), step = scene.reset([group.start], check=False), 0
                 while step < limit:
-                    chunks = policy.act([Observation(name, "", step, 0, flatten(moment.observation), {})])
-                    (stretch,) = scene.advance(chunks.numpy()[:, : limit - step])
-                    moment, step = stretch.end, step + len(stretch.success)
+                    chunks = policy.act([Observation(name, "", step, 0, flatten(env_state.observation), {})])
+                    (chunk_result,) = scene.advance(chunks.numpy()[:, : limit - step])
+                    env_state, step = chunk_result.end, step + len(chunk_result.success)
     stats = pstats.Stats(profiler)
     places = {
         "PhysX": "sapien.pysapien.step>",

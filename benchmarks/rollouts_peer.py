@@ -15,7 +15,7 @@ from rollouts_setup import stopwatch
 
 from hpcjobs.robot.envs import maniskill
 from hpcjobs.robot.envs.tasks import Array, Start, Task, map_leaves, row, state_digest
-from hpcjobs.robot.evaluation.groups import Group
+from hpcjobs.robot.evaluation.groups import EvalGroup
 from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
 from hpcjobs.robot.policy import Observation
 
@@ -53,7 +53,7 @@ class _Starts(gym.Wrapper):
         return state_digest(row(map_leaves(torch.Tensor.numpy, self.unwrapped.get_state_dict()), 0))
 
 
-def play_on_cpu(groups: Sequence[Group], checkpoint: Path, loop: Loop) -> Played:
+def play_on_cpu(groups: Sequence[EvalGroup], checkpoint: Path, loop: Loop) -> Played:
     """`groups` are of one task."""
     task, policy = groups[0].task, ClonedPolicy(load_checkpoint(checkpoint), checkpoint, "cpu")
     if loop.freeze:
@@ -73,7 +73,7 @@ def play_on_cpu(groups: Sequence[Group], checkpoint: Path, loop: Loop) -> Played
         return Played(outcomes[: len(groups)], *stop())
 
 
-def play_batched(groups: Sequence[Group], checkpoint: Path, backend: str, envs: int) -> Played:
+def play_batched(groups: Sequence[EvalGroup], checkpoint: Path, backend: str, envs: int) -> Played:
     """The loop for physx_cuda. ManiSkill draws these starts itself, so only the speed compares."""
     from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
 
@@ -108,7 +108,7 @@ def _cpu_env(task: Task, rebuild: bool) -> gym.Env:
     return _Starts(CPUGymWrapper(env, ignore_terminations=True, record_metrics=True))
 
 
-def _rounds(groups: Sequence[Group], size: int) -> Iterator[list[Start]]:
+def _rounds(groups: Sequence[EvalGroup], size: int) -> Iterator[list[Start]]:
     starts = [group.start for group in groups]
     for first in range(0, len(starts), size):
         yield (starts[first : first + size] + starts[-1:] * size)[:size]

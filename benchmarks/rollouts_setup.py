@@ -20,7 +20,7 @@ import torch
 from hpcjobs.robot import eval_rollout
 from hpcjobs.robot.data.dataset import read_dataset
 from hpcjobs.robot.envs import maniskill
-from hpcjobs.robot.evaluation.groups import Group, plan_groups
+from hpcjobs.robot.evaluation.groups import EvalGroup, plan_groups
 from hpcjobs.robot.evaluation.run import evaluate
 from hpcjobs.robot.policies.network import load_checkpoint
 from hpcjobs.robot.program import InputError, Parser, RobotError, names
@@ -48,7 +48,7 @@ class Demo:
     tasks: list[str]
     scratch: Path
 
-    def groups(self, task: str, count: int) -> list[Group]:
+    def groups(self, task: str, count: int) -> list[EvalGroup]:
         return plan_groups(
             read_dataset(self.dataset, (task,)), count, load_checkpoint(self.checkpoint).starts
         )

@@ -45,10 +45,10 @@ def break_the_fast_path_for_a_while():
 
     def faulty_reset(self, wanted):
         starts.append(wanted)
-        moments = reset(self, wanted)
+        env_states = reset(self, wanted)
         if len(starts) > 2:
-            moments[0].observation["agent"]["qpos"][0] += 1
-        return moments
+            env_states[0].observation["agent"]["qpos"][0] += 1
+        return env_states
 
     scene.CHECK_EVERY, FastScene.reset = 4, faulty_reset
 

@@ -52,6 +52,8 @@ def test_each_episode_of_a_batch_keeps_its_own_states(monkeypatch):
     )
     batch = Scene(task, 2, "physx_cuda")
     batch.reset(starts)
-    for start, chunk, stretch in zip(starts, chunks, batch.advance(chunks, keep_states=True), strict=True):
+    for start, chunk, chunk_result in zip(
+        starts, chunks, batch.advance(chunks, keep_states=True), strict=True
+    ):
         single.reset([start], check=False)
-        assert list(differences(single.advance(chunk[None], keep_states=True), [stretch])) == []
+        assert list(differences(single.advance(chunk[None], keep_states=True), [chunk_result])) == []

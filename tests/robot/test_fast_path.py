@@ -36,28 +36,28 @@ class Pair:
     def advance(self, actions, **options):
         return self.ask("advance", np.array(actions)[None], **options)
 
-    def follow_expert(self, moment):
+    def follow_expert(self, env_state):
         from hpcjobs.robot.data import recording
 
-        stretches = []
-        for leg in recording.route(self.fast.task.name, moment.observation):
-            stretches.append(self.advance([recording.steer(leg, moment.observation)]))
-            moment = stretches[-1].end
-        return stretches
+        chunk_results = []
+        for waypoint in recording.route(self.fast.task.name, env_state.observation):
+            chunk_results.append(self.advance([recording.steer(waypoint, env_state.observation)]))
+            env_state = chunk_results[-1].end
+        return chunk_results
 
 
 @pytest.mark.parametrize("name", TASKS)
 def test_each_episode_equals_the_plain_one_whatever_came_before(name):
     pair = Pair(name)
-    stretches = pair.follow_expert(pair.reset(1))
-    assert not stretches[0].success[0] and stretches[-1].success[0]
+    chunk_results = pair.follow_expert(pair.reset(1))
+    assert not chunk_results[0].success[0] and chunk_results[-1].success[0]
     # Into the table, out of reach, and still for so long that the bodies fall asleep.
     for seed, action in enumerate(([0.2, 0, -3, -1], [3, 3, 3, 1], [0, 0, 0, 1], [0, 0, 0, 1])):
         pair.reset(seed)
         assert len(pair.advance([action] * 15, keep_states=True).states) == 15
-    pair.reset(7, stretches[13].end.state)
+    pair.reset(7, chunk_results[13].end.state)
     pair.advance([[0, 0, 0.3, -1]] * 4)
-    pair.ask("restore", [stretches[5].end.state])
+    pair.ask("restore", [chunk_results[5].end.state])
     pair.advance([[0, 0, -0.3, 1]] * 4)
 
 
@@ -96,24 +96,24 @@ def test_maniskill_decides_the_close_calls(monkeypatch):
 
 def test_a_stretch_can_end_at_its_first_success():
     pair = Pair("PushCube-v1")
-    stretches = pair.follow_expert(pair.reset(1))
-    pair.reset(1, stretches[-1].end.state)
-    stretch = pair.advance([[0, 0, 0, -1]] * 5, keep_states=True, until_success=True)
-    assert stretch.success.tolist() == [True] and len(stretch.states) == 1
+    chunk_results = pair.follow_expert(pair.reset(1))
+    pair.reset(1, chunk_results[-1].end.state)
+    chunk_result = pair.advance([[0, 0, 0, -1]] * 5, keep_states=True, until_success=True)
+    assert chunk_result.success.tolist() == [True] and len(chunk_result.states) == 1
 
 
 def test_the_comparison_sees_one_bit_a_type_and_an_order():
     from hpcjobs.robot.envs.scene import differences
-    from hpcjobs.robot.envs.tasks import Moment
+    from hpcjobs.robot.envs.tasks import EnvState
 
     one = np.ones(2, np.float32)
-    moment = Moment({"a": one, "b": one}, {})
+    env_state = EnvState({"a": one, "b": one}, {})
     for observation, place in (
         ({"a": one, "b": np.nextafter(one, 2)}, "observation.b"),
         ({"a": one.astype(float), "b": one}, "observation.a"),
         ({"b": one, "a": one}, "observation"),
     ):
-        assert list(differences([moment], [Moment(observation, {})])) == [place]
+        assert list(differences([env_state], [EnvState(observation, {})])) == [place]
 
 
 @pytest.mark.parametrize(
@@ -208,10 +208,10 @@ def test_a_resumed_evaluation_remembers_a_fallback(tmp_path):
     journal = Journal(tmp_path / "journal", "recipe")
     journal.append([record("kept", 0)])
     journal.append([record("fallen", 0), record("fallen", 1)])
-    journal.void("fallen")
+    journal.discard_task("fallen")
     journal.append([record("fallen", 0)])
     resumed = Journal(tmp_path / "journal", "recipe")
-    assert (resumed.fallen, resumed.records) == (["fallen"], [record("kept", 0), record("fallen", 0)])
+    assert (resumed.plain_tasks, resumed.records) == (["fallen"], [record("kept", 0), record("fallen", 0)])
 
 
 def test_stopping_at_success_keeps_success_once_for_any_batch(evaluate, tmp_path):

@@ -7,7 +7,7 @@ pytest.importorskip("h5py")
 
 from hpcjobs.robot.data.dataset import Demo, TaskDemos
 from hpcjobs.robot.envs.tasks import Start, Task
-from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, plan_groups, sample
+from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, groups_to_check, plan_groups
 from hpcjobs.robot.policies.network import SeenStarts
 
 
@@ -38,7 +38,7 @@ def test_validation_starts_are_not_in_distribution():
 
 def test_the_checked_sample_has_both_splits_of_each_task():
     groups = plan_groups([demos("A", range(3)), demos("B", range(50))], 60, {})
-    assert sorted(sample(groups, every=10)) == [
+    assert sorted(groups_to_check(groups, every=10)) == [
         *(("A", "held_out", index) for index in (6, 7, 26)),
         ("A", "in_dist", 0),
         ("B", "held_out", 14),

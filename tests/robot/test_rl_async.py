@@ -119,7 +119,7 @@ def test_a_frozen_worker_is_no_hang(rl, two_nodes, tmp_path):
 
 @pytest.mark.parametrize("address", ["", "local"])
 def test_a_new_ray_has_a_token_and_no_dashboard_process(address):
-    from hpcjobs.robot.rl.ray_cluster import joined
+    from hpcjobs.robot.rl.ray_cluster import ray_session
 
     node = pytest.importorskip("ray._private.node").Node
     seen = []
@@ -130,7 +130,7 @@ def test_a_new_ray_has_a_token_and_no_dashboard_process(address):
     with (
         mock.patch.dict(os.environ, RAY_ADDRESS=address, RAY_AUTH_MODE="disabled"),
         mock.patch.multiple("ray", init=init, shutdown=mock.DEFAULT),
-        joined(cores=1),
+        ray_session(cores=1),
     ):
         assert seen == [(True, "token")]
 

@@ -16,17 +16,17 @@ from hpcjobs.robot.data.dataset import read_dataset
 from hpcjobs.robot.envs.scene import Scene
 from hpcjobs.robot.envs.tasks import Start, Task
 from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, held_out_seeds
-from hpcjobs.robot.policies.network import ChunkNetwork, Layout, load_checkpoint
+from hpcjobs.robot.policies.network import ChunkNetwork, NetworkLayout, load_checkpoint
 from hpcjobs.robot.rl import objectives
-from hpcjobs.robot.rl.learners import Grpo, Ppo, Tuning
-from hpcjobs.robot.rl.objectives import AIMS, shaped_reward
-from hpcjobs.robot.rl.rollouts import Episode, Group, Gym, Order
+from hpcjobs.robot.rl.learners import Grpo, Hyperparameters, Ppo
+from hpcjobs.robot.rl.objectives import SHAPING_TARGETS, shaped_reward
+from hpcjobs.robot.rl.rollouts import Episode, GroupRequest, Gym, RolloutGroup
 from hpcjobs.robot.rl.scoring import validation_seeds
-from hpcjobs.robot.rl.starts import Syllabus
-from hpcjobs.robot.rl.trainer import Selection
+from hpcjobs.robot.rl.starts import StartSampler
+from hpcjobs.robot.rl.trainer import PolicySelector
 from hpcjobs.training import Lesson
 
-TUNING = Tuning(lr=1e-4, noise=0.2, epochs=1, mini_batch=1)
+HYPERPARAMETERS = Hyperparameters(lr=1e-4, noise=0.2, epochs=1, mini_batch=1)
 PUSH = Task("PushCube-v1", "pd_ee_delta_pos")
 # An episode's success at any step, and at the last.
 STAYS, LEAVES, FAILS = (True, True), (True, False), (False, False)
@@ -44,7 +44,7 @@ def asynchronous():
 
 @pytest.fixture
 def grpo(checkpoint):
-    return Grpo(load_checkpoint(checkpoint).network(), TUNING)
+    return Grpo(load_checkpoint(checkpoint).network(), HYPERPARAMETERS)
 
 
 def test_an_advantage_is_over_the_groups_deviation_with_n_less_one():
@@ -87,10 +87,10 @@ def test_log_probabilities_are_the_normal_distributions():
 
 
 def test_the_staleness_bound_counts_what_is_carried_over(asynchronous):
-    pace = asynchronous.Pace(groups=16, sync_every=4, staleness=0.5, updates=11)
-    assert pace.bound == 96
-    assert [pace.allowance(step) for step in (0, 3, 4, 8)] == [96, 96, 64 + 96, 11 * 16]
-    assert replace(pace, staleness=0).allowance(5) == 8 * 16
+    limit = asynchronous.Pace(groups=16, sync_every=4, staleness=0.5, updates=11)
+    assert limit.bound == 96
+    assert [limit.allowance(step) for step in (0, 3, 4, 8)] == [96, 96, 64 + 96, 11 * 16]
+    assert replace(limit, staleness=0).allowance(5) == 8 * 16
 
 
 def test_an_idle_share_includes_the_wait_that_is_under_way(asynchronous, monkeypatch):
@@ -105,17 +105,17 @@ def test_an_idle_share_includes_the_wait_that_is_under_way(asynchronous, monkeyp
 
 
 def test_a_group_shares_its_start_and_owes_nothing_to_the_one_before(gym, grpo):
-    order, sampler = Order(PUSH, Start(1), 3, noise_seed=0), grpo.sampler(0)
-    first = gym.play((order, sampler))
-    gym.play((replace(order, start=Start(2), k=1), sampler))
-    again = gym.play((order, sampler))
+    request, sampler = GroupRequest(PUSH, Start(1), 3, noise_seed=0), grpo.sampler(0)
+    first = gym.play((request, sampler))
+    gym.play((replace(request, start=Start(2), k=1), sampler))
+    again = gym.play((request, sampler))
     assert len({episode.states[0].tobytes() for episode in first.episodes}) == 1
     assert len({episode.actions.tobytes() for episode in first.episodes}) == 3
     assert [e.states.tobytes() for e in first.episodes] == [e.states.tobytes() for e in again.episodes]
 
 
 def test_later_rollouts_of_a_group_really_begin_at_its_start(gym, grpo):
-    first, second = gym.play((Order(PUSH, Start(1), 2, noise_seed=None), grpo.sampler(0))).episodes
+    first, second = gym.play((GroupRequest(PUSH, Start(1), 2, noise_seed=None), grpo.sampler(0))).episodes
     assert np.abs(first.states[1] - first.states[0]).max() > 0.1
     assert second.states[1] == pytest.approx(first.states[1], abs=0.02)
 
@@ -125,17 +125,19 @@ def test_a_controllers_target_does_not_carry_over_to_the_next_rollout(mode):
     gym, task = Gym(), Task(PUSH.name, mode, max_episode_steps=8)
     state_size, action_size = gym.sizes(task)
     torch.manual_seed(0)
-    sampler = Grpo(ChunkNetwork(Layout({task.name: state_size}, action_size, h=4)), TUNING).sampler(0)
-    first, second = gym.play((Order(task, Start(1), 2, noise_seed=None), sampler)).episodes
+    sampler = Grpo(
+        ChunkNetwork(NetworkLayout({task.name: state_size}, action_size, h=4)), HYPERPARAMETERS
+    ).sampler(0)
+    first, second = gym.play((GroupRequest(task, Start(1), 2, noise_seed=None), sampler)).episodes
     assert np.abs(first.states[1] - first.states[0]).max() > 0.01
     assert second.states == pytest.approx(first.states, abs=1e-3)
 
 
 def test_an_interrupted_episode_keeps_each_actions_own_log_probability(gym):
-    layout = Layout({PUSH.name: gym.sizes(PUSH)[0]}, action_size=4, h=10)
-    learners = [Grpo(ChunkNetwork(layout), TUNING) for _ in range(2)]
+    layout = NetworkLayout({PUSH.name: gym.sizes(PUSH)[0]}, action_size=4, h=10)
+    learners = [Grpo(ChunkNetwork(layout), HYPERPARAMETERS) for _ in range(2)]
     samplers = itertools.chain([learners[0].sampler(0)], itertools.repeat(learners[1].sampler(1)))
-    (episode,) = gym.follow(Order(PUSH, Start(1), 1, noise_seed=0), lambda: next(samplers)).episodes
+    (episode,) = gym.follow(GroupRequest(PUSH, Start(1), 1, noise_seed=0), lambda: next(samplers)).episodes
     assert episode.versions[:2].tolist() == [0, 1]
     for row, learner in enumerate(learners):
         (means,) = learner.network(torch.tensor(layout.encode(PUSH.name, episode.states[row : row + 1])))
@@ -154,11 +156,13 @@ def test_an_episode_runs_to_its_limit_and_earns_more_for_staying(
     advance, clock = Scene.advance, itertools.count()
 
     def scripted(scene, chunks):
-        (stretch,) = advance(scene, chunks)
-        return [replace(stretch, success=np.array([next(clock) in at_goal for _ in stretch.success]))]
+        (chunk_result,) = advance(scene, chunks)
+        return [
+            replace(chunk_result, success=np.array([next(clock) in at_goal for _ in chunk_result.success]))
+        ]
 
     monkeypatch.setattr(Scene, "advance", scripted)
-    group = gym.play((Order(PUSH, Start(1), 1, noise_seed=0), grpo.sampler(0)))
+    group = gym.play((GroupRequest(PUSH, Start(1), 1, noise_seed=0), grpo.sampler(0)))
     assert group.episodes[0].steps.tolist() == [16, 16, 16, 2]
     assert group.episodes[0].chunks_to_success == (1 if at_goal else 0)
     assert (group.rewards.tolist(), group.episodes[0].rewards.tolist()) == ([score], rewards)
@@ -166,7 +170,7 @@ def test_an_episode_runs_to_its_limit_and_earns_more_for_staying(
 
 @pytest.mark.parametrize("outcomes", [(STAYS, FAILS), (STAYS, LEAVES), (LEAVES, FAILS), (STAYS, STAYS)])
 def test_an_update_favours_reaching_and_staying_and_equal_rewards_change_nothing(gym, grpo, outcomes):
-    group = gym.play((Order(PUSH, Start(1), 2, noise_seed=0), grpo.sampler(0)))
+    group = gym.play((GroupRequest(PUSH, Start(1), 2, noise_seed=0), grpo.sampler(0)))
     episodes = [
         replace(episode, success=success, success_at_end=at_end)
         for episode, (success, at_end) in zip(group.episodes, outcomes, strict=True)
@@ -208,20 +212,20 @@ def test_a_warm_start_gives_way_only_to_a_clearly_better_policy(checkpoint, is_w
         played.append(policy.step)
         return scripts[policy.step]
 
-    selection = Selection(first, is_warm_start)
+    selector = PolicySelector(first, is_warm_start)
     for step in range(len(scripts)):
-        selection.consider(replace(first, step=step), play, len(scripts[0]))
-    assert selection.chosen.step == chosen
+        selector.consider(replace(first, step=step), play, len(scripts[0]))
+    assert selector.chosen.step == chosen
     assert played == list(range(len(scripts)))
 
 
 def test_with_another_number_of_validation_starts_all_candidates_play_again(checkpoint):
     first = replace(load_checkpoint(checkpoint), step=0)
-    selection = Selection(first, is_warm_start=True)
-    selection.consider(replace(first, step=1), lambda policy: [STAYS if policy.step else FAILS] * 4, 4)
-    assert selection.chosen.step == 1
-    selection.consider(replace(first, step=2), lambda policy: [FAILS if policy.step else STAYS] * 5, 5)
-    assert selection.chosen.step == 0
+    selector = PolicySelector(first, is_warm_start=True)
+    selector.consider(replace(first, step=1), lambda policy: [STAYS if policy.step else FAILS] * 4, 4)
+    assert selector.chosen.step == 1
+    selector.consider(replace(first, step=2), lambda policy: [FAILS if policy.step else STAYS] * 5, 5)
+    assert selector.chosen.step == 0
 
 
 def test_validation_starts_are_apart_from_the_held_out_ones_and_from_demonstrations():
@@ -230,47 +234,52 @@ def test_validation_starts_are_apart_from_the_held_out_ones_and_from_demonstrati
 
 
 def test_ppo_pays_alike_for_arriving_and_then_more_for_staying():
-    ppo = Ppo(Layout({PUSH.name: 3}, action_size=2, h=4), TUNING)
+    ppo = Ppo(NetworkLayout({PUSH.name: 3}, action_size=2, h=4), HYPERPARAMETERS)
     rows = (np.zeros((5, 3)), np.zeros((4, 1, 2)), np.zeros((4, 1)), np.zeros(4), np.full(4, 4))
     episodes = [
         Episode(*rows, np.array([0.5, 1, 1, 1]), *STAYS, chunks_to_success=2),
         Episode(*rows, np.array([0.5, 0.75, 0.5, 0.5]), *LEAVES, chunks_to_success=2),
         Episode(*rows, np.full(4, 0.5), *FAILS, chunks_to_success=0),
     ]
-    stays, leaves, fails = (one for one, _ in ppo._judge(Group(Order(PUSH, Start(0), 3, 0), episodes)))
+    stays, leaves, fails = (
+        one
+        for one, _ in ppo._advantages_and_returns(RolloutGroup(GroupRequest(PUSH, Start(0), 3, 0), episodes))
+    )
     assert (stays[:2] == leaves[:2]).all() and (leaves[:2] > fails[:2]).all()
     assert (stays[2:] > leaves[2:]).all()
 
 
 def test_ppos_exported_policy_holds_each_action():
-    ppo = Ppo(Layout({"A": 3}, action_size=2, h=4), TUNING)
+    ppo = Ppo(NetworkLayout({"A": 3}, action_size=2, h=4), HYPERPARAMETERS)
     layout, weights = ppo.export()
     network, inputs = ChunkNetwork(layout), torch.randn(5, 4)
     network.load_state_dict(weights)
     torch.testing.assert_close(network(inputs), ppo.network(inputs).expand(5, 4, 2))
 
 
-@pytest.mark.parametrize("name", AIMS)
+@pytest.mark.parametrize("name", SHAPING_TARGETS)
 def test_the_shaped_reward_rises_as_the_object_nears_its_goal(name):
-    (moment,) = Scene(Task(name, PUSH.control_mode)).reset([Start(0)])
-    extra, aim = dict(moment.observation["extra"]), AIMS[name]
-    far = shaped_reward(name, moment.observation)
-    extra["tcp_pose"] = extra[aim.moved][:3] + aim.hand_offset
+    (env_state,) = Scene(Task(name, PUSH.control_mode)).reset([Start(0)])
+    extra, target = dict(env_state.observation["extra"]), SHAPING_TARGETS[name]
+    far = shaped_reward(name, env_state.observation)
+    extra["tcp_pose"] = extra[target.moved][:3] + target.hand_offset
     reached = shaped_reward(name, {"extra": extra})
-    extra[aim.goal] = extra[aim.moved]
+    extra[target.goal] = extra[target.moved]
     assert 0 < far < reached < shaped_reward(name, {"extra": extra}) == pytest.approx(1)
 
 
 def test_a_lower_level_starts_further_along_a_training_demonstration(gym, grpo, dataset, checkpoint):
     seen = load_checkpoint(checkpoint).starts
-    syllabus = Syllabus(read_dataset(dataset, ["PushCube"]), seen, levels=5, k=1, whole_demos=gym.whole_demos)
+    start_sampler = StartSampler(
+        read_dataset(dataset, ["PushCube"]), seen, levels=5, k=1, reproducible_demos=gym.reproducible_demos
+    )
 
-    def order(level, seed=0):
-        return syllabus.order(Lesson(PUSH.name, level), np.random.default_rng(seed), shaped=False)
+    def request(level, seed=0):
+        return start_sampler.request(Lesson(PUSH.name, level), np.random.default_rng(seed), shaped=False)
 
-    assert {order(1, seed).start.digest for seed in range(100)} == set(seen[PUSH.name].training)
-    assert all(order(5, seed).start.seed < FIRST_HELD_OUT_SEED for seed in range(100))
-    assert order(5).lead_in is None
-    states = [gym.play((order(level), grpo.sampler(0))).episodes[0].states[0] for level in (1, 2, 3, 4)]
+    assert {request(1, seed).start.digest for seed in range(100)} == set(seen[PUSH.name].training)
+    assert all(request(5, seed).start.seed < FIRST_HELD_OUT_SEED for seed in range(100))
+    assert request(5).prefix is None
+    states = [gym.play((request(level), grpo.sampler(0))).episodes[0].states[0] for level in (1, 2, 3, 4)]
     hand_to_cube = [np.linalg.norm(state[18:21] - state[28:31]) for state in states]
     assert hand_to_cube == sorted(set(hand_to_cube))

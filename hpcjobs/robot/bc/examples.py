@@ -11,14 +11,14 @@ from ...training.progress import Progress, say
 from .. import program
 from ..data.dataset import Demo, TaskDemos, read_trajectory
 from ..envs.tasks import Array
-from ..policies.network import Layout
+from ..policies.network import NetworkLayout
 from ..program import InputError
 
 _VALIDATION_SHARE = 10
 
 
 @dataclass(frozen=True)
-class Episode:
+class DemoEpisode:
     task: str
     demo: Demo
     states: Array
@@ -39,9 +39,9 @@ class Examples:
         return self.inputs[rows], self.actions[self.chunk_rows[rows]]
 
 
-def load_episodes(dataset: Sequence[TaskDemos]) -> list[Episode]:
+def load_episodes(dataset: Sequence[TaskDemos]) -> list[DemoEpisode]:
     progress = Progress(sum(len(part.demos) for part in dataset), "demonstrations loaded")
-    episodes: list[Episode] = []
+    episodes: list[DemoEpisode] = []
     for part in dataset:
         first = len(episodes)
         for episode in _episodes(part, progress):
@@ -50,7 +50,7 @@ def load_episodes(dataset: Sequence[TaskDemos]) -> list[Episode]:
     return episodes
 
 
-def split_episodes(episodes: Sequence[Episode]) -> tuple[list[Episode], list[Episode]]:
+def split_episodes(episodes: Sequence[DemoEpisode]) -> tuple[list[DemoEpisode], list[DemoEpisode]]:
     """Keep the last tenth of each task's starts for validation, the same for every seed."""
     aside = set()
     for task in {episode.task for episode in episodes}:
@@ -61,7 +61,7 @@ def split_episodes(episodes: Sequence[Episode]) -> tuple[list[Episode], list[Epi
     return training, [episode for episode in episodes if _start(episode) in aside]
 
 
-def make_examples(episodes: Sequence[Episode], layout: Layout, device: str) -> Examples:
+def make_examples(episodes: Sequence[DemoEpisode], layout: NetworkLayout, device: str) -> Examples:
     rows, first = [], 0
     for episode in episodes:
         steps = len(episode.actions)
@@ -73,21 +73,21 @@ def make_examples(episodes: Sequence[Episode], layout: Layout, device: str) -> E
     return Examples(*(torch.tensor(np.concatenate(part), device=device) for part in (inputs, actions, rows)))
 
 
-def episodes_digest(episodes: Sequence[Episode]) -> str:
+def episodes_digest(episodes: Sequence[DemoEpisode]) -> str:
     content = hashlib.sha256()
     for episode in episodes:
         content.update(episode.task.encode() + episode.states.tobytes() + episode.actions.tobytes())
     return content.hexdigest()
 
 
-def _start(episode: Episode) -> tuple[str, str]:
+def _start(episode: DemoEpisode) -> tuple[str, str]:
     demo = episode.demo
     return episode.task, demo.start.digest if demo.restorable else f"{demo.file}:{demo.key}"
 
 
-def _episodes(part: TaskDemos, progress: Progress) -> list[Episode]:
+def _episodes(part: TaskDemos, progress: Progress) -> list[DemoEpisode]:
     replayer = None
-    episodes: list[Episode] = []
+    episodes: list[DemoEpisode] = []
     while len(episodes) < len(part.demos):
         demo = part.demos[len(episodes)]
         trajectory = read_trajectory(demo)
@@ -106,12 +106,12 @@ def _episodes(part: TaskDemos, progress: Progress) -> list[Episode]:
                 progress.done -= len(episodes)
                 episodes.clear()
                 continue
-        episodes.append(Episode(part.task.name, demo, states[: demo.steps], trajectory.actions))
+        episodes.append(DemoEpisode(part.task.name, demo, states[: demo.steps], trajectory.actions))
         progress.advance()
     return episodes
 
 
-def _check(episode: Episode, same_task: Episode, any_task: Episode) -> None:
+def _check(episode: DemoEpisode, same_task: DemoEpisode, any_task: DemoEpisode) -> None:
     where = f"{episode.demo.file}: {episode.demo.key}"
     steps = episode.demo.steps
     expected = (steps, same_task.states.shape[-1]), (steps, any_task.actions.shape[-1])

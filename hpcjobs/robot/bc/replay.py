@@ -18,13 +18,13 @@ class Replayer:
 
     def observations(self, demo: Demo, trajectory: Trajectory) -> Array:
         self._check(demo, trajectory)
-        moments = self._scene.reset([demo.start])
+        env_states = self._scene.reset([demo.start])
         for step, action in enumerate(trajectory.actions, start=1):
             # A state holds no contacts. Taking the step first gives observations such as `is_grasped` theirs.
-            (stretch,) = self._scene.advance(action[None, None])
+            (chunk_result,) = self._scene.advance(action[None, None])
             states = trajectory.env_states
-            moments += [stretch.end] if states is None else self._scene.restore([row(states, step)])
-        return np.stack([flatten(moment.observation) for moment in moments])
+            env_states += [chunk_result.end] if states is None else self._scene.restore([row(states, step)])
+        return np.stack([flatten(env_state.observation) for env_state in env_states])
 
     def _check(self, demo: Demo, trajectory: Trajectory) -> None:
         if not demo.restorable:
@@ -33,7 +33,7 @@ class Replayer:
                 "replay. Record it with record_env_state=True."
             )
         unknown = [place for place in self._starts.outside_state if place.startswith("observation.")]
-        if unknown and not self._starts.is_whole(demo):
+        if unknown and not self._starts.can_reproduce(demo):
             raise InputError(
                 f"{demo.file}: {demo.key} cannot be replayed, because neither its seed nor its env_states "
                 f'give {unknown[0]} again. Record it with obs_mode="state".'

@@ -16,7 +16,7 @@ from ..devices import choose_device
 from ..policies.network import (
     Checkpoint,
     ChunkNetwork,
-    Layout,
+    NetworkLayout,
     SeenStarts,
     read_tensors,
     save_checkpoint,
@@ -24,7 +24,7 @@ from ..policies.network import (
 )
 from ..program import RobotError, make_folder, write_json, write_text
 from ..settings import TrainSettings
-from .examples import Episode, Examples, episodes_digest, load_episodes, make_examples, split_episodes
+from .examples import DemoEpisode, Examples, episodes_digest, load_episodes, make_examples, split_episodes
 
 FORMAT_VERSION = 1
 _RESUME = "resume.pt"
@@ -32,8 +32,8 @@ _OUTPUTS = ("train.json", "final.pt", "best.pt", "metrics.jsonl")
 
 
 @dataclass(frozen=True)
-class _Corpus:
-    layout: Layout
+class _TrainingData:
+    layout: NetworkLayout
     control_mode: str
     training: Examples
     validation: Examples
@@ -42,14 +42,14 @@ class _Corpus:
     is_validated: bool
 
 
-class _Learner:
+class _Trainer:
     """All that changes during training."""
 
-    def __init__(self, settings: TrainSettings, corpus: _Corpus, device: str) -> None:
-        self._settings, self._corpus = settings, corpus
+    def __init__(self, settings: TrainSettings, data: _TrainingData, device: str) -> None:
+        self._settings, self._data = settings, data
         torch.manual_seed(settings.seed)
-        self._network = ChunkNetwork(corpus.layout).to(device)
-        self._network.fit_scales(corpus.training.inputs)
+        self._network = ChunkNetwork(data.layout).to(device)
+        self._network.fit_scales(data.training.inputs)
         self._optimizer = torch.optim.AdamW(self._network.parameters(), weight_decay=0.01, fused=True)
         self._batches = torch.Generator().manual_seed(settings.seed)
         self._best_weights: dict[str, torch.Tensor] = {}
@@ -61,7 +61,7 @@ class _Learner:
         return min(self.curve, key=lambda point: point["val_loss"])
 
     def update(self) -> None:
-        examples = self._corpus.training
+        examples = self._data.training
         rows = torch.randint(len(examples), (self._settings.batch_size,), generator=self._batches)
         self._optimizer.param_groups[0]["lr"] = self._settings.lr * _schedule(self.step, self._settings.steps)
         self._optimizer.zero_grad()
@@ -71,8 +71,8 @@ class _Learner:
 
     def validate(self) -> None:
         losses = {
-            "train_loss": self._mean_loss(self._corpus.training, limit=2048),
-            "val_loss": self._mean_loss(self._corpus.validation, limit=32768),
+            "train_loss": self._mean_loss(self._data.training, limit=2048),
+            "val_loss": self._mean_loss(self._data.validation, limit=32768),
         }
         if not all(map(math.isfinite, losses.values())):
             raise RobotError(f"the loss is NaN or infinite after {self.step} steps. Lower --lr.")
@@ -82,10 +82,8 @@ class _Learner:
 
     def checkpoint(self, best: bool) -> Checkpoint:
         weights, step = (self._best_weights, self.best["step"]) if best else (self._weights(), self.step)
-        corpus = self._corpus
-        return Checkpoint(
-            corpus.layout, weights, corpus.control_mode, corpus.starts, self._settings.seed, step
-        )
+        data = self._data
+        return Checkpoint(data.layout, weights, data.control_mode, data.starts, self._settings.seed, step)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -119,20 +117,20 @@ def train(settings: TrainSettings) -> None:
     # Threads change the order of sums, and so the result. This network is too small to gain much from them.
     torch.set_num_threads(1)
     device = choose_device(settings.device)
-    corpus = _load_corpus(settings, device)
+    data = _load_data(settings, device)
     make_folder(settings.out)
-    learner = _Learner(settings, corpus, device)
-    recipe = _recipe(settings, corpus, device)
-    _resume_or_start(learner, settings.out, recipe)
-    _learn(learner, settings, recipe)
-    _publish(learner, settings.out)
-    save_checkpoint(settings.out / "final.pt", learner.checkpoint(best=False))
-    write_json(settings.out / "train.json", {**_scores(learner, corpus.is_validated), **recipe})
+    trainer = _Trainer(settings, data, device)
+    recipe = _recipe(settings, data, device)
+    _resume_or_start(trainer, settings.out, recipe)
+    _learn(trainer, settings, recipe)
+    _write_best_and_curve(trainer, settings.out)
+    save_checkpoint(settings.out / "final.pt", trainer.checkpoint(best=False))
+    write_json(settings.out / "train.json", {**_scores(trainer, data.is_validated), **recipe})
     (settings.out / _RESUME).unlink(missing_ok=True)
-    say(f"{settings.out / 'best.pt'}: val_loss {learner.best['val_loss']:.4f} at step {learner.best['step']}")
+    say(f"{settings.out / 'best.pt'}: val_loss {trainer.best['val_loss']:.4f} at step {trainer.best['step']}")
 
 
-def _load_corpus(settings: TrainSettings, device: str) -> _Corpus:
+def _load_data(settings: TrainSettings, device: str) -> _TrainingData:
     dataset = read_dataset(settings.dataset, settings.tasks)
     episodes = load_episodes(dataset)
     training, validation = split_episodes(episodes)
@@ -140,8 +138,8 @@ def _load_corpus(settings: TrainSettings, device: str) -> _Corpus:
     if not validation:
         say("no task has a second start to validate on, so the training loss picks best.pt")
     sizes = {episode.task: episode.states.shape[1] for episode in episodes}
-    layout = Layout(sizes, episodes[0].actions.shape[1], settings.h)
-    return _Corpus(
+    layout = NetworkLayout(sizes, episodes[0].actions.shape[1], settings.h)
+    return _TrainingData(
         layout,
         dataset[0].task.control_mode,
         make_examples(training, layout, device),
@@ -152,7 +150,7 @@ def _load_corpus(settings: TrainSettings, device: str) -> _Corpus:
     )
 
 
-def _seen_starts(task: str, training: Sequence[Episode], validation: Sequence[Episode]) -> SeenStarts:
+def _seen_starts(task: str, training: Sequence[DemoEpisode], validation: Sequence[DemoEpisode]) -> SeenStarts:
     trained, validated = ([e.demo.start for e in part if e.task == task] for part in (training, validation))
     return SeenStarts(
         seeds=sorted({start.seed for start in trained + validated}),
@@ -161,60 +159,60 @@ def _seen_starts(task: str, training: Sequence[Episode], validation: Sequence[Ep
     )
 
 
-def _recipe(settings: TrainSettings, corpus: _Corpus, device: str) -> dict[str, Any]:
+def _recipe(settings: TrainSettings, data: _TrainingData, device: str) -> dict[str, Any]:
     """All that decides the result. The dataset counts by its content, because a node may stage a copy."""
     return {
         "version": FORMAT_VERSION,
         **{name: value for name, value in asdict(settings).items() if name not in ("dataset", "out")},
-        "tasks": ",".join(corpus.layout.state_sizes),
+        "tasks": ",".join(data.layout.state_sizes),
         "device": device,
-        "control_mode": corpus.control_mode,
-        "dataset_sha256": corpus.digest,
+        "control_mode": data.control_mode,
+        "dataset_sha256": data.digest,
     }
 
 
-def _resume_or_start(learner: _Learner, out: Path, recipe: dict[str, Any]) -> None:
+def _resume_or_start(trainer: _Trainer, out: Path, recipe: dict[str, Any]) -> None:
     saved = read_tensors(out / _RESUME)
     if saved and saved.get("recipe") == recipe:
-        learner.restore(saved)
-        say(f"resuming at step {learner.step}")
+        trainer.restore(saved)
+        say(f"resuming at step {trainer.step}")
         return
     if (out / _RESUME).exists():
         say(f"{out / _RESUME} is damaged or from other settings: starting again")
     for name in _OUTPUTS:
         (out / name).unlink(missing_ok=True)
-    learner.validate()
+    trainer.validate()
 
 
-def _learn(learner: _Learner, settings: TrainSettings, recipe: dict[str, Any]) -> None:
-    progress = Progress(settings.steps, "steps", done=learner.step)
+def _learn(trainer: _Trainer, settings: TrainSettings, recipe: dict[str, Any]) -> None:
+    progress = Progress(settings.steps, "steps", done=trainer.step)
     interval = min(max(settings.steps // 20, 50), 1000)
     with Interruption() as stop:
-        while learner.step < settings.steps:
-            learner.update()
+        while trainer.step < settings.steps:
+            trainer.update()
             progress.advance()
-            if due := learner.step % interval == 0 or learner.step == settings.steps:
-                learner.validate()
-                _publish(learner, settings.out)
-                say(f"{progress}: val_loss {learner.curve[-1]['val_loss']:.4f}")
+            if due := trainer.step % interval == 0 or trainer.step == settings.steps:
+                trainer.validate()
+                _write_best_and_curve(trainer, settings.out)
+                say(f"{progress}: val_loss {trainer.curve[-1]['val_loss']:.4f}")
             stopped = bool(stop)
             if due or stopped:
-                write_tensors(settings.out / _RESUME, {"recipe": recipe, **learner.state()})
+                write_tensors(settings.out / _RESUME, {"recipe": recipe, **trainer.state()})
             if stopped:
                 break
 
 
-def _publish(learner: _Learner, out: Path) -> None:
-    save_checkpoint(out / "best.pt", learner.checkpoint(best=True))
-    write_text(out / "metrics.jsonl", "".join(json.dumps(point) + "\n" for point in learner.curve))
+def _write_best_and_curve(trainer: _Trainer, out: Path) -> None:
+    save_checkpoint(out / "best.pt", trainer.checkpoint(best=True))
+    write_text(out / "metrics.jsonl", "".join(json.dumps(point) + "\n" for point in trainer.curve))
 
 
-def _scores(learner: _Learner, is_validated: bool) -> dict[str, float | None]:
+def _scores(trainer: _Trainer, is_validated: bool) -> dict[str, float | None]:
     return {
-        "val_loss": learner.best["val_loss"] if is_validated else None,
-        "train_loss": learner.best["train_loss"],
-        "best_step": learner.best["step"],
-        "final_val_loss": learner.curve[-1]["val_loss"] if is_validated else None,
+        "val_loss": trainer.best["val_loss"] if is_validated else None,
+        "train_loss": trainer.best["train_loss"],
+        "best_step": trainer.best["step"],
+        "final_val_loss": trainer.curve[-1]["val_loss"] if is_validated else None,
     }
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ...records.atomic import atomic_path
 from ...training.progress import Progress, say
 from ..envs import maniskill
-from ..envs.processes import Worker, forked, spread, worker_count
+from ..envs.processes import WorkerProcess, fork_workers, map_in_order, worker_count
 from ..envs.scene import Scene
 from ..envs.tasks import Array, Start, Task, Tree, flatten, resolve_names, stack
 from ..program import RobotError, make_folder, write_json
@@ -26,7 +26,7 @@ _METRES = 0.1
 
 
 @dataclass(frozen=True)
-class Leg:
+class Waypoint:
     """Head for `position` for a fixed number of steps.
 
     Fixed timing makes a chunk of actions a smooth function of the start. Legs that ended on arrival would
@@ -38,41 +38,45 @@ class Leg:
     gripper: float
 
 
-def _push(seen: Tree, direction: float) -> list[Leg]:
+def _push(seen: Tree, direction: float) -> list[Waypoint]:
     behind = seen["obj_pose"][:3] - (0.055 * direction, 0, 0)
     end = np.append(seen["goal_pos"][:2], behind[2]) - (0.06 * direction, 0, 0)
-    return [Leg(_above(behind, 0.07), 5, CLOSED), Leg(behind, 4, CLOSED), Leg(end, 11, CLOSED)]
+    return [Waypoint(_above(behind, 0.07), 5, CLOSED), Waypoint(behind, 4, CLOSED), Waypoint(end, 11, CLOSED)]
 
 
-def _grasp(position: Array) -> list[Leg]:
-    return [Leg(_above(position, 0.06), 6, OPEN), Leg(position, 4, OPEN), Leg(position, 2, CLOSED)]
-
-
-def _place(source: Array, target: Array) -> list[Leg]:
+def _grasp(position: Array) -> list[Waypoint]:
     return [
-        *_grasp(source),
-        Leg(_above(source, 0.09), 2, CLOSED),
-        Leg(_above(target, 0.035), 8, CLOSED),
-        Leg(target, 5, CLOSED),
-        Leg(target, 2, OPEN),
-        Leg(_above(target, 0.05), 6, OPEN),
+        Waypoint(_above(position, 0.06), 6, OPEN),
+        Waypoint(position, 4, OPEN),
+        Waypoint(position, 2, CLOSED),
     ]
 
 
-def _pick_cube(seen: Tree) -> list[Leg]:
-    return [*_grasp(seen["obj_pose"][:3]), Leg(seen["goal_pos"], 14, CLOSED)]
+def _place(source: Array, target: Array) -> list[Waypoint]:
+    return [
+        *_grasp(source),
+        Waypoint(_above(source, 0.09), 2, CLOSED),
+        Waypoint(_above(target, 0.035), 8, CLOSED),
+        Waypoint(target, 5, CLOSED),
+        Waypoint(target, 2, OPEN),
+        Waypoint(_above(target, 0.05), 6, OPEN),
+    ]
 
 
-def _stack_cube(seen: Tree) -> list[Leg]:
+def _pick_cube(seen: Tree) -> list[Waypoint]:
+    return [*_grasp(seen["obj_pose"][:3]), Waypoint(seen["goal_pos"], 14, CLOSED)]
+
+
+def _stack_cube(seen: Tree) -> list[Waypoint]:
     top, base = seen["cubeA_pose"], seen["cubeB_pose"]
     return _place(top[:3], _above(base[:3], 0.042))
 
 
-def _place_sphere(seen: Tree) -> list[Leg]:
+def _place_sphere(seen: Tree) -> list[Waypoint]:
     return _place(seen["obj_pose"][:3], _above(seen["bin_pos"], 0.026))
 
 
-ROUTES: dict[str, Callable[[Tree], list[Leg]]] = {
+ROUTES: dict[str, Callable[[Tree], list[Waypoint]]] = {
     "PickCube-v1": _pick_cube,
     "PlaceSphere-v1": _place_sphere,
     "PullCube-v1": lambda seen: _push(seen, direction=-1),
@@ -81,16 +85,16 @@ ROUTES: dict[str, Callable[[Tree], list[Leg]]] = {
 }
 
 
-def route(task: str, observation: Tree) -> Iterator[Leg]:
+def route(task: str, observation: Tree) -> Iterator[Waypoint]:
     """The leg to follow at each step."""
-    for leg in ROUTES[task](observation["extra"]):
-        yield from [leg] * leg.steps
+    for waypoint in ROUTES[task](observation["extra"]):
+        yield from [waypoint] * waypoint.steps
 
 
-def steer(leg: Leg, observation: Tree) -> Array:
+def steer(waypoint: Waypoint, observation: Tree) -> Array:
     pose = observation["extra"]["tcp_pose"]
-    shift = (leg.position - pose[:3]) / _METRES
-    return np.array([*np.clip(shift, -1, 1), leg.gripper], dtype=np.float32)
+    shift = (waypoint.position - pose[:3]) / _METRES
+    return np.array([*np.clip(shift, -1, 1), waypoint.gripper], dtype=np.float32)
 
 
 def _above(position: Array, height: float) -> Array:
@@ -125,20 +129,20 @@ class _Demonstrator:
         task, seed = order
         if self._scene is None or self._scene.task != task:
             self._scene = Scene(task)
-        moments = self._scene.reset([Start(seed)])
+        env_states = self._scene.reset([Start(seed)])
         actions, successes = [], []
-        for leg in route(task.name, moments[0].observation):
-            actions.append(steer(leg, moments[-1].observation))
-            (stretch,) = self._scene.advance(actions[-1][None, None])
-            moments.append(stretch.end)
-            successes.append(stretch.success[0])
+        for waypoint in route(task.name, env_states[0].observation):
+            actions.append(steer(waypoint, env_states[-1].observation))
+            (chunk_result,) = self._scene.advance(actions[-1][None, None])
+            env_states.append(chunk_result.end)
+            successes.append(chunk_result.success[0])
         return {
-            "obs": np.stack([flatten(moment.observation) for moment in moments]),
+            "obs": np.stack([flatten(env_state.observation) for env_state in env_states]),
             "actions": np.stack(actions),
             "terminated": np.array(successes),
             "truncated": np.zeros(len(actions), dtype=bool),
             "success": np.array(successes),
-            "env_states": stack([moment.state for moment in moments]),
+            "env_states": stack([env_state.state for env_state in env_states]),
         }
 
 
@@ -150,7 +154,7 @@ def record_demos(settings: DemoSettings) -> None:
     make_folder(settings.out)
     (settings.out / "demos.json").unlink(missing_ok=True)
     tasks = {}
-    with forked(_Demonstrator(), count) as workers:
+    with fork_workers(_Demonstrator(), count) as workers:
         for name in names:
             path = settings.out / f"{name}.h5"
             if index := _finished_index(path, recipe):
@@ -173,15 +177,19 @@ def _finished_index(path: Path, recipe: _Recipe) -> dict[str, Any] | None:
 
 
 def _record_task(
-    path: Path, task: Task, recipe: _Recipe, workers: Sequence[Worker[_Demonstrator]], progress: Progress
+    path: Path,
+    task: Task,
+    recipe: _Recipe,
+    workers: Sequence[WorkerProcess[_Demonstrator]],
+    progress: Progress,
 ) -> dict[str, Any]:
     # The .json goes first and comes back last, so that it never describes another .h5.
     path.with_suffix(".json").unlink(missing_ok=True)
     with atomic_path(path, single_writer=True) as draft:
         episodes = _write_episodes(draft, task, recipe, workers, progress)
-        if any(list(spread(workers, _Demonstrator.differed, [task] * len(workers)))):
+        if any(list(map_in_order(workers, _Demonstrator.differed, [task] * len(workers)))):
             say(f"recording all of {task.name} again, on the plain path")
-            list(spread(workers, _Demonstrator.take_plain_path, [task] * len(workers)))
+            list(map_in_order(workers, _Demonstrator.take_plain_path, [task] * len(workers)))
             progress.done -= len(episodes)
             episodes = _write_episodes(draft, task, recipe, workers, progress)
     index = {
@@ -204,7 +212,11 @@ def _record_task(
 
 
 def _write_episodes(
-    path: Path, task: Task, recipe: _Recipe, workers: Sequence[Worker[_Demonstrator]], progress: Progress
+    path: Path,
+    task: Task,
+    recipe: _Recipe,
+    workers: Sequence[WorkerProcess[_Demonstrator]],
+    progress: Progress,
 ) -> list[dict[str, Any]]:
     episodes = []
     # HDF5's lock fails on Lustre mounted without flock.
@@ -217,7 +229,7 @@ def _write_episodes(
 
 
 def _successes(
-    task: Task, recipe: _Recipe, workers: Sequence[Worker[_Demonstrator]]
+    task: Task, recipe: _Recipe, workers: Sequence[WorkerProcess[_Demonstrator]]
 ) -> Iterator[tuple[int, Tree]]:
     """The first attempts to succeed, in the order of their seeds, however many workers there are."""
     first = recipe.seed * _STARTS_PER_SEED
@@ -229,7 +241,7 @@ def _successes(
             raise RobotError(
                 f"the expert for {task.name} fails most attempts on ManiSkill {maniskill.VERSION}."
             )
-        attempts = spread(workers, _Demonstrator.attempt, [(task, seed) for seed in seeds])
+        attempts = map_in_order(workers, _Demonstrator.attempt, [(task, seed) for seed in seeds])
         for seed, trajectory in zip(seeds, attempts, strict=True):
             if trajectory["success"][-1]:
                 missing -= 1

@@ -9,7 +9,7 @@ import torch
 
 from . import maniskill
 from .maniskill import PlainScene, sapien
-from .tasks import Array, Moment, Start, Stretch, Tree
+from .tasks import Array, ChunkResult, EnvState, Start, Tree
 
 Quaternion: TypeAlias = tuple[np.float32, ...]
 
@@ -17,14 +17,14 @@ _ZERO = np.float32(0)
 _IK_ITERATIONS = 100
 
 
-class Drive(Protocol):
+class Controller(Protocol):
     def prepare(self, chunk: Array) -> Array:
         """All that does not depend on where the robot is: a command for each action."""
 
     def apply(self, command: Array) -> None: ...
 
 
-class StockDrive:
+class StockController:
     """ManiSkill's own controller, where the rounding of torch's sines and matrix products decides."""
 
     def __init__(self, agent: Any) -> None:
@@ -37,7 +37,7 @@ class StockDrive:
         self._controller.set_action(torch.tensor(command)[None])
 
 
-class JointDrive:
+class JointPosController:
     """A command is the arm's targets, then the one of both fingers."""
 
     def __init__(self, agent: Any) -> None:
@@ -45,7 +45,7 @@ class JointDrive:
         self._robot = agent.robot._objs[0]
         self._setters = [joint._objs[0].set_drive_target for joint in (*self._arm.joints, *gripper.joints)]
         self._ranges = [
-            (slice(*agent.controller.action_mapping[name]), *_middle_and_reach(part))
+            (slice(*agent.controller.action_mapping[name]), *_centre_and_half_range(part))
             for name, part in (("arm", self._arm), ("gripper", gripper))
             if part.config.normalize_action
         ]
@@ -66,13 +66,13 @@ class JointDrive:
         return command
 
 
-class JointShiftDrive(JointDrive):
+class JointDeltaController(JointPosController):
     def _arm_targets(self, command: Array) -> Array:
         targets: Array = self._robot.qpos[:-2] + command
         return targets
 
 
-class HandShiftDrive(JointDrive):
+class EndEffectorDeltaController(JointPosController):
     """Moves the hand without turning it, through the solver that ManiSkill set up."""
 
     def __init__(self, agent: Any) -> None:
@@ -119,16 +119,16 @@ def _rotate(turn: Quaternion, point: Array) -> Array:
     return np.array(_product(_product(turn, (_ZERO, *point)), _conjugate(turn))[1:])
 
 
-def _middle_and_reach(controller: Any) -> tuple[Array, Array]:
+def _centre_and_half_range(controller: Any) -> tuple[Array, Array]:
     low, high = controller.action_space_low.numpy(), controller.action_space_high.numpy()
     return (high + low) / 2, (high - low) / 2
 
 
-DRIVES: dict[str, Callable[[Any], Drive]] = {
-    "pd_ee_delta_pos": HandShiftDrive,
-    "pd_ee_delta_pose": StockDrive,
-    "pd_joint_delta_pos": JointShiftDrive,
-    "pd_joint_pos": JointDrive,
+CONTROLLERS: dict[str, Callable[[Any], Controller]] = {
+    "pd_ee_delta_pos": EndEffectorDeltaController,
+    "pd_ee_delta_pose": StockController,
+    "pd_joint_delta_pos": JointDeltaController,
+    "pd_joint_pos": JointPosController,
 }
 
 
@@ -138,18 +138,18 @@ _MARGIN = 2e-4
 _GRIP_NEWTONS, _GRIP_DEGREES = 0.5, 85.0
 
 
-class TooClose(Exception):
+class NearThreshold(Exception):
     pass
 
 
-class Rules(Protocol):
+class TaskRules(Protocol):
     def success(self) -> bool: ...
 
     def extra(self) -> Tree:
         """The part of the observation that ManiSkill calls so, in its order."""
 
 
-class _Table:
+class _TabletopTask:
     """A Panda at a table."""
 
     def __init__(self, env: Any) -> None:
@@ -160,7 +160,7 @@ class _Table:
     def _is_grasped(self, actor: Any) -> np.bool_:
         try:
             return np.bool_(self._grasps(_body(actor)))
-        except TooClose:
+        except NearThreshold:
             return np.bool_(self._env.agent.is_grasping(actor).item())
 
     def _grasps(self, thing: Any) -> bool:
@@ -176,26 +176,26 @@ class _Table:
         for finger, side in self._fingers.items():
             force = impulses[finger] / physics.timestep
             newtons = _length(force)
-            if _under(newtons, _GRIP_NEWTONS):
+            if _is_below(newtons, _GRIP_NEWTONS):
                 return False
             outwards = side * finger.entity_pose.to_transformation_matrix()[:3, 1]
             cosine = min(1.0, max(-1.0, float(force @ outwards) / newtons))
-            if not _under(math.degrees(math.acos(cosine)), _GRIP_DEGREES):
+            if not _is_below(math.degrees(math.acos(cosine)), _GRIP_DEGREES):
                 return False
         return True
 
     def _rests_on(self, top: Any, base: Any, slack: float, height: float) -> bool:
         x, y, z = (top.entity_pose.p - base.entity_pose.p).tolist()
         return (
-            _under(math.hypot(x, y), slack)
-            and _under(abs(z - height), 0.005)
-            and _under(_length(top.linear_velocity), 0.01)
-            and _under(_length(top.angular_velocity), 0.5)
+            _is_below(math.hypot(x, y), slack)
+            and _is_below(abs(z - height), 0.005)
+            and _is_below(_length(top.linear_velocity), 0.01)
+            and _is_below(_length(top.angular_velocity), 0.5)
             and not self._grasps(top)
         )
 
 
-class _Slide(_Table):
+class _SlideCube(_TabletopTask):
     def __init__(self, env: Any, ceiling: float = math.inf) -> None:
         super().__init__(env)
         self._cube, self._goal, self._ceiling = _body(env.obj), _body(env.goal_region), ceiling
@@ -203,7 +203,7 @@ class _Slide(_Table):
     def success(self) -> bool:
         cube = self._cube.entity_pose.p
         gap = _length((cube - self._goal.entity_pose.p)[:2])
-        return _under(gap, self._env.goal_radius) and _under(float(cube[2]), self._ceiling)
+        return _is_below(gap, self._env.goal_radius) and _is_below(float(cube[2]), self._ceiling)
 
     def extra(self) -> Tree:
         return {
@@ -213,14 +213,16 @@ class _Slide(_Table):
         }
 
 
-class _Pick(_Table):
+class _PickCube(_TabletopTask):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._cube, self._goal = _body(env.cube), _body(env.goal_site)
 
     def success(self) -> bool:
         gap = _length(self._goal.entity_pose.p - self._cube.entity_pose.p)
-        return _under(gap, self._env.goal_thresh) and _under(float(abs(self._robot.qvel[:-2]).max()), 0.2)
+        return _is_below(gap, self._env.goal_thresh) and _is_below(
+            float(abs(self._robot.qvel[:-2]).max()), 0.2
+        )
 
     def extra(self) -> Tree:
         hand, cube, goal = pose_of(self._hand), pose_of(self._cube), self._goal.entity_pose.p
@@ -234,7 +236,7 @@ class _Pick(_Table):
         }
 
 
-class _Stack(_Table):
+class _StackCube(_TabletopTask):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._top, self._base = _body(env.cubeA), _body(env.cubeB)
@@ -256,7 +258,7 @@ class _Stack(_Table):
         }
 
 
-class _Place(_Table):
+class _PlaceSphere(_TabletopTask):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._sphere, self._bin = _body(env.obj), _body(env.bin)
@@ -275,12 +277,12 @@ class _Place(_Table):
         }
 
 
-RULES: dict[str, Callable[[Any], Rules]] = {
-    "PickCube-v1": _Pick,
-    "PlaceSphere-v1": _Place,
-    "PullCube-v1": _Slide,
-    "PushCube-v1": lambda env: _Slide(env, ceiling=env.cube_half_size + 0.005),
-    "StackCube-v1": _Stack,
+RULES: dict[str, Callable[[Any], TaskRules]] = {
+    "PickCube-v1": _PickCube,
+    "PlaceSphere-v1": _PlaceSphere,
+    "PullCube-v1": _SlideCube,
+    "PushCube-v1": lambda env: _SlideCube(env, ceiling=env.cube_half_size + 0.005),
+    "StackCube-v1": _StackCube,
 }
 
 
@@ -297,9 +299,9 @@ def _length(vector: Array) -> float:
     return math.hypot(*vector.tolist())
 
 
-def _under(value: float, limit: float) -> bool:
+def _is_below(value: float, limit: float) -> bool:
     if abs(value - limit) < _MARGIN * limit:
-        raise TooClose
+        raise NearThreshold
     return value < limit
 
 
@@ -311,7 +313,7 @@ class FastScene:
         """Takes `built` over."""
         self._built = built
         self._env = env = built.env
-        self._drive, self._rules = DRIVES[env.control_mode](env.agent), RULES[built.task.name](env)
+        self._controller, self._rules = CONTROLLERS[env.control_mode](env.agent), RULES[built.task.name](env)
         self._robot = env.agent.robot._objs[0]
         self._actors = {
             name: actor._bodies[0]
@@ -320,29 +322,29 @@ class FastScene:
         }
 
     @torch.inference_mode()
-    def reset(self, starts: Sequence[Start]) -> list[Moment]:
+    def reset(self, starts: Sequence[Start]) -> list[EnvState]:
         (start,) = starts
         _renew_physics(self._env)
         # How near a body is to sleep is the one thing that moves with it.
         for body in (self._robot.root, *(body for body in self._actors.values() if not body.kinematic)):
             body.wake_up()
-        _draw_start(self._env, start.seed)
-        return [self._moment()] if start.state is None else self.restore([start.state])
+        _initialize_episode(self._env, start.seed)
+        return [self._env_state()] if start.state is None else self.restore([start.state])
 
     @torch.inference_mode()
-    def restore(self, states: Sequence[Tree]) -> list[Moment]:
+    def restore(self, states: Sequence[Tree]) -> list[EnvState]:
         self._built.place(states)
-        return [self._moment()]
+        return [self._env_state()]
 
     @torch.inference_mode()
-    def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[Stretch]:
+    def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
         (chunk,) = np.asarray(chunks, dtype=np.float32)
         if np.isnan(chunk).any():
             raise ValueError("an action is NaN")
         step, substeps = self._env.scene.px.step, range(self._env.sim_freq // self._env.control_freq)
         successes, states = [], []
-        for command in self._drive.prepare(chunk):
-            self._drive.apply(command)
+        for command in self._controller.prepare(chunk):
+            self._controller.apply(command)
             for _ in substeps:
                 step()
             successes.append(self._success())
@@ -350,7 +352,7 @@ class FastScene:
                 states.append(self._state())
             if until_success and successes[-1]:
                 break
-        return [Stretch(np.array(successes), states, self._moment())]
+        return [ChunkResult(np.array(successes), states, self._env_state())]
 
     def close(self) -> None:
         self._built.close()
@@ -358,12 +360,12 @@ class FastScene:
     def _success(self) -> bool:
         try:
             return self._rules.success()
-        except TooClose:
+        except NearThreshold:
             return bool(self._env.evaluate()["success"])
 
-    def _moment(self) -> Moment:
+    def _env_state(self) -> EnvState:
         agent = {"qpos": self._robot.qpos, "qvel": self._robot.qvel}
-        return Moment({"agent": agent, "extra": self._rules.extra()}, self._state())
+        return EnvState({"agent": agent, "extra": self._rules.extra()}, self._state())
 
     def _state(self) -> Tree:
         robot = np.concatenate((_motion(self._robot.root), self._robot.qpos, self._robot.qvel))
@@ -378,7 +380,7 @@ def _motion(body: Any) -> Array:
     return np.concatenate((pose_of(body), body.linear_velocity, body.angular_velocity))
 
 
-def _draw_start(env: Any, seed: int) -> None:
+def _initialize_episode(env: Any, seed: int) -> None:
     """The part of ManiSkill's `reset` that moves things."""
     everything = torch.arange(1)
     env._set_episode_rng([seed], everything)
@@ -412,7 +414,7 @@ VERSIONS = {"ManiSkill": "3.0.1", "SAPIEN": "3.0.3"}
 _ROBOTS = ("Panda", "PandaWristCam")
 
 
-def obstacle(name: str, env: Any) -> str | None:
+def why_unsupported(name: str, env: Any) -> str | None:
     """Why the task `name`, built as `env`, has to take the plain path, or None."""
     for package, found in (("ManiSkill", maniskill.VERSION), ("SAPIEN", maniskill.SAPIEN_VERSION)):
         if found != VERSIONS[package]:
@@ -421,7 +423,7 @@ def obstacle(name: str, env: Any) -> str | None:
         return "the fast path does not know this task"
     if type(env.agent).__name__ not in _ROBOTS or not _is_stock(env.agent):
         return f"the fast path does not know the robot {env.agent.uid}"
-    if env.control_mode not in DRIVES:
+    if env.control_mode not in CONTROLLERS:
         return f"the fast path does not know the control mode {env.control_mode}"
     return None
 

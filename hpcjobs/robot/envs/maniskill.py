@@ -19,7 +19,7 @@ from ... import lighting
 from ...training.progress import say
 from ..devices import require_cuda
 from ..program import InputError, first_line, suggest
-from .tasks import Array, Moment, Start, Stretch, Task, Tree, map_leaves, row, stack
+from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree, map_leaves, row, stack
 
 with warnings.catch_warnings():
     # SAPIEN warns about Vulkan and pinocchio on import, whether or not anything will need them.
@@ -38,7 +38,7 @@ SAPIEN_VERSION: str = sapien.__version__
 # Several of ManiSkill's own tasks would log this harmless line at every episode.
 logger.addFilter(lambda record: not record.getMessage().startswith("No initial pose set"))
 
-_MAKERS_OF_MATERIALS = (
+_MODULES_WITH_MATERIALS = (
     "sapien.render",
     "sapien.pysapien.render",
     "sapien.wrapper.urdf_loader",
@@ -47,36 +47,34 @@ _MAKERS_OF_MATERIALS = (
 _find_component = sapien.Entity.find_component_by_type
 
 
-class _Invisible:
+class _NullVisual:
     """Stands in for a material, a texture or a visual shape of a scene that is never drawn."""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         pass
 
-    def __call__(self, *args: object, **kwargs: object) -> "_Invisible":
+    def __call__(self, *args: object, **kwargs: object) -> "_NullVisual":
         return self
 
-    def __iter__(self) -> Iterator["_Invisible"]:
+    def __iter__(self) -> Iterator["_NullVisual"]:
         return iter(())
 
     __getattr__ = __getitem__ = __call__
 
 
-def _component_or_invisible(entity: Any, kind: type) -> Any:
+def _component_or_null(entity: Any, kind: type) -> Any:
     # PushT paints its table through this component.
-    return _Invisible() if kind is sapien.render.RenderBodyComponent else _find_component(entity, kind)
+    return _NullVisual() if kind is sapien.render.RenderBodyComponent else _find_component(entity, kind)
 
 
 @contextmanager
 def headless() -> Iterator[None]:
     """With `render_backend="none"` ManiSkill still makes materials, and making one opens a Vulkan device."""
     with ExitStack() as patches:
-        for module, name in product(_MAKERS_OF_MATERIALS, ("RenderMaterial", "RenderTexture2D")):
+        for module, name in product(_MODULES_WITH_MATERIALS, ("RenderMaterial", "RenderTexture2D")):
             # Python 3.10's mock.patch goes by attributes, and `mani_skill.utils` names another module.
-            patches.enter_context(mock.patch.object(pkgutil.resolve_name(module), name, _Invisible))
-        patches.enter_context(
-            mock.patch.object(sapien.Entity, "find_component_by_type", _component_or_invisible)
-        )
+            patches.enter_context(mock.patch.object(pkgutil.resolve_name(module), name, _NullVisual))
+        patches.enter_context(mock.patch.object(sapien.Entity, "find_component_by_type", _component_or_null))
         yield
 
 
@@ -184,7 +182,7 @@ class PlainScene:
             )
 
     @torch.inference_mode()
-    def reset(self, starts: Sequence[Start]) -> list[Moment]:
+    def reset(self, starts: Sequence[Start]) -> list[EnvState]:
         # Without a rebuild, contacts and solver caches would carry over from the last episode.
         with headless():
             observation, _ = self.env.reset(
@@ -192,15 +190,15 @@ class PlainScene:
             )
         states = [start.state for start in starts if start.state is not None]
         if not states:
-            return self._moments(observation)
-        moments = self.restore(states)
+            return self._env_states(observation)
+        env_states = self.restore(states)
         self.env.agent.controller.reset()
-        return moments
+        return env_states
 
     @torch.inference_mode()
-    def restore(self, states: Sequence[Tree]) -> list[Moment]:
+    def restore(self, states: Sequence[Tree]) -> list[EnvState]:
         self.place(states)
-        return self._moments(self.env.get_obs())
+        return self._env_states(self.env.get_obs())
 
     def place(self, states: Sequence[Tree]) -> None:
         try:
@@ -216,9 +214,9 @@ class PlainScene:
             ) from error
 
     @torch.inference_mode()
-    def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[Stretch]:
+    def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
         successes, states = [], []
-        ends: dict[int, tuple[int, Moment]] = {}
+        ends: dict[int, tuple[int, EnvState]] = {}
         for count, actions in enumerate(self._tensor(chunks).unbind(dim=1), start=1):
             observation, success = self._step(actions)
             successes.append(success.clone())
@@ -228,15 +226,15 @@ class PlainScene:
             if count == chunks.shape[1]:
                 ending = set(range(self.size))
             if ending := ending - ends.keys():
-                moments = self._moments(self.env.get_obs() if observation is None else observation)
-                ends |= {index: (count, moments[index]) for index in ending}
+                env_states = self._env_states(self.env.get_obs() if observation is None else observation)
+                ends |= {index: (count, env_states[index]) for index in ending}
             if len(ends) == self.size:
                 break
         # What each step gave stays on the device until here.
         flags = torch.stack(successes, dim=1).bool().cpu().numpy()
         history = _to_arrays(map_leaves(lambda *steps: torch.stack(steps, dim=1), *states)) if states else {}
         return [
-            Stretch(flags[index, :count], _rows(row(history, index), count if states else 0), end)
+            ChunkResult(flags[index, :count], _rows(row(history, index), count if states else 0), end)
             for index, (count, end) in sorted(ends.items())
         ]
 
@@ -251,10 +249,10 @@ class PlainScene:
     def _tensor(self, array: Array) -> torch.Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.env.device)
 
-    def _moments(self, observation: Tree) -> list[Moment]:
+    def _env_states(self, observation: Tree) -> list[EnvState]:
         observations, states = _to_arrays(observation), _to_arrays(self.env.get_state_dict())
         return list(
-            map(Moment, _rows(observations, self.size), _rows(states, self.size), self._instructions())
+            map(EnvState, _rows(observations, self.size), _rows(states, self.size), self._instructions())
         )
 
     def _instructions(self) -> Sequence[str | None]:
@@ -280,14 +278,14 @@ class BatchedScene(PlainScene):
     in them, so the scene is built once and observed only where a stretch ends."""
 
     @torch.inference_mode()
-    def reset(self, starts: Sequence[Start]) -> list[Moment]:
+    def reset(self, starts: Sequence[Start]) -> list[EnvState]:
         if not self.lean:
             return super().reset(starts)
         states = [start.state for start in starts if start.state is not None]
         self.env.reset(seed=[start.seed for start in starts])
-        moments = self.restore(states)
+        env_states = self.restore(states)
         self.env.agent.controller.reset()
-        return moments
+        return env_states
 
     def _step(self, actions: torch.Tensor) -> tuple[Any, torch.Tensor]:
         if not self.lean:
@@ -296,7 +294,7 @@ class BatchedScene(PlainScene):
             return super()._step(actions)
 
 
-_FETCH = 'python -c "import sapien; sapien.physx.enable_gpu()"'
+_DOWNLOAD_GPU_PHYSICS = 'python -c "import sapien; sapien.physx.enable_gpu()"'
 
 
 def sim_backend_name(asked: str) -> str:
@@ -316,5 +314,7 @@ def check_sim_backend(asked: str) -> None:
         require_cuda("--sim-backend", asked, instead="physx_cpu")
         # SAPIEN would download it here, with no time-out and no lock against the other seeds.
         if not library.exists():
-            raise InputError(f"--sim-backend {asked} needs {library}. Fetch it on the login node: {_FETCH}")
+            raise InputError(
+                f"--sim-backend {asked} needs {library}. Fetch it on the login node: {_DOWNLOAD_GPU_PHYSICS}"
+            )
     say(f"sim backend: {backend}{' (auto)' if asked == 'auto' else ''}")

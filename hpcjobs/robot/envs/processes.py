@@ -17,7 +17,7 @@ import torch
 from ...training import signals
 from ..program import InputError, RobotError
 
-Held = TypeVar("Held")
+State = TypeVar("State")
 Item = TypeVar("Item")
 Reply = TypeVar("Reply")
 Arguments = ParamSpec("Arguments")
@@ -37,13 +37,13 @@ def worker_count(requested: int) -> int:
     return min(cores, int(limit))
 
 
-class Worker(Generic[Held]):
+class WorkerProcess(Generic[State]):
     """Start it before this process touches CUDA or Vulkan: neither survives a fork."""
 
-    def __init__(self, held: Held) -> None:
+    def __init__(self, state: State) -> None:
         context = multiprocessing.get_context("fork")
         self._pipe, far_end = context.Pipe()
-        arguments = (held, far_end, self._pipe, os.getpid())
+        arguments = (state, far_end, self._pipe, os.getpid())
         # Not a daemon, which could have no workers of its own.
         self._process = context.Process(target=_serve, args=arguments, daemon=False)
         # Until it has set its own handlers, the child would run the parent's.
@@ -56,7 +56,7 @@ class Worker(Generic[Held]):
 
     def submit(
         self,
-        function: Callable[Concatenate[Held, Arguments], Reply],
+        function: Callable[Concatenate[State, Arguments], Reply],
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Callable[[], Reply]:
@@ -94,13 +94,13 @@ class Worker(Generic[Held]):
 
 
 @contextmanager
-def forked(held: Held, count: int) -> Iterator[list[Worker[Held]]]:
+def fork_workers(state: State, count: int) -> Iterator[list[WorkerProcess[State]]]:
     """`count` workers, each with its own copy of `held`."""
-    workers: list[Worker[Held]] = []
+    workers: list[WorkerProcess[State]] = []
     # A full collection would write to every object, and so copy the pages that the processes share.
     gc.freeze()
     try:
-        workers.extend(Worker(held) for _ in range(count))
+        workers.extend(WorkerProcess(state) for _ in range(count))
         yield workers
     finally:
         for worker in workers:
@@ -108,21 +108,23 @@ def forked(held: Held, count: int) -> Iterator[list[Worker[Held]]]:
 
 
 @contextmanager
-def forked_after(load: Callable[[], object], held: Held, count: int) -> Iterator[list[Worker[Held]]]:
+def fork_workers_after(
+    load: Callable[[], object], state: State, count: int
+) -> Iterator[list[WorkerProcess[State]]]:
     """Like `forked`, for workers that need what `load` imports. It also runs in this process.
 
     Workers that are forked after it share its memory. If it touched CUDA they could not use torch's
     generators, so a set is forked beforehand, each of which can call `load` for itself.
     """
-    with forked(held, count) as early:
+    with fork_workers(state, count) as early:
         load()
-        with forked(None, 1) as (child,):
+        with fork_workers(None, 1) as (child,):
             can_fork = child.submit(_has_generators)()
         if not can_fork:
-            list(spread(early, _load, [load] * count))
+            list(map_in_order(early, _load, [load] * count))
             yield early
             return
-    with forked(held, count) as workers:
+    with fork_workers(state, count) as workers:
         yield workers
 
 
@@ -139,8 +141,8 @@ def _load(_: object, load: Callable[[], object]) -> None:
     load()
 
 
-def spread(
-    workers: Sequence[Worker[Held]], function: Callable[[Held, Item], Reply], items: Sequence[Item]
+def map_in_order(
+    workers: Sequence[WorkerProcess[State]], function: Callable[[State, Item], Reply], items: Sequence[Item]
 ) -> Iterator[Reply]:
     """Yield the reply to each item, in order. Item i always goes to worker i modulo their number."""
     waiting = [worker.submit(function, item) for worker, item in zip(workers, items, strict=False)]
@@ -151,17 +153,17 @@ def spread(
         yield reply
 
 
-def _serve(held: object, pipe: Connection, parents_end: Connection, parent: int) -> None:
+def _serve(state: object, pipe: Connection, parents_end: Connection, parent: int) -> None:
     parents_end.close()
-    _follow(parent)
+    _tie_to_parent(parent)
     torch.set_num_threads(1)
     with suppress(EOFError, OSError):
         while True:
             function, args, kwargs = pipe.recv()
-            pipe.send(_attempt(function, held, *args, **kwargs))
+            pipe.send(_call(function, state, *args, **kwargs))
 
 
-def _follow(parent: int) -> None:
+def _tie_to_parent(parent: int) -> None:
     """Leave the signals to the parent, and die when it does."""
     for number in _PARENTS_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
@@ -172,7 +174,7 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
 
-def _attempt(function: Callable[..., object], *args: object, **kwargs: object) -> object:
+def _call(function: Callable[..., object], *args: object, **kwargs: object) -> object:
     try:
         return function(*args, **kwargs)
     except RobotError as error:

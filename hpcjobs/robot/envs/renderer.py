@@ -21,51 +21,51 @@ from ...records.atomic import atomic_path
 from ..devices import require_cuda
 from ..program import InputError, suggest
 from . import maniskill
-from .fast import obstacle
-from .tasks import Array, Moment, Senses, Task, Tree, flatten, map_leaves
+from .fast import why_unsupported
+from .tasks import Array, EnvState, ObservationSpec, Task, Tree, flatten, map_leaves
 
 _VIDEO_SIZE = 256
 
 
 @dataclass(frozen=True)
-class Stage:
+class RenderConfig:
     task: Task
-    senses: Senses
+    obs_spec: ObservationSpec
     render_backend: str
 
 
 @dataclass(frozen=True)
-class View:
+class RenderedObservation:
     state: Array
     images: dict[str, Array]
 
 
-class Studio:
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
+class Renderer:
+    def __init__(self, config: RenderConfig) -> None:
+        self.config = config
         self._seed: int | None = None
         try:
-            self._env = _build(stage, _sensor_configs(stage))
+            self._env = _build(config, _sensor_configs(config))
         except AttributeError:
             # ManiSkill takes the name of an unknown camera for a setting of all cameras.
-            _check_cameras(stage, _build(stage, {}))
+            _check_cameras(config, _build(config, {}))
             raise
-        _check_cameras(stage, self._env)
+        _check_cameras(config, self._env)
         self.cameras: list[str] = list(self._env.scene.sensors)
-        is_known = obstacle(stage.task.name, self._env) is None
+        is_known = why_unsupported(config.task.name, self._env) is None
         self._rebuilds = not is_known and maniskill.builds_at_random(self._env)
 
-    def view(self, seed: int, moment: Moment) -> View:
-        self._arrange(seed, moment.state)
+    def view(self, seed: int, env_state: EnvState) -> RenderedObservation:
+        self._set_state(seed, env_state.state)
         seen = self._env.get_obs()
-        images = {name: _picture(seen["sensor_data"][name]["rgb"]) for name in self.stage.senses.cameras}
-        state = moment.observation
-        if self.stage.senses.obs_mode == "rgb":
+        images = {name: _picture(seen["sensor_data"][name]["rgb"]) for name in self.config.obs_spec.cameras}
+        state = env_state.observation
+        if self.config.obs_spec.obs_mode == "rgb":
             # The copy knows which values ManiSkill gives with images; only the physics knows the contacts.
             state = {"agent": state["agent"], "extra": {key: state["extra"][key] for key in seen["extra"]}}
-        return View(flatten(state), images)
+        return RenderedObservation(flatten(state), images)
 
-    def film(self, seed: int, states: Sequence[Tree], path: Path) -> None:
+    def record_video(self, seed: int, states: Sequence[Tree], path: Path) -> None:
         frames = np.stack(list(self._frames(seed, states)))
         with atomic_path(path, single_writer=True) as draft:
             imageio.v3.imwrite(draft, frames, plugin="FFMPEG", fps=self._env.control_freq)
@@ -76,10 +76,10 @@ class Studio:
     def _frames(self, seed: int, states: Sequence[Tree]) -> Iterator[Array]:
         camera = next(iter(self._env.scene.human_render_cameras))
         for state in states:
-            self._arrange(seed, state)
+            self._set_state(seed, state)
             yield _picture(self._env.render_rgb_array(camera))
 
-    def _arrange(self, seed: int, state: Tree) -> None:
+    def _set_state(self, seed: int, state: Tree) -> None:
         if seed != self._seed:
             # The reset's own picture is not needed.
             with mock.patch.object(self._env, "get_obs"):
@@ -88,24 +88,24 @@ class Studio:
         self._env.set_state_dict(map_leaves(lambda leaf: torch.tensor(leaf)[None], state))
 
 
-def _build(stage: Stage, sensor_configs: dict[str, Any]) -> Any:
-    if stage.render_backend == "cpu":
+def _build(config: RenderConfig, sensor_configs: dict[str, Any]) -> Any:
+    if config.render_backend == "cpu":
         maniskill.open_software_renderer()
     return maniskill.make_env(
-        stage.task,
-        obs_mode="rgb" if stage.senses.cameras else "none",
+        config.task,
+        obs_mode="rgb" if config.obs_spec.cameras else "none",
         sim_backend="physx_cpu",
-        render_backend=stage.render_backend,
+        render_backend=config.render_backend,
         sensor_configs=sensor_configs,
         human_render_camera_configs={"width": _VIDEO_SIZE, "height": _VIDEO_SIZE},
     )
 
 
-def _check_cameras(stage: Stage, env: Any) -> None:
-    for name in stage.senses.cameras:
+def _check_cameras(config: RenderConfig, env: Any) -> None:
+    for name in config.obs_spec.cameras:
         if name not in env.scene.sensors:
             raise InputError(
-                f'{stage.task.name} has no camera "{name}" for the policy. {suggest(name, env.scene.sensors)}'
+                f'{config.task.name} has no camera "{name}" for the policy. {suggest(name, env.scene.sensors)}'
             )
 
 
@@ -113,10 +113,10 @@ def _picture(batch: torch.Tensor) -> Array:
     return batch[0].cpu().numpy().copy()
 
 
-def _sensor_configs(stage: Stage) -> dict[str, Any]:
+def _sensor_configs(config: RenderConfig) -> dict[str, Any]:
     """The dataset's settings for the cameras, with the sizes that the policy asks for."""
-    configs = dict(stage.task.env_kwargs.get("sensor_configs") or {})
-    for name, size in stage.senses.cameras.items():
+    configs = dict(config.task.env_kwargs.get("sensor_configs") or {})
+    for name, size in config.obs_spec.cameras.items():
         if size:
             configs[name] = {**configs.get(name, {}), "width": size[0], "height": size[1]}
     return configs

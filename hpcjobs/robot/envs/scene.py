@@ -10,9 +10,9 @@ import torch
 from ...training.progress import say
 from ..data.dataset import Demo
 from . import maniskill
-from .fast import FastScene, obstacle
+from .fast import FastScene, why_unsupported
 from .maniskill import BatchedScene, PlainScene
-from .tasks import Array, Moment, Start, Stretch, Task, Tree
+from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree
 
 # A checked episode costs about six fast ones.
 CHECK_EVERY = 100
@@ -20,12 +20,12 @@ CHECK_EVERY = 100
 Reply = TypeVar("Reply")
 
 
-class _Path(Protocol):
-    def reset(self, starts: Sequence[Start]) -> list[Moment]: ...
+class _Implementation(Protocol):
+    def reset(self, starts: Sequence[Start]) -> list[EnvState]: ...
 
-    def restore(self, states: Sequence[Tree]) -> list[Moment]: ...
+    def restore(self, states: Sequence[Tree]) -> list[EnvState]: ...
 
-    def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[Stretch]: ...
+    def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]: ...
 
     def close(self) -> None: ...
 
@@ -40,22 +40,22 @@ class Scene:
         self.task = task
         self.size = size
         self._episodes = 0
-        self._witness: PlainScene | None = None
+        self._reference: PlainScene | None = None
         built = PlainScene(task, size) if backend == "physx_cpu" else BatchedScene(task, size, backend)
         self.action_size = int(built.env.single_action_space.shape[0])
-        if fast and (reason := obstacle(task.name, built.env)):
+        if fast and (reason := why_unsupported(task.name, built.env)):
             say(f"{task.name} takes the plain path: {reason}")
             fast = False
         self.fast = fast
         self.differed = False
         """Whether a check has found a difference. Its unchecked episodes so far must then be thrown away."""
-        self._path: _Path = built
+        self._path: _Implementation = built
         if isinstance(built, BatchedScene):
             built.lean = fast
         elif fast:
             self._path = FastScene(built)
 
-    def reset(self, starts: Sequence[Start], check: bool | None = None) -> list[Moment]:
+    def reset(self, starts: Sequence[Start], check: bool | None = None) -> list[EnvState]:
         """With `check`, the plain path repeats every call until the next reset, and its replies count.
 
         By default the scene checks its first two episodes, and then every hundredth.
@@ -64,42 +64,44 @@ class Scene:
             check = self._episodes < 2 or self._episodes % CHECK_EVERY == 0
         self._episodes += 1
         if not check:
-            self._dismiss_witness()
-        elif isinstance(self._path, FastScene) and self._witness is None:
-            self._witness = PlainScene(self.task)
-        return self._ask(lambda path: path.reset(starts))
+            self._close_reference()
+        elif isinstance(self._path, FastScene) and self._reference is None:
+            self._reference = PlainScene(self.task)
+        return self._call_and_compare(lambda path: path.reset(starts))
 
-    def restore(self, states: Sequence[Tree]) -> list[Moment]:
+    def restore(self, states: Sequence[Tree]) -> list[EnvState]:
         """Move things within the episode. Its contacts stay."""
-        return self._ask(lambda path: path.restore(states))
+        return self._call_and_compare(lambda path: path.restore(states))
 
-    def advance(self, chunks: Array, keep_states: bool = False, until_success: bool = False) -> list[Stretch]:
+    def advance(
+        self, chunks: Array, keep_states: bool = False, until_success: bool = False
+    ) -> list[ChunkResult]:
         """Take `chunks`, of shape (size, steps, action size), or as much as leads to a success."""
-        return self._ask(lambda path: path.advance(chunks, keep_states, until_success))
+        return self._call_and_compare(lambda path: path.advance(chunks, keep_states, until_success))
 
     def close(self) -> None:
-        self._dismiss_witness()
+        self._close_reference()
         self._path.close()
 
-    def _ask(self, call: Callable[[_Path], Reply]) -> Reply:
+    def _call_and_compare(self, call: Callable[[_Implementation], Reply]) -> Reply:
         reply = call(self._path)
-        if self._witness is None:
+        if self._reference is None:
             return reply
-        truth = call(self._witness)
+        truth = call(self._reference)
         if (place := next(differences(reply, truth), None)) is not None:
             say(
                 f"warning: {self.task.name} takes the plain path: the fast one differed from it in a "
                 f"checked episode, at {place or 'the reply'}"
             )
             self._path.close()
-            self._path, self._witness = self._witness, None
+            self._path, self._reference = self._reference, None
             self.fast, self.differed = False, True
         return truth
 
-    def _dismiss_witness(self) -> None:
-        if self._witness is not None:
-            self._witness.close()
-            self._witness = None
+    def _close_reference(self) -> None:
+        if self._reference is not None:
+            self._reference.close()
+            self._reference = None
 
 
 def differences(one: Any, other: Any, place: str = "") -> Iterator[str]:
@@ -137,18 +139,18 @@ _BOOKKEEPING = ("_main_seed", "_episode_seed", "_last_obs")
 class StartChecker:
     def __init__(self, task: Task) -> None:
         self._scene = PlainScene(task)
-        is_known = obstacle(task.name, self._scene.env) is None
+        is_known = why_unsupported(task.name, self._scene.env) is None
         self.outside_state = [] if is_known else self._find_outside_state()
         """What a seed decides and a state does not restore, such as "observation.extra.peg_half_size"."""
 
-    def is_whole(self, demo: Demo) -> bool:
+    def can_reproduce(self, demo: Demo) -> bool:
         if not self.outside_state:
             return demo.restorable
         if not demo.seeded or demo.start.state is None:
             return demo.seeded
         # A recording made on a GPU, for one, has a seed that gives another start on the CPU.
         (own,) = self._scene.reset([Start(demo.start.seed)])
-        return not _unlike(self._objects(own.state), self._objects(demo.start.state))
+        return not _differing_places(self._objects(own.state), self._objects(demo.start.state))
 
     def _objects(self, state: Tree) -> Tree:
         """Where all but the robot is, since a file that ManiSkill has replayed starts one step on."""
@@ -164,11 +166,13 @@ class StartChecker:
         state = scene.reset([Start(_SEEDS[0])])[0].state
         seen = []
         for seed in _SEEDS:
-            (moment,) = scene.reset([Start(seed, state)])
-            parts = {"observation": moment.observation, "instruction": moment.instruction}
+            (env_state,) = scene.reset([Start(seed, state)])
+            parts = {"observation": env_state.observation, "instruction": env_state.instruction}
             attributes = {name: value for name, value in vars(env).items() if name not in _BOOKKEEPING}
             seen.append(dict(_values({**parts, "info": env.get_info(), **attributes})))
-        places = list(dict.fromkeys(place for other in seen[1:] for place in _unlike(seen[0], other)))
+        places = list(
+            dict.fromkeys(place for other in seen[1:] for place in _differing_places(seen[0], other))
+        )
         with maniskill.headless():
             return places + (["the objects that it builds"] if maniskill.builds_at_random(env) else [])
 
@@ -186,7 +190,7 @@ def _values(thing: Any, place: str = "") -> Iterator[tuple[str, Any]]:
         yield place, np.array(thing)
 
 
-def _unlike(one: Any, other: Any) -> list[str]:
+def _differing_places(one: Any, other: Any) -> list[str]:
     ones, others = dict(_values(one)), dict(_values(other))
     return [place for place in ones | others if not _is_close(ones.get(place), others.get(place))]
 

@@ -96,14 +96,14 @@ def _unversioned(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Senses:
+class ObservationSpec:
     obs_mode: str
     cameras: dict[str, tuple[int, int] | None]
     """Width and height, or None for the task's own size."""
 
 
 @dataclass(frozen=True)
-class Moment:
+class EnvState:
     """One episode between two steps."""
 
     observation: Tree
@@ -113,11 +113,11 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ChunkResult:
     """What one episode did during a chunk of actions."""
 
     success: Array
     """After each step that it took."""
     states: list[Tree]
     """After each step, if they were asked for."""
-    end: Moment
+    end: EnvState

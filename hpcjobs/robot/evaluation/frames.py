@@ -12,8 +12,8 @@ from ...records.atomic import atomic_path
 from ...training.progress import say
 from ..data.dataset import Demo, read_frames
 from ..envs import maniskill
-from ..envs.pool import Crew
-from ..envs.renderer import Stage
+from ..envs.pool import EnvPool
+from ..envs.renderer import RenderConfig
 from ..envs.tasks import Array
 from ..program import InputError
 
@@ -22,24 +22,24 @@ SAMPLES = 3
 _LIMITS = ((10, 0.1), (40, 0.0005))
 
 
-def check_frames(crew: Crew, stage: Stage, demos: Sequence[Demo], folder: Path) -> bool:
+def check_frames(pool: EnvPool, config: RenderConfig, demos: Sequence[Demo], folder: Path) -> bool:
     """Draw a state of each of `demos`, and raise if most differ. Returns whether they had pictures."""
     pairs: dict[str, list[tuple[Array, Array]]] = {}
-    for camera, recorded, drawn in _pairs(crew, stage, demos):
+    for camera, recorded, drawn in _pairs(pool, config, demos):
         pairs.setdefault(camera, []).append((recorded, drawn))
     for camera, frames in pairs.items():
-        path = folder / f"frames_{stage.task.name}_{camera}.png"
+        path = folder / f"frames_{config.task.name}_{camera}.png"
         path.unlink(missing_ok=True)  # An earlier attempt's.
         if sum(clearly_differ(*pair) for pair in frames) > len(frames) / 2:
             with atomic_path(path, single_writer=True) as draft:
                 imageio.v3.imwrite(draft, np.vstack([np.hstack(pair) for pair in frames]))
             raise InputError(
-                f"the frames of {camera} on {stage.task.name} differ from those in {demos[0].file}. See "
-                f"{path}: the dataset's are on the left, and those drawn here on the right. {_fix(stage)} To "
+                f"the frames of {camera} on {config.task.name} differ from those in {demos[0].file}. See "
+                f"{path}: the dataset's are on the left, and those drawn here on the right. {_advice(config)} To "
                 "test a change of looks, set check_frames=false (--no-check-frames)."
             )
     if pairs:
-        say(f"{stage.task.name}: the frames of {', '.join(pairs)} match the dataset's")
+        say(f"{config.task.name}: the frames of {', '.join(pairs)} match the dataset's")
     return bool(pairs)
 
 
@@ -57,22 +57,25 @@ def _gaps(frame: Array, reference: Array) -> Array:
     return gaps
 
 
-def _pairs(crew: Crew, stage: Stage, demos: Sequence[Demo]) -> Iterator[tuple[str, Array, Array]]:
-    cameras = crew.cameras(stage)
+def _pairs(pool: EnvPool, config: RenderConfig, demos: Sequence[Demo]) -> Iterator[tuple[str, Array, Array]]:
+    cameras = pool.cameras(config)
     for demo in demos:
         start, frames = read_frames(demo, cameras)
-        recorded = {camera: frames[camera] for camera in stage.senses.cameras if camera in frames}
+        recorded = {camera: frames[camera] for camera in config.obs_spec.cameras if camera in frames}
         if not recorded:
             continue
         # The policy may ask for another size than the dataset has.
         sizes = {camera: (frame.shape[1], frame.shape[0]) for camera, frame in recorded.items()}
-        resized = replace(stage, senses=replace(stage.senses, cameras={**stage.senses.cameras, **sizes}))
-        (view,) = crew.view(resized, [start.seed], crew.first_moments(stage.task, [start], ()))
+        resized = replace(
+            config,
+            obs_spec=replace(config.obs_spec, cameras={**config.obs_spec.cameras, **sizes}),
+        )
+        (view,) = pool.view(resized, [start.seed], pool.initial_states(config.task, [start], ()))
         yield from ((camera, frame, view.images[camera]) for camera, frame in recorded.items())
 
 
-def _fix(stage: Stage) -> str:
-    if maniskill.render_mode(stage.render_backend) == "software-unlit":
+def _advice(config: RenderConfig) -> str:
+    if maniskill.render_mode(config.render_backend) == "software-unlit":
         lighting = "If the dataset's are brighter, use `render: software` and leave HPCJOBS_RENDER unset."
     else:
         lighting = (

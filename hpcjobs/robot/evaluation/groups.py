@@ -16,7 +16,7 @@ FIRST_HELD_OUT_SEED = 3_000_000_000
 
 
 @dataclass(frozen=True)
-class Group:
+class EvalGroup:
     task: Task
     split: str
     index: int
@@ -33,8 +33,8 @@ def plan_groups(
     dataset: Sequence[TaskDemos],
     max_groups: int,
     seen: Mapping[str, SeenStarts],
-    is_whole: Callable[[Task, Demo], bool] = lambda task, demo: True,
-) -> list[Group]:
+    can_reproduce: Callable[[Task, Demo], bool] = lambda task, demo: True,
+) -> list[EvalGroup]:
     """Each task gets an even share: half from the dataset, as far as it reaches, and the rest held out."""
     share, spare = divmod(max_groups, len(dataset))
     if not share:
@@ -44,7 +44,7 @@ def plan_groups(
     return [
         group
         for index, part in enumerate(dataset)
-        for group in _task_groups(part, share + (index < spare), seen.get(part.task.name), is_whole)
+        for group in _task_groups(part, share + (index < spare), seen.get(part.task.name), can_reproduce)
     ]
 
 
@@ -52,13 +52,13 @@ def held_out_seeds(used: Collection[int], number: int) -> list[int]:
     return list(islice((seed for seed in count(FIRST_HELD_OUT_SEED) if seed not in used), number))
 
 
-def batches(groups: Sequence[Group], size: int) -> Iterator[list[Group]]:
+def batches(groups: Sequence[EvalGroup], size: int) -> Iterator[list[EvalGroup]]:
     for _, of_task in groupby(groups, key=lambda group: group.task.name):
         while batch := list(islice(of_task, size)):
             yield batch
 
 
-def sample(groups: Sequence[Group], every: int) -> set[tuple[str, str, int]]:
+def groups_to_check(groups: Sequence[EvalGroup], every: int) -> set[tuple[str, str, int]]:
     """The keys of about one group in `every`, always with each task's last held-out one and the next.
 
     They come in pairs, so that two workers are held up at once rather than in turn.
@@ -72,14 +72,14 @@ def sample(groups: Sequence[Group], every: int) -> set[tuple[str, str, int]]:
 
 
 def _task_groups(
-    part: TaskDemos, share: int, seen: SeenStarts | None, is_whole: Callable[[Task, Demo], bool]
-) -> Iterator[Group]:
+    part: TaskDemos, share: int, seen: SeenStarts | None, can_reproduce: Callable[[Task, Demo], bool]
+) -> Iterator[EvalGroup]:
     recorded = {demo.start.digest: demo for demo in part.demos if demo.restorable}
     validation, training = (set(seen.validation), set(seen.training)) if seen else (set(), set())
     candidates = (demo for digest, demo in recorded.items() if digest not in validation)
-    in_dist = list(islice((demo.start for demo in candidates if is_whole(part.task, demo)), share // 2))
+    in_dist = list(islice((demo.start for demo in candidates if can_reproduce(part.task, demo)), share // 2))
     used = {demo.start.seed for demo in part.demos}.union(seen.seeds if seen else ())
     for index, seed in enumerate(held_out_seeds(used, share - len(in_dist))):
-        yield Group(part.task, HELD_OUT, index, Start(seed), False if seen else None)
+        yield EvalGroup(part.task, HELD_OUT, index, Start(seed), False if seen else None)
     for index, start in enumerate(in_dist):
-        yield Group(part.task, IN_DIST, index, start, start.digest in training if seen else None)
+        yield EvalGroup(part.task, IN_DIST, index, start, start.digest in training if seen else None)

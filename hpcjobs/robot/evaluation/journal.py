@@ -15,7 +15,7 @@ from ..program import fingerprint, write_text
 from ..results import Record
 
 
-class Module(NamedTuple):
+class ModuleDigest(NamedTuple):
     path: str
     """From the working folder if it lies within, because each snapshot has a folder of its own."""
     digest: str
@@ -26,7 +26,7 @@ class PolicyCode:
 
     def __init__(self) -> None:
         self._seen = set(sys.modules)
-        self.modules: dict[str, Module] = {}
+        self.modules: dict[str, ModuleDigest] = {}
 
     def scan(self) -> None:
         """Note the modules imported since the last call. Call it soon after an import: files get edited."""
@@ -38,13 +38,13 @@ class PolicyCode:
                 path = Path(file)
                 with suppress(ValueError):
                     path = path.relative_to(Path.cwd())
-                self.modules[name] = Module(str(path), fingerprint(path))
+                self.modules[name] = ModuleDigest(str(path), fingerprint(path))
 
-    def changed(self, earlier: Mapping[str, Module]) -> list[str]:
+    def changed(self, earlier: Mapping[str, ModuleDigest]) -> list[str]:
         """The files of an earlier attempt's modules that now hold something else."""
         return [module.path for name, module in earlier.items() if not self._is_same(name, module)]
 
-    def _is_same(self, name: str, earlier: Module) -> bool:
+    def _is_same(self, name: str, earlier: ModuleDigest) -> bool:
         if name in self.modules:
             return self.modules[name].digest == earlier.digest
         # It was imported in the middle of an episode. torch.compile's modules vanish with the node's /tmp.
@@ -53,16 +53,16 @@ class PolicyCode:
 
 
 FORMAT_VERSION = 1
-_Entry = str | list[dict[str, Any]] | dict[str, Module]
+_Entry = str | list[dict[str, Any]] | dict[str, ModuleDigest]
 
 
 class Journal:
     def __init__(self, path: Path, recipe: object, code: PolicyCode | None = None) -> None:
         """Take up the batches in `path` if they come from the same `recipe` and the same `code`."""
         self._path, self._code = path, code
-        self._modules: dict[str, Module] = {}
+        self._modules: dict[str, ModuleDigest] = {}
         self.records: list[Record] = []
-        self.fallen: list[str] = []
+        self.plain_tasks: list[str] = []
         digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
         kept = [json.dumps({"version": FORMAT_VERSION, "recipe": digest})]
         lines = path.read_text(errors="replace").splitlines() if path.exists() else []
@@ -76,7 +76,7 @@ class Journal:
             say(f"{path} is from another checkpoint or other settings: starting again")
         if code and (changed := code.changed(self._modules)):
             say(f"{', '.join(changed[:5])} changed since {path} was written: starting again")
-            self._modules, self.records, self.fallen, kept = {}, [], [], kept[:1]
+            self._modules, self.records, self.plain_tasks, kept = {}, [], [], kept[:1]
         write_text(path, "\n".join(kept) + "\n")
 
     def append(self, batch: Sequence[Record]) -> None:
@@ -86,7 +86,7 @@ class Journal:
                 self._write(new)
         self._write([asdict(record) for record in batch])
 
-    def void(self, task: str) -> None:
+    def discard_task(self, task: str) -> None:
         self._write(task)
 
     def remove(self) -> None:
@@ -101,9 +101,9 @@ class Journal:
 
     def _take(self, entry: _Entry) -> None:
         if isinstance(entry, str):
-            self.fallen.append(entry)
+            self.plain_tasks.append(entry)
             self.records = [record for record in self.records if record.task != entry]
         elif isinstance(entry, dict):
-            self._modules |= {name: Module(*module) for name, module in entry.items()}
+            self._modules |= {name: ModuleDigest(*module) for name, module in entry.items()}
         else:
             self.records += [Record(**fields) for fields in entry]

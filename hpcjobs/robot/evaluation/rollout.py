@@ -7,24 +7,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..envs import maniskill
-from ..envs.pool import Engine, Pace
-from ..envs.renderer import Stage, View
-from ..envs.tasks import Array, Moment, Stretch, Task, Tree, flatten
-from ..policies.loading import Actor
+from ..envs.pool import Simulator, StepOptions
+from ..envs.renderer import RenderConfig, RenderedObservation
+from ..envs.tasks import Array, ChunkResult, EnvState, Task, Tree, flatten
+from ..policies.loading import CheckedPolicy
 from ..policy import Observation
-from .groups import Group
+from .groups import EvalGroup
 
 
 @dataclass(frozen=True)
 class Rollout:
-    group: Group
+    group: EvalGroup
     number: int
     checked: bool = False
     """Whether the plain path plays it too."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RolloutResult:
     rollout: Rollout
     success: Array
     """After each step."""
@@ -34,69 +34,69 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Player:
-    engine: Engine
-    actor: Actor
+class RolloutRunner:
+    simulator: Simulator
+    policy: CheckedPolicy
     render_backend: str
     seed: int
 
-    def stage(self, task: Task) -> Stage:
-        return Stage(task, self.actor.senses, self.render_backend)
+    def render_config(self, task: Task) -> RenderConfig:
+        return RenderConfig(task, self.policy.obs_spec, self.render_backend)
 
-    def rehearse(self, group: Group) -> None:
+    def dry_run(self, group: EvalGroup) -> None:
         """Ask for one chunk and take none of it, so that a task that cannot work fails before any has run."""
-        moments = self.engine.crew.reset(group.task, [group.start])
-        observations = self._observe([Rollout(group, 0)], moments, step=0)
-        self.actor.reset(observations)
-        self.actor.act(observations, self.engine.crew.action_size())
-        self.engine.crew.falls_back(group.task)
+        env_states = self.simulator.pool.reset(group.task, [group.start])
+        observations = self._observe([Rollout(group, 0)], env_states, step=0)
+        self.policy.reset(observations)
+        self.policy.act(observations, self.simulator.pool.action_size())
+        self.simulator.pool.falls_back(group.task)
 
-    def play(self, rollouts: Sequence[Rollout], pace: Pace) -> list[Outcome]:
+    def play(self, rollouts: Sequence[Rollout], options: StepOptions) -> list[RolloutResult]:
         """Run every episode to the step limit, as is ManiSkill's convention, unless `pace` ends it sooner."""
         task = rollouts[0].group.task
-        physics = self.engine.physics(task)
+        physics = self.simulator.physics(task)
         checked = {number for number, rollout in enumerate(rollouts) if rollout.checked}
         firsts = physics.reset(task, [rollout.group.start for rollout in rollouts], checked)
-        action_size, limit = self.engine.crew.action_size(), maniskill.episode_steps(task)
-        stretches: list[list[Stretch]] = [[] for _ in rollouts]
+        action_size, limit = self.simulator.pool.action_size(), maniskill.episode_steps(task)
+        chunk_results: list[list[ChunkResult]] = [[] for _ in rollouts]
         observations = self._observe(rollouts, firsts, step=0)
-        self.actor.reset(observations)
+        self.policy.reset(observations)
         running, step = list(range(len(rollouts))), 0
         while True:
-            chunks = self.actor.act(observations, action_size)[:, : limit - step]
+            chunks = self.policy.act(observations, action_size)[:, : limit - step]
             step += chunks.shape[1]
-            for number, stretch in zip(running, physics.advance(chunks, running, pace), strict=True):
-                stretches[number].append(stretch)
-            if pace.until_success:
-                running = [number for number in running if not stretches[number][-1].success[-1]]
+            for number, chunk_result in zip(running, physics.advance(chunks, running, options), strict=True):
+                chunk_results[number].append(chunk_result)
+            if options.until_success:
+                running = [number for number in running if not chunk_results[number][-1].success[-1]]
             if step == limit or not running:
-                return list(map(_outcome, rollouts, firsts, stretches))
+                return list(map(_result, rollouts, firsts, chunk_results))
             # The policy was promised the same episodes in every call, so one that has ended stands still.
             observations = [replace(observation, step=step) for observation in observations]
-            moments = [stretches[number][-1].end for number in running]
-            seen = self._observe([rollouts[number] for number in running], moments, step)
+            env_states = [chunk_results[number][-1].end for number in running]
+            seen = self._observe([rollouts[number] for number in running], env_states, step)
             for number, observation in zip(running, seen, strict=True):
                 observations[number] = observation
 
     def _observe(
-        self, rollouts: Sequence[Rollout], moments: Sequence[Moment], step: int
+        self, rollouts: Sequence[Rollout], env_states: Sequence[EnvState], step: int
     ) -> list[Observation]:
         task = rollouts[0].group.task
-        if self.actor.senses.cameras:
+        if self.policy.obs_spec.cameras:
             seeds = [rollout.group.start.seed for rollout in rollouts]
-            views = self.engine.crew.view(self.stage(task), seeds, moments)
+            views = self.simulator.pool.view(self.render_config(task), seeds, env_states)
         else:
-            views = [View(flatten(moment.observation), {}) for moment in moments]
+            views = [RenderedObservation(flatten(env_state.observation), {}) for env_state in env_states]
         return [
             Observation(
                 task.name,
-                moment.instruction or task.instruction,
+                env_state.instruction or task.instruction,
                 step,
                 self._policy_seed(rollout),
                 view.state,
                 view.images,
             )
-            for rollout, moment, view in zip(rollouts, moments, views, strict=True)
+            for rollout, env_state, view in zip(rollouts, env_states, views, strict=True)
         ]
 
     def _policy_seed(self, rollout: Rollout) -> int:
@@ -104,7 +104,7 @@ class Player:
         return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4], "big")
 
 
-def _outcome(rollout: Rollout, first: Moment, stretches: Sequence[Stretch]) -> Outcome:
-    success = np.concatenate([stretch.success for stretch in stretches])
-    states = [first.state, *(state for stretch in stretches for state in stretch.states)]
-    return Outcome(rollout, success, states, stretches[-1].end.state)
+def _result(rollout: Rollout, first: EnvState, chunk_results: Sequence[ChunkResult]) -> RolloutResult:
+    success = np.concatenate([chunk_result.success for chunk_result in chunk_results])
+    states = [first.state, *(state for chunk_result in chunk_results for state in chunk_result.states)]
+    return RolloutResult(rollout, success, states, chunk_results[-1].end.state)

@@ -15,25 +15,25 @@ from ..data.dataset import TaskDemos, read_dataset
 from ..devices import choose_device
 from ..envs import maniskill
 from ..envs.maniskill import check_sim_backend, sim_backend_name
-from ..envs.pool import Engine, Film, Pace, start_engine
+from ..envs.pool import Simulator, StepOptions, VideoRequest, start_simulator
 from ..envs.processes import worker_count
 from ..envs.renderer import check_render_backend, open_renderer
 from ..envs.scene import CHECK_EVERY
 from ..envs.tasks import Task, state_digest
-from ..policies.loading import Actor, import_factory, seed_generators
+from ..policies.loading import CheckedPolicy, import_factory, seed_generators
 from ..policies.network import ClonedPolicy, SeenStarts, load_checkpoint
 from ..policy import Policy
 from ..program import InputError, fingerprint, make_folder, write_json
 from ..results import Record
 from ..settings import EvalSettings
 from . import frames
-from .groups import IN_DIST, Group, batches, plan_groups, sample
+from .groups import IN_DIST, EvalGroup, batches, groups_to_check, plan_groups
 from .journal import Journal, PolicyCode
-from .rollout import Outcome, Player, Rollout
+from .rollout import Rollout, RolloutResult, RolloutRunner
 
 
 @dataclass(frozen=True)
-class _Source:
+class _PolicySource:
     """Where the policy comes from. It is loaded only once the workers are forked, and so only once."""
 
     name: str
@@ -49,41 +49,45 @@ def evaluate(settings: EvalSettings) -> None:
     batch_size = min(settings.max_groups, settings.group_batch_size) * settings.k
     code = PolicyCode() if settings.policy else None
     load = partial(import_factory, settings.policy) if settings.policy else None
-    with start_engine(sim_backend, min(worker_count(settings.workers), batch_size), progress, load) as engine:
-        crew, source = engine.crew, _find_source(settings)
+    with start_simulator(
+        sim_backend, min(worker_count(settings.workers), batch_size), progress, load
+    ) as simulator:
+        pool, source = simulator.pool, _find_source(settings)
         if code:
             code.scan()
         dataset = _read_tasks(settings)
         _prepare_out(settings.out)
         check_sim_backend(settings.sim_backend)
         renderer, device = check_render_backend(settings.render_backend), choose_device(settings.device)
-        groups = plan_groups(dataset, settings.max_groups, source.seen, crew.is_whole)
-        actor = _load_actor(source, device, settings, dataset[0].task.control_mode)
-        player = Player(
-            engine, actor, _render_backend(renderer, engine, actor, settings.video), settings.seed
+        groups = plan_groups(dataset, settings.max_groups, source.seen, pool.can_reproduce)
+        policy = _load_policy(source, device, settings, dataset[0].task.control_mode)
+        runner = RolloutRunner(
+            simulator, policy, _render_backend(renderer, simulator, policy, settings.video), settings.seed
         )
         tasks = [part.task for part in dataset]
-        crew.plain.update(task.name for task in tasks if settings.plain)
+        pool.plain.update(task.name for task in tasks if settings.plain)
         notes = {
-            "render": maniskill.render_mode(player.render_backend),
-            "cameras": actor.senses.cameras,
-            "frames_checked": _check_frames(player, dataset, settings),
-            "outside_state": _note_outside_state(engine, tasks),
+            "render": maniskill.render_mode(runner.render_backend),
+            "cameras": policy.obs_spec.cameras,
+            "frames_checked": _check_frames(runner, dataset, settings),
+            "outside_state": _note_outside_state(simulator, tasks),
         }
         for group in {group.task.name: group for group in groups}.values():
-            player.rehearse(group)
-        recipe = _recipe(settings, source, player)
+            runner.dry_run(group)
+        recipe = _recipe(settings, source, runner)
         recipe |= {"checkpoint_digest": checkpoint_digest, "device": device, "sim_backend": sim_backend}
-        _remark(settings, groups)
+        _warn_about_groups(settings, groups)
         decisive = [recipe, [_identity(group) for group in groups]]
         if code:
             code.scan()
             decisive.append([notes["render"], notes["cameras"]])
         journal = Journal(Path(f"{settings.out}.partial"), decisive, code)
-        _play_rest(player, groups, journal, settings, progress)
+        _run_remaining(runner, groups, journal, settings, progress)
     paths = {"checkpoint": str(settings.checkpoint.absolute()), "dataset": str(settings.dataset.absolute())}
-    warnings = [f"the fast path differed on {task}, so the plain one played it." for task in journal.fallen]
-    notes |= {"fast_path": [task.name for task in tasks if task.name not in crew.plain], "warnings": warnings}
+    warnings = [
+        f"the fast path differed on {task}, so the plain one played it." for task in journal.plain_tasks
+    ]
+    notes |= {"fast_path": [task.name for task in tasks if task.name not in pool.plain], "warnings": warnings}
     result = results.summarise(journal.records, {**paths, **recipe, **notes})
     write_json(settings.out, result)
     journal.remove()
@@ -98,15 +102,15 @@ def _checkpoint_digest(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}. Check --checkpoint, or train it first.") from error
 
 
-def _find_source(settings: EvalSettings) -> _Source:
+def _find_source(settings: EvalSettings) -> _PolicySource:
     path = settings.checkpoint
     if settings.policy is None:
         saved = load_checkpoint(path)
-        return _Source(str(path), lambda device: ClonedPolicy(saved, path, device), saved.starts, None)
+        return _PolicySource(str(path), lambda device: ClonedPolicy(saved, path, device), saved.starts, None)
     factory = import_factory(settings.policy)
     file = sys.modules[settings.policy.partition(":")[0]].__file__
     digest = fingerprint(Path(file)) if file else None
-    return _Source(settings.policy, lambda device: factory(str(path), device), {}, digest)
+    return _PolicySource(settings.policy, lambda device: factory(str(path), device), {}, digest)
 
 
 def _read_tasks(settings: EvalSettings) -> list[TaskDemos]:
@@ -125,46 +129,48 @@ def _prepare_out(out: Path) -> None:
     make_folder(out.parent)
 
 
-def _load_actor(source: _Source, device: str, settings: EvalSettings, control_mode: str) -> Actor:
+def _load_policy(
+    source: _PolicySource, device: str, settings: EvalSettings, control_mode: str
+) -> CheckedPolicy:
     seed_generators(settings.seed)
-    actor = Actor(source.load(device), source.name)
-    if actor.control_mode != control_mode:
+    policy = CheckedPolicy(source.load(device), source.name)
+    if policy.control_mode != control_mode:
         raise InputError(
-            f"{actor.name} has the control mode {actor.control_mode}, but {settings.dataset} has "
+            f"{policy.name} has the control mode {policy.control_mode}, but {settings.dataset} has "
             f"{control_mode}. Evaluate it with a dataset of its own control mode."
         )
-    return actor
+    return policy
 
 
-def _render_backend(asked: str, engine: Engine, actor: Actor, video: int) -> str:
-    if not (actor.senses.cameras or video):
+def _render_backend(asked: str, simulator: Simulator, policy: CheckedPolicy, video: int) -> str:
+    if not (policy.obs_spec.cameras or video):
         say("render backend: none (nothing is drawn)")
         return "none"
-    purpose = f"{actor.name} sees images and" if actor.senses.cameras else "--video"
-    backend = engine.crew.workers[0].submit(open_renderer, asked, purpose)()
+    purpose = f"{policy.name} sees images and" if policy.obs_spec.cameras else "--video"
+    backend = simulator.pool.workers[0].submit(open_renderer, asked, purpose)()
     say(f"render backend: {backend}{' (auto)' if asked == 'auto' else ''}")
     return backend
 
 
-def _check_frames(player: Player, dataset: Sequence[TaskDemos], settings: EvalSettings) -> list[str]:
+def _check_frames(runner: RolloutRunner, dataset: Sequence[TaskDemos], settings: EvalSettings) -> list[str]:
     """The tasks whose frames were compared with the dataset's, and matched."""
-    crew, matched = player.engine.crew, []
-    for part in dataset if settings.check_frames and player.actor.senses.cameras else ():
+    pool, matched = runner.simulator.pool, []
+    for part in dataset if settings.check_frames and runner.policy.obs_spec.cameras else ():
         # A folder may hold the same episodes with and without pictures.
         with_pictures = sorted(part.demos, key=lambda demo: "rgb" not in demo.obs_mode)
         demos = list(
-            islice((demo for demo in with_pictures if crew.is_whole(part.task, demo)), frames.SAMPLES)
+            islice((demo for demo in with_pictures if pool.can_reproduce(part.task, demo)), frames.SAMPLES)
         )
-        if frames.check_frames(crew, player.stage(part.task), demos, settings.out.parent):
+        if frames.check_frames(pool, runner.render_config(part.task), demos, settings.out.parent):
             matched.append(part.task.name)
     return matched
 
 
-def _note_outside_state(engine: Engine, tasks: Sequence[Task]) -> list[str]:
+def _note_outside_state(simulator: Simulator, tasks: Sequence[Task]) -> list[str]:
     """The tasks that a state does not restore whole."""
-    found = {task.name: places for task in tasks if (places := engine.crew.outside_state(task))}
+    found = {task.name: places for task in tasks if (places := simulator.pool.outside_state(task))}
     for name, places in found.items():
-        on_cpu = ", and it plays on physx_cpu" if engine.batched else ""
+        on_cpu = ", and it plays on physx_cpu" if simulator.batched else ""
         say(
             f"{name} keeps part of a start outside its state ({', '.join(places[:3])}). The dataset's starts "
             f"are used only where their seed gives them again{on_cpu}."
@@ -172,13 +178,13 @@ def _note_outside_state(engine: Engine, tasks: Sequence[Task]) -> list[str]:
     return list(found)
 
 
-def _recipe(settings: EvalSettings, source: _Source, player: Player) -> dict[str, Any]:
+def _recipe(settings: EvalSettings, source: _PolicySource, runner: RolloutRunner) -> dict[str, Any]:
     """With the checkpoint, the groups, the device and the physics, all that decides the records."""
     return {
         "policy": settings.policy,
         "policy_digest": source.code_digest,
-        "obs_mode": player.actor.senses.obs_mode,
-        "control_mode": player.actor.control_mode,
+        "obs_mode": runner.policy.obs_spec.obs_mode,
+        "control_mode": runner.policy.control_mode,
         "seed": settings.seed,
         "max_groups": settings.max_groups,
         "k": settings.k,
@@ -186,15 +192,15 @@ def _recipe(settings: EvalSettings, source: _Source, player: Player) -> dict[str
         "stop_at_success": settings.stop_at_success,
         "plain": settings.plain,
         "mani_skill": maniskill.VERSION,
-        "render_backend": player.render_backend,
+        "render_backend": runner.render_backend,
     }
 
 
-def _identity(group: Group) -> object:
+def _identity(group: EvalGroup) -> object:
     return [asdict(group.task), group.key, group.start.seed, group.start.digest]
 
 
-def _remark(settings: EvalSettings, groups: Sequence[Group]) -> None:
+def _warn_about_groups(settings: EvalSettings, groups: Sequence[EvalGroup]) -> None:
     in_dist = [group for group in groups if group.split == IN_DIST]
     if unseen := sum(group.trained_on is False for group in in_dist):
         say(
@@ -205,17 +211,23 @@ def _remark(settings: EvalSettings, groups: Sequence[Group]) -> None:
         say(f"the built-in policy does not sample, so a group's {settings.k} rollouts are alike.")
 
 
-def _play_rest(
-    player: Player, groups: Sequence[Group], journal: Journal, settings: EvalSettings, progress: Progress
+def _run_remaining(
+    runner: RolloutRunner,
+    groups: Sequence[EvalGroup],
+    journal: Journal,
+    settings: EvalSettings,
+    progress: Progress,
 ) -> None:
     if journal.records:
         progress.advance(len(journal.records))
         say(f"resuming at {progress}")
-    crew, checked = player.engine.crew, sample(groups, CHECK_EVERY)
-    crew.plain.update(journal.fallen)
+    pool, checked = runner.simulator.pool, groups_to_check(groups, CHECK_EVERY)
+    pool.plain.update(journal.plain_tasks)
     while len(journal.records) < progress.total:
         done = {record.group_key for record in journal.records}
-        filmed = Counter((record.task, record.success_once) for record in journal.records if record.video)
+        video_counts = Counter(
+            (record.task, record.success_once) for record in journal.records if record.video
+        )
         for batch in batches([group for group in groups if group.key not in done], settings.group_batch_size):
             task = batch[0].task
             rollouts = [
@@ -223,58 +235,63 @@ def _play_rest(
                 for group in batch
                 for number in range(settings.k)
             ]
-            wants_films = min(filmed[task.name, True], filmed[task.name, False]) < settings.video
-            outcomes = player.play(rollouts, Pace(wants_films, settings.stop_at_success))
-            if crew.falls_back(task):
-                _void(task.name, journal, settings, progress)
+            needs_videos = min(video_counts[task.name, True], video_counts[task.name, False]) < settings.video
+            rollout_results = runner.play(rollouts, StepOptions(needs_videos, settings.stop_at_success))
+            if pool.falls_back(task):
+                _discard_task(task.name, journal, settings, progress)
                 break
-            journal.append(_record_and_film(player, outcomes, filmed, settings))
+            journal.append(_record_episodes(runner, rollout_results, video_counts, settings))
             progress.advance(len(rollouts))
             say(str(progress))
 
 
-def _void(task: str, journal: Journal, settings: EvalSettings, progress: Progress) -> None:
+def _discard_task(task: str, journal: Journal, settings: EvalSettings, progress: Progress) -> None:
     """The unchecked episodes may be wrong too, and which came before the check depends on the batch size."""
     say(f"playing all of {task} again, on the plain path")
     videos = [record.video for record in journal.records if record.task == task and record.video]
-    journal.void(task)
+    journal.discard_task(task)
     for video in videos:
         (settings.out.parent / video).unlink(missing_ok=True)
     progress.done = len(journal.records)
 
 
-def _record_and_film(
-    player: Player, outcomes: Sequence[Outcome], filmed: Counter[tuple[str, bool]], settings: EvalSettings
+def _record_episodes(
+    runner: RolloutRunner,
+    rollout_results: Sequence[RolloutResult],
+    video_counts: Counter[tuple[str, bool]],
+    settings: EvalSettings,
 ) -> list[Record]:
-    task = outcomes[0].rollout.group.task
-    records, films = [], []
-    for outcome in outcomes:
-        record = _record(outcome)
-        if filmed[task.name, record.success_once] < settings.video:
-            filmed[task.name, record.success_once] += 1
+    task = rollout_results[0].rollout.group.task
+    records, videos = [], []
+    for result in rollout_results:
+        record = _record(result)
+        if video_counts[task.name, record.success_once] < settings.video:
+            video_counts[task.name, record.success_once] += 1
             name = _video_name(record)
             make_folder((settings.out.parent / name).parent)
-            films.append(Film(record.start_seed, outcome.states, settings.out.parent.absolute() / name))
+            videos.append(
+                VideoRequest(record.start_seed, result.states, settings.out.parent.absolute() / name)
+            )
             record = replace(record, video=name)
         records.append(record)
-    player.engine.crew.film(player.stage(task), films)
+    runner.simulator.pool.record_video(runner.render_config(task), videos)
     return records
 
 
-def _record(outcome: Outcome) -> Record:
-    group, success = outcome.rollout.group, outcome.success
+def _record(result: RolloutResult) -> Record:
+    group, success = result.rollout.group, result.success
     return Record(
         task=group.task.name,
         split=group.split,
         group=group.index,
-        rollout=outcome.rollout.number,
+        rollout=result.rollout.number,
         start_seed=group.start.seed,
         trained_on=group.trained_on,
         steps=len(success),
         success_once=bool(success.any()),
         success_at_end=bool(success[-1]),
         first_success_step=int(success.argmax()) + 1 if success.any() else None,
-        final_state=state_digest(outcome.final_state),
+        final_state=state_digest(result.final_state),
         video=None,
     )
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..envs.tasks import Array, Senses
+from ..envs.tasks import Array, ObservationSpec
 from ..policy import Observation, Policy
 from ..program import InputError, first_line, suggest
 
 _OBS_MODES = ("state", "rgb", "state+rgb")
 
 
-class Actor:
+class CheckedPolicy:
     def __init__(self, policy: Policy, name: str) -> None:
         self._policy, self.name = policy, name
         for member in ("obs_mode", "control_mode", "reset", "act"):
@@ -26,7 +26,9 @@ class Actor:
         if policy.obs_mode not in _OBS_MODES:
             raise InputError(f'{name}: unknown obs_mode "{policy.obs_mode}". Use {", ".join(_OBS_MODES)}.')
         self.control_mode = policy.control_mode
-        self.senses = Senses(policy.obs_mode, {} if policy.obs_mode == "state" else self._cameras())
+        self.obs_spec = ObservationSpec(
+            policy.obs_mode, {} if policy.obs_mode == "state" else self._cameras()
+        )
 
     def reset(self, observations: Sequence[Observation]) -> None:
         # A policy that samples from the global generators then repeats itself after an interruption.

@@ -21,7 +21,7 @@ _LEAST_SCALE = 0.03
 
 
 @dataclass(frozen=True)
-class Layout:
+class NetworkLayout:
     """Tasks order their states differently, so each has its own columns of input: a flag, then the state."""
 
     state_sizes: dict[str, int]
@@ -48,7 +48,7 @@ class ChunkNetwork(nn.Module):
     centres: torch.Tensor
     scales: torch.Tensor
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: NetworkLayout) -> None:
         super().__init__()
         self.layout = layout
         self._task_flags = [layout.columns(task).start for task in layout.state_sizes]
@@ -91,7 +91,7 @@ class SeenStarts:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    layout: Layout
+    layout: NetworkLayout
     weights: dict[str, torch.Tensor]
     control_mode: str
     starts: dict[str, SeenStarts]
@@ -136,7 +136,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if (version := content.pop("version")) != FORMAT_VERSION:
         raise InputError(f"{path}: format version {version}, but this is {FORMAT_VERSION}. Upgrade hpcjobs.")
     starts = {task: SeenStarts(**seen) for task, seen in content.pop("starts").items()}
-    return Checkpoint(layout=Layout(**content.pop("layout")), starts=starts, **content)
+    return Checkpoint(layout=NetworkLayout(**content.pop("layout")), starts=starts, **content)
 
 
 class ClonedPolicy:

@@ -8,9 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from hpcjobs.robot import program
 from hpcjobs.robot.program import names, positive, whole
-from hpcjobs.robot.rl.settings import RlSettings
 from hpcjobs.training import Preflight
 
 from .. import program

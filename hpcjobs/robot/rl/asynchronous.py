@@ -20,13 +20,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...training.progress import say, touch_progress
 from ..program import RobotError, first_line
-from .rollouts import Fallbacks, Group, Gym, Order, Sampler, WorkerLost
+from .rollouts import ActionSampler, GroupRequest, Gym, PlainTasksFile, RolloutGroup, WorkerLost
 from .settings import RlSettings
 from .trainer import Trainer
 
 
 @dataclass(frozen=True)
-class Pace:
+class StalenessLimit:
     groups: int
     sync_every: int
     staleness: float
@@ -47,7 +47,7 @@ class Pace:
         return min(trained_at_sync + self.bound, self.updates * self.groups)
 
 
-class Idleness:
+class IdleTimer:
     """Counts from the start of the first wait. Another thread may read it during a wait."""
 
     def __init__(self) -> None:
@@ -72,18 +72,20 @@ class Idleness:
         return min(1.0, (waited + (0 if since is None else now - since)) / (now - self._began))
 
 
-NAME = "rollouts.jsonl"
+_EVENTS_FILE = "rollouts.jsonl"
 FORMAT_VERSION = 1
 
 
-class Ledger:
+class EventLog:
     """Only ever appended to. Each attempt begins with a `start` event."""
 
     def __init__(self, folder: Path) -> None:
-        self._path, self._lock = folder / NAME, threading.Lock()
+        self._path, self._lock = folder / _EVENTS_FILE, threading.Lock()
 
-    def note(self, event: str, **facts: object) -> None:
-        line = json.dumps({"version": FORMAT_VERSION, "event": event, "time": round(time.time(), 3), **facts})
+    def write(self, event: str, **fields: object) -> None:
+        line = json.dumps(
+            {"version": FORMAT_VERSION, "event": event, "time": round(time.time(), 3), **fields}
+        )
         try:
             with self._lock, self._path.open("a", encoding="utf-8") as stream:
                 stream.write(line + "\n")
@@ -107,14 +109,14 @@ class _Actor:
         node = ray.get_runtime_context().get_node_id()
         return {"node": node, "host": socket.gethostname(), "pid": os.getpid()}
 
-    def load(self, sampler: Sampler) -> None:
+    def load(self, sampler: ActionSampler) -> None:
         self._sampler = sampler
 
-    def play(self, order: Order) -> Group | RobotError:
+    def play(self, request: GroupRequest) -> RolloutGroup | RobotError:
         torch.set_num_threads(1)
         first = self._sampler
         try:
-            return self._gym.follow(order, lambda: self._sampler if self._partial else first)
+            return self._gym.follow(request, lambda: self._sampler if self._partial else first)
         except RobotError as error:
             return error
 
@@ -128,8 +130,8 @@ class RayWorker:
     def place(self) -> dict[str, object]:
         return {"worker": self.number, **self.wait(self.handle.place.remote(), _LEAST_START_S)}
 
-    def play(self, order: Order) -> Group:
-        reply: Group | RobotError = self.wait(self.handle.play.remote(order))
+    def play(self, request: GroupRequest) -> RolloutGroup:
+        reply: RolloutGroup | RobotError = self.wait(self.handle.play.remote(request))
         if isinstance(reply, RobotError):
             raise reply
         return reply
@@ -152,7 +154,7 @@ class RayWorker:
             ) from None
 
 
-def send_weights(workers: list[RayWorker], sampler: Sampler) -> None:
+def send_weights(workers: list[RayWorker], sampler: ActionSampler) -> None:
     """Returns when every worker has them."""
     shared = ray.put(sampler)
     replies = [worker.handle.load.options(concurrency_group="weights").remote(shared) for worker in workers]
@@ -169,7 +171,7 @@ def placements(cores: dict[str, int], trainers_node: str, count: int) -> list[st
 
 
 @contextmanager
-def started(count: int, most: int, partial: bool, timeout: float) -> Iterator[list[RayWorker]]:
+def start_ray_workers(count: int, most: int, partial: bool, timeout: float) -> Iterator[list[RayWorker]]:
     cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
     nodes = placements(cores, ray.get_runtime_context().get_node_id(), count)[:most]
     # They reserve no core, since an actor that asks for a taken one would wait for ever.
@@ -186,41 +188,43 @@ def started(count: int, most: int, partial: bool, timeout: float) -> Iterator[li
             ray.kill(worker.handle)
 
 
-_PARTING_S = 10
+_JOIN_TIMEOUT_S = 10
 
 
 @dataclass(frozen=True)
-class _Played:
+class _FinishedGroup:
     number: int
-    group: Group
+    group: RolloutGroup
 
 
 class AsynchronousRollouts:
     """A thread for each worker hands it orders from one queue, so that none waits for an update to end."""
 
-    def __init__(self, pace: Pace, ledger: Ledger, fallbacks: Fallbacks, step: int) -> None:
-        self._pace, self._ledger, self._fallbacks = pace, ledger, fallbacks
-        self._orders: queue.SimpleQueue[tuple[int, Order] | None] = queue.SimpleQueue()
-        self._played: queue.SimpleQueue[_Played | Exception] = queue.SimpleQueue()
-        self._ordered = step * pace.groups
+    def __init__(
+        self, limit: StalenessLimit, events: EventLog, plain_tasks: PlainTasksFile, step: int
+    ) -> None:
+        self._limit, self._events, self._plain_tasks = limit, events, plain_tasks
+        self._requests: queue.SimpleQueue[tuple[int, GroupRequest] | None] = queue.SimpleQueue()
+        self._played: queue.SimpleQueue[_FinishedGroup | Exception] = queue.SimpleQueue()
+        self._requested = step * limit.groups
         self._version: int | None = None
         self._workers: list[RayWorker] = []
         self._threads: list[threading.Thread] = []
-        self._trainer_idle, self._workers_idle = Idleness(), list[Idleness]()
+        self._trainer_idle, self._workers_idle = IdleTimer(), list[IdleTimer]()
 
-    def employ(self, workers: list[RayWorker]) -> None:
-        self._workers, self._workers_idle = workers, [Idleness() for _ in workers]
+    def start(self, workers: list[RayWorker]) -> None:
+        self._workers, self._workers_idle = workers, [IdleTimer() for _ in workers]
         for job in zip(workers, self._workers_idle, strict=True):
             self._threads.append(threading.Thread(target=self._feed, args=job, daemon=True))
             self._threads[-1].start()
 
-    def gather(self, trainer: Trainer) -> tuple[list[Group], dict[str, float]]:
-        version = self._pace.version(trainer.step)
+    def gather(self, trainer: Trainer) -> tuple[list[RolloutGroup], dict[str, float]]:
+        version = self._limit.version(trainer.step)
         if version != self._version:
             self._sync(trainer, version)
         with self._trainer_idle.waiting():
-            played = [self._next() for _ in range(self._pace.groups)]
-        self._ledger.note(
+            played = [self._next() for _ in range(self._limit.groups)]
+        self._events.write(
             "train", update=trainer.step + 1, weights=version, groups=[p.number for p in played]
         )
         groups = [one.group for one in played]
@@ -235,61 +239,67 @@ class AsynchronousRollouts:
         """Call it when the workers are gone: that ends the threads that wait for them."""
         with suppress(queue.Empty):
             while True:
-                self._orders.get_nowait()
+                self._requests.get_nowait()
         for _ in self._threads:
-            self._orders.put(None)
+            self._requests.put(None)
         for thread in self._threads:
-            thread.join(_PARTING_S)
+            thread.join(_JOIN_TIMEOUT_S)
 
     def _sync(self, trainer: Trainer, version: int) -> None:
         send_weights(self._workers, trainer.learner.sampler(version))
         self._version = version
-        self._ledger.note(
-            "sync", weights=version, carried_over=self._ordered - trainer.step * self._pace.groups
+        self._events.write(
+            "sync", weights=version, carried_over=self._requested - trainer.step * self._limit.groups
         )
-        while self._ordered < self._pace.allowance(trainer.step):
-            order = trainer.order()
-            self._ledger.note(
-                "order", group=self._ordered, weights=version, task=order.task.name, level=order.level
+        while self._requested < self._limit.allowance(trainer.step):
+            request = trainer.next_request()
+            self._events.write(
+                "order", group=self._requested, weights=version, task=request.task.name, level=request.level
             )
-            self._orders.put((self._ordered, order))
-            self._ordered += 1
+            self._requests.put((self._requested, request))
+            self._requested += 1
 
-    def _next(self) -> _Played:
+    def _next(self) -> _FinishedGroup:
         played = self._played.get()
         if isinstance(played, Exception):
             raise played
         touch_progress()
         return played
 
-    def _feed(self, worker: RayWorker, idle: Idleness) -> None:
+    def _feed(self, worker: RayWorker, idle: IdleTimer) -> None:
         try:
             while True:
                 with idle.waiting():
-                    job = self._orders.get()
+                    job = self._requests.get()
                 if job is None:
                     return
                 group = worker.play(job[1])
                 if group.differed:
-                    self._fallbacks.raise_for([group.order.task.name])
+                    self._plain_tasks.add_and_restart([group.request.task.name])
                 weights = [sorted(set(episode.versions.tolist())) for episode in group.episodes]
-                self._ledger.note("played", group=job[0], worker=worker.number, episode_weights=weights)
-                self._played.put(_Played(job[0], group))
+                self._events.write("played", group=job[0], worker=worker.number, episode_weights=weights)
+                self._played.put(_FinishedGroup(job[0], group))
         except Exception as error:
             self._played.put(error)
 
 
 @contextmanager
-def open_rollouts(settings: RlSettings, fallbacks: Fallbacks, step: int) -> Iterator[AsynchronousRollouts]:
-    pace = Pace(settings.groups, settings.sync_every, settings.staleness, settings.updates)
-    ledger, partial = Ledger(settings.out), settings.partial_rollouts == "on"
+def open_rollouts(
+    settings: RlSettings, plain_tasks: PlainTasksFile, step: int
+) -> Iterator[AsynchronousRollouts]:
+    limit = StalenessLimit(settings.groups, settings.sync_every, settings.staleness, settings.updates)
+    events, partial = EventLog(settings.out), settings.partial_rollouts == "on"
     with ExitStack() as stack:
-        rollouts = stack.enter_context(closing(AsynchronousRollouts(pace, ledger, fallbacks, step)))
-        workers = stack.enter_context(started(settings.workers, pace.bound, partial, settings.worker_timeout))
+        rollouts = stack.enter_context(closing(AsynchronousRollouts(limit, events, plain_tasks, step)))
+        workers = stack.enter_context(
+            start_ray_workers(settings.workers, limit.bound, partial, settings.worker_timeout)
+        )
         places = [worker.place() for worker in workers]
         node = ray.get_runtime_context().get_node_id()
-        ledger.note("start", step=step, **asdict(pace), bound=pace.bound, trainer_node=node, workers=places)
+        events.write(
+            "start", step=step, **asdict(limit), bound=limit.bound, trainer_node=node, workers=places
+        )
         nodes = len({place["node"] for place in places})
-        say(f"rollout workers: {len(workers)}; nodes: {nodes}; most groups between two syncs: {pace.bound}")
-        rollouts.employ(workers)
+        say(f"rollout workers: {len(workers)}; nodes: {nodes}; most groups between two syncs: {limit.bound}")
+        rollouts.start(workers)
         yield rollouts

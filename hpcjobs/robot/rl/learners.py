@@ -13,15 +13,15 @@ from torch import nn
 from hpcjobs.robot.rl import objectives
 
 from ..envs.tasks import Array
-from ..policies.network import ChunkNetwork, Layout
-from .rollouts import Diverged, Episode, Group, Sampler
+from ..policies.network import ChunkNetwork, NetworkLayout
+from .rollouts import ActionSampler, Diverged, Episode, RolloutGroup
 
 _DISCOUNT, _SMOOTHING = 0.85, 0.8
 _VALUE_LR = 1e-3
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Hyperparameters:
     lr: float
     noise: float
     epochs: int
@@ -46,22 +46,24 @@ class Learner(nn.Module, ABC):
     hold = 1
     shaped = False
 
-    def __init__(self, network: ChunkNetwork, tuning: Tuning) -> None:
+    def __init__(self, network: ChunkNetwork, hyperparameters: Hyperparameters) -> None:
         super().__init__()
-        self.network, self._tuning = network, tuning
-        self.log_std = nn.Parameter(torch.full((network.layout.action_size,), math.log(tuning.noise)))
+        self.network, self._hyperparameters = network, hyperparameters
+        self.log_std = nn.Parameter(
+            torch.full((network.layout.action_size,), math.log(hyperparameters.noise))
+        )
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.network.parameters(), lr=self._tuning.lr)
+        return torch.optim.Adam(self.network.parameters(), lr=self._hyperparameters.lr)
 
     def restore(self, state: dict[str, torch.Tensor]) -> None:
         self.load_state_dict(state)
 
-    def sampler(self, version: int) -> Sampler:
+    def sampler(self, version: int) -> ActionSampler:
         weights = {name: _array(tensor) for name, tensor in self.network.state_dict().items()}
-        return Sampler(version, self.network.layout, weights, _array(self.log_std), self.hold)
+        return ActionSampler(version, self.network.layout, weights, _array(self.log_std), self.hold)
 
-    def export(self) -> tuple[Layout, dict[str, torch.Tensor]]:
+    def export(self) -> tuple[NetworkLayout, dict[str, torch.Tensor]]:
         """The policy without its noise, as `train` would save it."""
         weights = {name: tensor.cpu().clone() for name, tensor in self.network.state_dict().items()}
         for name in list(weights)[-2:]:
@@ -69,21 +71,21 @@ class Learner(nn.Module, ABC):
         return replace(self.network.layout, h=self.network.layout.h * self.hold), weights
 
     def update(
-        self, groups: Sequence[Group], optimizer: torch.optim.Optimizer, random: np.random.Generator
+        self, groups: Sequence[RolloutGroup], optimizer: torch.optim.Optimizer, random: np.random.Generator
     ) -> dict[str, float]:
-        chunks, figures = self._gather(groups), []
-        for _ in range(self._tuning.epochs):
-            for chosen in random.permutation(len(groups)).reshape(-1, self._tuning.mini_batch):
+        chunks, values = self._gather(groups), []
+        for _ in range(self._hyperparameters.epochs):
+            for chosen in random.permutation(len(groups)).reshape(-1, self._hyperparameters.mini_batch):
                 rows = torch.isin(chunks.group, self._tensor(chosen))
-                figures.append(self._step(chunks, rows, optimizer))
+                values.append(self._step(chunks, rows, optimizer))
         # Weights that the last step has ruined must not reach a checkpoint.
         with torch.no_grad():
             if not self._loss(chunks, chunks.group >= 0)[0].isfinite():
                 raise Diverged("the loss")
-        return {name: float(np.mean([step[name] for step in figures])) for name in figures[0]}
+        return {name: float(np.mean([step[name] for step in values])) for name in values[0]}
 
     @abstractmethod
-    def _judge(self, group: Group) -> list[tuple[Array, Array]]:
+    def _advantages_and_returns(self, group: RolloutGroup) -> list[tuple[Array, Array]]:
         """For each episode, the advantage and the return of each of its chunks."""
 
     def _value_loss(self, inputs: torch.Tensor, returns: torch.Tensor) -> torch.Tensor | float:
@@ -113,15 +115,15 @@ class Learner(nn.Module, ABC):
         clipped = (ratios < objectives.LOWEST_RATIO) | (ratios > objectives.HIGHEST_RATIO)
         return {"loss": loss.item(), "gradient_norm": norms[0], "clipped": clipped.float().mean().item()}
 
-    def _gather(self, groups: Sequence[Group]) -> _Chunks:
+    def _gather(self, groups: Sequence[RolloutGroup]) -> _Chunks:
         layout, parts = self.network.layout, []
         for index, group in enumerate(groups):
-            for episode, judged in zip(group.episodes, self._judge(group), strict=True):
-                inputs = layout.encode(group.order.task.name, episode.states[:-1])
+            for episode, targets in zip(group.episodes, self._advantages_and_returns(group), strict=True):
+                inputs = layout.encode(group.request.task.name, episode.states[:-1])
                 taken = np.arange(layout.h) * self.hold < episode.steps[:, None]
-                judged32 = [part.astype(np.float32) for part in judged]
+                targets32 = [part.astype(np.float32) for part in targets]
                 numbers = np.full(len(inputs), index)
-                parts.append((inputs, episode.actions, episode.log_probs, taken, *judged32, numbers))
+                parts.append((inputs, episode.actions, episode.log_probs, taken, *targets32, numbers))
         return _Chunks(*(self._tensor(np.concatenate(column)) for column in zip(*parts, strict=True)))
 
     def _tensor(self, array: Array) -> torch.Tensor:
@@ -135,7 +137,7 @@ class Grpo(Learner):
         """The noise is a setting here, and so stays that of the flags."""
         super().restore({**state, "log_std": self.log_std.detach().clone()})
 
-    def _judge(self, group: Group) -> list[tuple[Array, Array]]:
+    def _advantages_and_returns(self, group: RolloutGroup) -> list[tuple[Array, Array]]:
         advantages = objectives.group_advantages(group.rewards)
         return [
             (np.full(len(episode.steps), advantage), episode.rewards)
@@ -148,28 +150,28 @@ class Ppo(Learner):
 
     shaped = True
 
-    def __init__(self, layout: Layout, tuning: Tuning) -> None:
-        super().__init__(ChunkNetwork(replace(layout, h=1)), tuning)
+    def __init__(self, layout: NetworkLayout, hyperparameters: Hyperparameters) -> None:
+        super().__init__(ChunkNetwork(replace(layout, h=1)), hyperparameters)
         self.hold = layout.h
         self.critic = ChunkNetwork(replace(layout, h=1, action_size=1))
 
-    def fit_scales(self, groups: Sequence[Group]) -> None:
+    def fit_scales(self, groups: Sequence[RolloutGroup]) -> None:
         encode = self.network.layout.encode
-        inputs = [encode(group.order.task.name, e.states) for group in groups for e in group.episodes]
+        inputs = [encode(group.request.task.name, e.states) for group in groups for e in group.episodes]
         for network in (self.network, self.critic):
             network.fit_scales(self._tensor(np.concatenate(inputs)))
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         parts: list[dict[str, Any]] = [
-            {"params": [*self.network.parameters(), self.log_std], "lr": self._tuning.lr},
+            {"params": [*self.network.parameters(), self.log_std], "lr": self._hyperparameters.lr},
             {"params": list(self.critic.parameters()), "lr": _VALUE_LR},
         ]
         return torch.optim.Adam(parts)
 
-    def _judge(self, group: Group) -> list[tuple[Array, Array]]:
-        return [self._judge_episode(group.order.task.name, episode) for episode in group.episodes]
+    def _advantages_and_returns(self, group: RolloutGroup) -> list[tuple[Array, Array]]:
+        return [self._episode_advantages(group.request.task.name, episode) for episode in group.episodes]
 
-    def _judge_episode(self, task: str, episode: Episode) -> tuple[Array, Array]:
+    def _episode_advantages(self, task: str, episode: Episode) -> tuple[Array, Array]:
         with torch.no_grad():
             values = _array(self._values(self._tensor(self.network.layout.encode(task, episode.states))))
         # The policy has no clock, so the step limit is no end: the last state keeps the critic's value.
@@ -183,7 +185,7 @@ class Ppo(Learner):
             advantages[:arrival] = objectives.generalised_advantages(*way, _DISCOUNT, _SMOOTHING)
         return advantages, advantages + values[:-1]
 
-    def _gather(self, groups: Sequence[Group]) -> _Chunks:
+    def _gather(self, groups: Sequence[RolloutGroup]) -> _Chunks:
         chunks = super()._gather(groups)
         centred = chunks.advantages - chunks.advantages.mean()
         return replace(chunks, advantages=centred / (centred.std(correction=0) + 1e-6))

@@ -23,7 +23,7 @@ _TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
-def joined(cores: int) -> Iterator[None]:
+def ray_session(cores: int) -> Iterator[None]:
     """Ray reads its environment on import, so import it only inside this block."""
     address = os.environ.get("RAY_ADDRESS")
     if address == "local":

@@ -13,10 +13,10 @@ import torch
 from ...training.progress import touch_progress
 from ..data.dataset import Demo, TaskDemos
 from ..envs import maniskill
-from ..envs.processes import Worker, spread
+from ..envs.processes import WorkerProcess, map_in_order
 from ..envs.scene import Scene, StartChecker
-from ..envs.tasks import Array, Moment, Start, Task, flatten
-from ..policies.network import Checkpoint, ChunkNetwork, Layout
+from ..envs.tasks import Array, EnvState, Start, Task, flatten
+from ..policies.network import Checkpoint, ChunkNetwork, NetworkLayout
 from ..program import RobotError, make_folder, write_text
 from .objectives import log_probabilities, shaped_reward
 
@@ -34,10 +34,10 @@ class WorkerLost(RobotError):
 
 
 @dataclass(frozen=True)
-class Sampler:
+class ActionSampler:
     version: int
     """How many times the rollouts had been given new weights before these."""
-    layout: Layout
+    layout: NetworkLayout
     weights: dict[str, Array]
     """Arrays, because multiprocessing would pass tensors through shared memory."""
     log_std: Array
@@ -45,7 +45,7 @@ class Sampler:
     """For how many steps each action is taken."""
 
     @classmethod
-    def of(cls, policy: Checkpoint) -> "Sampler":
+    def of(cls, policy: Checkpoint) -> "ActionSampler":
         """To play a saved policy, without noise."""
         weights = {name: tensor.numpy() for name, tensor in policy.weights.items()}
         return cls(policy.step, policy.layout, weights, np.zeros(policy.layout.action_size, np.float32), 1)
@@ -68,7 +68,7 @@ class Sampler:
 
 
 @dataclass(frozen=True)
-class LeadIn:
+class DemoPrefix:
     """The policy takes over after this share of a demonstration's way to its first success."""
 
     actions: Array
@@ -76,7 +76,7 @@ class LeadIn:
 
 
 @dataclass(frozen=True)
-class Order:
+class GroupRequest:
     task: Task
     start: Start
     k: int
@@ -84,7 +84,7 @@ class Order:
     """None asks for the policy's likeliest actions."""
     shaped: bool = False
     level: int = 1
-    lead_in: LeadIn | None = None
+    prefix: DemoPrefix | None = None
     fast: bool = True
     """Whether the task may take the fast path."""
 
@@ -115,8 +115,8 @@ class Episode:
 
 
 @dataclass(frozen=True)
-class Group:
-    order: Order
+class RolloutGroup:
+    request: GroupRequest
     episodes: list[Episode]
     differed: bool = False
     """The order allowed the fast path, and this worker has found it to differ from the plain one."""
@@ -128,7 +128,7 @@ class Group:
     @property
     def rewards(self) -> Array:
         """What each episode earned: its score, or the mean of its shaped rewards."""
-        return np.array([e.rewards.mean() if self.order.shaped else e.score for e in self.episodes])
+        return np.array([e.rewards.mean() if self.request.shaped else e.score for e in self.episodes])
 
     @property
     def versions(self) -> list[int]:
@@ -150,37 +150,39 @@ class Gym:
     def sizes(self, task: Task) -> tuple[int, int]:
         """Of a state, and of an action."""
         scene = self._scene(task)
-        (moment,) = scene.reset([Start(0)])
-        return len(flatten(moment.observation)), scene.action_size
+        (env_state,) = scene.reset([Start(0)])
+        return len(flatten(env_state.observation)), scene.action_size
 
-    def whole_demos(self, part: TaskDemos) -> list[Demo]:
+    def reproducible_demos(self, part: TaskDemos) -> list[Demo]:
         """Those whose start can be reproduced whole."""
-        return list(filter(StartChecker(part.task).is_whole, part.demos))
+        return list(filter(StartChecker(part.task).can_reproduce, part.demos))
 
-    def play(self, job: tuple[Order, Sampler]) -> Group:
-        order, sampler = job
-        return self.follow(order, lambda: sampler)
+    def play(self, job: tuple[GroupRequest, ActionSampler]) -> RolloutGroup:
+        request, sampler = job
+        return self.follow(request, lambda: sampler)
 
-    def follow(self, order: Order, latest: Callable[[], Sampler]) -> Group:
+    def follow(self, request: GroupRequest, latest: Callable[[], ActionSampler]) -> RolloutGroup:
         """Each chunk comes from the `latest` weights, so an episode goes on when they change.
 
         The scene is rebuilt once, so a group depends on nothing that this worker played before it.
         """
-        name, scene = order.task.name, self._scene(order.task, order.fast)
-        noise = None if order.noise_seed is None else np.random.default_rng(order.noise_seed)
+        name, scene = request.task.name, self._scene(request.task, request.fast)
+        noise = None if request.noise_seed is None else np.random.default_rng(request.noise_seed)
         # A scene checks its first episodes, but those are for validation: they have no noise and no restore.
         check = None
         if noise is not None and name not in self._trained_on:
             self._trained_on.add(name)
             check = True
-        first, limit = _take_over(scene, order, check)
+        first, limit = _reset_to_start(scene, request, check)
         episodes = []
-        for number in range(order.k):
-            if number or order.lead_in:
+        for number in range(request.k):
+            if number or request.prefix:
                 # Its observation is not used: `is_grasped` would still show the last episode's contacts.
                 scene.restore([first.state])
-            episodes.append(_episode(scene, first, limit, order.shaped, latest, noise))
-        return Group(order, episodes, differed=order.fast and name in self._began_fast and not scene.fast)
+            episodes.append(_run_episode(scene, first, limit, request.shaped, latest, noise))
+        return RolloutGroup(
+            request, episodes, differed=request.fast and name in self._began_fast and not scene.fast
+        )
 
     def _scene(self, task: Task, fast: bool = True) -> Scene:
         scene = self._scenes.get(task.name)
@@ -193,26 +195,26 @@ class Gym:
         return scene
 
 
-def _take_over(scene: Scene, order: Order, check: bool | None) -> tuple[Moment, int]:
+def _reset_to_start(scene: Scene, request: GroupRequest, check: bool | None) -> tuple[EnvState, int]:
     """Where the policy starts, and how many steps it has left."""
-    moments, limit = scene.reset([order.start], check), maniskill.episode_steps(order.task)
-    if order.lead_in is None:
-        return moments[0], limit
-    for action in order.lead_in.actions[:limit]:
-        (stretch,) = scene.advance(action[None, None])
-        if stretch.success[0]:
+    env_states, limit = scene.reset([request.start], check), maniskill.episode_steps(request.task)
+    if request.prefix is None:
+        return env_states[0], limit
+    for action in request.prefix.actions[:limit]:
+        (chunk_result,) = scene.advance(action[None, None])
+        if chunk_result.success[0]:
             break
-        moments.append(stretch.end)
-    steps = int(order.lead_in.share * (len(moments) - 1))
-    return moments[steps], limit - steps
+        env_states.append(chunk_result.end)
+    steps = int(request.prefix.share * (len(env_states) - 1))
+    return env_states[steps], limit - steps
 
 
-def _episode(
+def _run_episode(
     scene: Scene,
-    first: Moment,
+    first: EnvState,
     limit: int,
     shaped: bool,
-    latest: Callable[[], Sampler],
+    latest: Callable[[], ActionSampler],
     noise: np.random.Generator | None,
 ) -> Episode:
     task, states, rows = scene.task.name, [flatten(first.observation)], []
@@ -223,13 +225,15 @@ def _episode(
         actions, log_probs = sampler.sample(task, states[-1], noise)
         if not np.isfinite(actions).all():
             raise Diverged("an action")
-        (stretch,) = scene.advance(np.repeat(actions, sampler.hold, axis=0)[None, : limit - len(at_goal)])
-        elsewhere = shaped_reward(task, stretch.end.observation) if shaped else 0.0
-        reward = np.where(stretch.success, 1.0, elsewhere).mean()
-        rows.append((actions, log_probs, sampler.version, len(stretch.success), reward))
-        states.append(flatten(stretch.end.observation))
-        at_goal += stretch.success.tolist()
-        if not arrival and stretch.success.any():
+        (chunk_result,) = scene.advance(
+            np.repeat(actions, sampler.hold, axis=0)[None, : limit - len(at_goal)]
+        )
+        elsewhere = shaped_reward(task, chunk_result.end.observation) if shaped else 0.0
+        reward = np.where(chunk_result.success, 1.0, elsewhere).mean()
+        rows.append((actions, log_probs, sampler.version, len(chunk_result.success), reward))
+        states.append(flatten(chunk_result.end.observation))
+        at_goal += chunk_result.success.tolist()
+        if not arrival and chunk_result.success.any():
             arrival = len(rows)
     actions, log_probs, versions, counts, rewards = map(np.array, zip(*rows, strict=True))
     return Episode(
@@ -237,17 +241,17 @@ def _episode(
     )
 
 
-NAME = "plain_tasks.txt"
+_PLAIN_TASKS_FILE = "plain_tasks.txt"
 
 
-class Fallbacks:
+class PlainTasksFile:
     def __init__(self, folder: Path) -> None:
-        self._path, self._lock = folder / NAME, threading.Lock()
+        self._path, self._lock = folder / _PLAIN_TASKS_FILE, threading.Lock()
 
     def tasks(self) -> frozenset[str]:
         return frozenset(self._path.read_text("utf-8").split() if self._path.is_file() else ())
 
-    def raise_for(self, differed: Iterable[str]) -> None:
+    def add_and_restart(self, differed: Iterable[str]) -> None:
         """If there are such tasks, put them on disk before anything can interrupt, and end this training."""
         if tasks := sorted(set(differed)):
             with self._lock:
@@ -257,24 +261,24 @@ class Fallbacks:
 
 
 @dataclass(frozen=True)
-class Team:
-    workers: Sequence[Worker[Gym]]
-    fallbacks: Fallbacks
+class GroupCollector:
+    workers: Sequence[WorkerProcess[Gym]]
+    plain_tasks: PlainTasksFile
 
     def has_fast_path(self, task: Task) -> bool:
         return self.workers[0].submit(Gym.has_fast_path, task)()
 
-    def whole_demos(self, part: TaskDemos) -> list[Demo]:
-        return self.workers[0].submit(Gym.whole_demos, part)()
+    def reproducible_demos(self, part: TaskDemos) -> list[Demo]:
+        return self.workers[0].submit(Gym.reproducible_demos, part)()
 
     def sizes(self, task: Task) -> tuple[int, int]:
         return self.workers[0].submit(Gym.sizes, task)()
 
-    def play(self, orders: Sequence[Order], sampler: Sampler) -> list[Group]:
+    def play(self, requests: Sequence[GroupRequest], sampler: ActionSampler) -> list[RolloutGroup]:
         groups = []
-        for group in spread(self.workers, Gym.play, [(order, sampler) for order in orders]):
+        for group in map_in_order(self.workers, Gym.play, [(request, sampler) for request in requests]):
             groups.append(group)
             touch_progress()
         # Only now, so that no worker is left with a reply that nobody takes.
-        self.fallbacks.raise_for(group.order.task.name for group in groups if group.differed)
+        self.plain_tasks.add_and_restart(group.request.task.name for group in groups if group.differed)
         return groups

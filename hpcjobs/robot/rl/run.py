@@ -13,14 +13,22 @@ from ...training import Checkpoints, Interruption, Metrics, Preflight
 from ...training.checkpoints import LaterFormat
 from ...training.progress import say
 from ..devices import choose_device
-from ..envs.processes import Worker, forked, worker_count
+from ..envs.processes import WorkerProcess, fork_workers, worker_count
 from ..envs.renderer import open_renderer
 from ..policies.network import load_checkpoint
 from ..program import InputError, RobotError, make_folder, write_text
 from . import ray_cluster, scoring
-from .rollouts import Diverged, Fallbacks, FastPathDiffered, Group, Gym, Team, WorkerLost
+from .rollouts import (
+    Diverged,
+    FastPathDiffered,
+    GroupCollector,
+    Gym,
+    PlainTasksFile,
+    RolloutGroup,
+    WorkerLost,
+)
 from .settings import RlSettings
-from .trainer import Trainer, assemble, predates_fallback
+from .trainer import Trainer, build_trainer, predates_fallback
 
 
 def train(settings: RlSettings, preflight: Preflight) -> None:
@@ -39,34 +47,37 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
     # Beside Ray's workers, one of these serves for the set-up, the validation and the curve.
     workers = min(worker_count(settings.workers), settings.groups) if settings.mode == "sync" else 1
     if preflight:
-        with forked(Gym(), workers) as started:
-            _rehearse(settings, started, preflight)
+        with fork_workers(Gym(), workers) as started:
+            _run_preflight(settings, started, preflight)
         return
     # ManiSkill's reset reads CUDA's random state, on physx_cpu too, and so fails in a fork of a process that
     # has asked for CUDA. The final evaluation's workers descend from this child, which never does.
-    with forked(None, 1) as (examiner,), forked(Gym(), workers) as started:
-        team, device = Team(started, Fallbacks(settings.out)), choose_device(settings.device)
+    with fork_workers(None, 1) as (evaluator,), fork_workers(Gym(), workers) as started:
+        collector, device = (
+            GroupCollector(started, PlainTasksFile(settings.out)),
+            choose_device(settings.device),
+        )
 
         def run() -> None:
-            trainer = assemble(settings, team, device)
+            trainer = build_trainer(settings, collector, device)
             make_folder(settings.out)
-            _Run(settings, trainer, team, preflight).complete()
-            scoring.publish(trainer, settings, team, examiner)
+            _Run(settings, trainer, collector, preflight).complete()
+            scoring.write_results(trainer, settings, collector, evaluator)
 
-        _again_after_a_difference(run, settings.out)
+        _restart_on_fallback(run, settings.out)
 
 
-def _again_after_a_difference(run: Callable[[], None], out: Path) -> None:
+def _restart_on_fallback(run: Callable[[], None], out: Path) -> None:
     """This ends, because each time round one more task is on the plain path, where none can differ."""
     while True:
         try:
             return run()
         except FastPathDiffered as tasks:
-            scoring.withdraw(out)
+            scoring.remove_results(out)
             say(f"starting the training again, with {tasks} on the plain path")
 
 
-def _rehearse(settings: RlSettings, workers: list[Worker[Gym]], preflight: Preflight) -> None:
+def _run_preflight(settings: RlSettings, workers: list[WorkerProcess[Gym]], preflight: Preflight) -> None:
     with preflight.check("device") as check:
         check.detail = _check_device(settings.device)
     with preflight.check("writable output") as check:
@@ -75,17 +86,17 @@ def _rehearse(settings: RlSettings, workers: list[Worker[Gym]], preflight: Prefl
     make_folder(settings.out)
     with tempfile.TemporaryDirectory(dir=settings.out, prefix="preflight_") as folder:
         trial = replace(settings, out=Path(folder), wandb=None, curve_every=0, validation_starts=0)
-        team = Team(workers, Fallbacks(trial.out))
+        collector = GroupCollector(workers, PlainTasksFile(trial.out))
 
         def run() -> None:
-            trainer = assemble(settings, team, device)
+            trainer = build_trainer(settings, collector, device)
             preflight.check_curriculum(trainer.curriculum)
-            _Run(trial, trainer, team, preflight).complete()
-            fresh = assemble(settings, team, device)
+            _Run(trial, trainer, collector, preflight).complete()
+            fresh = build_trainer(settings, collector, device)
             with preflight.check("checkpoint round trip") as check:
                 check.detail = _check_round_trip(trainer, fresh, trial.out)
 
-        _again_after_a_difference(run, trial.out)
+        _restart_on_fallback(run, trial.out)
 
 
 def _resume_mode(settings: RlSettings, plain: frozenset[str]) -> str:
@@ -102,24 +113,31 @@ def _resume_mode(settings: RlSettings, plain: frozenset[str]) -> str:
     return "disable" if any(predates_fallback(folder, plain) for folder in own) else "auto"
 
 
-class Rollouts(Protocol):
-    def gather(self, trainer: Trainer) -> tuple[list[Group], dict[str, float]]:
+class RolloutSource(Protocol):
+    def gather(self, trainer: Trainer) -> tuple[list[RolloutGroup], dict[str, float]]:
         """The groups of the next update, and metrics about them."""
 
 
 @dataclass(frozen=True)
 class SynchronousRollouts:
-    team: Team
+    collector: GroupCollector
     groups: int
 
-    def gather(self, trainer: Trainer) -> tuple[list[Group], dict[str, float]]:
-        orders = [trainer.order() for _ in range(self.groups)]
-        return self.team.play(orders, trainer.learner.sampler(trainer.step)), {}
+    def gather(self, trainer: Trainer) -> tuple[list[RolloutGroup], dict[str, float]]:
+        requests = [trainer.next_request() for _ in range(self.groups)]
+        return self.collector.play(requests, trainer.learner.sampler(trainer.step)), {}
 
 
 class _Run:
-    def __init__(self, settings: RlSettings, trainer: Trainer, team: Team, preflight: Preflight) -> None:
-        self._settings, self._trainer, self._team, self._preflight = settings, trainer, team, preflight
+    def __init__(
+        self, settings: RlSettings, trainer: Trainer, collector: GroupCollector, preflight: Preflight
+    ) -> None:
+        self._settings, self._trainer, self._collector, self._preflight = (
+            settings,
+            trainer,
+            collector,
+            preflight,
+        )
         try:
             self._checkpoints = Checkpoints(
                 settings.out / "checkpoints",
@@ -128,7 +146,7 @@ class _Run:
                 push=settings.push,
             )
             self._saved_step = self._checkpoints.resume(
-                _resume_mode(settings, trainer.syllabus.plain), trainer.read
+                _resume_mode(settings, trainer.start_sampler.plain), trainer.read
             )
         except ValueError as error:
             raise InputError(f"--{error}") from error
@@ -140,12 +158,12 @@ class _Run:
         self._last = min(settings.updates, trainer.step + preflight.steps) if preflight else settings.updates
 
     def complete(self) -> None:
-        scoring.withdraw(self._settings.out)
+        scoring.remove_results(self._settings.out)
         with Interruption() as stop, self._open_metrics() as metrics:
             try:
                 self._validate(metrics)
                 if self._saved_step is None:
-                    self._extend_curve(metrics)
+                    self._score_held_out(metrics)
                 # After a resume from elsewhere too, this run's folder then has a good checkpoint.
                 if not (self._settings.out / f"checkpoints/step_{self._trainer.step}").exists():
                     self._save(counts=False)
@@ -170,23 +188,23 @@ class _Run:
                 while self._trainer.step < self._last and not stop:
                     self._update(rollouts, metrics)
             except WorkerLost:
-                self._save_out_of_turn()
+                self._save_unscheduled()
                 raise
-            self._save_out_of_turn()
+            self._save_unscheduled()
 
-    def _update(self, rollouts: Rollouts, metrics: Metrics) -> None:
+    def _update(self, rollouts: RolloutSource, metrics: Metrics) -> None:
         settings, trainer = self._settings, self._trainer
         groups, about_groups = rollouts.gather(trainer)
-        figures = (
+        values = (
             trainer.learn(groups, settling=settings.updates - trainer.step <= settings.settle) | about_groups
         )
-        metrics.log(trainer.step, figures)
+        metrics.log(trainer.step, values)
         say(
             f"{trainer.step}/{settings.updates} updates, {trainer.totals['episodes']} episodes: "
-            f"success {figures['success']:.2f}, {figures['equal_groups']} of {len(groups)} groups all equal"
+            f"success {values['success']:.2f}, {values['equal_groups']} of {len(groups)} groups all equal"
         )
         self._validate(metrics)
-        self._extend_curve(metrics)
+        self._score_held_out(metrics)
         if trainer.step % settings.save_every == 0:
             self._save(counts=True)
         self._preflight.step(trainer.step, settings.updates)
@@ -195,18 +213,18 @@ class _Run:
         settings, trainer = self._settings, self._trainer
         if not (settings.validation_starts and self._is_due(settings.validate_every)):
             return
-        if figures := scoring.validate(trainer, self._team, settings.validation_starts):
-            metrics.log(trainer.step, figures)
+        if values := scoring.validate(trainer, self._collector, settings.validation_starts):
+            metrics.log(trainer.step, values)
             say(
-                f"validation: success {figures['validation_success']:.2f}, at the last step "
-                f"{figures['validation_success_at_end']:.2f}; keeping update {trainer.selection.chosen.step}"
+                f"validation: success {values['validation_success']:.2f}, at the last step "
+                f"{values['validation_success_at_end']:.2f}; keeping update {trainer.selector.chosen.step}"
             )
 
-    def _extend_curve(self, metrics: Metrics) -> None:
+    def _score_held_out(self, metrics: Metrics) -> None:
         if self._settings.curve_every and self._is_due(self._settings.curve_every):
-            figures = scoring.held_out(self._trainer, self._team, self._settings.curve_starts)
-            metrics.log(self._trainer.step, figures)
-            say(f"held out: success {figures['held_out_success']:.2f}")
+            values = scoring.score_held_out(self._trainer, self._collector, self._settings.curve_starts)
+            metrics.log(self._trainer.step, values)
+            say(f"held out: success {values['held_out_success']:.2f}")
 
     def _is_due(self, every: int) -> bool:
         return self._trainer.step % every == 0 or self._trainer.step == self._last
@@ -218,7 +236,7 @@ class _Run:
             raise RobotError(f"{self._settings.out}: cannot save a checkpoint ({error.strerror}).") from error
         self._saved_step = self._trainer.step
 
-    def _save_out_of_turn(self) -> None:
+    def _save_unscheduled(self) -> None:
         if self._saved_step != self._trainer.step:
             self._save(counts=False)
 
@@ -237,19 +255,19 @@ class _Run:
         )
 
     @contextmanager
-    def _open_rollouts(self) -> Iterator[Rollouts]:
+    def _open_rollouts(self) -> Iterator[RolloutSource]:
         if self._settings.mode == "sync":
-            yield SynchronousRollouts(self._team, self._settings.groups)
+            yield SynchronousRollouts(self._collector, self._settings.groups)
             return
-        with ray_cluster.joined(worker_count(0)):
+        with ray_cluster.ray_session(worker_count(0)):
             from .asynchronous import open_rollouts
 
-            with open_rollouts(self._settings, self._team.fallbacks, self._trainer.step) as rollouts:
+            with open_rollouts(self._settings, self._collector.plain_tasks, self._trainer.step) as rollouts:
                 yield rollouts
 
 
 def _check_rendering() -> str:
-    with forked(None, 1) as (child,):
+    with fork_workers(None, 1) as (child,):
         return f"Vulkan draws on the {child.submit(open_renderer, 'cpu', '--video')()}"
 
 
@@ -279,6 +297,6 @@ def _check_round_trip(trained: Trainer, fresh: Trainer, folder: Path) -> str:
         for policy, state in zip(policies, states, strict=True)
     ]
     torch.testing.assert_close(tensors[0], tensors[1], rtol=0, atol=0)
-    if states[0] != states[1] or trained.order().noise_seed != fresh.order().noise_seed:
+    if states[0] != states[1] or trained.next_request().noise_seed != fresh.next_request().noise_seed:
         raise RobotError("the random state or the curriculum differs after a save and a load")
     return f"weights, optimiser, random state and curriculum are the same at update {fresh.step}"

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ...training.progress import say
-from ..envs.processes import Worker
+from ..envs.processes import WorkerProcess
 from ..evaluation.groups import held_out_seeds
 from ..evaluation.run import evaluate
 from ..policies.network import Checkpoint, save_checkpoint
 from ..program import write_json
 from ..settings import EvalSettings
-from .rollouts import Episode, Sampler, Team
+from .rollouts import ActionSampler, Episode, GroupCollector
 from .settings import RlSettings
 from .trainer import FORMAT_VERSION, Outcomes, Trainer
 
@@ -28,38 +28,38 @@ def validation_seeds(used: Collection[int], number: int) -> list[int]:
     return list(islice((seed for seed in count(FIRST_VALIDATION_SEED) if seed not in used), number))
 
 
-def validate(trainer: Trainer, team: Team, starts: int) -> dict[str, float]:
+def validate(trainer: Trainer, collector: GroupCollector, starts: int) -> dict[str, float]:
     """Offer the present policy to the selection. Returns its metrics, or none if it had been scored."""
-    tasks = len(trainer.syllabus.tasks)
-    of_each_task, figures = -(-starts // tasks), {}
+    tasks = len(trainer.start_sampler.tasks)
+    of_each_task, values = -(-starts // tasks), {}
 
     def play(policy: Checkpoint) -> Outcomes:
-        episodes = _play(policy, trainer, team, validation_seeds, of_each_task)
+        episodes = _play(policy, trainer, collector, validation_seeds, of_each_task)
         if policy.step == trainer.step:
-            figures.update(_rates("validation", episodes))
+            values.update(_rates("validation", episodes))
         return [(episode.success, episode.success_at_end) for episode in episodes]
 
-    trainer.selection.consider(trainer.policy(), play, of_each_task * tasks)
-    return figures
+    trainer.selector.consider(trainer.policy(), play, of_each_task * tasks)
+    return values
 
 
-def held_out(trainer: Trainer, team: Team, of_each_task: int) -> dict[str, float]:
-    return _rates("held_out", _play(trainer.policy(), trainer, team, held_out_seeds, of_each_task))
+def score_held_out(trainer: Trainer, collector: GroupCollector, of_each_task: int) -> dict[str, float]:
+    return _rates("held_out", _play(trainer.policy(), trainer, collector, held_out_seeds, of_each_task))
 
 
 def _play(
     policy: Checkpoint,
     trainer: Trainer,
-    team: Team,
+    collector: GroupCollector,
     seeds: Callable[[Collection[int], int], list[int]],
     of_each_task: int,
 ) -> list[Episode]:
-    orders = [
-        trainer.syllabus.scoring_order(task, seed)
-        for task in trainer.syllabus.tasks
+    requests = [
+        trainer.start_sampler.scoring_request(task, seed)
+        for task in trainer.start_sampler.tasks
         for seed in seeds(policy.starts[task].seeds if task in policy.starts else (), of_each_task)
     ]
-    return [group.episodes[0] for group in team.play(orders, Sampler.of(policy))]
+    return [group.episodes[0] for group in collector.play(requests, ActionSampler.of(policy))]
 
 
 def _rates(split: str, episodes: Sequence[Episode]) -> dict[str, float]:
@@ -72,7 +72,7 @@ def _rates(split: str, episodes: Sequence[Episode]) -> dict[str, float]:
 _RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"
 
 
-def withdraw(out: Path) -> None:
+def remove_results(out: Path) -> None:
     """A run that trains on must not leave an earlier ending in its folder."""
     if (out / _AFTER).is_file():
         for episode in json.loads((out / _AFTER).read_text("utf-8"))["_episodes"]:
@@ -82,22 +82,28 @@ def withdraw(out: Path) -> None:
         (out / name).unlink(missing_ok=True)
 
 
-def publish(trainer: Trainer, settings: RlSettings, team: Team, examiner: Worker[None]) -> None:
+def write_results(
+    trainer: Trainer, settings: RlSettings, collector: GroupCollector, evaluator: WorkerProcess[None]
+) -> None:
     """The result is eval_rollout's own, so that `compare` pairs it with any other, start by start."""
-    out, syllabus = settings.out, trainer.syllabus
-    plain = sorted(syllabus.plain & syllabus.tasks.keys())
+    out, start_sampler = settings.out, trainer.start_sampler
+    plain = sorted(start_sampler.plain & start_sampler.tasks.keys())
 
     def score(checkpoint: Path, name: str, video: int) -> dict[str, Any]:
-        asked = _evaluation(settings, checkpoint, out / name, tuple(syllabus.tasks), video, bool(plain))
-        examiner.submit(_evaluate, asked)()
+        asked = _eval_settings(
+            settings, checkpoint, out / name, tuple(start_sampler.tasks), video, bool(plain)
+        )
+        evaluator.submit(_evaluate, asked)()
         scored: dict[str, Any] = json.loads((out / name).read_text("utf-8"))
         if not plain:
             # A difference that the evaluation's checks have found condemns the training too.
-            left = [task for task in syllabus.tasks.values() if task.name not in scored["_meta"]["fast_path"]]
-            team.fallbacks.raise_for(task.name for task in left if team.has_fast_path(task))
+            left = [
+                task for task in start_sampler.tasks.values() if task.name not in scored["_meta"]["fast_path"]
+            ]
+            collector.plain_tasks.add_and_restart(task.name for task in left if collector.has_fast_path(task))
         return scored
 
-    policy = trainer.selection.chosen if settings.validation_starts else trainer.policy()
+    policy = trainer.selector.chosen if settings.validation_starts else trainer.policy()
     save_checkpoint(out / _POLICY, policy)
     say(f"evaluating {_POLICY}, the policy of update {policy.step}")
     result = score(out / _POLICY, _AFTER, settings.video)
@@ -127,7 +133,7 @@ def _evaluate(_: None, settings: EvalSettings) -> None:
     evaluate(settings)
 
 
-def _evaluation(
+def _eval_settings(
     settings: RlSettings, checkpoint: Path, out: Path, tasks: tuple[str, ...], video: int, plain: bool
 ) -> EvalSettings:
     # All on the CPU, like the rollouts that the policy learned from.

@@ -10,7 +10,7 @@ from ..envs.tasks import Start
 from ..evaluation.groups import FIRST_HELD_OUT_SEED
 from ..policies.network import SeenStarts
 from ..program import InputError
-from .rollouts import LeadIn, Order
+from .rollouts import DemoPrefix, GroupRequest
 from .settings import RlSettings
 
 
@@ -46,7 +46,7 @@ def make_curriculum(settings: RlSettings, tasks: Sequence[str]) -> Curriculum:
     return _Uniform(tasks, seed=settings.seed, thresholds=())
 
 
-class Syllabus:
+class StartSampler:
     """The top level is the whole task, from a fresh start. Lower ones start along a demonstration."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Syllabus:
         earlier: Mapping[str, SeenStarts],
         levels: int,
         k: int,
-        whole_demos: Callable[[TaskDemos], list[Demo]],
+        reproducible_demos: Callable[[TaskDemos], list[Demo]],
         plain: frozenset[str] = frozenset(),
     ) -> None:
         self.tasks = {part.task.name: part.task for part in dataset}
@@ -63,23 +63,26 @@ class Syllabus:
         self.plain = plain
         """The tasks that have taken the plain path since the training began."""
         self._earlier = {name: SeenStarts([], [], []) for name in self.tasks} | dict(earlier)
-        self._demos = {part.task.name: self._usable_demos(part, whole_demos) for part in dataset}
+        self._demos = {part.task.name: self._usable_demos(part, reproducible_demos) for part in dataset}
 
-    def order(self, lesson: Lesson, random: np.random.Generator, shaped: bool) -> Order:
+    def request(self, lesson: Lesson, random: np.random.Generator, shaped: bool) -> GroupRequest:
         task, noise_seed = self.tasks[lesson.task], int(random.integers(2**63))
         if lesson.level == self.levels:
-            start, lead_in = Start(int(random.integers(FIRST_HELD_OUT_SEED))), None
+            start, prefix = Start(int(random.integers(FIRST_HELD_OUT_SEED))), None
         else:
             demos = self._demos[lesson.task]
             demo = demos[random.integers(len(demos))]
-            start, lead_in = demo.start, LeadIn(read_trajectory(demo).actions, 1 - lesson.level / self.levels)
-        return Order(
-            task, start, self._k, noise_seed, shaped, lesson.level, lead_in, task.name not in self.plain
+            start, prefix = (
+                demo.start,
+                DemoPrefix(read_trajectory(demo).actions, 1 - lesson.level / self.levels),
+            )
+        return GroupRequest(
+            task, start, self._k, noise_seed, shaped, lesson.level, prefix, task.name not in self.plain
         )
 
-    def scoring_order(self, task: str, seed: int) -> Order:
+    def scoring_request(self, task: str, seed: int) -> GroupRequest:
         """One episode of the whole task, without noise."""
-        return Order(self.tasks[task], Start(seed), 1, None, fast=task not in self.plain)
+        return GroupRequest(self.tasks[task], Start(seed), 1, None, fast=task not in self.plain)
 
     def seen_starts(self) -> dict[str, SeenStarts]:
         """The warm start's, of all its tasks, and the demonstrations that lessons may start from.
@@ -106,11 +109,13 @@ class Syllabus:
                     "this curriculum cannot start along it. Remove the episode, or record it again."
                 )
 
-    def _usable_demos(self, part: TaskDemos, whole_demos: Callable[[TaskDemos], list[Demo]]) -> list[Demo]:
+    def _usable_demos(
+        self, part: TaskDemos, reproducible_demos: Callable[[TaskDemos], list[Demo]]
+    ) -> list[Demo]:
         if self.levels == 1:
             return []
         aside = set(self._earlier[part.task.name].validation)
-        if demos := [demo for demo in whole_demos(part) if demo.start.digest not in aside]:
+        if demos := [demo for demo in reproducible_demos(part) if demo.start.digest not in aside]:
             return demos
         raise InputError(
             f"this curriculum starts episodes along demonstrations, but {part.task.name} has none whose "

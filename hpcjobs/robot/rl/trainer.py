@@ -15,18 +15,18 @@ from ..data.dataset import TaskDemos, read_dataset
 from ..evaluation.groups import plan_groups
 from ..policies.network import (
     Checkpoint,
-    Layout,
+    NetworkLayout,
     load_checkpoint,
     read_tensors,
     save_checkpoint,
     write_tensors,
 )
 from ..program import InputError, fingerprint
-from .learners import Grpo, Learner, Ppo, Tuning
-from .objectives import AIMS, group_advantages
-from .rollouts import Group, Order, Team
+from .learners import Grpo, Hyperparameters, Learner, Ppo
+from .objectives import SHAPING_TARGETS, group_advantages
+from .rollouts import GroupCollector, GroupRequest, RolloutGroup
 from .settings import RlSettings
-from .starts import Syllabus, make_curriculum
+from .starts import StartSampler, make_curriculum
 
 Outcomes = list[tuple[bool, bool]]
 """For each start: success at any step, and at the last."""
@@ -45,7 +45,7 @@ def is_clearly_better(outcomes: Outcomes, baseline: Outcomes) -> bool:
     return bool(no_rate_fell and gains.sum() > _STANDARD_ERRORS * np.linalg.norm(gains.sum(axis=1)))
 
 
-class Selection:
+class PolicySelector:
     """Keeps the policy with the most successes, and of equals the latest.
 
     The best of several noisy scores is often a worse policy that was lucky. So a warm start gives way only
@@ -89,26 +89,31 @@ _SETTLING_RATE = 0.2
 
 class Trainer:
     def __init__(
-        self, learner: Learner, curriculum: Curriculum, syllabus: Syllabus, recipe: Mapping[str, Any]
+        self, learner: Learner, curriculum: Curriculum, start_sampler: StartSampler, recipe: Mapping[str, Any]
     ) -> None:
         """`recipe` is what a checkpoint must agree on, to be one of this run."""
-        self.learner, self.curriculum, self.syllabus, self.recipe = learner, curriculum, syllabus, recipe
+        self.learner, self.curriculum, self.start_sampler, self.recipe = (
+            learner,
+            curriculum,
+            start_sampler,
+            recipe,
+        )
         self._optimizer = learner.make_optimizer()
         self._rates = [part["lr"] for part in self._optimizer.param_groups]
         self._random = np.random.default_rng(recipe["seed"])
         self.step = 0
         self.totals = Counter(dict.fromkeys(("groups", "equal_groups", "episodes", "env_steps"), 0))
-        self.selection = Selection(self.policy(), is_warm_start=recipe["warm_start_digest"] is not None)
+        self.selector = PolicySelector(self.policy(), is_warm_start=recipe["warm_start_digest"] is not None)
 
-    def order(self) -> Order:
-        return self.syllabus.order(self.curriculum.sample(), self._random, self.learner.shaped)
+    def next_request(self) -> GroupRequest:
+        return self.start_sampler.request(self.curriculum.sample(), self._random, self.learner.shaped)
 
-    def learn(self, groups: Sequence[Group], settling: bool) -> dict[str, float]:
+    def learn(self, groups: Sequence[RolloutGroup], settling: bool) -> dict[str, float]:
         """One update. Returns its metrics."""
         for part, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
             part["lr"] = rate * _SETTLING_RATE if settling else rate
-        figures = self.learner.update(groups, self._optimizer, self._random)
-        self.curriculum.update(map(_result, groups))
+        values = self.learner.update(groups, self._optimizer, self._random)
+        self.curriculum.update(map(_curriculum_result, groups))
         self.step += 1
         episodes = [episode for group in groups for episode in group.episodes]
         equal = sum(bool(np.ptp(group.rewards) == 0) for group in groups)
@@ -119,7 +124,7 @@ class Trainer:
             "success_at_end": float(np.mean([episode.success_at_end for episode in episodes])),
             "reward": float(np.mean([group.rewards for group in groups])),
             "equal_groups": equal,
-            **figures,
+            **values,
             "lr": self._optimizer.param_groups[0]["lr"],
             "total_episodes": self.totals["episodes"],
             "total_env_steps": self.totals["env_steps"],
@@ -128,8 +133,10 @@ class Trainer:
 
     def policy(self) -> Checkpoint:
         layout, weights = self.learner.export()
-        mode = next(iter(self.syllabus.tasks.values())).control_mode
-        return Checkpoint(layout, weights, mode, self.syllabus.seen_starts(), self.recipe["seed"], self.step)
+        mode = next(iter(self.start_sampler.tasks.values())).control_mode
+        return Checkpoint(
+            layout, weights, mode, self.start_sampler.seen_starts(), self.recipe["seed"], self.step
+        )
 
     def write(self, folder: Path) -> None:
         save_checkpoint(folder / "policy.pt", self.policy())
@@ -143,8 +150,8 @@ class Trainer:
             "optimizer": self._optimizer.state_dict()["state"],
             "random": self._random.bit_generator.state,
             "curriculum": self.curriculum.state_dict(),
-            "selection": self.selection.state_dict(),
-            "plain": sorted(self.syllabus.plain),
+            "selection": self.selector.state_dict(),
+            "plain": sorted(self.start_sampler.plain),
         }
         write_tensors(folder / "trainer.pt", state)
 
@@ -157,8 +164,8 @@ class Trainer:
         self._random.bit_generator.state = state["random"]
         self.step, self.totals = state["step"], Counter(state["totals"])
         if "selection" in state:
-            self.selection.load_state_dict(state["selection"])
-        self.syllabus.plain |= frozenset(state.get("plain", ()))
+            self.selector.load_state_dict(state["selection"])
+        self.start_sampler.plain |= frozenset(state.get("plain", ()))
 
     def _checked(self, folder: Path) -> dict[str, Any]:
         state = read_tensors(folder / "trainer.pt")
@@ -183,16 +190,16 @@ def predates_fallback(folder: Path, plain: frozenset[str]) -> bool:
     return state is not None and not plain.issubset(state.get("plain", ()))
 
 
-def _result(group: Group) -> GroupResult:
+def _curriculum_result(group: RolloutGroup) -> GroupResult:
     """A curriculum goes by successes, also where the learner has a shaped reward."""
-    lesson, successes = Lesson(group.order.task.name, group.order.level), group.successes
+    lesson, successes = Lesson(group.request.task.name, group.request.level), group.successes
     return GroupResult(lesson, list(successes), list(successes), list(group_advantages(successes)))
 
 
 _SCALING_EPISODES = 12
 
 
-def assemble(settings: RlSettings, team: Team, device: str) -> Trainer:
+def build_trainer(settings: RlSettings, collector: GroupCollector, device: str) -> Trainer:
     warm = _load_warm_start(settings)
     dataset = read_dataset(
         settings.dataset, settings.tasks or (warm and list(warm.layout.state_sizes)) or None
@@ -206,18 +213,22 @@ def assemble(settings: RlSettings, team: Team, device: str) -> Trainer:
         raise InputError(f"--curriculum {settings.curriculum}: {error}.") from error
     levels = max(lesson.level for lesson in curriculum.probabilities())
     seen = warm.starts if warm else {}
-    syllabus = Syllabus(dataset, seen, levels, settings.k, team.whole_demos, team.fallbacks.tasks())
-    sizes = {part.task.name: team.sizes(part.task) for part in dataset}
-    tuning = Tuning(settings.lr, settings.noise, settings.epochs, settings.mini_batch)
+    start_sampler = StartSampler(
+        dataset, seen, levels, settings.k, collector.reproducible_demos, collector.plain_tasks.tasks()
+    )
+    sizes = {part.task.name: collector.sizes(part.task) for part in dataset}
+    hyperparameters = Hyperparameters(settings.lr, settings.noise, settings.epochs, settings.mini_batch)
     torch.manual_seed(settings.seed)
     learner: Learner
     if warm:
         _check_fit(settings, warm, dataset, sizes)
-        learner = Grpo(warm.network(), tuning)
+        learner = Grpo(warm.network(), hyperparameters)
     else:
-        learner = _fresh_learner(_fresh_layout(settings, sizes), tuning, syllabus, team, settings.seed)
+        learner = _fresh_learner(
+            _fresh_layout(settings, sizes), hyperparameters, start_sampler, collector, settings.seed
+        )
     for name, (_, action_size) in sizes.items():
-        syllabus.check_demos(name, action_size)
+        start_sampler.check_demos(name, action_size)
     recipe = {
         "algorithm": settings.algorithm,
         "tasks": ",".join(names),
@@ -227,7 +238,7 @@ def assemble(settings: RlSettings, team: Team, device: str) -> Trainer:
         "curriculum": settings.curriculum,
         "levels": levels,
     }
-    return Trainer(learner.to(device), curriculum, syllabus, recipe)
+    return Trainer(learner.to(device), curriculum, start_sampler, recipe)
 
 
 def _load_warm_start(settings: RlSettings) -> Checkpoint | None:
@@ -260,21 +271,27 @@ def _check_fit(
             )
 
 
-def _fresh_layout(settings: RlSettings, sizes: dict[str, tuple[int, int]]) -> Layout:
+def _fresh_layout(settings: RlSettings, sizes: dict[str, tuple[int, int]]) -> NetworkLayout:
     action_size, *others = {action for _, action in sizes.values()}
     if others:
         listed = ", ".join(f"{name} takes {action}" for name, (_, action) in sizes.items())
         raise InputError(
             f"{settings.dataset}: one policy needs actions of one size, but {listed}. Choose with --tasks."
         )
-    return Layout({name: state for name, (state, _) in sizes.items()}, action_size, settings.hold)
+    return NetworkLayout({name: state for name, (state, _) in sizes.items()}, action_size, settings.hold)
 
 
-def _fresh_learner(layout: Layout, tuning: Tuning, syllabus: Syllabus, team: Team, seed: int) -> Ppo:
-    for name in sorted(syllabus.tasks.keys() - AIMS.keys()):
+def _fresh_learner(
+    layout: NetworkLayout,
+    hyperparameters: Hyperparameters,
+    start_sampler: StartSampler,
+    collector: GroupCollector,
+    seed: int,
+) -> Ppo:
+    for name in sorted(start_sampler.tasks.keys() - SHAPING_TARGETS.keys()):
         say(f"warning: {name} has no shaped reward, so PPO learns from its successes alone")
-    learner, random = Ppo(layout, tuning), np.random.default_rng([seed, 1])
-    lessons = [Lesson(name, syllabus.levels) for name in syllabus.tasks] * _SCALING_EPISODES
-    orders = [replace(syllabus.order(lesson, random, shaped=False), k=1) for lesson in lessons]
-    learner.fit_scales(team.play(orders, learner.sampler(0)))
+    learner, random = Ppo(layout, hyperparameters), np.random.default_rng([seed, 1])
+    lessons = [Lesson(name, start_sampler.levels) for name in start_sampler.tasks] * _SCALING_EPISODES
+    requests = [replace(start_sampler.request(lesson, random, shaped=False), k=1) for lesson in lessons]
+    learner.fit_scales(collector.play(requests, learner.sampler(0)))
     return learner
