@@ -5,6 +5,7 @@
 import itertools
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("hpcjobs.robot.envs.maniskill", exc_type=ModuleNotFoundError)
 
 from hpcjobs.robot.data.dataset import read_dataset
+from hpcjobs.robot.envs.pool import EnvWorker
 from hpcjobs.robot.envs.scene import Scene
 from hpcjobs.robot.envs.tasks import Start, Task
 from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, held_out_seeds
@@ -20,7 +22,15 @@ from hpcjobs.robot.policies.network import ChunkNetwork, NetworkLayout, load_che
 from hpcjobs.robot.rl import objectives
 from hpcjobs.robot.rl.learners import Grpo, Hyperparameters, Ppo
 from hpcjobs.robot.rl.objectives import SHAPING_TARGETS, shaped_reward
-from hpcjobs.robot.rl.rollouts import Episode, GroupRequest, Gym, RolloutGroup
+from hpcjobs.robot.rl.rollouts import (
+    Episode,
+    GroupRequest,
+    RolloutGroup,
+    reproducible_demos,
+    run_group,
+    run_group_with,
+    state_and_action_sizes,
+)
 from hpcjobs.robot.rl.scoring import validation_seeds
 from hpcjobs.robot.rl.starts import StartSampler
 from hpcjobs.robot.rl.trainer import PolicySelector
@@ -33,8 +43,8 @@ STAYS, LEAVES, FAILS = (True, True), (True, False), (False, False)
 
 
 @pytest.fixture(scope="module")
-def gym():
-    return Gym()
+def worker():
+    return EnvWorker()
 
 
 @pytest.fixture
@@ -104,40 +114,46 @@ def test_an_idle_share_includes_the_wait_that_is_under_way(asynchronous, monkeyp
         times = iter([15])
 
 
-def test_a_group_shares_its_start_and_owes_nothing_to_the_one_before(gym, grpo):
+def test_a_group_shares_its_start_and_owes_nothing_to_the_one_before(worker, grpo):
     request, sampler = GroupRequest(PUSH, Start(1), 3, noise_seed=0), grpo.sampler(0)
-    first = gym.play((request, sampler))
-    gym.play((replace(request, start=Start(2), k=1), sampler))
-    again = gym.play((request, sampler))
+    first = run_group_with(worker, (request, sampler))
+    run_group_with(worker, (replace(request, start=Start(2), k=1), sampler))
+    again = run_group_with(worker, (request, sampler))
     assert len({episode.states[0].tobytes() for episode in first.episodes}) == 1
     assert len({episode.actions.tobytes() for episode in first.episodes}) == 3
     assert [e.states.tobytes() for e in first.episodes] == [e.states.tobytes() for e in again.episodes]
 
 
-def test_later_rollouts_of_a_group_really_begin_at_its_start(gym, grpo):
-    first, second = gym.play((GroupRequest(PUSH, Start(1), 2, noise_seed=None), grpo.sampler(0))).episodes
+def test_later_rollouts_of_a_group_really_begin_at_its_start(worker, grpo):
+    first, second = run_group_with(
+        worker, (GroupRequest(PUSH, Start(1), 2, noise_seed=None), grpo.sampler(0))
+    ).episodes
     assert np.abs(first.states[1] - first.states[0]).max() > 0.1
     assert second.states[1] == pytest.approx(first.states[1], abs=0.02)
 
 
 @pytest.mark.parametrize("mode", ["pd_ee_target_delta_pos", "pd_joint_target_delta_pos"])
 def test_a_controllers_target_does_not_carry_over_to_the_next_rollout(mode):
-    gym, task = Gym(), Task(PUSH.name, mode, max_episode_steps=8)
-    state_size, action_size = gym.sizes(task)
+    worker, task = EnvWorker(), Task(PUSH.name, mode, max_episode_steps=8)
+    state_size, action_size = state_and_action_sizes(worker, task)
     torch.manual_seed(0)
     sampler = Grpo(
         ChunkNetwork(NetworkLayout({task.name: state_size}, action_size, h=4)), HYPERPARAMETERS
     ).sampler(0)
-    first, second = gym.play((GroupRequest(task, Start(1), 2, noise_seed=None), sampler)).episodes
+    first, second = run_group_with(
+        worker, (GroupRequest(task, Start(1), 2, noise_seed=None), sampler)
+    ).episodes
     assert np.abs(first.states[1] - first.states[0]).max() > 0.01
     assert second.states == pytest.approx(first.states, abs=1e-3)
 
 
-def test_an_interrupted_episode_keeps_each_actions_own_log_probability(gym):
-    layout = NetworkLayout({PUSH.name: gym.sizes(PUSH)[0]}, action_size=4, h=10)
+def test_an_interrupted_episode_keeps_each_actions_own_log_probability(worker):
+    layout = NetworkLayout({PUSH.name: state_and_action_sizes(worker, PUSH)[0]}, action_size=4, h=10)
     learners = [Grpo(ChunkNetwork(layout), HYPERPARAMETERS) for _ in range(2)]
     samplers = itertools.chain([learners[0].sampler(0)], itertools.repeat(learners[1].sampler(1)))
-    (episode,) = gym.follow(GroupRequest(PUSH, Start(1), 1, noise_seed=0), lambda: next(samplers)).episodes
+    (episode,) = run_group(
+        worker, GroupRequest(PUSH, Start(1), 1, noise_seed=0), lambda: next(samplers)
+    ).episodes
     assert episode.versions[:2].tolist() == [0, 1]
     for row, learner in enumerate(learners):
         (means,) = learner.network(torch.tensor(layout.encode(PUSH.name, episode.states[row : row + 1])))
@@ -151,7 +167,7 @@ def test_an_interrupted_episode_keeps_each_actions_own_log_probability(gym):
     ids=["stays", "leaves", "fails"],
 )
 def test_an_episode_runs_to_its_limit_and_earns_more_for_staying(
-    gym, grpo, monkeypatch, at_goal, score, rewards
+    worker, grpo, monkeypatch, at_goal, score, rewards
 ):
     advance, clock = Scene.advance, itertools.count()
 
@@ -162,15 +178,15 @@ def test_an_episode_runs_to_its_limit_and_earns_more_for_staying(
         ]
 
     monkeypatch.setattr(Scene, "advance", scripted)
-    group = gym.play((GroupRequest(PUSH, Start(1), 1, noise_seed=0), grpo.sampler(0)))
+    group = run_group_with(worker, (GroupRequest(PUSH, Start(1), 1, noise_seed=0), grpo.sampler(0)))
     assert group.episodes[0].steps.tolist() == [16, 16, 16, 2]
     assert group.episodes[0].chunks_to_success == (1 if at_goal else 0)
     assert (group.rewards.tolist(), group.episodes[0].rewards.tolist()) == ([score], rewards)
 
 
 @pytest.mark.parametrize("outcomes", [(STAYS, FAILS), (STAYS, LEAVES), (LEAVES, FAILS), (STAYS, STAYS)])
-def test_an_update_favours_reaching_and_staying_and_equal_rewards_change_nothing(gym, grpo, outcomes):
-    group = gym.play((GroupRequest(PUSH, Start(1), 2, noise_seed=0), grpo.sampler(0)))
+def test_an_update_favours_reaching_and_staying_and_equal_rewards_change_nothing(worker, grpo, outcomes):
+    group = run_group_with(worker, (GroupRequest(PUSH, Start(1), 2, noise_seed=0), grpo.sampler(0)))
     episodes = [
         replace(episode, success=success, success_at_end=at_end)
         for episode, (success, at_end) in zip(group.episodes, outcomes, strict=True)
@@ -268,10 +284,14 @@ def test_the_shaped_reward_rises_as_the_object_nears_its_goal(name):
     assert 0 < far < reached < shaped_reward(name, {"extra": extra}) == pytest.approx(1)
 
 
-def test_a_lower_level_starts_further_along_a_training_demonstration(gym, grpo, dataset, checkpoint):
+def test_a_lower_level_starts_further_along_a_training_demonstration(worker, grpo, dataset, checkpoint):
     seen = load_checkpoint(checkpoint).starts
     start_sampler = StartSampler(
-        read_dataset(dataset, ["PushCube"]), seen, levels=5, k=1, reproducible_demos=gym.reproducible_demos
+        read_dataset(dataset, ["PushCube"]),
+        seen,
+        levels=5,
+        k=1,
+        reproducible_demos=partial(reproducible_demos, worker),
     )
 
     def request(level, seed=0):
@@ -280,6 +300,9 @@ def test_a_lower_level_starts_further_along_a_training_demonstration(gym, grpo, 
     assert {request(1, seed).start.digest for seed in range(100)} == set(seen[PUSH.name].training)
     assert all(request(5, seed).start.seed < FIRST_HELD_OUT_SEED for seed in range(100))
     assert request(5).prefix is None
-    states = [gym.play((request(level), grpo.sampler(0))).episodes[0].states[0] for level in (1, 2, 3, 4)]
+    states = [
+        run_group_with(worker, (request(level), grpo.sampler(0))).episodes[0].states[0]
+        for level in (1, 2, 3, 4)
+    ]
     hand_to_cube = [np.linalg.norm(state[18:21] - state[28:31]) for state in states]
     assert hand_to_cube == sorted(set(hand_to_cube))

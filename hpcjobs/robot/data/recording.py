@@ -12,8 +12,8 @@ import numpy as np
 from ...records.atomic import atomic_path
 from ...training.progress import Progress, say
 from ..envs import maniskill
-from ..envs.processes import WorkerProcess, fork_workers, map_in_order, worker_count
-from ..envs.scene import Scene
+from ..envs.pool import EnvPool, EnvWorker, start_pool
+from ..envs.processes import worker_count
 from ..envs.tasks import Array, Start, Task, Tree, flatten, resolve_names, stack
 from ..program import RobotError, make_folder, write_json
 from ..settings import DemoSettings
@@ -115,35 +115,25 @@ class _Recipe:
     episodes: int
 
 
-class _Demonstrator:
-    def __init__(self) -> None:
-        self._scene: Scene | None = None
-
-    def differed(self, task: Task) -> bool:
-        return self._scene is not None and self._scene.task == task and self._scene.differed
-
-    def take_plain_path(self, task: Task) -> None:
-        self._scene = Scene(task, fast=False)
-
-    def attempt(self, order: tuple[Task, int]) -> Tree:
-        task, seed = order
-        if self._scene is None or self._scene.task != task:
-            self._scene = Scene(task)
-        env_states = self._scene.reset([Start(seed)])
-        actions, successes = [], []
-        for waypoint in route(task.name, env_states[0].observation):
-            actions.append(steer(waypoint, env_states[-1].observation))
-            (chunk_result,) = self._scene.advance(actions[-1][None, None])
-            env_states.append(chunk_result.end)
-            successes.append(chunk_result.success[0])
-        return {
-            "obs": np.stack([flatten(env_state.observation) for env_state in env_states]),
-            "actions": np.stack(actions),
-            "terminated": np.array(successes),
-            "truncated": np.zeros(len(actions), dtype=bool),
-            "success": np.array(successes),
-            "env_states": stack([env_state.state for env_state in env_states]),
-        }
+def _attempt(worker: EnvWorker, request: tuple[Task, int, bool]) -> Tree:
+    """Run the task's expert from one seed, and return the trajectory."""
+    task, seed, fast = request
+    scene = worker.scene(0, task, fast)
+    env_states = scene.reset([Start(seed)])
+    actions, successes = [], []
+    for waypoint in route(task.name, env_states[0].observation):
+        actions.append(steer(waypoint, env_states[-1].observation))
+        (chunk_result,) = scene.advance(actions[-1][None, None])
+        env_states.append(chunk_result.end)
+        successes.append(chunk_result.success[0])
+    return {
+        "obs": np.stack([flatten(env_state.observation) for env_state in env_states]),
+        "actions": np.stack(actions),
+        "terminated": np.array(successes),
+        "truncated": np.zeros(len(actions), dtype=bool),
+        "success": np.array(successes),
+        "env_states": stack([env_state.state for env_state in env_states]),
+    }
 
 
 def record_demos(settings: DemoSettings) -> None:
@@ -154,13 +144,13 @@ def record_demos(settings: DemoSettings) -> None:
     make_folder(settings.out)
     (settings.out / "demos.json").unlink(missing_ok=True)
     tasks = {}
-    with fork_workers(_Demonstrator(), count) as workers:
+    with start_pool(count) as pool:
         for name in names:
             path = settings.out / f"{name}.h5"
             if index := _finished_index(path, recipe):
                 progress.advance(settings.episodes)
             else:
-                index = _record_task(path, Task(name, CONTROL_MODE), recipe, workers, progress)
+                index = _record_task(path, Task(name, CONTROL_MODE), recipe, pool, progress)
             tasks[name] = _tally(index["episodes"])
             say(f"{path}: {settings.episodes} demonstrations from {tasks[name]['attempts']} attempts")
     summary = {**asdict(recipe), "episodes": progress.total, "control_mode": CONTROL_MODE}
@@ -180,18 +170,18 @@ def _record_task(
     path: Path,
     task: Task,
     recipe: _Recipe,
-    workers: Sequence[WorkerProcess[_Demonstrator]],
+    pool: EnvPool,
     progress: Progress,
 ) -> dict[str, Any]:
     # The .json goes first and comes back last, so that it never describes another .h5.
     path.with_suffix(".json").unlink(missing_ok=True)
     with atomic_path(path, single_writer=True) as draft:
-        episodes = _write_episodes(draft, task, recipe, workers, progress)
-        if any(list(map_in_order(workers, _Demonstrator.differed, [task] * len(workers)))):
+        episodes = _write_episodes(draft, task, recipe, pool, progress)
+        if pool.any(EnvWorker.differed, task):
             say(f"recording all of {task.name} again, on the plain path")
-            list(map_in_order(workers, _Demonstrator.take_plain_path, [task] * len(workers)))
+            pool.plain.add(task.name)
             progress.done -= len(episodes)
-            episodes = _write_episodes(draft, task, recipe, workers, progress)
+            episodes = _write_episodes(draft, task, recipe, pool, progress)
     index = {
         "env_info": {
             "env_id": task.name,
@@ -215,22 +205,20 @@ def _write_episodes(
     path: Path,
     task: Task,
     recipe: _Recipe,
-    workers: Sequence[WorkerProcess[_Demonstrator]],
+    pool: EnvPool,
     progress: Progress,
 ) -> list[dict[str, Any]]:
     episodes = []
     # HDF5's lock fails on Lustre mounted without flock.
     with h5py.File(path, "w", locking=False) as file:
-        for number, (seed, trajectory) in enumerate(_successes(task, recipe, workers)):
+        for number, (seed, trajectory) in enumerate(_successes(task, recipe, pool)):
             _write_tree(file, f"traj_{number}", trajectory)
             episodes.append(_episode_entry(number, seed, task, len(trajectory["actions"])))
             progress.advance()
     return episodes
 
 
-def _successes(
-    task: Task, recipe: _Recipe, workers: Sequence[WorkerProcess[_Demonstrator]]
-) -> Iterator[tuple[int, Tree]]:
+def _successes(task: Task, recipe: _Recipe, pool: EnvPool) -> Iterator[tuple[int, Tree]]:
     """The first attempts to succeed, in the order of their seeds, however many workers there are."""
     first = recipe.seed * _STARTS_PER_SEED
     untried = range(first, first + _STARTS_PER_SEED)[: 2 * recipe.episodes + 20]
@@ -241,7 +229,7 @@ def _successes(
             raise RobotError(
                 f"the expert for {task.name} fails most attempts on ManiSkill {maniskill.VERSION}."
             )
-        attempts = map_in_order(workers, _Demonstrator.attempt, [(task, seed) for seed in seeds])
+        attempts = pool.map(_attempt, [(task, seed, task.name not in pool.plain) for seed in seeds])
         for seed, trajectory in zip(seeds, attempts, strict=True):
             if trajectory["success"][-1]:
                 missing -= 1

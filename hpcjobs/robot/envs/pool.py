@@ -1,15 +1,15 @@
 """Steps a batch of episodes of one task, in worker processes."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from ...training.progress import Progress
+from ...training.progress import Progress, touch_progress
 from ..data.dataset import Demo
 from ..program import InputError
 from .processes import WorkerProcess, fork_workers, fork_workers_after, map_in_order
@@ -19,8 +19,10 @@ from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree, flatten, map
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
+Arguments = ParamSpec("Arguments")
 
 _START_TOLERANCE = 1e-3
+# Requests go to a worker in bundles, because a chunk on the fast path takes only milliseconds.
 _BUNDLE = 32
 
 
@@ -50,22 +52,37 @@ class StepOptions:
 
 
 class EnvWorker:
-    """What a worker keeps between calls: a scene for each of its slots, a studio, and checkers of starts."""
+    """The simulator objects that one worker process keeps between calls.
+
+    Building a scene is slow, so each is kept in a slot. Evaluation has a slot for each episode of a batch,
+    RL has one for each task, and recording has a single one.
+    """
 
     def __init__(self) -> None:
-        self._scenes: dict[int, Scene] = {}
+        self._scenes: dict[Hashable, Scene] = {}
         self._renderer: Renderer | None = None
         self._checkers: dict[str, StartChecker] = {}
+        self._seen: set[Hashable] = set()
 
-    def reset(self, request: ResetRequest) -> list[EnvState]:
-        scene = self._scenes.get(request.slot)
-        wanted = (request.task, len(request.starts))
-        if scene is None or (scene.task, scene.size) != wanted or (scene.fast and not request.fast):
+    def scene(
+        self, slot: Hashable, task: Task, fast: bool = True, size: int = 1, backend: str = "physx_cpu"
+    ) -> Scene:
+        """Return the slot's scene, and build a new one only if that does not fit."""
+        scene = self._scenes.get(slot)
+        if scene is None or (scene.task, scene.size) != (task, size) or (scene.fast and not fast):
             if scene is not None:
                 scene.close()
-            scene = self._scenes[request.slot] = Scene(
-                request.task, len(request.starts), request.backend, request.fast
-            )
+            scene = self._scenes[slot] = Scene(task, size, backend, fast)
+        return scene
+
+    def is_first(self, key: Hashable) -> bool:
+        """Return True only the first time that this worker is asked about `key`."""
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
+
+    def reset(self, request: ResetRequest) -> list[EnvState]:
+        scene = self.scene(request.slot, request.task, request.fast, len(request.starts), request.backend)
         return scene.reset(request.starts, request.check)
 
     def advance(self, request: tuple[int, Array, StepOptions]) -> list[ChunkResult]:
@@ -77,6 +94,10 @@ class EnvWorker:
 
     def is_plain(self, task: Task) -> bool:
         return any(scene.task == task and not scene.fast for scene in self._scenes.values())
+
+    def differed(self, task: Task) -> bool:
+        """Whether a check in one of the task's scenes has found the fast path to be wrong."""
+        return any(scene.task == task and scene.differed for scene in self._scenes.values())
 
     def outside_state(self, task: Task) -> list[str]:
         return self._checker_for(task).outside_state
@@ -118,12 +139,40 @@ class Physics(Protocol):
 
 @dataclass(frozen=True)
 class EnvPool:
-    """The workers on the CPU. Each reply is a heartbeat, because a large batch can take minutes."""
+    """Worker processes that simulate on the CPU, for evaluation, RL and recording.
+
+    `call`, `map` and `any` run any function of an `EnvWorker`. The other methods step a batch of episodes
+    for a policy that stays in this process.
+    """
 
     workers: Sequence[WorkerProcess[EnvWorker]]
-    progress: Progress
+    heartbeat: Callable[[], None] = touch_progress
+    """Called after each reply, because a large batch can take longer than the watchdog waits."""
     plain: set[str] = field(default_factory=set)
-    """The tasks that take the plain path."""
+    """The tasks that must take the plain path. RL keeps its own list, with its checkpoints."""
+
+    def call(
+        self,
+        function: Callable[Concatenate[EnvWorker, Arguments], Reply],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Reply:
+        """Run `function` in the first worker."""
+        reply = self.workers[0].submit(function, *args, **kwargs)()
+        self.heartbeat()
+        return reply
+
+    def map(
+        self, function: Callable[[EnvWorker, Request], Reply], requests: Sequence[Request]
+    ) -> Iterator[Reply]:
+        """Share the requests among the workers, and yield the replies in order. Read all of them."""
+        for reply in map_in_order(self.workers, function, requests):
+            self.heartbeat()
+            yield reply
+
+    def any(self, function: Callable[[EnvWorker, Task], bool], task: Task) -> bool:
+        """Ask every worker about a task, and return whether one says yes."""
+        return any(list(self.map(function, [task] * len(self.workers))))
 
     def reset(self, task: Task, starts: Sequence[Start], checked: Collection[int] = ()) -> list[EnvState]:
         fast = task.name not in self.plain
@@ -150,39 +199,32 @@ class EnvPool:
         """Whether a scene has newly left the fast path. If so, all the task's scenes will follow it."""
         if task.name in self.plain:
             return False
-        if any(list(map_in_order(self.workers, EnvWorker.is_plain, [task] * len(self.workers)))):
+        if self.any(EnvWorker.is_plain, task):
             self.plain.add(task.name)
         return task.name in self.plain
 
     def action_size(self) -> int:
-        """Of the task that was reset last."""
-        return self.workers[0].submit(EnvWorker.action_size)()
+        """Return the size of an action in the task that was reset last."""
+        return self.call(EnvWorker.action_size)
 
     def outside_state(self, task: Task) -> list[str]:
-        return self.workers[0].submit(EnvWorker.outside_state, task)()
+        return self.call(EnvWorker.outside_state, task)
 
     def can_reproduce(self, task: Task, demo: Demo) -> bool:
-        self.progress.heartbeat()
-        return self.workers[0].submit(EnvWorker.can_reproduce, task, demo)()
+        return self.call(EnvWorker.can_reproduce, task, demo)
 
     def cameras(self, config: RenderConfig) -> list[str]:
-        """All of the task's, whichever the policy sees."""
-        return self.workers[0].submit(EnvWorker.cameras, config)()
+        """Return all of the task's cameras, including those that the policy does not use."""
+        return self.call(EnvWorker.cameras, config)
 
     def view(
         self, config: RenderConfig, seeds: Sequence[int], env_states: Sequence[EnvState]
     ) -> list[RenderedObservation]:
         requests = [(config, seed, env_state) for seed, env_state in zip(seeds, env_states, strict=True)]
-        return self._collect(map_in_order(self.workers, EnvWorker.view, requests))
+        return list(self.map(EnvWorker.view, requests))
 
-    def record_video(self, config: RenderConfig, videos: Sequence[VideoRequest]) -> None:
-        self._collect(
-            map_in_order(
-                self.workers,
-                EnvWorker.record_video,
-                [(config, video) for video in videos],
-            )
-        )
+    def record_videos(self, config: RenderConfig, videos: Sequence[VideoRequest]) -> None:
+        list(self.map(EnvWorker.record_video, [(config, video) for video in videos]))
 
     def _in_slots(
         self, function: Callable[[EnvWorker, Request], Reply], requests: Mapping[int, Request]
@@ -196,16 +238,9 @@ class EnvPool:
             for share in shares
         ]
         calls = [(function, [requests[slot] for slot in bundle]) for bundle in bundles]
-        replies = self._collect(map_in_order(self.workers, _each, calls))
+        replies = list(self.map(_each, calls))
         by_slot = dict(zip(chain(*bundles), chain(*replies), strict=True))
         return [by_slot[slot] for slot in requests]
-
-    def _collect(self, replies: Iterator[Reply]) -> list[Reply]:
-        gathered = []
-        for reply in replies:
-            gathered.append(reply)
-            self.progress.heartbeat()
-        return gathered
 
 
 def _each(worker: EnvWorker, call: tuple[Callable[[EnvWorker, Any], Any], Sequence[Any]]) -> list[Any]:
@@ -224,20 +259,20 @@ class BatchedPhysics:
     _spare: int = 0
 
     def reset(self, task: Task, starts: Sequence[Start], checked: Collection[int] = ()) -> list[EnvState]:
-        # A batched scene draws all its starts from the first seed. Those of physx_cpu depend on their own.
+        # A batched scene would draw every start from the first seed, so the CPU workers draw them.
         wanted = self.pool.initial_states(task, starts, checked)
         placed = [Start(start.seed, env_state.state) for start, env_state in zip(starts, wanted, strict=True)]
-        # A task's last batch is filled up, because a scene of another size would have to be built.
+        # Pad a task's last batch, because a smaller one would need a new scene.
         self._sizes[task.name] = max(len(starts), self._sizes.get(task.name, 0))
         self._spare = self._sizes[task.name] - len(starts)
-        placed += placed[-1:] * self._spare
+        placed += [placed[-1]] * self._spare
         request = ResetRequest(0, task, placed, self.backend, task.name not in self.pool.plain, check=False)
         env_states = list(map(_with_flags_of, wanted, self.worker.submit(EnvWorker.reset, request)()))
         self._compare(task, wanted, env_states)
         return env_states
 
     def advance(self, chunks: Array, running: Sequence[int], options: StepOptions) -> list[ChunkResult]:
-        self.pool.progress.heartbeat()
+        self.pool.heartbeat()
         filled = np.concatenate([chunks, chunks[-1:].repeat(self._spare, axis=0)])
         chunk_results = self.worker.submit(EnvWorker.advance, (0, filled, options))()
         return [chunk_results[number] for number in running]
@@ -272,14 +307,20 @@ class Simulator:
 
 
 @contextmanager
+def start_pool(workers: int) -> Iterator[EnvPool]:
+    """Fork the workers. Call it before this process touches CUDA or Vulkan."""
+    with fork_workers(EnvWorker(), workers) as processes:
+        yield EnvPool(processes)
+
+
+@contextmanager
 def start_simulator(
     sim_backend: str, workers: int, progress: Progress, load: Callable[[], object] | None = None
 ) -> Iterator[Simulator]:
-    """`load` imports the user's code, which may register tasks."""
+    """Fork a pool, and one more worker for GPU physics. `load` imports user code that may register tasks."""
     on_gpu = sim_backend != "physx_cpu"
-    count = workers + on_gpu
-    with (
-        fork_workers_after(load, EnvWorker(), count) if load else fork_workers(EnvWorker(), count) as started
-    ):
-        pool = EnvPool(started[:workers], progress)
-        yield Simulator(pool, BatchedPhysics(started[-1], sim_backend, pool) if on_gpu else None)
+    count = workers + 1 if on_gpu else workers
+    forking = fork_workers_after(load, EnvWorker(), count) if load else fork_workers(EnvWorker(), count)
+    with forking as processes:
+        pool = EnvPool(processes[:workers], progress.heartbeat)
+        yield Simulator(pool, BatchedPhysics(processes[-1], sim_backend, pool) if on_gpu else None)

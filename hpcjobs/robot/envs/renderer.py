@@ -105,7 +105,8 @@ def _check_cameras(config: RenderConfig, env: Any) -> None:
     for name in config.obs_spec.cameras:
         if name not in env.scene.sensors:
             raise InputError(
-                f'{config.task.name} has no camera "{name}" for the policy. {suggest(name, env.scene.sensors)}'
+                f'{config.task.name} has no camera "{name}" for the policy. '
+                f"{suggest(name, env.scene.sensors)}"
             )
 
 

@@ -35,8 +35,8 @@ def check_frames(pool: EnvPool, config: RenderConfig, demos: Sequence[Demo], fol
                 imageio.v3.imwrite(draft, np.vstack([np.hstack(pair) for pair in frames]))
             raise InputError(
                 f"the frames of {camera} on {config.task.name} differ from those in {demos[0].file}. See "
-                f"{path}: the dataset's are on the left, and those drawn here on the right. {_advice(config)} To "
-                "test a change of looks, set check_frames=false (--no-check-frames)."
+                f"{path}: the dataset's are on the left, and those drawn here on the right. "
+                f"{_advice(config)} To test a change of looks, set check_frames=false (--no-check-frames)."
             )
     if pairs:
         say(f"{config.task.name}: the frames of {', '.join(pairs)} match the dataset's")

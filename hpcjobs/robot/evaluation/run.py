@@ -147,7 +147,7 @@ def _render_backend(asked: str, simulator: Simulator, policy: CheckedPolicy, vid
         say("render backend: none (nothing is drawn)")
         return "none"
     purpose = f"{policy.name} sees images and" if policy.obs_spec.cameras else "--video"
-    backend = simulator.pool.workers[0].submit(open_renderer, asked, purpose)()
+    backend = simulator.pool.call(open_renderer, asked, purpose)
     say(f"render backend: {backend}{' (auto)' if asked == 'auto' else ''}")
     return backend
 
@@ -274,7 +274,7 @@ def _record_episodes(
             )
             record = replace(record, video=name)
         records.append(record)
-    runner.simulator.pool.record_video(runner.render_config(task), videos)
+    runner.simulator.pool.record_videos(runner.render_config(task), videos)
     return records
 
 

@@ -19,8 +19,9 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...training.progress import say, touch_progress
+from ..envs.pool import EnvWorker
 from ..program import RobotError, first_line
-from .rollouts import ActionSampler, GroupRequest, Gym, PlainTasksFile, RolloutGroup, WorkerLost
+from .rollouts import ActionSampler, GroupRequest, PlainTasksFile, RolloutGroup, WorkerLost, run_group
 from .settings import RlSettings
 from .trainer import Trainer
 
@@ -101,7 +102,7 @@ class _Actor:
     """`load` has a thread of its own, and so gets through while `play` runs."""
 
     def __init__(self, partial: bool) -> None:
-        self._gym, self._partial = Gym(), partial
+        self._worker, self._partial = EnvWorker(), partial
         # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
         gc.freeze()
 
@@ -116,7 +117,7 @@ class _Actor:
         torch.set_num_threads(1)
         first = self._sampler
         try:
-            return self._gym.follow(request, lambda: self._sampler if self._partial else first)
+            return run_group(self._worker, request, lambda: self._sampler if self._partial else first)
         except RobotError as error:
             return error
 

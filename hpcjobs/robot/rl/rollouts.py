@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ...training.progress import touch_progress
 from ..data.dataset import Demo, TaskDemos
 from ..envs import maniskill
-from ..envs.processes import WorkerProcess, map_in_order
-from ..envs.scene import Scene, StartChecker
+from ..envs.pool import EnvPool, EnvWorker
+from ..envs.scene import Scene
 from ..envs.tasks import Array, EnvState, Start, Task, flatten
 from ..policies.network import Checkpoint, ChunkNetwork, NetworkLayout
 from ..program import RobotError, make_folder, write_text
@@ -135,64 +134,52 @@ class RolloutGroup:
         return sorted({int(version) for episode in self.episodes for version in episode.versions})
 
 
-class Gym:
-    """What a worker keeps between calls: a scene for each task."""
+def run_group(worker: EnvWorker, request: GroupRequest, latest: Callable[[], ActionSampler]) -> RolloutGroup:
+    """Roll out a group in a worker. Each chunk comes from the `latest` weights, which may change meanwhile.
 
-    def __init__(self) -> None:
-        self._scenes: dict[str, Scene] = {}
-        self._began_fast: set[str] = set()
-        self._trained_on: set[str] = set()
+    The scene is reset once, so the group does not depend on what this worker ran before.
+    """
+    scene = _scene(worker, request.task, request.fast)
+    noise = None if request.noise_seed is None else np.random.default_rng(request.noise_seed)
+    # A scene checks its own first episodes, but those are validation episodes, with no noise and no
+    # restore. So the first training group is checked too.
+    check = None
+    if noise is not None and worker.is_first(("training group", request.task.name)):
+        check = True
+    first, limit = _reset_to_start(scene, request, check)
+    episodes = []
+    for number in range(request.k):
+        if number or request.prefix:
+            # Ignore the observation that this returns: `is_grasped` would show the last episode's contacts.
+            scene.restore([first.state])
+        episodes.append(_run_episode(scene, first, limit, request.shaped, latest, noise))
+    return RolloutGroup(request, episodes, differed=request.fast and scene.differed)
 
-    def has_fast_path(self, task: Task) -> bool:
-        self._scene(task)
-        return task.name in self._began_fast
 
-    def sizes(self, task: Task) -> tuple[int, int]:
-        """Of a state, and of an action."""
-        scene = self._scene(task)
-        (env_state,) = scene.reset([Start(0)])
-        return len(flatten(env_state.observation)), scene.action_size
+def run_group_with(worker: EnvWorker, job: tuple[GroupRequest, ActionSampler]) -> RolloutGroup:
+    """Roll out a group with weights that stay the same."""
+    request, sampler = job
+    return run_group(worker, request, lambda: sampler)
 
-    def reproducible_demos(self, part: TaskDemos) -> list[Demo]:
-        """Those whose start can be reproduced whole."""
-        return list(filter(StartChecker(part.task).can_reproduce, part.demos))
 
-    def play(self, job: tuple[GroupRequest, ActionSampler]) -> RolloutGroup:
-        request, sampler = job
-        return self.follow(request, lambda: sampler)
+def has_fast_path(worker: EnvWorker, task: Task) -> bool:
+    """Whether the task began on the fast path, even if it has left it since."""
+    scene = _scene(worker, task)
+    return scene.fast or scene.differed
 
-    def follow(self, request: GroupRequest, latest: Callable[[], ActionSampler]) -> RolloutGroup:
-        """Each chunk comes from the `latest` weights, so an episode goes on when they change.
 
-        The scene is rebuilt once, so a group depends on nothing that this worker played before it.
-        """
-        name, scene = request.task.name, self._scene(request.task, request.fast)
-        noise = None if request.noise_seed is None else np.random.default_rng(request.noise_seed)
-        # A scene checks its first episodes, but those are for validation: they have no noise and no restore.
-        check = None
-        if noise is not None and name not in self._trained_on:
-            self._trained_on.add(name)
-            check = True
-        first, limit = _reset_to_start(scene, request, check)
-        episodes = []
-        for number in range(request.k):
-            if number or request.prefix:
-                # Its observation is not used: `is_grasped` would still show the last episode's contacts.
-                scene.restore([first.state])
-            episodes.append(_run_episode(scene, first, limit, request.shaped, latest, noise))
-        return RolloutGroup(
-            request, episodes, differed=request.fast and name in self._began_fast and not scene.fast
-        )
+def state_and_action_sizes(worker: EnvWorker, task: Task) -> tuple[int, int]:
+    scene = _scene(worker, task)
+    (env_state,) = scene.reset([Start(0)])
+    return len(flatten(env_state.observation)), scene.action_size
 
-    def _scene(self, task: Task, fast: bool = True) -> Scene:
-        scene = self._scenes.get(task.name)
-        if scene is None or (scene.fast and not fast):
-            if scene is not None:
-                scene.close()
-            scene = self._scenes[task.name] = Scene(task, fast=fast)
-            if scene.fast:
-                self._began_fast.add(task.name)
-        return scene
+
+def reproducible_demos(worker: EnvWorker, part: TaskDemos) -> list[Demo]:
+    return [demo for demo in part.demos if worker.can_reproduce(part.task, demo)]
+
+
+def _scene(worker: EnvWorker, task: Task, fast: bool = True) -> Scene:
+    return worker.scene(task.name, task, fast)
 
 
 def _reset_to_start(scene: Scene, request: GroupRequest, check: bool | None) -> tuple[EnvState, int]:
@@ -262,23 +249,13 @@ class PlainTasksFile:
 
 @dataclass(frozen=True)
 class GroupCollector:
-    workers: Sequence[WorkerProcess[Gym]]
+    """Rolls out groups in the pool, and restarts the training if a worker finds the fast path wrong."""
+
+    pool: EnvPool
     plain_tasks: PlainTasksFile
 
-    def has_fast_path(self, task: Task) -> bool:
-        return self.workers[0].submit(Gym.has_fast_path, task)()
-
-    def reproducible_demos(self, part: TaskDemos) -> list[Demo]:
-        return self.workers[0].submit(Gym.reproducible_demos, part)()
-
-    def sizes(self, task: Task) -> tuple[int, int]:
-        return self.workers[0].submit(Gym.sizes, task)()
-
-    def play(self, requests: Sequence[GroupRequest], sampler: ActionSampler) -> list[RolloutGroup]:
-        groups = []
-        for group in map_in_order(self.workers, Gym.play, [(request, sampler) for request in requests]):
-            groups.append(group)
-            touch_progress()
-        # Only now, so that no worker is left with a reply that nobody takes.
+    def collect(self, requests: Sequence[GroupRequest], sampler: ActionSampler) -> list[RolloutGroup]:
+        groups = list(self.pool.map(run_group_with, [(request, sampler) for request in requests]))
+        # Raise only after the last reply, so that none is left unread in a worker's pipe.
         self.plain_tasks.add_and_restart(group.request.task.name for group in groups if group.differed)
         return groups

@@ -13,7 +13,8 @@ from ...training import Checkpoints, Interruption, Metrics, Preflight
 from ...training.checkpoints import LaterFormat
 from ...training.progress import say
 from ..devices import choose_device
-from ..envs.processes import WorkerProcess, fork_workers, worker_count
+from ..envs.pool import EnvPool, start_pool
+from ..envs.processes import fork_workers, worker_count
 from ..envs.renderer import open_renderer
 from ..policies.network import load_checkpoint
 from ..program import InputError, RobotError, make_folder, write_text
@@ -22,7 +23,6 @@ from .rollouts import (
     Diverged,
     FastPathDiffered,
     GroupCollector,
-    Gym,
     PlainTasksFile,
     RolloutGroup,
     WorkerLost,
@@ -47,14 +47,14 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
     # Beside Ray's workers, one of these serves for the set-up, the validation and the curve.
     workers = min(worker_count(settings.workers), settings.groups) if settings.mode == "sync" else 1
     if preflight:
-        with fork_workers(Gym(), workers) as started:
-            _run_preflight(settings, started, preflight)
+        with start_pool(workers) as pool:
+            _run_preflight(settings, pool, preflight)
         return
     # ManiSkill's reset reads CUDA's random state, on physx_cpu too, and so fails in a fork of a process that
     # has asked for CUDA. The final evaluation's workers descend from this child, which never does.
-    with fork_workers(None, 1) as (evaluator,), fork_workers(Gym(), workers) as started:
+    with fork_workers(None, 1) as (evaluator,), start_pool(workers) as pool:
         collector, device = (
-            GroupCollector(started, PlainTasksFile(settings.out)),
+            GroupCollector(pool, PlainTasksFile(settings.out)),
             choose_device(settings.device),
         )
 
@@ -77,7 +77,7 @@ def _restart_on_fallback(run: Callable[[], None], out: Path) -> None:
             say(f"starting the training again, with {tasks} on the plain path")
 
 
-def _run_preflight(settings: RlSettings, workers: list[WorkerProcess[Gym]], preflight: Preflight) -> None:
+def _run_preflight(settings: RlSettings, pool: EnvPool, preflight: Preflight) -> None:
     with preflight.check("device") as check:
         check.detail = _check_device(settings.device)
     with preflight.check("writable output") as check:
@@ -86,7 +86,7 @@ def _run_preflight(settings: RlSettings, workers: list[WorkerProcess[Gym]], pref
     make_folder(settings.out)
     with tempfile.TemporaryDirectory(dir=settings.out, prefix="preflight_") as folder:
         trial = replace(settings, out=Path(folder), wandb=None, curve_every=0, validation_starts=0)
-        collector = GroupCollector(workers, PlainTasksFile(trial.out))
+        collector = GroupCollector(pool, PlainTasksFile(trial.out))
 
         def run() -> None:
             trainer = build_trainer(settings, collector, device)
@@ -125,7 +125,7 @@ class SynchronousRollouts:
 
     def gather(self, trainer: Trainer) -> tuple[list[RolloutGroup], dict[str, float]]:
         requests = [trainer.next_request() for _ in range(self.groups)]
-        return self.collector.play(requests, trainer.learner.sampler(trainer.step)), {}
+        return self.collector.collect(requests, trainer.learner.sampler(trainer.step)), {}
 
 
 class _Run:

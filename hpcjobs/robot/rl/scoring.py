@@ -16,7 +16,7 @@ from ..evaluation.run import evaluate
 from ..policies.network import Checkpoint, save_checkpoint
 from ..program import write_json
 from ..settings import EvalSettings
-from .rollouts import ActionSampler, Episode, GroupCollector
+from .rollouts import ActionSampler, Episode, GroupCollector, has_fast_path
 from .settings import RlSettings
 from .trainer import FORMAT_VERSION, Outcomes, Trainer
 
@@ -59,7 +59,7 @@ def _play(
         for task in trainer.start_sampler.tasks
         for seed in seeds(policy.starts[task].seeds if task in policy.starts else (), of_each_task)
     ]
-    return [group.episodes[0] for group in collector.play(requests, ActionSampler.of(policy))]
+    return [group.episodes[0] for group in collector.collect(requests, ActionSampler.of(policy))]
 
 
 def _rates(split: str, episodes: Sequence[Episode]) -> dict[str, float]:
@@ -100,7 +100,9 @@ def write_results(
             left = [
                 task for task in start_sampler.tasks.values() if task.name not in scored["_meta"]["fast_path"]
             ]
-            collector.plain_tasks.add_and_restart(task.name for task in left if collector.has_fast_path(task))
+            collector.plain_tasks.add_and_restart(
+                task.name for task in left if collector.pool.call(has_fast_path, task)
+            )
         return scored
 
     policy = trainer.selector.chosen if settings.validation_starts else trainer.policy()

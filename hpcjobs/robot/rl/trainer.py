@@ -24,7 +24,7 @@ from ..policies.network import (
 from ..program import InputError, fingerprint
 from .learners import Grpo, Hyperparameters, Learner, Ppo
 from .objectives import SHAPING_TARGETS, group_advantages
-from .rollouts import GroupCollector, GroupRequest, RolloutGroup
+from .rollouts import GroupCollector, GroupRequest, RolloutGroup, reproducible_demos, state_and_action_sizes
 from .settings import RlSettings
 from .starts import StartSampler, make_curriculum
 
@@ -214,9 +214,14 @@ def build_trainer(settings: RlSettings, collector: GroupCollector, device: str) 
     levels = max(lesson.level for lesson in curriculum.probabilities())
     seen = warm.starts if warm else {}
     start_sampler = StartSampler(
-        dataset, seen, levels, settings.k, collector.reproducible_demos, collector.plain_tasks.tasks()
+        dataset,
+        seen,
+        levels,
+        settings.k,
+        lambda part: collector.pool.call(reproducible_demos, part),
+        collector.plain_tasks.tasks(),
     )
-    sizes = {part.task.name: collector.sizes(part.task) for part in dataset}
+    sizes = {part.task.name: collector.pool.call(state_and_action_sizes, part.task) for part in dataset}
     hyperparameters = Hyperparameters(settings.lr, settings.noise, settings.epochs, settings.mini_batch)
     torch.manual_seed(settings.seed)
     learner: Learner
@@ -293,5 +298,5 @@ def _fresh_learner(
     learner, random = Ppo(layout, hyperparameters), np.random.default_rng([seed, 1])
     lessons = [Lesson(name, start_sampler.levels) for name in start_sampler.tasks] * _SCALING_EPISODES
     requests = [replace(start_sampler.request(lesson, random, shaped=False), k=1) for lesson in lessons]
-    learner.fit_scales(collector.play(requests, learner.sampler(0)))
+    learner.fit_scales(collector.collect(requests, learner.sampler(0)))
     return learner
