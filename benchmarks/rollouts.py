@@ -21,9 +21,10 @@ from hpcjobs.robot import program
 from hpcjobs.robot.envs import maniskill
 from hpcjobs.robot.envs.scene import Scene
 from hpcjobs.robot.envs.tasks import flatten
+from hpcjobs.robot.options import Option
 from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
 from hpcjobs.robot.policy import Observation
-from hpcjobs.robot.program import InputError, RobotError, suggest
+from hpcjobs.robot.program import RobotError
 
 PARTS = ("speed", "workers", "memory", "profile")
 OUTCOME = ("success_once", "success_at_end", "first_success_step", "final_state")
@@ -171,14 +172,13 @@ def _profile(demo: Demo, count: int) -> dict[str, float]:
 
 
 def main() -> None:
-    flags = rollouts_setup.parser("rollouts", __doc__)
-    flags.optional("--parts", program.names, ",".join(PARTS), "what to measure")
-    flags.optional("--episodes", program.whole(1), "140", "for each task")
-    flags.optional("--memory-episodes", program.whole(1), "5000", "for the part memory")
-    asked = flags.values()
-    for part in asked.parts:
-        if part not in PARTS:
-            raise InputError(f'unknown part "{part}". {suggest(part, PARTS)}')
+    asked = rollouts_setup.parser(
+        "rollouts",
+        __doc__,
+        parts=Option(tuple[str, ...], PARTS, "what to measure", choices=PARTS),
+        episodes=Option(int, 140, "for each task", min=1),
+        memory_episodes=Option(int, 5000, "for the part memory", min=1),
+    ).values()
     with rollouts_setup.demo(asked.dataset, asked.checkpoint, asked.tasks) as demo:
         cores = sorted(os.sched_getaffinity(0))
         for part, measure in zip(PARTS, (speed, workers, memory, profile), strict=True):

@@ -12,6 +12,7 @@ from rollouts_setup import Demo, agreeing, apart
 
 from hpcjobs.robot import program
 from hpcjobs.robot.envs.maniskill import check_sim_backend, sim_backend_name
+from hpcjobs.robot.options import Option
 from hpcjobs.robot.program import InputError, RobotError
 
 # The back ends have different solvers for contacts and for the hand's moves, so close calls go either way.
@@ -46,11 +47,13 @@ def compare(demo: Demo, backend: str, count: int, batch: int) -> list[str]:
 
 
 def main() -> None:
-    flags = rollouts_setup.parser("rollouts_gpu", __doc__)
-    flags.optional("--sim-backend", str, "physx_cuda:0", "as in eval_rollout")
-    flags.optional("--episodes", program.whole(1), "512", "for each task")
-    flags.optional("--batch", program.whole(1), "128", "episodes in one scene")
-    asked = flags.values()
+    asked = rollouts_setup.parser(
+        "rollouts_gpu",
+        __doc__,
+        sim_backend=Option(str, "physx_cuda:0", "as in eval_rollout"),
+        episodes=Option(int, 512, "for each task", min=1),
+        batch=Option(int, 128, "episodes in one scene", min=1),
+    ).values()
     backend = sim_backend_name(asked.sim_backend)
     apart(os.sched_getaffinity(0), check_sim_backend, backend)
     if backend == "physx_cpu" and asked.batch > 1:

@@ -22,8 +22,9 @@ from hpcjobs.robot.data.dataset import read_dataset
 from hpcjobs.robot.envs import maniskill
 from hpcjobs.robot.evaluation.groups import EvalGroup, plan_groups
 from hpcjobs.robot.evaluation.run import evaluate
+from hpcjobs.robot.options import Option, Parser
 from hpcjobs.robot.policies.network import load_checkpoint
-from hpcjobs.robot.program import InputError, Parser, RobotError, names
+from hpcjobs.robot.program import InputError, RobotError
 from hpcjobs.robot.settings import EvalSettings
 
 Reply = TypeVar("Reply")
@@ -66,13 +67,13 @@ class Demo:
         return Evaluated(json.loads(out.read_text()), *times)
 
 
-def parser(script: str, description: str | None) -> Parser:
-    flags = Parser(script, description)
-    flags.prog = f"python benchmarks/{script}.py"
-    flags.optional("--dataset", Path, None, "default: the demo's, recorded first")
-    flags.optional("--checkpoint", Path, None, "default: the demo's, trained first")
-    flags.optional("--tasks", names, None, "default: all in the dataset")
-    return flags
+def parser(script: str, description: str | None, **own: Option) -> Parser:
+    shared = {
+        "dataset": Option(Path, None, "default: the demo's, recorded first"),
+        "checkpoint": Option(Path, None, "default: the demo's, trained first"),
+        "tasks": Option(tuple[str, ...], None, "default: all in the dataset"),
+    }
+    return Parser(f"python benchmarks/{script}.py", description, shared | own)
 
 
 @contextmanager

@@ -1,12 +1,14 @@
-# The built-in jobs, in the format of any project's. A run's identity is a hash of its command and its
-# parameters, so a command here never changes, and a new parameter gets `identity: {unless: DEFAULT}`.
+# The built-in jobs, in the same format as a project's. A run's identity is a hash of its command and its
+# parameters, so never change a command here.
+#
+# Do not edit `params`: `python -m hpcjobs.robot.settings` generates them from hpcjobs/robot/settings.py.
 demos:
   seeded: false
   command: "{{ python }} -m hpcjobs.robot.demos --out={{ out }} {{ flags }}"
   params:
-    tasks: [PickCube-v1, PlaceSphere-v1, PullCube-v1, PushCube-v1, StackCube-v1]
-    episodes: {type: int, default: 80}
-    workers: {type: int, default: 0, identity: false}
+    tasks: {type: list, default: [PickCube-v1, PlaceSphere-v1, PullCube-v1, PushCube-v1, StackCube-v1]}
+    episodes: {type: int, default: 80, min: 1, max: 50000}
+    workers: {type: int, default: 0, min: 0, identity: false}
   outputs: [demos.json]
   requires: [torch, mani_skill]
   resources: {cpus: 4, mem: 8G, time: 1h}
@@ -15,13 +17,13 @@ demos:
 train:
   command: "{{ python }} -m hpcjobs.robot.train --seed={{ seed }} --out={{ out }} {{ flags }}"
   params:
-    dataset: {type: path, default: "{{ demos.out }}"}
+    dataset: {type: path, default: '{{ demos.out }}'}
     tasks: {type: list, default: null}
-    h: {type: int, default: 16}
-    steps: {type: int, default: 3000}
-    batch_size: {type: int, default: 128}
-    lr: {type: float, default: 0.002}
-    device: {default: auto, identity: false}
+    h: {type: int, default: 16, min: 1}
+    steps: {type: int, default: 3000, min: 0}
+    batch_size: {type: int, default: 128, min: 1}
+    lr: {type: float, default: 0.002, above: 0}
+    device: {type: str, default: auto, identity: false}
   inputs: ["{{ dataset }}"]
   outputs: [best.pt, final.pt]
   result: train.json
@@ -33,22 +35,22 @@ train:
 eval-rollout:
   command: "{{ python }} -m hpcjobs.robot.eval_rollout --seed={{ seed }} --out={{ out }}/online_rollout.json {{ flags }}"
   params:
-    checkpoint: {type: path, default: "{{ train.out }}/best.pt"}
-    dataset: {type: path, default: "{{ train.dataset }}"}
-    tasks: {type: list, default: "{{ train.tasks }}"}
-    policy: null
-    max_groups: {type: int, default: 100}
-    k: {type: int, default: 1}
-    max_episode_steps: {type: int, default: 0, identity: {unless: 0}}
-    stop_at_success: {default: false, identity: {unless: false}}
-    video: {type: int, default: 0, identity: {unless: 0}}
-    check_frames: {default: true, if_false: negate, identity: {unless: true}}
-    plain: {default: false, identity: false}
-    group_batch_size: {type: int, default: 16, identity: false}
-    workers: {type: int, default: 0, identity: false}
-    device: {default: auto, identity: false}
-    sim_backend: {default: auto, identity: false}
-    render_backend: {default: auto, identity: false}
+    checkpoint: {type: path, default: '{{ train.out }}/best.pt'}
+    dataset: {type: path, default: '{{ train.dataset }}'}
+    tasks: {type: list, default: '{{ train.tasks }}'}
+    policy: {type: str, default: null}
+    max_groups: {type: int, default: 100, min: 1}
+    k: {type: int, default: 1, min: 1}
+    max_episode_steps: {type: int, default: 0, min: 0, identity: {unless: 0}}
+    stop_at_success: {type: bool, default: false, identity: {unless: false}}
+    video: {type: int, default: 0, min: 0, identity: {unless: 0}}
+    check_frames: {type: bool, default: true, if_false: negate, identity: {unless: true}}
+    plain: {type: bool, default: false, identity: false}
+    group_batch_size: {type: int, default: 16, min: 1, identity: false}
+    workers: {type: int, default: 0, min: 0, identity: false}
+    device: {type: str, default: auto, identity: false}
+    sim_backend: {type: str, default: auto, identity: false}
+    render_backend: {type: str, default: auto, identity: false}
   inputs: ["{{ checkpoint }}", "{{ dataset }}"]
   result: online_rollout.json
   metric: _held_out.pass1
@@ -60,10 +62,10 @@ rl:
   command: "{{ python }} -m hpcjobs.robot.rl --seed={{ seed }} --out={{ out }} {{ flags }}"
   version: 2
   params:
-    algorithm: {default: grpo, choices: [grpo, ppo]}
-    warm_start: {type: path, default: "{{ train.out }}/best.pt", when: algorithm == 'grpo'}
-    dataset: {type: path, default: "{{ train.dataset }}"}
-    tasks: {type: list, default: "{{ train.tasks }}"}
+    algorithm: {type: str, default: grpo, choices: [grpo, ppo]}
+    warm_start: {type: path, default: '{{ train.out }}/best.pt', when: algorithm == 'grpo'}
+    dataset: {type: path, default: '{{ train.dataset }}'}
+    tasks: {type: list, default: '{{ train.tasks }}'}
     hold: {type: int, default: 4, min: 1, when: algorithm == 'ppo'}
     updates: {type: int, default: 30, min: 0}
     groups: {type: int, default: 8, min: 1}
@@ -75,25 +77,22 @@ rl:
     noise: {type: float, default: null, above: 0}
     validation_starts: {type: int, default: 200, min: 0, identity: {unless: 200}}
     validate_every: {type: int, default: 10, min: 1, identity: {unless: 10}}
-
-    curriculum: {default: uniform, choices: [uniform, bandit, difficulty, phases]}
-    bandit_signal: {default: adv, choices: [adv, progress], when: curriculum == 'bandit'}
-    bandit_lr: {default: 0.1, above: 0, max: 1, when: curriculum == 'bandit'}
-    bandit_temperature: {default: 1, above: 0, when: curriculum == 'bandit'}
-    bandit_floor: {default: 0.02, min: 0, max: 1, when: curriculum == 'bandit'}
+    curriculum: {type: str, default: uniform, choices: [uniform, bandit, difficulty, phases]}
+    bandit_signal: {type: str, default: adv, choices: [adv, progress], when: curriculum == 'bandit'}
+    bandit_lr: {type: float, default: 0.1, above: 0, max: 1, when: curriculum == 'bandit'}
+    bandit_temperature: {type: float, default: 1, above: 0, when: curriculum == 'bandit'}
+    bandit_floor: {type: float, default: 0.02, min: 0, max: 1, when: curriculum == 'bandit'}
     difficulty_window: {type: int, default: 20, min: 1, when: curriculum == 'difficulty'}
     difficulty_cooldown: {type: int, default: 10, min: 0, when: curriculum == 'difficulty'}
     phase_thresholds: {type: list, default: [0.6, 1.0], when: curriculum == 'phases'}
     phase_episodes: {type: int, default: 500, min: 0, when: curriculum == 'phases'}
     phase_window: {type: int, default: 200, min: 1, when: curriculum == 'phases'}
-
-    mode: {default: sync, choices: [sync, async]}
-    staleness: {default: 0.5, min: 0, max: 10, when: mode == 'async'}
+    mode: {type: str, default: sync, choices: [sync, async]}
+    staleness: {type: float, default: 0.5, min: 0, max: 10, when: mode == 'async'}
     sync_every: {type: int, default: 1, min: 1, when: mode == 'async'}
-    partial_rollouts: {default: "on", choices: ["on", "off"], when: mode == 'async'}
+    partial_rollouts: {type: str, default: 'on', choices: ['on', 'off'], when: mode == 'async'}
     worker_timeout: {type: int, default: 600, min: 1, when: mode == 'async', identity: false}
-
-    resume: {default: auto, identity: {unless: auto}}
+    resume: {type: str, default: auto, identity: {unless: auto}}
     save_every: {type: int, default: 5, min: 1, identity: false}
     keep_last: {type: int, default: 2, min: 1, identity: false}
     keep_every: {type: int, default: 5, min: 0, identity: false}
@@ -103,9 +102,9 @@ rl:
     max_groups: {type: int, default: 100, min: 1}
     video: {type: int, default: 0, min: 0, identity: {unless: 0}}
     wandb: {type: str, default: null, identity: false}
-    tensorboard: {default: false, identity: false}
+    tensorboard: {type: bool, default: false, identity: false}
     workers: {type: int, default: 0, min: 0, identity: false}
-    device: {default: auto, identity: false}
+    device: {type: str, default: auto, identity: false}
   rules:
     - groups % mini_batch == 0
     - k >= 2 or algorithm == 'ppo'

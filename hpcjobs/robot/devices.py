@@ -5,8 +5,7 @@ import re
 
 import torch
 
-from hpcjobs.training.progress import say
-
+from ..training.progress import say
 from .program import InputError
 
 _GPUS_OF_THE_JOB = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")

@@ -1,48 +1,227 @@
-"""Each program's flags, once parsed."""
+"""The options of the four programs. This is the only place where one is declared.
 
+The built-in jobs' `params` are generated from these classes, because the login node must not import the
+robot code. After a change here, run `python -m hpcjobs.robot.settings` to update hpcjobs/config/jobs.yaml.
+Give a new option `identity="unless default"` or `identity=False`, so that existing runs keep their names.
+"""
+
+# ruff: noqa: RUF009  (`option` returns a dataclass field.)
+
+import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from .options import REQUIRED, option, options_of
+from .program import InputError
 
-@dataclass(frozen=True)
+JOBS_FILE = Path(__file__).parents[1] / "config" / "jobs.yaml"
+
+_DEMO_TASKS = ("PickCube-v1", "PlaceSphere-v1", "PullCube-v1", "PushCube-v1", "StackCube-v1")
+_DATASET = "a ManiSkill .h5 with its .json, or a folder of them"
+_TASKS = "tasks, separated by commas (default: all in the dataset)"
+_WORKERS = "simulation processes; 0 is one for each usable core"
+_MAX_SEED = 2**63 - 1
+
+# GRPO's are small, because large steps would ruin a good warm start.
+_ALGORITHM_DEFAULTS = {"grpo": {"lr": 1e-5, "noise": 0.05}, "ppo": {"lr": 3e-4, "noise": 0.5}}
+_BANDIT, _DIFFICULTY, _PHASES = (f"curriculum == '{name}'" for name in ("bandit", "difficulty", "phases"))
+_ASYNC = "mode == 'async'"
+
+
+def _by_algorithm(name: str) -> str:
+    defaults = ", ".join(f"{values[name]} for {key}" for key, values in _ALGORITHM_DEFAULTS.items())
+    return f"(default: {defaults})"
+
+
+@dataclass(frozen=True, kw_only=True)
 class DemoSettings:
-    out: Path
-    tasks: tuple[str, ...]
-    episodes: int
-    seed: int
-    workers: int
+    out: Path = option(REQUIRED, "the folder for TASK.h5, TASK.json and demos.json", metavar="DIR")
+    tasks: tuple[str, ...] = option(_DEMO_TASKS, "tasks, separated by commas")
+    episodes: int = option(80, "successful demonstrations for each task", min=1, max=50_000)
+    seed: int = option(0, "picks the starts; different seeds share none", min=0, max=20_000)
+    workers: int = option(0, _WORKERS, min=0, identity=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    dataset: Path
-    out: Path
-    tasks: tuple[str, ...] | None
-    seed: int
-    h: int
-    steps: int
-    batch_size: int
-    lr: float
-    device: str
+    dataset: Path = option(REQUIRED, _DATASET, metavar="PATH", job_default="{{ demos.out }}")
+    out: Path = option(
+        REQUIRED, "the folder for best.pt, final.pt, metrics.jsonl and train.json", metavar="DIR"
+    )
+    tasks: tuple[str, ...] | None = option(None, _TASKS)
+    seed: int = option(0, "for the first weights and the order of the batches", min=0, max=_MAX_SEED)
+    h: int = option(16, "actions in a chunk", min=1)
+    steps: int = option(3000, "updates; 0 gives an untrained policy", min=0)
+    batch_size: int = option(128, "chunks in an update", min=1)
+    lr: float = option(0.002, "the peak learning rate", above=0)
+    device: str = option("auto", "auto, cpu, cuda or cuda:N", identity=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EvalSettings:
-    checkpoint: Path
-    dataset: Path
-    out: Path
-    tasks: tuple[str, ...] | None
-    policy: str | None
-    seed: int
-    max_groups: int
-    group_batch_size: int
-    k: int
-    max_episode_steps: int
-    video: int
-    device: str
-    sim_backend: str
-    render_backend: str
-    workers: int
-    stop_at_success: bool = False
-    plain: bool = False
-    check_frames: bool = True
+    checkpoint: Path = option(
+        REQUIRED,
+        "written by train, or whatever --policy loads",
+        metavar="FILE",
+        job_default="{{ train.out }}/best.pt",
+    )
+    dataset: Path = option(REQUIRED, _DATASET, metavar="PATH", job_default="{{ train.dataset }}")
+    out: Path = option(REQUIRED, "the result, as JSON", metavar="FILE")
+    tasks: tuple[str, ...] | None = option(None, _TASKS, job_default="{{ train.tasks }}")
+    policy: str | None = option(None, "module:factory, importable from the working folder")
+    seed: int = option(0, "for a policy that samples; the starts do not depend on it", min=0)
+    max_groups: int = option(100, "starts, spread evenly over the tasks", min=1)
+    k: int = option(1, "rollouts from each start", min=1)
+    max_episode_steps: int = option(
+        0, "steps in an episode; 0 is the dataset's limit", min=0, identity="unless default"
+    )
+    stop_at_success: bool = option(
+        False, "end each episode at its first success; changes success_at_end", identity="unless default"
+    )
+    video: int = option(
+        0,
+        "record this many successes and failures of each task; 1 if bare",
+        min=0,
+        bare=1,
+        identity="unless default",
+    )
+    check_frames: bool = option(
+        True, "stop if the frames clearly differ from the dataset's; on by default", identity="unless default"
+    )
+    plain: bool = option(
+        False, "step through ManiSkill's own code: slower, with the same result", identity=False
+    )
+    group_batch_size: int = option(16, "groups stepped together", min=1, identity=False)
+    workers: int = option(0, _WORKERS, min=0, identity=False)
+    device: str = option("auto", "for the policy: auto, cpu, cuda or cuda:N", identity=False)
+    sim_backend: str = option(
+        "auto", "physx_cpu (which auto means), physx_cuda or physx_cuda:N", identity=False
+    )
+    render_backend: str = option("auto", "auto, cpu, cuda, cuda:N or none", identity=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RlSettings:
+    algorithm: str = option("grpo", "grpo or ppo", choices=("grpo", "ppo"))
+    warm_start: Path | None = option(
+        None,
+        "GRPO: the checkpoint to start from",
+        when="algorithm == 'grpo'",
+        job_default="{{ train.out }}/best.pt",
+    )
+    dataset: Path = option(REQUIRED, _DATASET, metavar="PATH", job_default="{{ train.dataset }}")
+    out: Path = option(
+        REQUIRED, "the folder for final.pt, rl.json, metrics.jsonl and checkpoints", metavar="DIR"
+    )
+    tasks: tuple[str, ...] | None = option(
+        None,
+        "separated by commas (default: the warm start's, or the dataset's)",
+        job_default="{{ train.tasks }}",
+    )
+    seed: int = option(0, "for the starts, the noise and PPO's first weights", min=0, max=_MAX_SEED)
+    hold: int = option(4, "PPO: steps for which each action is held", min=1, when="algorithm == 'ppo'")
+    updates: int = option(30, "how long to train", min=0)
+    groups: int = option(8, "starts in an update", min=1)
+    k: int = option(8, "rollouts from each start", min=1)
+    mini_batch: int = option(2, "groups in a gradient step; must divide --groups", min=1)
+    epochs: int = option(4, "passes over an update's groups", min=1)
+    lr: float = option(None, f"Adam's learning rate {_by_algorithm('lr')}", above=0)
+    settle: int = option(0, "this many final updates use a fifth of the learning rate", min=0)
+    noise: float = option(None, f"standard deviation of the exploration {_by_algorithm('noise')}", above=0)
+    validation_starts: int = option(
+        200, "starts on which final.pt is chosen; 0 takes the last policy", min=0, identity="unless default"
+    )
+    validate_every: int = option(
+        10, "updates between two candidates for final.pt", min=1, identity="unless default"
+    )
+
+    curriculum: str = option(
+        "uniform",
+        "uniform, bandit, difficulty or phases",
+        choices=("uniform", "bandit", "difficulty", "phases"),
+    )
+    bandit_signal: str = option("adv", "adv or progress", choices=("adv", "progress"), when=_BANDIT)
+    bandit_lr: float = option(0.1, "how fast a task's value follows its signal", above=0, max=1, when=_BANDIT)
+    bandit_temperature: float = option(1, "of the softmax over the tasks", above=0, when=_BANDIT)
+    bandit_floor: float = option(0.02, "each task's least probability", min=0, max=1, when=_BANDIT)
+    difficulty_window: int = option(20, "groups over which accuracy is measured", min=1, when=_DIFFICULTY)
+    difficulty_cooldown: int = option(10, "groups between two changes of level", min=0, when=_DIFFICULTY)
+    phase_thresholds: tuple[float, ...] = option(
+        (0.6, 1.0), "the success rate that ends each phase", min=0, max=1, when=_PHASES
+    )
+    phase_episodes: int = option(500, "the fewest episodes in a phase", min=0, when=_PHASES)
+    phase_window: int = option(200, "episodes over which the success rate is measured", min=1, when=_PHASES)
+
+    mode: str = option("sync", "async rolls out on Ray during the updates", choices=("sync", "async"))
+    staleness: float = option(0.5, "async: how far the rollouts may run ahead", min=0, max=10, when=_ASYNC)
+    sync_every: int = option(1, "async: updates between two syncs of the weights", min=1, when=_ASYNC)
+    partial_rollouts: str = option(
+        "on", "async: running episodes switch to new weights", choices=("on", "off"), when=_ASYNC
+    )
+    worker_timeout: int = option(
+        600, "async: seconds until a silent worker counts as lost", min=1, when=_ASYNC, identity=False
+    )
+
+    resume: str = option("auto", "auto, disable or the folder of a checkpoint", identity="unless default")
+    save_every: int = option(5, "updates between checkpoints", min=1, identity=False)
+    keep_last: int = option(2, "newest checkpoints to keep", min=1, identity=False)
+    keep_every: int = option(5, "also keep every Nth checkpoint; 0 is none", min=0, identity=False)
+    push: str | None = option(
+        None, "a command that gets each checkpoint's folder, for {} or at its end", identity=False
+    )
+    curve_every: int = option(0, "updates between held-out scores; 0 is never", min=0, identity=False)
+    curve_starts: int = option(20, "held-out starts of each task in such a score", min=1, identity=False)
+    max_groups: int = option(100, "starts in the final evaluation, as in eval_rollout", min=1)
+    video: int = option(
+        0, "videos of the final evaluation, as in eval_rollout", min=0, bare=1, identity="unless default"
+    )
+    wandb: str | None = option(None, "also log to this project of Weights & Biases", identity=False)
+    tensorboard: bool = option(False, "also log to OUT/tensorboard", identity=False)
+    workers: int = option(0, _WORKERS, min=0, identity=False)
+    device: str = option("auto", "for the updates: auto, cpu, cuda or cuda:N", identity=False)
+
+    def __post_init__(self) -> None:
+        for name, default in _ALGORITHM_DEFAULTS[self.algorithm].items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, default)
+        # The job's `rules` in jobs.yaml refuse the same combinations before submission.
+        if self.groups % self.mini_batch:
+            raise InputError(
+                f"--mini-batch {self.mini_batch} does not divide --groups {self.groups}. Change one of them."
+            )
+        if self.algorithm == "grpo":
+            if self.warm_start is None:
+                raise InputError(
+                    "GRPO needs --warm-start, a checkpoint of `train`. To start from scratch: --algorithm ppo"
+                )
+            if self.k < 2:
+                raise InputError("GRPO compares the rollouts of a group, so --k must be at least 2.")
+        elif self.warm_start is not None:
+            raise InputError("PPO starts from scratch. Leave out --warm-start, or use --algorithm grpo.")
+        elif self.mode == "async":
+            raise InputError("--mode async is for GRPO. Use --mode sync with PPO.")
+
+
+JOBS = {"demos": DemoSettings, "train": TrainSettings, "eval-rollout": EvalSettings, "rl": RlSettings}
+
+
+def with_generated_params(text: str) -> str:
+    """Return the text of jobs.yaml, with each job's `params` written from its settings class."""
+    import yaml
+
+    dump = partial(yaml.safe_dump, default_flow_style=True, sort_keys=False, width=1000)
+    for job, settings in JOBS.items():
+        lines = [
+            f"    {name}: {dump(declared.job_parameter())}"
+            for name, declared in options_of(settings).items()
+            if name not in ("seed", "out")  # The job's command passes these.
+        ]
+        block = re.search(rf"(?m)^{job}:\n(?:  .*\n)*?  params:.*\n((?:    .*\n)*)", text)
+        assert block, f"jobs.yaml has no params for {job}"
+        text = text[: block.start(1)] + "".join(lines) + text[block.end(1) :]
+    return text
+
+
+if __name__ == "__main__":
+    JOBS_FILE.write_text(with_generated_params(JOBS_FILE.read_text()))

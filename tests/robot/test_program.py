@@ -6,6 +6,8 @@ import sys
 import pytest
 from robot.launcher import HERE
 
+from hpcjobs.robot.settings import JOBS_FILE, with_generated_params
+
 PROGRAMS = {
     "demos": ["--out=x"],
     "train": ["--out=x", "--dataset=x"],
@@ -37,3 +39,8 @@ def test_the_manual_lists_every_flag_with_its_default(name):
     for action in actions:
         if action.default and action.dest != "tasks":
             assert listed[action.option_strings[0]] == f"`{action.default}`"
+
+
+def test_the_jobs_parameters_are_generated_from_todays_settings():
+    text = JOBS_FILE.read_text()
+    assert text == with_generated_params(text), "run: python -m hpcjobs.robot.settings"

@@ -21,8 +21,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ...training.progress import say, touch_progress
 from ..envs.pool import EnvWorker
 from ..program import RobotError, first_line
+from ..settings import RlSettings
 from .rollouts import ActionSampler, GroupRequest, PlainTasksFile, RolloutGroup, WorkerLost, run_group
-from .settings import RlSettings
 from .trainer import Trainer
 
 

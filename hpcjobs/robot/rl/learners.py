@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from hpcjobs.robot.rl import objectives
-
 from ..envs.tasks import Array
 from ..policies.network import ChunkNetwork, NetworkLayout
+from . import objectives
 from .rollouts import ActionSampler, Diverged, Episode, RolloutGroup
 
 _DISCOUNT, _SMOOTHING = 0.85, 0.8

@@ -10,8 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from hpcjobs.training.progress import say
-
+from ...training.progress import say
 from ..program import RobotError, first_line
 from .rollouts import WorkerLost
 

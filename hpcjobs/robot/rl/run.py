@@ -18,6 +18,7 @@ from ..envs.processes import fork_workers, worker_count
 from ..envs.renderer import open_renderer
 from ..policies.network import load_checkpoint
 from ..program import InputError, RobotError, make_folder, write_text
+from ..settings import RlSettings
 from . import ray_cluster, scoring
 from .rollouts import (
     Diverged,
@@ -27,7 +28,6 @@ from .rollouts import (
     RolloutGroup,
     WorkerLost,
 )
-from .settings import RlSettings
 from .trainer import Trainer, build_trainer, predates_fallback
 
 

@@ -15,9 +15,8 @@ from ..evaluation.groups import held_out_seeds
 from ..evaluation.run import evaluate
 from ..policies.network import Checkpoint, save_checkpoint
 from ..program import write_json
-from ..settings import EvalSettings
+from ..settings import EvalSettings, RlSettings
 from .rollouts import ActionSampler, Episode, GroupCollector, has_fast_path
-from .settings import RlSettings
 from .trainer import FORMAT_VERSION, Outcomes, Trainer
 
 # Far above the held-out seeds, which are above those of training, and below numpy's limit of 2**32.
@@ -144,12 +143,8 @@ def _eval_settings(
         dataset=settings.dataset,
         out=out,
         tasks=tasks,
-        policy=None,
         seed=settings.seed,
         max_groups=settings.max_groups,
-        group_batch_size=16,
-        k=1,
-        max_episode_steps=0,
         video=video,
         device="cpu",
         sim_backend="physx_cpu",

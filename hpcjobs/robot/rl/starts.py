@@ -10,8 +10,8 @@ from ..envs.tasks import Start
 from ..evaluation.groups import FIRST_HELD_OUT_SEED
 from ..policies.network import SeenStarts
 from ..program import InputError
+from ..settings import RlSettings
 from .rollouts import DemoPrefix, GroupRequest
-from .settings import RlSettings
 
 
 class _Uniform(Phases):

@@ -22,10 +22,10 @@ from ..policies.network import (
     write_tensors,
 )
 from ..program import InputError, fingerprint
+from ..settings import RlSettings
 from .learners import Grpo, Hyperparameters, Learner, Ppo
 from .objectives import SHAPING_TARGETS, group_advantages
 from .rollouts import GroupCollector, GroupRequest, RolloutGroup, reproducible_demos, state_and_action_sizes
-from .settings import RlSettings
 from .starts import StartSampler, make_curriculum
 
 Outcomes = list[tuple[bool, bool]]
