@@ -1,4 +1,4 @@
-"""Checks a device that the user names, or picks one. CUDA is never given up quietly."""
+"""Chooses or checks the torch device. It never falls back from CUDA to the CPU silently."""
 
 import os
 import re
@@ -38,7 +38,7 @@ def require_cuda(flag: str, asked: str, instead: str) -> None:
 
 
 def _has_slurm_gpu() -> bool:
-    # The first two list devices, of which 0 is one. The last counts them.
+    # The first two variables list device numbers, so "0" means one GPU. The last is a count.
     listed, in_step, count = (os.environ.get(name) for name in _GPUS_OF_THE_JOB)
     return bool(listed or in_step or count not in (None, "", "0"))
 

@@ -16,7 +16,7 @@ class Observation:
     task: str
     instruction: str
     step: int
-    """Actions taken so far."""
+    """The number of actions taken so far."""
     seed: int
     """Fixed for the episode and different for each rollout, for a policy that samples."""
     state: NDArray[Any]
@@ -36,7 +36,7 @@ class Policy(Protocol):
     control_mode: str
 
     def reset(self, observations: Sequence[Observation]) -> None:
-        """A batch of episodes of one task starts. Until the next call, `act` gets these, in this order."""
+        """Start a batch of episodes of one task. Until the next reset, `act` gets these, in this order."""
 
     def act(self, observations: Sequence[Observation]) -> Any:
-        """An array or tensor of shape (episodes, h, action size). All h actions are taken."""
+        """Return an array or tensor of shape (episodes, h, action size). All h actions are taken."""

@@ -1,4 +1,4 @@
-"""What the command lines share: kinds of flags, and how a program starts and ends."""
+"""What the programs share: their errors, how they start and end, and how they write files."""
 
 import difflib
 import gc
@@ -17,40 +17,9 @@ from ..training.checkpoints import file_sha256
 from ..training.progress import say
 
 
-@contextmanager
-def importing(*packages: str) -> Iterator[None]:
-    """Check that these packages are installed, and hide what the block imports from the garbage collector.
-
-    Otherwise it scans those objects many times while they load, whenever ManiSkill rebuilds a scene, and
-    at exit.
-    """
-    if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
-        raise InputError(
-            f"{sys.executable} has no {', '.join(missing)}. In hpcjobs' checkout: pip install '.[robot]'"
-        )
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def run(main: Callable[[], None]) -> None:
-    signals.exit_on_signals()
-    try:
-        main()
-    except RobotError as error:
-        say(f"error: {error}")
-        sys.exit(error.exit_status)
-    except KeyboardInterrupt:
-        say("interrupted; run the same command to continue")
-        sys.exit(130)
-    finally:
-        signals.ignore_signals()
-
-
 class RobotError(Exception):
+    """A failure that is reported as one `error:` line, without a traceback."""
+
     exit_status = 1
 
 
@@ -68,6 +37,40 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+@contextmanager
+def importing(*packages: str) -> Iterator[None]:
+    """Check that the packages are installed, and hide the block's imports from the garbage collector.
+
+    It would otherwise scan those objects many times: while they load, whenever ManiSkill rebuilds a scene,
+    and at exit.
+    """
+    if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
+        raise InputError(
+            f"{sys.executable} has no {', '.join(missing)}. In hpcjobs' checkout: pip install '.[robot]'"
+        )
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def run(main: Callable[[], None]) -> None:
+    """Run a program's `main`, and turn stop signals and errors into exit statuses."""
+    signals.exit_on_signals()
+    try:
+        main()
+    except RobotError as error:
+        say(f"error: {error}")
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        say("interrupted; run the same command to continue")
+        sys.exit(130)
+    finally:
+        signals.ignore_signals()
 
 
 def make_folder(folder: Path) -> None:
@@ -88,7 +91,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def fingerprint(path: Path) -> str:
-    """Of a file, its SHA-256. A folder may hold a huge model, so its files count by name, size and time."""
+    """Return a file's SHA-256. A folder may be huge, so only its files' names, sizes and times are hashed."""
     if not path.is_dir():
         return file_sha256(path)
     digest = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""The result of an evaluation: every episode's record, and the figures that follow from them. Pure."""
+"""The result of an evaluation: every episode's record, and the success rates computed from them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -54,7 +54,7 @@ def table(result: dict[str, Any]) -> str:
 
 
 def _figures(records: Sequence[Record], split: str) -> dict[str, float | None]:
-    """A start that the checkpoint never trained on is not in distribution, whichever dataset has it."""
+    """Compute one split's rates. Starts that the checkpoint never trained on are not in distribution."""
     chosen = [r for r in records if r.split == split and (split == HELD_OUT or r.trained_on is not False)]
     once = sum(record.success_once for record in chosen)
     at_end = sum(record.success_at_end for record in chosen)

@@ -25,6 +25,15 @@ from .progress import describe, say, warn
 _MANIFEST_NAME = "hpcjobs-checkpoint.json"
 _MANIFEST_FORMAT = 1
 
+_MANIFEST_TYPES = {"step": int, "count": int, "counted": bool, "kept": bool, "origin": str, "files": dict}
+
+Hook = Callable[[Path], object] | str | Sequence[str]
+
+_PLACEHOLDER = "{}"
+_LOG_INTERVAL_S = 30.0
+
+_STEP = re.compile(r"step_(0|[1-9][0-9]*)")
+
 
 class Damaged(ValueError):
     """The folder is not a complete checkpoint."""
@@ -42,9 +51,6 @@ class Manifest:
     origin: str
     """The path that the run was told to resume from, if any."""
     files: dict[str, dict[str, Any]]
-
-
-_MANIFEST_TYPES = {"step": int, "count": int, "counted": bool, "kept": bool, "origin": str, "files": dict}
 
 
 def _write_manifest(folder: Path, *, step: int, count: int, counted: bool, kept: bool, origin: str) -> None:
@@ -103,12 +109,6 @@ def file_sha256(path: Path) -> str:
         while block := stream.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
-
-
-Hook = Callable[[Path], object] | str | Sequence[str]
-
-_PLACEHOLDER = "{}"
-_LOG_INTERVAL_S = 30.0
 
 
 class Push:
@@ -192,9 +192,6 @@ class LaterFormat(RuntimeError):
 def unused_path(folder: Path, pattern: str) -> Path:
     """Return the first path that does not exist, where `{}` in `pattern` counts from 1."""
     return next(path for n in itertools.count(1) if not os.path.lexists(path := folder / pattern.format(n)))
-
-
-_STEP = re.compile(r"step_(0|[1-9][0-9]*)")
 
 
 class Checkpoints:

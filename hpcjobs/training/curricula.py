@@ -12,6 +12,11 @@ from . import validation
 
 FORMAT = 1
 
+_REACH = 3
+
+# A mean that is exactly at its threshold can come out one rounding below it.
+_ROUNDING = 1e-12
+
 
 @dataclass(frozen=True)
 class Lesson:
@@ -200,9 +205,6 @@ class Bandit(SeededCurriculum):
         self._last_rewards = dict(state["last_rewards"])
 
 
-_REACH = 3
-
-
 @dataclass
 class _TaskLevel:
     target: int
@@ -307,10 +309,6 @@ class AdaptiveDifficulty(SeededCurriculum):
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._task_levels = {task: _TaskLevel(**state["standings"][task]) for task in self._tasks}
-
-
-# A mean that is exactly at its threshold can come out one rounding below it.
-_ROUNDING = 1e-12
 
 
 class Phases(SeededCurriculum):

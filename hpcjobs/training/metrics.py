@@ -17,6 +17,10 @@ from .progress import describe, say, warn, write_progress
 
 _RESERVED = ("version", "step", "time")
 
+_FILE_NAME = "metrics.jsonl"
+_FILE_VERSION = 1
+_SYNC_INTERVAL_S = 1.0
+
 
 class _Logger(Protocol):
     def log(self, step: int, now: float, values: Mapping[str, float]) -> None: ...
@@ -125,11 +129,6 @@ def _require_package(name: str) -> None:
             f"logging to {name} needs its package ({error}). In the job's environment: pip install {name}",
             name=name,
         ) from None
-
-
-_FILE_NAME = "metrics.jsonl"
-_FILE_VERSION = 1
-_SYNC_INTERVAL_S = 1.0
 
 
 class _MetricsFile:

@@ -16,6 +16,11 @@ from .progress import describe
 VERSION = 1
 _DEFAULT_STEPS = 3
 
+_DRAWS = 5000
+_GROUP = 8
+_BATCH = 16
+_MOST_BATCHES = 2000
+
 
 @dataclass
 class Check:
@@ -79,12 +84,6 @@ def _steps() -> int:
     if not text.isdecimal():
         raise ValueError(f"HPCJOBS_PREFLIGHT_STEPS must be a whole number, not {text!r}")
     return int(text)
-
-
-_DRAWS = 5000
-_GROUP = 8
-_BATCH = 16
-_MOST_BATCHES = 2000
 
 
 def _check_state(curriculum: Curriculum) -> str:

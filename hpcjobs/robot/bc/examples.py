@@ -51,7 +51,7 @@ def load_episodes(dataset: Sequence[TaskDemos]) -> list[DemoEpisode]:
 
 
 def split_episodes(episodes: Sequence[DemoEpisode]) -> tuple[list[DemoEpisode], list[DemoEpisode]]:
-    """Keep the last tenth of each task's starts for validation, the same for every seed."""
+    """Return the training and validation episodes. The last tenth of each task's starts validates."""
     aside = set()
     for task in {episode.task for episode in episodes}:
         starts = list(dict.fromkeys(_start(episode) for episode in episodes if episode.task == task))

@@ -1,4 +1,4 @@
-"""Behaviour cloning, which can stop at any step and go on to the same result."""
+"""The training loop. It can stop at any step, and a resumed run ends with the same result."""
 
 import json
 import math
@@ -43,7 +43,7 @@ class _TrainingData:
 
 
 class _Trainer:
-    """All that changes during training."""
+    """The network, the optimiser and the learning curve: all that resume.pt holds."""
 
     def __init__(self, settings: TrainSettings, data: _TrainingData, device: str) -> None:
         self._settings, self._data = settings, data
@@ -160,7 +160,7 @@ def _seen_starts(task: str, training: Sequence[DemoEpisode], validation: Sequenc
 
 
 def _recipe(settings: TrainSettings, data: _TrainingData, device: str) -> dict[str, Any]:
-    """All that decides the result. The dataset counts by its content, because a node may stage a copy."""
+    """Return the settings that decide the result. The dataset is hashed, since a node may stage a copy."""
     return {
         "version": FORMAT_VERSION,
         **{name: value for name, value in asdict(settings).items() if name not in ("dataset", "out")},

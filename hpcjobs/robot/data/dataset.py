@@ -56,7 +56,7 @@ class Trajectory:
     observations: Array | None
     """Flat state observations, if they were recorded."""
     env_states: Tree | None
-    """Read only where there are no observations."""
+    """Simulator states. They are read only if there are no observations."""
 
 
 def read_dataset(path: Path, names: Sequence[str] | None = None) -> list[TaskDemos]:
@@ -83,7 +83,7 @@ def read_trajectory(demo: Demo) -> Trajectory:
 
 
 def read_frames(demo: Demo, cameras: Sequence[str]) -> tuple[Start, dict[str, Array]]:
-    """An early state of the episode, and its pictures. `cameras` are all the task's, in order."""
+    """Return an early state of the episode and its pictures. `cameras` lists all of the task's, in order."""
     with _opened(demo.file) as file:
         group, start, step = file[demo.key], demo.start, 0
         if "env_states" in group:

@@ -1,4 +1,4 @@
-"""Scripted experts. Each is a route for the gripper, planned from the first observation."""
+"""The scripted experts, and the recording of their episodes in the format of ManiSkill's RecordEpisode."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -21,16 +21,19 @@ from ..settings import DemoSettings
 CONTROL_MODE = "pd_ee_delta_pos"
 OPEN, CLOSED = 1.0, -1.0
 
-# What an action of 1 asks of this controller.
+# How far an action of 1 moves the hand in this control mode.
 _METRES = 0.1
+
+FORMAT_VERSION = 1
+_STARTS_PER_SEED = 100_000
 
 
 @dataclass(frozen=True)
 class Waypoint:
-    """Head for `position` for a fixed number of steps.
+    """Move the gripper toward `position` for a fixed number of steps.
 
-    Fixed timing makes a chunk of actions a smooth function of the start. Legs that ended on arrival would
-    move the closing of the gripper from one demonstration to the next, which is much harder to clone.
+    Fixed timing makes a chunk of actions a smooth function of the start. If a move ended on arrival, the
+    gripper would close at a different step in each demonstration, which is much harder to clone.
     """
 
     position: Array
@@ -86,7 +89,7 @@ ROUTES: dict[str, Callable[[Tree], list[Waypoint]]] = {
 
 
 def route(task: str, observation: Tree) -> Iterator[Waypoint]:
-    """The leg to follow at each step."""
+    """Plan from the first observation, and yield the waypoint to follow at each step."""
     for waypoint in ROUTES[task](observation["extra"]):
         yield from [waypoint] * waypoint.steps
 
@@ -101,13 +104,9 @@ def _above(position: Array, height: float) -> Array:
     return np.array([position[0], position[1], position[2] + height], dtype=float)
 
 
-FORMAT_VERSION = 1
-_STARTS_PER_SEED = 100_000
-
-
 @dataclass(frozen=True)
 class _Recipe:
-    """All that decides the content of one task's files."""
+    """The settings that decide the content of one task's files."""
 
     version: int
     mani_skill: str
@@ -173,7 +172,7 @@ def _record_task(
     pool: EnvPool,
     progress: Progress,
 ) -> dict[str, Any]:
-    # The .json goes first and comes back last, so that it never describes another .h5.
+    # Remove the .json first and write it last, so that it never describes another .h5.
     path.with_suffix(".json").unlink(missing_ok=True)
     with atomic_path(path, single_writer=True) as draft:
         episodes = _write_episodes(draft, task, recipe, pool, progress)
@@ -219,7 +218,7 @@ def _write_episodes(
 
 
 def _successes(task: Task, recipe: _Recipe, pool: EnvPool) -> Iterator[tuple[int, Tree]]:
-    """The first attempts to succeed, in the order of their seeds, however many workers there are."""
+    """Yield the first successful attempts in the order of their seeds, whatever the number of workers."""
     first = recipe.seed * _STARTS_PER_SEED
     untried = range(first, first + _STARTS_PER_SEED)[: 2 * recipe.episodes + 20]
     missing = recipe.episodes

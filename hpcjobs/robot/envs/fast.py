@@ -1,4 +1,12 @@
-"""Turns actions into the Panda's drive targets, rounding as ManiSkill's controllers do: in float32."""
+"""The fast path: the same episodes as the plain path, bit for bit, without most of ManiSkill's Python.
+
+It has three parts. Controllers turn actions into the Panda's drive targets, and round as ManiSkill's do, in
+float32. Task rules read success and observations straight from PhysX. `FastScene` steps with both.
+
+All of this uses private parts of ManiSkill and SAPIEN, so `why_unsupported` admits only the versions, tasks,
+robots and control modes that the tests compare with the plain path. `Scene` compares a sample of episodes
+again at run time.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,13 +27,13 @@ _IK_ITERATIONS = 100
 
 class Controller(Protocol):
     def prepare(self, chunk: Array) -> Array:
-        """All that does not depend on where the robot is: a command for each action."""
+        """Turn each action into a command, doing all the work that does not depend on the robot's pose."""
 
     def apply(self, command: Array) -> None: ...
 
 
 class StockController:
-    """ManiSkill's own controller, where the rounding of torch's sines and matrix products decides."""
+    """ManiSkill's own controller, for modes whose result depends on how torch rounds."""
 
     def __init__(self, agent: Any) -> None:
         self._controller = agent.controller
@@ -38,7 +46,7 @@ class StockController:
 
 
 class JointPosController:
-    """A command is the arm's targets, then the one of both fingers."""
+    """A command holds the arm's joint targets, followed by one target for both fingers."""
 
     def __init__(self, agent: Any) -> None:
         self._arm, gripper = (agent.controller.controllers[part] for part in ("arm", "gripper"))
@@ -73,7 +81,7 @@ class JointDeltaController(JointPosController):
 
 
 class EndEffectorDeltaController(JointPosController):
-    """Moves the hand without turning it, through the solver that ManiSkill set up."""
+    """Moves the hand without turning it, using ManiSkill's own inverse kinematics solver."""
 
     def __init__(self, agent: Any) -> None:
         super().__init__(agent)
@@ -91,7 +99,7 @@ class EndEffectorDeltaController(JointPosController):
         return targets
 
     def _goal(self, shift: Array) -> Any:
-        """Where the hand is to go, seen from the base, which PhysX never reports as exactly upright."""
+        """Return the hand's target pose in the frame of the base, which is never exactly upright."""
         base, hand = self._base.entity_pose, self._hand.entity_pose
         turn = tuple(base.q)
         undo = _conjugate(turn)
@@ -101,7 +109,7 @@ class EndEffectorDeltaController(JointPosController):
 
 
 def _product(left: Quaternion, right: Quaternion) -> Quaternion:
-    """Each sum runs through `left` in order. Any other order would round differently from ManiSkill."""
+    """Multiply quaternions. Keep the order of the terms: another would round differently from ManiSkill."""
     (a, b, c, d), (w, x, y, z) = left, right
     return (
         a * w - b * x - c * y - d * z,
@@ -132,21 +140,23 @@ CONTROLLERS: dict[str, Callable[[Any], Controller]] = {
 }
 
 
-# Relative to the limit. The least limit is 5 mm, so this is still 30 times float32's error at half a metre.
+# Relative to the threshold. For the smallest, 5 mm, this is still 30 times float32's error at half a metre.
 _MARGIN = 2e-4
 
 _GRIP_NEWTONS, _GRIP_DEGREES = 0.5, 85.0
 
 
 class NearThreshold(Exception):
-    pass
+    """A value is so near its threshold that ManiSkill must decide: it uses float32, and we use float64."""
 
 
 class TaskRules(Protocol):
+    """One task's success test and observation."""
+
     def success(self) -> bool: ...
 
     def extra(self) -> Tree:
-        """The part of the observation that ManiSkill calls so, in its order."""
+        """Return the `extra` part of ManiSkill's observation, with the keys in the same order."""
 
 
 class _TabletopTask:
@@ -169,7 +179,12 @@ class _TabletopTask:
         impulses = {finger: np.zeros(3) for finger in self._fingers}
         for contact in physics.get_contacts():
             first, second = contact.bodies
-            finger, sign = (first, 1) if second is thing else (second, -1) if first is thing else (None, 0)
+            if second is thing:
+                finger, sign = first, 1
+            elif first is thing:
+                finger, sign = second, -1
+            else:
+                continue
             if finger in impulses:
                 for point in contact.points:
                     impulses[finger] += sign * point.impulse
@@ -309,8 +324,10 @@ _AT_REST = np.zeros(6, dtype=np.float32)
 
 
 class FastScene:
+    """One episode at a time on physx_cpu, in a scene that ManiSkill builds only once."""
+
     def __init__(self, built: PlainScene) -> None:
-        """Takes `built` over."""
+        """Take ownership of `built`."""
         self._built = built
         self._env = env = built.env
         self._controller, self._rules = CONTROLLERS[env.control_mode](env.agent), RULES[built.task.name](env)
@@ -325,7 +342,7 @@ class FastScene:
     def reset(self, starts: Sequence[Start]) -> list[EnvState]:
         (start,) = starts
         _renew_physics(self._env)
-        # How near a body is to sleep is the one thing that moves with it.
+        # A body's sleep counter is the only state that it carries into the new scene.
         for body in (self._robot.root, *(body for body in self._actors.values() if not body.kinematic)):
             body.wake_up()
         _initialize_episode(self._env, start.seed)
@@ -381,7 +398,7 @@ def _motion(body: Any) -> Array:
 
 
 def _initialize_episode(env: Any, seed: int) -> None:
-    """The part of ManiSkill's `reset` that moves things."""
+    """Run the part of ManiSkill's `reset` that places the robot and the objects."""
     everything = torch.arange(1)
     env._set_episode_rng([seed], everything)
     env._clear_sim_state()
@@ -392,10 +409,10 @@ def _initialize_episode(env: Any, seed: int) -> None:
 
 
 def _renew_physics(env: Any) -> None:
-    """Move the bodies, in the order of their building, into a new PhysX scene.
+    """Move the bodies into a new PhysX scene, in the order in which they were built.
 
-    The contacts, caches and pools through which one episode changes the next belong to the scene, and a new
-    one costs a fiftieth of a rebuild. Taking the bodies out and putting them back does not clear them.
+    One episode affects the next through the scene's contacts, caches and pools. Removing the bodies and
+    adding them again does not clear those. A new scene does, at a fiftieth of the cost of a rebuild.
     """
     (used,) = env.scene.sub_scenes
     entities = used.entities
@@ -415,7 +432,7 @@ _ROBOTS = ("Panda", "PandaWristCam")
 
 
 def why_unsupported(name: str, env: Any) -> str | None:
-    """Why the task `name`, built as `env`, has to take the plain path, or None."""
+    """Return why the task `name`, built as `env`, must take the plain path, or None."""
     for package, found in (("ManiSkill", maniskill.VERSION), ("SAPIEN", maniskill.SAPIEN_VERSION)):
         if found != VERSIONS[package]:
             return f"the fast path is for {package} {VERSIONS[package]}, and this is {found}"

@@ -1,4 +1,4 @@
-"""Builds ManiSkill environments: without Vulkan, without prompts, and with errors that say what to do."""
+"""Builds ManiSkill environments without Vulkan or prompts, and steps them through ManiSkill's own code."""
 
 import functools
 import os
@@ -46,6 +46,8 @@ _MODULES_WITH_MATERIALS = (
 )
 _find_component = sapien.Entity.find_component_by_type
 
+_DOWNLOAD_GPU_PHYSICS = 'python -c "import sapien; sapien.physx.enable_gpu()"'
+
 
 class _NullVisual:
     """Stands in for a material, a texture or a visual shape of a scene that is never drawn."""
@@ -79,7 +81,7 @@ def headless() -> Iterator[None]:
 
 
 def make_env(task: Task, **options: Any) -> Any:
-    """The bare environment: no wrapper ends an episode, and no reward is computed if the task allows."""
+    """Build the bare environment. No wrapper ends an episode, and rewards are off if the task allows it."""
 
     # ManiSkill would ask on stdin, and exit with status 0 on a "no".
     def refuse_download(question: str) -> NoReturn:
@@ -110,7 +112,7 @@ def episode_steps(task: Task) -> int:
 
 
 def builds_at_random(env: Any) -> bool:
-    """Whether the seed decides the task's objects, lights or cameras. Reset `env` afterwards."""
+    """Return whether the seed decides the task's objects, lights or cameras. Reset `env` afterwards."""
 
     def generators() -> bytes:
         return pickle.dumps([torch.get_rng_state().numpy(), env._episode_rng, env._batched_episode_rng.rngs])
@@ -125,7 +127,7 @@ def gpu_physics_library() -> Path:
 
 
 def renderer_problem(backend: str) -> str | None:
-    """Why `backend` cannot draw, or None. This opens Vulkan, so call it in a process that will not fork."""
+    """Return why `backend` cannot draw, or None. This opens Vulkan, so the process must not fork later."""
     try:
         sapien.render.set_log_level("off")
         device = sapien.Device(backend)
@@ -139,7 +141,7 @@ def renderer_problem(backend: str) -> str | None:
 
 
 def render_mode(backend: str) -> str | None:
-    """How `backend` draws, as a value of `container.render`."""
+    """Return how `backend` draws, as a value of `container.render`."""
     if backend != "cpu":
         return None if backend == "none" else "gpu"
     return "software-unlit" if os.environ.get("HPCJOBS_RENDER") == "software-unlit" else "software"
@@ -147,7 +149,10 @@ def render_mode(backend: str) -> str | None:
 
 @functools.cache
 def open_software_renderer() -> Any:
-    """The cache keeps it open: SAPIEN would close it with the last scene, and a first frame takes 12 s."""
+    """Open lavapipe, and keep it open through the cache.
+
+    SAPIEN would close it with the last scene, and the first frame after opening takes 12 s.
+    """
     try:
         if render_mode("cpu") == "software":
             lighting.repair(sapien)
@@ -168,6 +173,8 @@ def _registration(task: Task) -> Any:
 
 
 class PlainScene:
+    """The plain path: any task, through ManiSkill's own `reset` and `step`. The fast path must match it."""
+
     @torch.inference_mode()
     def __init__(self, task: Task, size: int = 1, backend: str = "physx_cpu") -> None:
         self.task = task
@@ -242,7 +249,7 @@ class PlainScene:
         self.env.close()
 
     def _step(self, actions: torch.Tensor) -> tuple[Any, torch.Tensor]:
-        """The observation, if one was made, and each episode's success."""
+        """Return the observation, if one was computed, and each episode's success."""
         observation, _, _, _, info = self.env.step(actions)
         return observation, info["success"]
 
@@ -256,7 +263,7 @@ class PlainScene:
         )
 
     def _instructions(self) -> Sequence[str | None]:
-        """ManiSkill's tasks give one for each episode; a user's may give one for all."""
+        """Return each episode's instruction. A user's task may give a single one for the whole batch."""
         own = self.env.get_language_instruction() if hasattr(self.env, "get_language_instruction") else None
         return [own] * self.size if own is None or isinstance(own, str) else [str(text) for text in own]
 
@@ -271,11 +278,17 @@ def _to_arrays(tensors: Tree) -> Tree:
 
 
 class BatchedScene(PlainScene):
-    """Every start has to come with its state: ManiSkill draws a whole batch's from the first seed."""
+    """A batch in one scene on physx_cuda.
+
+    Every start must include its state, because ManiSkill draws a whole batch from the first seed.
+    """
 
     lean = False
-    """For the tasks that the fast path knows. No seed changes what they build, and observing changes nothing
-    in them, so the scene is built once and observed only where a stretch ends."""
+    """Build the scene once, and observe only at the end of a chunk.
+
+    This is safe for the tasks that the fast path knows: no seed changes what they build, and observing them
+    has no side effects.
+    """
 
     @torch.inference_mode()
     def reset(self, starts: Sequence[Start]) -> list[EnvState]:
@@ -294,10 +307,8 @@ class BatchedScene(PlainScene):
             return super()._step(actions)
 
 
-_DOWNLOAD_GPU_PHYSICS = 'python -c "import sapien; sapien.physx.enable_gpu()"'
-
-
 def sim_backend_name(asked: str) -> str:
+    """Return the canonical name for a value of --sim-backend."""
     # GPU physics has not been compared with the CPU's, so it is used only on request.
     backend = (
         "physx_" + asked.removeprefix("physx_").replace("gpu", "cuda") if asked != "auto" else "physx_cpu"
@@ -308,7 +319,7 @@ def sim_backend_name(asked: str) -> str:
 
 
 def check_sim_backend(asked: str) -> None:
-    """This may touch CUDA, so call it once the workers are forked."""
+    """Check that the backend can run here. This may touch CUDA, so call it after the workers are forked."""
     backend, library = sim_backend_name(asked), gpu_physics_library()
     if backend != "physx_cpu":
         require_cuda("--sim-backend", asked, instead="physx_cpu")

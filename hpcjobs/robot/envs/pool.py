@@ -1,4 +1,4 @@
-"""Steps a batch of episodes of one task, in worker processes."""
+"""The pool of environment workers, and the stepping of a batch of episodes on the CPU or the GPU."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -43,6 +43,7 @@ class ResetRequest:
     backend: str
     fast: bool
     check: bool
+    """Whether to repeat the episode on the plain path, and compare."""
 
 
 @dataclass(frozen=True)
@@ -130,11 +131,13 @@ class EnvWorker:
 
 
 class Physics(Protocol):
+    """Steps a batch of episodes of one task."""
+
     def reset(self, task: Task, starts: Sequence[Start], checked: Collection[int] = ()) -> list[EnvState]:
-        """The episodes numbered in `checked` are to be compared with the plain path."""
+        """Start the episodes. Those whose index is in `checked` are compared with the plain path."""
 
     def advance(self, chunks: Array, running: Sequence[int], options: StepOptions) -> list[ChunkResult]:
-        """`chunks` has a row for every episode, and the reply one for each that is `running`."""
+        """Return a result for each `running` episode. `chunks` has a row for every episode."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +190,7 @@ class EnvPool:
         return [chunk_result for (chunk_result,) in self._in_slots(EnvWorker.advance, requests)]
 
     def initial_states(self, task: Task, starts: Sequence[Start], checked: Collection[int]) -> list[EnvState]:
-        """Like `reset`, for episodes that will be played elsewhere: a worker needs only one scene."""
+        """Like `reset`, for episodes that will run elsewhere, so that each worker needs only one scene."""
         fast = task.name not in self.plain
         requests = {
             number: ResetRequest(0, task, [start], "physx_cpu", fast, number in checked)
@@ -196,7 +199,7 @@ class EnvPool:
         return [env_state for (env_state,) in self._in_slots(EnvWorker.reset, requests)]
 
     def falls_back(self, task: Task) -> bool:
-        """Whether a scene has newly left the fast path. If so, all the task's scenes will follow it."""
+        """Return whether a scene has just left the fast path. If so, the whole task takes the plain one."""
         if task.name in self.plain:
             return False
         if self.any(EnvWorker.is_plain, task):
@@ -229,7 +232,7 @@ class EnvPool:
     def _in_slots(
         self, function: Callable[[EnvWorker, Request], Reply], requests: Mapping[int, Request]
     ) -> list[Reply]:
-        """A slot stays with one worker. Orders go in bundles, since a fast chunk takes milliseconds."""
+        """Send each request to the worker that owns its slot, and return the replies in order."""
         count = len(self.workers)
         shares = [[slot for slot in requests if slot % count == number] for number in range(count)]
         bundles = [
@@ -250,7 +253,10 @@ def _each(worker: EnvWorker, call: tuple[Callable[[EnvWorker, Any], Any], Sequen
 
 @dataclass
 class BatchedPhysics:
-    """A batch in one scene, in a worker of its own: SAPIEN must enable the GPU before any other physics."""
+    """Steps a batch in one GPU scene.
+
+    It has its own worker, because SAPIEN must enable the GPU before any other physics runs in a process.
+    """
 
     worker: WorkerProcess[EnvWorker]
     backend: str
@@ -289,7 +295,7 @@ class BatchedPhysics:
 
 
 def _with_flags_of(clean: EnvState, env_state: EnvState) -> EnvState:
-    """Until its first step, a scene that is used again reports the last episode's `is_grasped`."""
+    """Copy the boolean observations from `clean`: a reused scene reports a stale `is_grasped` at first."""
     observation = map_leaves(
         lambda theirs, own: theirs if own.dtype == bool else own, clean.observation, env_state.observation
     )
@@ -298,11 +304,13 @@ def _with_flags_of(clean: EnvState, env_state: EnvState) -> EnvState:
 
 @dataclass(frozen=True)
 class Simulator:
+    """The CPU pool, and GPU physics if that was asked for."""
+
     pool: EnvPool
     batched: BatchedPhysics | None
 
     def physics(self, task: Task) -> Physics:
-        """A batched scene gets its starts as states, so a task that keeps more than that plays on the CPU."""
+        """Choose where a task runs. The GPU gets its starts as states, which must describe them fully."""
         return self.batched if self.batched and not self.pool.outside_state(task) else self.pool
 
 

@@ -1,4 +1,4 @@
-"""Forked processes that each keep one object and call functions on it."""
+"""Forked processes that each keep one object, and call the functions that they are sent on it."""
 
 import ctypes
 import gc
@@ -27,7 +27,7 @@ _PARENTS_SIGNALS = (*signals.STOP_SIGNALS, signal.SIGINT)
 
 
 def worker_count(requested: int) -> int:
-    """`requested`, or for 0 the cores that this process may use."""
+    """Return `requested`, or for 0 the number of cores that this process may use."""
     if requested:
         return requested
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -38,7 +38,7 @@ def worker_count(requested: int) -> int:
 
 
 class WorkerProcess(Generic[State]):
-    """Start it before this process touches CUDA or Vulkan: neither survives a fork."""
+    """A child that keeps `state`. Start it before touching CUDA or Vulkan: neither survives a fork."""
 
     def __init__(self, state: State) -> None:
         context = multiprocessing.get_context("fork")
@@ -95,7 +95,7 @@ class WorkerProcess(Generic[State]):
 
 @contextmanager
 def fork_workers(state: State, count: int) -> Iterator[list[WorkerProcess[State]]]:
-    """`count` workers, each with its own copy of `held`."""
+    """Start `count` workers, each with its own copy of `state`."""
     workers: list[WorkerProcess[State]] = []
     # A full collection would write to every object, and so copy the pages that the processes share.
     gc.freeze()
@@ -111,10 +111,11 @@ def fork_workers(state: State, count: int) -> Iterator[list[WorkerProcess[State]
 def fork_workers_after(
     load: Callable[[], object], state: State, count: int
 ) -> Iterator[list[WorkerProcess[State]]]:
-    """Like `forked`, for workers that need what `load` imports. It also runs in this process.
+    """Call `load`, and start workers that have what it imported.
 
-    Workers that are forked after it share its memory. If it touched CUDA they could not use torch's
-    generators, so a set is forked beforehand, each of which can call `load` for itself.
+    Workers are normally forked after `load`, and share its memory. If `load` touched CUDA, such workers could
+    not use torch's random generators. So a spare set is forked first, and each of those then calls `load`
+    itself.
     """
     with fork_workers(state, count) as early:
         load()
@@ -129,7 +130,7 @@ def fork_workers_after(
 
 
 def _has_generators(_: None) -> bool:
-    """ManiSkill does this at every reset, also on physx_cpu."""
+    """Whether `fork_rng` works here. ManiSkill calls it at every reset, even on physx_cpu."""
     try:
         with torch.random.fork_rng():
             return True
@@ -164,7 +165,7 @@ def _serve(state: object, pipe: Connection, parents_end: Connection, parent: int
 
 
 def _tie_to_parent(parent: int) -> None:
-    """Leave the signals to the parent, and die when it does."""
+    """Ignore the signals that the parent handles, and die when the parent does."""
     for number in _PARENTS_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _PARENTS_SIGNALS)

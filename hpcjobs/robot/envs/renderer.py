@@ -61,7 +61,7 @@ class Renderer:
         images = {name: _picture(seen["sensor_data"][name]["rgb"]) for name in self.config.obs_spec.cameras}
         state = env_state.observation
         if self.config.obs_spec.obs_mode == "rgb":
-            # The copy knows which values ManiSkill gives with images; only the physics knows the contacts.
+            # Take the keys from this scene, but the values from the physics, which knows the contacts.
             state = {"agent": state["agent"], "extra": {key: state["extra"][key] for key in seen["extra"]}}
         return RenderedObservation(flatten(state), images)
 
@@ -115,7 +115,7 @@ def _picture(batch: torch.Tensor) -> Array:
 
 
 def _sensor_configs(config: RenderConfig) -> dict[str, Any]:
-    """The dataset's settings for the cameras, with the sizes that the policy asks for."""
+    """Return the dataset's camera settings, with the sizes that the policy asks for."""
     configs = dict(config.task.env_kwargs.get("sensor_configs") or {})
     for name, size in config.obs_spec.cameras.items():
         if size:
@@ -124,7 +124,7 @@ def _sensor_configs(config: RenderConfig) -> dict[str, Any]:
 
 
 def check_render_backend(asked: str) -> str:
-    """Its plain name. This may touch CUDA too."""
+    """Check a value of --render-backend, and return its canonical name. This may touch CUDA."""
     backend = asked.removeprefix("sapien_").replace("gpu", "cuda")
     if not re.fullmatch(r"auto|none|cpu|cuda(:\d+)?", backend):
         raise InputError(f'unknown --render-backend "{asked}". Use auto, cpu, cuda, cuda:N or none.')
@@ -134,7 +134,10 @@ def check_render_backend(asked: str) -> str:
 
 
 def open_renderer(_: object, asked: str, purpose: str) -> str:
-    """Run in a worker, and only if something will be drawn: a broken Vulkan must not stop other work."""
+    """Open Vulkan in a worker, and return the backend that it uses.
+
+    Call it only if something will be drawn, so that a broken Vulkan does not stop other work.
+    """
     if asked == "none":
         raise InputError(f"{purpose} needs a renderer, but --render-backend is none. Use auto.")
     if asked == "auto" and torch.cuda.is_available() and not maniskill.renderer_problem("cuda"):

@@ -1,4 +1,4 @@
-"""The physics of some episodes of one task: picks a path, checks the fast one, and falls back."""
+"""A scene picks the fast or the plain path and checks one against the other. `StartChecker` vets starts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import is_dataclass
@@ -19,6 +19,12 @@ CHECK_EVERY = 100
 
 Reply = TypeVar("Reply")
 
+# With 12 seeds, a goal that has two possible values goes unnoticed once in 2,000 tasks.
+_SEEDS = range(12)
+_TOLERANCE = 1e-3
+# BaseEnv's own records of the last reset.
+_BOOKKEEPING = ("_main_seed", "_episode_seed", "_last_obs")
+
 
 class _Implementation(Protocol):
     def reset(self, starts: Sequence[Start]) -> list[EnvState]: ...
@@ -31,9 +37,9 @@ class _Implementation(Protocol):
 
 
 class Scene:
-    """One episode on physx_cpu, a whole batch on physx_cuda.
+    """The physics of one episode on physx_cpu, or of a whole batch on physx_cuda.
 
-    It never draws, and so needs no Vulkan. `Studio` makes pictures from its states.
+    It never draws, and so needs no Vulkan. `Renderer` makes pictures from its states.
     """
 
     def __init__(self, task: Task, size: int = 1, backend: str = "physx_cpu", fast: bool = True) -> None:
@@ -48,7 +54,7 @@ class Scene:
             fast = False
         self.fast = fast
         self.differed = False
-        """Whether a check has found a difference. Its unchecked episodes so far must then be thrown away."""
+        """Whether a check found a difference. If so, the unchecked episodes so far must be discarded."""
         self._path: _Implementation = built
         if isinstance(built, BatchedScene):
             built.lean = fast
@@ -56,9 +62,10 @@ class Scene:
             self._path = FastScene(built)
 
     def reset(self, starts: Sequence[Start], check: bool | None = None) -> list[EnvState]:
-        """With `check`, the plain path repeats every call until the next reset, and its replies count.
+        """Start new episodes.
 
-        By default the scene checks its first two episodes, and then every hundredth.
+        With `check`, a plain scene repeats every call until the next reset, and its replies are the ones
+        returned. By default the first two episodes are checked, and then every hundredth.
         """
         if check is None:
             check = self._episodes < 2 or self._episodes % CHECK_EVERY == 0
@@ -70,13 +77,13 @@ class Scene:
         return self._call_and_compare(lambda path: path.reset(starts))
 
     def restore(self, states: Sequence[Tree]) -> list[EnvState]:
-        """Move things within the episode. Its contacts stay."""
+        """Set the state within the current episode. Contacts are not cleared."""
         return self._call_and_compare(lambda path: path.restore(states))
 
     def advance(
         self, chunks: Array, keep_states: bool = False, until_success: bool = False
     ) -> list[ChunkResult]:
-        """Take `chunks`, of shape (size, steps, action size), or as much as leads to a success."""
+        """Take `chunks`, of shape (size, steps, action size). `until_success` stops at a success."""
         return self._call_and_compare(lambda path: path.advance(chunks, keep_states, until_success))
 
     def close(self) -> None:
@@ -105,7 +112,7 @@ class Scene:
 
 
 def differences(one: Any, other: Any, place: str = "") -> Iterator[str]:
-    """The places where two replies are not the same to the last bit."""
+    """Yield the places where two replies are not identical, bit for bit."""
     if is_dataclass(one):
         yield from differences(vars(one), vars(other), place)
     elif isinstance(one, dict):
@@ -129,14 +136,14 @@ def _bits(leaf: Any) -> tuple[object, ...]:
     return array.dtype, array.shape, array.tobytes()
 
 
-# A goal that is one of two has the same value in all of them once in 2,000 tasks.
-_SEEDS = range(12)
-_TOLERANCE = 1e-3
-# BaseEnv's own records of the last reset.
-_BOOKKEEPING = ("_main_seed", "_episode_seed", "_last_obs")
-
-
 class StartChecker:
+    """Decides whether a demonstration's start can be reproduced exactly.
+
+    ManiSkill's state holds poses, velocities and joints. Some tasks keep more: PlugCharger its goal, and
+    PegInsertionSide the size of its peg. Restoring one start's state after another seed's reset would mix the
+    two starts.
+    """
+
     def __init__(self, task: Task) -> None:
         self._scene = PlainScene(task)
         is_known = why_unsupported(task.name, self._scene.env) is None
@@ -153,7 +160,7 @@ class StartChecker:
         return not _differing_places(self._objects(own.state), self._objects(demo.start.state))
 
     def _objects(self, state: Tree) -> Tree:
-        """Where all but the robot is, since a file that ManiSkill has replayed starts one step on."""
+        """Return the poses of all but the robot, because a file replayed by ManiSkill starts a step late."""
         robot = self._scene.env.agent.robot.name
         poses = {name: values[:7] for name, values in state.get("actors", {}).items()}
         return poses | {
@@ -174,11 +181,13 @@ class StartChecker:
             dict.fromkeys(place for other in seen[1:] for place in _differing_places(seen[0], other))
         )
         with maniskill.headless():
-            return places + (["the objects that it builds"] if maniskill.builds_at_random(env) else [])
+            if maniskill.builds_at_random(env):
+                places.append("the objects that it builds")
+        return places
 
 
 def _values(thing: Any, place: str = "") -> Iterator[tuple[str, Any]]:
-    """A copy of each number, text and array in `thing`, by its place. Other objects are not entered."""
+    """Yield a copy of each number, string and array in `thing` with its path. Other objects are skipped."""
     if isinstance(thing, dict | list | tuple):
         for key, value in thing.items() if isinstance(thing, dict) else enumerate(thing):
             yield from _values(value, f"{place}.{key}".lstrip("."))

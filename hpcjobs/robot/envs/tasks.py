@@ -1,4 +1,4 @@
-"""What identifies a task, and a starting state of one."""
+"""The values that pass between a simulator and its users: tasks, starts, states and observations."""
 
 import hashlib
 import re
@@ -40,13 +40,45 @@ class Task:
 
 @dataclass(frozen=True)
 class Start:
+    """Where an episode begins."""
+
     seed: int
     state: Tree | None = None
-    """Laid over what the seed gives. A recording's seed alone need not reproduce its start."""
+    """Restored after the reset, because a recording's seed alone may not reproduce its start."""
 
     @property
     def digest(self) -> str:
         return f"seed-{self.seed}" if self.state is None else state_digest(self.state)
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    """What a policy observes."""
+
+    obs_mode: str
+    cameras: dict[str, tuple[int, int] | None]
+    """Width and height, or None for the task's own size."""
+
+
+@dataclass(frozen=True)
+class EnvState:
+    """One episode's observation and simulator state, between two steps."""
+
+    observation: Tree
+    state: Tree
+    instruction: str | None = None
+    """The task's language instruction, if it gives one."""
+
+
+@dataclass(frozen=True)
+class ChunkResult:
+    """What happened in one episode during a chunk of actions."""
+
+    success: Array
+    """The success flag after each step that was taken."""
+    states: list[Tree]
+    """The simulator state after each step, if `keep_states` asked for it."""
+    end: EnvState
 
 
 def state_digest(state: Tree) -> str:
@@ -54,7 +86,7 @@ def state_digest(state: Tree) -> str:
 
 
 def resolve_names(names: Sequence[str], known: Collection[str], where: str) -> list[str]:
-    """The full names, sorted and each once. "PushCube" stands for "PushCube-v1"."""
+    """Return the full names, sorted and without repeats. "PushCube" stands for "PushCube-v1"."""
     full = {_unversioned(name): name for name in sorted(known)} | {name: name for name in known}
     for name in names:
         if name not in full:
@@ -87,37 +119,9 @@ def stack(trees: Sequence[Tree]) -> Tree:
 
 
 def flatten(observation: Tree) -> Array:
-    """One observation of ManiSkill's mode `state_dict`, as its mode `state` gives it."""
+    """Convert an observation of ManiSkill's mode `state_dict` to the vector of its mode `state`."""
     return np.concatenate([np.ravel(leaf) for leaf in leaves(observation)], dtype=np.float32)
 
 
 def _unversioned(name: str) -> str:
     return re.sub(r"-v\d+$", "", name)
-
-
-@dataclass(frozen=True)
-class ObservationSpec:
-    obs_mode: str
-    cameras: dict[str, tuple[int, int] | None]
-    """Width and height, or None for the task's own size."""
-
-
-@dataclass(frozen=True)
-class EnvState:
-    """One episode between two steps."""
-
-    observation: Tree
-    state: Tree
-    instruction: str | None = None
-    """The task's own, if it has one."""
-
-
-@dataclass(frozen=True)
-class ChunkResult:
-    """What one episode did during a chunk of actions."""
-
-    success: Array
-    """After each step that it took."""
-    states: list[Tree]
-    """After each step, if they were asked for."""
-    end: EnvState

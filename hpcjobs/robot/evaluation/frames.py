@@ -1,4 +1,4 @@
-"""Compares our frames with a dataset's, since a policy shown another look gets a score that means nothing."""
+"""Compares our frames with a dataset's. A score means nothing if the policy trained on another look."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ _LIMITS = ((10, 0.1), (40, 0.0005))
 
 
 def check_frames(pool: EnvPool, config: RenderConfig, demos: Sequence[Demo], folder: Path) -> bool:
-    """Draw a state of each of `demos`, and raise if most differ. Returns whether they had pictures."""
+    """Draw a state from each of `demos`, and raise if most differ. Return whether they had pictures."""
     pairs: dict[str, list[tuple[Array, Array]]] = {}
     for camera, recorded, drawn in _pairs(pool, config, demos):
         pairs.setdefault(camera, []).append((recorded, drawn))
@@ -44,7 +44,7 @@ def check_frames(pool: EnvPool, config: RenderConfig, demos: Sequence[Demo], fol
 
 
 def clearly_differ(one: Array, other: Array) -> bool:
-    """A pixel counts only if neither frame has its colour close by, which forgives edges, blur and JPEG."""
+    """Compare two frames. Colours are matched within one pixel, which tolerates edges, blur and JPEG."""
     gaps = np.minimum(_gaps(one, other), _gaps(other, one))
     return any((gaps > levels).mean() > share for levels, share in _LIMITS)
 

@@ -1,4 +1,4 @@
-"""Decides which starts an evaluation rolls out from. Pure."""
+"""Plans an evaluation's groups. A group is one start, from which `k` episodes are rolled out."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class EvalGroup:
     index: int
     start: Start
     trained_on: bool | None
-    """None where the checkpoint does not say."""
+    """Whether the checkpoint trained on this start, or None if it does not say."""
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -35,17 +35,17 @@ def plan_groups(
     seen: Mapping[str, SeenStarts],
     can_reproduce: Callable[[Task, Demo], bool] = lambda task, demo: True,
 ) -> list[EvalGroup]:
-    """Each task gets an even share: half from the dataset, as far as it reaches, and the rest held out."""
+    """Share the groups evenly among the tasks. Up to half use the dataset's starts, the rest held out."""
     share, spare = divmod(max_groups, len(dataset))
     if not share:
         raise InputError(
             f"--max-groups {max_groups} cannot cover {len(dataset)} tasks. Raise it, or use --tasks."
         )
-    return [
-        group
-        for index, part in enumerate(dataset)
-        for group in _task_groups(part, share + (index < spare), seen.get(part.task.name), can_reproduce)
-    ]
+    groups: list[EvalGroup] = []
+    for index, part in enumerate(dataset):
+        size = share + 1 if index < spare else share
+        groups += _task_groups(part, size, seen.get(part.task.name), can_reproduce)
+    return groups
 
 
 def held_out_seeds(used: Collection[int], number: int) -> list[int]:
@@ -59,9 +59,10 @@ def batches(groups: Sequence[EvalGroup], size: int) -> Iterator[list[EvalGroup]]
 
 
 def groups_to_check(groups: Sequence[EvalGroup], every: int) -> set[tuple[str, str, int]]:
-    """The keys of about one group in `every`, always with each task's last held-out one and the next.
+    """Return the keys of about one group in `every`, to compare with the plain path.
 
-    They come in pairs, so that two workers are held up at once rather than in turn.
+    They include each task's last held-out group and the one after it. They come in pairs, so that two workers
+    are slowed at the same time rather than in turn.
     """
     keys = set()
     for _, members in groupby(groups, key=lambda group: group.task.name):

@@ -1,4 +1,9 @@
-"""The modules that a user's policy has imported. Episodes played by other code must not be mixed in."""
+"""RESULT.partial, from which an interrupted evaluation resumes.
+
+After a header, each line is one JSON value. A list holds the records of a finished batch. A string names a
+task that left the fast path, and discards its earlier batches. An object lists modules that the policy had
+imported when it ran the next batch, so that episodes from different code are never mixed.
+"""
 
 import hashlib
 import json
@@ -14,22 +19,24 @@ from ...training.progress import say
 from ..program import fingerprint, write_text
 from ..results import Record
 
+FORMAT_VERSION = 1
+
 
 class ModuleDigest(NamedTuple):
     path: str
-    """From the working folder if it lies within, because each snapshot has a folder of its own."""
+    """Relative to the working folder if it is inside it, because each snapshot has its own folder."""
     digest: str
 
 
 class PolicyCode:
-    """Create it just before the policy's module is imported."""
+    """Tracks the modules that a user's policy imports. Create it just before importing the policy."""
 
     def __init__(self) -> None:
         self._seen = set(sys.modules)
         self.modules: dict[str, ModuleDigest] = {}
 
     def scan(self) -> None:
-        """Note the modules imported since the last call. Call it soon after an import: files get edited."""
+        """Hash the modules imported since the last call. Call it soon after an import, before any edit."""
         for name in sorted(sys.modules.keys() - self._seen):
             self._seen.add(name)
             # Not getattr, which makes a lazy module load itself.
@@ -41,7 +48,7 @@ class PolicyCode:
                 self.modules[name] = ModuleDigest(str(path), fingerprint(path))
 
     def changed(self, earlier: Mapping[str, ModuleDigest]) -> list[str]:
-        """The files of an earlier attempt's modules that now hold something else."""
+        """Return the files, among an earlier attempt's modules, whose content has changed."""
         return [module.path for name, module in earlier.items() if not self._is_same(name, module)]
 
     def _is_same(self, name: str, earlier: ModuleDigest) -> bool:
@@ -52,13 +59,12 @@ class PolicyCode:
         return fingerprint(path) == earlier.digest if path.exists() else path.is_absolute()
 
 
-FORMAT_VERSION = 1
 _Entry = str | list[dict[str, Any]] | dict[str, ModuleDigest]
 
 
 class Journal:
     def __init__(self, path: Path, recipe: object, code: PolicyCode | None = None) -> None:
-        """Take up the batches in `path` if they come from the same `recipe` and the same `code`."""
+        """Load the batches in `path` if they come from the same `recipe` and the same `code`."""
         self._path, self._code = path, code
         self._modules: dict[str, ModuleDigest] = {}
         self.records: list[Record] = []

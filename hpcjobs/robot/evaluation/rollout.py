@@ -1,4 +1,4 @@
-"""The loop between a policy and the engine."""
+"""The rollout loop, which alternates between the policy and the simulator."""
 
 import hashlib
 from collections.abc import Sequence
@@ -17,19 +17,21 @@ from .groups import EvalGroup
 
 @dataclass(frozen=True)
 class Rollout:
+    """One episode to run: the `number`th of its group."""
+
     group: EvalGroup
     number: int
     checked: bool = False
-    """Whether the plain path plays it too."""
+    """Whether to repeat it on the plain path, and compare."""
 
 
 @dataclass(frozen=True)
 class RolloutResult:
     rollout: Rollout
     success: Array
-    """After each step."""
+    """The success flag after each step."""
     states: list[Tree]
-    """The first, and if they were asked for the one after each step."""
+    """The first state and, with `keep_states`, the state after each step."""
     final_state: Tree
 
 
@@ -44,15 +46,15 @@ class RolloutRunner:
         return RenderConfig(task, self.policy.obs_spec, self.render_backend)
 
     def dry_run(self, group: EvalGroup) -> None:
-        """Ask for one chunk and take none of it, so that a task that cannot work fails before any has run."""
+        """Ask the policy for one chunk and discard it, so that a task that cannot work fails early."""
         env_states = self.simulator.pool.reset(group.task, [group.start])
         observations = self._observe([Rollout(group, 0)], env_states, step=0)
         self.policy.reset(observations)
         self.policy.act(observations, self.simulator.pool.action_size())
         self.simulator.pool.falls_back(group.task)
 
-    def play(self, rollouts: Sequence[Rollout], options: StepOptions) -> list[RolloutResult]:
-        """Run every episode to the step limit, as is ManiSkill's convention, unless `pace` ends it sooner."""
+    def run_batch(self, rollouts: Sequence[Rollout], options: StepOptions) -> list[RolloutResult]:
+        """Run every episode to the step limit, as ManiSkill does, unless `options` end it at a success."""
         task = rollouts[0].group.task
         physics = self.simulator.physics(task)
         checked = {number for number, rollout in enumerate(rollouts) if rollout.checked}
@@ -71,7 +73,7 @@ class RolloutRunner:
                 running = [number for number in running if not chunk_results[number][-1].success[-1]]
             if step == limit or not running:
                 return list(map(_result, rollouts, firsts, chunk_results))
-            # The policy was promised the same episodes in every call, so one that has ended stands still.
+            # The policy gets the same episodes in every call, so a finished one keeps its last observation.
             observations = [replace(observation, step=step) for observation in observations]
             env_states = [chunk_results[number][-1].end for number in running]
             seen = self._observe([rollouts[number] for number in running], env_states, step)

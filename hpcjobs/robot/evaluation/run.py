@@ -1,4 +1,4 @@
-"""A rollout evaluation, from its settings to its result."""
+"""Runs an evaluation: load the policy, plan the groups, roll them out in batches, and write the result."""
 
 import sys
 from collections import Counter
@@ -34,7 +34,7 @@ from .rollout import Rollout, RolloutResult, RolloutRunner
 
 @dataclass(frozen=True)
 class _PolicySource:
-    """Where the policy comes from. It is loaded only once the workers are forked, and so only once."""
+    """Where the policy comes from. It is loaded once, after the workers are forked."""
 
     name: str
     load: Callable[[str], Policy]
@@ -65,14 +65,16 @@ def evaluate(settings: EvalSettings) -> None:
             simulator, policy, _render_backend(renderer, simulator, policy, settings.video), settings.seed
         )
         tasks = [part.task for part in dataset]
-        pool.plain.update(task.name for task in tasks if settings.plain)
+        if settings.plain:
+            pool.plain.update(task.name for task in tasks)
         notes = {
             "render": maniskill.render_mode(runner.render_backend),
             "cameras": policy.obs_spec.cameras,
             "frames_checked": _check_frames(runner, dataset, settings),
             "outside_state": _note_outside_state(simulator, tasks),
         }
-        for group in {group.task.name: group for group in groups}.values():
+        last_of_each_task = {group.task.name: group for group in groups}
+        for group in last_of_each_task.values():
             runner.dry_run(group)
         recipe = _recipe(settings, source, runner)
         recipe |= {"checkpoint_digest": checkpoint_digest, "device": device, "sim_backend": sim_backend}
@@ -153,9 +155,11 @@ def _render_backend(asked: str, simulator: Simulator, policy: CheckedPolicy, vid
 
 
 def _check_frames(runner: RolloutRunner, dataset: Sequence[TaskDemos], settings: EvalSettings) -> list[str]:
-    """The tasks whose frames were compared with the dataset's, and matched."""
+    """Compare frames with the dataset's, and return the tasks that had pictures and matched."""
+    if not (settings.check_frames and runner.policy.obs_spec.cameras):
+        return []
     pool, matched = runner.simulator.pool, []
-    for part in dataset if settings.check_frames and runner.policy.obs_spec.cameras else ():
+    for part in dataset:
         # A folder may hold the same episodes with and without pictures.
         with_pictures = sorted(part.demos, key=lambda demo: "rgb" not in demo.obs_mode)
         demos = list(
@@ -167,7 +171,7 @@ def _check_frames(runner: RolloutRunner, dataset: Sequence[TaskDemos], settings:
 
 
 def _note_outside_state(simulator: Simulator, tasks: Sequence[Task]) -> list[str]:
-    """The tasks that a state does not restore whole."""
+    """Log and return the tasks whose simulator state does not describe a start fully."""
     found = {task.name: places for task in tasks if (places := simulator.pool.outside_state(task))}
     for name, places in found.items():
         on_cpu = ", and it plays on physx_cpu" if simulator.batched else ""
@@ -179,7 +183,7 @@ def _note_outside_state(simulator: Simulator, tasks: Sequence[Task]) -> list[str
 
 
 def _recipe(settings: EvalSettings, source: _PolicySource, runner: RolloutRunner) -> dict[str, Any]:
-    """With the checkpoint, the groups, the device and the physics, all that decides the records."""
+    """Return the settings that decide the records, besides the checkpoint, groups, device and physics."""
     return {
         "policy": settings.policy,
         "policy_digest": source.code_digest,
@@ -236,7 +240,7 @@ def _run_remaining(
                 for number in range(settings.k)
             ]
             needs_videos = min(video_counts[task.name, True], video_counts[task.name, False]) < settings.video
-            rollout_results = runner.play(rollouts, StepOptions(needs_videos, settings.stop_at_success))
+            rollout_results = runner.run_batch(rollouts, StepOptions(needs_videos, settings.stop_at_success))
             if pool.falls_back(task):
                 _discard_task(task.name, journal, settings, progress)
                 break
@@ -246,7 +250,7 @@ def _run_remaining(
 
 
 def _discard_task(task: str, journal: Journal, settings: EvalSettings, progress: Progress) -> None:
-    """The unchecked episodes may be wrong too, and which came before the check depends on the batch size."""
+    """Drop all of a task's episodes after the fast path differed, since the unchecked may be wrong too."""
     say(f"playing all of {task} again, on the plain path")
     videos = [record.video for record in journal.records if record.task == task and record.video]
     journal.discard_task(task)

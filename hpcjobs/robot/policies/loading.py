@@ -1,4 +1,4 @@
-"""Finds a user's policy, and holds any policy to the protocol: a wrong shape must not become a low score."""
+"""Imports a user's policy, and checks any policy against the protocol."""
 
 import importlib
 import os
@@ -18,6 +18,8 @@ _OBS_MODES = ("state", "rgb", "state+rgb")
 
 
 class CheckedPolicy:
+    """Wraps a policy, so that a wrong shape or a NaN becomes an error and not a low score."""
+
     def __init__(self, policy: Policy, name: str) -> None:
         self._policy, self.name = policy, name
         for member in ("obs_mode", "control_mode", "reset", "act"):
@@ -31,7 +33,7 @@ class CheckedPolicy:
         )
 
     def reset(self, observations: Sequence[Observation]) -> None:
-        # A policy that samples from the global generators then repeats itself after an interruption.
+        # This makes a policy that samples from the global generators repeatable after an interruption.
         seed_generators(observations[0].seed)
         self._policy.reset(observations)
 

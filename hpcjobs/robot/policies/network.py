@@ -1,4 +1,4 @@
-"""The built-in policy's network: an MLP from a task's state to a chunk of actions."""
+"""The built-in policy: an MLP from a task's state to a chunk of actions, and its checkpoint file."""
 
 import io
 import warnings
@@ -19,10 +19,13 @@ from ..program import InputError
 # A value that barely moves in the demonstrations must not look huge when it moves in a rollout.
 _LEAST_SCALE = 0.03
 
+FORMAT = "hpcjobs.robot.checkpoint"
+FORMAT_VERSION = 1
+
 
 @dataclass(frozen=True)
 class NetworkLayout:
-    """Tasks order their states differently, so each has its own columns of input: a flag, then the state."""
+    """The network's sizes. Tasks' states differ, so each task has its own inputs: a flag, then its state."""
 
     state_sizes: dict[str, int]
     action_size: int
@@ -76,13 +79,9 @@ class ChunkNetwork(nn.Module):
         return outputs.view(-1, self.layout.h, self.layout.action_size)
 
 
-FORMAT = "hpcjobs.robot.checkpoint"
-FORMAT_VERSION = 1
-
-
 @dataclass(frozen=True)
 class SeenStarts:
-    """The starts of one task that shaped a checkpoint."""
+    """The starts of one task that a checkpoint was trained or validated on."""
 
     seeds: list[int]
     training: list[str]
@@ -91,6 +90,8 @@ class SeenStarts:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The content of best.pt and final.pt. It is stored as tensors and plain values, for `weights_only`."""
+
     layout: NetworkLayout
     weights: dict[str, torch.Tensor]
     control_mode: str
@@ -112,7 +113,7 @@ def write_tensors(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_tensors(path: Path) -> dict[str, Any] | None:
-    """None if the file is missing or damaged, or is not a dictionary of tensors and plain values."""
+    """Return None if the file is missing or damaged, or is not a dictionary of tensors and plain values."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -140,6 +141,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 class ClonedPolicy:
+    """Runs a checkpoint through the `Policy` protocol."""
+
     obs_mode = "state"
 
     def __init__(self, checkpoint: Checkpoint, path: Path, device: str) -> None:

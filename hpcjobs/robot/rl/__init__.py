@@ -1,1 +1,1 @@
-"""Reinforcement learning. The public surface is `python -m hpcjobs.robot.rl` and the files that it writes."""
+"""Reinforcement learning, which `python -m hpcjobs.robot.rl` runs. Start reading in `run`."""

@@ -19,7 +19,7 @@ def main() -> None:
     settings, preflight = RlSettings(**vars(parser().values())), Preflight()
     with preflight.check("imports") as check:
         check.detail = check_imports(settings)
-    # A preflight has only recorded a failure, and nothing further can work after one.
+    # In a preflight the block above records a failure without raising it, so raise it here.
     check_imports(settings)
     with program.importing():
         from .run import train
@@ -28,6 +28,7 @@ def main() -> None:
 
 
 def check_imports(settings: RlSettings) -> str:
+    """Check, before any work, that this Python has the packages that the settings need."""
     extras = {"ray": settings.mode == "async", "wandb": settings.wandb, "tensorboard": settings.tensorboard}
     for extra, is_needed in extras.items():
         if is_needed and importlib.util.find_spec(extra) is None:

@@ -1,4 +1,4 @@
-"""How far the rollouts may run ahead of the trainer. Pure."""
+"""Asynchronous rollouts on Ray actors, which run during the updates as far ahead as the staleness allows."""
 
 import gc
 import json
@@ -25,9 +25,19 @@ from ..settings import RlSettings
 from .rollouts import ActionSampler, GroupRequest, PlainTasksFile, RolloutGroup, WorkerLost, run_group
 from .trainer import Trainer
 
+_EVENTS_FILE = "rollouts.jsonl"
+FORMAT_VERSION = 1
+
+# Importing torch from a cold network file system can take minutes.
+_LEAST_START_S = 600
+
+_JOIN_TIMEOUT_S = 10
+
 
 @dataclass(frozen=True)
 class StalenessLimit:
+    """How far the rollouts may run ahead of the trainer. Its fields are written to rollouts.jsonl."""
+
     groups: int
     sync_every: int
     staleness: float
@@ -35,25 +45,25 @@ class StalenessLimit:
 
     @property
     def bound(self) -> int:
-        """The most groups between two syncs, with those carried over."""
+        """The most groups between two syncs, including those carried over."""
         return int((1 + self.staleness) * (self.sync_every * self.groups))
 
     def version(self, step: int) -> int:
-        """Of the weights that the rollouts have after `step` updates."""
+        """Return the version of the weights that the rollouts have after `step` updates."""
         return step // self.sync_every
 
     def allowance(self, step: int) -> int:
-        """How many groups may have been ordered since the run began. None is ordered only to be dropped."""
+        """Return how many groups may have been requested so far. It never exceeds what the run will use."""
         trained_at_sync = self.version(step) * self.sync_every * self.groups
         return min(trained_at_sync + self.bound, self.updates * self.groups)
 
 
 class IdleTimer:
-    """Counts from the start of the first wait. Another thread may read it during a wait."""
+    """Measures the share of time that a thread waits, from its first wait. Other threads may read it."""
 
     def __init__(self) -> None:
         self._began: float | None = None
-        # One value, so that a reader never sees half of a change: seconds waited, and since when it waits.
+        # Seconds waited, and the start of the current wait. One tuple, so that updates are atomic.
         self._waits: tuple[float, float | None] = (0.0, None)
 
     @contextmanager
@@ -73,12 +83,8 @@ class IdleTimer:
         return min(1.0, (waited + (0 if since is None else now - since)) / (now - self._began))
 
 
-_EVENTS_FILE = "rollouts.jsonl"
-FORMAT_VERSION = 1
-
-
 class EventLog:
-    """Only ever appended to. Each attempt begins with a `start` event."""
+    """Appends to rollouts.jsonl what happens to each group. Each attempt begins with a `start` event."""
 
     def __init__(self, folder: Path) -> None:
         self._path, self._lock = folder / _EVENTS_FILE, threading.Lock()
@@ -94,12 +100,8 @@ class EventLog:
             raise RobotError(f"{self._path}: {error.strerror}.") from error
 
 
-# Importing torch from a cold network file system can take minutes.
-_LEAST_START_S = 600
-
-
 class _Actor:
-    """`load` has a thread of its own, and so gets through while `play` runs."""
+    """A Ray rollout worker. `load` runs in its own thread, so new weights arrive while `play` runs."""
 
     def __init__(self, partial: bool) -> None:
         self._worker, self._partial = EnvWorker(), partial
@@ -142,7 +144,7 @@ class RayWorker:
         try:
             return ray.get(reply, timeout=timeout)
         except RayError as error:
-            # A resume would only repeat these two.
+            # A restart would not mend these two errors.
             if isinstance(error, RayTaskError):
                 raise
             if getattr(error, "actor_init_failed", False):
@@ -156,7 +158,7 @@ class RayWorker:
 
 
 def send_weights(workers: list[RayWorker], sampler: ActionSampler) -> None:
-    """Returns when every worker has them."""
+    """Send new weights, and return when every worker has them."""
     shared = ray.put(sampler)
     replies = [worker.handle.load.options(concurrency_group="weights").remote(shared) for worker in workers]
     for worker, reply in zip(workers, replies, strict=True):
@@ -164,10 +166,12 @@ def send_weights(workers: list[RayWorker], sampler: ActionSampler) -> None:
 
 
 def placements(cores: dict[str, int], trainers_node: str, count: int) -> list[str]:
-    """A node for each worker: the nodes in turn, while they have cores. A count of 0 fills the cluster."""
-    free = {node: number - (node == trainers_node) for node, number in cores.items()}
+    """Return a node for each worker, taking the nodes in turn. A count of 0 fills every free core."""
+    free = {node: number - 1 if node == trainers_node else number for node, number in cores.items()}
     nodes = sorted(free, key=lambda node: node == trainers_node)
-    turns = [node for turn in range(max(1, *free.values())) for node in nodes if turn < max(1, free[node])]
+    turns = list(nodes)  # Every node gets one worker, even without a free core.
+    for turn in range(1, max(free.values())):
+        turns += [node for node in nodes if turn < free[node]]
     return [turns[number % len(turns)] for number in range(count or len(turns))]
 
 
@@ -189,9 +193,6 @@ def start_ray_workers(count: int, most: int, partial: bool, timeout: float) -> I
             ray.kill(worker.handle)
 
 
-_JOIN_TIMEOUT_S = 10
-
-
 @dataclass(frozen=True)
 class _FinishedGroup:
     number: int
@@ -199,7 +200,7 @@ class _FinishedGroup:
 
 
 class AsynchronousRollouts:
-    """A thread for each worker hands it orders from one queue, so that none waits for an update to end."""
+    """A thread for each worker feeds it requests from one queue, so that none waits for an update."""
 
     def __init__(
         self, limit: StalenessLimit, events: EventLog, plain_tasks: PlainTasksFile, step: int
@@ -237,7 +238,7 @@ class AsynchronousRollouts:
         }
 
     def close(self) -> None:
-        """Call it when the workers are gone: that ends the threads that wait for them."""
+        """Stop the threads. Kill the workers first, which releases the threads that wait for them."""
         with suppress(queue.Empty):
             while True:
                 self._requests.get_nowait()

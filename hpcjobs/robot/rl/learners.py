@@ -29,13 +29,13 @@ class Hyperparameters:
 
 @dataclass(frozen=True)
 class _Chunks:
-    """The chunks of some groups, a row each."""
+    """A training batch, with a row for each chunk of some groups."""
 
     inputs: torch.Tensor
     actions: torch.Tensor
     log_probs: torch.Tensor
     taken: torch.Tensor
-    """False for the actions that an episode ended before."""
+    """False for the actions that were not taken because the episode had ended."""
     advantages: torch.Tensor
     returns: torch.Tensor
     group: torch.Tensor
@@ -63,8 +63,9 @@ class Learner(nn.Module, ABC):
         return ActionSampler(version, self.network.layout, weights, _array(self.log_std), self.hold)
 
     def export(self) -> tuple[NetworkLayout, dict[str, torch.Tensor]]:
-        """The policy without its noise, as `train` would save it."""
+        """Return the policy without its noise, as `train` would save it."""
         weights = {name: tensor.cpu().clone() for name, tensor in self.network.state_dict().items()}
+        # Repeat the output layer's weight and bias, so that a chunk holds the action.
         for name in list(weights)[-2:]:
             weights[name] = torch.cat([weights[name]] * self.hold)
         return replace(self.network.layout, h=self.network.layout.h * self.hold), weights
@@ -85,13 +86,13 @@ class Learner(nn.Module, ABC):
 
     @abstractmethod
     def _advantages_and_returns(self, group: RolloutGroup) -> list[tuple[Array, Array]]:
-        """For each episode, the advantage and the return of each of its chunks."""
+        """Return, for each episode, the advantage and the return of each of its chunks."""
 
     def _value_loss(self, inputs: torch.Tensor, returns: torch.Tensor) -> torch.Tensor | float:
         return 0.0
 
     def _loss(self, chunks: _Chunks, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """And for each action that was taken, its probability now over its probability then."""
+        """Return the loss, and the probability ratio of each action that was taken."""
         inputs, taken = chunks.inputs[rows], chunks.taken[rows]
         log_probs = objectives.log_probabilities(chunks.actions[rows], self.network(inputs), self.log_std)
         log_ratios = log_probs - chunks.log_probs[rows]
@@ -130,10 +131,10 @@ class Learner(nn.Module, ABC):
 
 
 class Grpo(Learner):
-    """Every action of an episode gets the advantage of its score over the rest of its group."""
+    """Gives every action of an episode the same advantage: its score, relative to the rest of its group."""
 
     def restore(self, state: dict[str, torch.Tensor]) -> None:
-        """The noise is a setting here, and so stays that of the flags."""
+        """GRPO does not learn its noise, so keep the one from the flags."""
         super().restore({**state, "log_std": self.log_std.detach().clone()})
 
     def _advantages_and_returns(self, group: RolloutGroup) -> list[tuple[Array, Array]]:
@@ -145,7 +146,7 @@ class Grpo(Learner):
 
 
 class Ppo(Learner):
-    """Chooses one action and holds it: noise that changed at each step would average out."""
+    """Chooses one action and holds it for several steps, because noise at every step would average out."""
 
     shaped = True
 
@@ -173,12 +174,12 @@ class Ppo(Learner):
     def _episode_advantages(self, task: str, episode: Episode) -> tuple[Array, Array]:
         with torch.no_grad():
             values = _array(self._values(self._tensor(self.network.layout.encode(task, episode.states))))
-        # The policy has no clock, so the step limit is no end: the last state keeps the critic's value.
+        # The policy cannot see the time, so the step limit is a truncation: bootstrap from the last state.
         rewards = (1 - _DISCOUNT) * episode.rewards
         advantages = objectives.generalised_advantages(rewards, values, _DISCOUNT, _SMOOTHING)
         if episode.success:
-            # The way to the goal is judged as if the policy then stayed for ever, and the rest by whether it
-            # does. Otherwise a policy that cannot stay yet gains too little by arriving.
+            # Value the actions up to the first success as if the policy then stayed at the goal for ever.
+            # Otherwise a policy that has not yet learned to stay would gain too little by arriving.
             arrival = episode.chunks_to_success
             way = np.append(rewards[: arrival - 1], 1 - _DISCOUNT), np.append(values[:arrival], 1.0)
             advantages[:arrival] = objectives.generalised_advantages(*way, _DISCOUNT, _SMOOTHING)

@@ -1,4 +1,4 @@
-"""Advantages and the clipped loss. Pure."""
+"""The arithmetic of RL: advantages, the clipped loss, and PPO's shaped reward."""
 
 from dataclasses import dataclass
 
@@ -11,15 +11,17 @@ LOWEST_RATIO, HIGHEST_RATIO = 0.8, 1.28
 DUAL_CLIP = 10.0
 GRADIENT_NORM = 1.0
 
+_SHARPNESS_PER_METRE = 5.0
+
 
 def group_advantages(rewards: Array) -> Array:
-    """Each reward against the others of its group. Equal rewards give zeros, and so teach nothing."""
+    """Standardise the rewards within their group. Equal rewards give zeros, and so no gradient."""
     spread = rewards.std(ddof=1) if len(rewards) > 1 else 0.0
     return np.asarray((rewards - rewards.mean()) / (spread + 1e-6))
 
 
 def generalised_advantages(rewards: Array, values: Array, discount: float, smoothing: float) -> Array:
-    """`values` has one more entry than `rewards`: that of the state in which the episode stopped."""
+    """GAE. `values` has one more entry than `rewards`, for the state in which the episode stopped."""
     advantages = rewards + discount * values[1:] - values[:-1]
     for step in reversed(range(len(rewards) - 1)):
         advantages[step] += discount * smoothing * advantages[step + 1]
@@ -27,7 +29,7 @@ def generalised_advantages(rewards: Array, values: Array, discount: float, smoot
 
 
 def clipped_loss(log_ratios: torch.Tensor, advantages: torch.Tensor) -> torch.Tensor:
-    """For each action. The second clip bounds the loss of a bad action that has become far more likely."""
+    """Return each action's dual-clip loss. The second clip bounds it for a bad action that became likely."""
     # An infinite ratio would make the gradient NaN even where a clip discards it.
     ratios = log_ratios.clamp(-20, 20).exp()
     loss = torch.maximum(-advantages * ratios, -advantages * ratios.clamp(LOWEST_RATIO, HIGHEST_RATIO))
@@ -35,17 +37,14 @@ def clipped_loss(log_ratios: torch.Tensor, advantages: torch.Tensor) -> torch.Te
 
 
 def log_probabilities(actions: torch.Tensor, means: torch.Tensor, log_std: torch.Tensor) -> torch.Tensor:
-    """Of each action of each chunk under independent normal noise: (chunks, h, size) gives (chunks, h)."""
+    """Return each action's log-probability under normal noise: (chunks, h, size) gives (chunks, h)."""
     noise = (actions - means) / log_std.exp()
     return (-0.5 * noise.square() - log_std - 0.5 * float(np.log(2 * np.pi))).sum(dim=-1)
 
 
-_SHARPNESS_PER_METRE = 5.0
-
-
 @dataclass(frozen=True)
 class ShapingTarget:
-    """Names two entries of the observation's `extra`, and where the hand belongs, seen from the object."""
+    """Names the object and its goal in the observation's `extra`, and the hand's offset from the object."""
 
     moved: str
     goal: str
@@ -62,7 +61,10 @@ SHAPING_TARGETS = {
 
 
 def shaped_reward(task: str, observation: Tree) -> float:
-    """From 0 to 1. A task with no entry above gets 0, and so learns from its successes alone."""
+    """Return 0 to 1, for how near the hand is to the object and the object to the goal.
+
+    A task without an entry in `SHAPING_TARGETS` gets 0, and learns from its successes alone.
+    """
     if (target := SHAPING_TARGETS.get(task)) is None:
         return 0.0
     hand, moved, goal = (observation["extra"][name][:3] for name in ("tcp_pose", target.moved, target.goal))

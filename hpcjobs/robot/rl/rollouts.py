@@ -1,4 +1,4 @@
-"""The ways in which training ends early."""
+"""Rolls out RL's groups in the environment workers. A group is `k` episodes from one start."""
 
 import os
 import threading
@@ -19,23 +19,29 @@ from ..policies.network import Checkpoint, ChunkNetwork, NetworkLayout
 from ..program import RobotError, make_folder, write_text
 from .objectives import log_probabilities, shaped_reward
 
+_PLAIN_TASKS_FILE = "plain_tasks.txt"
+
 
 class Diverged(RobotError):
-    """Says what has become NaN or infinite."""
+    """Something has become NaN or infinite. The message says what."""
 
 
 class FastPathDiffered(RobotError):
-    """Names the tasks. The training starts again, with those on the plain path."""
+    """The training must start again, with the tasks that the message names on the plain path."""
 
 
 class WorkerLost(RobotError):
+    """A Ray worker died or stopped answering. The exit status asks for the job to be run again."""
+
     exit_status = os.EX_TEMPFAIL
 
 
 @dataclass(frozen=True)
 class ActionSampler:
+    """One version of the policy's weights, which samples actions with normal noise."""
+
     version: int
-    """How many times the rollouts had been given new weights before these."""
+    """How many times the rollouts had received new weights before these."""
     layout: NetworkLayout
     weights: dict[str, Array]
     """Arrays, because multiprocessing would pass tensors through shared memory."""
@@ -45,12 +51,12 @@ class ActionSampler:
 
     @classmethod
     def of(cls, policy: Checkpoint) -> "ActionSampler":
-        """To play a saved policy, without noise."""
+        """Wrap a saved policy, to run it without noise."""
         weights = {name: tensor.numpy() for name, tensor in policy.weights.items()}
         return cls(policy.step, policy.layout, weights, np.zeros(policy.layout.action_size, np.float32), 1)
 
     def sample(self, task: str, state: Array, noise: np.random.Generator | None) -> tuple[Array, Array]:
-        """A chunk, and the log-probability of each of its actions. With no `noise`, the likeliest chunk."""
+        """Return a chunk and each action's log-probability. Without `noise`, return the mean chunk."""
         with torch.inference_mode():
             (means,) = self._network(torch.from_numpy(self.layout.encode(task, state[None])))
             log_std, actions = torch.tensor(self.log_std), means
@@ -68,7 +74,7 @@ class ActionSampler:
 
 @dataclass(frozen=True)
 class DemoPrefix:
-    """The policy takes over after this share of a demonstration's way to its first success."""
+    """Replay this share of a demonstration's steps to its first success before the policy takes over."""
 
     actions: Array
     share: float
@@ -90,22 +96,22 @@ class GroupRequest:
 
 @dataclass(frozen=True)
 class Episode:
-    """It runs to the step limit, as in an evaluation. Each array has a row for each chunk."""
+    """One rollout. It runs to the step limit, as in an evaluation. Each array has a row for each chunk."""
 
     states: Array
-    """And one for the state at the end."""
+    """This has one more row, for the final state."""
     actions: Array
     log_probs: Array
-    """Of each action, under the weights that chose it."""
+    """Each action's log-probability under the weights that chose it."""
     versions: Array
     steps: Array
     rewards: Array
     """The mean over the chunk's steps: 1 at the goal, and elsewhere 0 or the shaped reward."""
     success: bool
-    """At any step."""
+    """Whether it was at the goal after any step."""
     success_at_end: bool
     chunks_to_success: int
-    """Up to and with the first success, or 0."""
+    """The number of chunks up to and including the first success, or 0 without one."""
 
     @property
     def score(self) -> float:
@@ -118,7 +124,7 @@ class RolloutGroup:
     request: GroupRequest
     episodes: list[Episode]
     differed: bool = False
-    """The order allowed the fast path, and this worker has found it to differ from the plain one."""
+    """Whether the request allowed the fast path, and the worker found it to differ from the plain one."""
 
     @property
     def successes(self) -> Array:
@@ -183,7 +189,7 @@ def _scene(worker: EnvWorker, task: Task, fast: bool = True) -> Scene:
 
 
 def _reset_to_start(scene: Scene, request: GroupRequest, check: bool | None) -> tuple[EnvState, int]:
-    """Where the policy starts, and how many steps it has left."""
+    """Return the state in which the policy takes over, and how many steps it has left."""
     env_states, limit = scene.reset([request.start], check), maniskill.episode_steps(request.task)
     if request.prefix is None:
         return env_states[0], limit
@@ -228,10 +234,13 @@ def _run_episode(
     )
 
 
-_PLAIN_TASKS_FILE = "plain_tasks.txt"
-
-
 class PlainTasksFile:
+    """plain_tasks.txt, which tells a run's later attempts on which tasks the fast path has differed.
+
+    Most episodes are not checked, so after one difference any of that task's episodes may be wrong. All tasks
+    share one network, so the whole training must start again.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._path, self._lock = folder / _PLAIN_TASKS_FILE, threading.Lock()
 
@@ -239,7 +248,7 @@ class PlainTasksFile:
         return frozenset(self._path.read_text("utf-8").split() if self._path.is_file() else ())
 
     def add_and_restart(self, differed: Iterable[str]) -> None:
-        """If there are such tasks, put them on disk before anything can interrupt, and end this training."""
+        """If any task differed, write it to the file at once, and raise `FastPathDiffered`."""
         if tasks := sorted(set(differed)):
             with self._lock:
                 make_folder(self._path.parent)

@@ -1,4 +1,4 @@
-"""A run from start to end: check, resume, update until done or stopped, and score."""
+"""An RL run from start to end: check, resume, update until done or stopped, and score."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -44,7 +44,7 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
     if settings.video:
         with preflight.check("rendering") as check:
             check.detail = _check_rendering()
-    # Beside Ray's workers, one of these serves for the set-up, the validation and the curve.
+    # In async mode Ray's workers do the training rollouts. One local worker does the set-up and the scores.
     workers = min(worker_count(settings.workers), settings.groups) if settings.mode == "sync" else 1
     if preflight:
         with start_pool(workers) as pool:
@@ -68,7 +68,7 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
 
 
 def _restart_on_fallback(run: Callable[[], None], out: Path) -> None:
-    """This ends, because each time round one more task is on the plain path, where none can differ."""
+    """Call `run` until it ends without a difference. Each restart has one more task on the plain path."""
     while True:
         try:
             return run()
@@ -100,7 +100,7 @@ def _run_preflight(settings: RlSettings, pool: EnvPool, preflight: Preflight) ->
 
 
 def _resume_mode(settings: RlSettings, plain: frozenset[str]) -> str:
-    """--resume, unless that would take up a training from before the fast path differed."""
+    """Return --resume, unless that would resume a training from before the fast path differed."""
     if not plain or settings.resume == "disable":
         return settings.resume
     if settings.resume != "auto":
@@ -115,11 +115,13 @@ def _resume_mode(settings: RlSettings, plain: frozenset[str]) -> str:
 
 class RolloutSource(Protocol):
     def gather(self, trainer: Trainer) -> tuple[list[RolloutGroup], dict[str, float]]:
-        """The groups of the next update, and metrics about them."""
+        """Return the groups for the next update, and metrics about them."""
 
 
 @dataclass(frozen=True)
 class SynchronousRollouts:
+    """Rolls out each update's groups in the pool, while the trainer waits."""
+
     collector: GroupCollector
     groups: int
 
@@ -164,13 +166,13 @@ class _Run:
                 self._validate(metrics)
                 if self._saved_step is None:
                     self._score_held_out(metrics)
-                # After a resume from elsewhere too, this run's folder then has a good checkpoint.
+                # Make sure that this run's folder has a checkpoint, even after a resume from elsewhere.
                 if not (self._settings.out / f"checkpoints/step_{self._trainer.step}").exists():
                     self._save(counts=False)
                 if self._trainer.step < self._last and not stop:
                     self._update_until(stop, metrics)
             except FastPathDiffered:
-                # A signal must not be lost to a new start. The next attempt makes that.
+                # After a stop signal, exit now. The next attempt will start the training again.
                 if not stop:
                     raise
             except Diverged as error:
@@ -181,7 +183,7 @@ class _Run:
                 ) from None
 
     def _update_until(self, stop: Interruption, metrics: Metrics) -> None:
-        # Both saves come before the workers are let go, which can take long when a node has died.
+        # Save before the workers are shut down, which can take long when a node has died.
         with self._open_rollouts() as rollouts:
             self._preflight.step(self._trainer.step, self._settings.updates)
             try:
@@ -286,7 +288,7 @@ def _check_writable_output(out: Path) -> str:
 
 
 def _check_round_trip(trained: Trainer, fresh: Trainer, folder: Path) -> str:
-    """`fresh` reads what `trained` saves, and must then save the same and draw the same."""
+    """Check that `fresh`, after loading what `trained` saves, saves the same and draws the same."""
     first = Checkpoints(folder / "first").save(trained.step, trained.write)
     Checkpoints(folder / "first").resume("auto", fresh.read)
     second = Checkpoints(folder / "second").save(fresh.step, fresh.write)

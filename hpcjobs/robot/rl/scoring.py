@@ -1,9 +1,10 @@
-"""Scores during the training: on validation starts to choose a policy, on held-out ones for the curve.
+"""Scores policies: on validation starts to choose one, on held-out starts for the curve, and at the end.
 
-They have no noise and draw nothing at random, so they leave the training as it would have been.
+The scores during training use no noise and no random draws, so they do not change the training.
 """
 
 import json
+import math
 from collections.abc import Callable, Collection, Sequence
 from itertools import count, islice
 from pathlib import Path
@@ -22,15 +23,17 @@ from .trainer import FORMAT_VERSION, Outcomes, Trainer
 # Far above the held-out seeds, which are above those of training, and below numpy's limit of 2**32.
 FIRST_VALIDATION_SEED = 4_000_000_000
 
+_RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"
+
 
 def validation_seeds(used: Collection[int], number: int) -> list[int]:
     return list(islice((seed for seed in count(FIRST_VALIDATION_SEED) if seed not in used), number))
 
 
 def validate(trainer: Trainer, collector: GroupCollector, starts: int) -> dict[str, float]:
-    """Offer the present policy to the selection. Returns its metrics, or none if it had been scored."""
+    """Offer the current policy to the selector. Return its metrics, or none if it was scored before."""
     tasks = len(trainer.start_sampler.tasks)
-    of_each_task, values = -(-starts // tasks), {}
+    of_each_task, values = math.ceil(starts / tasks), {}
 
     def play(policy: Checkpoint) -> Outcomes:
         episodes = _play(policy, trainer, collector, validation_seeds, of_each_task)
@@ -68,11 +71,8 @@ def _rates(split: str, episodes: Sequence[Episode]) -> dict[str, float]:
     }
 
 
-_RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"
-
-
 def remove_results(out: Path) -> None:
-    """A run that trains on must not leave an earlier ending in its folder."""
+    """Remove an earlier attempt's results, which no longer describe a run that trains further."""
     if (out / _AFTER).is_file():
         for episode in json.loads((out / _AFTER).read_text("utf-8"))["_episodes"]:
             if episode["video"]:
@@ -84,7 +84,10 @@ def remove_results(out: Path) -> None:
 def write_results(
     trainer: Trainer, settings: RlSettings, collector: GroupCollector, evaluator: WorkerProcess[None]
 ) -> None:
-    """The result is eval_rollout's own, so that `compare` pairs it with any other, start by start."""
+    """Save final.pt, and evaluate it and the warm start.
+
+    This runs eval_rollout's own code, so that `compare` can pair the result with any other, start by start.
+    """
     out, start_sampler = settings.out, trainer.start_sampler
     plain = sorted(start_sampler.plain & start_sampler.tasks.keys())
 
@@ -95,7 +98,7 @@ def write_results(
         evaluator.submit(_evaluate, asked)()
         scored: dict[str, Any] = json.loads((out / name).read_text("utf-8"))
         if not plain:
-            # A difference that the evaluation's checks have found condemns the training too.
+            # If the evaluation found the fast path wrong, the training cannot be trusted either.
             left = [
                 task for task in start_sampler.tasks.values() if task.name not in scored["_meta"]["fast_path"]
             ]

@@ -1,4 +1,4 @@
-"""Says what a curriculum's lessons mean in the simulator."""
+"""Builds the curriculum, and turns each of its lessons into a start in the simulator."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -47,7 +47,7 @@ def make_curriculum(settings: RlSettings, tasks: Sequence[str]) -> Curriculum:
 
 
 class StartSampler:
-    """The top level is the whole task, from a fresh start. Lower ones start along a demonstration."""
+    """The top level starts from a random reset. Lower levels start part of the way along a demonstration."""
 
     def __init__(
         self,
@@ -81,14 +81,14 @@ class StartSampler:
         )
 
     def scoring_request(self, task: str, seed: int) -> GroupRequest:
-        """One episode of the whole task, without noise."""
+        """Request one episode of the whole task, without noise."""
         return GroupRequest(self.tasks[task], Start(seed), 1, None, fast=task not in self.plain)
 
     def seen_starts(self) -> dict[str, SeenStarts]:
-        """The warm start's, of all its tasks, and the demonstrations that lessons may start from.
+        """Return the warm start's starts, for all its tasks, and those of the demonstrations in use.
 
-        A task that was learned from no demonstration is left out. An evaluation would otherwise warn that it
-        was given the wrong dataset.
+        A task that used no demonstration is left out. An evaluation would otherwise warn that it was given
+        the wrong dataset.
         """
         seen = {}
         for name, earlier in self._earlier.items():
@@ -100,7 +100,7 @@ class StartSampler:
         return seen
 
     def check_demos(self, task: str, action_size: int) -> None:
-        """A lesson may first draw a bad one hours into the run."""
+        """Check every demonstration now, because a lesson might first draw a bad one hours into the run."""
         for demo in self._demos[task]:
             actions = read_trajectory(demo).actions
             if actions.shape[1:] != (action_size,) or not np.isfinite(actions).all():

@@ -1,4 +1,4 @@
-"""Which of a run's policies it hands over, judged by their episodes on the validation starts."""
+"""The state of a training, how it is built from the settings, and which of its policies is handed over."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -34,11 +34,18 @@ Outcomes = list[tuple[bool, bool]]
 # The normal distribution's one-sided 95% point.
 _STANDARD_ERRORS = 1.645
 
+FORMAT = "hpcjobs.robot.rl"
+FORMAT_VERSION = 1
+_SETTLING_RATE = 0.2
+
+_SCALING_EPISODES = 12
+
 
 def is_clearly_better(outcomes: Outcomes, baseline: Outcomes) -> bool:
-    """Neither rate is lower, and their sum passes a paired test.
+    """Return whether neither success rate is lower, and their sum passes a one-sided paired test.
 
-    If each start's gain were as likely to be a loss, the total would have their norm as its standard error.
+    Under the null hypothesis each start's gain is as likely to be a loss, so the standard error of the total
+    is the norm of the gains.
     """
     gains = np.subtract(outcomes, baseline, dtype=int)
     no_rate_fell = (gains.sum(axis=0) >= 0).all()
@@ -46,17 +53,17 @@ def is_clearly_better(outcomes: Outcomes, baseline: Outcomes) -> bool:
 
 
 class PolicySelector:
-    """Keeps the policy with the most successes, and of equals the latest.
+    """Keeps the policy with the most successes on the validation starts, and the latest on a tie.
 
-    The best of several noisy scores is often a worse policy that was lucky. So a warm start gives way only
-    to a policy that is clearly better.
+    The best of several noisy scores is often a worse policy that was lucky, so a warm start is replaced only
+    by a policy that is clearly better.
     """
 
     def __init__(self, first: Checkpoint, is_warm_start: bool) -> None:
         self._first = self.chosen = first
         self._is_warm_start = is_warm_start
         self._outcomes: dict[int, Outcomes] = {}
-        """By update."""
+        """The validation outcomes of each candidate, by its update."""
 
     def consider(self, policy: Checkpoint, play: Callable[[Checkpoint], Outcomes], starts: int) -> None:
         candidates = {one.step: one for one in (self._first, self.chosen, policy)}
@@ -74,7 +81,7 @@ class PolicySelector:
         self.chosen, self._outcomes = candidates[best], outcomes
 
     def state_dict(self) -> dict[str, Any]:
-        """With the chosen weights, since their own checkpoint may be pruned, or never have been saved."""
+        """Include the chosen weights, since their own checkpoint may be pruned or never have been saved."""
         return {"step": self.chosen.step, "weights": self.chosen.weights, "outcomes": self._outcomes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -82,16 +89,13 @@ class PolicySelector:
         self._outcomes = state["outcomes"]
 
 
-FORMAT = "hpcjobs.robot.rl"
-FORMAT_VERSION = 1
-_SETTLING_RATE = 0.2
-
-
 class Trainer:
+    """All that changes during training, and so all that a checkpoint holds."""
+
     def __init__(
         self, learner: Learner, curriculum: Curriculum, start_sampler: StartSampler, recipe: Mapping[str, Any]
     ) -> None:
-        """`recipe` is what a checkpoint must agree on, to be one of this run."""
+        """`recipe` holds the settings that a checkpoint must match to be resumed."""
         self.learner, self.curriculum, self.start_sampler, self.recipe = (
             learner,
             curriculum,
@@ -109,7 +113,7 @@ class Trainer:
         return self.start_sampler.request(self.curriculum.sample(), self._random, self.learner.shaped)
 
     def learn(self, groups: Sequence[RolloutGroup], settling: bool) -> dict[str, float]:
-        """One update. Returns its metrics."""
+        """Make one update, and return its metrics."""
         for part, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
             part["lr"] = rate * _SETTLING_RATE if settling else rate
         values = self.learner.update(groups, self._optimizer, self._random)
@@ -185,26 +189,25 @@ class Trainer:
 
 
 def predates_fallback(folder: Path, plain: frozenset[str]) -> bool:
-    """Whether this checkpoint's training was free to play one of these tasks on the fast path."""
+    """Return whether this checkpoint's training could use the fast path for one of the `plain` tasks."""
     state = read_tensors(folder / "trainer.pt")
     return state is not None and not plain.issubset(state.get("plain", ()))
 
 
 def _curriculum_result(group: RolloutGroup) -> GroupResult:
-    """A curriculum goes by successes, also where the learner has a shaped reward."""
+    """A curriculum gets successes as its rewards, even where the learner has a shaped reward."""
     lesson, successes = Lesson(group.request.task.name, group.request.level), group.successes
     return GroupResult(lesson, list(successes), list(successes), list(group_advantages(successes)))
 
 
-_SCALING_EPISODES = 12
-
-
 def build_trainer(settings: RlSettings, collector: GroupCollector, device: str) -> Trainer:
+    """Build a fresh trainer from the settings, the dataset and the warm start."""
     warm = _load_warm_start(settings)
-    dataset = read_dataset(
-        settings.dataset, settings.tasks or (warm and list(warm.layout.state_sizes)) or None
-    )
-    # The final evaluation's objections must not wait for the end of the training.
+    tasks = settings.tasks
+    if warm and not tasks:
+        tasks = tuple(warm.layout.state_sizes)
+    dataset = read_dataset(settings.dataset, tasks)
+    # Raise now what the final evaluation would raise after the training.
     plan_groups(dataset, settings.max_groups, {})
     names = [part.task.name for part in dataset]
     try:
