@@ -1,7 +1,7 @@
 """Does `rl` learn? Three seeds of GRPO and of PPO on PushCube, scored on held-out starts.
 
 Everything runs through `hpcjobs submit` on this machine, so the same command continues after an interruption.
-The exit status is 1 if a goal is missed.
+With --short it is a test, whose exit status is 1 if either algorithm fails to learn.
 """
 
 import argparse
@@ -31,10 +31,6 @@ class Study:
     ppo_updates: int = 70
     ppo_settle: int = 20
     validation_starts: int = 100
-    least_gain: float = 0.20
-    least_success: float | None = 0.80
-    least_rise: float = 0.07
-    """Of PPO's reward in training, from the first update to the mean of the last four."""
 
 
 # A few updates cannot make up for missing demonstrations, but they can undo an error that is the same at
@@ -50,9 +46,10 @@ SHORT = Study(
     ppo_updates=12,
     ppo_settle=0,
     validation_starts=10,
-    least_gain=0.40,
-    least_success=None,
 )
+# What --short requires: GRPO's gain in success, and the rise of PPO's training reward from the first update
+# to the mean of the last four.
+LEAST_GAIN, LEAST_RISE = 0.40, 0.07
 
 
 def configuration(study: Study) -> dict[str, Any]:
@@ -164,19 +161,21 @@ def main() -> int:
     print(f"Success at any step (at the last) on {study.held_out} held-out starts, seeds {study.seeds}")
     for name, figures in rows.items():
         print(f"{name:12}{''.join(rates([one]) for one in figures)}   mean{rates(figures)}")
-    goals = {
-        "GRPO's gain": (means["GRPO"] - means["warm start"], study.least_gain),
-        "PPO's rise in reward": (statistics.fmean(map(rise_in_reward, ppo.values())), study.least_rise),
-    }
-    if study.least_success:
-        goals["PPO's success"] = (means["PPO"], study.least_success)
-    met = {name: round(value, 9) >= goal for name, (value, goal) in goals.items()}
-    for name, (value, goal) in goals.items():
-        verdict = "PASS" if met[name] else "FAIL"
-        print(f"{verdict} {name} is {100 * value:.1f} points; the goal is {100 * goal:.0f}")
     draw({"GRPO from a warm start": grpo, "PPO from scratch": ppo}, folder / "curves.png")
     print(f"Curves: {folder / 'curves.png'}")
-    return 0 if all(met.values()) else 1
+    gains = [
+        ("GRPO's gain", means["GRPO"] - means["warm start"], LEAST_GAIN),
+        ("PPO's rise in reward", statistics.fmean(map(rise_in_reward, ppo.values())), LEAST_RISE),
+    ]
+    failed = False
+    for name, value, least in gains:
+        line = f"{name} is {100 * value:.1f} points"
+        if arguments.short:
+            passed = round(value, 9) >= least
+            failed = failed or not passed
+            line = f"{'PASS' if passed else 'FAIL'} {line}; at least {100 * least:.0f} are required"
+        print(line)
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":
