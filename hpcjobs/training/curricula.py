@@ -177,7 +177,8 @@ class Bandit(SeededCurriculum):
         powers = {task: math.exp((q - best) / self._temperature) for task, q in self._q.items()}
         total = math.fsum(powers.values())
         above = {task: max(power / total - self._floor, 0) for task, power in powers.items()}
-        spare, all_above = 1 - len(self._tasks) * self._floor, math.fsum(above.values())
+        spare = 1 - len(self._tasks) * self._floor
+        all_above = math.fsum(above.values())
         if spare <= 0 or all_above == 0:
             return dict.fromkeys(self._tasks, 1 / len(self._tasks))
         return {task: self._floor + spare * part / all_above for task, part in above.items()}

@@ -166,11 +166,7 @@ def _finished_index(path: Path, recipe: _Recipe) -> dict[str, Any] | None:
 
 
 def _record_task(
-    path: Path,
-    task: Task,
-    recipe: _Recipe,
-    pool: EnvPool,
-    progress: Progress,
+    path: Path, task: Task, recipe: _Recipe, pool: EnvPool, progress: Progress
 ) -> dict[str, Any]:
     # Remove the .json first and write it last, so that it never describes another .h5.
     path.with_suffix(".json").unlink(missing_ok=True)
@@ -201,11 +197,7 @@ def _record_task(
 
 
 def _write_episodes(
-    path: Path,
-    task: Task,
-    recipe: _Recipe,
-    pool: EnvPool,
-    progress: Progress,
+    path: Path, task: Task, recipe: _Recipe, pool: EnvPool, progress: Progress
 ) -> list[dict[str, Any]]:
     episodes = []
     # HDF5's lock fails on Lustre mounted without flock.

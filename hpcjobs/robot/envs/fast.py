@@ -128,7 +128,8 @@ def _rotate(turn: Quaternion, point: Array) -> Array:
 
 
 def _centre_and_half_range(controller: Any) -> tuple[Array, Array]:
-    low, high = controller.action_space_low.numpy(), controller.action_space_high.numpy()
+    low = controller.action_space_low.numpy()
+    high = controller.action_space_high.numpy()
     return (high + low) / 2, (high - low) / 2
 
 
@@ -213,7 +214,9 @@ class _TabletopTask:
 class _SlideCube(_TabletopTask):
     def __init__(self, env: Any, ceiling: float = math.inf) -> None:
         super().__init__(env)
-        self._cube, self._goal, self._ceiling = _body(env.obj), _body(env.goal_region), ceiling
+        self._cube = _body(env.obj)
+        self._goal = _body(env.goal_region)
+        self._ceiling = ceiling
 
     def success(self) -> bool:
         cube = self._cube.entity_pose.p
@@ -240,7 +243,9 @@ class _PickCube(_TabletopTask):
         )
 
     def extra(self) -> Tree:
-        hand, cube, goal = pose_of(self._hand), pose_of(self._cube), self._goal.entity_pose.p
+        hand = pose_of(self._hand)
+        cube = pose_of(self._cube)
+        goal = self._goal.entity_pose.p
         return {
             "is_grasped": self._is_grasped(self._env.cube),
             "tcp_pose": hand,
@@ -262,7 +267,9 @@ class _StackCube(_TabletopTask):
         return self._rests_on(self._top, self._base, self._slack, self._height)
 
     def extra(self) -> Tree:
-        hand, top, base = pose_of(self._hand), pose_of(self._top), pose_of(self._base)
+        hand = pose_of(self._hand)
+        top = pose_of(self._top)
+        base = pose_of(self._base)
         return {
             "tcp_pose": hand,
             "cubeA_pose": top,
@@ -330,7 +337,8 @@ class FastScene:
         """Take ownership of `built`."""
         self._built = built
         self._env = env = built.env
-        self._controller, self._rules = CONTROLLERS[env.control_mode](env.agent), RULES[built.task.name](env)
+        self._controller = CONTROLLERS[env.control_mode](env.agent)
+        self._rules = RULES[built.task.name](env)
         self._robot = env.agent.robot._objs[0]
         self._actors = {
             name: actor._bodies[0]
@@ -358,7 +366,8 @@ class FastScene:
         (chunk,) = np.asarray(chunks, dtype=np.float32)
         if np.isnan(chunk).any():
             raise ValueError("an action is NaN")
-        step, substeps = self._env.scene.px.step, range(self._env.sim_freq // self._env.control_freq)
+        step = self._env.scene.px.step
+        substeps = range(self._env.sim_freq // self._env.control_freq)
         successes, states = [], []
         for command in self._controller.prepare(chunk):
             self._controller.apply(command)

@@ -257,7 +257,8 @@ class PlainScene:
         return torch.tensor(array, dtype=torch.float32, device=self.env.device)
 
     def _env_states(self, observation: Tree) -> list[EnvState]:
-        observations, states = _to_arrays(observation), _to_arrays(self.env.get_state_dict())
+        observations = _to_arrays(observation)
+        states = _to_arrays(self.env.get_state_dict())
         return list(
             map(EnvState, _rows(observations, self.size), _rows(states, self.size), self._instructions())
         )

@@ -67,8 +67,7 @@ def _pairs(pool: EnvPool, config: RenderConfig, demos: Sequence[Demo]) -> Iterat
         # The policy may ask for another size than the dataset has.
         sizes = {camera: (frame.shape[1], frame.shape[0]) for camera, frame in recorded.items()}
         resized = replace(
-            config,
-            obs_spec=replace(config.obs_spec, cameras={**config.obs_spec.cameras, **sizes}),
+            config, obs_spec=replace(config.obs_spec, cameras={**config.obs_spec.cameras, **sizes})
         )
         (view,) = pool.view(resized, [start.seed], pool.initial_states(config.task, [start], ()))
         yield from ((camera, frame, view.images[camera]) for camera, frame in recorded.items())

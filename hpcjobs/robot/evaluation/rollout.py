@@ -59,7 +59,8 @@ class RolloutRunner:
         physics = self.simulator.physics(task)
         checked = {number for number, rollout in enumerate(rollouts) if rollout.checked}
         firsts = physics.reset(task, [rollout.group.start for rollout in rollouts], checked)
-        action_size, limit = self.simulator.pool.action_size(), maniskill.episode_steps(task)
+        action_size = self.simulator.pool.action_size()
+        limit = maniskill.episode_steps(task)
         chunk_results: list[list[ChunkResult]] = [[] for _ in rollouts]
         observations = self._observe(rollouts, firsts, step=0)
         self.policy.reset(observations)

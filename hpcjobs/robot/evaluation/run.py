@@ -49,16 +49,16 @@ def evaluate(settings: EvalSettings) -> None:
     batch_size = min(settings.max_groups, settings.group_batch_size) * settings.k
     code = PolicyCode() if settings.policy else None
     load = partial(import_factory, settings.policy) if settings.policy else None
-    with start_simulator(
-        sim_backend, min(worker_count(settings.workers), batch_size), progress, load
-    ) as simulator:
+    workers = min(worker_count(settings.workers), batch_size)
+    with start_simulator(sim_backend, workers, progress, load) as simulator:
         pool, source = simulator.pool, _find_source(settings)
         if code:
             code.scan()
         dataset = _read_tasks(settings)
         _prepare_out(settings.out)
         check_sim_backend(settings.sim_backend)
-        renderer, device = check_render_backend(settings.render_backend), choose_device(settings.device)
+        renderer = check_render_backend(settings.render_backend)
+        device = choose_device(settings.device)
         groups = plan_groups(dataset, settings.max_groups, source.seen, pool.can_reproduce)
         policy = _load_policy(source, device, settings, dataset[0].task.control_mode)
         runner = RolloutRunner(
@@ -67,7 +67,7 @@ def evaluate(settings: EvalSettings) -> None:
         tasks = [part.task for part in dataset]
         if settings.plain:
             pool.plain.update(task.name for task in tasks)
-        notes = {
+        meta = {
             "render": maniskill.render_mode(runner.render_backend),
             "cameras": policy.obs_spec.cameras,
             "frames_checked": _check_frames(runner, dataset, settings),
@@ -79,18 +79,19 @@ def evaluate(settings: EvalSettings) -> None:
         recipe = _recipe(settings, source, runner)
         recipe |= {"checkpoint_digest": checkpoint_digest, "device": device, "sim_backend": sim_backend}
         _warn_about_groups(settings, groups)
-        decisive = [recipe, [_identity(group) for group in groups]]
+        # A journal is resumed only if all of this is unchanged. It is hashed, so its form must not change.
+        resume_key = [recipe, [_identity(group) for group in groups]]
         if code:
             code.scan()
-            decisive.append([notes["render"], notes["cameras"]])
-        journal = Journal(Path(f"{settings.out}.partial"), decisive, code)
+            resume_key.append([meta["render"], meta["cameras"]])
+        journal = Journal(Path(f"{settings.out}.partial"), resume_key, code)
         _run_remaining(runner, groups, journal, settings, progress)
     paths = {"checkpoint": str(settings.checkpoint.absolute()), "dataset": str(settings.dataset.absolute())}
     warnings = [
         f"the fast path differed on {task}, so the plain one played it." for task in journal.plain_tasks
     ]
-    notes |= {"fast_path": [task.name for task in tasks if task.name not in pool.plain], "warnings": warnings}
-    result = results.summarise(journal.records, {**paths, **recipe, **notes})
+    meta |= {"fast_path": [task.name for task in tasks if task.name not in pool.plain], "warnings": warnings}
+    result = results.summarise(journal.records, {**paths, **recipe, **meta})
     write_json(settings.out, result)
     journal.remove()
     print(results.table(result), flush=True)

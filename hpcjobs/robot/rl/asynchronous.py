@@ -275,12 +275,13 @@ class AsynchronousRollouts:
                     job = self._requests.get()
                 if job is None:
                     return
-                group = worker.play(job[1])
+                number, request = job
+                group = worker.play(request)
                 if group.differed:
                     self._plain_tasks.add_and_restart([group.request.task.name])
                 weights = [sorted(set(episode.versions.tolist())) for episode in group.episodes]
-                self._events.write("played", group=job[0], worker=worker.number, episode_weights=weights)
-                self._played.put(_FinishedGroup(job[0], group))
+                self._events.write("played", group=number, worker=worker.number, episode_weights=weights)
+                self._played.put(_FinishedGroup(number, group))
         except Exception as error:
             self._played.put(error)
 

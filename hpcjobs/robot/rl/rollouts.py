@@ -190,7 +190,8 @@ def _scene(worker: EnvWorker, task: Task, fast: bool = True) -> Scene:
 
 def _reset_to_start(scene: Scene, request: GroupRequest, check: bool | None) -> tuple[EnvState, int]:
     """Return the state in which the policy takes over, and how many steps it has left."""
-    env_states, limit = scene.reset([request.start], check), maniskill.episode_steps(request.task)
+    env_states = scene.reset([request.start], check)
+    limit = maniskill.episode_steps(request.task)
     if request.prefix is None:
         return env_states[0], limit
     for action in request.prefix.actions[:limit]:

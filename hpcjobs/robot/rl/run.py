@@ -20,14 +20,7 @@ from ..policies.network import load_checkpoint
 from ..program import InputError, RobotError, make_folder, write_text
 from ..settings import RlSettings
 from . import ray_cluster, scoring
-from .rollouts import (
-    Diverged,
-    FastPathDiffered,
-    GroupCollector,
-    PlainTasksFile,
-    RolloutGroup,
-    WorkerLost,
-)
+from .rollouts import Diverged, FastPathDiffered, GroupCollector, PlainTasksFile, RolloutGroup, WorkerLost
 from .trainer import Trainer, build_trainer, predates_fallback
 
 
@@ -53,10 +46,8 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
     # ManiSkill's reset reads CUDA's random state, on physx_cpu too, and so fails in a fork of a process that
     # has asked for CUDA. The final evaluation's workers descend from this child, which never does.
     with fork_workers(None, 1) as (evaluator,), start_pool(workers) as pool:
-        collector, device = (
-            GroupCollector(pool, PlainTasksFile(settings.out)),
-            choose_device(settings.device),
-        )
+        collector = GroupCollector(pool, PlainTasksFile(settings.out))
+        device = choose_device(settings.device)
 
         def run() -> None:
             trainer = build_trainer(settings, collector, device)
@@ -134,12 +125,10 @@ class _Run:
     def __init__(
         self, settings: RlSettings, trainer: Trainer, collector: GroupCollector, preflight: Preflight
     ) -> None:
-        self._settings, self._trainer, self._collector, self._preflight = (
-            settings,
-            trainer,
-            collector,
-            preflight,
-        )
+        self._settings = settings
+        self._trainer = trainer
+        self._collector = collector
+        self._preflight = preflight
         try:
             self._checkpoints = Checkpoints(
                 settings.out / "checkpoints",
@@ -197,9 +186,8 @@ class _Run:
     def _update(self, rollouts: RolloutSource, metrics: Metrics) -> None:
         settings, trainer = self._settings, self._trainer
         groups, about_groups = rollouts.gather(trainer)
-        values = (
-            trainer.learn(groups, settling=settings.updates - trainer.step <= settings.settle) | about_groups
-        )
+        settling = settings.updates - trainer.step <= settings.settle
+        values = trainer.learn(groups, settling) | about_groups
         metrics.log(trainer.step, values)
         say(
             f"{trainer.step}/{settings.updates} updates, {trainer.totals['episodes']} episodes: "

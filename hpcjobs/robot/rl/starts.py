@@ -72,10 +72,8 @@ class StartSampler:
         else:
             demos = self._demos[lesson.task]
             demo = demos[random.integers(len(demos))]
-            start, prefix = (
-                demo.start,
-                DemoPrefix(read_trajectory(demo).actions, 1 - lesson.level / self.levels),
-            )
+            start = demo.start
+            prefix = DemoPrefix(read_trajectory(demo).actions, 1 - lesson.level / self.levels)
         return GroupRequest(
             task, start, self._k, noise_seed, shaped, lesson.level, prefix, task.name not in self.plain
         )

@@ -96,12 +96,10 @@ class Trainer:
         self, learner: Learner, curriculum: Curriculum, start_sampler: StartSampler, recipe: Mapping[str, Any]
     ) -> None:
         """`recipe` holds the settings that a checkpoint must match to be resumed."""
-        self.learner, self.curriculum, self.start_sampler, self.recipe = (
-            learner,
-            curriculum,
-            start_sampler,
-            recipe,
-        )
+        self.learner = learner
+        self.curriculum = curriculum
+        self.start_sampler = start_sampler
+        self.recipe = recipe
         self._optimizer = learner.make_optimizer()
         self._rates = [part["lr"] for part in self._optimizer.param_groups]
         self._random = np.random.default_rng(recipe["seed"])
@@ -196,7 +194,8 @@ def predates_fallback(folder: Path, plain: frozenset[str]) -> bool:
 
 def _curriculum_result(group: RolloutGroup) -> GroupResult:
     """A curriculum gets successes as its rewards, even where the learner has a shaped reward."""
-    lesson, successes = Lesson(group.request.task.name, group.request.level), group.successes
+    lesson = Lesson(group.request.task.name, group.request.level)
+    successes = group.successes
     return GroupResult(lesson, list(successes), list(successes), list(group_advantages(successes)))
 
 
