@@ -3,7 +3,6 @@
 A program that stops exits with status 75, which asks the supervisor to run it again.
 """
 
-import multiprocessing
 import os
 import signal
 from contextlib import suppress
@@ -51,21 +50,23 @@ class Interruption:
 
 def exit_on_signals() -> None:
     """Exit at once on a stop signal. Use it where all finished work is already on disk."""
+    # Imported here, because it registers `__mp_main__`, and importing the library must have no effects.
+    import multiprocessing
+
+    def exit_now(*_: object) -> NoReturn:
+        # SystemExit would not do: an import of torch, or a user's policy, can swallow an exception.
+        for child in multiprocessing.active_children():
+            child.kill()
+            child.join(timeout=5)
+        with suppress(OSError):
+            os.write(2, f"{_STOPPED}\n".encode())
+        os._exit(os.EX_TEMPFAIL)
+
     for number in STOP_SIGNALS:
-        signal.signal(number, _exit_now)
+        signal.signal(number, exit_now)
 
 
 def ignore_signals() -> None:
     """Call this when the work has ended, so that a signal during shutdown cannot change the exit status."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-
-
-def _exit_now(number: int, frame: FrameType | None) -> NoReturn:
-    # SystemExit would not do: an import of torch, or a user's policy, can swallow an exception.
-    for child in multiprocessing.active_children():
-        child.kill()
-        child.join(timeout=5)
-    with suppress(OSError):
-        os.write(2, f"{_STOPPED}\n".encode())
-    os._exit(os.EX_TEMPFAIL)

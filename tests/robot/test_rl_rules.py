@@ -97,7 +97,7 @@ def test_log_probabilities_are_the_normal_distributions():
 
 
 def test_the_staleness_bound_counts_what_is_carried_over(asynchronous):
-    limit = asynchronous.Pace(groups=16, sync_every=4, staleness=0.5, updates=11)
+    limit = asynchronous.StalenessLimit(groups=16, sync_every=4, staleness=0.5, updates=11)
     assert limit.bound == 96
     assert [limit.allowance(step) for step in (0, 3, 4, 8)] == [96, 96, 64 + 96, 11 * 16]
     assert replace(limit, staleness=0).allowance(5) == 8 * 16
@@ -106,7 +106,7 @@ def test_the_staleness_bound_counts_what_is_carried_over(asynchronous):
 def test_an_idle_share_includes_the_wait_that_is_under_way(asynchronous, monkeypatch):
     times = iter([10, 11, 13, 14])
     monkeypatch.setattr(asynchronous, "time", type("Clock", (), {"monotonic": lambda: next(times)}))
-    idle = asynchronous.Idleness()
+    idle = asynchronous.IdleTimer()
     with idle.waiting():
         pass
     with idle.waiting():
