@@ -17,13 +17,14 @@ import rollouts_setup
 from rollouts_peer import Loop, play_on_cpu
 from rollouts_setup import Demo, agreeing, apart
 
-from hpcjobs.robot import maniskill, program
-from hpcjobs.robot.checkpoint import load_checkpoint
-from hpcjobs.robot.cloned import ClonedPolicy
-from hpcjobs.robot.errors import InputError, RobotError, suggest
+from hpcjobs.robot import program
+from hpcjobs.robot.envs import maniskill
+from hpcjobs.robot.envs.scene import Scene
+from hpcjobs.robot.envs.tasks import flatten
+from hpcjobs.robot.options import Option
+from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
 from hpcjobs.robot.policy import Observation
-from hpcjobs.robot.scene import Scene
-from hpcjobs.robot.tasks import flatten
+from hpcjobs.robot.program import RobotError
 
 PARTS = ("speed", "workers", "memory", "profile")
 OUTCOME = ("success_once", "success_at_end", "first_success_step", "final_state")
@@ -147,17 +148,17 @@ def _profile(demo: Demo, count: int) -> dict[str, float]:
         scene, limit = Scene(groups[0].task), maniskill.episode_steps(groups[0].task)
         with profiler:
             for group in groups:
-                (moment,), step = scene.reset([group.start], check=False), 0
+                (env_state,), step = scene.reset([group.start], check=False), 0
                 while step < limit:
-                    chunks = policy.act([Observation(name, "", step, 0, flatten(moment.observation), {})])
-                    (stretch,) = scene.advance(chunks.numpy()[:, : limit - step])
-                    moment, step = stretch.end, step + len(stretch.success)
+                    chunks = policy.act([Observation(name, "", step, 0, flatten(env_state.observation), {})])
+                    (chunk_result,) = scene.advance(chunks.numpy()[:, : limit - step])
+                    env_state, step = chunk_result.end, step + len(chunk_result.success)
     stats = pstats.Stats(profiler)
     places = {
         "PhysX": "sapien.pysapien.step>",
         "inverse kinematics": "compute_inverse_kinematics>",
-        "reset": "robot/scene.py:reset",
-        "policy": "cloned.py:act",
+        "reset": "envs/scene.py:reset",
+        "policy": "policies/network.py:act",
     }
     spent = {
         part: sum(
@@ -171,14 +172,13 @@ def _profile(demo: Demo, count: int) -> dict[str, float]:
 
 
 def main() -> None:
-    flags = rollouts_setup.parser("rollouts", __doc__)
-    flags.optional("--parts", program.names, ",".join(PARTS), "what to measure")
-    flags.optional("--episodes", program.whole(1), "140", "for each task")
-    flags.optional("--memory-episodes", program.whole(1), "5000", "for the part memory")
-    asked = flags.values()
-    for part in asked.parts:
-        if part not in PARTS:
-            raise InputError(f'unknown part "{part}". {suggest(part, PARTS)}')
+    asked = rollouts_setup.parser(
+        "rollouts",
+        __doc__,
+        parts=Option(tuple[str, ...], PARTS, "what to measure", choices=PARTS),
+        episodes=Option(int, 140, "for each task", min=1),
+        memory_episodes=Option(int, 5000, "for the part memory", min=1),
+    ).values()
     with rollouts_setup.demo(asked.dataset, asked.checkpoint, asked.tasks) as demo:
         cores = sorted(os.sched_getaffinity(0))
         for part, measure in zip(PARTS, (speed, workers, memory, profile), strict=True):

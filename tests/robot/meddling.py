@@ -10,14 +10,14 @@ import torch
 
 def signal_after_writing(name, number):
     """A signal from the test's own process could come too late for a short program."""
-    replace = Path.replace
+    replace = os.replace
 
     def replace_and_signal(draft, path):
         replace(draft, path)
-        if path.name == name:
+        if Path(path).name == name:
             os.kill(os.getpid(), number)
 
-    Path.replace = replace_and_signal
+    os.replace = replace_and_signal
 
 
 def pretend_that_cuda_is_installed():
@@ -38,17 +38,17 @@ def pretend_that_cuda_is_installed():
 
 def break_the_fast_path_for_a_while():
     """It observes wrongly from its third episode on, and a check comes only with the fifth."""
-    from hpcjobs.robot import scene
-    from hpcjobs.robot.fast.stepping import FastScene
+    from hpcjobs.robot.envs import scene
+    from hpcjobs.robot.envs.fast import FastScene
 
     reset, starts = FastScene.reset, []
 
     def faulty_reset(self, wanted):
         starts.append(wanted)
-        moments = reset(self, wanted)
+        env_states = reset(self, wanted)
         if len(starts) > 2:
-            moments[0].observation["agent"]["qpos"][0] += 1
-        return moments
+            env_states[0].observation["agent"]["qpos"][0] += 1
+        return env_states
 
     scene.CHECK_EVERY, FastScene.reset = 4, faulty_reset
 

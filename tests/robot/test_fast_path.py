@@ -14,50 +14,50 @@ class Pair:
     """Makes each call on both paths, and insists on one reply."""
 
     def __init__(self, name, control_mode="pd_ee_delta_pos", **env_kwargs):
-        from hpcjobs.robot.scene import Scene
-        from hpcjobs.robot.tasks import Task
+        from hpcjobs.robot.envs.scene import Scene
+        from hpcjobs.robot.envs.tasks import Task
 
         task = Task(name, control_mode, env_kwargs=env_kwargs)
         self.fast, self.plain = Scene(task), Scene(task, fast=False)
         assert self.fast.fast
 
     def ask(self, method, *arguments, **options):
-        from hpcjobs.robot.scene import differences
+        from hpcjobs.robot.envs.scene import differences
 
         reply, truth = (getattr(scene, method)(*arguments, **options) for scene in (self.fast, self.plain))
         assert list(differences(reply, truth)) == []
         return reply[0]
 
     def reset(self, seed, state=None):
-        from hpcjobs.robot.tasks import Start
+        from hpcjobs.robot.envs.tasks import Start
 
         return self.ask("reset", [Start(seed, state)], check=False)
 
     def advance(self, actions, **options):
         return self.ask("advance", np.array(actions)[None], **options)
 
-    def follow_expert(self, moment):
-        from hpcjobs.robot import experts
+    def follow_expert(self, env_state):
+        from hpcjobs.robot.data import recording
 
-        stretches = []
-        for leg in experts.route(self.fast.task.name, moment.observation):
-            stretches.append(self.advance([experts.steer(leg, moment.observation)]))
-            moment = stretches[-1].end
-        return stretches
+        chunk_results = []
+        for waypoint in recording.route(self.fast.task.name, env_state.observation):
+            chunk_results.append(self.advance([recording.steer(waypoint, env_state.observation)]))
+            env_state = chunk_results[-1].end
+        return chunk_results
 
 
 @pytest.mark.parametrize("name", TASKS)
 def test_each_episode_equals_the_plain_one_whatever_came_before(name):
     pair = Pair(name)
-    stretches = pair.follow_expert(pair.reset(1))
-    assert not stretches[0].success[0] and stretches[-1].success[0]
+    chunk_results = pair.follow_expert(pair.reset(1))
+    assert not chunk_results[0].success[0] and chunk_results[-1].success[0]
     # Into the table, out of reach, and still for so long that the bodies fall asleep.
     for seed, action in enumerate(([0.2, 0, -3, -1], [3, 3, 3, 1], [0, 0, 0, 1], [0, 0, 0, 1])):
         pair.reset(seed)
         assert len(pair.advance([action] * 15, keep_states=True).states) == 15
-    pair.reset(7, stretches[13].end.state)
+    pair.reset(7, chunk_results[13].end.state)
     pair.advance([[0, 0, 0.3, -1]] * 4)
-    pair.ask("restore", [stretches[5].end.state])
+    pair.ask("restore", [chunk_results[5].end.state])
     pair.advance([[0, 0, -0.3, 1]] * 4)
 
 
@@ -88,7 +88,7 @@ def test_a_turned_base_equals_the_plain_path():
 
 
 def test_maniskill_decides_the_close_calls(monkeypatch):
-    monkeypatch.setattr("hpcjobs.robot.fast.rules._MARGIN", 1e9)
+    monkeypatch.setattr("hpcjobs.robot.envs.fast._MARGIN", 1e9)
     pair = Pair("PickCube-v1")
     last = pair.follow_expert(pair.reset(1))[-1]
     assert last.success[0] and last.end.observation["extra"]["is_grasped"]
@@ -96,23 +96,24 @@ def test_maniskill_decides_the_close_calls(monkeypatch):
 
 def test_a_stretch_can_end_at_its_first_success():
     pair = Pair("PushCube-v1")
-    stretches = pair.follow_expert(pair.reset(1))
-    pair.reset(1, stretches[-1].end.state)
-    stretch = pair.advance([[0, 0, 0, -1]] * 5, keep_states=True, until_success=True)
-    assert stretch.success.tolist() == [True] and len(stretch.states) == 1
+    chunk_results = pair.follow_expert(pair.reset(1))
+    pair.reset(1, chunk_results[-1].end.state)
+    chunk_result = pair.advance([[0, 0, 0, -1]] * 5, keep_states=True, until_success=True)
+    assert chunk_result.success.tolist() == [True] and len(chunk_result.states) == 1
 
 
 def test_the_comparison_sees_one_bit_a_type_and_an_order():
-    from hpcjobs.robot.scene import Moment, differences
+    from hpcjobs.robot.envs.scene import differences
+    from hpcjobs.robot.envs.tasks import EnvState
 
     one = np.ones(2, np.float32)
-    moment = Moment({"a": one, "b": one}, {})
+    env_state = EnvState({"a": one, "b": one}, {})
     for observation, place in (
         ({"a": one, "b": np.nextafter(one, 2)}, "observation.b"),
         ({"a": one.astype(float), "b": one}, "observation.a"),
         ({"b": one, "a": one}, "observation"),
     ):
-        assert list(differences([moment], [Moment(observation, {})])) == [place]
+        assert list(differences([env_state], [EnvState(observation, {})])) == [place]
 
 
 @pytest.mark.parametrize(
@@ -124,17 +125,17 @@ def test_the_comparison_sees_one_bit_a_type_and_an_order():
     ],
 )
 def test_what_the_fast_path_does_not_know_takes_the_plain_one(name, mode, env_kwargs, reason, capsys):
-    from hpcjobs.robot.scene import Scene
-    from hpcjobs.robot.tasks import Task
+    from hpcjobs.robot.envs.scene import Scene
+    from hpcjobs.robot.envs.tasks import Task
 
     assert not Scene(Task(name, mode, env_kwargs=env_kwargs)).fast
     assert f"{name} takes the plain path: the fast path {reason}" in capsys.readouterr().err
 
 
 def test_a_users_task_under_a_known_name_takes_the_plain_path(monkeypatch):
-    from hpcjobs.robot.maniskill import REGISTERED_ENVS
-    from hpcjobs.robot.scene import Scene
-    from hpcjobs.robot.tasks import Task
+    from hpcjobs.robot.envs.maniskill import REGISTERED_ENVS
+    from hpcjobs.robot.envs.scene import Scene
+    from hpcjobs.robot.envs.tasks import Task
 
     registration = REGISTERED_ENVS["PushCube-v1"]
 
@@ -146,9 +147,9 @@ def test_a_users_task_under_a_known_name_takes_the_plain_path(monkeypatch):
 
 
 def test_a_scene_checks_itself_and_goes_on_from_the_plain_episode(monkeypatch, capsys):
-    from hpcjobs.robot.tasks import Start
+    from hpcjobs.robot.envs.tasks import Start
 
-    monkeypatch.setattr("hpcjobs.robot.fast.drives._IK_ITERATIONS", 1)
+    monkeypatch.setattr("hpcjobs.robot.envs.fast._IK_ITERATIONS", 1)
     pair = Pair("PushCube-v1")
     pair.ask("reset", [Start(3)])
     for _ in range(2):
@@ -198,7 +199,7 @@ def test_after_a_difference_train_keeps_no_unchecked_replay(dataset, tmp_path):
 
 
 def test_a_resumed_evaluation_remembers_a_fallback(tmp_path):
-    from hpcjobs.robot.journal import Journal
+    from hpcjobs.robot.evaluation.journal import Journal
     from hpcjobs.robot.results import Record
 
     def record(task, group):
@@ -207,10 +208,10 @@ def test_a_resumed_evaluation_remembers_a_fallback(tmp_path):
     journal = Journal(tmp_path / "journal", "recipe")
     journal.append([record("kept", 0)])
     journal.append([record("fallen", 0), record("fallen", 1)])
-    journal.void("fallen")
+    journal.discard_task("fallen")
     journal.append([record("fallen", 0)])
     resumed = Journal(tmp_path / "journal", "recipe")
-    assert (resumed.fallen, resumed.records) == (["fallen"], [record("kept", 0), record("fallen", 0)])
+    assert (resumed.plain_tasks, resumed.records) == (["fallen"], [record("kept", 0), record("fallen", 0)])
 
 
 def test_stopping_at_success_keeps_success_once_for_any_batch(evaluate, tmp_path):

@@ -102,8 +102,8 @@ def test_a_difference_in_a_rollout_worker_starts_the_training_again_in_a_new_ray
     (tmp_path / "site/sitecustomize.py").write_text(
         "import sys\n"
         "if any('default_worker' in word for word in sys.orig_argv):\n"
-        "    from hpcjobs.robot.fast import drives\n"
-        "    drives._IK_ITERATIONS = 1\n"
+        "    from hpcjobs.robot.envs import fast\n"
+        "    fast._IK_ITERATIONS = 1\n"
     )
     path = os.pathsep.join([str(tmp_path / "site"), *filter(None, [os.environ.get("PYTHONPATH")])])
     said = rl(updates=1, workers=1, env={"PYTHONPATH": path}).wait()
@@ -119,7 +119,7 @@ def test_a_frozen_worker_is_no_hang(rl, two_nodes, tmp_path):
 
 @pytest.mark.parametrize("address", ["", "local"])
 def test_a_new_ray_has_a_token_and_no_dashboard_process(address):
-    from hpcjobs.robot.rl.ray_cluster import joined
+    from hpcjobs.robot.rl.ray_cluster import ray_session
 
     node = pytest.importorskip("ray._private.node").Node
     seen = []
@@ -130,7 +130,7 @@ def test_a_new_ray_has_a_token_and_no_dashboard_process(address):
     with (
         mock.patch.dict(os.environ, RAY_ADDRESS=address, RAY_AUTH_MODE="disabled"),
         mock.patch.multiple("ray", init=init, shutdown=mock.DEFAULT),
-        joined(cores=1),
+        ray_session(cores=1),
     ):
         assert seen == [(True, "token")]
 
@@ -145,5 +145,5 @@ def test_a_new_ray_has_a_token_and_no_dashboard_process(address):
     ],
 )
 def test_workers_take_the_nodes_in_turn_and_leave_the_trainer_a_core(cores, count, expected):
-    workers = pytest.importorskip("hpcjobs.robot.rl.ray_workers", exc_type=ModuleNotFoundError)
+    workers = pytest.importorskip("hpcjobs.robot.rl.asynchronous", exc_type=ModuleNotFoundError)
     assert workers.placements(cores, "head", count) == expected

@@ -10,19 +10,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from hpcjobs.robot.network import ChunkNetwork, Layout
-from hpcjobs.robot.rl import objectives
-from hpcjobs.robot.rl.episodes import Episode, Group
-from hpcjobs.robot.rl.errors import Diverged
-from hpcjobs.robot.rl.sampler import Sampler
-from hpcjobs.robot.tasks import Array
+from ..envs.tasks import Array
+from ..policies.network import ChunkNetwork, NetworkLayout
+from . import objectives
+from .rollouts import ActionSampler, Diverged, Episode, RolloutGroup
 
 _DISCOUNT, _SMOOTHING = 0.85, 0.8
 _VALUE_LR = 1e-3
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Hyperparameters:
     lr: float
     noise: float
     epochs: int
@@ -31,13 +29,13 @@ class Tuning:
 
 @dataclass(frozen=True)
 class _Chunks:
-    """The chunks of some groups, a row each."""
+    """A training batch, with a row for each chunk of some groups."""
 
     inputs: torch.Tensor
     actions: torch.Tensor
     log_probs: torch.Tensor
     taken: torch.Tensor
-    """False for the actions that an episode ended before."""
+    """False for the actions that were not taken because the episode had ended."""
     advantages: torch.Tensor
     returns: torch.Tensor
     group: torch.Tensor
@@ -47,51 +45,54 @@ class Learner(nn.Module, ABC):
     hold = 1
     shaped = False
 
-    def __init__(self, network: ChunkNetwork, tuning: Tuning) -> None:
+    def __init__(self, network: ChunkNetwork, hyperparameters: Hyperparameters) -> None:
         super().__init__()
-        self.network, self._tuning = network, tuning
-        self.log_std = nn.Parameter(torch.full((network.layout.action_size,), math.log(tuning.noise)))
+        self.network, self._hyperparameters = network, hyperparameters
+        self.log_std = nn.Parameter(
+            torch.full((network.layout.action_size,), math.log(hyperparameters.noise))
+        )
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.network.parameters(), lr=self._tuning.lr)
+        return torch.optim.Adam(self.network.parameters(), lr=self._hyperparameters.lr)
 
     def restore(self, state: dict[str, torch.Tensor]) -> None:
         self.load_state_dict(state)
 
-    def sampler(self, version: int) -> Sampler:
+    def sampler(self, version: int) -> ActionSampler:
         weights = {name: _array(tensor) for name, tensor in self.network.state_dict().items()}
-        return Sampler(version, self.network.layout, weights, _array(self.log_std), self.hold)
+        return ActionSampler(version, self.network.layout, weights, _array(self.log_std), self.hold)
 
-    def export(self) -> tuple[Layout, dict[str, torch.Tensor]]:
-        """The policy without its noise, as `train` would save it."""
+    def export(self) -> tuple[NetworkLayout, dict[str, torch.Tensor]]:
+        """Return the policy without its noise, as `train` would save it."""
         weights = {name: tensor.cpu().clone() for name, tensor in self.network.state_dict().items()}
+        # Repeat the output layer's weight and bias, so that a chunk holds the action.
         for name in list(weights)[-2:]:
             weights[name] = torch.cat([weights[name]] * self.hold)
         return replace(self.network.layout, h=self.network.layout.h * self.hold), weights
 
     def update(
-        self, groups: Sequence[Group], optimizer: torch.optim.Optimizer, random: np.random.Generator
+        self, groups: Sequence[RolloutGroup], optimizer: torch.optim.Optimizer, random: np.random.Generator
     ) -> dict[str, float]:
-        chunks, figures = self._gather(groups), []
-        for _ in range(self._tuning.epochs):
-            for chosen in random.permutation(len(groups)).reshape(-1, self._tuning.mini_batch):
+        chunks, values = self._gather(groups), []
+        for _ in range(self._hyperparameters.epochs):
+            for chosen in random.permutation(len(groups)).reshape(-1, self._hyperparameters.mini_batch):
                 rows = torch.isin(chunks.group, self._tensor(chosen))
-                figures.append(self._step(chunks, rows, optimizer))
+                values.append(self._step(chunks, rows, optimizer))
         # Weights that the last step has ruined must not reach a checkpoint.
         with torch.no_grad():
             if not self._loss(chunks, chunks.group >= 0)[0].isfinite():
                 raise Diverged("the loss")
-        return {name: float(np.mean([step[name] for step in figures])) for name in figures[0]}
+        return {name: float(np.mean([step[name] for step in values])) for name in values[0]}
 
     @abstractmethod
-    def _judge(self, group: Group) -> list[tuple[Array, Array]]:
-        """For each episode, the advantage and the return of each of its chunks."""
+    def _advantages_and_returns(self, group: RolloutGroup) -> list[tuple[Array, Array]]:
+        """Return, for each episode, the advantage and the return of each of its chunks."""
 
     def _value_loss(self, inputs: torch.Tensor, returns: torch.Tensor) -> torch.Tensor | float:
         return 0.0
 
     def _loss(self, chunks: _Chunks, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """And for each action that was taken, its probability now over its probability then."""
+        """Return the loss, and the probability ratio of each action that was taken."""
         inputs, taken = chunks.inputs[rows], chunks.taken[rows]
         log_probs = objectives.log_probabilities(chunks.actions[rows], self.network(inputs), self.log_std)
         log_ratios = log_probs - chunks.log_probs[rows]
@@ -114,15 +115,15 @@ class Learner(nn.Module, ABC):
         clipped = (ratios < objectives.LOWEST_RATIO) | (ratios > objectives.HIGHEST_RATIO)
         return {"loss": loss.item(), "gradient_norm": norms[0], "clipped": clipped.float().mean().item()}
 
-    def _gather(self, groups: Sequence[Group]) -> _Chunks:
+    def _gather(self, groups: Sequence[RolloutGroup]) -> _Chunks:
         layout, parts = self.network.layout, []
         for index, group in enumerate(groups):
-            for episode, judged in zip(group.episodes, self._judge(group), strict=True):
-                inputs = layout.encode(group.order.task.name, episode.states[:-1])
+            for episode, targets in zip(group.episodes, self._advantages_and_returns(group), strict=True):
+                inputs = layout.encode(group.request.task.name, episode.states[:-1])
                 taken = np.arange(layout.h) * self.hold < episode.steps[:, None]
-                judged32 = [part.astype(np.float32) for part in judged]
+                targets32 = [part.astype(np.float32) for part in targets]
                 numbers = np.full(len(inputs), index)
-                parts.append((inputs, episode.actions, episode.log_probs, taken, *judged32, numbers))
+                parts.append((inputs, episode.actions, episode.log_probs, taken, *targets32, numbers))
         return _Chunks(*(self._tensor(np.concatenate(column)) for column in zip(*parts, strict=True)))
 
     def _tensor(self, array: Array) -> torch.Tensor:
@@ -130,13 +131,13 @@ class Learner(nn.Module, ABC):
 
 
 class Grpo(Learner):
-    """Every action of an episode gets the advantage of its score over the rest of its group."""
+    """Gives every action of an episode the same advantage: its score, relative to the rest of its group."""
 
     def restore(self, state: dict[str, torch.Tensor]) -> None:
-        """The noise is a setting here, and so stays that of the flags."""
+        """GRPO does not learn its noise, so keep the one from the flags."""
         super().restore({**state, "log_std": self.log_std.detach().clone()})
 
-    def _judge(self, group: Group) -> list[tuple[Array, Array]]:
+    def _advantages_and_returns(self, group: RolloutGroup) -> list[tuple[Array, Array]]:
         advantages = objectives.group_advantages(group.rewards)
         return [
             (np.full(len(episode.steps), advantage), episode.rewards)
@@ -145,46 +146,46 @@ class Grpo(Learner):
 
 
 class Ppo(Learner):
-    """Chooses one action and holds it: noise that changed at each step would average out."""
+    """Chooses one action and holds it for several steps, because noise at every step would average out."""
 
     shaped = True
 
-    def __init__(self, layout: Layout, tuning: Tuning) -> None:
-        super().__init__(ChunkNetwork(replace(layout, h=1)), tuning)
+    def __init__(self, layout: NetworkLayout, hyperparameters: Hyperparameters) -> None:
+        super().__init__(ChunkNetwork(replace(layout, h=1)), hyperparameters)
         self.hold = layout.h
         self.critic = ChunkNetwork(replace(layout, h=1, action_size=1))
 
-    def fit_scales(self, groups: Sequence[Group]) -> None:
+    def fit_scales(self, groups: Sequence[RolloutGroup]) -> None:
         encode = self.network.layout.encode
-        inputs = [encode(group.order.task.name, e.states) for group in groups for e in group.episodes]
+        inputs = [encode(group.request.task.name, e.states) for group in groups for e in group.episodes]
         for network in (self.network, self.critic):
             network.fit_scales(self._tensor(np.concatenate(inputs)))
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         parts: list[dict[str, Any]] = [
-            {"params": [*self.network.parameters(), self.log_std], "lr": self._tuning.lr},
+            {"params": [*self.network.parameters(), self.log_std], "lr": self._hyperparameters.lr},
             {"params": list(self.critic.parameters()), "lr": _VALUE_LR},
         ]
         return torch.optim.Adam(parts)
 
-    def _judge(self, group: Group) -> list[tuple[Array, Array]]:
-        return [self._judge_episode(group.order.task.name, episode) for episode in group.episodes]
+    def _advantages_and_returns(self, group: RolloutGroup) -> list[tuple[Array, Array]]:
+        return [self._episode_advantages(group.request.task.name, episode) for episode in group.episodes]
 
-    def _judge_episode(self, task: str, episode: Episode) -> tuple[Array, Array]:
+    def _episode_advantages(self, task: str, episode: Episode) -> tuple[Array, Array]:
         with torch.no_grad():
             values = _array(self._values(self._tensor(self.network.layout.encode(task, episode.states))))
-        # The policy has no clock, so the step limit is no end: the last state keeps the critic's value.
+        # The policy cannot see the time, so the step limit is a truncation: bootstrap from the last state.
         rewards = (1 - _DISCOUNT) * episode.rewards
         advantages = objectives.generalised_advantages(rewards, values, _DISCOUNT, _SMOOTHING)
         if episode.success:
-            # The way to the goal is judged as if the policy then stayed for ever, and the rest by whether it
-            # does. Otherwise a policy that cannot stay yet gains too little by arriving.
+            # Value the actions up to the first success as if the policy then stayed at the goal for ever.
+            # Otherwise a policy that has not yet learned to stay would gain too little by arriving.
             arrival = episode.chunks_to_success
             way = np.append(rewards[: arrival - 1], 1 - _DISCOUNT), np.append(values[:arrival], 1.0)
             advantages[:arrival] = objectives.generalised_advantages(*way, _DISCOUNT, _SMOOTHING)
         return advantages, advantages + values[:-1]
 
-    def _gather(self, groups: Sequence[Group]) -> _Chunks:
+    def _gather(self, groups: Sequence[RolloutGroup]) -> _Chunks:
         chunks = super()._gather(groups)
         centred = chunks.advantages - chunks.advantages.mean()
         return replace(chunks, advantages=centred / (centred.std(correction=0) + 1e-6))

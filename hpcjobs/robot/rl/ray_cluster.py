@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from hpcjobs.robot.errors import RobotError, first_line
-from hpcjobs.robot.progress import say
-from hpcjobs.robot.rl.errors import WorkerLost
+from ...training.progress import say
+from ..program import RobotError, first_line
+from .rollouts import WorkerLost
 
 _OBJECT_STORE_BYTES = 128 << 20
 # Ray's sockets lie about 70 characters below its folder, and a socket's path may have 107.
@@ -22,7 +22,7 @@ _TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
-def joined(cores: int) -> Iterator[None]:
+def ray_session(cores: int) -> Iterator[None]:
     """Ray reads its environment on import, so import it only inside this block."""
     address = os.environ.get("RAY_ADDRESS")
     if address == "local":
