@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from .sbatch.shell import Command, Shell, has_errexit, parse_shell
+from ..bash import Command, Shell, has_errexit, has_pipefail, parse_shell
 
 WRAPPER = "must_succeed"
 _PROGRAM = re.compile(
@@ -27,7 +27,6 @@ _HOUSEKEEPING = re.compile(
     r"|deactivate|ml|module|nvidia-smi|pip|ray|wandb|sacct|sbatch|scontrol|seff|squeue|sstat"
 )
 _PLACEHOLDER = re.compile(r"\{\{ [^ ]+ \}\}")
-_FUNCTION = re.compile(r"function[ \t]+([\w:.-]+)|([\w:.-]+)[ \t]*\([ \t]*\)")
 
 
 def definition(text: str) -> str:
@@ -47,9 +46,9 @@ def guarded(text: str, options: str, is_setup: bool = False) -> str:
     shell = parse_shell(_PLACEHOLDER.sub(lambda match: "$" + "_" * (len(match[0]) - 1), text))
     if not shell:
         return text
-    flow = _Flow(shell, {"".join(names) for names in _FUNCTION.findall(text)}, is_setup)
+    flow = _Flow(shell, is_setup)
     for command in reversed(flow.hidden(options)):
-        place = command.words[0].place
+        place = command.words[0].offset
         text = f"{text[:place]}{WRAPPER} {text[place:]}"
     return text
 
@@ -57,9 +56,10 @@ def guarded(text: str, options: str, is_setup: bool = False) -> str:
 class _Flow:
     """A script's commands in the order of its text. `programs` are places among them."""
 
-    def __init__(self, shell: Shell, functions: set[str], is_setup: bool) -> None:
+    def __init__(self, shell: Shell, is_setup: bool) -> None:
         self.commands = [_captured(command) or command for command in shell.commands]
         self.firsts = {id(statement.commands[0]) for statement in shell.statements if statement.commands}
+        functions = shell.functions
         named = [
             place
             for place, command in enumerate(self.commands)
@@ -86,11 +86,11 @@ class _Flow:
         awaits_all = any(command.texts == ["wait"] for command in commands) and not any(
             command.name in ("kill", "pkill") or "$!" in command.text for command in commands
         )
-        stops, has_pipefail = has_errexit(options, False), _has_pipefail(options, False)
+        stops, pipefail = has_errexit(options, False), has_pipefail(options, False)
         for place, command in enumerate(commands):
             if command.name == "set":
                 given = " ".join(command.texts[1:])
-                stops, has_pipefail = has_errexit(given, stops), _has_pipefail(given, has_pipefail)
+                stops, pipefail = has_errexit(given, stops), has_pipefail(given, pipefail)
             if place not in self.programs:
                 continue
             end = place
@@ -99,7 +99,7 @@ class _Flow:
             operator = commands[end].operator
             is_last = end + 1 == len(commands) and not command.is_in_loop
             ends_script = (stops or is_last) and not command.is_condition and operator not in ("&&", "||")
-            is_lost = not ends_script or (end > place and not has_pipefail)
+            is_lost = not ends_script or (end > place and not pipefail)
             if awaits_all if operator == "&" else is_lost and not self.is_handled(place, end):
                 found.append(command)
         return found
@@ -133,7 +133,7 @@ def _captured(command: Command) -> Command | None:
     shell = parse_shell(match[2]) if match else None
     if not word or not match or not shell or len(shell.commands) != 1 or not shell.commands[0].words:
         return None
-    words = [replace(own, place=own.place + word.place + len(match[1])) for own in shell.commands[0].words]
+    words = [own._replace(offset=own.offset + word.offset + len(match[1])) for own in shell.commands[0].words]
     is_program = _PROGRAM.fullmatch(shell.commands[0].name)
     return replace(command, assignments=[], words=words) if is_program else None
 
@@ -155,8 +155,3 @@ def _is_program(command: Command) -> bool:
 
 def _only_reports(command: Command) -> bool:
     return command.name in _CHATTER + _TESTS or "$?" in command.text
-
-
-def _has_pipefail(options: str, before: bool) -> bool:
-    signs = re.findall(r"([-+])[a-zA-Z]*o pipefail", options)
-    return signs[-1] == "-" if signs else before

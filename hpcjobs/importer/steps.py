@@ -6,10 +6,10 @@ import os
 import re
 from dataclasses import dataclass, field
 
+from ..bash import Command, Shell, Statement
 from ..config.text import Template
 from .sbatch.apptainer import Call, read_call
 from .sbatch.script import Script
-from .sbatch.shell import Command, Shell, Statement
 from .variables import HERE, Variables, mentions
 
 # Bash, Slurm, the loader or Apptainer read these on the host, so where they are set matters.

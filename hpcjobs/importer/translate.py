@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
+from ..bash import Shell, without_single_quotes
 from ..records.secrets import redact
 from . import crashes, verbatim
 from .contained import Contained, Unfit
@@ -21,7 +22,6 @@ from .on_host import as_shell, lift_start, loosening, unsetting, unwanted_thread
 from .parameters import Parameters
 from .sbatch.apptainer import read_call
 from .sbatch.script import Script
-from .sbatch.shell import Shell
 from .steps import Step, header_end, read_steps, shell_options
 from .variables import INDEX, Variables
 
@@ -61,7 +61,7 @@ def _needs_own_file(shell: Shell) -> bool:
         if command.name == "shopt" and re.search("expand_aliases|extglob", text):
             return True
         is_harmless = command.name in ("echo", "printf") or "dirname" in text  # Slurm runs a copy too.
-        if not is_harmless and re.search(r"\$\{?(0|BASH_SOURCE)\b", re.sub("'[^']*'", "", text)):
+        if not is_harmless and re.search(r"\$\{?(0|BASH_SOURCE)\b", without_single_quotes(text)):
             return True
     return False
 
@@ -142,7 +142,7 @@ def _contained(
 def _note_doubts(script: Script, draft: Draft) -> None:
     for step in script.shell.statements if script.shell else ():
         text = "\n".join(script.lines[step.line - 1 : step.last_line])
-        if re.search(r"\$\{?[1-9@*]", re.sub("'[^']*'", "", text)) and not re.match(
+        if re.search(r"\$\{?[1-9@*]", without_single_quotes(text)) and not re.match(
             r"\s*(function|\w+ ?\()", text
         ):
             draft.notes.append(

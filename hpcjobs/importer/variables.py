@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from ..bash import ASSIGNMENT, Shell, split_quotes
 from ..config.text import Placeholder, Template, Variable, join
-from .sbatch.shell import ASSIGNMENT, Shell
 
 INDEX = "SLURM_ARRAY_TASK_ID"
 SEED = Placeholder(INDEX)
@@ -21,7 +21,7 @@ _PIECE = re.compile(
     rf"(?P<here>{SUBMIT_FOLDER.pattern})"
     rf"|\$\{{(?P<index>{INDEX})(?::?[-?][\w .,:;=()/-]*)\}}"
     rf"|\$\{{(?P<braced>[A-Za-z_]\w*)\}}|\$(?P<bare>[A-Za-z_]\w*)"
-    r"""|\\(?P<escaped>.)|(?P<plain>[^$`\\"']+)""",
+    r"""|\\(?P<escaped>.)|(?P<plain>[^$`\\"]+)""",
     re.ASCII | re.DOTALL,
 )
 _SETTERS = {
@@ -77,27 +77,24 @@ class Variables:
     def word(self, text: str, is_split: bool = True) -> Template | None:
         """None if bash would compute it, or might make several words of it."""
         parts: list[str | Placeholder | Variable] = []
-        text = re.sub(r"^~(?=/|$)", '"${HOME}"', text)
-        place, in_quotes = 0, False
-        while place < len(text):
-            if text[place] == '"':
-                place, in_quotes = place + 1, not in_quotes
-            elif text[place] == "'":
-                end = place if in_quotes else text.find("'", place + 1)
-                if end < 0:
-                    return None
-                parts.append(text[place + 1 : end] if end > place else "'")
-                place = end + 1
-            else:
-                match = _PIECE.match(text, place)
-                part = self.piece(match, in_quotes, is_split) if match else None
+        pieces = split_quotes(re.sub(r"^~(?=/|$)", '"${HOME}"', text))
+        if pieces is None:
+            return None
+        for quote, content in pieces:
+            if quote == "'":
+                parts.append(content)
+                continue
+            offset = 0
+            while offset < len(content):
+                match = _PIECE.match(content, offset)
+                part = self.piece(match, bool(quote), is_split) if match else None
                 if not match or part is None:
                     return None
                 parts.append(part)
-                place = match.end()
+                offset = match.end()
         value = join(parts)
         is_usable = all(part.isprintable() and part[0] != "~" for part in value if isinstance(part, str))
-        return value if is_usable and not in_quotes and self.size(value) <= MOST_CHARACTERS else None
+        return value if is_usable and self.size(value) <= MOST_CHARACTERS else None
 
     def size(self, value: Template) -> int:
         """Each reference counts, so that no chain of them is long either."""

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ..bash import Command, split_quotes
 from ..errors import InputError
 from ..records.secrets import redact, written_secrets
 from . import crashes
@@ -17,9 +18,6 @@ from .variables import SUBMIT_FOLDER
 COPY = '"$HPCJOBS_TMP/script"'
 _OPTIONAL_PROJECT = re.compile(r"""\$\{PROJECT_DIR:?[-=+]|-[nzv] "?\$?\{?PROJECT_DIR\b""")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_ASSIGNMENT = re.compile(
-    r"""\s*(export\s+)?(\w+)=(?:("?)\$\{\2:-([^\s'"$`\\}]+)\}\3|'([^']*)'|"([^"$`\\]*)"|([^\s'"$`\\;&|()<>]+))"""
-)
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,11 @@ def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
     """A line that only assigns a secret becomes its `stand_in`. One anywhere else in the code is refused."""
     lines, shell = [], script.shell
     remarks: dict[int, str] = {}
-    alone = {s.line for s in (shell.statements if shell else ()) if s.is_simple and s.line == s.last_line}
+    alone = {
+        s.line: s.commands[0]
+        for s in (shell.statements if shell else ())
+        if s.is_simple and s.line == s.last_line
+    }
     for number, line in enumerate(script.lines, 1):
         is_comment = line.lstrip().startswith("#") and not script.is_directive(number)
         remark = line if is_comment else script.remarks.get(number, "")
@@ -44,22 +46,36 @@ def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
         if _NOT_UTF8.search(code):
             raise InputError(f"{script.label}:{number}: not UTF-8 text. Save the file as UTF-8.")
         if any(written_secrets(code)):
-            match = _ASSIGNMENT.fullmatch(code.rstrip()) if number in alone else None
-            if not match:
+            secret = _assigned_secret(alone[number]) if number in alone else None
+            if not secret:
                 raise InputError(
                     f"{script.label}:{number}: a secret is written here, and hpcjobs copies none. Export it "
                     "before you submit, and let the program read its environment."
                 )
-            value = next(filter(None, match.groups()[3:]))
-            code = stand_in(Secret(match[2], value, number, bool(match[1]), bool(match[4]))) + "  " * bool(
-                remark
-            )
+            code = stand_in(secret) + ("  " if remark else "")
         remark = _NOT_UTF8.sub(lambda byte: bytes([ord(byte[0]) & 0xFF]).decode("cp1252", "replace"), remark)
         if shell and number > script.body_line and number in shell.comments and remark.startswith("#SBATCH"):
             remark = f"#{remark}"  # Slurm ignored it there, and would in a job's script.
         lines.append(code + redact(remark))
         remarks |= {number: redact(remark)} if number in script.remarks else {}
     return replace(script, text="\n".join(lines), remarks=remarks)
+
+
+def _assigned_secret(command: Command) -> Secret | None:
+    """Reads `NAME=value` or `NAME=${NAME:-value}`, exported or not, if the value is plain text."""
+    is_export = command.texts[:1] == ["export"] and not command.assignments
+    words = command.words[1:] if is_export else command.all_words
+    name, equals, text = words[0].text.partition("=") if len(words) == 1 else ("", "", "")
+    if not equals or not name.isidentifier():
+        return None
+    if default := re.fullmatch(rf"""("?)\$\{{{name}:-([^\s'"$`\\}}]+)\}}\1""", text):
+        return Secret(name, default[2], words[0].line, is_export, is_default=True)
+    pieces = split_quotes(text) or []
+    special = {"'": "", '"': "$`\\", "": "$`\\()"}
+    if not pieces or any(set(special[quote]) & set(content) for quote, content in pieces):
+        return None
+    value = "".join(content for _, content in pieces)
+    return Secret(name, value, words[0].line, is_export, is_default=False)
 
 
 def writing(script: Script) -> str:

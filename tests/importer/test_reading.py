@@ -6,13 +6,13 @@ import subprocess
 
 import pytest
 
+from hpcjobs.bash import parse_shell
 from hpcjobs.errors import InputError
 from hpcjobs.importer.lint.finding import Subject
 from hpcjobs.importer.lint.rules import lint
 from hpcjobs.importer.sbatch import values
 from hpcjobs.importer.sbatch.options import OPTIONS, SHORT
 from hpcjobs.importer.sbatch.script import MOST_BYTES, MOST_WORDS, parse_script
-from hpcjobs.importer.sbatch.shell import parse_shell
 
 
 def read(text):
@@ -115,6 +115,9 @@ STATEMENTS = [
     "a \\\n  ${b:-\"}\"} $'\\'' `c` ${#d} e#f",
     "(\n  a\n) 2>&1",
     "x=$(case a in a) b ;; esac)",
+    "x=$(echo in case a fails)",
+    "case a in a)# it's\n  b ;;\nesac",
+    "[[ $a =~ ((b|c)d) ]] && x=$((e; f) | g)",
 ]
 
 
@@ -126,6 +129,13 @@ def test_statements_end_where_bash_ends_them():
         text = "".join(statement + rng.choice(["\n", "\n\n# c\n"]) for statement in chosen)
         lines = text.split("\n")
         assert ["\n".join(lines[s.line - 1 : s.last_line]) for s in parse_shell(text).statements] == chosen
+
+
+def test_functions_are_found_only_in_code():
+    shell = parse_shell(
+        "f() { a; }\nfunction g { b; }\npython <<E\nmain()\nE\necho 'h()'\nif (c); then d; fi"
+    )
+    assert shell.functions == {"f", "g"}
 
 
 def test_words_keep_their_quotes():

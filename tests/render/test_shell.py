@@ -23,6 +23,10 @@ SAFE = [
     "printf %s @>&1",
     "case x in x) printf %s @;; esac",
     "(printf %s @)",
+    "true a\\ #b; printf %s @",
+    "case x in x)# it's a comment\nprintf %s @;; esac",
+    "[[ ab =~ ((a)b) || a =~ (a)#b ]]; printf %s @",
+    'x="$((true); printf %s. @)"; printf %s "${x%.}"',
 ]
 PIECES = [*" '\"\\$`{}()[]*?!#~&|;<>,=\n\r\t2aé", "$(echo x)", "$HOME", "\udcff", "--a="]
 
@@ -59,6 +63,7 @@ def test_a_variable_expands_once_and_stays_one_word(template):
         *("echo `echo @`", 'echo "`echo "@"`"', "cat <<END\n@\nEND", "cat <<-'E'\n\t@\n\tE", "cat <<@"),
         *("echo ${x:-@}", 'echo "${x:-"@"}"', "echo $'@'", "echo \\@", "echo $@", "echo $((@))", "((@))"),
         'echo "$(case x in x) echo @;; esac)"',
+        'echo "$((true); case x in x) echo @;; esac)"',
     ],
 )
 def test_a_place_that_cannot_be_quoted_is_refused(template):

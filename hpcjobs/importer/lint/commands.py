@@ -7,11 +7,11 @@ import re
 import subprocess
 from collections.abc import Iterator
 
+from ...bash import Command, Word, has_errexit, without_single_quotes
 from ...records.secrets import is_secret_name, written_secrets
 from ..sbatch import values
 from ..sbatch.apptainer import read_call
 from ..sbatch.script import Script
-from ..sbatch.shell import Command, Word, has_errexit
 from .finding import Hit, Subject
 
 # They start no process, so `ps` never shows their arguments.
@@ -21,8 +21,6 @@ _BUILT_IN = {
 }
 _CHATTER = {"echo", "printf", "date", "hostname", "sleep", "deactivate"}
 _PREPARATION = {"module", "ml", "source", ".", "cd", "mkdir", "pwd", "nvidia-smi", "which", "env", "conda"}
-_QUOTED = re.compile(r"""("[^"]*")|'[^']*'""")
-_FUNCTION = re.compile(r"^[ \t]*(?:function[ \t]+([\w:.-]+)|([\w:.-]+)[ \t]*\([ \t]*\))", re.MULTILINE)
 _GPU_RENDERING = re.compile(
     r"""render[-_]backend[= ]["']?(?:gpu|cuda|sapien_cuda)\b"""
     r"""|(?:MUJOCO_GL|PYOPENGL_PLATFORM)=["']?egl|VK_(?:ICD_FILENAMES|DRIVER_FILES)=\S{0,300}nvidia_icd"""
@@ -31,10 +29,6 @@ _GPU_RENDERING = re.compile(
 
 def _commands(script: Script) -> list[Command]:
     return script.shell.commands if script.shell else []
-
-
-def _words(command: Command) -> list[Word]:
-    return [*command.assignments, *command.words]
 
 
 def syntax(subject: Subject) -> Iterator[Hit]:
@@ -94,7 +88,7 @@ def rendering_on_slice(subject: Subject) -> Iterator[Hit]:
         for s in (script.shell.statements if script.shell else ())
         if re.match(r"\s*(if|case|test|\[\[?)\s", script.lines[s.line - 1])
     ]
-    for words in (_words(c) for c in _commands(script) if c.name not in ("echo", "printf")):
+    for words in (c.all_words for c in _commands(script) if c.name not in ("echo", "printf")):
         for word, after in zip(words, [*words[1:], Word("", 0)], strict=True):
             match = _GPU_RENDERING.search(f"{word.text} {after.text}")
             if match and match.start() < len(word.text):
@@ -106,12 +100,12 @@ def rendering_on_slice(subject: Subject) -> Iterator[Hit]:
 
 def secrets_in_arguments(subject: Subject) -> Iterator[Hit]:
     fix = "Export it instead, and let the program read its environment"
-    functions = {"".join(names) for names in _FUNCTION.findall(subject.script.code)}
+    functions = subject.script.shell.functions if subject.script.shell else set()
     in_the_shell = functions | {"source", ".", "eval"}
     for command in (c for c in _commands(subject.script) if c.name not in _BUILT_IN):
         text = " ".join(command.texts)
         # ${NAME:+yes} and ${#NAME} do not give the value.
-        names = re.findall(r"(?<!\\)\$\{?(\w+)\b(?!:?\+)", _QUOTED.sub(r"\1", text))
+        names = re.findall(r"(?<!\\)\$\{?(\w+)\b(?!:?\+)", without_single_quotes(text))
         named = next(filter(is_secret_name, names), None)
         start = min((start for start, _ in written_secrets(text)), default=None)
         if named or start is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from .shell import Command, Word
+from ...bash import Command, Word
 
 _WITH_VALUE = {
     *("-B", "--bind", "--env", "--env-file", "-H", "--home", "--mount", "-o", "--overlay", "--pwd", "--cwd"),

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ...bash import Shell, parse_shell
 from ...errors import InputError
 from .options import Directive, Fault, read_options
-from .shell import Shell, parse_shell
 
 MOST_BYTES = 4 << 20  # Slurm's default max_script_size.
 MOST_WORDS = 10_000
