@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shlex
@@ -9,18 +10,18 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..config.document import Node, parse_document, read_text
+from ..config.document import Node, parse_document
 from ..config.project import FILE, Config, find_config, load_config
 from ..dispatch.scripts import Scripts
 from ..errors import InputError, spelt_out
 from ..plan.arrays import RunTable
 from ..plan.resolving import check_jobs, resolve
-from ..records.atomic import temporary_name
+from ..records.atomic import atomic_path, temporary_name
 from .directives import default_array
 from .draft import Draft
 from .editing import with_job
 from .naming import job_name
-from .sbatch.script import Script
+from .sbatch.script import Decoded, Script, decode
 from .translate import translate
 from .vetting import vetted
 
@@ -51,34 +52,36 @@ def import_script(file: Path, config: Path | None, name: str | None, dry_run: bo
     label = os.path.relpath(path)
     if not path.parent.is_dir():
         raise InputError(f"{label}: its folder does not exist. Make it, or correct -c.")
-    old = read_text(path, label) if path.exists() else ""
     project = load_config(path if path.exists() else Path(os.devnull))
-    top = parse_document(old, label).mapping()
+    old = decode(path.read_bytes() if path.exists() else b"")
+    top = parse_document(old.text, label).mapping()
     if not name:
         name = job_name(script.value("job-name") or file.stem)
-        name += "_script" * (name in project.jobs and name not in project.own_jobs)
+        if name in project.jobs and name not in project.own_jobs:
+            name += "_script"
     _check_name(name, top, project)
     folder = os.path.relpath(Path.cwd(), path.absolute().parent)
     command = _submit_command(name, script)
+    # If the converted job does not load, keeping the script whole may still work.
     for is_whole in (False, True):
         draft = translate(script, folder, "container" not in top, is_whole)
         _stand_apart(draft, top)
-        start = _share_account(draft, project, old) + old
+        start = _share_account(draft, project, old.text) + old.text
         job = [f"# From {spelt_out(file.name, keep='')}. Run it with: {command}", *draft.as_yaml(name)]
-        try:
-            _write(path, with_job(start, job, label), name, label, dry_run)
+        text = with_job(start, job, label)
+        data = _encode_like(old, text, label)
+        error = _load_error(path, data, name, label)
+        if error is None:
             break
-        except _Unusable as error:
-            if is_whole:
-                raise InputError(f"{file}: cannot be made a job, and nothing was written: {error}") from None
-    notes = [f"{file}{f':{line}' * bool(line)}: {note}" for line, note in sorted(draft.notes, key=_by_line)]
-    return Imported(
-        Path(label), name, "\n".join(job) if old else with_job(start, job, label).rstrip(), notes, command
-    )
-
-
-def _by_line(note: tuple[int, str]) -> tuple[bool, int]:
-    return not note[0], note[0]
+    else:
+        raise InputError(f"{file}: cannot be made a job, and nothing was written: {error}")
+    if not dry_run:
+        _write(path, data)
+    notes = [
+        f"{file}:{line}: {note}" if line else f"{file}: {note}"
+        for line, note in sorted(draft.notes, key=lambda note: note[0] or math.inf)
+    ]
+    return Imported(Path(label), name, "\n".join(job) if old.text else text.rstrip(), notes, command)
 
 
 def _check_name(name: str, top: dict[str, Node], project: Config) -> None:
@@ -115,41 +118,36 @@ def _share_account(draft: Draft, project: Config, old: str) -> str:
     return f"account: {account}\n" * is_first
 
 
-class _Unusable(Exception):
-    pass
+def _encode_like(old: Decoded, text: str, label: str) -> bytes:
+    try:
+        return old.bom + text.encode(old.encoding)
+    except UnicodeEncodeError:
+        raise InputError(
+            f"{label}: its encoding, {old.encoding}, lacks a character of the script. Save it as UTF-8."
+        ) from None
 
 
-def _write(path: Path, text: str, name: str, label: str, dry_run: bool) -> None:
-    """The new file replaces the old in one step, with the old one's encoding and permissions."""
-    start = path.read_bytes()[:3] if path.exists() else b""
-    marks = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be", b"\xef\xbb": "utf-8"}
-    data = ("\ufeff" * (start[:2] in marks) + text).encode(marks.get(start[:2], "utf-8"))
-    trial, target = temporary_name(path), Path(os.path.realpath(path))
+def _write(path: Path, data: bytes) -> None:
+    """Replace the file in one step. It keeps its permissions, and a symbolic link to it stays a link."""
+    target = Path(os.path.realpath(path))
+    with atomic_path(target) as temporary:
+        temporary.touch()
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.write_bytes(data)
+
+
+def _load_error(path: Path, data: bytes, name: str, label: str) -> str | None:
+    """Load `data` from a file beside `path` and render the job. Returns the error, if that fails."""
+    trial = temporary_name(path)
     try:
         trial.write_bytes(data)
-        _try_out(trial, name, label)
-    finally:
-        trial.unlink(missing_ok=True)
-    if dry_run:
-        return
-    draft = temporary_name(target)
-    try:
-        with draft.open("wb") as stream:
-            if target.exists():
-                shutil.copymode(target, draft)
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _try_out(path: Path, name: str, label: str) -> None:
-    try:
-        config = replace(load_config(path), site_choice=Node("local", label))
+        config = replace(load_config(trial), site_choice=Node("local", label))
         check_jobs(config)
         group = resolve(config, name, {})
         Scripts(config).text(RunTable({0: (group, 0 if group.job.seeded else None)}))
     except InputError as error:
-        raise _Unusable(re.sub(rf"^{re.escape(os.path.relpath(path))}(:\d+)?: ", "", str(error))) from None
+        return re.sub(rf"^{re.escape(os.path.relpath(trial))}(:\d+)?: ", "", str(error))
+    finally:
+        trial.unlink(missing_ok=True)
+    return None

@@ -17,7 +17,6 @@ from .variables import SUBMIT_FOLDER
 
 COPY = '"$HPCJOBS_TMP/script"'
 _OPTIONAL_PROJECT = re.compile(r"""\$\{PROJECT_DIR:?[-=+]|-[nzv] "?\$?\{?PROJECT_DIR\b""")
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,8 @@ def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
         remark = line if is_comment else script.remarks.get(number, "")
         remark = shell.comments.get(number, remark) if shell and number >= script.body_line else remark
         code = line.removesuffix(remark)
-        if _NOT_UTF8.search(code):
+        # The copy is UTF-8, so a program would get other bytes than under sbatch. Comments do no harm.
+        if not script.encoding.startswith("utf") and not code.isascii():
             raise InputError(f"{script.label}:{number}: not UTF-8 text. Save the file as UTF-8.")
         if any(written_secrets(code)):
             secret = _assigned_secret(alone[number]) if number in alone else None
@@ -53,7 +53,6 @@ def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
                     "before you submit, and let the program read its environment."
                 )
             code = stand_in(secret) + ("  " if remark else "")
-        remark = _NOT_UTF8.sub(lambda byte: bytes([ord(byte[0]) & 0xFF]).decode("cp1252", "replace"), remark)
         if shell and number > script.body_line and number in shell.comments and remark.startswith("#SBATCH"):
             remark = f"#{remark}"  # Slurm ignored it there, and would in a job's script.
         lines.append(code + redact(remark))

@@ -304,3 +304,19 @@ def test_dry_run_reads_a_windows_file_and_writes_nothing(lab):
     assert yaml.safe_load(text)["jobs"]["train_script"]["resources"]["mem"] == "2G"
     assert "# café" in text
     assert [path.name for path in lab.folder.iterdir()] == ["train.sh"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_config_and_the_script_may_have_any_unicode_encoding(lab, encoding):
+    old = "# café\nsite: local\n"
+    (lab.folder / "hpcjobs.yaml").write_text(old, encoding)
+    (lab.folder / "s.sh").write_text("#!/bin/bash\necho été\n", encoding)
+    lab("import", "s.sh")
+    new = (lab.folder / "hpcjobs.yaml").read_bytes()
+    assert new.startswith(old.encode(encoding))
+    assert "echo été" in new.decode(encoding)
+
+
+def test_a_command_that_would_change_as_utf8_is_refused(lab):
+    (lab.folder / "s.sh").write_bytes(b"#!/bin/bash\ncat caf\xe9 \x81\n")
+    assert "s.sh:2: not UTF-8 text" in lab.refuses("import", "s.sh")

@@ -35,7 +35,7 @@ def syntax(subject: Subject) -> Iterator[Hit]:
     """With -n, bash only parses. Its message is left out, because it quotes the line."""
     if subject.script.language not in ("bash", "sh") or "\0" in subject.script.text:
         return
-    text, env = subject.script.text.encode(errors="surrogateescape"), {"PATH": os.environ.get("PATH", "")}
+    text, env = subject.script.text.encode(), {"PATH": os.environ.get("PATH", "")}
     try:
         done = subprocess.run(
             ["bash", "-O", "extglob", "-n"], input=text, env=env, capture_output=True, timeout=10, check=False

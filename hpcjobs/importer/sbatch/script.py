@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -12,6 +13,9 @@ from pathlib import Path
 from ...bash import Shell, parse_shell
 from ...errors import InputError
 from .options import Directive, Fault, read_options
+
+# It warns of undecodable characters in an empty file.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 MOST_BYTES = 4 << 20  # Slurm's default max_script_size.
 MOST_WORDS = 10_000
@@ -26,6 +30,7 @@ class Script:
 
     label: str
     text: str
+    encoding: str
     body_line: int  # Of the first command. Slurm reads no directive from there on.
     directives: tuple[Directive, ...]
     remarks: dict[int, str]  # The comment that ends a directive's line.
@@ -81,7 +86,8 @@ def read_script(path: Path, label: str) -> Script:
 def parse_script(data: bytes, label: str) -> Script:
     if len(data) > MOST_BYTES:
         raise InputError(f"{label}: larger than {MOST_BYTES >> 20} MiB, which Slurm refuses. Is it a script?")
-    text, faults = _decode(data)
+    decoded = decode(data)
+    text, faults = _check_text(decoded)
     lines = text.split("\n")
     body_line = next(
         (n for n, line in enumerate(lines, 1) if line.lstrip(SPACE)[:1] not in ("", "#")), len(lines) + 1
@@ -111,15 +117,37 @@ def parse_script(data: bytes, label: str) -> Script:
     found = list(read_options(words))
     directives = tuple(item for item in found if isinstance(item, Directive))
     faults += [item for item in found if isinstance(item, Fault)]
-    return Script(label, text, body_line, directives, remarks, tuple(faults), min(separators, default=None))
+    return Script(
+        label,
+        text,
+        decoded.encoding,
+        body_line,
+        directives,
+        remarks,
+        tuple(faults),
+        min(separators, default=None),
+    )
 
 
-def _decode(data: bytes) -> tuple[str, list[Fault]]:
-    is_wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = data.decode("utf-16", "replace") if is_wide else data.decode("utf-8", "surrogateescape")
-    faults = []
-    if is_wide or text.startswith("\ufeff"):
-        text = text.lstrip("\ufeff")
+@dataclass(frozen=True)
+class Decoded:
+    text: str
+    encoding: str
+    bom: bytes  # The byte-order mark that the file starts with, if any.
+
+
+def decode(data: bytes) -> Decoded:
+    from bs4 import UnicodeDammit  # Slow to import, and not needed by a `retry` that involves no script.
+
+    # Latin-1 accepts any bytes, so the result never depends on which detection packages are installed.
+    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    return Decoded(found.unicode_markup or "", found.original_encoding or "", data.removesuffix(found.markup))
+
+
+def _check_text(decoded: Decoded) -> tuple[str, list[Fault]]:
+    """Returns the text with Unix line ends, and the reasons why sbatch would refuse the file."""
+    text, faults = decoded.text, []
+    if decoded.bom:
         message = "sbatch refuses a file that starts with a byte-order mark. Save it as UTF-8 without a BOM."
         faults.append(Fault("bom", 1, message))
     if "\0" in text:
