@@ -1,8 +1,7 @@
-"""`hpcjobs submit some.sbatch`: a job that is in no file, and runs the script's own text."""
+"""`hpcjobs submit some.sbatch`: run a script as it is, as a job that exists only in memory."""
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 from dataclasses import dataclass, replace
@@ -10,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ..config.document import Node
-from ..config.jobs import Job, read_job
+from ..config.jobs import Job, apply_settings, read_job
 from ..config.project import Config
 from ..errors import InputError
 from ..records.fingerprints import digest
 from ..records.secrets import CARRIER
 from ..store.catalog import Catalog
 from . import verbatim
-from .directives import default_array, put_array_shape, put_directives, put_variables, slurm_variables
+from .directives import array_variables, default_array, put_directives, put_variables, slurm_variables
 from .draft import Draft, escape
 from .naming import script_job
 from .on_host import unwanted_threads
@@ -30,14 +29,17 @@ SCRIPT, FOLDER = "sbatch_script", "submitted_from"
 
 @dataclass(frozen=True)
 class Adopted:
+    """The project with the script added, the name of that job, and the script's default seeds."""
+
     config: Config
     job: str
     array: values.Array | None
 
 
 def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool = False) -> Adopted:
-    """The project with this script as one more job. `folder` is that of submission, seen from the project."""
-    name, script, draft = script_job(config.folder, file), vetted(Path(file), file, is_quiet), Draft()
+    """Add the script to the project as a job. `folder` is that of submission, relative to the project."""
+    name = script_job(config.folder, file)
+    script = vetted(Path(file), file, is_quiet)
     if name in config.jobs:
         raise InputError(
             f"{config.jobs[name].where}: {file} would share the name {name} with this job. Rename one."
@@ -45,17 +47,20 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
     folder = folder or os.path.relpath(Path.cwd(), config.folder)
 
     def stand_in(secret: verbatim.Secret) -> str:
-        """The value travels in the environment, which sbatch hands on."""
+        """Pass the value through the environment, which sbatch copies, so that no file holds it."""
         carrier = f"{CARRIER}{digest(name)[:8]}_{secret.line - script.body_line}"
         os.environ[carrier] = secret.value
         value = f"${{{secret.name}:-${{{carrier}?}}}}" if secret.is_default else f"${{{carrier}?}}"
-        return f'{"export " * secret.is_export}{secret.name}="{value}"; unset {carrier}'
+        export = "export " if secret.is_export else ""
+        return f'{export}{secret.name}="{value}"; unset {carrier}'
 
     script = verbatim.cleaned(script, stand_in)
+    draft = Draft()
     put_directives(script, draft)
     put_variables(script, draft)
-    # As for any job, resources are no part of identity: more time alone does not make a new run.
+    # Directives stay out of `version`: as for any job, a change of resources makes no new run.
     body = "\n".join(script.lines[script.body_line - 1 :]).rstrip()
+    # Every job gets thread limits and a working folder. Save what the script would have inherited instead.
     threads = " ".join(unwanted_threads(draft))
     command = [
         f'unset {threads}; eval "$inherited"',
@@ -72,25 +77,29 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
             for key, path in ((SCRIPT, os.path.relpath(file, config.folder)), (FOLDER, folder))
         },
     }
-    for line, note in () if is_quiet else draft.notes:
-        log.info("%s:%d: %s", file, line, note)
-    # What we add from here on is no change of the user's, so runs with and without it count as made alike.
-    setting = read_job(name, _node(draft.fields, file, name), Job()).setting
-    put_array_shape(script, draft)
-    draft.fields["setup"] = setup + verbatim.writing(verbatim.with_guards(script))
-    job = read_job(name, _node(draft.fields, file, name), Job(own_setting=setting))
+    if not is_quiet:
+        for line, note in draft.notes:
+            log.info("%s:%d: %s", file, line, note)
+    job = read_job(name, _node(draft.fields, file, name), Job())
+    # The guards and the array's shape are not the user's doing. They stay out of the recorded `setting`,
+    # so that runs with and without them count as alike.
+    added = {"setup": setup + verbatim.writing(verbatim.with_guards(script)), "env": array_variables(script)}
+    job = apply_settings(
+        replace(job, own_setting=job.setting), _node(added, file, name).mapping(), is_own=True
+    )
     config = replace(config, jobs={**config.jobs, name: job})
     return Adopted(config, name, default_array(script))
 
 
 def _node(value: Any, where: str, name: str) -> Node:
+    """Present plain values as if they had been read from YAML."""
     if isinstance(value, dict):
         return Node({key: _node(item, where, key) for key, item in value.items()}, where, name)
     return Node(str(value).lower() if isinstance(value, bool) else value, where, name, isinstance(value, str))
 
 
 def recorded_script(config: Config, job: str) -> tuple[str, str] | None:
-    """The file and the folder of submission, if this job was a script that was submitted as it is."""
+    """If this job's last run was of a script that ran as it is, its file and its folder of submission."""
     catalog = Catalog(config.layout)
     runs = catalog.runs(job) if job not in config.jobs and job in catalog.jobs() else []
     recorded = catalog.spec(job, runs[-1].group).values if runs else {}
@@ -100,9 +109,15 @@ def recorded_script(config: Config, job: str) -> tuple[str, str] | None:
 
 
 def with_recorded_scripts(config: Config, job: str | None) -> Config:
-    """For `retry`. Where no job is named, a script that is gone must not hold up the others."""
+    """Add the scripts of earlier runs as jobs, for `retry`.
+
+    If no job is named, a script that is gone or broken is skipped, so that the others can be retried.
+    """
     for name in [job] if job else Catalog(config.layout).jobs():
         if recorded := recorded_script(config, name):
-            with contextlib.suppress(*([] if job else [InputError])):
+            try:
                 config = adopt(config, *recorded, is_quiet=True).config
+            except InputError:
+                if job:
+                    raise
     return config

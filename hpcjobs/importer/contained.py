@@ -1,4 +1,4 @@
-"""A script that ends in one Apptainer call, as a job's `container`, `setup`, `env` and `command`."""
+"""Convert a script that ends in one Apptainer call into a job's `container`, `setup`, `env` and `command`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ from .on_host import loosening, note_default, note_shell, only_makes_folders, un
 from .parameters import Parameters
 from .sbatch.apptainer import Call
 from .sbatch.script import Script
-from .sbatch.values import gpus
 from .steps import SPECIAL, Step
 from .variables import SEED, mentions
 
 _PREFIX = "APPTAINERENV_"
-# What `container` would replace, or get around.
-_OURS = re.compile(
+# Variables that `container` overrides, or that would change how it starts Apptainer.
+_SET_BY_CONTAINER = re.compile(
     r"(?:OMP|OPENBLAS|MKL)_NUM_THREADS|\$\{?PYTHON(PATH|HOME)"
     r"|(APPTAINER|SINGULARITY)_(MOUNT|PWD|CWD|CLEANENV|CONTAINALL|COMPAT)\b"
 )
@@ -26,18 +25,21 @@ _ALL_CORES = re.compile(
 
 
 class Unfit(Exception):
-    """Why the call has to stay in the shell."""
+    """The call has to stay in the shell. The message says why."""
 
 
 class Contained:
-    """Making one decides everything, or raises Unfit. Only `write` changes the draft."""
+    """The constructor plans the conversion, or raises Unfit. Only `write` changes the job.
+
+    Each step before the call is either kept on the host, in `setup`, or lifted into the job's keys.
+    """
 
     def __init__(self, steps: list[Step], step: Step, call: Call, params: Parameters, script: Script) -> None:
         self.step, self.call, self.params = step, call, params
         self.has_cpus = "cpus-per-task" in script.options
         self.variables = params.variables
         self.before, self.after = steps[: steps.index(step)], steps[steps.index(step) + 1 :]
-        self.check_shape(bool(gpus(script)))
+        self.check_call(bool(script.gpus))
         self.kept = self.needed_on_host()
         self.on_host = {name for kept in self.kept for name in kept.assigned}
         self.image, *self.arguments = (self.lifted(word.text) for word in call.arguments)
@@ -53,17 +55,21 @@ class Contained:
                 raise Unfit(f"line {kept.statement.line} uses a variable that `container` sets")
 
     def clashes(self, text: str) -> bool:
-        """A thread for each of --cpus-per-task is what `container` sets too."""
-        return bool(_OURS.search(_ALL_CORES.sub("", text) if self.has_cpus else text))
+        """Whether the text touches a variable that `container` sets.
 
-    def check_shape(self, has_gpu: bool) -> None:
+        Setting one thread for each of --cpus-per-task is no clash, since `container` does the same.
+        """
+        return bool(_SET_BY_CONTAINER.search(_ALL_CORES.sub("", text) if self.has_cpus else text))
+
+    def check_call(self, has_gpu: bool) -> None:
         call, names = self.call, [name for name, _ in self.call.options]
         if call.launcher or self.step.statement.commands[0].assignments:
             raise Unfit("something stands before it")
         if call.verb != "exec" or len(call.arguments) < 2:
             raise Unfit("it is not an `exec` of a program")
-        for name in (name for name in names if name not in ("--nv", "--no-eval", "-B", "--bind", "--env")):
-            raise Unfit(f"`container` has no key for {name}")
+        for name in names:
+            if name not in ("--nv", "--no-eval", "-B", "--bind", "--env"):
+                raise Unfit(f"`container` has no key for {name}")
         if ("--nv" in names) != has_gpu:
             raise Unfit("`container` gives --nv to a job with a GPU, and to no other")
         for step in self.before:
@@ -77,7 +83,7 @@ class Contained:
                 )
 
     def needed_on_host(self) -> list[Step]:
-        """What we do not understand, the variables that it may read, and what is built on those."""
+        """The steps that cannot be lifted, the assignments that they may read, and what depends on those."""
         kept = {step for step in self.before if not self.is_liftable(step)}
         while True:
             grown = set(kept)
@@ -101,17 +107,17 @@ class Contained:
             kept = grown
 
     def is_liftable(self, step: Step) -> bool:
-        if step.kind == "echo":  # One that shows nothing of the job has no reason to move.
+        if step.kind == "echo":  # One that prints no variable can stay where it is.
             return bool(_names(_values(step)))
-        is_ours = all(
+        is_movable = all(
             (step.is_export and name.startswith(_PREFIX)) or not SPECIAL.fullmatch(name)
             for name in step.assigned
         )
         is_evaluated = step.is_export and any(map(self.is_evaluated, step.assigned.values()))
-        return step.kind == "assign" and is_ours and not is_evaluated
+        return step.kind == "assign" and is_movable and not is_evaluated
 
     def is_evaluated(self, value: Template) -> bool:
-        """Without --no-eval, Apptainer has a shell read each value again."""
+        """Whether Apptainer would change the value: without --no-eval, it passes it through a shell."""
         return any(
             isinstance(part, str) and re.search(r"[$`\\\"]", part) for part in self.variables.flat(value)
         )
@@ -135,7 +141,7 @@ class Contained:
         return tuple(part for part in (value[0].partition("=")[2], *value[1:]) if part != "")
 
     def read_env(self, text: str) -> tuple[str, Template | str]:
-        """A name with its value, or with the shell word that gives it on the node."""
+        """Read one --env: its name, and its value or else the shell word that computes it on the node."""
         match, value = re.fullmatch(r"""("?)([A-Za-z_]\w*)=(.*)""", text, re.DOTALL), self.env_value(text)
         flat = self.variables.flat(value or ())
         is_list = "," in text or any(isinstance(part, str) and "," in part for part in flat)
@@ -148,7 +154,7 @@ class Contained:
         return match[2], match[1] + match[3]
 
     def write(self, draft: Draft, flags: set[str]) -> tuple[list[str], list[str]]:
-        """Returns the lines of the setup and of the command."""
+        """Set the job's `container`, `env` and `params`, and return the lines of `setup` and of `command`."""
         params, setup, command = self.params, [], []
         lifted = [step for step in self.before if step not in self.kept]
         values = [*self.arguments, *(value for value in self.env.values() if isinstance(value, tuple))]
@@ -185,8 +191,9 @@ class Contained:
         if command or self.after:
             joined = words[0] + "".join((" \\\n  " if w.startswith("--") else " ") + w for w in words[1:])
             command = [*unsetting(threads), *command, joined]
-        else:  # On one line, it needs no bash in the image.
-            command = [" ".join(["env"] * bool(threads) + [f"-u {name}" for name in threads] + words)]
+        else:  # A single plain command needs no bash in the image.
+            prefix = ["env", *(f"-u {name}" for name in threads)] if threads else []
+            command = [" ".join(prefix + words)]
         command += [line for step in self.after for line in self.echo(step)]
         note_shell(self.kept, "setup", draft)
         if self.kept and (loose := loosening(flags | {"u"})):
@@ -194,7 +201,7 @@ class Contained:
         return setup, command
 
     def is_set_inside(self, name: str) -> bool:
-        """That wins over the host's variable of the same name."""
+        """Whether the script sets APPTAINERENV_NAME, which wins over the host's NAME."""
         return any(re.search(rf"ENV_{name}=", step.text) for step in self.before)
 
     def path(self, value: Template) -> str:
@@ -215,13 +222,7 @@ def _names(values: list[Template | None]) -> set[str]:
 
 
 def _only_assigns(step: Step) -> bool:
-    """Even with a command in it, like `$(mktemp -d)`, if that is one which reads no variable of ours."""
+    """Whether the step only assigns. It may run a command that reads no exported variable, like `mktemp`."""
     commands = re.findall(r"(?:\$\(|`)\s*(\w*)", step.text)
-    return step.names <= {"", "export"} and set(commands) <= {
-        "",
-        "mktemp",
-        "date",
-        "hostname",
-        "dirname",
-        "id",
-    }
+    harmless = {"", "mktemp", "date", "hostname", "dirname", "id"}
+    return step.names <= {"", "export"} and set(commands) <= harmless

@@ -1,4 +1,4 @@
-"""A script's directives as a job's `resources` and other keys."""
+"""Convert a script's directives into a job's `resources`, and Slurm's variables into its `env`."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from .sbatch import values
 from .sbatch.script import Script
 from .variables import INDEX
 
+# Options that a job cannot have, and what to do instead.
 _REFUSED = {
     "dependency": "Remove it, and give the imported job `needs`",
     "clusters": "Remove it, and submit from that cluster",
     "export-file": "Remove it, and export the variables",
     "wrap": "Remove it",
 }
+# Options that are dropped, and what takes their place.
 _REPLACED = {
     **dict.fromkeys(("output", "error"), "logs go to ROOT/logs, and `hpcjobs logs` shows them"),
     "comment": "hpcjobs finds its jobs by their comment",
@@ -25,16 +27,24 @@ _REPLACED = {
     "wait": "use `submit --wait`",
     "test-only": "use `submit --dry-run`",
 }
-# These become something other than a resource, or hold for every job.
-_OTHERWISE = (
+# Options that become something other than a resource, or that hold for every job anyway.
+_NOT_RESOURCES = (
     *("job-name", "array", "chdir", "input", "export", "open-mode", "requeue", "kill-on-invalid-dep"),
     *("parsable", "quiet", "verbose", "ignore-pbs"),
 )
-_SHAPE = ("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "ntasks-per-socket", "ntasks-per-core")
+# Options that set the number of tasks and nodes.
+_TASK_COUNTS = (
+    "nodes",
+    "ntasks",
+    "ntasks-per-node",
+    "ntasks-per-gpu",
+    "ntasks-per-socket",
+    "ntasks-per-core",
+)
 
 
 def put_directives(script: Script, draft: Draft) -> None:
-    places: dict[int, Key] = {}
+    keys_by_line: dict[int, Key] = {}
     for name, directive in script.options.items():
         if name in _REFUSED:
             raise InputError(
@@ -42,16 +52,20 @@ def put_directives(script: Script, draft: Draft) -> None:
             )
         if name in _REPLACED:
             draft.notes.append((directive.line, f"--{name} is not kept: {_REPLACED[name]}."))
-        elif name not in _OTHERWISE and directive.value != "" and (name not in _SHAPE or _is_spread(script)):
+        elif (
+            name not in _NOT_RESOURCES
+            and directive.value != ""
+            and (name not in _TASK_COUNTS or _is_spread(script))
+        ):
             key, value = _resource(script, name)
-            places[directive.line] = ("resources", *key)
-            draft.put(places[directive.line], value)
+            keys_by_line[directive.line] = ("resources", *key)
+            draft.put(keys_by_line[directive.line], value)
     _unset_defaults(script, draft)
-    spent = {d.line for d in script.directives if d.name in _REPLACED or d.name in _OTHERWISE}
+    dropped_lines = {d.line for d in script.directives if d.name in _REPLACED or d.name in _NOT_RESOURCES}
     for number in filter(script.is_directive, range(1, script.body_line)):
         text = re.sub(r"^#(SBATCH|SLURM)\s*", "", script.lines[number - 1])
-        if number in places and number not in spent:
-            draft.remark(places[number], [script.remarks.get(number, "")])
+        if number in keys_by_line and number not in dropped_lines:
+            draft.remark(keys_by_line[number], [script.remarks.get(number, "")])
         elif text:
             draft.remark((), [f"# Was: {text}"])
     if not {"requeue", "signal"} & script.options.keys() or "no-requeue" in script.options:
@@ -65,16 +79,22 @@ def put_directives(script: Script, draft: Draft) -> None:
 
 
 def _is_spread(script: Script) -> bool:
-    """Whether it may be more than one task on one node."""
-    has_gpus = sum(gpus.count for gpus in values.gpus(script) if gpus.option == "gpus") > 1
+    """Whether the job may have more than one task or node."""
+    has_gpus = sum(gpus.count for gpus in script.gpus if gpus.option == "gpus") > 1
     is_one = all(
-        script.value(name) == "1" and name in _SHAPE[:3] for name in _SHAPE if name in script.options
+        script.value(name) == "1" and name in _TASK_COUNTS[:3]
+        for name in _TASK_COUNTS
+        if name in script.options
     )
     return not is_one or (has_gpus and "nodes" not in script.options)
 
 
 def _resource(script: Script, name: str) -> tuple[Key, str | bool]:
-    """Our own key only where it asks for exactly the same. `nodes`, for one, would start a copy on each."""
+    """The key under `resources` for an option, and its value.
+
+    An option goes under `sbatch` unless hpcjobs has a key that means exactly the same. Our `nodes`, for
+    example, would start a copy of the command on each node.
+    """
     value = script.value(name)
     if name == "cpus-per-task":
         return ("cpus",), str(values.count(value))
@@ -84,16 +104,16 @@ def _resource(script: Script, name: str) -> tuple[Key, str | bool]:
         return ("time",), format_seconds(60 * minutes)
     if name in ("account", "partition"):
         return (name,), value
-    asked = values.gpus(script)
+    asked = script.gpus
     if name == "gpus" and [gpus.option for gpus in asked] == [name] and not _is_spread(script):
         return ("gpu",), value
-    if name == "mail-type":  # The one option that adds up.
+    if name == "mail-type":  # Repeats of this option accumulate.
         value = ",".join(d.value or "" for d in script.directives if d.name == name)
     return ("sbatch", name), value or True
 
 
 def _unset_defaults(script: Script, draft: Draft) -> None:
-    """What the script leaves to the cluster, the job leaves to it too."""
+    """Turn off hpcjobs' defaults for whatever the script leaves to the cluster."""
     for key, names in (
         ("cpus", ("cpus-per-task", "cpus-per-gpu")),
         ("mem", ("mem", "mem-per-cpu", "mem-per-gpu")),
@@ -101,8 +121,8 @@ def _unset_defaults(script: Script, draft: Draft) -> None:
     ):
         if not any(map(script.value, names)):
             draft.put(("resources", key), "none")
-    for name in ("nodes", "ntasks") if _is_spread(script) else ():
-        if name not in script.options:
+    for name in ("nodes", "ntasks"):
+        if _is_spread(script) and name not in script.options:
             draft.put(("resources", "sbatch", name), False)
 
 
@@ -111,18 +131,22 @@ def _export_items(script: Script) -> list[str]:
 
 
 def exported(script: Script) -> dict[str, str]:
+    """The variables to which --export gives a value."""
     pairs = (item.partition("=") for item in _export_items(script))
     return {name: value for name, equals, value in pairs if equals}
 
 
 def default_array(script: Script) -> values.Array | None:
-    """With no --array, the script's own seed is the N of ${SLURM_ARRAY_TASK_ID:-N}."""
+    """The script's --array or, if it has none, the N of ${SLURM_ARRAY_TASK_ID:-N}."""
     fallback = re.search(rf"\$\{{{INDEX}:?[-=]([0-9]+)\}}", script.code)
     return values.array(script.value("array") or (fallback[1] if fallback else ""))
 
 
 def slurm_variables(script: Script) -> dict[str, str]:
-    """Those that the script reads. A job has a name of its own, and a retry an array of its own."""
+    """The Slurm variables that the script names, with the values that sbatch would give them.
+
+    They must be set explicitly, because the job has another name, and a retry is a different array.
+    """
     found = {"SLURM_JOB_NAME": script.value("job-name") or os.path.basename(script.label)}
     return {name: value for name, value in (found | _array_shape(script)).items() if name in script.text}
 
@@ -136,21 +160,21 @@ def _array_shape(script: Script) -> dict[str, str]:
     return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in shape.items()}
 
 
-def put_array_shape(script: Script, draft: Draft) -> None:
-    """A program may share out its work by these, and must do so alike in a retry of one task."""
-    for name, value in _array_shape(script).items():
-        if (name, value) != ("SLURM_ARRAY_TASK_STEP", "1"):
-            draft.put(("env", name), value)
+def array_variables(script: Script) -> dict[str, str]:
+    """A program may divide its work by these, so a retry of one task must see the same values."""
+    return {
+        n: value for n, value in _array_shape(script).items() if (n, value) != ("SLURM_ARRAY_TASK_STEP", "1")
+    }
 
 
 def put_averaging(script: Script, draft: Draft) -> None:
-    """An index that picks from a grid or a list of tasks is no seed."""
+    """Turn off averaging over seeds if the array index seems to pick from a grid or a list of tasks."""
     copies = re.findall(rf"""(\w+)=["']?\$(?:\{{|\(\( *\$?\{{?)?{INDEX}\b(?! *\}}? *[/%])""", script.code)
     index = rf"\$?\{{?\b(?:{'|'.join([INDEX, *copies])})\b(?::?-\d+)?\}}?"
     uses = (
-        rf"\(\((?:(?!\)\)).)*{index}(?: *[-+] *\w+ *\))? *[/%]",
-        rf"\$\{{(?!\w*seed)\w+\[[$( ]*{index}",
-        rf"(?<!seed=)\$\((?:sed|awk|head)\b.*{index}",
+        rf"\(\((?:(?!\)\)).)*{index}(?: *[-+] *\w+ *\))? *[/%]",  # $((i / 3))
+        rf"\$\{{(?!\w*seed)\w+\[[$( ]*{index}",  # ${tasks[$i]}
+        rf"(?<!seed=)\$\((?:sed|awk|head)\b.*{index}",  # $(sed -n ${i}p grid.txt)
         rf"\bcase +\"?{index}",
         rf"(?:{index}\"? +(?:-eq|==?) .*|(?:-eq|==) +\"?{index}.*)\s*\bthen\s+(?!\w*seed)\w+=",
         rf"--(?:lr|learning.rate|task|env|level|horizon|batch.size)(?:.id)?[= ]+[^\s/]*{index}",
@@ -164,7 +188,7 @@ def put_averaging(script: Script, draft: Draft) -> None:
 
 
 def put_variables(script: Script, draft: Draft, is_seeded: bool = True) -> None:
-    """What Slurm would have told the script, and a note on each variable that means something else now."""
+    """Set the variables that Slurm would have set, and add a note for each whose meaning changes."""
     if is_seeded:
         draft.put(("env", INDEX), "{{ seed }}")
     notes = {}

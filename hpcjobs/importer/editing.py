@@ -7,11 +7,14 @@ import re
 import yaml
 
 from ..errors import InputError
+from .draft import _indented
 
 
 def with_job(text: str, job: list[str], label: str) -> str:
+    """Add a job's lines to the text of hpcjobs.yaml, and leave the rest of the text as it is."""
     end = "\r\n" if "\r\n" in text else "\n"
-    text += end * bool(text and not text.endswith("\n"))
+    if text and not text.endswith("\n"):
+        text += end
     lines = re.split("(?<=\n)", text)[:-1]
     tree = yaml.compose(text, Loader=yaml.SafeLoader)
     pairs = tree.value if isinstance(tree, yaml.MappingNode) else []
@@ -22,19 +25,20 @@ def with_job(text: str, job: list[str], label: str) -> str:
             f"{label}:{key.start_mark.line + 1 if key else 1}: a job cannot be added inside {{ }}. "
             "Write each on its own lines, or copy it from --dry-run."
         )
-    # A new job goes before the next key at the top, or the document's end, and before the comments on that.
+    # The job goes at the end of `jobs`: before the next top-level key and its comments, if there is one.
     later = [k.start_mark.index for k, _ in pairs if key and k.start_mark.index > key.start_mark.index]
-    place = text.count("\n", 0, min(later)) if later else len(lines)
-    place = next((n for n, line in enumerate(lines[:place]) if line.rstrip() == "..."), place)
+    row = text.count("\n", 0, min(later)) if later else len(lines)
+    row = next((n for n, line in enumerate(lines[:row]) if line.rstrip() == "..."), row)
     indent = margin + 2
     if key is None or jobs is None:
-        lines[place:place], place = [f"{' ' * margin}jobs:{end}"], place + 1
+        lines.insert(row, f"{' ' * margin}jobs:{end}")
+        row += 1
     elif isinstance(jobs, yaml.MappingNode) and jobs.value:
         indent = jobs.value[0][0].start_mark.column
-        while lines[place - 1].startswith(" " * margin + "#") or not lines[place - 1].strip():
-            place -= 1
+        while lines[row - 1].startswith(" " * margin + "#") or not lines[row - 1].strip():
+            row -= 1
     else:
-        place = text.count("\n", 0, key.start_mark.index) + 1
-        lines[place - 1] = re.sub(r":[ \t]*(\{\s*\}|null|~)", ":", lines[place - 1], count=1)
-    lines[place:place] = [(line and " " * indent + line) + end for line in job]
+        row = text.count("\n", 0, key.start_mark.index) + 1
+        lines[row - 1] = re.sub(r":[ \t]*(\{\s*\}|null|~)", ":", lines[row - 1], count=1)
+    lines[row:row] = [line + end for line in _indented(job, indent)]
     return "".join(lines)

@@ -1,4 +1,4 @@
-"""`hpcjobs import`: add a script to hpcjobs.yaml as a job, once that job is known to load and render."""
+"""`hpcjobs import`: convert a script into a job, check that it renders, and add it to hpcjobs.yaml."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from .sbatch.script import Decoded, Script, decode
 from .translate import translate
 from .vetting import vetted
 
-# What a job would take from the top of the file, and the value that stops it.
-_UNSHARED = {
+# Top-level keys that a job inherits, and the value that turns each off.
+_INHERITED = {
     "modules": [],
     "setup": "",
     "snapshot": False,
@@ -38,6 +38,8 @@ _UNSHARED = {
 
 @dataclass(frozen=True)
 class Imported:
+    """The config file, the job's YAML, notes for the user, and the command that runs it."""
+
     config: Path
     name: str
     text: str
@@ -65,7 +67,7 @@ def import_script(file: Path, config: Path | None, name: str | None, dry_run: bo
     # If the converted job does not load, keeping the script whole may still work.
     for is_whole in (False, True):
         draft = translate(script, folder, "container" not in top, is_whole)
-        _stand_apart(draft, top)
+        _stop_inheriting(draft, top)
         start = _share_account(draft, project, old.text) + old.text
         job = [f"# From {spelt_out(file.name, keep='')}. Run it with: {command}", *draft.as_yaml(name)]
         text = with_job(start, job, label)
@@ -100,22 +102,26 @@ def _submit_command(name: str, script: Script) -> str:
     return shlex.join(words)
 
 
-def _stand_apart(draft: Draft, top: dict[str, Node]) -> None:
-    for key in (key for key in _UNSHARED if key in top):
-        draft.fields.setdefault(key, _UNSHARED[key])
-    for key in (
-        key for key in ("env", "template", "secrets", "secrets_file", "watchdog", "retries") if key in top
-    ):
-        draft.notes.append((0, f"`{key}` at {top[key].where} applies to this job too."))
+def _stop_inheriting(draft: Draft, top: dict[str, Node]) -> None:
+    """Keep the job from inheriting the file's top-level keys, and add a note for those that it still does."""
+    for key, off in _INHERITED.items():
+        if key in top:
+            draft.fields.setdefault(key, off)
+    for key in ("env", "template", "secrets", "secrets_file", "watchdog", "retries"):
+        if key in top:
+            draft.notes.append((0, f"`{key}` at {top[key].where} applies to this job too."))
 
 
 def _share_account(draft: Draft, project: Config, old: str) -> str:
-    """At the top of the file, a labmate can replace it. Returns the line that a new file starts with."""
+    """Leave the account to the top of the file, where a labmate can override it.
+
+    Returns the line to put at the top, if the file is new.
+    """
     account = draft.fields["resources"].get("account", "")
     is_first = not old and bool(re.fullmatch(r"\w[\w.-]*", account, re.ASCII))
     if account == project.account or is_first:
         del draft.fields["resources"]["account"]
-    return f"account: {account}\n" * is_first
+    return f"account: {account}\n" if is_first else ""
 
 
 def _encode_like(old: Decoded, text: str, label: str) -> bytes:

@@ -1,4 +1,4 @@
-"""The job that a script's name stands for."""
+"""Job names for scripts. Every command that takes a job's name imports this, so it must stay light."""
 
 from __future__ import annotations
 
@@ -11,18 +11,19 @@ from ..records.fingerprints import digest
 
 
 def job_name(text: str) -> str:
+    """The closest valid job name to any text."""
     name = re.sub(r"[^\w-]+", "_", text, flags=re.ASCII).strip("_")
     name = name if name[:1].isalpha() and name not in ("gate", "resources") else f"job_{name}"
     return name if len(name) <= 64 else f"{name[:55]}_{digest(name)[:8]}"
 
 
 def names_a_script(config: Config, word: str) -> bool:
-    """No job's name has a dot or a slash."""
+    """Whether an argument is a script's path. No job's name has a dot or a slash."""
     return word not in config.jobs and ("." in word or "/" in word or os.path.isfile(word))
 
 
 def script_job(project: Path, file: str) -> str:
-    """By its path, so that a/job.sh and b/job.sh are two jobs, and train.sh is not `train`."""
+    """Name the job by the path, so that a/job.sh and b/job.sh differ, and train.sh is not `train`."""
     path = os.path.relpath(os.path.realpath(file), os.path.realpath(project))
     is_readable = re.fullmatch(r"[\w./-]+", path, re.ASCII) and not path.startswith("../")
     return job_name(path if is_readable else f"{os.path.basename(path)}_{digest(path)[:6]}")

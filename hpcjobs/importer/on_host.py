@@ -11,9 +11,9 @@ THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def lift_start(steps: list[Step], draft: Draft, flags: set[str]) -> list[Step]:
-    """Takes the first `set -e`, `cd` to the folder of submission and `module load`. Returns the rest."""
+    """Move the leading `set -e`, `cd` and `module load` into `flags` and the job. Returns the other steps."""
     rest: list[Step] = []
-    is_early = True
+    is_early = True  # No step so far can affect what these do.
     for step in steps:
         if is_early and step.kind == "options":
             flags.update(step.words)
@@ -34,30 +34,36 @@ def lift_start(steps: list[Step], draft: Draft, flags: set[str]) -> list[Step]:
 
 
 def loosening(flags: set[str]) -> list[str]:
-    """Jobs run under `set -euo pipefail`, and the script may not have."""
+    """Shell that turns off those of a job's options, `set -euo pipefail`, that the script does not have."""
     letters = "".join(letter for letter in "eu" if letter not in flags)
-    words = [f"+{letters}"] * bool(letters) + ["+o pipefail"] * ("pipefail" not in flags)
+    words = [f"+{letters}"] if letters else []
+    if "pipefail" not in flags:
+        words.append("+o pipefail")
     return [f"set {' '.join(words)}"] if words else []
 
 
 def unwanted_threads(draft: Draft, setup: str = "") -> list[str]:
-    """Every job is given these, and the script's program was not."""
+    """The thread limits that every job gets, and that the script does not set itself."""
     return [name for name in THREADS if name not in draft.fields.get("env", {}) and name not in setup]
 
 
 def unsetting(names: list[str]) -> list[str]:
-    return [f"unset {' '.join(names)}  # hpcjobs would set {'these' if names[1:] else 'it'}"] if names else []
+    if not names:
+        return []
+    return [f"unset {' '.join(names)}  # hpcjobs would set {'these' if len(names) > 1 else 'it'}"]
 
 
 def as_shell(steps: list[Step], params: Parameters, draft: Draft) -> list[str]:
+    """The lines of the command. Plain assignments become parameters or `env`, and the rest stays as written."""
     lines: list[str] = []
     kept: list[Step] = []
-    is_early, read = True, set[str]()
+    is_early = True  # No program has run yet, so an export can move to `env`.
+    read: set[str] = set()
     has_hidden_readers = any(step.sees_everything for step in steps)
-    for place, step in enumerate(steps):
+    for index, step in enumerate(steps):
         is_plain = step.kind == "assign" and not any(map(SPECIAL.fullmatch, step.assigned))
-        is_plain = is_plain and all(_rests_on_parameters(params, step, name) for name in step.assigned)
-        later = {name for other in steps[place + 1 :] for name in other.mentions} if is_plain else set()
+        is_plain = is_plain and all(_uses_only_parameters(params, step, name) for name in step.assigned)
+        later = {name for other in steps[index + 1 :] for name in other.mentions} if is_plain else set()
         # A variable that nothing reads would be a parameter with no effect.
         is_plain &= step.is_export or has_hidden_readers or not (later | read).isdisjoint(step.assigned)
         if is_plain and step.is_export and is_early and read.isdisjoint(step.assigned):
@@ -67,7 +73,7 @@ def as_shell(steps: list[Step], params: Parameters, draft: Draft) -> list[str]:
             note_default(step, params, draft)
         elif is_plain:
             words = [f"{name}={params.add(name, value)}" for name, value in step.assigned.items()]
-            line = " ".join(["export"] * step.is_export + words)
+            line = " ".join(["export", *words] if step.is_export else words)
             lines += [*map(escape, step.lead), "  ".join([line, *map(escape, step.remarks)])]
             note_default(step, params, draft)
         else:
@@ -84,21 +90,23 @@ def only_makes_folders(step: Step) -> bool:
     return is_simple and step.names <= {"mkdir", "chmod"}
 
 
-def _rests_on_parameters(params: Parameters, step: Step, name: str) -> bool:
-    """Otherwise a value would stand in two places, and an edit of one would miss the other."""
+def _uses_only_parameters(params: Parameters, step: Step, name: str) -> bool:
+    """Whether the value refers only to parameters. Otherwise it would duplicate another variable."""
     value, values = step.assigned[name], params.variables.values
     others = {getattr(part, "name", "") for part in value} & values.keys()
     return params.is_portable(value) and all(n in params.names or params.is_seed(values[n]) for n in others)
 
 
 def note_default(step: Step, params: Parameters, draft: Draft) -> None:
-    for name in (name for name in step.assigned if step.had_default and name in params.names):
-        note = f"${name} no longer comes from your environment. To change it: {params.names[name]}=VALUE"
-        draft.notes.append((step.statement.line, note))
+    for name in step.assigned:
+        if step.had_default and name in params.names:
+            note = f"${name} no longer comes from your environment. To change it: {params.names[name]}=VALUE"
+            draft.notes.append((step.statement.line, note))
 
 
 def note_shell(steps: list[Step], key: str, draft: Draft) -> None:
+    """Tell the user which lines were kept as shell."""
     numbers = [n for step in steps for n in range(step.statement.line, step.statement.last_line + 1)]
     if numbers:
-        lines = f"line{'s' * (len(numbers) > 1)} {format_seeds(numbers).replace(',', ', ')}"
+        lines = f"{'lines' if len(numbers) > 1 else 'line'} {format_seeds(numbers).replace(',', ', ')}"
         draft.notes.append((numbers[0], f"kept as shell, in `{key}`: {lines}."))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ..bash import Command, Shell, Statement
 from ..config.text import Template
@@ -12,7 +13,7 @@ from .sbatch.apptainer import Call, read_call
 from .sbatch.script import Script
 from .variables import HERE, Variables, mentions
 
-# Bash, Slurm, the loader or Apptainer read these on the host, so where they are set matters.
+# Bash, Slurm, the dynamic loader or Apptainer read these on the host, so their assignments cannot move.
 SPECIAL = re.compile(
     r"PATH|HOME|USER|IFS|PWD|TMPDIR|LANG|PROJECT_DIR|PYTHON(PATH|HOME)|MODULEPATH|CUDA_VISIBLE_DEVICES"
     r"|(LD|LC|LMOD|BASH|SLURM|SBATCH|SRUN|HPCJOBS|APPTAINER|SINGULARITY)_\w*|SINGULARITYENV_\w*"
@@ -24,23 +25,25 @@ _RESULT_FLAG = re.compile(r"--(?:out|output|results?|metrics)(?:[-_](?:file|path
 
 @dataclass(eq=False)
 class Step:
-    """`kind` is options (set -e), stay (cd to where it is), modules, assign, echo, call or shell."""
+    """A top-level statement and what is known about it."""
 
     statement: Statement
     text: str
     lead: list[str]  # The comments and empty lines above it.
     remarks: list[str]  # The comments within it.
-    kind: str = "shell"
+    # "options" is `set -e`, "stay" is a `cd` to the folder of submission, and "shell" is anything else.
+    kind: Literal["options", "stay", "modules", "assign", "echo", "call", "shell"] = "shell"
     words: list[str] = field(default_factory=list)  # The options or the modules.
     assigned: dict[str, Template] = field(default_factory=dict)
     is_export: bool = False
-    had_default: bool = False
-    resolved: dict[str, Template | None] = field(default_factory=dict)  # By each word's text.
+    had_default: bool = False  # It was written NAME=${NAME:-value}.
+    resolved: dict[str, Template | None] = field(default_factory=dict)  # Each word's value, by its text.
     call: Call | None = None
     results: list[Template] = field(default_factory=list)
 
     @property
     def names(self) -> set[str]:
+        """The names of its commands."""
         return {command.name for command in self.statement.commands}
 
     @property
@@ -53,29 +56,30 @@ class Step:
 
     @property
     def sees_everything(self) -> bool:
-        """It may read or change any variable."""
+        """Whether it may read or change any variable, as `source` can."""
         return "${!" in self.text or not self.names.isdisjoint(("source", ".", "eval", "set"))
 
 
 def header_end(script: Script) -> int:
-    """Comments below the last directive belong to the first command."""
+    """The line of the last directive. Comments below it belong to the first command."""
     directives = (number for number in range(1, script.body_line) if script.is_directive(number))
     return max(directives, default=int(script.text.startswith("#!")))
 
 
 def read_steps(script: Script, shell: Shell, variables: Variables) -> list[Step]:
-    steps, after, has_moved, has_sourced = [], header_end(script), "chdir" in script.options, False
+    steps, after = [], header_end(script)
+    has_moved, has_sourced = "chdir" in script.options, False
     for statement in shell.statements:
         numbers = range(statement.line, statement.last_line + 1)
         text = "\n".join(script.lines[statement.line - 1 : statement.last_line])
         remarks = [shell.comments[number] for number in numbers if number in shell.comments]
         step = Step(statement, text, script.lines[after : statement.line - 1], remarks)
         after = statement.last_line
-        is_guarded = re.fullmatch(r"\s*cd \S+ \|\| exit( \d+)?\s*", text)
-        if (statement.is_simple and len(statement.commands) == 1) or is_guarded:
+        is_checked_cd = re.fullmatch(r"\s*cd \S+ \|\| exit( \d+)?\s*", text)
+        if (statement.is_simple and len(statement.commands) == 1) or is_checked_cd:
             _classify(step, statement.commands[0], variables, has_moved, has_sourced)
         has_moved |= step.kind != "stay" and not step.names.isdisjoint(("cd", "pushd"))
-        step.results = _results(step, variables, has_moved)
+        step.results = _result_files(step, variables, has_moved)
         if not step.names.isdisjoint(("source", ".", "eval")):
             variables.trusted.clear()
             has_sourced = True
@@ -114,7 +118,7 @@ def _read_assignments(step: Step, texts: list[str], variables: Variables, has_so
     for text in texts:
         default = re.fullmatch(r'(\w+)=("?)\$\{\1:-(.*)\}\2', text)
         if default and not (has_sourced or SPECIAL.fullmatch(default[1]) or default[1] in os.environ):
-            # Inside the default, a brace or a quote of its own would mean something else.
+            # A brace or a quote in the default would mean something else outside the ${ }.
             inner = re.sub(r"\$\{\w+\}", "", default[3])
             if not re.search(r"""[{}'"\\]""", inner):
                 text, step.had_default = f"{default[1]}={default[2]}{default[3]}{default[2]}", True
@@ -128,7 +132,7 @@ def _read_assignments(step: Step, texts: list[str], variables: Variables, has_so
 
 
 def shell_options(words: list[str]) -> list[str]:
-    """Those of `set -euo pipefail` that the words turn on. None at all, if they do anything else."""
+    """Which of e, u and pipefail these arguments of `set` turn on. Empty if they do anything else."""
     names: list[str] = []
     for before, word in zip(["", *words], words, strict=False):
         if re.fullmatch(r"-[a-z]*o", before):
@@ -138,12 +142,14 @@ def shell_options(words: list[str]) -> list[str]:
     return [_FLAGS[name] for name in names] if all(name in _FLAGS for name in names) else []
 
 
-def _results(step: Step, variables: Variables, has_moved: bool) -> list[Template]:
-    """The JSON files that a program which surely runs is told to write."""
+def _result_files(step: Step, variables: Variables, has_moved: bool) -> list[Template]:
+    """The JSON files named in an option like --out, except in a branch, a loop or a function."""
     commands = step.statement.commands
     if not commands or re.match(r"\s*(if|for|while|until|case|function|\w+\s*\(|[({\[])(?!\w)", step.text):
         return []
-    found, texts = [], commands[0].texts if commands[0].name not in ("echo", "printf") else []
+    if commands[0].name in ("echo", "printf"):
+        return []
+    found, texts = [], commands[0].texts
     for text, following in zip(texts, [*texts[1:], ""], strict=False):
         flag, equals, rest = text.partition("=")
         value = variables.word(rest if equals else following) if _RESULT_FLAG.fullmatch(flag) else None

@@ -10,8 +10,8 @@ from ..records.secrets import redact
 from . import crashes, verbatim
 from .contained import Contained, Unfit
 from .directives import (
+    array_variables,
     exported,
-    put_array_shape,
     put_averaging,
     put_directives,
     put_variables,
@@ -28,10 +28,14 @@ from .variables import INDEX, Variables
 MOST_STATEMENTS = 500
 
 
-def translate(script: Script, folder: str, may_contain: bool = True, is_whole: bool = False) -> Draft:
-    """`folder` is where it is submitted from, seen from the project. `is_whole` takes nothing out of it."""
+def translate(script: Script, folder: str, allow_container: bool = True, is_whole: bool = False) -> Draft:
+    """Convert a script into a job's keys. This reads no file and runs nothing.
+
+    `folder` is the folder of submission, relative to the project. With `is_whole`, the script is embedded
+    in the command as it is.
+    """
     draft = Draft()
-    script = verbatim.cleaned(script, lambda secret: _declare(secret, script, draft))
+    script = verbatim.cleaned(script, lambda secret: _declare_secret(secret, script, draft))
     put_directives(script, draft)
     is_seeded = "array" in script.options or INDEX in script.text
     if not is_seeded:
@@ -46,60 +50,65 @@ def translate(script: Script, folder: str, may_contain: bool = True, is_whole: b
         draft.notes.append((1, "kept whole, in `command`, and run by its own #! line."))
     else:
         _put_comments(script, draft)
-        _put_body(script, shell, draft, folder, flags, may_contain)
+        _put_body(script, shell, draft, folder, flags, allow_container)
     put_variables(script, draft, is_seeded)
-    put_array_shape(script, draft)
+    for name, value in array_variables(script).items():
+        draft.put(("env", name), value)
     put_averaging(script, draft)
-    _note_doubts(script, draft)
+    _note_arguments(script, draft)
     return draft
 
 
 def _needs_own_file(shell: Shell) -> bool:
-    """A job's command is parsed before any of it runs, and its $0 is the script of the whole array."""
+    """Whether the script would misbehave as a command, which is parsed all at once and has another $0."""
     for command in shell.commands:
         text = command.text
         if command.name == "shopt" and re.search("expand_aliases|extglob", text):
             return True
-        is_harmless = command.name in ("echo", "printf") or "dirname" in text  # Slurm runs a copy too.
+        is_harmless = command.name in ("echo", "printf") or "dirname" in text  # Slurm's $0 is a copy too.
         if not is_harmless and re.search(r"\$\{?(0|BASH_SOURCE)\b", without_single_quotes(text)):
             return True
     return False
 
 
-def _declare(secret: verbatim.Secret, script: Script, draft: Draft) -> str:
+def _declare_secret(secret: verbatim.Secret, script: Script, draft: Draft) -> str:
+    """Note that a secret must be exported, and return the line that replaces its assignment."""
     name = secret.name
     draft.notes.append((secret.line, f"the value of {name} was not copied. Export {name} before you submit."))
-    if re.search(rf"\$\{{?{name}\b", script.text):  # `secrets` are for the program alone.
+    if re.search(
+        rf"\$\{{?{name}\b", script.text
+    ):  # The shell reads it, and `secrets` reach only the program.
         return f': "${{{name}:?export it before you submit}}"'
     draft.put(("secrets",), [*draft.fields.get("secrets", []), name])
     return f"# {name} comes from `secrets`."
 
 
 def _put_comments(script: Script, draft: Draft) -> None:
-    numbers = range(1 + script.text.startswith("#!"), header_end(script) + 1)
+    numbers = range(2 if script.text.startswith("#!") else 1, header_end(script) + 1)
     draft.remark((), [script.lines[n - 1].strip() for n in numbers if not script.is_directive(n)])
 
 
 def _put_body(
-    script: Script, shell: Shell, draft: Draft, folder: str, flags: set[str], may_contain: bool
+    script: Script, shell: Shell, draft: Draft, folder: str, flags: set[str], allow_container: bool
 ) -> None:
     variables = Variables(shell)
     variables.times_set.update(exported(script).keys())
     params = Parameters(variables, draft)
-    is_at_home = not verbatim.opening(script, folder, False) and not exported(script)
-    every = read_steps(script, shell, variables)
-    steps = lift_start(every, draft, flags)
-    after = every[-1].statement.last_line if every else header_end(script)
+    starts_in_project = not verbatim.opening(script, folder, False) and not exported(script)
+    all_steps = read_steps(script, shell, variables)
+    steps = lift_start(all_steps, draft, flags)
+    after = all_steps[-1].statement.last_line if all_steps else header_end(script)
     ending = [line for line in script.lines[after:] if line.strip()]
-    contained = _contained(script, steps, params, draft, may_contain and is_at_home)
-    if contained:
-        setup, command = contained.write(draft, flags)
+    container = _plan_container(script, steps, params, draft, allow_container and starts_in_project)
+    if container:
+        setup, command = container.write(draft, flags)
         text = "\n".join(setup)
         start = verbatim.opening(script, folder, "SLURM_SUBMIT_DIR" in text)
-        start += [f"export {INDEX}=$HPCJOBS_SEED"] * ("seeded" not in draft.fields)
+        if "seeded" not in draft.fields:
+            start.append(f"export {INDEX}=$HPCJOBS_SEED")
         start += [f"export {n}={shlex.quote(v)}" for n, v in slurm_variables(script).items() if n in text]
         if setup:
-            draft.put(("setup",), _guarded("\n".join([*start, *setup]).strip("\n"), draft, is_setup=True))
+            draft.put(("setup",), _add_guards("\n".join([*start, *setup]).strip("\n"), draft, is_setup=True))
         draft.put(("command",), "\n".join(command).strip("\n"))
         draft.remark(("command",), [line.strip() for line in ending])
     else:
@@ -107,11 +116,11 @@ def _put_body(
         text = "\n".join(body).strip("\n")
         start = verbatim.opening(script, folder, "SLURM_SUBMIT_DIR" in text)
         command = [*map(escape, start), *loosening(flags), *unsetting(unwanted_threads(draft)), text]
-        draft.put(("command",), _guarded("\n".join(command).strip("\n"), draft))
+        draft.put(("command",), _add_guards("\n".join(command).strip("\n"), draft))
     params.guess_result(steps, folder, "seeded" not in draft.fields)
 
 
-def _guarded(text: str, draft: Draft, is_setup: bool = False) -> str:
+def _add_guards(text: str, draft: Draft, is_setup: bool = False) -> str:
     guarded = crashes.guarded(text, "-euo pipefail", is_setup)
     if guarded == text:
         return text
@@ -121,7 +130,7 @@ def _guarded(text: str, draft: Draft, is_setup: bool = False) -> str:
     return f"{crashes.definition(text)}\n{guarded}"
 
 
-def _contained(
+def _plan_container(
     script: Script, steps: list[Step], params: Parameters, draft: Draft, is_allowed: bool
 ) -> Contained | None:
     calls = [(s, call) for s in steps for call in map(read_call, s.statement.commands) if call]
@@ -139,12 +148,11 @@ def _contained(
         return None
 
 
-def _note_doubts(script: Script, draft: Draft) -> None:
-    for step in script.shell.statements if script.shell else ():
-        text = "\n".join(script.lines[step.line - 1 : step.last_line])
-        if re.search(r"\$\{?[1-9@*]", without_single_quotes(text)) and not re.match(
-            r"\s*(function|\w+ ?\()", text
-        ):
+def _note_arguments(script: Script, draft: Draft) -> None:
+    for statement in script.shell.statements if script.shell else ():
+        text = "\n".join(script.lines[statement.line - 1 : statement.last_line])
+        is_function = re.match(r"\s*(function|\w+ ?\()", text)
+        if re.search(r"\$\{?[1-9@*]", without_single_quotes(text)) and not is_function:
             draft.notes.append(
-                (step.line, "a job gets no arguments. Write {{ name }} here, and add it to `params`.")
+                (statement.line, "a job gets no arguments. Write {{ name }} here, and add it to `params`.")
             )

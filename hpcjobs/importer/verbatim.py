@@ -1,4 +1,4 @@
-"""A script's text, made fit to be copied into another: UTF-8, and with no secret in it."""
+"""Put a script's own text into a job: check it, take its secrets out, and write the shell that runs it."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _OPTIONAL_PROJECT = re.compile(r"""\$\{PROJECT_DIR:?[-=+]|-[nzv] "?\$?\{?PROJECT
 
 @dataclass(frozen=True)
 class Secret:
+    """A line that assigns a secret. `is_default` marks the form `NAME=${NAME:-value}`."""
+
     name: str
     value: str
     line: int
@@ -29,34 +31,39 @@ class Secret:
 
 
 def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
-    """A line that only assigns a secret becomes its `stand_in`. One anywhere else in the code is refused."""
+    """Replace each line that only assigns a secret by `stand_in(secret)`, and mask secrets in comments.
+
+    A secret anywhere else in the code is refused.
+    """
     lines, shell = [], script.shell
     remarks: dict[int, str] = {}
-    alone = {
+    one_liners = {
         s.line: s.commands[0]
         for s in (shell.statements if shell else ())
         if s.is_simple and s.line == s.last_line
     }
     for number, line in enumerate(script.lines, 1):
         is_comment = line.lstrip().startswith("#") and not script.is_directive(number)
-        remark = line if is_comment else script.remarks.get(number, "")
-        remark = shell.comments.get(number, remark) if shell and number >= script.body_line else remark
-        code = line.removesuffix(remark)
+        comment = line if is_comment else script.remarks.get(number, "")
+        if shell and number >= script.body_line:
+            comment = shell.comments.get(number, comment)
+        code = line.removesuffix(comment)
         # The copy is UTF-8, so a program would get other bytes than under sbatch. Comments do no harm.
         if not script.encoding.startswith("utf") and not code.isascii():
             raise InputError(f"{script.label}:{number}: not UTF-8 text. Save the file as UTF-8.")
         if any(written_secrets(code)):
-            secret = _assigned_secret(alone[number]) if number in alone else None
+            secret = _assigned_secret(one_liners[number]) if number in one_liners else None
             if not secret:
                 raise InputError(
                     f"{script.label}:{number}: a secret is written here, and hpcjobs copies none. Export it "
                     "before you submit, and let the program read its environment."
                 )
-            code = stand_in(secret) + ("  " if remark else "")
-        if shell and number > script.body_line and number in shell.comments and remark.startswith("#SBATCH"):
-            remark = f"#{remark}"  # Slurm ignored it there, and would in a job's script.
-        lines.append(code + redact(remark))
-        remarks |= {number: redact(remark)} if number in script.remarks else {}
+            code = stand_in(secret) + ("  " if comment else "")
+        if shell and number > script.body_line and number in shell.comments and comment.startswith("#SBATCH"):
+            comment = f"#{comment}"  # Slurm ignores a directive after a command, so turn it off.
+        lines.append(code + redact(comment))
+        if number in script.remarks:
+            remarks[number] = redact(comment)
     return replace(script, text="\n".join(lines), remarks=remarks)
 
 
@@ -78,7 +85,7 @@ def _assigned_secret(command: Command) -> Secret | None:
 
 
 def writing(script: Script) -> str:
-    """Shell that writes the script to COPY. Like sbatch, a job runs the text as it was at submission."""
+    """Shell that writes the script to COPY. As under sbatch, a job runs the text as it was at submission."""
     end = "END_OF_SCRIPT"
     while end in script.lines:
         end += "_"
@@ -86,7 +93,7 @@ def writing(script: Script) -> str:
 
 
 def with_guards(script: Script) -> Script:
-    """The whole script, with its line numbers as they were."""
+    """Guard the script's programs, without changing any line's number."""
     text = crashes.guarded(script.text, " ".join(script.interpreter[1:])) if script.shell else script.text
     if text == script.text:
         return script
@@ -96,15 +103,22 @@ def with_guards(script: Script) -> Script:
 
 
 def running(script: Script) -> str:
-    """Not by its #! line, since a node's temporary folder may forbid that."""
+    """Shell that runs COPY. It names the interpreter, since the folder may be mounted noexec."""
     return f"{shlex.join(word.strip() for word in script.interpreter)} {COPY}"
 
 
-def opening(script: Script, folder: str, needs_variable: bool = True) -> list[str]:
-    """Jobs start in the project's folder, and a script expects the folder of submission or its --chdir."""
-    lines = [f"cd {shlex.quote(os.path.join('.', folder))}", "export PROJECT_DIR=$PWD"] * (folder != ".")
-    lines += ["export SLURM_SUBMIT_DIR=$PWD"] * (needs_variable or folder != ".")
-    if _OPTIONAL_PROJECT.search(SUBMIT_FOLDER.sub("", script.text)):  # Every job has one, which would win.
+def opening(script: Script, folder: str, needs_submit_dir: bool = True) -> list[str]:
+    """Shell that moves from the project's folder, where jobs start, to where the script expects to start.
+
+    `folder` is the folder of submission, relative to the project.
+    """
+    lines = []
+    if folder != ".":
+        lines += [f"cd {shlex.quote(os.path.join('.', folder))}", "export PROJECT_DIR=$PWD"]
+    if folder != "." or needs_submit_dir:
+        lines.append("export SLURM_SUBMIT_DIR=$PWD")
+    # Every job has $PROJECT_DIR, which would win over the script's own default for it.
+    if _OPTIONAL_PROJECT.search(SUBMIT_FOLDER.sub("", script.text)):
         lines.append("unset PROJECT_DIR")
     if script.value("chdir"):
         lines.append(f"cd {shlex.quote(os.path.join('.', script.value('chdir')))}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from ..sbatch.script import Script
 
 @dataclass(frozen=True)
 class Subject:
-    """`folders` are those from which the script may be submitted."""
+    """A script to check, the folders that it may be submitted from, and the cluster that it is for."""
 
     script: Script
     folders: tuple[Path, ...]
@@ -21,23 +20,8 @@ class Subject:
 
 
 class Hit(NamedTuple):
-    """An unsure one is a warning, whatever its rule's severity: the script may be right as it is."""
+    """What a check yields. One that is not sure is reported as a warning, whatever its rule's severity."""
 
     line: int
     message: str
     is_sure: bool = True
-
-
-Check = Callable[[Subject], Iterable[Hit]]
-
-
-@dataclass(frozen=True)
-class Finding:
-    file: str
-    line: int
-    severity: str
-    rule: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.severity}: {self.message} [{self.rule}]"

@@ -1,4 +1,7 @@
-"""sbatch's options, 22.05 to 26.05, and how getopt reads them from the words of all directives."""
+"""sbatch's options in Slurm 22.05 to 26.05: how getopt reads them, and the forms of their values.
+
+Each `parse_` function returns None for a value that sbatch refuses.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from dataclasses import dataclass
 from ...records.secrets import redact
 
 # A name ends in = if it needs a value, and in ? if it may have one.
-_OLDEST = """
+_IN_22_05 = """
 account= acctg-freq= array= batch= bb= bbf= begin= chdir= cluster= cluster-constraint= clusters= comment=
 constraint= container= context= contiguous core-spec= cores-per-socket= cpu-freq= cpus-per-gpu= cpus-per-task=
 deadline= delay-boot= dependency= distribution= error= exclude= exclusive? export= export-file=
@@ -22,7 +25,7 @@ profile= propagate? qos= quiet reboot requeue? reservation= signal= sockets-per-
 tasks-per-node= test-only thread-spec= threads-per-core= time= time-min= tmp= uid= usage use-min-nodes verbose
 version wait wait-all-nodes= wckey= wrap=
 """
-_LATER = """
+_ADDED_LATER = """
 autocomplete= consolidate-segments container-id= external extra= mem-update= oom-kill-step? resources=
 resv-ports? runtime= segment= spread-segments stepmgr tres-bind= tres-per-task=
 """
@@ -36,17 +39,18 @@ _SYNONYMS = {"cluster": "clusters", "tasks-per-node": "ntasks-per-node"}
 
 
 def _table(text: str) -> dict[str, str]:
+    """Maps each name to "=", "?" or ""."""
     return {word.rstrip("=?"): word[-1] if word[-1] in "=?" else "" for word in text.split()}
 
 
-_OLD_NAMES = _table(_OLDEST)
-OPTIONS = _OLD_NAMES | _table(_LATER)
+_OLD_NAMES = _table(_IN_22_05)
+OPTIONS = _OLD_NAMES | _table(_ADDED_LATER)
 SHORT = {word[0]: word[2:] for word in _LETTERS.split()}
 
 
 @dataclass(frozen=True)
 class Directive:
-    """One option, by its full name. One that is not in OPTIONS may be a site's own."""
+    """One option, under its full name. A name that is not in OPTIONS may be one that a site adds."""
 
     name: str
     value: str | None
@@ -55,7 +59,7 @@ class Directive:
 
 @dataclass(frozen=True)
 class Fault:
-    """Something that sbatch refuses, under the name of its lint rule."""
+    """A reason why sbatch would refuse the script, with the lint rule that reports it."""
 
     rule: str
     line: int
@@ -63,21 +67,21 @@ class Fault:
 
 
 def read_options(words: Iterable[tuple[int, str]]) -> Iterator[Directive | Fault]:
-    """`words` come with their lines. An option takes its value from the next word, even on a later line."""
+    """Read (line, word) pairs as getopt does. A value may be the next word, even on a later line."""
     rest = deque(words)
     while rest:
         line, word = rest.popleft()
         if word.startswith("--") and word != "--":
-            yield from _long(line, word, rest)
+            yield from _read_long(line, word, rest)
         elif word.startswith("-") and word not in ("-", "--"):
-            yield from _short(line, word, rest)
+            yield from _read_short(line, word, rest)
         elif word != "--" or rest:
-            yield Fault("bad-directive", line, _stray(word))
+            yield Fault("bad-directive", line, _stray_word_message(word))
             while rest and rest[0][0] == line and not rest[0][1].startswith("-"):
                 rest.popleft()
 
 
-def _stray(word: str) -> str:
+def _stray_word_message(word: str) -> str:
     fix = "Write --option=value with no spaces, quote a value that has some, and put # before a comment."
     if "\xa0" in word:
         fix = "Replace its no-break space with a plain one."
@@ -86,11 +90,11 @@ def _stray(word: str) -> str:
     return f'sbatch refuses "{redact(word)[:60]}", which is not an option. {fix}'
 
 
-def _long(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Directive | Fault]:
+def _read_long(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Directive | Fault]:
     typed, equals, text = word[2:].partition("=")
     value = text if equals else None
     names = [typed] if typed in OPTIONS else [name for name in OPTIONS if name.startswith(typed)]
-    # An abbreviation that only a later Slurm finds ambiguous works where it was written.
+    # An abbreviation that only newer versions of Slurm find ambiguous is accepted.
     names = [name for name in names if name in _OLD_NAMES] or names
     if len(names) != 1 and value is None and rest and rest[0][0] == line and rest[0][1][:1] != "-":
         value = rest.popleft()[1]
@@ -102,11 +106,11 @@ def _long(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Direct
     elif equals and not OPTIONS[names[0]]:
         yield Fault("bad-directive", line, f"--{names[0]} takes no value. Remove it.")
     else:
-        yield from _complete(names[0], value, line, rest)
+        yield from _with_value(names[0], value, line, rest)
 
 
-def _short(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Directive | Fault]:
-    for place, letter in enumerate(word[1:], 2):
+def _read_short(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Directive | Fault]:
+    for offset, letter in enumerate(word[1:], 2):
         if letter not in SHORT:
             yield Fault(
                 "bad-directive", line, f"sbatch has no option -{letter}. A long name needs two dashes."
@@ -114,20 +118,20 @@ def _short(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Direc
             return
         name = SHORT[letter]
         if OPTIONS[name]:
-            yield from _complete(name, word[place:] or None, line, rest)
+            yield from _with_value(name, word[offset:] or None, line, rest)
             return
         yield Directive(name, None, line)
 
 
-def _complete(
+def _with_value(
     name: str, value: str | None, line: int, rest: deque[tuple[int, str]]
 ) -> Iterator[Directive | Fault]:
     if value is None and OPTIONS[name] == "=":
         if not rest:
             yield Fault("bad-directive", line, f"--{name} needs a value. Give one, or remove the line.")
             return
-        place, value = rest.popleft()
-        if value.startswith("--") or (place != line and value.startswith("-")):
+        value_line, value = rest.popleft()
+        if value.startswith("--") or (value_line != line and value.startswith("-")):
             message = f"--{name} has no value, so sbatch takes the next option for it. Give it one."
             yield Fault("bad-directive", line, message)
     yield Directive(_SYNONYMS.get(name, name), value, line)

@@ -1,4 +1,4 @@
-"""A script's interpreter and directives. It follows src/sbatch/opt.c and sbatch.c of Slurm."""
+"""Read an sbatch script as Slurm does, without running it. See Slurm's src/sbatch/opt.c and sbatch.c."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ...bash import Shell, parse_shell
+from ...bash import Command, Shell, parse_shell
 from ...errors import InputError
 from .options import Directive, Fault, read_options
+from .values import GPU_OPTIONS, Gpus, gpu_requests
 
 # It warns of undecodable characters in an empty file.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
@@ -20,20 +21,20 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 MOST_BYTES = 4 << 20  # Slurm's default max_script_size.
 MOST_WORDS = 10_000
 SPACE = " \t\r\v\f"  # C's isspace: a no-break space is not one.
-_MAGIC = re.compile(r"#SBATCH|#SLURM")
+_PREFIX = re.compile(r"#SBATCH|#SLURM")
 _PIECE = re.compile(r"""\\([^\t\r\v\f]?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\\"'# \t\r\v\f]+)""")
 
 
 @dataclass(frozen=True)
 class Script:
-    """`text` has plain line ends and no BOM; `faults` say if the file did not."""
+    """A parsed script. `text` has Unix line ends and no byte-order mark, whatever the file had."""
 
-    label: str
+    label: str  # The file's name in messages.
     text: str
     encoding: str
-    body_line: int  # Of the first command. Slurm reads no directive from there on.
+    body_line: int  # The line of the first command. Slurm reads no directive after it.
     directives: tuple[Directive, ...]
-    remarks: dict[int, str]  # The comment that ends a directive's line.
+    remarks: dict[int, str]  # The comments at the ends of directives, by line.
     faults: tuple[Fault, ...]
     second_component: int | None  # The line of a heterogeneous job's first `hetjob`.
 
@@ -43,7 +44,7 @@ class Script:
 
     @cached_property
     def options(self) -> dict[str, Directive]:
-        """The last of each name wins. Of a heterogeneous job, these are its first component's."""
+        """The last directive of each name. For a heterogeneous job, only those of its first component."""
         end = self.second_component or self.body_line
         return {directive.name: directive for directive in self.directives if directive.line < end}
 
@@ -52,7 +53,7 @@ class Script:
 
     @cached_property
     def interpreter(self) -> list[str]:
-        """As the kernel splits it: a program, and at most one argument."""
+        """The #! line as the kernel splits it: a program and at most one argument."""
         return (self.lines[0][2:].split(None, 1) if self.text.startswith("#!") else []) or ["/bin/bash"]
 
     @cached_property
@@ -62,16 +63,26 @@ class Script:
 
     @cached_property
     def shell(self) -> Shell | None:
-        """None for another language, and for shell that we cannot follow."""
+        """None if the script is in another language, or its shell code cannot be parsed."""
         return parse_shell(self.text) if self.language in ("bash", "sh", "dash", "ksh", "zsh") else None
 
     @cached_property
     def code(self) -> str:
-        """The text, with the lines that are only a comment left empty."""
+        """The text with comment lines blanked, so that line numbers stay the same."""
         return "\n".join("" if line.lstrip().startswith("#") else line for line in self.lines)
 
+    @cached_property
+    def gpus(self) -> list[Gpus]:
+        return [
+            gpus for name in GPU_OPTIONS if name in self.options for gpus in gpu_requests(self.options[name])
+        ]
+
+    @property
+    def commands(self) -> list[Command]:
+        return self.shell.commands if self.shell else []
+
     def is_directive(self, line: int) -> bool:
-        return line < self.body_line and bool(_MAGIC.match(self.lines[line - 1]))
+        return line < self.body_line and bool(_PREFIX.match(self.lines[line - 1]))
 
 
 def read_script(path: Path, label: str) -> Script:
@@ -95,12 +106,12 @@ def parse_script(data: bytes, label: str) -> Script:
     words: list[tuple[int, str]] = []
     remarks, separators = {}, []
     for number, line in enumerate(lines[: body_line - 1], 1):
-        magic = _MAGIC.match(line)
-        if not magic:
+        prefix = _PREFIX.match(line)
+        if not prefix:
             continue
         try:
-            for word in _words(line[magic.end() :]):
-                if isinstance(word, _Remark):
+            for word in _split_directive(line[prefix.end() :]):
+                if isinstance(word, _Comment):
                     remarks[number] = word.text
                 elif word.lower() in ("hetjob", "packjob") and (not words or words[-1][0] != number):
                     separators.append(number)
@@ -167,28 +178,31 @@ def _check_text(decoded: Decoded) -> tuple[str, list[Fault]]:
 
 
 @dataclass(frozen=True)
-class _Remark:
+class _Comment:
     text: str
 
 
-def _words(text: str) -> Iterator[str | _Remark]:
-    """Not the shell's rules: a backslash escapes inside single quotes too, and # ends a word."""
-    place = 0
+def _split_directive(text: str) -> Iterator[str | _Comment]:
+    """Split a directive by Slurm's rules: a backslash escapes inside single quotes too, and # ends a word."""
+    offset = 0
     while True:
-        while place < len(text) and text[place] in SPACE:
-            place += 1
-        if text.startswith(":", place):
+        while offset < len(text) and text[offset] in SPACE:
+            offset += 1
+        if text.startswith(":", offset):
             raise ValueError(
                 "sbatch refuses a word that starts with a colon. Remove it, or the space before it."
             )
         pieces = []
-        while piece := _PIECE.match(text, place):
+        while piece := _PIECE.match(text, offset):
             quoted = piece[2] or piece[3]
             pieces.append(re.sub(r"\\(.)", r"\1", quoted) if quoted else piece[1] or piece[4] or "")
-            place = piece.end()
-        if text.startswith(("'", '"'), place):
-            raise ValueError(f"the quote {text[place]} is never closed. Close it, or put # before a comment.")
+            offset = piece.end()
+        if text.startswith(("'", '"'), offset):
+            raise ValueError(
+                f"the quote {text[offset]} is never closed. Close it, or put # before a comment."
+            )
         if not any(pieces):  # Slurm reads no further than an empty word, even "".
-            yield from [_Remark(text[text.index("#", place) :])] if "#" in text[place:] else []
+            if "#" in text[offset:]:
+                yield _Comment(text[text.index("#", offset) :])
             return
         yield "".join(pieces)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .script import Script
+from .options import Directive
 
 UNLIMITED = 0
 GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
@@ -21,12 +23,12 @@ def minutes(text: str) -> int | None:
     fields = [int(field) for field in (match[2] or "0").split(":")]
     units = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)
     seconds = int(match[1] or match[3] or 0) * 86400 + sum(n * u for n, u in zip(fields, units, strict=False))
-    return -(-seconds // 60)
+    return math.ceil(seconds / 60)
 
 
 def megabytes(text: str) -> int | None:
     match = re.fullmatch(r" *\+?([0-9]{1,18})(?:([kmgt])b?)?", text.lower())
-    return -(-int(match[1]) * _KILOBYTES[match[2] or "m"] // 1024) if match else None
+    return (int(match[1]) * _KILOBYTES[match[2] or "m"] + 1023) // 1024 if match else None
 
 
 def count(text: str) -> int | None:
@@ -34,7 +36,7 @@ def count(text: str) -> int | None:
 
 
 def node_range(text: str) -> tuple[int, int] | None:
-    """The fewest nodes that will do, and the most. A step, as in 2-8:2, is neither."""
+    """The minimum and maximum of --nodes. A step, as in 2-8:2, is ignored."""
     if not re.fullmatch(r"[0-9]{1,9}[kKmM]?(?:[-,:][0-9]{1,9}[kKmM]?)*-?", text):
         return None
     sizes = [int(n) * (1024 if unit else 1) for n, unit in re.findall(r"(?:^|[-,])([0-9]+)([kKmM]?)", text)]
@@ -43,6 +45,8 @@ def node_range(text: str) -> tuple[int, int] | None:
 
 @dataclass(frozen=True)
 class Array:
+    """The value of --array."""
+
     spans: tuple[range, ...]
     max_running: int | None
 
@@ -52,11 +56,16 @@ class Array:
 
     @property
     def seeds(self) -> str:
-        """As --seeds takes them."""
-        return ",".join(
-            f"{span[0]}" + f"-{span[-1]}" * (len(span) > 1) + f":{span.step}" * (span.step > 1 < len(span))
-            for span in self.spans
-        )
+        """The indices, in the syntax of --seeds."""
+        parts = []
+        for span in self.spans:
+            if len(span) == 1:
+                parts.append(f"{span[0]}")
+            elif span.step == 1:
+                parts.append(f"{span[0]}-{span[-1]}")
+            else:
+                parts.append(f"{span[0]}-{span[-1]}:{span.step}")
+        return ",".join(parts)
 
 
 def array(text: str) -> Array | None:
@@ -74,6 +83,8 @@ def array(text: str) -> Array | None:
 
 @dataclass(frozen=True)
 class Gpus:
+    """One item of --gres, --gpus or a similar option."""
+
     option: str
     model: str | None
     count: int
@@ -81,18 +92,15 @@ class Gpus:
 
     @property
     def is_slice(self) -> bool:
+        """Whether the model is a MIG slice."""
         return bool(re.search(r"\dg\.\d+gb", self.model or "", re.IGNORECASE))
 
 
-def gpus(script: Script) -> list[Gpus]:
-    found = []
-    for option in (name for name in GPU_OPTIONS if script.value(name)):
-        for item in script.value(option).split(","):
-            fields = item.removeprefix("gres/").removeprefix("gres:").split(":")
-            if option == "gres" and fields.pop(0) != "gpu":
-                continue
-            number = int(fields.pop()) if fields and re.fullmatch("[0-9]{1,9}", fields[-1]) else 1
-            found += [Gpus(option, ":".join(fields) or None, number, script.options[option].line)] * bool(
-                number
-            )
-    return found
+def gpu_requests(directive: Directive) -> Iterator[Gpus]:
+    for item in directive.value.split(",") if directive.value else ():
+        fields = item.removeprefix("gres/").removeprefix("gres:").split(":")
+        if directive.name == "gres" and fields.pop(0) != "gpu":
+            continue
+        number = int(fields.pop()) if fields and re.fullmatch("[0-9]{1,9}", fields[-1]) else 1
+        if number:
+            yield Gpus(directive.name, ":".join(fields) or None, number, directive.line)
