@@ -15,16 +15,23 @@ from ..errors import InputError
 from ..records.fingerprints import digest
 from ..records.secrets import CARRIER
 from ..store.catalog import Catalog
-from . import verbatim
+from .command import extra_thread_limits
 from .directives import array_variables, default_array, put_directives, put_variables, slurm_variables
-from .draft import Draft, escape
+from .embedding import (
+    Secret,
+    read_checked_script,
+    run_command,
+    startup_commands,
+    with_guards,
+    without_secrets,
+    write_command,
+)
+from .job_yaml import JobBuilder, escape
 from .naming import script_job
-from .on_host import unwanted_threads
-from .sbatch import values
-from .vetting import vetted
+from .options import Array
 
 log = logging.getLogger("hpcjobs")
-SCRIPT, FOLDER = "sbatch_script", "submitted_from"
+SCRIPT_PARAM, FOLDER_PARAM = "sbatch_script", "submitted_from"
 
 
 @dataclass(frozen=True)
@@ -33,20 +40,20 @@ class Adopted:
 
     config: Config
     job: str
-    array: values.Array | None
+    array: Array | None
 
 
 def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool = False) -> Adopted:
     """Add the script to the project as a job. `folder` is that of submission, relative to the project."""
     name = script_job(config.folder, file)
-    script = vetted(Path(file), file, is_quiet)
+    script = read_checked_script(Path(file), file, is_quiet)
     if name in config.jobs:
         raise InputError(
             f"{config.jobs[name].where}: {file} would share the name {name} with this job. Rename one."
         )
     folder = folder or os.path.relpath(Path.cwd(), config.folder)
 
-    def stand_in(secret: verbatim.Secret) -> str:
+    def stand_in(secret: Secret) -> str:
         """Pass the value through the environment, which sbatch copies, so that no file holds it."""
         carrier = f"{CARRIER}{digest(name)[:8]}_{secret.line - script.body_line}"
         os.environ[carrier] = secret.value
@@ -54,36 +61,36 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
         export = "export " if secret.is_export else ""
         return f'{export}{secret.name}="{value}"; unset {carrier}'
 
-    script = verbatim.cleaned(script, stand_in)
-    draft = Draft()
-    put_directives(script, draft)
-    put_variables(script, draft)
+    script = without_secrets(script, stand_in)
+    builder = JobBuilder()
+    put_directives(script, builder)
+    put_variables(script, builder)
     # Directives stay out of `version`: as for any job, a change of resources makes no new run.
     body = "\n".join(script.lines[script.body_line - 1 :]).rstrip()
     # Every job gets thread limits and a working folder. Save what the script would have inherited instead.
-    threads = " ".join(unwanted_threads(draft))
+    threads = " ".join(extra_thread_limits(builder))
     command = [
         f'unset {threads}; eval "$inherited"',
-        *verbatim.opening(script, folder),
-        verbatim.running(script),
+        *startup_commands(script, folder),
+        run_command(script),
     ]
     setup = f"inherited=$(declare -p {threads} PWD 2>/dev/null || true)\n"
-    draft.fields |= {
-        "setup": setup + verbatim.writing(script),
+    builder.fields |= {
+        "setup": setup + write_command(script),
         "command": escape("\n".join(command)),
         "version": digest([body, script.value("export"), slurm_variables(script)]),
         "params": {
             key: {"type": "str", "default": escape(path), "identity": "false"}
-            for key, path in ((SCRIPT, os.path.relpath(file, config.folder)), (FOLDER, folder))
+            for key, path in ((SCRIPT_PARAM, os.path.relpath(file, config.folder)), (FOLDER_PARAM, folder))
         },
     }
     if not is_quiet:
-        for line, note in draft.notes:
+        for line, note in builder.notes:
             log.info("%s:%d: %s", file, line, note)
-    job = read_job(name, _node(draft.fields, file, name), Job())
+    job = read_job(name, _node(builder.fields, file, name), Job())
     # The guards and the array's shape are not the user's doing. They stay out of the recorded `setting`,
     # so that runs with and without them count as alike.
-    added = {"setup": setup + verbatim.writing(verbatim.with_guards(script)), "env": array_variables(script)}
+    added = {"setup": setup + write_command(with_guards(script)), "env": array_variables(script)}
     job = apply_settings(
         replace(job, own_setting=job.setting), _node(added, file, name).mapping(), is_own=True
     )
@@ -103,9 +110,9 @@ def recorded_script(config: Config, job: str) -> tuple[str, str] | None:
     catalog = Catalog(config.layout)
     runs = catalog.runs(job) if job not in config.jobs and job in catalog.jobs() else []
     recorded = catalog.spec(job, runs[-1].group).values if runs else {}
-    if SCRIPT not in recorded:
+    if SCRIPT_PARAM not in recorded:
         return None
-    return os.path.relpath(config.folder / recorded[SCRIPT]), recorded[FOLDER]
+    return os.path.relpath(config.folder / recorded[SCRIPT_PARAM]), recorded[FOLDER_PARAM]
 
 
 def with_recorded_scripts(config: Config, job: str | None) -> Config:

@@ -7,10 +7,10 @@ import re
 
 from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
-from .draft import Draft, Key, escape
-from .sbatch import values
+from .analysis import TASK_ID
+from .job_yaml import JobBuilder, Key, escape
+from .options import Array, parse_array, parse_count, parse_megabytes, parse_minutes
 from .sbatch.script import Script
-from .variables import INDEX
 
 # Options that a job cannot have, and what to do instead.
 _REFUSED = {
@@ -43,7 +43,7 @@ _TASK_COUNTS = (
 )
 
 
-def put_directives(script: Script, draft: Draft) -> None:
+def put_directives(script: Script, builder: JobBuilder) -> None:
     keys_by_line: dict[int, Key] = {}
     for name, directive in script.options.items():
         if name in _REFUSED:
@@ -51,7 +51,7 @@ def put_directives(script: Script, draft: Draft) -> None:
                 f"{script.label}:{directive.line}: a job cannot keep --{name}. {_REFUSED[name]}."
             )
         if name in _REPLACED:
-            draft.notes.append((directive.line, f"--{name} is not kept: {_REPLACED[name]}."))
+            builder.notes.append((directive.line, f"--{name} is not kept: {_REPLACED[name]}."))
         elif (
             name not in _NOT_RESOURCES
             and directive.value != ""
@@ -59,23 +59,23 @@ def put_directives(script: Script, draft: Draft) -> None:
         ):
             key, value = _resource(script, name)
             keys_by_line[directive.line] = ("resources", *key)
-            draft.put(keys_by_line[directive.line], value)
-    _unset_defaults(script, draft)
+            builder.put(keys_by_line[directive.line], value)
+    _unset_defaults(script, builder)
     dropped_lines = {d.line for d in script.directives if d.name in _REPLACED or d.name in _NOT_RESOURCES}
     for number in filter(script.is_directive, range(1, script.body_line)):
         text = re.sub(r"^#(SBATCH|SLURM)\s*", "", script.lines[number - 1])
         if number in keys_by_line and number not in dropped_lines:
-            draft.remark(keys_by_line[number], [script.remarks.get(number, "")])
+            builder.add_comments(keys_by_line[number], [script.trailing_comments.get(number, "")])
         elif text:
-            draft.remark((), [f"# Was: {text}"])
+            builder.add_comments((), [f"# Was: {text}"])
     if not {"requeue", "signal"} & script.options.keys() or "no-requeue" in script.options:
-        draft.put(("restarts",), "0")
-        draft.remark(("restarts",), ["# Raise this if the program resumes from a checkpoint."])
-    for name, text in exported(script).items():
-        draft.put(("env", name), escape(text))
+        builder.put(("restarts",), "0")
+        builder.add_comments(("restarts",), ["# Raise this if the program resumes from a checkpoint."])
+    for name, text in exported_variables(script).items():
+        builder.put(("env", name), escape(text))
     names = [item.partition("=")[0] for item in _export_items(script)]
     if names and "ALL" not in map(str.upper, names):
-        draft.put(("resources", "sbatch", "export"), ",".join(names))
+        builder.put(("resources", "sbatch", "export"), ",".join(names))
 
 
 def _is_spread(script: Script) -> bool:
@@ -97,10 +97,10 @@ def _resource(script: Script, name: str) -> tuple[Key, str | bool]:
     """
     value = script.value(name)
     if name == "cpus-per-task":
-        return ("cpus",), str(values.count(value))
-    if name == "mem" and (megabytes := values.megabytes(value)):
+        return ("cpus",), str(parse_count(value))
+    if name == "mem" and (megabytes := parse_megabytes(value)):
         return ("mem",), format_megabytes(megabytes)
-    if name == "time" and (minutes := values.minutes(value)):
+    if name == "time" and (minutes := parse_minutes(value)):
         return ("time",), format_seconds(60 * minutes)
     if name in ("account", "partition"):
         return (name,), value
@@ -112,7 +112,7 @@ def _resource(script: Script, name: str) -> tuple[Key, str | bool]:
     return ("sbatch", name), value or True
 
 
-def _unset_defaults(script: Script, draft: Draft) -> None:
+def _unset_defaults(script: Script, builder: JobBuilder) -> None:
     """Turn off hpcjobs' defaults for whatever the script leaves to the cluster."""
     for key, names in (
         ("cpus", ("cpus-per-task", "cpus-per-gpu")),
@@ -120,26 +120,26 @@ def _unset_defaults(script: Script, draft: Draft) -> None:
         ("time", ("time",)),
     ):
         if not any(map(script.value, names)):
-            draft.put(("resources", key), "none")
+            builder.put(("resources", key), "none")
     for name in ("nodes", "ntasks"):
         if _is_spread(script) and name not in script.options:
-            draft.put(("resources", "sbatch", name), False)
+            builder.put(("resources", "sbatch", name), False)
 
 
 def _export_items(script: Script) -> list[str]:
     return re.findall(r"""(?:'[^']*'|"[^"]*"|[^,])+""", script.value("export"))
 
 
-def exported(script: Script) -> dict[str, str]:
+def exported_variables(script: Script) -> dict[str, str]:
     """The variables to which --export gives a value."""
     pairs = (item.partition("=") for item in _export_items(script))
     return {name: value for name, equals, value in pairs if equals}
 
 
-def default_array(script: Script) -> values.Array | None:
+def default_array(script: Script) -> Array | None:
     """The script's --array or, if it has none, the N of ${SLURM_ARRAY_TASK_ID:-N}."""
-    fallback = re.search(rf"\$\{{{INDEX}:?[-=]([0-9]+)\}}", script.code)
-    return values.array(script.value("array") or (fallback[1] if fallback else ""))
+    fallback = re.search(rf"\$\{{{TASK_ID}:?[-=]([0-9]+)\}}", script.code)
+    return parse_array(script.value("array") or (fallback[1] if fallback else ""))
 
 
 def slurm_variables(script: Script) -> dict[str, str]:
@@ -152,7 +152,7 @@ def slurm_variables(script: Script) -> dict[str, str]:
 
 
 def _array_shape(script: Script) -> dict[str, str]:
-    array = values.array(script.value("array"))
+    array = parse_array(script.value("array"))
     if not array:
         return {}
     low, high = min(span[0] for span in array.spans), max(span[-1] for span in array.spans)
@@ -167,10 +167,10 @@ def array_variables(script: Script) -> dict[str, str]:
     }
 
 
-def put_averaging(script: Script, draft: Draft) -> None:
+def put_averaging(script: Script, builder: JobBuilder) -> None:
     """Turn off averaging over seeds if the array index seems to pick from a grid or a list of tasks."""
-    copies = re.findall(rf"""(\w+)=["']?\$(?:\{{|\(\( *\$?\{{?)?{INDEX}\b(?! *\}}? *[/%])""", script.code)
-    index = rf"\$?\{{?\b(?:{'|'.join([INDEX, *copies])})\b(?::?-\d+)?\}}?"
+    copies = re.findall(rf"""(\w+)=["']?\$(?:\{{|\(\( *\$?\{{?)?{TASK_ID}\b(?! *\}}? *[/%])""", script.code)
+    index = rf"\$?\{{?\b(?:{'|'.join([TASK_ID, *copies])})\b(?::?-\d+)?\}}?"
     uses = (
         rf"\(\((?:(?!\)\)).)*{index}(?: *[-+] *\w+ *\))? *[/%]",  # $((i / 3))
         rf"\$\{{(?!\w*seed)\w+\[[$( ]*{index}",  # ${tasks[$i]}
@@ -182,26 +182,26 @@ def put_averaging(script: Script, draft: Draft) -> None:
     # A port or a device is often picked by the index too.
     code = re.sub(r"(?i)(port|gpu|devices?)(_id)?=.*", "", script.code)
     if found := re.search("|".join(uses), code, re.IGNORECASE):
-        draft.put(("average_seeds",), False)
+        builder.put(("average_seeds",), False)
         note = "the index picks an experiment, so each gets a row. If it is a seed, remove `average_seeds`."
-        draft.notes.append((code.count("\n", 0, found.start()) + 1, note))
+        builder.notes.append((code.count("\n", 0, found.start()) + 1, note))
 
 
-def put_variables(script: Script, draft: Draft, is_seeded: bool = True) -> None:
+def put_variables(script: Script, builder: JobBuilder, is_seeded: bool = True) -> None:
     """Set the variables that Slurm would have set, and add a note for each whose meaning changes."""
     if is_seeded:
-        draft.put(("env", INDEX), "{{ seed }}")
+        builder.put(("env", TASK_ID), "{{ seed }}")
     notes = {}
     for name, value in slurm_variables(script).items():
-        draft.put(("env", name), escape(value))
+        builder.put(("env", name), escape(value))
         if name != "SLURM_JOB_NAME":
             notes[name] = f"is {value}, as --array has it, whatever --seeds says"
     if "array" not in script.options:
-        notes[INDEX] = "is the seed, and is always set, though the script has no --array"
+        notes[TASK_ID] = "is the seed, and is always set, though the script has no --array"
     if not re.search(r"^\s*(\w+ )?PROJECT_DIR=(?!.*PROJECT_DIR)", script.code, re.MULTILINE):
         notes["PROJECT_DIR"] = (
             "no longer comes from your environment. Submit from that folder, or set it here"
         )
     for name, note in notes.items():
         if found := re.search(rf"\$\{{?{name}\b", script.code):
-            draft.notes.append((script.code.count("\n", 0, found.start()) + 1, f"${name} {note}."))
+            builder.notes.append((script.code.count("\n", 0, found.start()) + 1, f"${name} {note}."))

@@ -10,6 +10,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..bash import Shell, without_single_quotes
 from ..config.document import Node, parse_document
 from ..config.project import FILE, Config, find_config, load_config
 from ..dispatch.scripts import Scripts
@@ -17,13 +18,39 @@ from ..errors import InputError, spelt_out
 from ..plan.arrays import RunTable
 from ..plan.resolving import check_jobs, resolve
 from ..records.atomic import atomic_path, temporary_name
-from .directives import default_array
-from .draft import Draft
-from .editing import with_job
+from ..records.secrets import redact
+from .analysis import TASK_ID, Step, Variables, header_end, read_steps, shell_options
+from .command import (
+    Parameters,
+    command_lines,
+    extra_thread_limits,
+    lift_preamble,
+    relax_options,
+    unset_command,
+)
+from .container import ContainerPlan, NotConvertible
+from .directives import (
+    array_variables,
+    default_array,
+    exported_variables,
+    put_averaging,
+    put_directives,
+    put_variables,
+    slurm_variables,
+)
+from .embedding import (
+    Secret,
+    read_checked_script,
+    run_command,
+    startup_commands,
+    with_guards,
+    without_secrets,
+    write_command,
+)
+from .guards import WRAPPER, guard_programs, wrapper_definition
+from .job_yaml import JobBuilder, escape, insert_job
 from .naming import job_name
-from .sbatch.script import Decoded, Script, decode
-from .translate import translate
-from .vetting import vetted
+from .sbatch.script import Decoded, Script, decode, parse_apptainer_call
 
 # Top-level keys that a job inherits, and the value that turns each off.
 _INHERITED = {
@@ -48,7 +75,7 @@ class Imported:
 
 
 def import_script(file: Path, config: Path | None, name: str | None, dry_run: bool) -> Imported:
-    script = vetted(file, str(file))
+    script = read_checked_script(file, str(file))
     path = config or find_config(Path.cwd()) or Path(FILE)
     path = path / FILE if path.is_dir() else path
     label = os.path.relpath(path)
@@ -66,11 +93,11 @@ def import_script(file: Path, config: Path | None, name: str | None, dry_run: bo
     command = _submit_command(name, script)
     # If the converted job does not load, keeping the script whole may still work.
     for is_whole in (False, True):
-        draft = translate(script, folder, "container" not in top, is_whole)
-        _stop_inheriting(draft, top)
-        start = _share_account(draft, project, old.text) + old.text
-        job = [f"# From {spelt_out(file.name, keep='')}. Run it with: {command}", *draft.as_yaml(name)]
-        text = with_job(start, job, label)
+        builder = convert_script(script, folder, "container" not in top, is_whole)
+        _stop_inheriting(builder, top)
+        start = _share_account(builder, project, old.text) + old.text
+        job = [f"# From {spelt_out(file.name, keep='')}. Run it with: {command}", *builder.as_yaml(name)]
+        text = insert_job(start, job, label)
         data = _encode_like(old, text, label)
         error = _load_error(path, data, name, label)
         if error is None:
@@ -81,7 +108,7 @@ def import_script(file: Path, config: Path | None, name: str | None, dry_run: bo
         _write(path, data)
     notes = [
         f"{file}:{line}: {note}" if line else f"{file}: {note}"
-        for line, note in sorted(draft.notes, key=lambda note: note[0] or math.inf)
+        for line, note in sorted(builder.notes, key=lambda note: note[0] or math.inf)
     ]
     return Imported(Path(label), name, "\n".join(job) if old.text else text.rstrip(), notes, command)
 
@@ -102,25 +129,25 @@ def _submit_command(name: str, script: Script) -> str:
     return shlex.join(words)
 
 
-def _stop_inheriting(draft: Draft, top: dict[str, Node]) -> None:
+def _stop_inheriting(builder: JobBuilder, top: dict[str, Node]) -> None:
     """Keep the job from inheriting the file's top-level keys, and add a note for those that it still does."""
     for key, off in _INHERITED.items():
         if key in top:
-            draft.fields.setdefault(key, off)
+            builder.fields.setdefault(key, off)
     for key in ("env", "template", "secrets", "secrets_file", "watchdog", "retries"):
         if key in top:
-            draft.notes.append((0, f"`{key}` at {top[key].where} applies to this job too."))
+            builder.notes.append((0, f"`{key}` at {top[key].where} applies to this job too."))
 
 
-def _share_account(draft: Draft, project: Config, old: str) -> str:
+def _share_account(builder: JobBuilder, project: Config, old: str) -> str:
     """Leave the account to the top of the file, where a labmate can override it.
 
     Returns the line to put at the top, if the file is new.
     """
-    account = draft.fields["resources"].get("account", "")
+    account = builder.fields["resources"].get("account", "")
     is_first = not old and bool(re.fullmatch(r"\w[\w.-]*", account, re.ASCII))
     if account == project.account or is_first:
-        del draft.fields["resources"]["account"]
+        del builder.fields["resources"]["account"]
     return f"account: {account}\n" if is_first else ""
 
 
@@ -157,3 +184,145 @@ def _load_error(path: Path, data: bytes, name: str, label: str) -> str | None:
     finally:
         trial.unlink(missing_ok=True)
     return None
+
+
+MAX_STATEMENTS = 500
+
+
+def convert_script(
+    script: Script, folder: str, allow_container: bool = True, is_whole: bool = False
+) -> JobBuilder:
+    """Convert a script into a job's keys. This reads no file and runs nothing.
+
+    `folder` is the folder of submission, relative to the project. With `is_whole`, the script is embedded
+    in the command as it is.
+    """
+    builder = JobBuilder()
+    script = without_secrets(script, lambda secret: _declare_secret(secret, script, builder))
+    put_directives(script, builder)
+    is_seeded = "array" in script.options or TASK_ID in script.text
+    if not is_seeded:
+        builder.put(("seeded",), False)
+    arguments = " ".join(script.interpreter).partition(script.language)[2].split()
+    flags = set(shell_options(arguments))
+    shell = script.shell if script.language in ("bash", "sh") and (flags or not arguments) else None
+    if is_whole or not shell or len(shell.statements) > MAX_STATEMENTS or _needs_own_file(shell):
+        lines = [*startup_commands(script, folder), write_command(with_guards(script))]
+        lines += [*unset_command(extra_thread_limits(builder)), run_command(script)]
+        builder.put(("command",), escape("\n".join(lines)))
+        builder.notes.append((1, "kept whole, in `command`, and run by its own #! line."))
+    else:
+        _put_comments(script, builder)
+        _put_body(script, shell, builder, folder, flags, allow_container)
+    put_variables(script, builder, is_seeded)
+    for name, value in array_variables(script).items():
+        builder.put(("env", name), value)
+    put_averaging(script, builder)
+    _note_arguments(script, builder)
+    return builder
+
+
+def _needs_own_file(shell: Shell) -> bool:
+    """Whether the script would misbehave as a command, which is parsed all at once and has another $0."""
+    for command in shell.commands:
+        text = command.text
+        if command.name == "shopt" and re.search("expand_aliases|extglob", text):
+            return True
+        is_harmless = command.name in ("echo", "printf") or "dirname" in text  # Slurm's $0 is a copy too.
+        if not is_harmless and re.search(r"\$\{?(0|BASH_SOURCE)\b", without_single_quotes(text)):
+            return True
+    return False
+
+
+def _declare_secret(secret: Secret, script: Script, builder: JobBuilder) -> str:
+    """Note that a secret must be exported, and return the line that replaces its assignment."""
+    name = secret.name
+    builder.notes.append(
+        (secret.line, f"the value of {name} was not copied. Export {name} before you submit.")
+    )
+    if re.search(
+        rf"\$\{{?{name}\b", script.text
+    ):  # The shell reads it, and `secrets` reach only the program.
+        return f': "${{{name}:?export it before you submit}}"'
+    builder.put(("secrets",), [*builder.fields.get("secrets", []), name])
+    return f"# {name} comes from `secrets`."
+
+
+def _put_comments(script: Script, builder: JobBuilder) -> None:
+    numbers = range(2 if script.text.startswith("#!") else 1, header_end(script) + 1)
+    builder.add_comments((), [script.lines[n - 1].strip() for n in numbers if not script.is_directive(n)])
+
+
+def _put_body(
+    script: Script, shell: Shell, builder: JobBuilder, folder: str, flags: set[str], allow_container: bool
+) -> None:
+    variables = Variables(shell)
+    variables.times_set.update(exported_variables(script).keys())
+    params = Parameters(variables, builder)
+    starts_in_project = not startup_commands(script, folder, False) and not exported_variables(script)
+    all_steps = read_steps(script, shell, variables)
+    steps = lift_preamble(all_steps, builder, flags)
+    after = all_steps[-1].statement.last_line if all_steps else header_end(script)
+    ending = [line for line in script.lines[after:] if line.strip()]
+    container = _plan_container(script, steps, params, builder, allow_container and starts_in_project)
+    if container:
+        setup, command = container.write(builder, flags)
+        text = "\n".join(setup)
+        start = startup_commands(script, folder, "SLURM_SUBMIT_DIR" in text)
+        if "seeded" not in builder.fields:
+            start.append(f"export {TASK_ID}=$HPCJOBS_SEED")
+        start += [f"export {n}={shlex.quote(v)}" for n, v in slurm_variables(script).items() if n in text]
+        if setup:
+            builder.put(
+                ("setup",), _add_guards("\n".join([*start, *setup]).strip("\n"), builder, is_setup=True)
+            )
+        builder.put(("command",), "\n".join(command).strip("\n"))
+        builder.add_comments(("command",), [line.strip() for line in ending])
+    else:
+        body = [*command_lines(steps, params, builder), *map(escape, ending)]
+        text = "\n".join(body).strip("\n")
+        start = startup_commands(script, folder, "SLURM_SUBMIT_DIR" in text)
+        command = [
+            *map(escape, start),
+            *relax_options(flags),
+            *unset_command(extra_thread_limits(builder)),
+            text,
+        ]
+        builder.put(("command",), _add_guards("\n".join(command).strip("\n"), builder))
+    params.guess_result(steps, folder, "seeded" not in builder.fields)
+
+
+def _add_guards(text: str, builder: JobBuilder, is_setup: bool = False) -> str:
+    guarded = guard_programs(text, "-euo pipefail", is_setup)
+    if guarded == text:
+        return text
+    builder.notes.append((0, f"if a program after `{WRAPPER}` fails, the script goes on, but the run fails."))
+    return f"{wrapper_definition(text)}\n{guarded}"
+
+
+def _plan_container(
+    script: Script, steps: list[Step], params: Parameters, builder: JobBuilder, is_allowed: bool
+) -> ContainerPlan | None:
+    calls = [(s, call) for s in steps for call in map(parse_apptainer_call, s.statement.commands) if call]
+    if not calls:
+        return None
+    step, call = calls[-1]
+    try:
+        if not is_allowed:
+            raise NotConvertible("the project has a container of its own, or the script starts elsewhere")
+        if len(calls) > 1 or step.kind != "call":
+            raise NotConvertible("it is not one plain command")
+        return ContainerPlan(steps, step, call, params, script)
+    except NotConvertible as reason:
+        builder.notes.append((call.line, redact(f"the Apptainer call stays in the shell, because {reason}.")))
+        return None
+
+
+def _note_arguments(script: Script, builder: JobBuilder) -> None:
+    for statement in script.shell.statements if script.shell else ():
+        text = "\n".join(script.lines[statement.line - 1 : statement.last_line])
+        is_function = re.match(r"\s*(function|\w+ ?\()", text)
+        if re.search(r"\$\{?[1-9@*]", without_single_quotes(text)) and not is_function:
+            builder.notes.append(
+                (statement.line, "a job gets no arguments. Write {{ name }} here, and add it to `params`.")
+            )

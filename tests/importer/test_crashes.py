@@ -3,7 +3,7 @@
 import pytest
 
 from hpcjobs.importer.directives import put_averaging
-from hpcjobs.importer.draft import Draft
+from hpcjobs.importer.job_yaml import JobBuilder
 from hpcjobs.importer.sbatch.script import parse_script
 
 CRASHES = [
@@ -102,9 +102,9 @@ def test_what_follows_a_crash_runs_and_the_cause_is_found(lab):
     ],
 )
 def test_an_index_that_picks_an_experiment_is_no_seed(line, is_seed):
-    draft = Draft()
-    put_averaging(parse_script(f"#!/bin/bash\n{line}\n".encode(), "t.sh"), draft)
-    assert draft.fields.get("average_seeds", True) == is_seed
+    builder = JobBuilder()
+    put_averaging(parse_script(f"#!/bin/bash\n{line}\n".encode(), "t.sh"), builder)
+    assert builder.fields.get("average_seeds", True) == is_seed
 
 
 def test_such_an_array_gets_no_joint_mean(lab):

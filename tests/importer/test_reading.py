@@ -10,9 +10,8 @@ from hpcjobs.bash import parse_shell
 from hpcjobs.errors import InputError
 from hpcjobs.importer.lint.finding import Subject
 from hpcjobs.importer.lint.rules import lint
-from hpcjobs.importer.sbatch import values
-from hpcjobs.importer.sbatch.options import OPTIONS, SHORT
-from hpcjobs.importer.sbatch.script import MOST_BYTES, MOST_WORDS, parse_script
+from hpcjobs.importer.options import OPTIONS, SHORT, Array, parse_array, parse_megabytes, parse_minutes
+from hpcjobs.importer.sbatch.script import MAX_BYTES, MAX_WORDS, parse_script
 
 
 def read(text):
@@ -39,7 +38,7 @@ def read(text):
 )
 def test_directives(text, options):
     script = read(text)
-    assert ({name: d.value for name, d in script.options.items()}, script.faults) == (options, ())
+    assert ({name: d.value for name, d in script.options.items()}, script.problems) == (options, ())
 
 
 def test_any_spelling_of_any_options_reads_back():
@@ -62,7 +61,7 @@ def test_any_spelling_of_any_options_reads_back():
             ]
             text += rng.choice([" ", "\n#SBATCH ", " # it's\n\n# -x\n#SBATCH\t"]) + rng.choice(starts) + word
         script = read("#SBATCH" + text)
-        assert ({name: d.value for name, d in script.options.items()}, script.faults) == (asked, ()), text
+        assert ({name: d.value for name, d in script.options.items()}, script.problems) == (asked, ()), text
 
 
 def test_any_bytes_give_findings_on_lines_that_exist():
@@ -157,11 +156,11 @@ def test_words_keep_their_quotes():
     ],
 )
 def test_times(text, minutes):
-    assert values.minutes(text) == minutes
+    assert parse_minutes(text) == minutes
 
 
 def test_sizes_and_arrays():
-    assert list(map(values.megabytes, ["32G", "1gb", "500", "1k", "1.5G", "2GiB"])) == [
+    assert list(map(parse_megabytes, ["32G", "1gb", "500", "1k", "1.5G", "2GiB"])) == [
         32768,
         1024,
         500,
@@ -169,13 +168,13 @@ def test_sizes_and_arrays():
         None,
         None,
     ]
-    assert values.array("0-8:2,11%3") == values.Array((range(0, 9, 2), range(11, 12)), 3)
-    assert values.array("0-9:2,11%3").seeds == "0-8:2,11"
+    assert parse_array("0-8:2,11%3") == Array((range(0, 9, 2), range(11, 12)), 3)
+    assert parse_array("0-9:2,11%3").seeds == "0-8:2,11"
 
 
 def test_limits():
     with pytest.raises(InputError, match="x: larger than 4 MiB"):
-        parse_script(b"#" * (MOST_BYTES + 1), "x")
+        parse_script(b"#" * (MAX_BYTES + 1), "x")
     with pytest.raises(InputError, match="x:2: over 10,000 words"):
-        read("#SBATCH" + " -H" * (MOST_WORDS + 1))
+        read("#SBATCH" + " -H" * (MAX_WORDS + 1))
     assert parse_shell("$(" * 5000 + ")" * 5000) is None

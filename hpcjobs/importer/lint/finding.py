@@ -19,9 +19,21 @@ class Subject:
     site: Site | None = None
 
 
-class Hit(NamedTuple):
+class Violation(NamedTuple):
     """What a check yields. One that is not sure is reported as a warning, whatever its rule's severity."""
 
     line: int
     message: str
     is_sure: bool = True
+
+
+@dataclass(frozen=True)
+class Finding:
+    file: str
+    line: int
+    severity: str
+    rule: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.severity}: {self.message} [{self.rule}]"

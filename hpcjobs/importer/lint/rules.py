@@ -19,13 +19,19 @@ from ...config.limits import refusals
 from ...config.resources import Gpu, Resources
 from ...errors import spelt_out
 from ...records.secrets import is_secret_name, redact, written_secrets
-from ..sbatch import values
-from ..sbatch.apptainer import read_call
-from ..sbatch.options import OPTIONS, Directive
-from ..sbatch.script import Script
-from .finding import Hit, Subject
+from ..options import (
+    OPTIONS,
+    Directive,
+    parse_array,
+    parse_count,
+    parse_megabytes,
+    parse_minutes,
+    parse_node_range,
+)
+from ..sbatch.script import Script, parse_apptainer_call
+from .finding import Finding, Subject, Violation
 
-Check = Callable[[Subject], Iterable[Hit]]
+Check = Callable[[Subject], Iterable[Violation]]
 
 
 @dataclass(frozen=True)
@@ -35,21 +41,9 @@ class Rule:
     check: Check
 
 
-@dataclass(frozen=True)
-class Finding:
-    file: str
-    line: int
-    severity: str
-    rule: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.severity}: {self.message} [{self.rule}]"
-
-
 def lint(subject: Subject, ignore: Collection[str] = ()) -> list[Finding]:
     script, findings = subject.script, []
-    is_binary = any(fault.rule == "not-text" for fault in script.faults)
+    is_binary = any(problem.rule == "not-text" for problem in script.problems)
     for rule in RULES:
         if rule.name in ignore or (is_binary and rule.name != "not-text"):
             continue
@@ -60,8 +54,12 @@ def lint(subject: Subject, ignore: Collection[str] = ()) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.line)
 
 
-def _found_in_reading(name: str, subject: Subject) -> list[Hit]:
-    return [Hit(fault.line, fault.message) for fault in subject.script.faults if fault.rule == name]
+def _found_in_reading(name: str, subject: Subject) -> list[Violation]:
+    return [
+        Violation(problem.line, problem.message)
+        for problem in subject.script.problems
+        if problem.rule == name
+    ]
 
 
 # Reading the script checks these. `@rule` adds all the others.
@@ -102,7 +100,7 @@ def _comment_lines(script: Script) -> Iterator[tuple[int, str]]:
 
 
 @rule("late-directive", "error")
-def _late_directive(subject: Subject) -> Iterator[Hit]:
+def _late_directive(subject: Subject) -> Iterator[Violation]:
     script = subject.script
     for number, line in _comment_lines(script):
         if number > script.body_line and re.match(r"\s*#SBATCH\s+-", line):
@@ -111,18 +109,18 @@ def _late_directive(subject: Subject) -> Iterator[Hit]:
             message = (
                 f"sbatch ignores this, since {what} comes first, on line {script.body_line}. Move it up."
             )
-            yield Hit(number, message, script.shell is not None or "<<" not in script.text)
+            yield Violation(number, message, script.shell is not None or "<<" not in script.text)
 
 
 @rule("indented-directive", "error")
-def _indented_directive(subject: Subject) -> Iterator[Hit]:
+def _indented_directive(subject: Subject) -> Iterator[Violation]:
     for number, line in enumerate(subject.script.lines[: subject.script.body_line], 1):
         if re.match(r"\s+#SBATCH\s+-", line):
-            yield Hit(number, "sbatch ignores an indented directive. Start it in column one.")
+            yield Violation(number, "sbatch ignores an indented directive. Start it in column one.")
 
 
 @rule("misspelt-directive", "error")
-def _misspelt_directive(subject: Subject) -> Iterator[Hit]:
+def _misspelt_directive(subject: Subject) -> Iterator[Violation]:
     """##SBATCH and #!SBATCH pass, because that is how people turn a directive off."""
     script = subject.script
     for number, line in enumerate(script.lines[: script.body_line], 1):
@@ -134,26 +132,26 @@ def _misspelt_directive(subject: Subject) -> Iterator[Hit]:
         start = "".join(match.groups())
         if match[1] and match[2]:
             if match[3].isupper():
-                yield Hit(
+                yield Violation(
                     number, f'sbatch ignores "{start}". Write #SBATCH, or ##SBATCH to keep it off.', False
                 )
         else:
             # In lower case it may be a plain word, like batch.
             is_sure = not match[3].islower() or sorted(match[3]) == sorted("sbatch")
-            yield Hit(number, f'sbatch ignores "{start}". Write #SBATCH.', is_sure)
+            yield Violation(number, f'sbatch ignores "{start}". Write #SBATCH.', is_sure)
 
 
 @rule("unknown-option", "error")
-def _unknown_option(subject: Subject) -> Iterator[Hit]:
+def _unknown_option(subject: Subject) -> Iterator[Violation]:
     for directive in (d for d in subject.script.directives if d.name not in OPTIONS):
         name = directive.name[:60]
         if "\xa0" in name:
-            yield Hit(directive.line, f"--{name} holds a no-break space. Replace it with a plain one.")
+            yield Violation(directive.line, f"--{name} holds a no-break space. Replace it with a plain one.")
         elif meant := _intended_option(name):
-            yield Hit(directive.line, f'sbatch has no option --{name}. Did you mean "--{meant}"?')
+            yield Violation(directive.line, f'sbatch has no option --{name}. Did you mean "--{meant}"?')
         else:
             message = f"--{name} is not one of Slurm's options. Unless your site adds it, remove it."
-            yield Hit(directive.line, message, False)
+            yield Violation(directive.line, message, False)
 
 
 def _intended_option(name: str) -> str | None:
@@ -191,11 +189,11 @@ def _edit_distance(one: str, other: str) -> int:
 
 
 @rule("other-scheduler", "warning")
-def _other_scheduler(subject: Subject) -> Iterator[Hit]:
+def _other_scheduler(subject: Subject) -> Iterator[Violation]:
     script = subject.script
     lines = [number for number, line in _comment_lines(script) if re.match(r"#(PBS|BSUB)\s+-", line)]
     if lines and "ignore-pbs" not in script.options:
-        yield Hit(
+        yield Violation(
             lines[0], "sbatch obeys some #PBS and #BSUB lines; hpcjobs reads none. Write them as #SBATCH."
         )
 
@@ -208,30 +206,30 @@ _MAIL = re.compile(
 )
 # Options, the parser of their values, and examples for the message.
 _VALUE_FORMS: tuple[tuple[tuple[str, ...], Callable[[str], object], str], ...] = (
-    (("time", "time-min"), values.minutes, "30, 02:00:00 or 1-00:00:00"),
-    (("mem", "mem-per-cpu", "mem-per-gpu", "tmp"), values.megabytes, "32G or 500M, in whole numbers"),
-    (("cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node"), values.count, "4"),
-    (("nodes",), values.node_range, "1 or 2-4"),
-    (("array",), values.array, "0-2, 1,5,9 or 0-99%10"),
+    (("time", "time-min"), parse_minutes, "30, 02:00:00 or 1-00:00:00"),
+    (("mem", "mem-per-cpu", "mem-per-gpu", "tmp"), parse_megabytes, "32G or 500M, in whole numbers"),
+    (("cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node"), parse_count, "4"),
+    (("nodes",), parse_node_range, "1 or 2-4"),
+    (("array",), parse_array, "0-2, 1,5,9 or 0-99%10"),
     (("mail-type",), _MAIL.search, "END,FAIL"),
 )
 
 
 @rule("variable-in-directive", "error")
-def _variable_in_directive(subject: Subject) -> Iterator[Hit]:
+def _variable_in_directive(subject: Subject) -> Iterator[Violation]:
     for directive in subject.script.directives:
         value, is_log = directive.value or "", directive.name in ("output", "error")
         fix = "Write it out, or give the option on sbatch's command line."
         if _VARIABLE.search(value) and directive.name not in ("comment", "wrap"):
             if is_log:
                 fix += " In a log's name, %u is the user, %j the job and %a the index."
-            yield Hit(directive.line, f"sbatch expands no variable in --{directive.name}. {fix}")
+            yield Violation(directive.line, f"sbatch expands no variable in --{directive.name}. {fix}")
         elif value.startswith("~") and (is_log or directive.name in ("chdir", "input")):
-            yield Hit(directive.line, f"sbatch does not expand ~ in --{directive.name}. {fix}")
+            yield Violation(directive.line, f"sbatch does not expand ~ in --{directive.name}. {fix}")
 
 
 @rule("bad-value", "error")
-def _bad_value(subject: Subject) -> Iterator[Hit]:
+def _bad_value(subject: Subject) -> Iterator[Violation]:
     for directive in subject.script.directives:
         name, value = directive.name, directive.value or ""
         # Only the last --array reaches the controller, which is what checks it.
@@ -239,32 +237,34 @@ def _bad_value(subject: Subject) -> Iterator[Hit]:
             continue
         for names, parse, example in _VALUE_FORMS:
             if name in names and parse(value) is None:
-                yield Hit(
+                yield Violation(
                     directive.line,
                     f'sbatch refuses --{name}="{redact(value)[:60]}". Write it like {example}.',
                 )
 
 
 @rule("missing-unit", "warning")
-def _missing_unit(subject: Subject) -> Iterator[Hit]:
+def _missing_unit(subject: Subject) -> Iterator[Violation]:
     script = subject.script
     memory, time = script.value("mem"), script.value("time")
     if re.fullmatch("[1-9][0-9]?|1[0-9][0-9]", memory):
-        yield Hit(script.options["mem"].line, f"--mem={memory} is megabytes. Write {memory}G or {memory}M.")
+        yield Violation(
+            script.options["mem"].line, f"--mem={memory} is megabytes. Write {memory}G or {memory}M."
+        )
     if re.fullmatch("(0?[123468]|12|24|48|72):00", time):  # Common numbers of hours.
         message = f"--time={time} is minutes and seconds. Write {time}:00 for hours, or 00:{time:0>5}."
-        yield Hit(script.options["time"].line, message)
+        yield Violation(script.options["time"].line, message)
 
 
 @rule("repeated-option", "warning")
-def _repeated_option(subject: Subject) -> Iterator[Hit]:
+def _repeated_option(subject: Subject) -> Iterator[Violation]:
     script = subject.script
     if script.second_component:
         return
     for directive in script.directives:
         last = script.options[directive.name]
         if directive.value != last.value and directive.name != "mail-type":
-            yield Hit(directive.line, f"--{last.name} on line {last.line} replaces this one. Keep one.")
+            yield Violation(directive.line, f"--{last.name} on line {last.line} replaces this one. Keep one.")
 
 
 def _conflicting(script: Script, *names: str) -> list[Directive]:
@@ -278,13 +278,13 @@ def _option_names(found: list[Directive]) -> str:
 
 
 @rule("memory-conflict", "error")
-def _memory_conflict(subject: Subject) -> Iterator[Hit]:
+def _memory_conflict(subject: Subject) -> Iterator[Violation]:
     if found := _conflicting(subject.script, "mem", "mem-per-cpu", "mem-per-gpu"):
-        yield Hit(found[-1].line, f"{_option_names(found)} exclude each other. Keep one.")
+        yield Violation(found[-1].line, f"{_option_names(found)} exclude each other. Keep one.")
 
 
 @rule("gpu-conflict", "error")
-def _gpu_conflict(subject: Subject) -> Iterator[Hit]:
+def _gpu_conflict(subject: Subject) -> Iterator[Violation]:
     script, asked = subject.script, subject.script.gpus
     for pair in (
         ("cpus-per-task", "cpus-per-gpu"),
@@ -292,23 +292,23 @@ def _gpu_conflict(subject: Subject) -> Iterator[Hit]:
         ("ntasks-per-gpu", "gpus-per-socket"),
     ):
         if found := _conflicting(script, *pair):
-            yield Hit(found[-1].line, f"{_option_names(found)} exclude each other. Keep one.")
+            yield Violation(found[-1].line, f"{_option_names(found)} exclude each other. Keep one.")
     totals = {g.option: sum(other.count for other in asked if other.option == g.option) for g in asked}
     if found := _conflicting(script, *totals):
         per_node = totals.get("gpus-per-node") or totals.get("gres", 0)
         models = {frozenset(g.model for g in asked if g.option == option and g.model) for option in totals}
         if "gres" in totals and "gpus-per-node" in totals:
-            yield Hit(
+            yield Violation(
                 found[-1].line, "--gres=gpu and --gpus-per-node are refused together from 26.05. Keep one."
             )
         elif per_node > totals.get("gpus", per_node) or len(models - {frozenset()}) > 1:
-            yield Hit(found[-1].line, f"{_option_names(found)} ask for different GPUs. Keep one.")
+            yield Violation(found[-1].line, f"{_option_names(found)} ask for different GPUs. Keep one.")
         elif "gres" in totals:
-            yield Hit(found[-1].line, f"{_option_names(found)} both ask for GPUs. Keep one.", False)
+            yield Violation(found[-1].line, f"{_option_names(found)} both ask for GPUs. Keep one.", False)
 
 
 @rule("two-slices", "error")
-def _two_slices(subject: Subject) -> Iterator[Hit]:
+def _two_slices(subject: Subject) -> Iterator[Violation]:
     script = subject.script
     slices = [gpus for gpus in script.gpus if gpus.is_slice]
     for option in dict.fromkeys(gpus.option for gpus in slices):
@@ -317,11 +317,11 @@ def _two_slices(subject: Subject) -> Iterator[Hit]:
                 script.value(name) in ("", "1") for name in ("ntasks", "ntasks-per-node", "nodes")
             )
             message = "a process can use only one MIG slice. Ask for one larger slice, or for whole GPUs."
-            yield Hit(script.options[option].line, message, is_one_task)
+            yield Violation(script.options[option].line, message, is_one_task)
 
 
 @rule("site-limit", "error")
-def _site_limit(subject: Subject) -> Iterator[Hit]:
+def _site_limit(subject: Subject) -> Iterator[Violation]:
     """Adds the options one at a time, so that each refusal is reported on the line that causes it."""
     script, site = subject.script, subject.site
     if site is None or "clusters" in script.options:
@@ -334,31 +334,35 @@ def _site_limit(subject: Subject) -> Iterator[Hit]:
         # Slices have a rule of their own.
         for reason in (r for r in refusals(site, asked) if r not in reported and "one MIG slice" not in r):
             reported.add(reason)
-            yield Hit(script.options[option].line, reason, is_sure)
-    if array := values.array(script.value("array")):
+            yield Violation(script.options[option].line, reason, is_sure)
+    if array := parse_array(script.value("array")):
         line, largest = script.options["array"].line, max(span[-1] for span in array.spans)
-        yield from (Hit(line, reason) for reason in refusals(site, Resources(mem=1, time=1), array.size))
+        yield from (
+            Violation(line, reason) for reason in refusals(site, Resources(mem=1, time=1), array.size)
+        )
         if site.max_array and largest >= site.max_array:
-            yield Hit(line, f"the largest index on {site.name} is {site.max_array - 1}. Use smaller ones.")
+            yield Violation(
+                line, f"the largest index on {site.name} is {site.max_array - 1}. Use smaller ones."
+            )
 
 
 def _resource_requests(script: Script) -> Iterator[tuple[str, str, object]]:
     """Yields (option, field of Resources, amount for one node)."""
-    fewest, nodes = values.node_range(script.value("nodes")) or (0, 0)
+    fewest, nodes = parse_node_range(script.value("nodes")) or (0, 0)
     # Beside --ntasks, --ntasks-per-node is only a ceiling.
-    total = values.count(script.value("ntasks"))
+    total = parse_count(script.value("ntasks"))
     if total:
         tasks = math.ceil(total / nodes) if nodes else 1
     else:
-        tasks = values.count(script.value("ntasks-per-node")) or 1
-    cpus = tasks * (values.count(script.value("cpus-per-task")) or 1)
+        tasks = parse_count(script.value("ntasks-per-node")) or 1
+    cpus = tasks * (parse_count(script.value("cpus-per-task")) or 1)
     given = {
         "partition": ("partition", "$" not in script.value("partition") and script.value("partition")),
-        "time": ("time", 60 * (values.minutes(script.value("time")) or 0)),
+        "time": ("time", 60 * (parse_minutes(script.value("time")) or 0)),
         "nodes": ("nodes", fewest),
         **dict.fromkeys(("cpus-per-task", "ntasks-per-node", "ntasks"), ("cpus", cpus)),
-        "mem": ("mem", values.megabytes(script.value("mem"))),
-        "mem-per-cpu": ("mem", cpus * (values.megabytes(script.value("mem-per-cpu")) or 0)),
+        "mem": ("mem", parse_megabytes(script.value("mem"))),
+        "mem-per-cpu": ("mem", cpus * (parse_megabytes(script.value("mem-per-cpu")) or 0)),
     }
     for name, (key, value) in given.items():
         if value and name in script.options:
@@ -379,9 +383,9 @@ def _logs(script: Script) -> list[tuple[Directive, str]]:
 
 
 @rule("shared-log", "error")
-def _shared_log(subject: Subject) -> Iterator[Hit]:
+def _shared_log(subject: Subject) -> Iterator[Violation]:
     script = subject.script
-    array = values.array(script.value("array"))
+    array = parse_array(script.value("array"))
     if not array or array.size < 2:
         return
     # From 24.11, %b is the index modulo 10.
@@ -391,18 +395,18 @@ def _shared_log(subject: Subject) -> Iterator[Hit]:
         if "\\" in path or not re.search(f"%[0-9]*[{unique_letters}]", path.replace("%%", "")):
             fix = "Remove its backslash, which turns % off" if "\\" in path else "Put %A_%a in its name"
             message = f"every task of the array writes to this one log. {fix}."
-            yield Hit(directive.line, message, script.value("open-mode") != "append")
+            yield Violation(directive.line, message, script.value("open-mode") != "append")
 
 
 @rule("log-folder", "warning")
-def _log_folder(subject: Subject) -> Iterator[Hit]:
+def _log_folder(subject: Subject) -> Iterator[Violation]:
     script, reported = subject.script, set()
     for directive, path in _logs(script):
         folder = os.path.dirname(os.path.join(script.value("chdir"), path))
         known = {"%u": os.environ.get("USER", "%u"), "%x": script.value("job-name") or "%x", "%%": "%"}
         folder = re.sub("%.", lambda match: known.get(match[0], match[0]), folder)  # noqa: B023
         if path.endswith("/"):
-            yield Hit(
+            yield Violation(
                 directive.line, f"--{directive.name} names a folder. Add a file's name, like %x_%j.out."
             )
         elif folder not in reported and not any(os.path.isdir(start / folder) for start in subject.folders):
@@ -412,7 +416,7 @@ def _log_folder(subject: Subject) -> Iterator[Hit]:
                 f"the folder {folder} does not exist here. Slurm opens the log before the script runs, "
                 f"and before 23.02 the job then fails without a word. {fix}."
             )
-            yield Hit(directive.line, message)
+            yield Violation(directive.line, message)
 
 
 # What the script runs
@@ -431,7 +435,7 @@ _GPU_RENDERING = re.compile(
 
 
 @rule("shell-syntax", "warning")
-def _shell_syntax(subject: Subject) -> Iterator[Hit]:
+def _shell_syntax(subject: Subject) -> Iterator[Violation]:
     """`bash -n` parses without running. Its message is not shown, since it may quote a secret."""
     if subject.script.language not in ("bash", "sh") or "\0" in subject.script.text:
         return
@@ -444,11 +448,11 @@ def _shell_syntax(subject: Subject) -> Iterator[Hit]:
         return
     if done.returncode and (match := re.search(rb"line (\d+):", done.stderr)):
         line = min(int(match[1]), subject.script.text.rstrip("\n").count("\n") + 1)
-        yield Hit(line, f"bash cannot parse this. For the reason, type: bash -n {subject.script.label}")
+        yield Violation(line, f"bash cannot parse this. For the reason, type: bash -n {subject.script.label}")
 
 
 @rule("hidden-status", "warning")
-def _hidden_status(subject: Subject) -> Iterator[Hit]:
+def _hidden_status(subject: Subject) -> Iterator[Violation]:
     script = subject.script
     commands = script.commands
     errexit = bool(re.search(r"\s-[a-z]*e", " ".join(script.interpreter)))
@@ -465,23 +469,23 @@ def _hidden_status(subject: Subject) -> Iterator[Hit]:
         message = (
             f"this last `{name}` makes the job succeed even if its program failed. Put `set -e` at the top."
         )
-        yield Hit(last.line, message)
+        yield Violation(last.line, message)
 
 
 @rule("no-nv", "warning")
-def _no_nv(subject: Subject) -> Iterator[Hit]:
+def _no_nv(subject: Subject) -> Iterator[Violation]:
     script = subject.script
     commands = script.commands
-    calls = [call for call in map(read_call, commands) if call]
+    calls = [call for call in map(parse_apptainer_call, commands) if call]
     # Accept the option anywhere: it may be in a variable, and some calls need no GPU.
     code = " ".join(command.text for command in commands)
     if calls and script.gpus and not re.search(r"--nv\b|--nvccli|--rocm|(TAINER|LARITY)_NV", code):
         message = "the job has a GPU, which the container sees only with --nv. Add it, unless your site does."
-        yield Hit(calls[-1].line, message)
+        yield Violation(calls[-1].line, message)
 
 
 @rule("rendering-on-slice", "error")
-def _rendering_on_slice(subject: Subject) -> Iterator[Hit]:
+def _rendering_on_slice(subject: Subject) -> Iterator[Violation]:
     if not any(gpus.is_slice for gpus in subject.script.gpus):
         return
     script = subject.script
@@ -498,7 +502,7 @@ def _rendering_on_slice(subject: Subject) -> Iterator[Hit]:
                 message = (
                     "a MIG slice has no Vulkan, EGL or OpenGL. Render on the CPU, or ask for a whole GPU."
                 )
-                yield Hit(word.line, message, not any(word.line in lines for lines in branches))
+                yield Violation(word.line, message, not any(word.line in lines for lines in branches))
 
 
 def _word_at(command: Command, offset: int) -> Word:
@@ -511,7 +515,7 @@ def _word_at(command: Command, offset: int) -> Word:
 
 
 @rule("secret-argument", "error")
-def _secret_argument(subject: Subject) -> Iterator[Hit]:
+def _secret_argument(subject: Subject) -> Iterator[Violation]:
     fix = "Export it instead, and let the program read its environment"
     functions = subject.script.shell.functions if subject.script.shell else set()
     runs_in_shell = functions | {"source", ".", "eval"}
@@ -523,19 +527,19 @@ def _secret_argument(subject: Subject) -> Iterator[Hit]:
         start = min((start for start, _ in written_secrets(text)), default=None)
         if named or start is not None:
             word = _word_at(command, text.index(named) if named else start or 0)
-            more = "; APPTAINERENV_NAME reaches a container" if read_call(command) else ""
+            more = "; APPTAINERENV_NAME reaches a container" if parse_apptainer_call(command) else ""
             what = f"${named}" if named else "a secret"
             message = f"{what} is on a command line, which others can see with ps. {fix}{more}."
             # A function or a $( ) may use the value without passing it to any program.
             is_inner = bool(named) and re.search(rf"\$\([^)]*{named}", word.text)
-            yield Hit(word.line, message, not (is_inner or command.name in runs_in_shell))
+            yield Violation(word.line, message, not (is_inner or command.name in runs_in_shell))
 
 
 @rule("secret-in-file", "warning")
-def _secret_in_file(subject: Subject) -> Iterator[Hit]:
+def _secret_in_file(subject: Subject) -> Iterator[Violation]:
     reported = {violation.line for violation in _secret_argument(subject)}
     for number, line in enumerate(subject.script.lines, 1):
         if number not in reported and any(written_secrets(line)):
-            yield Hit(
+            yield Violation(
                 number, "a secret is written in the script. Export it before you submit, and remove it here."
             )

@@ -10,16 +10,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ...bash import Command, Shell, parse_shell
+from ...bash import Command, Shell, Word, parse_shell
 from ...errors import InputError
-from .options import Directive, Fault, read_options
-from .values import GPU_OPTIONS, Gpus, gpu_requests
+from ..options import GPU_OPTIONS, Directive, GpuRequest, Problem, gpu_requests, read_options
 
 # It warns of undecodable characters in an empty file.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
-MOST_BYTES = 4 << 20  # Slurm's default max_script_size.
-MOST_WORDS = 10_000
+MAX_BYTES = 4 << 20  # Slurm's default max_script_size.
+MAX_WORDS = 10_000
 SPACE = " \t\r\v\f"  # C's isspace: a no-break space is not one.
 _PREFIX = re.compile(r"#SBATCH|#SLURM")
 _PIECE = re.compile(r"""\\([^\t\r\v\f]?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\\"'# \t\r\v\f]+)""")
@@ -34,8 +33,8 @@ class Script:
     encoding: str
     body_line: int  # The line of the first command. Slurm reads no directive after it.
     directives: tuple[Directive, ...]
-    remarks: dict[int, str]  # The comments at the ends of directives, by line.
-    faults: tuple[Fault, ...]
+    trailing_comments: dict[int, str]  # The comments at the ends of directives, by line.
+    problems: tuple[Problem, ...]
     second_component: int | None  # The line of a heterogeneous job's first `hetjob`.
 
     @cached_property
@@ -72,7 +71,7 @@ class Script:
         return "\n".join("" if line.lstrip().startswith("#") else line for line in self.lines)
 
     @cached_property
-    def gpus(self) -> list[Gpus]:
+    def gpus(self) -> list[GpuRequest]:
         return [
             gpus for name in GPU_OPTIONS if name in self.options for gpus in gpu_requests(self.options[name])
         ]
@@ -88,23 +87,23 @@ class Script:
 def read_script(path: Path, label: str) -> Script:
     try:
         with path.open("rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
+            data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{label}: cannot read it: {error.strerror}. Name an sbatch script.") from None
     return parse_script(data, label)
 
 
 def parse_script(data: bytes, label: str) -> Script:
-    if len(data) > MOST_BYTES:
-        raise InputError(f"{label}: larger than {MOST_BYTES >> 20} MiB, which Slurm refuses. Is it a script?")
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{label}: larger than {MAX_BYTES >> 20} MiB, which Slurm refuses. Is it a script?")
     decoded = decode(data)
-    text, faults = _check_text(decoded)
+    text, problems = _check_text(decoded)
     lines = text.split("\n")
     body_line = next(
         (n for n, line in enumerate(lines, 1) if line.lstrip(SPACE)[:1] not in ("", "#")), len(lines) + 1
     )
     words: list[tuple[int, str]] = []
-    remarks, separators = {}, []
+    trailing_comments, separators = {}, []
     for number, line in enumerate(lines[: body_line - 1], 1):
         prefix = _PREFIX.match(line)
         if not prefix:
@@ -112,30 +111,30 @@ def parse_script(data: bytes, label: str) -> Script:
         try:
             for word in _split_directive(line[prefix.end() :]):
                 if isinstance(word, _Comment):
-                    remarks[number] = word.text
+                    trailing_comments[number] = word.text
                 elif word.lower() in ("hetjob", "packjob") and (not words or words[-1][0] != number):
                     separators.append(number)
                 else:
                     words.append((number, word))
-                if len(words) > MOST_WORDS:
+                if len(words) > MAX_WORDS:
                     raise InputError(
-                        f"{label}:{number}: over {MOST_WORDS:,} words of directives. Remove some."
+                        f"{label}:{number}: over {MAX_WORDS:,} words of directives. Remove some."
                     )
         except ValueError as error:
-            faults.append(Fault("bad-directive", number, str(error)))
+            problems.append(Problem("bad-directive", number, str(error)))
             while words and words[-1][0] == number:
                 words.pop()
     found = list(read_options(words))
     directives = tuple(item for item in found if isinstance(item, Directive))
-    faults += [item for item in found if isinstance(item, Fault)]
+    problems += [item for item in found if isinstance(item, Problem)]
     return Script(
         label,
         text,
         decoded.encoding,
         body_line,
         directives,
-        remarks,
-        tuple(faults),
+        trailing_comments,
+        tuple(problems),
         min(separators, default=None),
     )
 
@@ -155,26 +154,28 @@ def decode(data: bytes) -> Decoded:
     return Decoded(found.unicode_markup or "", found.original_encoding or "", data.removesuffix(found.markup))
 
 
-def _check_text(decoded: Decoded) -> tuple[str, list[Fault]]:
+def _check_text(decoded: Decoded) -> tuple[str, list[Problem]]:
     """Returns the text with Unix line ends, and the reasons why sbatch would refuse the file."""
-    text, faults = decoded.text, []
+    text, problems = decoded.text, []
     if decoded.bom:
         message = "sbatch refuses a file that starts with a byte-order mark. Save it as UTF-8 without a BOM."
-        faults.append(Fault("bom", 1, message))
+        problems.append(Problem("bom", 1, message))
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        faults.append(Fault("not-text", line, "sbatch refuses a NUL character. Save the file as UTF-8 text."))
+        problems.append(
+            Problem("not-text", line, "sbatch refuses a NUL character. Save the file as UTF-8 text.")
+        )
     if "\r\n" in text or ("\r" in text and "\n" not in text):
         line = text.count("\n", 0, max(0, text.find("\r\n"))) + 1
-        faults.append(
-            Fault("crlf", line, "sbatch needs Unix line ends. Save the file with LF, or use dos2unix.")
+        problems.append(
+            Problem("crlf", line, "sbatch needs Unix line ends. Save the file with LF, or use dos2unix.")
         )
         text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
     if not re.match(r"#![ \t]*\S", text):
-        faults.append(
-            Fault("no-shebang", 1, "the very first line must name the shell. Write #!/bin/bash there.")
+        problems.append(
+            Problem("no-shebang", 1, "the very first line must name the shell. Write #!/bin/bash there.")
         )
-    return text, faults
+    return text, problems
 
 
 @dataclass(frozen=True)
@@ -206,3 +207,38 @@ def _split_directive(text: str) -> Iterator[str | _Comment]:
                 yield _Comment(text[text.index("#", offset) :])
             return
         yield "".join(pieces)
+
+
+_APPTAINER_OPTIONS_WITH_VALUE = {
+    *("-B", "--bind", "--env", "--env-file", "-H", "--home", "--mount", "-o", "--overlay", "--pwd", "--cwd"),
+    *("-S", "--scratch", "-W", "--workdir", "--app", "--network", "--network-args", "--hostname", "--dns"),
+    *("--no-mount", "--security", "--add-caps", "--drop-caps", "--fusemount", "--cpus", "--memory"),
+}
+
+
+@dataclass(frozen=True)
+class ApptainerCall:
+    """An `apptainer exec` or `run`, or the same with `singularity`."""
+
+    line: int
+    launcher: list[Word]  # The words before `apptainer`, like `srun`.
+    verb: str
+    options: list[tuple[str, str | None]]
+    arguments: list[Word]  # The image, and then the command.
+
+
+def parse_apptainer_call(command: Command) -> ApptainerCall | None:
+    names = [os.path.basename(text) for text in command.texts]
+    start = next((n for n, name in enumerate(names) if name in ("apptainer", "singularity")), len(names))
+    verb = next((n for n in range(start + 1, len(names)) if not names[n].startswith("-")), None)
+    if verb is None or names[verb] not in ("exec", "run") or command.name in ("echo", "printf"):
+        return None
+    options: list[tuple[str, str | None]] = [(text, None) for text in command.texts[start + 1 : verb]]
+    rest = command.words[verb + 1 :]
+    while rest and rest[0].text.startswith("-"):
+        name, equals, value = rest.pop(0).text.partition("=")
+        if not equals and name in _APPTAINER_OPTIONS_WITH_VALUE and rest:
+            options.append((name, rest.pop(0).text))
+        else:
+            options.append((name, value if equals else None))
+    return ApptainerCall(command.words[start].line, command.words[:start], names[verb], options, rest)

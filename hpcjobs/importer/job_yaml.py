@@ -14,6 +14,8 @@ from typing import Any
 
 import yaml
 
+from ..errors import InputError
+
 Key = tuple[str, ...]
 # Characters that YAML refuses or reads as line ends.
 _SPECIAL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -33,7 +35,7 @@ _KEY_ORDER = (
 
 
 @dataclass
-class Draft:
+class JobBuilder:
     """A job under construction, with a comment list for each key and notes for the user."""
 
     fields: dict[str, Any] = field(default_factory=dict)
@@ -46,7 +48,7 @@ class Draft:
             parent = parent.setdefault(name, {})
         parent[key[-1]] = value
 
-    def remark(self, key: Key, comments: list[str]) -> None:
+    def add_comments(self, key: Key, comments: list[str]) -> None:
         self.comments.setdefault(key, []).extend(filter(None, comments))
 
     def as_yaml(self, name: str) -> list[str]:
@@ -107,3 +109,37 @@ def _scalar(text: str, in_list: bool = False) -> str:
     if text.isprintable():
         return json.dumps(text, ensure_ascii=False)
     return yaml.safe_dump(text, default_style='"', width=1 << 30).rstrip("\n")
+
+
+def insert_job(text: str, job: list[str], label: str) -> str:
+    """Add a job's lines to the text of hpcjobs.yaml, and leave the rest of the text as it is."""
+    end = "\r\n" if "\r\n" in text else "\n"
+    if text and not text.endswith("\n"):
+        text += end
+    lines = re.split("(?<=\n)", text)[:-1]
+    tree = yaml.compose(text, Loader=yaml.SafeLoader)
+    pairs = tree.value if isinstance(tree, yaml.MappingNode) else []
+    margin = pairs[0][0].start_mark.column if pairs else 0
+    key, jobs = next(((k, v) for k, v in pairs if k.value == "jobs"), (None, None))
+    if getattr(tree, "flow_style", False) or (getattr(jobs, "flow_style", False) and jobs and jobs.value):
+        raise InputError(
+            f"{label}:{key.start_mark.line + 1 if key else 1}: a job cannot be added inside {{ }}. "
+            "Write each on its own lines, or copy it from --dry-run."
+        )
+    # The job goes at the end of `jobs`: before the next top-level key and its comments, if there is one.
+    later = [k.start_mark.index for k, _ in pairs if key and k.start_mark.index > key.start_mark.index]
+    row = text.count("\n", 0, min(later)) if later else len(lines)
+    row = next((n for n, line in enumerate(lines[:row]) if line.rstrip() == "..."), row)
+    indent = margin + 2
+    if key is None or jobs is None:
+        lines.insert(row, f"{' ' * margin}jobs:{end}")
+        row += 1
+    elif isinstance(jobs, yaml.MappingNode) and jobs.value:
+        indent = jobs.value[0][0].start_mark.column
+        while lines[row - 1].startswith(" " * margin + "#") or not lines[row - 1].strip():
+            row -= 1
+    else:
+        row = text.count("\n", 0, key.start_mark.index) + 1
+        lines[row - 1] = re.sub(r":[ \t]*(\{\s*\}|null|~)", ":", lines[row - 1], count=1)
+    lines[row:row] = [line + end for line in _indented(job, indent)]
+    return "".join(lines)

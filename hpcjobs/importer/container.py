@@ -5,13 +5,18 @@ from __future__ import annotations
 import re
 
 from ..config.text import Template, placeholder_names
-from .draft import Draft, escape
-from .on_host import loosening, note_default, note_shell, only_makes_folders, unsetting, unwanted_threads
-from .parameters import Parameters
-from .sbatch.apptainer import Call
-from .sbatch.script import Script
-from .steps import SPECIAL, Step
-from .variables import SEED, mentions
+from .analysis import HOST_VARIABLES, SEED, Step, mentions
+from .command import (
+    Parameters,
+    extra_thread_limits,
+    note_default,
+    note_shell,
+    only_makes_folders,
+    relax_options,
+    unset_command,
+)
+from .job_yaml import JobBuilder, escape
+from .sbatch.script import ApptainerCall, Script
 
 _PREFIX = "APPTAINERENV_"
 # Variables that `container` overrides, or that would change how it starts Apptainer.
@@ -24,17 +29,19 @@ _ALL_CORES = re.compile(
 )
 
 
-class Unfit(Exception):
+class NotConvertible(Exception):
     """The call has to stay in the shell. The message says why."""
 
 
-class Contained:
-    """The constructor plans the conversion, or raises Unfit. Only `write` changes the job.
+class ContainerPlan:
+    """The constructor plans the conversion, or raises NotConvertible. Only `write` changes the job.
 
     Each step before the call is either kept on the host, in `setup`, or lifted into the job's keys.
     """
 
-    def __init__(self, steps: list[Step], step: Step, call: Call, params: Parameters, script: Script) -> None:
+    def __init__(
+        self, steps: list[Step], step: Step, call: ApptainerCall, params: Parameters, script: Script
+    ) -> None:
         self.step, self.call, self.params = step, call, params
         self.has_cpus = "cpus-per-task" in script.options
         self.variables = params.variables
@@ -45,14 +52,14 @@ class Contained:
         self.image, *self.arguments = (self.lifted(word.text) for word in call.arguments)
         self.binds = [self.lifted(text or "") for name, text in call.options if name in ("-B", "--bind")]
         if any(SEED in self.variables.flat(value) for value in (self.image, *self.binds)):
-            raise Unfit("its image or a bind depends on the seed")
+            raise NotConvertible("its image or a bind depends on the seed")
         for echo in self.after:
             if echo.kind != "echo" or not all(map(self.can_lift, echo.resolved.values())):
-                raise Unfit(f"line {echo.statement.line} must run on the host after it")
+                raise NotConvertible(f"line {echo.statement.line} must run on the host after it")
         self.env = dict(self.read_env(text or "") for name, text in call.options if name == "--env")
         for kept in self.kept:
             if self.clashes(kept.text):
-                raise Unfit(f"line {kept.statement.line} uses a variable that `container` sets")
+                raise NotConvertible(f"line {kept.statement.line} uses a variable that `container` sets")
 
     def clashes(self, text: str) -> bool:
         """Whether the text touches a variable that `container` sets.
@@ -64,21 +71,21 @@ class Contained:
     def check_call(self, has_gpu: bool) -> None:
         call, names = self.call, [name for name, _ in self.call.options]
         if call.launcher or self.step.statement.commands[0].assignments:
-            raise Unfit("something stands before it")
+            raise NotConvertible("something stands before it")
         if call.verb != "exec" or len(call.arguments) < 2:
-            raise Unfit("it is not an `exec` of a program")
+            raise NotConvertible("it is not an `exec` of a program")
         for name in names:
             if name not in ("--nv", "--no-eval", "-B", "--bind", "--env"):
-                raise Unfit(f"`container` has no key for {name}")
+                raise NotConvertible(f"`container` has no key for {name}")
         if ("--nv" in names) != has_gpu:
-            raise Unfit("`container` gives --nv to a job with a GPU, and to no other")
+            raise NotConvertible("`container` gives --nv to a job with a GPU, and to no other")
         for step in self.before:
-            if step.kind != "stay" and not step.names.isdisjoint(
+            if step.kind != "cd_to_submit_dir" and not step.names.isdisjoint(
                 ("cd", "pushd", "trap", "set", "exit", "exec")
             ):
-                raise Unfit(f"line {step.statement.line} changes the folder, or how the script ends")
+                raise NotConvertible(f"line {step.statement.line} changes the folder, or how the script ends")
             if not step.names.isdisjoint(("source", ".", "eval")):
-                raise Unfit(
+                raise NotConvertible(
                     f"line {step.statement.line} may change the folder, or a variable that `container` sets"
                 )
 
@@ -94,8 +101,8 @@ class Contained:
                 if step in kept or (step.kind == "assign" and is_read):
                     grown.add(step)
                     read |= step.mentions
-                    sees_all |= step.sees_everything
-                    is_quiet = step.kind in ("assign", "echo", "stay") or only_makes_folders(step)
+                    sees_all |= step.may_use_any_variable
+                    is_quiet = step.kind in ("assign", "echo", "cd_to_submit_dir") or only_makes_folders(step)
                     sees_exports |= not is_quiet and not _only_assigns(step)
             self.on_host = {name for step in grown for name in step.assigned}
             for text in (text or "" for name, text in self.call.options if name == "--env"):
@@ -110,7 +117,7 @@ class Contained:
         if step.kind == "echo":  # One that prints no variable can stay where it is.
             return bool(_names(_values(step)))
         is_movable = all(
-            (step.is_export and name.startswith(_PREFIX)) or not SPECIAL.fullmatch(name)
+            (step.is_export and name.startswith(_PREFIX)) or not HOST_VARIABLES.fullmatch(name)
             for name in step.assigned
         )
         is_evaluated = step.is_export and any(map(self.is_evaluated, step.assigned.values()))
@@ -131,7 +138,9 @@ class Contained:
     def lifted(self, text: str) -> Template:
         value = self.step.resolved.get(text)
         if value is None or not self.can_lift(value):
-            raise Unfit(f"{text[:40]} is only known on the node, or the shell before it needs that too")
+            raise NotConvertible(
+                f"{text[:40]} is only known on the node, or the shell before it needs that too"
+            )
         return value
 
     def env_value(self, text: str) -> Template | None:
@@ -146,14 +155,14 @@ class Contained:
         flat = self.variables.flat(value or ())
         is_list = "," in text or any(isinstance(part, str) and "," in part for part in flat)
         if not match or is_list or self.is_evaluated(flat) or "\\" in text or match[2].startswith("HPCJOBS_"):
-            raise Unfit("Apptainer splits or expands one of its --env values")
+            raise NotConvertible("Apptainer splits or expands one of its --env values")
         if value is not None and self.can_lift(value):
             return match[2], value
         if self.clashes(text.strip('"') if match[1] else text):
-            raise Unfit(f"it computes {match[2]}, which `container` sets")
+            raise NotConvertible(f"it computes {match[2]}, which `container` sets")
         return match[2], match[1] + match[3]
 
-    def write(self, draft: Draft, flags: set[str]) -> tuple[list[str], list[str]]:
+    def write(self, builder: JobBuilder, flags: set[str]) -> tuple[list[str], list[str]]:
         """Set the job's `container`, `env` and `params`, and return the lines of `setup` and of `command`."""
         params, setup, command = self.params, [], []
         lifted = [step for step in self.before if step not in self.kept]
@@ -168,35 +177,35 @@ class Contained:
                 if step.is_export:
                     text = params.in_env(name, value, name in read or step.had_default)
                     if name.startswith(_PREFIX) or not self.is_set_inside(name):
-                        draft.put(("env", name.removeprefix(_PREFIX)), text)
+                        builder.put(("env", name.removeprefix(_PREFIX)), text)
                 elif name not in only_for_image:
                     params.add(name, value)
             is_image = not only_for_image.isdisjoint(step.assigned)
-            draft.remark(("container",) if is_image else params.key(step), step.comments)
-            note_default(step, params, draft)
+            builder.add_comments(("container",) if is_image else params.key(step), step.comments)
+            note_default(step, params, builder)
         for step in self.kept:
-            setup += [*step.lead, step.text]
+            setup += [*step.lines_above, step.text]
         for name, given in self.env.items():
             if isinstance(given, str):
-                draft.fields.get("env", {}).pop(name, None)
+                builder.fields.get("env", {}).pop(name, None)
                 setup.append(f"export {_PREFIX}{name}={given}")
             else:
-                draft.put(("env", name), params.in_env(name, given, is_read=False))
-        draft.put(("container", "image"), self.path(self.image))
+                builder.put(("env", name), params.in_env(name, given, is_read=False))
+        builder.put(("container", "image"), self.path(self.image))
         if self.binds:
-            draft.put(("container", "binds"), [self.path(bind) for bind in self.binds])
-        draft.remark(("command",), self.step.comments)
+            builder.put(("container", "binds"), [self.path(bind) for bind in self.binds])
+        builder.add_comments(("command",), self.step.comments)
         code = "\n".join([*(step.text for step in self.kept), *self.env])
-        words, threads = list(map(params.word, self.arguments)), unwanted_threads(draft, code)
+        words, threads = list(map(params.word, self.arguments)), extra_thread_limits(builder, code)
         if command or self.after:
             joined = words[0] + "".join((" \\\n  " if w.startswith("--") else " ") + w for w in words[1:])
-            command = [*unsetting(threads), *command, joined]
+            command = [*unset_command(threads), *command, joined]
         else:  # A single plain command needs no bash in the image.
             prefix = ["env", *(f"-u {name}" for name in threads)] if threads else []
             command = [" ".join(prefix + words)]
         command += [line for step in self.after for line in self.echo(step)]
-        note_shell(self.kept, "setup", draft)
-        if self.kept and (loose := loosening(flags | {"u"})):
+        note_shell(self.kept, "setup", builder)
+        if self.kept and (loose := relax_options(flags | {"u"})):
             setup = [*loose, *setup, "set -e -o pipefail"]
         return setup, command
 
@@ -210,7 +219,7 @@ class Contained:
     def echo(self, step: Step) -> list[str]:
         values = [step.resolved[text] or () for text in step.statement.commands[0].texts[1:]]
         line = " ".join(["echo", *(self.params.quoted(value) for value in values)])
-        return [*map(escape, step.lead), "  ".join([line, *map(escape, step.remarks)])]
+        return [*map(escape, step.lines_above), "  ".join([line, *map(escape, step.trailing_comments)])]
 
 
 def _values(step: Step) -> list[Template | None]:

@@ -5,11 +5,13 @@ Each `parse_` function returns None for a value that sbatch refuses.
 
 from __future__ import annotations
 
+import math
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ...records.secrets import redact
+from ..records.secrets import redact
 
 # A name ends in = if it needs a value, and in ? if it may have one.
 _IN_22_05 = """
@@ -58,7 +60,7 @@ class Directive:
 
 
 @dataclass(frozen=True)
-class Fault:
+class Problem:
     """A reason why sbatch would refuse the script, with the lint rule that reports it."""
 
     rule: str
@@ -66,7 +68,7 @@ class Fault:
     message: str
 
 
-def read_options(words: Iterable[tuple[int, str]]) -> Iterator[Directive | Fault]:
+def read_options(words: Iterable[tuple[int, str]]) -> Iterator[Directive | Problem]:
     """Read (line, word) pairs as getopt does. A value may be the next word, even on a later line."""
     rest = deque(words)
     while rest:
@@ -76,7 +78,7 @@ def read_options(words: Iterable[tuple[int, str]]) -> Iterator[Directive | Fault
         elif word.startswith("-") and word not in ("-", "--"):
             yield from _read_short(line, word, rest)
         elif word != "--" or rest:
-            yield Fault("bad-directive", line, _stray_word_message(word))
+            yield Problem("bad-directive", line, _stray_word_message(word))
             while rest and rest[0][0] == line and not rest[0][1].startswith("-"):
                 rest.popleft()
 
@@ -90,7 +92,7 @@ def _stray_word_message(word: str) -> str:
     return f'sbatch refuses "{redact(word)[:60]}", which is not an option. {fix}'
 
 
-def _read_long(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Directive | Fault]:
+def _read_long(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Directive | Problem]:
     typed, equals, text = word[2:].partition("=")
     value = text if equals else None
     names = [typed] if typed in OPTIONS else [name for name in OPTIONS if name.startswith(typed)]
@@ -102,17 +104,17 @@ def _read_long(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[D
         yield Directive(typed, value, line)
     elif len(names) > 1:
         choices = ", ".join(f"--{name}" for name in names[:6])
-        yield Fault("bad-directive", line, f"--{typed} is ambiguous. Write one in full: {choices}.")
+        yield Problem("bad-directive", line, f"--{typed} is ambiguous. Write one in full: {choices}.")
     elif equals and not OPTIONS[names[0]]:
-        yield Fault("bad-directive", line, f"--{names[0]} takes no value. Remove it.")
+        yield Problem("bad-directive", line, f"--{names[0]} takes no value. Remove it.")
     else:
         yield from _with_value(names[0], value, line, rest)
 
 
-def _read_short(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Directive | Fault]:
+def _read_short(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[Directive | Problem]:
     for offset, letter in enumerate(word[1:], 2):
         if letter not in SHORT:
-            yield Fault(
+            yield Problem(
                 "bad-directive", line, f"sbatch has no option -{letter}. A long name needs two dashes."
             )
             return
@@ -125,13 +127,110 @@ def _read_short(line: int, word: str, rest: deque[tuple[int, str]]) -> Iterator[
 
 def _with_value(
     name: str, value: str | None, line: int, rest: deque[tuple[int, str]]
-) -> Iterator[Directive | Fault]:
+) -> Iterator[Directive | Problem]:
     if value is None and OPTIONS[name] == "=":
         if not rest:
-            yield Fault("bad-directive", line, f"--{name} needs a value. Give one, or remove the line.")
+            yield Problem("bad-directive", line, f"--{name} needs a value. Give one, or remove the line.")
             return
         value_line, value = rest.popleft()
         if value.startswith("--") or (value_line != line and value.startswith("-")):
             message = f"--{name} has no value, so sbatch takes the next option for it. Give it one."
-            yield Fault("bad-directive", line, message)
+            yield Problem("bad-directive", line, message)
     yield Directive(_SYNONYMS.get(name, name), value, line)
+
+
+UNLIMITED = 0
+GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
+_KILOBYTES = {"k": 1, "m": 1 << 10, "g": 1 << 20, "t": 1 << 30}
+
+
+def parse_minutes(text: str) -> int | None:
+    if text.lower() in ("-1", "infinite", "unlimited"):
+        return UNLIMITED
+    match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})|([0-9]{1,9})-", text)
+    if not match:
+        return None
+    fields = [int(field) for field in (match[2] or "0").split(":")]
+    units = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)
+    seconds = int(match[1] or match[3] or 0) * 86400 + sum(n * u for n, u in zip(fields, units, strict=False))
+    return math.ceil(seconds / 60)
+
+
+def parse_megabytes(text: str) -> int | None:
+    match = re.fullmatch(r" *\+?([0-9]{1,18})(?:([kmgt])b?)?", text.lower())
+    return (int(match[1]) * _KILOBYTES[match[2] or "m"] + 1023) // 1024 if match else None
+
+
+def parse_count(text: str) -> int | None:
+    return int(text) or None if re.fullmatch(r" *\+?[0-9]{1,9}", text) else None
+
+
+def parse_node_range(text: str) -> tuple[int, int] | None:
+    """The minimum and maximum of --nodes. A step, as in 2-8:2, is ignored."""
+    if not re.fullmatch(r"[0-9]{1,9}[kKmM]?(?:[-,:][0-9]{1,9}[kKmM]?)*-?", text):
+        return None
+    sizes = [int(n) * (1024 if unit else 1) for n, unit in re.findall(r"(?:^|[-,])([0-9]+)([kKmM]?)", text)]
+    return sizes[0], max(sizes)
+
+
+@dataclass(frozen=True)
+class Array:
+    """The value of --array."""
+
+    spans: tuple[range, ...]
+    max_running: int | None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.spans))
+
+    @property
+    def seeds(self) -> str:
+        """The indices, in the syntax of --seeds."""
+        parts = []
+        for span in self.spans:
+            if len(span) == 1:
+                parts.append(f"{span[0]}")
+            elif span.step == 1:
+                parts.append(f"{span[0]}-{span[-1]}")
+            else:
+                parts.append(f"{span[0]}-{span[-1]}:{span.step}")
+        return ",".join(parts)
+
+
+def parse_array(text: str) -> Array | None:
+    indices, percent, cap = text.partition("%")
+    spans = []
+    for part in indices.removeprefix("[").removesuffix("]").removesuffix(",").split(","):
+        match = re.fullmatch(r" *([0-9]{1,9})(?:-([0-9]{1,9})(?::(0*[1-9][0-9]{0,8}))?)?", part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            return None
+        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    if percent and not re.fullmatch("[0-9]{1,9}", cap):
+        return None
+    return Array(tuple(spans), parse_count(cap))
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    """One item of --gres, --gpus or a similar option."""
+
+    option: str
+    model: str | None
+    count: int
+    line: int
+
+    @property
+    def is_slice(self) -> bool:
+        """Whether the model is a MIG slice."""
+        return bool(re.search(r"\dg\.\d+gb", self.model or "", re.IGNORECASE))
+
+
+def gpu_requests(directive: Directive) -> Iterator[GpuRequest]:
+    for item in directive.value.split(",") if directive.value else ():
+        fields = item.removeprefix("gres/").removeprefix("gres:").split(":")
+        if directive.name == "gres" and fields.pop(0) != "gpu":
+            continue
+        number = int(fields.pop()) if fields and re.fullmatch("[0-9]{1,9}", fields[-1]) else 1
+        if number:
+            yield GpuRequest(directive.name, ":".join(fields) or None, number, directive.line)

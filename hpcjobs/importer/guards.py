@@ -29,7 +29,7 @@ _HOUSEKEEPING = re.compile(
 _PLACEHOLDER = re.compile(r"\{\{ [^ ]+ \}\}")
 
 
-def definition(text: str) -> str:
+def wrapper_definition(text: str) -> str:
     """Shell that defines WRAPPER. It writes a failed status to a file that the job reads at the end.
 
     124 (from `timeout`) and 141 (from a closed pipe) are not failures.
@@ -41,7 +41,7 @@ def definition(text: str) -> str:
     ) + (f'; [ -z "${{BASH_VERSION:-}}" ] || export -f {WRAPPER}' if is_exported else "")
 
 
-def guarded(text: str, options: str, is_setup: bool = False) -> str:
+def guard_programs(text: str, options: str, is_setup: bool = False) -> str:
     """Put WRAPPER before each program whose failure the text would hide. The caller adds the `definition`.
 
     `options` are the shell's options at the start, like "-euo pipefail".

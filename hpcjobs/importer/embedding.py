@@ -2,20 +2,70 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ..bash import Command, split_quotes
 from ..errors import InputError
 from ..records.secrets import redact, written_secrets
-from . import crashes
-from .sbatch.script import Script
-from .variables import SUBMIT_FOLDER
+from .analysis import SUBMIT_DIR_PATTERN
+from .guards import guard_programs, wrapper_definition
+from .lint.finding import Subject
+from .lint.rules import lint
+from .sbatch.script import Script, read_script
 
-COPY = '"$HPCJOBS_TMP/script"'
+log = logging.getLogger("hpcjobs")
+MAX_SCRIPT_LENGTH = 256 << 10
+# The lint rules for which a script is refused.
+_FATAL = (
+    *("not-text", "bad-directive", "unknown-option", "bad-value", "memory-conflict", "variable-in-directive"),
+    "shell-syntax",
+)
+# The rules that do not apply: a job has its own logs and line ends, holds no secret, and guards its programs.
+_IRRELEVANT = ("bom", "crlf", "shared-log", "log-folder", "secret-in-file", "hidden-status")
+
+
+def read_checked_script(path: Path, label: str, is_quiet: bool = False) -> Script:
+    """Read a script that is to become a job. Refuse it if it cannot work, and log the other lint findings."""
+    script = read_script(path, label)
+    if "<<'HPCJOBS_TABLE'\n" in script.text:
+        raise InputError(
+            f"{label}: hpcjobs rendered this script. Submit its job by name, or run: sbatch {label}"
+        )
+    if len(script.text) > MAX_SCRIPT_LENGTH:
+        raise InputError(
+            f"{label}: over {MAX_SCRIPT_LENGTH >> 10} KiB. Move its data or its code to other files."
+        )
+    if script.body_line > len(script.lines) or not (script.text.startswith("#!") or script.directives):
+        raise InputError(
+            f"{label}:1: this is no script: it needs a #! line and a command. Is it the right file?"
+        )
+    if script.second_component:
+        raise InputError(
+            f"{label}:{script.second_component}: hpcjobs runs no heterogeneous jobs. Submit it with sbatch."
+        )
+    # A variable does no harm in a directive that the job replaces.
+    kept = {d.line for d in script.directives if d.name not in ("output", "error", "job-name")}
+    findings = [
+        finding
+        for finding in lint(Subject(script, ()), _IRRELEVANT)
+        if finding.rule != "variable-in-directive" or finding.line in kept
+    ]
+    for finding in findings:
+        if finding.rule in _FATAL and (finding.severity == "error" or finding.rule == "shell-syntax"):
+            raise InputError(f"{label}:{finding.line}: {finding.message}")
+    if not is_quiet:
+        for finding in findings:
+            log.warning("%s:%d: %s", label, finding.line, finding.message)
+    return script
+
+
+SCRIPT_COPY = '"$HPCJOBS_TMP/script"'
 _OPTIONAL_PROJECT = re.compile(r"""\$\{PROJECT_DIR:?[-=+]|-[nzv] "?\$?\{?PROJECT_DIR\b""")
 
 
@@ -30,13 +80,13 @@ class Secret:
     is_default: bool
 
 
-def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
+def without_secrets(script: Script, stand_in: Callable[[Secret], str]) -> Script:
     """Replace each line that only assigns a secret by `stand_in(secret)`, and mask secrets in comments.
 
     A secret anywhere else in the code is refused.
     """
     lines, shell = [], script.shell
-    remarks: dict[int, str] = {}
+    trailing_comments: dict[int, str] = {}
     one_liners = {
         s.line: s.commands[0]
         for s in (shell.statements if shell else ())
@@ -44,7 +94,7 @@ def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
     }
     for number, line in enumerate(script.lines, 1):
         is_comment = line.lstrip().startswith("#") and not script.is_directive(number)
-        comment = line if is_comment else script.remarks.get(number, "")
+        comment = line if is_comment else script.trailing_comments.get(number, "")
         if shell and number >= script.body_line:
             comment = shell.comments.get(number, comment)
         code = line.removesuffix(comment)
@@ -62,9 +112,9 @@ def cleaned(script: Script, stand_in: Callable[[Secret], str]) -> Script:
         if shell and number > script.body_line and number in shell.comments and comment.startswith("#SBATCH"):
             comment = f"#{comment}"  # Slurm ignores a directive after a command, so turn it off.
         lines.append(code + redact(comment))
-        if number in script.remarks:
-            remarks[number] = redact(comment)
-    return replace(script, text="\n".join(lines), remarks=remarks)
+        if number in script.trailing_comments:
+            trailing_comments[number] = redact(comment)
+    return replace(script, text="\n".join(lines), trailing_comments=trailing_comments)
 
 
 def _assigned_secret(command: Command) -> Secret | None:
@@ -84,30 +134,30 @@ def _assigned_secret(command: Command) -> Secret | None:
     return Secret(name, value, words[0].line, is_export, is_default=False)
 
 
-def writing(script: Script) -> str:
-    """Shell that writes the script to COPY. As under sbatch, a job runs the text as it was at submission."""
+def write_command(script: Script) -> str:
+    """Shell that writes the script to SCRIPT_COPY, so that a job runs the text as it was at submission."""
     end = "END_OF_SCRIPT"
     while end in script.lines:
         end += "_"
-    return f"cat > {COPY} <<'{end}'\n{script.text.rstrip(chr(10))}\n{end}"
+    return "\n".join([f"cat > {SCRIPT_COPY} <<'{end}'", script.text.rstrip("\n"), end])
 
 
 def with_guards(script: Script) -> Script:
     """Guard the script's programs, without changing any line's number."""
-    text = crashes.guarded(script.text, " ".join(script.interpreter[1:])) if script.shell else script.text
+    text = guard_programs(script.text, " ".join(script.interpreter[1:])) if script.shell else script.text
     if text == script.text:
         return script
     lines = text.split("\n")
-    lines[script.body_line - 1] = f"{crashes.definition(text)}; {lines[script.body_line - 1]}"
+    lines[script.body_line - 1] = f"{wrapper_definition(text)}; {lines[script.body_line - 1]}"
     return replace(script, text="\n".join(lines))
 
 
-def running(script: Script) -> str:
-    """Shell that runs COPY. It names the interpreter, since the folder may be mounted noexec."""
-    return f"{shlex.join(word.strip() for word in script.interpreter)} {COPY}"
+def run_command(script: Script) -> str:
+    """Shell that runs SCRIPT_COPY. It names the interpreter, since the folder may be mounted noexec."""
+    return f"{shlex.join(word.strip() for word in script.interpreter)} {SCRIPT_COPY}"
 
 
-def opening(script: Script, folder: str, needs_submit_dir: bool = True) -> list[str]:
+def startup_commands(script: Script, folder: str, needs_submit_dir: bool = True) -> list[str]:
     """Shell that moves from the project's folder, where jobs start, to where the script expects to start.
 
     `folder` is the folder of submission, relative to the project.
@@ -118,7 +168,7 @@ def opening(script: Script, folder: str, needs_submit_dir: bool = True) -> list[
     if folder != "." or needs_submit_dir:
         lines.append("export SLURM_SUBMIT_DIR=$PWD")
     # Every job has $PROJECT_DIR, which would win over the script's own default for it.
-    if _OPTIONAL_PROJECT.search(SUBMIT_FOLDER.sub("", script.text)):
+    if _OPTIONAL_PROJECT.search(SUBMIT_DIR_PATTERN.sub("", script.text)):
         lines.append("unset PROJECT_DIR")
     if script.value("chdir"):
         lines.append(f"cd {shlex.quote(os.path.join('.', script.value('chdir')))}")
