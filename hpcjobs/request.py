@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .config.document import Node
-from .config.project import Config, load_config, shipped
+from .config.document import YamlNode
+from .config.project import Config, data_folder, load_config
 from .config.resources import option_nodes
 from .config.sweeps import Sweep, grid_axis, read_sweep
 from .config.units import parse_seeds
@@ -81,7 +81,7 @@ def with_script(
 
 def find_sweep(config: Config, name: str | os.PathLike[str]) -> Path:
     """A file, or the name of one in the project's `sweeps/` or in ours."""
-    folders = [config.folder / "sweeps", shipped("sweeps")]
+    folders = [config.folder / "sweeps", data_folder("sweeps")]
     places = [
         Path(name),
         *(folder / f"{name}{suffix}" for folder in folders for suffix in ("", ".yaml", ".yml")),
@@ -122,7 +122,7 @@ def submit_request(
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(f"sweep: give {key} a list of values, or put it in params.")
         given.append((key, [as_text({key: value})[key] for value in values]))
-    axes = [grid_axis(key, [Node(text, "", key) for text in texts], "") for key, texts in given]
+    axes = [grid_axis(key, [YamlNode(text, "", key) for text in texts], "") for key, texts in given]
     axes += [
         grid_axis(f"resources.{key}", [node], "") for key, node in option_nodes(as_text(resources)).items()
     ]

@@ -77,10 +77,13 @@ def preflight(words: tuple[str, ...], seeds: str | None, steps: int, timeout: st
     Example:
       hpcjobs preflight train steps=100000
     """
-    from ..config.document import Node
+    from ..config.document import YamlNode
     from ..config.units import parse_seconds
 
-    project, seconds = options.project(), Node(timeout, "the command line", "--timeout").parse(parse_seconds)
+    project, seconds = (
+        options.project(),
+        YamlNode(timeout, "the command line", "--timeout").parse(parse_seconds),
+    )
     _report(
         project.preflight(options.request(project, words, seeds), steps, seconds, partial(_ask_to_go_on, yes))
     )

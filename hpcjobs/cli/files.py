@@ -68,7 +68,7 @@ def schema(kind: str) -> None:
     Example:
       hpcjobs schema > hpcjobs.schema.json
     """
-    from ..config.schema import schema as schema_of
+    from ..config.project import schema as schema_of
 
     click.echo(json.dumps(schema_of(kind), indent=2))
 

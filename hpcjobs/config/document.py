@@ -45,10 +45,10 @@ def described(schema: Schema, description: str) -> Schema:
 
 
 @dataclass(frozen=True)
-class Node:
+class YamlNode:
     """A value from a file or the command line. Errors cite `where`, such as "hpcjobs.yaml:4", and `name`."""
 
-    value: dict[str, Node] | list[Node] | str | None
+    value: dict[str, YamlNode] | list[YamlNode] | str | None
     where: str
     name: str = "the file"
     quoted: bool = False
@@ -56,7 +56,7 @@ class Node:
     def fail(self, message: str) -> NoReturn:
         raise InputError(f"{self.where}: {message}")
 
-    def mapping(self, allowed: Collection[str] | None = None) -> dict[str, Node]:
+    def mapping(self, allowed: Collection[str] | None = None) -> dict[str, YamlNode]:
         if self.value is None:
             return {}
         if not isinstance(self.value, dict):
@@ -66,7 +66,7 @@ class Node:
                 node.fail(f'unknown key "{key}" in {self.name}. {suggest(key, allowed)}')
         return self.value
 
-    def fields(self, allowed: Collection[str]) -> dict[str, Node]:
+    def fields(self, allowed: Collection[str]) -> dict[str, YamlNode]:
         """The mapping, without the keys that were left empty. Fails for a key that is not allowed."""
         return {key: node for key, node in self.mapping(allowed).items() if node.value is not None}
 
@@ -78,7 +78,7 @@ class Node:
             self.fail(f"{self.name} holds a NUL character, which no command can be given.")
         return self.value
 
-    def items(self) -> list[Node]:
+    def items(self) -> list[YamlNode]:
         """One value counts as a list of one."""
         if isinstance(self.value, list):
             return self.value
@@ -107,19 +107,19 @@ def read_text(path: Path, label: str) -> str:
         raise InputError(f"{label}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def read_document(path: Path, label: str) -> Node:
+def read_document(path: Path, label: str) -> YamlNode:
     return parse_document(read_text(path, label), label)
 
 
-def read_packaged(name: str, label: str) -> Node:
+def read_packaged(name: str, label: str) -> YamlNode:
     """Read a YAML file of this package. libyaml is faster, and its poorer messages do not matter here."""
     tree = yaml.compose(
         Path(__file__).with_name(name).read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     )
-    return _Converter(label).convert(tree, "the file", 0) if tree else Node(None, label)
+    return _Converter(label).convert(tree, "the file", 0) if tree else YamlNode(None, label)
 
 
-def parse_document(text: str, label: str) -> Node:
+def parse_document(text: str, label: str) -> YamlNode:
     try:
         tree = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -129,7 +129,7 @@ def parse_document(text: str, label: str) -> Node:
         raise InputError(f"{label}:{line}: remove the control character on this line.") from None
     except RecursionError:
         raise InputError(f"{label}:1: nested more than {MAX_DEPTH} deep.") from None
-    return Node(None, f"{label}:1") if tree is None else _Converter(label).convert(tree, "the file", 0)
+    return YamlNode(None, f"{label}:1") if tree is None else _Converter(label).convert(tree, "the file", 0)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, label: str) -> str:
@@ -162,7 +162,7 @@ class _Converter:
     def fail(self, tree: yaml.Node, message: str) -> NoReturn:
         raise InputError(f"{self.location(tree)}: {message}")
 
-    def convert(self, tree: yaml.Node, name: str, depth: int, key: yaml.Node | None = None) -> Node:
+    def convert(self, tree: yaml.Node, name: str, depth: int, key: yaml.Node | None = None) -> YamlNode:
         """A value in a mapping gets the line of its `key`."""
         self.count += 1
         if depth > MAX_DEPTH or self.count > MAX_VALUES:
@@ -175,17 +175,17 @@ class _Converter:
             )
         where = self.location(key or tree)
         if isinstance(tree, yaml.SequenceNode):
-            return Node([self.convert(item, name, depth + 1) for item in tree.value], where, name)
+            return YamlNode([self.convert(item, name, depth + 1) for item in tree.value], where, name)
         if isinstance(tree, yaml.MappingNode):
-            return Node(self.pairs(tree, depth), where, name)
+            return YamlNode(self.pairs(tree, depth), where, name)
         # A bare ~ is kept as text: as a path it is the home folder.
         if tree.tag.endswith(":null") and tree.value != "~":
-            return Node(None, where, name)
-        return Node(tree.value, where, name, quoted=bool(getattr(tree, "style", None)))
+            return YamlNode(None, where, name)
+        return YamlNode(tree.value, where, name, quoted=bool(getattr(tree, "style", None)))
 
-    def pairs(self, tree: yaml.MappingNode, depth: int) -> dict[str, Node]:
-        own: dict[str, Node] = {}
-        inherited: dict[str, Node] = {}
+    def pairs(self, tree: yaml.MappingNode, depth: int) -> dict[str, YamlNode]:
+        own: dict[str, YamlNode] = {}
+        inherited: dict[str, YamlNode] = {}
         for key, value in tree.value:
             if not isinstance(key, yaml.ScalarNode):
                 self.fail(key, 'quote a value that starts with {{, like "{{ seed }}".')

@@ -14,18 +14,22 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..records.fingerprints import digest
-from .container import CONTAINER_KEYS, Container, Setting, read_container, read_setting
-from .document import SCALAR, SCALARS, Node, Schema, any_of, described, with_keys, with_values
+from .document import SCALAR, SCALARS, Schema, YamlNode, any_of, described, with_keys, with_values
 from .params import PARAM_KEYS, Expression, Param, Value, read_expression, read_param, read_value
 from .resources import PACK_KEYS, RESOURCES_SCHEMA, Pack, Resources, read_pack, read_resources
 from .sections import (
+    CONTAINER_KEYS,
     GATE_KEYS,
     WAIT_KEYS,
+    Container,
     GateConfig,
     HydraOverride,
+    PathSetting,
     WaitFor,
+    read_container,
     read_gate,
     read_hydra,
+    read_path_setting,
     read_wait_for,
 )
 from .text import placeholder_names
@@ -58,69 +62,69 @@ def _key(
     return {"key": Key(read, described(schema, description), shared, inherits)}
 
 
-def _read_switch(node: Node) -> bool:
+def _read_switch(node: YamlNode) -> bool:
     return node.parse(parse_switch)
 
 
-def _read_count(node: Node) -> int:
+def _read_count(node: YamlNode) -> int:
     return node.parse(parse_count)
 
 
-def _read_located_text(node: Node) -> Node:
+def _read_located_text(node: YamlNode) -> YamlNode:
     """Text that keeps its file and line, for errors that are found later."""
     return replace(node, value=node.text())
 
 
-def _read_words(node: Node) -> tuple[str, ...]:
+def _read_words(node: YamlNode) -> tuple[str, ...]:
     words = (replace(item, value=word) for item in node.items() for word in item.text().split())
     return tuple(word.parse(parse_word) for word in words)
 
 
-def _read_path(node: Node) -> Value:
+def _read_path(node: YamlNode) -> Value:
     return read_value(node, is_path=True, strict=True)
 
 
-def _read_paths(node: Node) -> tuple[Value, ...]:
+def _read_paths(node: YamlNode) -> tuple[Value, ...]:
     return tuple(map(_read_path, node.items()))
 
 
-def _read_command(node: Node) -> tuple[Value, ...]:
+def _read_command(node: YamlNode) -> tuple[Value, ...]:
     if not node.items() or not node.items()[0].text().strip():
         node.fail("the command is empty.")
     return tuple(read_value(item, strict=True) for item in node.items())
 
 
-def _read_watchdog(node: Node) -> int | None:
+def _read_watchdog(node: YamlNode) -> int | None:
     return None if node.text().lower() in ("none", "off", "false") else node.parse(parse_seconds)
 
 
-def _read_secrets(node: Node) -> tuple[str, ...]:
+def _read_secrets(node: YamlNode) -> tuple[str, ...]:
     return tuple(_check_variable_name(item, item.text()) for item in node.items())
 
 
-def _read_params(node: Node, job: Job, is_own: bool) -> dict[str, Param]:
+def _read_params(node: YamlNode, job: Job, is_own: bool) -> dict[str, Param]:
     own = {name: read_param(name, child, job.params.get(name)) for name, child in node.mapping().items()}
     return {**job.params, **own}
 
 
-def _read_resources(node: Node, job: Job, is_own: bool) -> Resources:
+def _read_resources(node: YamlNode, job: Job, is_own: bool) -> Resources:
     return read_resources(node, job.resources)
 
 
-def _read_rules(node: Node, job: Job, is_own: bool) -> tuple[Expression, ...]:
+def _read_rules(node: YamlNode, job: Job, is_own: bool) -> tuple[Expression, ...]:
     return (*job.rules, *map(read_expression, node.items()))
 
 
-def _read_container(node: Node, job: Job, is_own: bool) -> Container | None:
+def _read_container(node: YamlNode, job: Job, is_own: bool) -> Container | None:
     return read_container(node, job.container, fixed=is_own)
 
 
-def _read_environment(node: Node, job: Job, is_own: bool) -> Setting | None:
+def _read_environment(node: YamlNode, job: Job, is_own: bool) -> PathSetting | None:
     """Read `venv` or `conda`."""
-    return None if node.value == "none" else read_setting(f"HPCJOBS_{node.name.upper()}", node, is_own)
+    return None if node.value == "none" else read_path_setting(f"HPCJOBS_{node.name.upper()}", node, is_own)
 
 
-def _read_env(node: Node, job: Job, is_own: bool) -> dict[str, Value]:
+def _read_env(node: YamlNode, job: Job, is_own: bool) -> dict[str, Value]:
     env = dict(job.env)
     for name, child in node.mapping().items():
         if name != "HPCJOBS_RENDER":
@@ -131,7 +135,7 @@ def _read_env(node: Node, job: Job, is_own: bool) -> dict[str, Value]:
     return env
 
 
-def _check_variable_name(node: Node, name: str) -> str:
+def _check_variable_name(node: YamlNode, name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name.startswith("HPCJOBS_"):
         # The message does not repeat the text, in case it is a secret's value.
         node.fail("give a variable's name alone: letters, digits and _, not starting with HPCJOBS_.")
@@ -144,7 +148,7 @@ class Job:
     where: str = ""
     is_shell: bool = True  # The command is one string for bash, and not a list of words.
     is_diagnostic: bool = False  # Another command replaces the job's own, and nothing else may print.
-    own_setting: str = ""  # Replaces `setting` where hpcjobs has added to what the user wrote.
+    original_environment_digest: str = ""  # For an imported script, the digest before our additions.
 
     command: tuple[Value, ...] = field(
         default=(),
@@ -161,12 +165,12 @@ class Job:
             inherits=True,
         ),
     )
-    needs: tuple[Node, ...] = field(
+    needs: tuple[YamlNode, ...] = field(
         default=(), metadata=_key(lambda node: tuple(node.items()), "Jobs to wait for.", SCALARS)
     )
     seeded: bool = field(default=True, metadata=_key(_read_switch, "false: one run, which all seeds share."))
     version: str = field(
-        default="", metadata=_key(Node.text, "Change it to make new runs after a change of code.")
+        default="", metadata=_key(YamlNode.text, "Change it to make new runs after a change of code.")
     )
     inputs: tuple[Value, ...] = field(
         default=(),
@@ -178,7 +182,7 @@ class Job:
         default=(), metadata=_key(_read_paths, "Files that must be written, or the run has failed.", SCALARS)
     )
     result: Value | None = field(default=None, metadata=_key(_read_path, "The JSON file that collect reads."))
-    metric: str | None = field(default=None, metadata=_key(Node.text, "collect's default key."))
+    metric: str | None = field(default=None, metadata=_key(YamlNode.text, "collect's default key."))
     average_seeds: bool = field(
         default=True,
         metadata=_key(_read_switch, "false: the seeds are different experiments, and each gets its own row."),
@@ -226,7 +230,7 @@ class Job:
     modules: tuple[str, ...] = field(
         default=(), metadata=_key(_read_words, "For module load.", SCALARS, shared=True)
     )
-    setup: Node | None = field(
+    setup: YamlNode | None = field(
         default=None,
         metadata=_key(_read_located_text, "Shell to run on the host before the command.", shared=True),
     )
@@ -246,17 +250,17 @@ class Job:
             _read_env, "Variables for the command.", with_values(SCALAR), shared=True, inherits=True
         ),
     )
-    template: Node | None = field(
+    template: YamlNode | None = field(
         default=None,
         metadata=_key(_read_located_text, "A Jinja template that extends job.sbatch.j2.", shared=True),
     )
-    venv: Setting | None = field(
+    venv: PathSetting | None = field(
         default=None,
         metadata=_key(
             _read_environment, "A venv to activate, where there is no container.", shared=True, inherits=True
         ),
     )
-    conda: Setting | None = field(
+    conda: PathSetting | None = field(
         default=None,
         metadata=_key(
             _read_environment,
@@ -271,9 +275,9 @@ class Job:
             _read_secrets, "Names of variables that reach the program and nothing else.", SCALARS, shared=True
         ),
     )
-    secrets_file: Setting | None = field(
+    secrets_file: PathSetting | None = field(
         default=None,
-        metadata=_key(lambda node: read_setting("", node), "A file of NAME=value lines.", shared=True),
+        metadata=_key(lambda node: read_path_setting("", node), "A file of NAME=value lines.", shared=True),
     )
     snapshot: bool = field(
         default=False, metadata=_key(_read_switch, "Run the code as it was at submission.", shared=True)
@@ -313,20 +317,20 @@ class Job:
         return [name for value in values if value for name in placeholder_names(value.template)]
 
     @property
-    def named_needs(self) -> list[Node]:
+    def named_needs(self) -> list[YamlNode]:
         """The jobs that `needs` and the gate name. A placeholder such as `{{ fit.out }}` can add others."""
         from_gate = [self.gate.job, self.gate.if_failed] if self.gate else []
         return [*self.needs, *filter(None, from_gate)]
 
     @property
-    def settings(self) -> list[Setting]:
+    def path_settings(self) -> list[PathSetting]:
         """The paths of its container, or else of its venv or conda environment."""
         if self.container:
             return list(self.container.paths.values())
         return [path for path in (self.venv, self.conda) if path]
 
     @property
-    def setting(self) -> str:
+    def environment_digest(self) -> str:
         """A digest of `env`, `modules`, `setup` and rendering, which affect results but not identity."""
         env = {
             name: [p if isinstance(p, str) else [p.name] for p in v.template] for name, v in self.env.items()
@@ -334,7 +338,7 @@ class Job:
         parts = [env, self.modules, self.setup.text().strip() if self.setup else ""]
         if self.container and self.container.render == "software-unlit":
             parts.append(self.container.render)
-        return self.own_setting or digest(parts)
+        return self.original_environment_digest or digest(parts)
 
 
 _KEYS: dict[str, Key] = {f.name: f.metadata["key"] for f in dataclasses.fields(Job) if f.metadata}
@@ -342,7 +346,7 @@ JOB_KEYS = {name: key.schema for name, key in _KEYS.items()}
 SHARED_KEYS = {name: key.schema for name, key in _KEYS.items() if key.shared}
 
 
-def read_job(name: str, node: Node, base: Job) -> Job:
+def read_job(name: str, node: YamlNode, base: Job) -> Job:
     """`base` holds the file's shared settings, and the built-in job if `node` adjusts one."""
     if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII):
         node.fail(
@@ -357,7 +361,7 @@ def read_job(name: str, node: Node, base: Job) -> Job:
         node.fail(f"the command of {name} is empty.")
     if job.ray and job.torchrun:
         node.fail(f"{name} has both `ray` and `torchrun`. Keep one.")
-    if (job.ray or job.torchrun) and not job.resources.asks("nodes"):
+    if (job.ray or job.torchrun) and not job.resources.controls("nodes"):
         node.fail(f"{name} must know how many nodes it has. Give `resources.nodes` one number.")
     if job.pack.size > 1 and (job.ray or job.torchrun or job.wait_for):
         node.fail(f"{name} cannot have `pack` with `ray`, `torchrun` or `wait_for`. Remove one.")
@@ -370,7 +374,7 @@ def read_job(name: str, node: Node, base: Job) -> Job:
     return job
 
 
-def apply_keys(job: Job, fields: Mapping[str, Node], is_own: bool) -> Job:
+def apply_keys(job: Job, fields: Mapping[str, YamlNode], is_own: bool) -> Job:
     """Set these keys on the job. `is_own` is false for the keys at the top of the file."""
     changes = {}
     for name, node in fields.items():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InputError, suggest
-from .document import SCALAR, SCALARS, Node, any_of, with_keys
+from .document import SCALAR, SCALARS, YamlNode, any_of, with_keys
 from .text import Template, parse_template
 from .units import parse_switch
 
@@ -93,7 +93,7 @@ class Param:
         return Value((str(number) if self.type == "int" else text,), where, number)
 
 
-def read_value(node: Node, is_path: bool = False, strict: bool = False) -> Value:
+def read_value(node: YamlNode, is_path: bool = False, strict: bool = False) -> Value:
     return Value(node.parse(lambda text: parse_template(text, is_path=is_path, strict=strict)), node.where)
 
 
@@ -109,7 +109,7 @@ def read_scalar(text: str) -> Scalar:
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
-def read_param(name: str, node: Node, base: Param | None = None) -> Param:
+def read_param(name: str, node: YamlNode, base: Param | None = None) -> Param:
     """`base` is the built-in parameter that `node` adjusts."""
     if not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII) or name in RESERVED:
         node.fail(
@@ -136,7 +136,7 @@ def read_param(name: str, node: Node, base: Param | None = None) -> Param:
     return replace(param, required=False, default=_read_default(param, replace(default, name=name)))
 
 
-def _read_constraints(param: Param, fields: Mapping[str, Node]) -> Param:
+def _read_constraints(param: Param, fields: Mapping[str, YamlNode]) -> Param:
     bounds = dict(param.bounds)
     for kind in _BOUNDS:
         if kind not in fields:
@@ -156,7 +156,7 @@ def _read_constraints(param: Param, fields: Mapping[str, Node]) -> Param:
     return replace(param, bounds=tuple(bounds.items()), when=when, derive=derive)
 
 
-def _read_if_false(param: Param, node: Node) -> Param:
+def _read_if_false(param: Param, node: YamlNode) -> Param:
     if node.text() not in IF_FALSE:
         node.fail(f'unknown if_false "{node.text()}". {suggest(node.text(), IF_FALSE)}')
     if param.type != "bool":
@@ -164,13 +164,13 @@ def _read_if_false(param: Param, node: Node) -> Param:
     return replace(param, if_false=node.text())
 
 
-def _read_identity(param: Param, node: Node) -> Param:
+def _read_identity(param: Param, node: YamlNode) -> Param:
     if isinstance(node.value, dict) and "unless" in node.mapping(["unless"]):
         return replace(param, identity="unless", identity_unless=_read_default(param, node.value["unless"]))
     return replace(param, identity="always" if node.parse(parse_switch) else "never")
 
 
-def _read_default(param: Param, node: Node) -> Value | None:
+def _read_default(param: Param, node: YamlNode) -> Value | None:
     if node.value is None:
         return None
     if param.type == "list":
@@ -178,7 +178,7 @@ def _read_default(param: Param, node: Node) -> Value | None:
     return node.parse(lambda text: param.parse(text, node.where))
 
 
-def _type_of(default: Node | None) -> str:
+def _type_of(default: YamlNode | None) -> str:
     if default and isinstance(default.value, list):
         return "list"
     if not default or default.quoted or not isinstance(default.value, str):
@@ -239,7 +239,7 @@ class Expression:
         return ", ".join(f"{name}={value_of(name)}".replace("=None", " unset") for name in self.names)
 
 
-def read_expression(node: Node) -> Expression:
+def read_expression(node: YamlNode) -> Expression:
     text = node.text().strip()
     try:
         if len(text) > MAX_EXPRESSION_LENGTH or "{{" in text:

@@ -15,12 +15,22 @@ from ..records.formats import Failure
 from ..records.layout import Layout
 from ..records.permissions import as_private_as
 from ..records.secrets import declared_in, read_secrets, secret_values
-from .container import VARIABLES, Setting, read_setting
-from .document import SCALAR, Node, described, read_document, read_packaged, with_keys, with_values
+from ..slurm import Unreachable
+from .document import (
+    SCALAR,
+    Schema,
+    YamlNode,
+    described,
+    read_document,
+    read_packaged,
+    with_keys,
+    with_values,
+)
 from .jobs import ENVIRONMENTS, JOB_KEYS, SHARED_KEYS, Job, apply_keys, read_job
-from .limits import apply_site, max_job_time
 from .resources import Pack, Resources, override_resources
-from .sites import Site, find_site
+from .sections import VARIABLES, PathSetting, read_path_setting
+from .sites import SITE_KEYS, Site, apply_site, discover_site, find_site, max_job_time
+from .sweeps import SWEEP_KEYS
 from .text import Text, Variable, expand, join
 from .units import parse_switch, parse_word
 
@@ -50,14 +60,14 @@ class Config:
     """
 
     folder: Path
-    site_choice: Node
-    configured_site_choice: Node
+    site_choice: YamlNode
+    configured_site_choice: YamlNode
     account: str | None
-    configured_root: Setting | None
-    records: Setting | None
+    configured_root: PathSetting | None
+    records: PathSetting | None
     jobs: Mapping[str, Job]
     own_jobs: tuple[str, ...]
-    personal: Mapping[str, Setting]
+    personal: Mapping[str, PathSetting]
     is_shared: bool
     _sites: dict[str, Site] = field(default_factory=dict)  # A cache, which copies of the config share.
 
@@ -68,7 +78,7 @@ class Config:
             raise InputError(f'{where + ": " if where else ""}unknown job "{name}". {advice}')
         return self.jobs[name]
 
-    def with_resources(self, changes: Mapping[str, Mapping[str, Node]]) -> Config:
+    def with_resources(self, changes: Mapping[str, Mapping[str, YamlNode]]) -> Config:
         jobs = dict(self.jobs)
         for name, options in changes.items():
             jobs[name] = replace(
@@ -76,22 +86,22 @@ class Config:
             )
         return replace(self, jobs=jobs)
 
-    def source(self, setting: Setting) -> Setting:
+    def source(self, setting: PathSetting) -> PathSetting:
         """The setting that applies: from the environment, else the local file, else hpcjobs.yaml."""
         if setting.fixed:
             return setting
         if os.environ.get(setting.variable):
-            return Setting(setting.variable, (os.environ[setting.variable],), f"${setting.variable}")
+            return PathSetting(setting.variable, (os.environ[setting.variable],), f"${setting.variable}")
         return self.personal.get(setting.variable, setting)
 
-    def value(self, setting: Setting) -> str:
+    def value(self, setting: PathSetting) -> str:
         source = self.source(setting)
         try:
             return expand(source.text)
         except ValueError as error:
             raise InputError(f"{source.where}: {error}") from None
 
-    def _site(self, choice: Node) -> Site:
+    def _site(self, choice: YamlNode) -> Site:
         if choice.text() not in self._sites:
             self._sites[choice.text()] = find_site(choice, self.folder)
         return self._sites[choice.text()]
@@ -102,9 +112,6 @@ class Config:
 
     def discovered_site(self) -> Site:
         """The site as `sinfo` describes it, asked only once. It is empty if Slurm does not answer."""
-        from ..slurm import Unreachable
-        from .site_discovery import discover_site
-
         if "" not in self._sites:
             try:
                 self._sites[""] = discover_site(self.site.name)
@@ -112,7 +119,7 @@ class Config:
                 self._sites[""] = Site(self.site.name)
         return self._sites[""]
 
-    def fitted(self, job: Job) -> Job:
+    def job_for_site(self, job: Job) -> Job:
         """The job with its resources completed for this site. A local site does not pack runs."""
         site = self.site
         if job.resources.gpu and not site.gpus and not site.is_local:
@@ -127,8 +134,8 @@ class Config:
         return replace(job, resources=apply_site(resources, site), pack=Pack() if site.is_local else job.pack)
 
     def allocation(self, job: Job, runs: int) -> Resources:
-        """What each task of an array with this many runs requests. The job must come from `fitted`."""
-        pack, site = job.pack.holding(runs), self.site
+        """What each task of an array with this many runs requests. The job comes from `job_for_site`."""
+        pack, site = job.pack.limited_to(runs), self.site
         if pack.size > 1 and not (site.partitions or site.max_time):
             site = self.discovered_site()
         return pack.allocation(job.resources, max_job_time(site, job.resources))
@@ -142,14 +149,14 @@ class Config:
         return self.site.writable or self._site(self.configured_site_choice).writable
 
     @property
-    def root(self) -> Setting:
+    def root(self) -> PathSetting:
         """Where runs and logs go: by default in the project, or under `writable` if the site has one."""
         if self.configured_root:
             return self.configured_root
         text = join((*self.writable, "/hpcjobs", _PWD)) if self.writable else (DEFAULT_ROOT,)
-        return Setting("HPCJOBS_ROOT", text, FILE)
+        return PathSetting("HPCJOBS_ROOT", text, FILE)
 
-    def _root_here(self) -> Setting:
+    def _root_here(self) -> PathSetting:
         """`root` as it applies on this machine."""
         if self.configured_root or not self.writable:
             return self.root
@@ -162,7 +169,7 @@ class Config:
     @cached_property
     def layout(self) -> Layout:
         root = Path(os.path.normpath(self.folder / self.value(self._root_here())))
-        records = self.value(self.records or Setting("HPCJOBS_RECORDS", (), ""))
+        records = self.value(self.records or PathSetting("HPCJOBS_RECORDS", (), ""))
         return Layout(self.folder, root, Path(os.path.normpath(self.folder / (records or root / "records"))))
 
     def umask(self) -> contextlib.AbstractContextManager[int]:
@@ -185,7 +192,7 @@ class Config:
         return secret_values(variables, declared)
 
 
-def shipped(name: str) -> Path:
+def data_folder(name: str) -> Path:
     """A folder such as `templates`. It is beside the package in a checkout, and inside it in a wheel."""
     package = Path(__file__).parent.parent
     return package / name if (package / name).is_dir() else package.parent / name
@@ -207,14 +214,14 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     if "container" in local and local["container"].value == "none":
         jobs = {name: replace(job, container=None) for name, job in jobs.items()}
         del local["container"]
-    own_site = local.get("site") or top.get("site") or Node("auto", FILE)
+    own_site = local.get("site") or top.get("site") or YamlNode("auto", FILE)
     return Config(
         folder=folder,
-        site_choice=Node(site, "--site") if site else own_site,
+        site_choice=YamlNode(site, "--site") if site else own_site,
         configured_site_choice=own_site,
         account=top["account"].parse(parse_word) if "account" in top else None,
-        configured_root=read_setting("HPCJOBS_ROOT", top["root"]) if "root" in top else None,
-        records=read_setting("HPCJOBS_RECORDS", top["records"]) if "records" in top else None,
+        configured_root=read_path_setting("HPCJOBS_ROOT", top["root"]) if "root" in top else None,
+        records=read_path_setting("HPCJOBS_RECORDS", top["records"]) if "records" in top else None,
         jobs=jobs,
         own_jobs=tuple(own),
         personal=_read_personal(local, top),
@@ -222,11 +229,11 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     )
 
 
-def _read(path: Path) -> Node:
+def _read(path: Path) -> YamlNode:
     return read_document(path, os.path.relpath(path))
 
 
-def _read_jobs(shared: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str, Job]:
+def _read_jobs(shared: Mapping[str, YamlNode], own: Mapping[str, YamlNode]) -> dict[str, Job]:
     built_in = read_packaged("jobs.yaml", "the built-in jobs").mapping()
     jobs = {name: apply_keys(read_job(name, n, Job()), shared, False) for name, n in built_in.items()}
     blank = apply_keys(Job(), shared, is_own=False)
@@ -239,7 +246,7 @@ def _read_jobs(shared: Mapping[str, Node], own: Mapping[str, Node]) -> dict[str,
     return jobs
 
 
-def _check_adjustment(name: str, node: Node, built_in: Mapping[str, Job]) -> None:
+def _check_adjustment(name: str, node: YamlNode, built_in: Mapping[str, Job]) -> None:
     fields = node.fields(JOB_KEYS)
     if name not in built_in:
         node.fail(f"the job {name} needs a `command`, or a built-in job's name. {suggest(name, built_in)}")
@@ -249,20 +256,30 @@ def _check_adjustment(name: str, node: Node, built_in: Mapping[str, Job]) -> Non
             param.fail(f'{name} has no parameter "{key}". {suggest(key, known)}')
 
 
-def _read_personal(local: Mapping[str, Node], top: Mapping[str, Node]) -> dict[str, Setting]:
+def _read_personal(local: Mapping[str, YamlNode], top: Mapping[str, YamlNode]) -> dict[str, PathSetting]:
     """The values of hpcjobs.local.yaml, by the variable that passes each to a script."""
     keys = [key for key in ("root", "records", *ENVIRONMENTS) if key in local]
-    settings = [read_setting(f"HPCJOBS_{key.upper()}", local[key]) for key in keys]
+    settings = [read_path_setting(f"HPCJOBS_{key.upper()}", local[key]) for key in keys]
     for key in ENVIRONMENTS:
         if key in local and key not in top:
             local[key].fail(f"{key} can only replace a value from {FILE}, which has none. Add one there.")
     if "account" in local:
         settings.append(
-            Setting("SBATCH_ACCOUNT", (local["account"].parse(parse_word),), local["account"].where)
+            PathSetting("SBATCH_ACCOUNT", (local["account"].parse(parse_word),), local["account"].where)
         )
     container = top.get("container")
     for key, node in (local["container"].fields(VARIABLES) if "container" in local else {}).items():
         if not (container and isinstance(container.value, dict) and key in container.value):
             node.fail(f"container.{key} can only replace a value from {FILE}, which has none. Add one there.")
-        settings.append(read_setting(VARIABLES[key], node))
+        settings.append(read_path_setting(VARIABLES[key], node))
     return {setting.variable: setting for setting in settings}
+
+
+def schema(kind: str) -> Schema:
+    """The JSON Schema of a "config", "sweep" or "site" file. It checks keys, and the readers check values."""
+    keys = {"config": PROJECT_KEYS, "sweep": SWEEP_KEYS, "site": SITE_KEYS}[kind]
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": f"hpcjobs {kind}",
+        **with_keys(keys),
+    }

@@ -9,8 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .directives import read_directives, rivals
-from .document import SCALAR, Node, any_of, described, with_keys, with_values
+from .document import SCALAR, YamlNode, any_of, described, with_keys, with_values
 from .units import format_megabytes, parse_count, parse_megabytes, parse_positive, parse_seconds, parse_word
 
 
@@ -28,8 +27,8 @@ class Gpu:
 class Resources:
     """What one run requests. Cores, memory (in megabytes) and GPUs are per node, and `time` is in seconds.
 
-    `sbatch` holds further options by their long names. `given` holds what the command line or a sweep
-    changed, so that `retry` can keep it. `from_gpu_share` names the keys that the user did not set, which
+    `sbatch` holds further options by their long names. `overrides` holds what the command line or a sweep
+    changed, for `retry`. `from_gpu_share` names the keys that the user did not set, which
     default to the GPU's share of the node.
     """
 
@@ -41,7 +40,7 @@ class Resources:
     partition: str | None = None
     nodes: int = 1
     sbatch: tuple[tuple[str, str | bool], ...] = ()
-    given: tuple[tuple[str, str], ...] = ()
+    overrides: tuple[tuple[str, str], ...] = ()
     from_gpu_share: frozenset[str] = field(default=frozenset({"cpus", "mem"}), compare=False)
 
     @property
@@ -50,7 +49,7 @@ class Resources:
         return {"resources.nodes": self.nodes, "resources.cpus": self.cpus, "resources.gpus": self.gpus}
 
     @property
-    def ceiling(self) -> int:
+    def max_restart_mem(self) -> int:
         """The most memory that a restart may request after the run has run out of memory."""
         return self.max_mem or 4 * self.mem
 
@@ -59,18 +58,18 @@ class Resources:
         """Seconds between SIGUSR1 and the time limit: a quarter of the limit, from 15 to 120."""
         return max(15, min(120, self.time // 4))
 
-    def asks(self, option: str) -> bool:
+    def controls(self, option: str) -> bool:
         """Whether this option of sbatch comes from our fields, and no entry of `sbatch` replaces it."""
-        return not any(option in rivals(name, value) for name, value in self.sbatch)
+        return not any(option in conflicting_options(name, value) for name, value in self.sbatch)
 
     @property
     def gpus(self) -> int:
         """The number of GPUs per node, whether `gpu` or an entry of `sbatch` requests them."""
         for name, value in self.sbatch:
-            if value and "gpus" in rivals(name, value):
+            if value and "gpus" in conflicting_options(name, value):
                 count = _count_gpus(name, str(value))
                 return math.ceil(count / self.nodes) if name == "gpus" else count  # --gpus is per job.
-        return self.gpu.count if self.gpu and self.asks("gpus") else 0
+        return self.gpu.count if self.gpu and self.controls("gpus") else 0
 
     @property
     def wants_gpu(self) -> bool:
@@ -94,7 +93,7 @@ class Pack:
     size: int = 1
     at_once: int = 1
 
-    def holding(self, runs: int) -> Pack:
+    def limited_to(self, runs: int) -> Pack:
         """The pack for an array that has only this many runs."""
         return Pack(min(self.size, runs), min(self.at_once, runs))
 
@@ -109,7 +108,7 @@ class Pack:
         return replace(each, cpus=each.cpus * self.at_once, mem=each.mem * self.at_once, time=time)
 
 
-def read_pack(node: Node) -> Pack:
+def read_pack(node: YamlNode) -> Pack:
     fields = node.fields(PACK_KEYS) if isinstance(node.value, dict) else {"size": node}
     pack = Pack(**{key: value.parse(parse_positive) for key, value in fields.items()})
     if pack.at_once > pack.size:
@@ -135,7 +134,7 @@ def parse_gpu(text: str) -> Gpu | None:
 _GPU_KEYS = {"vram": SCALAR, "count": SCALAR}
 
 
-def _read_gpu(node: Node) -> Gpu | None:
+def _read_gpu(node: YamlNode) -> Gpu | None:
     if not isinstance(node.value, dict):
         gpu = node.parse(parse_gpu)
         return gpu and replace(gpu, where=node.where)
@@ -176,9 +175,9 @@ RESOURCES_SCHEMA = with_keys(
 )
 
 
-def _normalized_fields(node: Node) -> dict[str, Node]:
+def _normalized_fields(node: YamlNode) -> dict[str, YamlNode]:
     """The section's fields, with sbatch's names such as `cpus-per-task` translated to our keys."""
-    fields: dict[str, Node] = {}
+    fields: dict[str, YamlNode] = {}
     for key, value in node.mapping().items():
         name = key.removeprefix("--").replace("_", "-")
         name = _ALIASES.get(name, name) if name in RESOURCE_KEYS else key
@@ -191,8 +190,8 @@ def _normalized_fields(node: Node) -> dict[str, Node]:
 
 
 def _take_known_options(
-    sbatch: dict[str, str | bool], fields: Mapping[str, Node], node: Node
-) -> dict[str, Node]:
+    sbatch: dict[str, str | bool], fields: Mapping[str, YamlNode], node: YamlNode
+) -> dict[str, YamlNode]:
     """Move options that we have a key for out of `sbatch`, so that limits and the supervisor see them."""
     taken = {}
     for key in ("cpus", "nodes", "mem", "time", "partition"):
@@ -204,19 +203,19 @@ def _take_known_options(
     return taken
 
 
-def read_resources(node: Node, base: Resources) -> Resources:
+def read_resources(node: YamlNode, base: Resources) -> Resources:
     """A key that `node` leaves out keeps its value from `base`."""
     fields = _normalized_fields(node)
     raw = {key: fields.pop(key) for key in _COMMON_OPTIONS if key in fields}
-    sbatch = read_directives(replace(node, value=raw | fields.pop("sbatch", Node(None, "")).mapping()))
+    sbatch = read_directives(replace(node, value=raw | fields.pop("sbatch", YamlNode(None, "")).mapping()))
     fields |= _take_known_options(sbatch, fields, node)
-    replaced = {other for name, value in sbatch.items() for other in rivals(name, value)}
+    replaced = {other for name, value in sbatch.items() for other in conflicting_options(name, value)}
     changes: dict[str, Any] = {}
     from_gpu_share = set(base.from_gpu_share)
     for key, value in fields.items():
         option = _SBATCH_NAMES.get(key, key)
         for other, other_value in sbatch.items():
-            if other_value and option in rivals(other, other_value):
+            if other_value and option in conflicting_options(other, other_value):
                 value.fail(f"{key} and {other} ask for the same thing. Keep one.")
         replaced.add(option)
         if key in ("cpus", "mem") and value.value == "auto":
@@ -227,26 +226,104 @@ def read_resources(node: Node, base: Resources) -> Resources:
         else:
             changes[key] = _read_gpu(value) if key == "gpu" else value.parse(_PARSERS[key])
             from_gpu_share.discard(key)
-    kept = {name: value for name, value in base.sbatch if replaced.isdisjoint(rivals(name, value))}
+    kept = {
+        name: value for name, value in base.sbatch if replaced.isdisjoint(conflicting_options(name, value))
+    }
     resources = replace(
         base, sbatch=tuple((kept | sbatch).items()), from_gpu_share=frozenset(from_gpu_share), **changes
     )
-    if "max_mem" in fields and resources.ceiling < resources.mem:
+    if "max_mem" in fields and resources.max_restart_mem < resources.mem:
         fields["max_mem"].fail(f"max_mem is below mem ({format_megabytes(resources.mem)}). Raise it.")
     return resources
 
 
-def override_resources(base: Resources, options: Mapping[str, Node]) -> Resources:
+def override_resources(base: Resources, options: Mapping[str, YamlNode]) -> Resources:
     """Apply options from the command line or a sweep, and remember them for `retry`."""
-    resources = read_resources(Node(dict(options), "", "resources"), base)
+    resources = read_resources(YamlNode(dict(options), "", "resources"), base)
     for node in options.values():
         if isinstance(node.value, dict):
             node.fail(
                 "here a resource is one value, like `gpu: vram=16G` or `qos: high`. Put others in the job."
             )
-    given = dict(base.given) | {key: node.text() for key, node in options.items()}
-    return replace(resources, given=tuple(sorted(given.items())))
+    given = dict(base.overrides) | {key: node.text() for key, node in options.items()}
+    return replace(resources, overrides=tuple(sorted(given.items())))
 
 
-def option_nodes(options: Mapping[str, str]) -> dict[str, Node]:
-    return {key: Node(text, "the command line", f"--{key}") for key, text in options.items()}
+def option_nodes(options: Mapping[str, str]) -> dict[str, YamlNode]:
+    return {key: YamlNode(text, "the command line", f"--{key}") for key, text in options.items()}
+
+
+# Options of sbatch by their long names. True is a flag with no value, and False removes the option.
+Directives = Mapping[str, str | bool]
+# hpcjobs needs these options to track runs, so users cannot set them.
+_RESERVED_OPTIONS = (
+    *("job-name", "array", "output", "error", "open-mode", "comment", "chdir", "export-file"),
+    *("dependency", "kill-on-invalid-dep", "parsable", "test-only", "wait", "wrap", "clusters", "quiet"),
+)
+# The options in each tuple ask for the same resource, so setting one removes the others.
+_CONFLICTS = {
+    "mem": ("mem", "mem-per-cpu", "mem-per-gpu"),
+    "cpus-per-task": ("cpus-per-task", "cpus-per-gpu"),
+    "gpus": ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"),
+    "ntasks": ("ntasks", "ntasks-per-node", "ntasks-per-gpu"),
+    "requeue": ("requeue", "no-requeue"),
+}
+
+
+def conflicting_options(name: str, value: str | bool = True) -> tuple[str, ...]:
+    """The options that this one replaces, including itself."""
+    if name == "gres" and re.search(r"(^|,)gpu\b", str(value)):
+        return ("gres", *_CONFLICTS["gpus"])
+    return next((names for names in _CONFLICTS.values() if name in names), (name,))
+
+
+def read_directives(node: YamlNode) -> dict[str, str | bool]:
+    found: dict[str, str | bool] = {}
+    for key, value in node.mapping().items():
+        name = key.removeprefix("--")
+        # Only known options may be written with _ for -, since a site's own option may really contain a _.
+        dashed = name.replace("_", "-")
+        if dashed in _RESERVED_OPTIONS or any(dashed in names for names in _CONFLICTS.values()):
+            name = dashed
+        if not re.fullmatch(r"[a-z][a-z0-9_-]+", name):
+            value.fail(f'"{key}" is not a long option of sbatch. Write one like `qos: high`.')
+        if name != "export" and any(own.startswith(name) for own in _RESERVED_OPTIONS):
+            value.fail(f"hpcjobs must be in charge of --{name} to follow the runs. Remove it.")
+        found[name] = _read_directive_value(value)
+        if name == "export" and found[name] and not re.fullmatch(r"\w+(,\w+)*", value.text()):
+            value.fail("export takes NONE, or the names of variables. Put their values in `env`.")
+    given = [name for name in _CONFLICTS["mem"] if found.get(name)]
+    if len(given) > 1:
+        node.fail(f"Slurm takes only one of {' and '.join(given)}. Keep one.")
+    return found
+
+
+def _read_directive_value(node: YamlNode) -> str | bool:
+    text = "false" if node.value is None else node.text()
+    if text.lower() in ("true", "yes", "false", "no") and not node.quoted:
+        return text.lower() in ("true", "yes")
+    if not text or not text.isprintable() or re.search(r'["\\]', text):
+        node.fail(f'an #SBATCH line cannot hold this {node.name}. Use no line break, backslash or ".')
+    if re.search(r"\$[A-Za-z_{(]|\{\{", text):
+        node.fail(f"Slurm expands nothing in an #SBATCH line. Write the value of {node.name} out.")
+    return text
+
+
+def merge_directives(*layers: Directives) -> dict[str, str | bool]:
+    """An option in a later layer replaces the same option, and conflicting ones, in earlier layers."""
+    found: dict[str, str | bool] = {}
+    for layer in layers:
+        replaced = {other for name, value in layer.items() for other in conflicting_options(name, value)}
+        found = {name: v for name, v in found.items() if name in layer or name not in replaced} | {**layer}
+    return {name: value for name, value in found.items() if value}
+
+
+def format_option(name: str, value: str | bool) -> str:
+    return f"--{name}" if value is True else f"--{name}={value}"
+
+
+def format_directive(name: str, value: str | bool) -> str:
+    """The option for an #SBATCH line, in quotes where the value needs them."""
+    if value is True or re.fullmatch(r"[^\s'#]+", str(value)):
+        return format_option(name, value)
+    return format_option(name, f'"{value}"')

@@ -1,4 +1,4 @@
-"""The `gate`, `wait_for` and `hydra` sections of a job."""
+"""The `gate`, `wait_for`, `hydra` and `container` sections of a job."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from .document import SCALAR, SCALARS, Node, with_values
+from ..errors import suggest
+from .document import SCALAR, SCALARS, YamlNode, with_values
 from .params import Expression, Value, read_expression, read_value
+from .text import Text, parse_path
 from .units import parse_seconds
 
 DEFAULT_WAIT_SECONDS = 86400
@@ -24,14 +26,14 @@ WAIT_KEYS = {"path": SCALARS, "timeout": SCALAR}
 class GateConfig:
     """The `gate` section: the score of `job` decides whether a run starts, or which values it gets."""
 
-    job: Node
+    job: YamlNode
     metric: str | None
     threshold: Value
     tolerance: Value
     at_least: bool
     then: Mapping[str, Value]
     otherwise: Mapping[str, Value] | None
-    if_failed: Node | None
+    if_failed: YamlNode | None
 
     @property
     def values(self) -> list[Value]:
@@ -46,7 +48,7 @@ class WaitFor:
     seconds: int
 
 
-def read_gate(node: Node) -> GateConfig:
+def read_gate(node: YamlNode) -> GateConfig:
     fields = node.fields(GATE_KEYS)
     if "job" not in fields:
         node.fail("a gate needs `job`, the job whose result it reads.")
@@ -65,7 +67,7 @@ def read_gate(node: Node) -> GateConfig:
         job=fields["job"],
         metric=fields["metric"].text() if "metric" in fields else None,
         threshold=read_value(fields.get("at_least") or fields["at_most"]),
-        tolerance=read_value(fields.get("tolerance") or Node("0", node.where)),
+        tolerance=read_value(fields.get("tolerance") or YamlNode("0", node.where)),
         at_least="at_least" in fields,
         then=then,
         otherwise=otherwise,
@@ -73,7 +75,7 @@ def read_gate(node: Node) -> GateConfig:
     )
 
 
-def _read_branch(node: Node) -> dict[str, Value]:
+def _read_branch(node: YamlNode) -> dict[str, Value]:
     for name, value in node.mapping().items():
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in ("score", "out", "outs"):
             value.fail(
@@ -82,7 +84,7 @@ def _read_branch(node: Node) -> dict[str, Value]:
     return {name: read_value(value, is_path=True, strict=True) for name, value in node.mapping().items()}
 
 
-def read_wait_for(node: Node) -> WaitFor:
+def read_wait_for(node: YamlNode) -> WaitFor:
     fields = node.fields(WAIT_KEYS) if isinstance(node.value, dict) else {"path": node}
     if "path" not in fields or not fields["path"].items():
         node.fail("wait_for needs `path`, the file to wait for.")
@@ -106,7 +108,7 @@ class HydraOverride:
 
 
 def read_hydra(
-    node: Node, prefix: str = "", conditions: tuple[Expression, ...] = ()
+    node: YamlNode, prefix: str = "", conditions: tuple[Expression, ...] = ()
 ) -> Iterator[HydraOverride]:
     """Nested keys are joined with dots. The entries under a key `if CONDITION` get that condition."""
     for key, child in node.mapping().items():
@@ -125,3 +127,76 @@ def read_hydra(
         items = [replace(child, value="null")] if child.value is None else child.items()
         values = tuple((read_value(item, strict=True), item.quoted) for item in items)
         yield HydraOverride(name, values, isinstance(child.value, list), conditions)
+
+
+# The paths that differ from person to person, and the variables that replace them in any script.
+VARIABLES = {
+    "image": "HPCJOBS_IMAGE",
+    "python": "HPCJOBS_CONTAINER_PYTHON",
+    "render_libs": "HPCJOBS_RENDER_LIBS",
+    "native_libs": "HPCJOBS_NATIVE_LIBS",
+    "ca_bundle": "HPCJOBS_CA_BUNDLE",
+}
+RENDERING = ("software", "software-unlit", "gpu", "none")
+CONTAINER_KEYS = {
+    **dict.fromkeys(VARIABLES, SCALARS),
+    "render": {"enum": list(RENDERING)},
+    "binds": SCALARS,
+}
+
+
+@dataclass(frozen=True)
+class PathSetting:
+    """A path in the config, which the environment variable `variable` replaces.
+
+    A path that a job sets for itself is `fixed`, and no variable replaces it.
+    """
+
+    variable: str
+    text: Text
+    where: str
+    fixed: bool = False
+
+
+@dataclass(frozen=True)
+class Container:
+    paths: Mapping[str, PathSetting]
+    render: str
+    binds: tuple[PathSetting, ...]
+
+    @property
+    def is_software(self) -> bool:
+        return self.render in ("software", "software-unlit")
+
+
+def read_path_setting(variable: str, node: YamlNode, fixed: bool = False) -> PathSetting:
+    """`native_libs` may be a list, which is joined with colons as in LD_LIBRARY_PATH."""
+    items = node.items() if node.name == "native_libs" else [node]
+    if not items or not all(item.text() for item in items):
+        node.fail(f"{node.name} is empty. Give a path, or remove the key.")
+    parts = [part for item in items for part in (":", *parse_path(item.text()))]
+    return PathSetting(variable, tuple(parts[1:]), node.where, fixed)
+
+
+def read_container(node: YamlNode, base: Container | None, fixed: bool) -> Container | None:
+    """A key that `node` leaves out keeps its value from `base`."""
+    if node.value == "none":
+        return None
+    fields = node.fields(CONTAINER_KEYS)
+    base = base or Container({}, "none", ())
+    paths = dict(base.paths)
+    paths |= {
+        key: read_path_setting(VARIABLES[key], n, fixed) for key, n in fields.items() if key in VARIABLES
+    }
+    render = fields["render"].text() if "render" in fields else base.render
+    binds = base.binds
+    if "binds" in fields:
+        binds = tuple(read_path_setting("", item, fixed=True) for item in fields["binds"].items())
+    if render not in RENDERING:
+        fields["render"].fail(f'unknown render "{render}". {suggest(render, RENDERING)}')
+    if "image" not in paths:
+        node.fail("container needs `image`, the path of a .sif file.")
+    container = Container(paths, render, binds)
+    if container.is_software and "render_libs" not in paths:
+        node.fail(f"`render: {render}` needs `render_libs`, the folder that holds lavapipe.")
+    return container

@@ -6,19 +6,29 @@ entry to `sites.yaml`, and a row to `GPU_SHARES` in tests/config/test_sites.py.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import suggest
-from .directives import read_directives
-from .document import SCALAR, SCALARS, Node, any_of, read_document, read_packaged, with_keys, with_values
+from .. import slurm
+from ..errors import InputError, suggest
+from .document import SCALAR, SCALARS, YamlNode, any_of, read_document, read_packaged, with_keys, with_values
+from .resources import Gpu, Resources, merge_directives, read_directives
 from .text import Text, expand, parse_path
-from .units import parse_megabytes, parse_positive, parse_seconds, parse_switch, parse_word
+from .units import (
+    format_megabytes,
+    format_seconds,
+    parse_megabytes,
+    parse_positive,
+    parse_seconds,
+    parse_switch,
+    parse_word,
+)
 
 
 @dataclass(frozen=True)
@@ -118,11 +128,11 @@ SITE_KEYS = {
 }
 
 
-def _parse_fields(fields: Mapping[str, Node], parsers: Parsers) -> dict[str, Any]:
+def _parse_fields(fields: Mapping[str, YamlNode], parsers: Parsers) -> dict[str, Any]:
     return {key: node.parse(parsers[key]) for key, node in fields.items()}
 
 
-def _read_entries(node: Node | None, parsers: Parsers) -> dict[str, dict[str, Any]]:
+def _read_entries(node: YamlNode | None, parsers: Parsers) -> dict[str, dict[str, Any]]:
     """Read `gpus` or `partitions`: a list of names, or a mapping from each name to its fields."""
     if node is None:
         return {}
@@ -134,7 +144,7 @@ def _read_entries(node: Node | None, parsers: Parsers) -> dict[str, dict[str, An
     }
 
 
-def read_site(name: str, node: Node) -> Site:
+def read_site(name: str, node: YamlNode) -> Site:
     fields = node.fields(SITE_KEYS)
     gpus = _read_entries(fields.pop("gpus", None), _GPU_PARSERS)
     partitions = _read_entries(fields.pop("partitions", None), _PARTITION_PARSERS)
@@ -148,11 +158,11 @@ def read_site(name: str, node: Node) -> Site:
     )
 
 
-def known_sites() -> dict[str, Node]:
+def known_sites() -> dict[str, YamlNode]:
     return read_packaged("sites.yaml", "sites.yaml").mapping()
 
 
-def find_site(choice: Node, folder: Path) -> Site:
+def find_site(choice: YamlNode, folder: Path) -> Site:
     """The site that `site:` or `--site` names. A site file's path is relative to `folder`."""
     name = choice.text()
     if name == "auto" and not shutil.which("sbatch"):
@@ -171,3 +181,203 @@ def find_site(choice: Node, folder: Path) -> Site:
     if name not in known:
         choice.fail(f'unknown site "{name}". {suggest(name, ["auto", "local", "slurm", *known])}')
     return read_site(name, known[name])
+
+
+def discover_site(name: str = "slurm") -> Site:
+    """Describe this cluster from one call of `sinfo`. Raises slurm.Unreachable."""
+    return site_from_nodes(name, slurm.node_kinds())
+
+
+def site_from_nodes(name: str, kinds: Sequence[slurm.NodeKind]) -> Site:
+    partitions = dict.fromkeys(kind.partition for kind in kinds)
+    gpus = sorted({gpu for kind in kinds for gpu in kind.gpus if gpu})
+    return Site(
+        name,
+        tuple(_discovered_gpu(gpu, [kind for kind in kinds if gpu in kind.gpus]) for gpu in gpus),
+        tuple(
+            _discovered_partition([kind for kind in kinds if kind.partition == each]) for each in partitions
+        ),
+    )
+
+
+def _discovered_partition(kinds: Sequence[slurm.NodeKind]) -> Partition:
+    max_time = None
+    with contextlib.suppress(ValueError):  # "infinite"
+        max_time = parse_seconds(kinds[0].time_limit)
+    cpus, mem = max(kind.cpus for kind in kinds), max(kind.mem for kind in kinds)
+    # Slurm reports 1 MB for a node whose memory is not configured.
+    return Partition(
+        kinds[0].partition,
+        max_time,
+        sum(kind.nodes for kind in kinds),
+        cpus,
+        mem if mem > 1 else None,
+        kinds[0].is_default,
+    )
+
+
+def _sevenths(name: str) -> int:
+    """How much of a GPU this is. MIG divides one into seven parts."""
+    return int(re.findall(r"([1-7])g\.", name.lower())[-1]) if is_mig_slice(name) else 7
+
+
+def _discovered_gpu(name: str, kinds: Sequence[slurm.NodeKind]) -> GpuType:
+    """The GPU gets the smallest share that it has on any kind of node, so that a job fits on all of them."""
+    shares = [
+        (kind, _sevenths(name) / sum(_sevenths(gpu) * count for gpu, count in kind.gpus.items()))
+        for kind in kinds
+    ]
+    # Leave 5% unused, since a site may keep some of a node's memory for the system.
+    gigabytes = min(int(kind.mem * share * 0.95) >> 10 for kind, share in shares)
+    return replace(
+        gpu_type_from_name(name),
+        cpus=max(1, min(int(kind.cpus * share) for kind, share in shares)),
+        mem=gigabytes << 10 or None,
+        per_node=max(kind.gpus[name] for kind in kinds),
+    )
+
+
+def find_gpu_type(gpu: Gpu, site: Site, nodes: int) -> GpuType | None:
+    """The site's GPU that the request means. Raises ValueError if the site has no such GPU.
+
+    Returns None if any GPU will do, or if the site lists none.
+    """
+    if gpu.vram:
+        return _smallest_gpu(gpu.vram, gpu.count * nodes, site)
+    if gpu.name is None or not site.gpus:
+        return None
+    wanted = gpu.name.lower()
+    matches = [d for d in site.gpus if d.name.lower() == wanted] or [
+        d for d in site.gpus if d.name.lower().endswith("_" + wanted)
+    ]
+    if len(matches) > 1:
+        raise ValueError(f'the GPU "{gpu.name}" could be {_gpu_names(matches, " or ")}. Write one in full.')
+    if not matches:
+        raise ValueError(f'the site {site.name} has no GPU "{gpu.name}". It has: {_gpu_names(site.gpus)}.')
+    return matches[0]
+
+
+def _gpu_names(devices: Sequence[GpuType], joiner: str = ", ") -> str:
+    return joiner.join(device.name for device in devices)
+
+
+def _smallest_gpu(vram: int, count: int, site: Site) -> GpuType:
+    """The smallest GPU with this much memory. A job can use only one MIG slice."""
+    sized = [d for d in site.gpus if d.vram and (count == 1 or not is_mig_slice(d.name))]
+    fitting = [d for d in sized if (d.vram or 0) >= vram]
+    if not fitting:
+        sizes = ", ".join(f"{d.name} has {format_megabytes(d.vram or 0)}" for d in sized)
+        raise ValueError(
+            f"the site {site.name} has no GPU known to have {format_megabytes(vram)}"
+            f"{f' ({sizes})' if sizes else ''}. Name a GPU, or give its `vram` in a site file."
+        )
+    return min(fitting, key=lambda device: (device.vram, not is_mig_slice(device.name)))
+
+
+def apply_site(resources: Resources, site: Site) -> Resources:
+    """Add the site's sbatch options, the GPU's full name, and its share of the node's cores and memory."""
+    own = dict(resources.sbatch)
+    resources = replace(resources, sbatch=tuple((dict(site.sbatch) | own).items()))
+    gpu = resources.gpu
+    if not gpu or site.is_local:
+        return resources
+    try:
+        device = find_gpu_type(gpu, site, resources.nodes)
+    except ValueError as error:
+        raise InputError(f"{gpu.where}: {error}") from None
+    if device:
+        resources = replace(resources, gpu=replace(gpu, name=device.name, vram=None))
+    whole = [other for other in site.gpus if not is_mig_slice(other.name)]
+    share = device or (whole[0] if len(whole) == 1 else None)
+    shares = {key: getattr(share, key, None) for key in resources.from_gpu_share}
+    return replace(resources, **{key: gpu.count * each for key, each in shares.items() if each})
+
+
+def sbatch_options(resources: Resources, site: Site, account: str | None) -> dict[str, str | bool]:
+    """All the options that request these resources from sbatch, by their long names."""
+    gpu, is_multi_node = resources.gpu, resources.nodes > 1
+    options: dict[str, str | bool] = {
+        "account": account or False,
+        "partition": resources.partition or False,
+        "nodes": str(resources.nodes),
+        "ntasks-per-node" if is_multi_node else "ntasks": "1",
+        "cpus-per-task": str(resources.cpus),
+        "mem": format_megabytes(resources.mem),
+        "time": format_seconds(resources.time),
+        "requeue": True,
+        "signal": f"B:USR1@{resources.grace}",
+    }
+    if gpu:
+        name = "gpus-per-node" if is_multi_node and site.gpu_option == "gpus" else site.gpu_option
+        options[name] = f"gpu:{gpu_text(gpu)}" if name == "gres" else gpu_text(gpu)
+    extra = dict(resources.sbatch)
+    if "gres" in options and extra.get("gres") and resources.controls("gpus"):
+        extra["gres"] = f"{options['gres']},{extra['gres']}"
+    return merge_directives(options, extra)
+
+
+def gpu_text(gpu: Gpu) -> str:
+    return f"{gpu.name}:{gpu.count}" if gpu.name else str(gpu.count)
+
+
+def limit_violations(site: Site, resources: Resources, tasks: int = 1) -> list[str]:
+    """The reasons why an array of this many `tasks` could never run on the site."""
+    found = list(_gpu_violations(site, resources)) if resources.gpu and not site.is_local else []
+    anywhere = Partition("", site.max_time)
+    found += _exceeded_limits(anywhere, resources, f"the site {site.name}")
+    if site.max_jobs and tasks > site.max_jobs:
+        found.append(f"{tasks} tasks are more than the {site.max_jobs} that {site.name} lets one queue.")
+    return found + partition_violations(site, resources)
+
+
+def _gpu_violations(site: Site, resources: Resources) -> Iterator[str]:
+    gpu = resources.gpu or Gpu(None, 0)
+    try:
+        device = find_gpu_type(gpu, site, resources.nodes)
+    except ValueError as error:
+        yield str(error)
+        return
+    per_node = [each.per_node or gpu.count for each in ([device] if device else site.gpus)]
+    if is_mig_slice(device.name if device else gpu.name) and gpu.count * resources.nodes > 1:
+        yield "a job can use only one MIG slice. Ask for one, for a larger slice, or for whole GPUs."
+    elif per_node and gpu.count > max(per_node):
+        yield f"no node of {site.name} has {gpu.count} such GPUs. Ask for {max(per_node)}, and more `nodes`."
+
+
+def partition_violations(site: Site, resources: Resources, default_only: bool = False) -> list[str]:
+    """The reasons why no partition can run the request.
+
+    If the job names no partition, one that fits is enough, because a site may choose it from the request.
+    """
+    known = {partition.name: partition for partition in site.partitions}
+    named = resources.partition.split(",") if resources.partition and resources.controls("partition") else []
+    for name in named:
+        if known and name not in known:
+            return [f'the site {site.name} has no partition "{name}". {suggest(name, known)}']
+    defaults = [partition for partition in known.values() if partition.default]
+    choices = [known[name] for name in named if known] or (defaults if default_only else [*known.values()])
+    reasons = [
+        list(_exceeded_limits(partition, resources, f"the partition {partition.name}"))
+        for partition in sorted(choices, key=lambda partition: not partition.default)
+    ]
+    return min(reasons, key=len, default=[])
+
+
+def max_job_time(site: Site, resources: Resources) -> int | None:
+    """The time limit of the site and of the job's partition, which is the default one if none is named."""
+    named = (resources.partition or "").split(",")
+    chosen = [p for p in site.partitions if p.name in named] or [p for p in site.partitions if p.default]
+    limits = [partition.max_time or 0 for partition in chosen or site.partitions]
+    partition_limit = max(limits) if limits and all(limits) else None
+    return min(filter(None, [site.max_time, partition_limit]), default=None)
+
+
+def _exceeded_limits(limits: Partition, resources: Resources, place: str) -> Iterator[str]:
+    for key, option, asked, limit, show in (
+        ("time", "time", resources.time, limits.max_time, format_seconds),
+        ("nodes", "nodes", resources.nodes, limits.nodes, str),
+        ("cpus", "cpus-per-task", resources.cpus, limits.cpus, str),
+        ("mem", "mem", resources.mem, limits.mem, format_megabytes),
+    ):
+        if limit and asked > limit and resources.controls(option):
+            yield f"{key} is {show(asked)}, but {place} allows at most {show(limit)}. Ask for less."

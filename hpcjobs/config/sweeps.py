@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
-from .document import SCALAR, SCALARS, Node, read_document, with_keys, with_values
+from .document import SCALAR, SCALARS, YamlNode, read_document, with_keys, with_values
 from .params import read_scalar
 from .units import parse_count, parse_positive, parse_seeds
 
-Point = Mapping[str, Node]  # One combination of values, by parameter.
+Point = Mapping[str, YamlNode]  # One combination of values, by parameter.
 _RANDOM_KEYS = {"count": SCALAR, "seed": SCALAR, "params": with_values({})}
 SWEEP_KEYS = {
     "job": SCALAR,
@@ -43,7 +43,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Sweep:
-    job: Node | None = None
+    job: YamlNode | None = None
     seeds: tuple[int, ...] = ()
     axes: tuple[Axis, ...] = ()
     exclude: tuple[Point, ...] = ()
@@ -51,7 +51,7 @@ class Sweep:
     label: str = ""
 
 
-def alternatives(text: str) -> list[str]:
+def split_values(text: str) -> list[str]:
     r"""Split at each comma that is not in brackets, or written `\,`."""
     values, depth = [""], 0
     for token in re.findall(r"\\,|.", text, re.DOTALL):
@@ -63,7 +63,7 @@ def alternatives(text: str) -> list[str]:
     return values
 
 
-def grid_axis(key: str, values: Sequence[Node], where: str) -> Axis:
+def grid_axis(key: str, values: Sequence[YamlNode], where: str) -> Axis:
     if not values:
         raise InputError(f"{where + ': ' if where else ''}{key} has no values. List some, or remove it.")
     return Axis({key: where}, len(values), lambda index: {key: values[index]})
@@ -91,9 +91,9 @@ def read_sweep(path: Path) -> Sweep:
     )
 
 
-def _pairs(node: Node | None) -> dict[str, Node]:
+def _pairs(node: YamlNode | None) -> dict[str, YamlNode]:
     """The mapping, with `resources: {mem: 8G}` flattened to `resources.mem: 8G`."""
-    pairs: dict[str, Node] = {}
+    pairs: dict[str, YamlNode] = {}
     for key, value in (node.mapping() if node else {}).items():
         if key.rpartition(".")[2] == "resources":
             pairs |= {f"{key}.{name}": inner for name, inner in value.mapping().items()}
@@ -102,11 +102,11 @@ def _pairs(node: Node | None) -> dict[str, Node]:
     return pairs
 
 
-def _read_seeds(node: Node) -> tuple[int, ...]:
-    return Node(",".join(item.text() for item in node.items()), node.where, node.name).parse(parse_seeds)
+def _read_seeds(node: YamlNode) -> tuple[int, ...]:
+    return YamlNode(",".join(item.text() for item in node.items()), node.where, node.name).parse(parse_seeds)
 
 
-def _read_zip(node: Node) -> Axis:
+def _read_zip(node: YamlNode) -> Axis:
     lists = {key: value.items() for key, value in _pairs(node).items()}
     sizes = {key: len(values) for key, values in lists.items()}
     if len(set(sizes.values())) != 1 or 0 in sizes.values():
@@ -118,7 +118,7 @@ def _read_zip(node: Node) -> Axis:
     )
 
 
-def _read_points(node: Node) -> Axis:
+def _read_points(node: YamlNode) -> Axis:
     points = [_pairs(item) for item in node.items()]
     if not points:
         node.fail("points is empty. List some, like `- {lr: 1e-3, h: 4}`, or remove it.")
@@ -129,7 +129,7 @@ def _read_points(node: Node) -> Axis:
     )
 
 
-def _read_random(node: Node) -> Axis:
+def _read_random(node: YamlNode) -> Axis:
     fields = node.fields(_RANDOM_KEYS)
     if "count" not in fields or not _pairs(fields.get("params")):
         node.fail("random needs `count` and `params`, like: params: {lr: {log_uniform: [1e-5, 1e-2]}}")
@@ -152,7 +152,7 @@ def _uniform(seed: int, key: str, index: int) -> float:
     return (int.from_bytes(digest[:8], "big") >> 11) / 2**53
 
 
-def _read_distribution(node: Node) -> Callable[[float], Node]:
+def _read_distribution(node: YamlNode) -> Callable[[float], YamlNode]:
     """Returns a function from a uniform number in [0, 1) to a value."""
     if isinstance(node.value, list) and node.value:
         choices = node.value
@@ -170,7 +170,7 @@ def _read_distribution(node: Node) -> Callable[[float], Node]:
     low, high = map(float, limits)
     if kind.startswith("log") and low < 1e-100:
         bounds.fail(f"{kind} needs bounds above 0.")
-    return lambda uniform: Node(_draw(kind, low, high, uniform), node.where, node.name)
+    return lambda uniform: YamlNode(_draw(kind, low, high, uniform), node.where, node.name)
 
 
 def _draw(kind: str, low: float, high: float, uniform: float) -> str:

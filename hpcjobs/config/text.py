@@ -86,12 +86,12 @@ def join(parts: Iterable[str | Part]) -> tuple[str | Part, ...]:
     return tuple(merged)
 
 
-def spell(text: Text) -> str:
+def as_written(text: Text) -> str:
     """The text as the user would write it."""
     return "".join(part if isinstance(part, str) else part.spelling for part in text)
 
 
-def for_node(text: Text) -> str:
+def to_string_template(text: Text) -> str:
     """The text in the syntax of `string.Template`, which the supervisor expands on the node."""
     return "".join(p.replace("$", "$$") if isinstance(p, str) else f"${{{p.name}}}" for p in text)
 
@@ -101,6 +101,6 @@ def expand(text: Text, variables: Mapping[str, str] = os.environ) -> str:
     for part in text:
         if isinstance(part, Variable) and not variables.get(part.name):
             raise ValueError(
-                f"{spell(text)} needs ${part.name}, which is not set. Export it, or write the path out."
+                f"{as_written(text)} needs ${part.name}, which is not set. Export it, or write the path out."
             )
     return "".join(part if isinstance(part, str) else variables[part.name] for part in text)

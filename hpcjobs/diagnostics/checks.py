@@ -13,8 +13,8 @@ from typing import Any
 from .. import causes, lighting
 from ..config.jobs import Job
 from ..config.params import Value
-from ..config.project import Config, shipped
-from ..config.text import Placeholder, spell
+from ..config.project import Config, data_folder
+from ..config.text import Placeholder, as_written
 from ..errors import InputError
 from ..plan.groups import Group
 from ..records.secrets import redact
@@ -84,7 +84,7 @@ def failure_in_log(check: str, diagnostic: DiagnosticJob, end: dict[str, Any]) -
 def task_names(config: Config) -> list[str]:
     """Whatever looks like a ManiSkill task among the defaults of the jobs' parameters."""
     values = (param.default for job in config.jobs.values() for param in job.params.values() if param.default)
-    texts = (spell((part,)) for value in values for part in value.template if isinstance(part, str))
+    texts = (as_written((part,)) for value in values for part in value.template if isinstance(part, str))
     return sorted({name for text in texts for name in re.findall(r"\b[A-Z]\w+-v\d+\b", text)})
 
 
@@ -101,8 +101,8 @@ def add_probe(
 ) -> None:
     """The probe needs a Python, which a job in another language may not have."""
     job, program = group.job, diagnostic.folder / "probe.py"
-    program.write_bytes((shipped("templates") / "probe.py").read_bytes())
-    (diagnostic.folder / "assets.py").write_bytes((shipped("containers") / "assets.py").read_bytes())
+    program.write_bytes((data_folder("templates") / "probe.py").read_bytes())
+    (diagnostic.folder / "assets.py").write_bytes((data_folder("containers") / "assets.py").read_bytes())
     (diagnostic.folder / "lighting.py").write_bytes(Path(lighting.__file__).read_bytes())
     launchers = {"ray": job.ray, "torch": job.torchrun}
     request = {
@@ -128,7 +128,7 @@ def probe_results(diagnostic: DiagnosticJob, end: dict[str, Any]) -> Iterator[Ch
     parts = [f"modules {' '.join(job.modules)}"] if job.modules else []
     if job.setup:
         parts.append("setup")
-    if job.settings:
+    if job.path_settings:
         parts.append("the image and its binds" if job.container else "the venv")
     yield CheckResult("PASS", "environment", ", ".join(parts) or "the host's own")
     if not found and (job.requires or (job.container and "python" in job.container.paths)):

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..config.container import Container
 from ..config.jobs import Job
 from ..config.params import Value
-from ..config.project import FILE, Config, shipped
+from ..config.project import FILE, Config, data_folder
 from ..config.resources import Resources
+from ..config.sections import Container
 from ..dispatch.checks import ICD
 from ..errors import Error, InputError
 from ..records.fingerprints import digest
@@ -103,7 +103,7 @@ class _Builder:
         image.parent.mkdir(parents=True, exist_ok=True)
         draft = tempfile.mkdtemp(prefix=f".{image.name}.partial-", dir=image.parent)
         try:
-            words = [*arguments, Path(draft, "image.sif"), shipped("containers") / "maniskill.def"]
+            words = [*arguments, Path(draft, "image.sif"), data_folder("containers") / "maniskill.def"]
             self.run("build the image", None, ["bash", "-c", BUILD, "bash", *words])
             Path(draft, "image.sif").rename(image)
         finally:
@@ -147,7 +147,7 @@ class _Builder:
     def render_libs(self) -> bool:
         if "render_libs" not in self.values or (self.path("render_libs") / ICD).exists():
             return False
-        words = ["bash", shipped("containers") / "render-libs.sh", self.path("render_libs")]
+        words = ["bash", data_folder("containers") / "render-libs.sh", self.path("render_libs")]
         self.run("install the render libraries", None, words)
         return True
 
@@ -159,7 +159,7 @@ class _Builder:
         words = [*task_names(self.config), *self.options.tasks]
         if any(job.resources.wants_gpu for job in self.config.jobs.values()):
             words.append("--gpu")
-        program = shipped("containers") / "assets.py"
+        program = data_folder("containers") / "assets.py"
         self.run("fetch the assets", self.job.container, [self.python, program, *words], program)
 
 

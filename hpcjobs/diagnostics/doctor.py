@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from .. import slurm
 from ..config.project import Config
-from ..config.site_discovery import discover_site
+from ..config.sites import discover_site
 from ..dispatch.checks import check_environment, check_request, check_writable
 from ..dispatch.slurm_backend import SbatchRefused
 from ..errors import InputError
@@ -51,11 +51,25 @@ def doctor(config: Config, name: str | None, on_node: bool) -> Iterator[CheckRes
 
 def _environment_key(group: Group, on_node: bool) -> str:
     job = group.job
-    paths = [setting.text for setting in (*job.settings, *(job.container.binds if job.container else ()))]
+    paths = [
+        setting.text for setting in (*job.path_settings, *(job.container.binds if job.container else ()))
+    ]
     gpu = job.resources.gpu if on_node else job.resources.wants_gpu
     rendering = job.container and job.container.render
     template = job.template and job.template.text()
-    return repr([job.setting, group.env, paths, rendering, template, job.requires, job.ray, job.secrets, gpu])
+    return repr(
+        [
+            job.environment_digest,
+            group.env,
+            paths,
+            rendering,
+            template,
+            job.requires,
+            job.ray,
+            job.secrets,
+            gpu,
+        ]
+    )
 
 
 def _check_cluster(config: Config) -> CheckResult:

@@ -128,7 +128,7 @@ def project_time(samples: Sequence[dict[str, Any]], began: float) -> tuple[float
 
 def _against_the_limit(job: Job, total: float, words: str, resumes: bool) -> CheckResult:
     detail = f"{words} {format_seconds(total)}"
-    if not job.resources.asks("time"):
+    if not job.resources.controls("time"):
         return CheckResult("PASS", "time", f"{detail}; the limit is the partition's")
     usable = max(1, job.resources.time - job.resources.grace)
     restarts = math.ceil(total / usable) - 1

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..config.directives import option
-from ..config.document import Node
-from ..config.limits import directives
+from ..config.document import YamlNode
 from ..config.params import read_value
 from ..config.project import Config
+from ..config.resources import format_option
+from ..config.sites import sbatch_options
 from ..dispatch.checks import check_environment, check_request, check_writable
 from ..dispatch.slurm_backend import require_slurm
 from ..dispatch.submissions import job_environment
@@ -42,7 +42,7 @@ def open_shell(config: Config, group: Group, seed: int | None, words: Sequence[s
     check_environment(config, group.job)
     check_writable(config)
     _warn(config, group, seed)
-    command = [read_value(Node(word, "the command line", "the command")) for word in words]
+    command = [read_value(YamlNode(word, "the command line", "the command")) for word in words]
     with diagnostic_job(config, group, seed) as diagnostic:
         # ~/.bashrc would put its own PATH and modules over the job's.
         diagnostic.add("shell.sbatch", with_command(config, group, command or ["bash", "--norc"]))
@@ -66,9 +66,9 @@ def open_shell(config: Config, group: Group, seed: int | None, words: Sequence[s
 
 def _request(config: Config, group: Group, env: dict[str, str]) -> list[str]:
     """srun does not read the SBATCH_ variables that a submission would."""
-    asked = directives(replace(group.job.resources, nodes=1), config.site, config.account)
+    asked = sbatch_options(replace(group.job.resources, nodes=1), config.site, config.account)
     asked |= {name[7:].lower(): value for name, value in env.items() if name.startswith("SBATCH_")}
-    return [option(name, value) for name, value in asked.items() if name not in _BATCH_ONLY]
+    return [format_option(name, value) for name, value in asked.items() if name not in _BATCH_ONLY]
 
 
 def _warn(config: Config, group: Group, seed: int | None) -> None:

@@ -14,9 +14,9 @@ from pathlib import Path
 from string import Template
 
 from ..config.jobs import Job
-from ..config.limits import partition_refusals, refusals
 from ..config.project import Config
-from ..config.text import expand, for_node, spell
+from ..config.sites import limit_violations, partition_violations
+from ..config.text import as_written, expand, to_string_template
 from ..errors import InputError
 from ..plan.groups import Filled
 from ..plan.runs import Plan
@@ -71,18 +71,18 @@ def check_environment(config: Config, job: Job) -> None:
 
 def check_request(config: Config, job: Job) -> None:
     site, asked = config.site, config.allocation(job, job.pack.size)
-    if reason := next(iter(refusals(site, asked)), None):
+    if reason := next(iter(limit_violations(site, asked)), None):
         raise InputError(f"{job.where}: {job.name} could never start: {reason}")
     if not (site.is_local or site.partitions or site.max_time):
         # sbatch refuses too many cores or too much memory, but queues too much time for ever.
         limits = [replace(each, cpus=None, mem=None) for each in config.discovered_site().partitions]
         site = replace(site, partitions=tuple(limits))
-        if reason := next(iter(partition_refusals(site, asked)), None):
+        if reason := next(iter(partition_violations(site, asked)), None):
             raise InputError(
                 f"{job.where}: {job.name} could never start: {reason} "
                 "If your QOS allows more, state that in a site file."
             )
-    for reason in partition_refusals(site, asked, default_only=True):
+    for reason in partition_violations(site, asked, default_only=True):
         log.warning("%s: %s Or name a `partition`, unless this site picks one for you.", job.name, reason)
 
 
@@ -109,7 +109,7 @@ def _check_venv(config: Config, job: Job) -> None:
 
 def _expand(files: RunFiles, value: Filled) -> Path:
     try:
-        return files.resolve(for_node(value.text))
+        return files.resolve(to_string_template(value.text))
     except Failure as failure:
         raise InputError(f"{value.where}: {failure.detail}. Export it, or write the path out.") from None
 
@@ -131,7 +131,7 @@ def _check_container(config: Config, job: Job) -> None:
                     "Correct the path, or make it: hpcjobs container build"
                 )
     for bind in job.container.binds:
-        for source in (entry.split(":")[0] for entry in spell(bind.text).split(",") if "$" not in entry):
+        for source in (entry.split(":")[0] for entry in as_written(bind.text).split(",") if "$" not in entry):
             if not (config.folder / source).exists():
                 log.warning("%s: %s does not exist here. It must on the node.", bind.where, source)
     may_be_loaded = (
@@ -159,7 +159,7 @@ def _check_python_modules(config: Config, job: Job) -> None:
         or "PYTHONPATH" in job.env
         or job.modules
         or job.setup
-        or job.settings
+        or job.path_settings
     ):
         return
     else:

@@ -9,10 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import slurm
-from ..config.document import Node
+from ..config.document import YamlNode
 from ..config.project import FILE
-from ..config.site_discovery import discover_site
-from ..config.sites import Site, find_site
+from ..config.sites import Site, discover_site, find_site
 from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
 from ..render.script import template_environment
@@ -24,7 +23,7 @@ def write_project(folder: Path, choice: str) -> str:
     """Returns what it did. The site is written by name, so that scripts render alike on every machine."""
     if (folder / FILE).exists():
         raise InputError(f"{FILE} already exists. Edit it, or remove it first.")
-    site, written = find_site(Node(choice, "--site"), folder), FILE
+    site, written = find_site(YamlNode(choice, "--site"), folder), FILE
     if choice == "auto" and site.name == "slurm":
         try:
             site = _describe_cluster(folder)
@@ -50,4 +49,4 @@ def _describe_cluster(folder: Path) -> Site:
         site = replace(discover_site(path.name), max_array=max(1, slurm.parse_array_size(settings)))
         template = template_environment().get_template("site.yaml.j2")
         path.write_text(template.render(site=site, size=format_megabytes, time=format_seconds))
-    return find_site(Node(path.name, "--site"), folder)
+    return find_site(YamlNode(path.name, "--site"), folder)

@@ -85,7 +85,7 @@ def make_submissions(
             slurm_name=job.name,
             rows=[(index, run.group, run.seed, states[run].record.attempts) for index, run in runs.items()],
             force=runs[array.indices[0]] in plan.forced,
-            resources=dict(job.resources.given),
+            resources=dict(job.resources.overrides),
             max_running=max_running,
             pack=job.pack.size,
             overrides={run.group: dict(plan.groups[run].overrides) for run in runs.values()},
@@ -178,7 +178,7 @@ def setting_arguments(config: Config) -> list[str]:
 
 def _settings(config: Config) -> dict[str, str]:
     """What a script takes from its environment: the checkout, and one person's own paths."""
-    variables = [setting.variable for job in config.jobs.values() for setting in job.settings]
+    variables = [setting.variable for job in config.jobs.values() for setting in job.path_settings]
     env = {name: os.environ[name] for name in ("HPCJOBS_PYTHON", UMASK, *variables) if os.environ.get(name)}
     env.setdefault("HPCJOBS_PYTHON", sys.executable)
     env |= {variable: config.value(setting) for variable, setting in config.personal.items()}

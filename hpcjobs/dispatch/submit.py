@@ -165,7 +165,10 @@ def _warn_of_changes(layout: Layout, prepared: PreparedSubmit, done: Sequence[Ru
     code = digest(code_files(layout.project, [layout.root, layout.records]))
     provenance = {run: prepared.states[run].record.provenance() for run in samples}
     for key, what in (("code", "The code"), ("setting", "`env`, `setup`, `modules` or `render`")):
-        now = {run: code if key == "code" else prepared.plan.groups[run].job.setting for run in samples}
+        now = {
+            run: code if key == "code" else prepared.plan.groups[run].job.environment_digest
+            for run in samples
+        }
         jobs = dict.fromkeys(run.job for run in samples if provenance[run].get(key, now[run]) != now[run])
         if jobs:
             log.warning(

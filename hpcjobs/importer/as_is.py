@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..config.document import Node
+from ..config.document import YamlNode
 from ..config.jobs import Job, apply_settings, read_job
 from ..config.project import Config
 from ..errors import InputError
@@ -92,17 +92,21 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
     # so that runs with and without them count as alike.
     added = {"setup": setup + write_command(with_guards(script)), "env": array_variables(script)}
     job = apply_settings(
-        replace(job, own_setting=job.setting), _node(added, file, name).mapping(), is_own=True
+        replace(job, original_environment_digest=job.environment_digest),
+        _node(added, file, name).mapping(),
+        is_own=True,
     )
     config = replace(config, jobs={**config.jobs, name: job})
     return Adopted(config, name, default_array(script))
 
 
-def _node(value: Any, where: str, name: str) -> Node:
+def _node(value: Any, where: str, name: str) -> YamlNode:
     """Present plain values as if they had been read from YAML."""
     if isinstance(value, dict):
-        return Node({key: _node(item, where, key) for key, item in value.items()}, where, name)
-    return Node(str(value).lower() if isinstance(value, bool) else value, where, name, isinstance(value, str))
+        return YamlNode({key: _node(item, where, key) for key, item in value.items()}, where, name)
+    return YamlNode(
+        str(value).lower() if isinstance(value, bool) else value, where, name, isinstance(value, str)
+    )
 
 
 def recorded_script(config: Config, job: str) -> tuple[str, str] | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..bash import Shell, without_single_quotes
-from ..config.document import Node, parse_document
+from ..config.document import YamlNode, parse_document
 from ..config.project import FILE, Config, find_config, load_config
 from ..dispatch.scripts import ScriptBuilder
 from ..errors import InputError, spelt_out
@@ -113,7 +113,7 @@ def import_script(file: Path, config: Path | None, name: str | None, dry_run: bo
     return Imported(Path(label), name, "\n".join(job) if old.text else text.rstrip(), notes, command)
 
 
-def _check_name(name: str, top: dict[str, Node], project: Config) -> None:
+def _check_name(name: str, top: dict[str, YamlNode], project: Config) -> None:
     if name != job_name(name):
         raise InputError(f'--name: "{name}" cannot name a job. Try {job_name(name)}.')
     if name in project.own_jobs:
@@ -129,7 +129,7 @@ def _submit_command(name: str, script: Script) -> str:
     return shlex.join(words)
 
 
-def _stop_inheriting(builder: JobBuilder, top: dict[str, Node]) -> None:
+def _stop_inheriting(builder: JobBuilder, top: dict[str, YamlNode]) -> None:
     """Keep the job from inheriting the file's top-level keys, and add a note for those that it still does."""
     for key, off in _INHERITED.items():
         if key in top:
@@ -175,7 +175,7 @@ def _load_error(path: Path, data: bytes, name: str, label: str) -> str | None:
     trial = temporary_name(path)
     try:
         trial.write_bytes(data)
-        config = replace(load_config(trial), site_choice=Node("local", label))
+        config = replace(load_config(trial), site_choice=YamlNode("local", label))
         check_jobs(config)
         group = resolve(config, name, {})
         ScriptBuilder(config).text(RunTable({0: (group, 0 if group.job.seeded else None)}))

@@ -11,7 +11,7 @@ from typing import Any
 from ..config.jobs import Job
 from ..config.params import Expression, Param, Value, read_scalar
 from ..config.sections import GateConfig
-from ..config.text import Placeholder, Text, Variable, for_node, join, spell
+from ..config.text import Placeholder, Text, Variable, as_written, join, to_string_template
 from ..errors import InputError, suggest
 from ..records import formats, run_files
 from ..records.run_files import out_variable
@@ -39,7 +39,7 @@ class ParamEvaluator:
         value = self.value(param)
         if value is None:
             return None
-        return spell(value.text).split(",") if param.type == "list" else value.scalar
+        return as_written(value.text).split(",") if param.type == "list" else value.scalar
 
     def holds(self, condition: Expression | None) -> bool:
         return condition is None or bool(condition.evaluate(self.operand))
@@ -87,7 +87,7 @@ class ParamEvaluator:
             if not filled.text or number is not None:
                 return (str(number).lower(),) if isinstance(number, bool) else filled.text
             if param and param.type == "list":
-                items = spell(filled.text).split(",")
+                items = as_written(filled.text).split(",")
                 return _hydra_list(
                     [
                         _hydra_string(_escape_interpolation((i,))) if read_scalar(i) == i else (i,)
@@ -180,7 +180,10 @@ def resolve_gate(job: Job, gate: GateConfig, fill: Fill, upstream: Sequence[Grou
         gate.job.fail(f"the gate needs `metric`, as {name} has none.")
     if scored.job.seeded and not job.seeded:
         gate.job.fail(f"{name} has a score for each seed. Gate on an unseeded job that gathers them.")
-    branches = [{key: for_node(text) for key, text in branch.items()} for branch in gate_branches(gate, fill)]
+    branches = [
+        {key: to_string_template(text) for key, text in branch.items()}
+        for branch in gate_branches(gate, fill)
+    ]
     then, otherwise = branches[0], branches[1] if len(branches) > 1 else None
     if_failed = gate.if_failed.text() if gate.if_failed else None
     if gate.if_failed and if_failed and otherwise is not None:
@@ -208,7 +211,7 @@ def _check_fallback(job: Job, gate: GateConfig, otherwise: str, absent: Sequence
 
 
 def _decimal(value: Filled) -> Decimal:
-    text = spell(value.text).strip()
+    text = as_written(value.text).strip()
     if isinstance(read_scalar(text), str | bool):
         raise InputError(f'{value.where}: "{text}" is not a number. Write one like 0.85, or a parameter.')
     return Decimal(text)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ..config.jobs import Job
 from ..config.params import Scalar
-from ..config.text import OUT, Text, Variable, for_node, spell
+from ..config.text import OUT, Text, Variable, as_written, to_string_template
 from ..records.formats import Gate, GroupSpec
 from ..records.layout import Run
 from ..records.run_files import gate_variable
@@ -24,7 +24,7 @@ class Filled:
 
     @property
     def scalar(self) -> Scalar:
-        return spell(self.text) if self.number is None else self.number
+        return as_written(self.text) if self.number is None else self.number
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Group:
     def writes_elsewhere(self) -> bool:
         """Whether an output lies outside the run's folder."""
         paths = [path.text for path in (*self.outputs, self.result) if path]
-        return any(text[0] != OUT or ".." in spell(text) for text in paths)
+        return any(text[0] != OUT or ".." in as_written(text) for text in paths)
 
     @cached_property
     def spec(self) -> GroupSpec:
@@ -108,18 +108,18 @@ class Group:
             group=self.name,
             seeded=self.job.seeded,
             params=dict(self.params),
-            values={name: spell(value.text) for name, value in self.values.items() if value},
+            values={name: as_written(value.text) for name, value in self.values.items() if value},
             overrides=dict(sorted(self.overrides.items())),
             upstream=[(up.job.name, up.name, up.job.seeded) for up in self.upstream],
-            inputs=[for_node(path.text) for path in (*self.inputs, *self.awaited)],
-            outputs=[for_node(path.text) for path in self.outputs],
-            result=for_node(self.result.text) if self.result else None,
+            inputs=[to_string_template(path.text) for path in (*self.inputs, *self.awaited)],
+            outputs=[to_string_template(path.text) for path in self.outputs],
+            result=to_string_template(self.result.text) if self.result else None,
             metric=self.job.metric,
             gathered=list(self.gathered),
-            awaited=[for_node(path.text) for path in self.awaited],
+            awaited=[to_string_template(path.text) for path in self.awaited],
             optional_upstream=self.optional_upstream,
             gate=self.gate._asdict() if self.gate else None,
-            paths=[for_node(text) for text in paths if not any(map(is_from_gate, text))],
+            paths=[to_string_template(text) for text in paths if not any(map(is_from_gate, text))],
         )
 
 

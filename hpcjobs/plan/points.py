@@ -12,11 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from ..config.document import Node
+from ..config.document import YamlNode
 from ..config.jobs import Job
 from ..config.params import Param
 from ..config.project import Config
-from ..config.sweeps import Axis, Point, Sweep, alternatives
+from ..config.sweeps import Axis, Point, Sweep, split_values
 from ..errors import InputError
 from .groups import Group, stages
 from .overrides import full_key, is_same_value
@@ -29,7 +29,7 @@ MAX_RUNS = 100_000
 def typed_values(config: Config, job: Job, key: str, text: str) -> list[str]:
     """The values that `key=text` means on the command line."""
     name = _full_name(config, job, key)
-    param, values = _param(config, name), alternatives(text)
+    param, values = _param(config, name), split_values(text)
     if param is None or param.type in ("int", "float", "bool"):
         return [value.strip() for value in values]
     if param.type == "list":
@@ -108,7 +108,7 @@ def _check_size(sweep: Sweep, points: int, seeds: int) -> None:
 
 
 def _not_excluded(
-    config: Config, job: Job, sweep: Sweep, points: list[dict[str, Node]], replaced: set[str]
+    config: Config, job: Job, sweep: Sweep, points: list[dict[str, YamlNode]], replaced: set[str]
 ) -> Iterator[Point]:
     """The points that `exclude` leaves. An exclusion that matches nothing is refused as a likely typo."""
     rules = [{_full_name(config, job, k, n.where): n for k, n in rule.items()} for rule in sweep.exclude]
@@ -125,7 +125,7 @@ def _not_excluded(
             next(iter(rule.values())).fail("this exclusion matches no point. Correct it, or remove it.")
 
 
-def _point_has(config: Config, point: Point, name: str, wanted: Node) -> bool:
+def _point_has(config: Config, point: Point, name: str, wanted: YamlNode) -> bool:
     """Whether the point, or else the default, gives this key one of the `wanted` values."""
     param = _param(config, name)
     is_one_list = (
@@ -142,7 +142,7 @@ def _point_has(config: Config, point: Point, name: str, wanted: Node) -> bool:
     return any(is_same_value(value, _text(param, option), is_text) for option in options)
 
 
-def _text(param: Param | None, node: Node) -> str:
+def _text(param: Param | None, node: YamlNode) -> str:
     if param and param.type == "list":
         return ",".join(item.text() for item in node.items())
     return "" if node.value is None else node.text()
@@ -150,7 +150,7 @@ def _text(param: Param | None, node: Node) -> str:
 
 def _resolve_point(config: Config, job: Job, point: Point, seeds: Sequence[int]) -> Group:
     overrides: dict[str, str] = {}
-    resources: dict[str, dict[str, Node]] = {}
+    resources: dict[str, dict[str, YamlNode]] = {}
     for name, node in point.items():
         param = _param(config, name)
         if param is None:
@@ -203,4 +203,4 @@ def _refuse_same_identity(first: Group, second: Group) -> None:
 
 def _all_settings(group: Group) -> Mapping[str, object]:
     values = {name: value and value.scalar for name, value in group.values.items()}
-    return {**values, "resources": replace(group.job.resources, given=())}
+    return {**values, "resources": replace(group.job.resources, overrides=())}

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from ..config.jobs import Job
 from ..config.params import RESERVED, Param, Value
 from ..config.project import Config
-from ..config.text import OUT, PYTHON, SEED, Placeholder, Text, Variable, join, spell
+from ..config.text import OUT, PYTHON, SEED, Placeholder, Text, Variable, as_written, join
 from ..errors import InputError, suggest
 from ..records.layout import format_seeds, run_name
 from ..records.run_files import out_variable
@@ -65,7 +65,7 @@ class _Resolver:
             raise InputError(f"{where}: the jobs need each other: {cycle}. Remove one of these needs.")
         if job.name not in self.groups:
             self.job_stack.append(job.name)
-            self.groups[job.name] = self.build(job if self.lenient else self.config.fitted(job))
+            self.groups[job.name] = self.build(job if self.lenient else self.config.job_for_site(job))
             self.job_stack.pop()
         return self.groups[job.name]
 
@@ -325,11 +325,15 @@ def refuse_secrets(
         if value and value.number is None:
             # A path named `token`, say, only points to a secret, so its name is not held against it.
             telling_name = "" if job.params[name].type == "path" else name
-            places.append((value.where, f"the parameter {name}", spell(value.text), telling_name))
-    places += [(job.env[name].where, f"{name} in `env`", spell(text), name) for name, text in env.items()]
+            places.append((value.where, f"the parameter {name}", as_written(value.text), telling_name))
+    places += [
+        (job.env[name].where, f"{name} in `env`", as_written(text), name) for name, text in env.items()
+    ]
     if job.setup:
         places.append((job.setup.where, "`setup`", job.setup.text(), ""))
-    words = ("".join(p if isinstance(p, str) else " ".join(map(spell, p.words)) for p in w) for w in command)
+    words = (
+        "".join(p if isinstance(p, str) else " ".join(map(as_written, p.words)) for p in w) for w in command
+    )
     places.append((job.command[0].where, "the command", " ".join(words), ""))
     for where, what, text, name in places:
         if _holds_secret(text, name):

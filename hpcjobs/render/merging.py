@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from ..config.text import Text, Variable, spell
+from ..config.text import Text, Variable, as_written
 from ..plan.flags import flags
 from ..plan.groups import Filled, Group, Slot
 
@@ -16,7 +16,7 @@ def script_kind(group: Group) -> Hashable:
     texts = [value.text for value in group.values.values() if value]
     texts += [text for word in group.command for s in word if isinstance(s, Slot) for text in s.words]
     # Apptainer drops the CR of CR LF from a variable, but not from the script's own text.
-    is_alone = group.job.container and any("\r" in spell(text) for text in texts)
+    is_alone = group.job.container and any("\r" in as_written(text) for text in texts)
     return group.job.name, group.job.resources, group.gathered, group.name if is_alone else None
 
 

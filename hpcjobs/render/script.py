@@ -10,12 +10,12 @@ from typing import Any
 
 import jinja2
 
-from ..config.container import Setting
-from ..config.directives import directive, rivals
 from ..config.jobs import Job
-from ..config.limits import directives, gpu_text
-from ..config.project import DEFAULT_ROOT, Config, shipped
-from ..config.text import PYTHON, Text, spell
+from ..config.project import DEFAULT_ROOT, Config, data_folder
+from ..config.resources import conflicting_options, format_directive
+from ..config.sections import PathSetting
+from ..config.sites import gpu_text, sbatch_options
+from ..config.text import PYTHON, Text, as_written
 from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
 from ..plan.arrays import RunTable
@@ -26,13 +26,13 @@ from .shell import fill_command, format_words, plain_words, quote, words_of
 from .supervisor import supervisor_zipapp
 from .table import format_table
 
-TEMPLATES = shipped("templates")
+TEMPLATES = data_folder("templates")
 
 
 def log_folder(config: Config) -> str:
     """Where bare `sbatch` logs to. #SBATCH lines expand no variable, so only a plain root will do."""
-    root = spell(config.root.text).rstrip("/")
-    writable = spell(config.writable or ()).replace("${USER}", "%u")
+    root = as_written(config.root.text).rstrip("/")
+    writable = as_written(config.writable or ()).replace("${USER}", "%u")
     if re.fullmatch(r"/([A-Za-z0-9_./-]|%u)+", writable):
         return writable
     return f"{root if re.fullmatch(r'[A-Za-z0-9_.][A-Za-z0-9_./-]*', root) else DEFAULT_ROOT}/logs"
@@ -117,13 +117,15 @@ class Renderer:
         merger = Merger(groups)
         config, group, job = self.config, merger.group, merger.group.job
         resources, container = config.allocation(job, len(table.rows)), job.container
-        settings = [config.root, *filter(None, [config.records]), *job.settings]
-        asked = directives(resources, config.site, config.account)
-        lines = {name: directive(name, value) for name, value in asked.items()}
-        gpu_lines = [lines.pop(name) for name, value in asked.items() if "gpus" in rivals(name, value)]
+        settings = [config.root, *filter(None, [config.records]), *job.path_settings]
+        asked = sbatch_options(resources, config.site, config.account)
+        lines = {name: format_directive(name, value) for name, value in asked.items()}
+        gpu_lines = [
+            lines.pop(name) for name, value in asked.items() if "gpus" in conflicting_options(name, value)
+        ]
         restart = [lines.pop(name) for name in ("requeue", "signal") if name in lines]
         for name, text in (item for each in groups for item in each.env.items()):
-            if container and "\r\n" in spell(text):
+            if container and "\r\n" in as_written(text):
                 raise InputError(
                     f"{job.env[name].where}: Apptainer would drop the CR of CR LF in {name}. Remove it."
                 )
@@ -187,7 +189,7 @@ def _array_variables(job: Job, users_text: str) -> list[str]:
     return [f"SLURM_ARRAY_{name}" for name in names if f"SLURM_ARRAY_{name}" not in users_text]
 
 
-def _setting(setting: Setting) -> str:
+def _setting(setting: PathSetting) -> str:
     word = quote(setting.text)
     return word if setting.fixed else f"${{{setting.variable}:-{word}}}"
 

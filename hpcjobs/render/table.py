@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..config.text import for_node
+from ..config.text import to_string_template
 from ..plan.arrays import RunTable
 from ..records.formats import EMPTY_SPEC, GroupSpec
 from ..supervisor.table import MERGED_FIELDS, SupervisorConfig
@@ -34,23 +34,23 @@ def _supervisor_config(table: RunTable, grace: int, is_shared: bool) -> Supervis
     job = table.groups[0].job
     return SupervisorConfig(
         cpus=job.resources.cpus,
-        seconds=job.resources.time if job.resources.asks("time") else 0,
+        seconds=job.resources.time if job.resources.controls("time") else 0,
         grace=grace,
-        setting=job.setting,
+        setting=job.environment_digest,
         gpus=job.resources.gpus,
         nodes=job.resources.nodes,
-        max_mem_mb=job.resources.ceiling,
+        max_mem_mb=job.resources.max_restart_mem,
         watchdog=job.watchdog,
         restarts=job.restarts,
         retries=job.retries,
         resumes=job.resumes,
         secrets=tuple(job.secrets),
-        secrets_file=for_node(job.secrets_file.text) if job.secrets_file else None,
+        secrets_file=to_string_template(job.secrets_file.text) if job.secrets_file else None,
         container=job.container is not None,
         wait_seconds=job.wait_for.seconds if job.wait_for else 0,
         launcher="ray" if job.ray else "torchrun" if job.torchrun else None,
         pack=job.pack.size,
-        at_once=job.pack.holding(len(table.rows)).at_once,
+        at_once=job.pack.limited_to(len(table.rows)).at_once,
         shared=is_shared,
     )
 

@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from ..config.project import Config
-from ..config.sweeps import alternatives
+from ..config.sweeps import split_values
 from ..errors import InputError, suggest
 from ..plan.overrides import matches
 from ..records.formats import GroupSpec
@@ -42,7 +42,7 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
             known = {name for spec in specs.values() for name in (*spec.values, *spec.params)}
             raise InputError(f'no run has a parameter "{key}". {suggest(key, known)}')
         if not any(answers.values()):
-            values = alternatives(text)
+            values = split_values(text)
             answers = {n: any(_matches(s, key, v) for v in values) for n, s in specs.items()}
         chosen &= {name for name, answer in answers.items() if answer}
     # Seeds pick an unseeded run only when its job is named: all seeds share it.

@@ -4,8 +4,7 @@ import re
 import pytest
 
 from hpcjobs import InputError, Project, slurm
-from hpcjobs.config.site_discovery import site_from_nodes
-from hpcjobs.config.sites import GpuType, Partition
+from hpcjobs.config.sites import GpuType, Partition, site_from_nodes
 
 
 @pytest.fixture

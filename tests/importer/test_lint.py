@@ -8,7 +8,7 @@ import pytest
 import yaml
 from lab import CHECKOUT
 
-from hpcjobs.config.document import Node
+from hpcjobs.config.document import YamlNode
 from hpcjobs.config.sites import find_site
 from hpcjobs.importer.lint.finding import Subject
 from hpcjobs.importer.lint.rules import RULES, lint
@@ -108,7 +108,9 @@ CORRECT = [
 
 
 def findings(text, site="nibi"):
-    return lint(Subject(parse_script(text.encode(), "x"), (CHECKOUT,), find_site(Node(site, ""), CHECKOUT)))
+    return lint(
+        Subject(parse_script(text.encode(), "x"), (CHECKOUT,), find_site(YamlNode(site, ""), CHECKOUT))
+    )
 
 
 @pytest.mark.parametrize(("rule", "severity", "text", "line"), BROKEN)

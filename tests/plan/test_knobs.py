@@ -6,7 +6,7 @@ import pytest
 from lab import AWKWARD
 
 from hpcjobs import InputError
-from hpcjobs.config.document import Node
+from hpcjobs.config.document import YamlNode
 from hpcjobs.config.params import read_expression
 from hpcjobs.request import open_project, submit_request
 
@@ -111,9 +111,9 @@ def test_expressions_mean_what_they_do_in_python():
             expected = eval(text, dict(values))
         except ZeroDivisionError:
             with pytest.raises(InputError, match=r"by zero|modulo"):
-                read_expression(Node(text, "f:1")).evaluate(values.get)
+                read_expression(YamlNode(text, "f:1")).evaluate(values.get)
         else:
-            assert read_expression(Node(text, "f:1")).evaluate(values.get) == expected
+            assert read_expression(YamlNode(text, "f:1")).evaluate(values.get) == expected
 
 
 PARSER = """

@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ...bash import Command, Word, has_errexit, without_single_quotes
-from ...config.limits import refusals
 from ...config.resources import Gpu, Resources
+from ...config.sites import limit_violations
 from ...errors import spelt_out
 from ...records.secrets import is_secret_name, redact, written_secrets
 from ..options import (
@@ -332,13 +332,15 @@ def _site_limit(subject: Subject) -> Iterator[Violation]:
     for option, key, value in _resource_requests(script):
         asked = replace(asked, **{key: value})  # type: ignore[arg-type]
         # Slices have a rule of their own.
-        for reason in (r for r in refusals(site, asked) if r not in reported and "one MIG slice" not in r):
+        for reason in (
+            r for r in limit_violations(site, asked) if r not in reported and "one MIG slice" not in r
+        ):
             reported.add(reason)
             yield Violation(script.options[option].line, reason, is_sure)
     if array := parse_array(script.value("array")):
         line, largest = script.options["array"].line, max(span[-1] for span in array.spans)
         yield from (
-            Violation(line, reason) for reason in refusals(site, Resources(mem=1, time=1), array.size)
+            Violation(line, reason) for reason in limit_violations(site, Resources(mem=1, time=1), array.size)
         )
         if site.max_array and largest >= site.max_array:
             yield Violation(
