@@ -107,7 +107,7 @@ def submit_request(
 ) -> SubmitRequest:
     """Arguments win over the sweep's file. With `split`, a value of `params` like `a,b` is two points."""
     from .dispatch.submit import SubmitRequest
-    from .plan.points import expand, typed_values
+    from .plan.sweeps import command_line_values, expand_sweep
 
     stored = Sweep() if sweep is None or isinstance(sweep, Mapping) else read_sweep(find_sweep(config, sweep))
     if stored.job and job not in (None, stored.job.text()):
@@ -117,7 +117,9 @@ def submit_request(
     if max_running is not None and max_running < 1:
         raise InputError("max_running must be 1 or more.")
     target = config.job(stored.job.text(), stored.job.where) if stored.job else config.job(str(job))
-    given = [(k, typed_values(config, target, k, v) if split else [v]) for k, v in as_text(params).items()]
+    given = [
+        (k, command_line_values(config, target, k, v) if split else [v]) for k, v in as_text(params).items()
+    ]
     for key, values in sweep.items() if isinstance(sweep, Mapping) else ():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(f"sweep: give {key} a list of values, or put it in params.")
@@ -127,7 +129,7 @@ def submit_request(
         grid_axis(f"resources.{key}", [node], "") for key, node in option_nodes(as_text(resources)).items()
     ]
     chosen = read_seeds(seeds) or stored.seeds or (0,)
-    groups = expand(config, target, stored, axes, chosen)
+    groups = expand_sweep(config, target, stored, axes, chosen)
     return SubmitRequest(
         config, [(group, chosen) for group in groups], force, deps, max_running or stored.max_running
     )

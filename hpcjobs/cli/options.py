@@ -72,14 +72,14 @@ def job_argument(command: Command) -> Command:
 def _complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
     """What the Tab key offers: jobs, then parameters, then choices. Nothing if the file cannot be read."""
     from ..config.project import load_config
-    from ..plan.overrides import reachable
+    from ..plan.sweeps import reachable_jobs
 
     words = ctx.params.get("words") or ()
     try:
         config = load_config(ctx.meta.get("hpcjobs.config"))
         if not words:
             return [name for name in config.jobs if name.startswith(typed)]
-        job, *upstream = reachable(config, config.job(words[0]))
+        job, *upstream = reachable_jobs(config, config.job(words[0]))
     except (Error, OSError):
         return []
     params = {**job.params, **{f"{up.name}.{n}": param for up in upstream for n, param in up.params.items()}}

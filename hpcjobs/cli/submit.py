@@ -98,10 +98,10 @@ def cancel(words: tuple[str, ...], seeds: str | None, force: bool) -> None:
     Example:
       hpcjobs cancel train --seeds 2
     """
-    from ..plan.runs import by_job
+    from ..plan.runs import describe_runs
 
     runs = [state.record.run for state in options.project().stop(*options.selection(words, seeds), force)]
-    click.echo(f"Cancelled {by_job(runs)}." if runs else "No such run of yours is live.", err=True)
+    click.echo(f"Cancelled {describe_runs(runs)}." if runs else "No such run of yours is live.", err=True)
 
 
 def _size(count: float) -> str:
@@ -128,19 +128,21 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
     Example:
       hpcjobs clean train h=4
     """
-    from ..plan.runs import by_job
+    from ..plan.runs import describe_runs
 
     project = options.project()
     plan = project.plan_clean(*options.selection(words, seeds))
     removable = plan.removable
     for reason, runs in plan.kept.items():
-        click.echo(f"{reason}: {by_job(runs)}.", err=True)
+        click.echo(f"{reason}: {describe_runs(runs)}.", err=True)
     if not removable:
         click.echo("Nothing to remove.", err=True)
         return
     for key, group in itertools.groupby(removable, lambda item: item.run and item.run[:2]):
         items = list(group)
-        what = f"{by_job(item.run for item in items if item.run)} ({key[1]})" if key else "code snapshots"
+        what = (
+            f"{describe_runs(item.run for item in items if item.run)} ({key[1]})" if key else "code snapshots"
+        )
         click.echo(f"{_size(sum(item.size for item in items)):>10}  {what}")
         names = [path.relative_to(item.top) for item in items for path in item.files]
         listed = names if dry_run else names[:MOST_LISTED]

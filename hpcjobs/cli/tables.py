@@ -15,7 +15,7 @@ import click
 
 from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
-from ..plan.runs import Plan, by_job
+from ..plan.runs import Plan, describe_runs
 from ..records.advice import command_line, identifying
 from ..records.layout import Run, format_seeds
 from ..records.secrets import redact
@@ -173,10 +173,10 @@ def preview(prepared: PreparedSubmit) -> Iterator[str]:
     closed = [run for run in plan.done if prepared.states[run].is_closed]
     done = [run for run in plan.done if not prepared.states[run].is_closed]
     for words, runs in (("Would start", plan.start), ("Live", plan.live), ("Done", done)):
-        yield f"{words}: {by_job(runs) or 'nothing'}"
+        yield f"{words}: {describe_runs(runs) or 'nothing'}"
     for words, runs in (("Behind a closed gate", closed), ("Would become stale", prepared.outdated)):
         if runs:
-            yield f"{words}: {by_job(runs)}"
+            yield f"{words}: {describe_runs(runs)}"
     yield _asked(plan)
 
 

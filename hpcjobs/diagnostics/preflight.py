@@ -13,7 +13,7 @@ from ..dispatch.checks import check_plan
 from ..dispatch.slurm_backend import SbatchRefused, require_slurm
 from ..errors import InputError
 from ..plan.groups import Group
-from ..plan.runs import Plan, by_job
+from ..plan.runs import Plan, describe_runs
 from ..records.advice import command_line
 from ..records.run_files import RunFiles
 from ..status.states import failed_upstream, get_states
@@ -77,7 +77,7 @@ def _check(config: Config, group: Group, seed: int | None) -> None:
         last = next(up for up in group.upstream if up.job.name == missing[-1].job)
         seeds = [up.seed for up in missing if up.job == last.job.name]
         first = command_line("submit", last.spec, seeds, last.overrides)
-        raise InputError(f"{name} needs {by_job(missing)}. First: {first} --wait")
+        raise InputError(f"{name} needs {describe_runs(missing)}. First: {first} --wait")
     check_plan(config, Plan({run: group}, [run]))
 
 

@@ -17,7 +17,7 @@ from ..dispatch.checks import check_environment, check_request, check_writable
 from ..dispatch.slurm_backend import require_slurm
 from ..dispatch.submissions import job_environment
 from ..plan.groups import Group
-from ..plan.runs import by_job
+from ..plan.runs import describe_runs
 from ..records.run_files import RunFiles
 from ..render.script import script_command
 from ..status.states import get_states
@@ -75,6 +75,6 @@ def _warn(config: Config, group: Group, seed: int | None) -> None:
     files = RunFiles(config.layout, group.spec, group.run(seed).seed)
     states = get_states(Catalog(config.layout), files.upstream)
     if missing := [run for run in files.upstream if states[run].state != "done"]:
-        log.warning("Not done yet, so their files may be missing: %s.", by_job(missing))
+        log.warning("Not done yet, so their files may be missing: %s.", describe_runs(missing))
     if group.writes_elsewhere:
         log.warning("%s writes outside its own folder, and those paths are the real ones.", group.job.name)

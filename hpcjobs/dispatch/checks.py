@@ -18,7 +18,7 @@ from ..config.project import Config
 from ..config.sites import limit_violations, partition_violations
 from ..config.text import as_written, expand, to_string_template
 from ..errors import InputError
-from ..plan.groups import Filled
+from ..plan.groups import ResolvedValue
 from ..plan.runs import Plan
 from ..records.fingerprints import MOST_FILES, files_under
 from ..records.formats import Failure
@@ -107,7 +107,7 @@ def _check_venv(config: Config, job: Job) -> None:
             )
 
 
-def _expand(files: RunFiles, value: Filled) -> Path:
+def _expand(files: RunFiles, value: ResolvedValue) -> Path:
     try:
         return files.resolve(to_string_template(value.text))
     except Failure as failure:

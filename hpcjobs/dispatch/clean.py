@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config.project import Config
-from ..plan.identity import HASH_DIGITS
+from ..plan.groups import HASH_DIGITS
 from ..records.fingerprints import VERSION_FILE
 from ..records.formats import Failure
 from ..records.layout import ELSEWHERE, Layout, Run, files_and_links

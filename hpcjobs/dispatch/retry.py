@@ -11,7 +11,7 @@ from ..config.resources import option_nodes
 from ..errors import InputError
 from ..plan.groups import Group
 from ..plan.resolving import resolve
-from ..plan.runs import by_job
+from ..plan.runs import describe_runs
 from ..records.advice import command_line
 from ..records.secrets import is_secret
 from ..status.select import Selection, select, with_downstream
@@ -76,7 +76,7 @@ def _report_changed(records: list[RunRecord], total: int) -> None:
         overrides = {key: text for key, text in last.overrides.items() if not is_secret(key, text)}
         again = command_line("submit", last.files.spec, seeds, overrides)
         message = (
-            f"{by_job(record.run for record in records)} cannot be retried: "
+            f"{describe_runs(record.run for record in records)} cannot be retried: "
             "the command or the parameters in hpcjobs.yaml have changed since, or are now refused. "
             f"To run today's definition: {again}"
         )

@@ -20,7 +20,7 @@ from submitit.helpers import CommandFunction
 from .. import slurm
 from ..config.project import Config
 from ..errors import Error, InputError
-from ..plan.runs import Plan, by_job
+from ..plan.runs import Plan, describe_runs
 from ..records.liveness import COMMENT
 from ..status.state import RunState
 from ..status.states import Progress, wait_until_ended
@@ -226,4 +226,4 @@ class SlurmBackend:
 
 
 def describe(array: ArraySubmission) -> str:
-    return by_job(array.runs.values())
+    return describe_runs(array.runs.values())

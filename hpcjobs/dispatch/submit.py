@@ -10,7 +10,7 @@ from functools import cache
 
 from ..config.project import Config
 from ..errors import Error, InputError
-from ..plan.runs import KnownStates, Plan, Targets, by_job, make_plan, runs_of
+from ..plan.runs import KnownStates, Plan, Targets, describe_runs, make_plan, runs_of
 from ..records.fingerprints import code_files, digest
 from ..records.layout import Layout, Run, run_label
 from ..records.run_files import is_written, names_inside
@@ -70,8 +70,8 @@ def prepare(request: SubmitRequest) -> PreparedSubmit:
         reusable={run for run, state in states.items() if state.is_reusable or state.is_closed},
         waiting={run for run, state in states.items() if state.state == "pending"},
         running={run for run, state in states.items() if state.state == "running"},
-        disowned={run for run, state in states.items() if state.record.is_forced},
-        has_fallen_back=cache(lambda run: _has_fallen_back(states, run)),
+        already_forced={run for run, state in states.items() if state.record.is_forced},
+        took_gate_fallback=cache(lambda run: _took_gate_fallback(states, run)),
         is_cleaned=cache(lambda run: states[run].record.files.is_cleaned()),
     )
     wanted = {group.run(seed) for group, seeds in request.targets for seed in seeds}
@@ -94,7 +94,7 @@ def _writing_elsewhere(catalog: Catalog) -> list[Run]:
     return [run for run, spec in specs if names_inside((*spec.outputs, spec.result)) is None]
 
 
-def _has_fallen_back(states: Mapping[Run, RunState], run: Run) -> bool:
+def _took_gate_fallback(states: Mapping[Run, RunState], run: Run) -> bool:
     record = states[run].record
     failed = failed_upstream(record, [states[up] for up in record.files.upstream])
     return bool(failed) and states[run].state != "stale" and bool(record.provenance().get("gate"))
@@ -137,7 +137,9 @@ def submit(request: SubmitRequest, wait: bool, progress: Progress) -> SubmitResu
 def _report_skipped(layout: Layout, prepared: PreparedSubmit) -> None:
     plan = prepared.plan
     if prepared.outdated:
-        log.warning("These rest on a run that is redone, and become stale: %s.", by_job(prepared.outdated))
+        log.warning(
+            "These rest on a run that is redone, and become stale: %s.", describe_runs(prepared.outdated)
+        )
     for run in (run for run in plan.start if plan.groups[run].writes_elsewhere):
         record = prepared.states[run].record
         paths = record.files.outside_outputs().values() if run in plan.forced or not record.attempts else ()
@@ -147,14 +149,14 @@ def _report_skipped(layout: Layout, prepared: PreparedSubmit) -> None:
             )
             break
     if plan.live:
-        log.info("Already queued or running: %s.", by_job(plan.live))
+        log.info("Already queued or running: %s.", describe_runs(plan.live))
     closed = [run for run in plan.done if prepared.states[run].is_closed]
     done = [run for run in plan.done if not prepared.states[run].is_closed]
     if closed:
-        log.info("Behind a closed gate: %s.", by_job(closed))
+        log.info("Behind a closed gate: %s.", describe_runs(closed))
     if not done:
         return
-    log.info("Already done: %s.", by_job(done))
+    log.info("Already done: %s.", describe_runs(done))
     with contextlib.suppress(OSError):
         _warn_of_changes(layout, prepared, done)
 

@@ -15,7 +15,7 @@ from ..config.text import Placeholder, Text, Variable, as_written, join, to_stri
 from ..errors import InputError, suggest
 from ..records import formats, run_files
 from ..records.run_files import out_variable
-from .groups import Filled, Group, is_from_gate
+from .groups import Group, ResolvedValue, is_from_gate
 
 
 class ParamEvaluator:
@@ -25,7 +25,7 @@ class ParamEvaluator:
     """
 
     def __init__(
-        self, job: Job, value: Callable[[Param], Filled | None], fill: Callable[[Value], Filled]
+        self, job: Job, value: Callable[[Param], ResolvedValue | None], fill: Callable[[Value], ResolvedValue]
     ) -> None:
         self.job = job
         self.value = value
@@ -131,7 +131,7 @@ def _hydra_list(items: list[Text]) -> Text:
     return join(("[", *[part for item in items for part in (",", *item)][1:], "]"))
 
 
-Fill = Callable[[Value], Filled]
+Fill = Callable[[Value], ResolvedValue]
 Branch = Mapping[str, Text]
 
 
@@ -139,14 +139,14 @@ def gate_variable(name: str) -> Variable:
     return Variable(run_files.gate_variable(name), f"{{{{ gate.{name} }}}}")
 
 
-def gate_value(job: Job, key: str, where: str) -> Filled:
+def gate_value(job: Job, key: str, where: str) -> ResolvedValue:
     """What `{{ gate.KEY }}` stands for."""
     if not job.gate:
         raise InputError(f"{where}: {{{{ gate.{key} }}}} is used by {job.name}, which has no `gate`.")
     known = ["score", *job.gate.then]
     if key not in known:
         raise InputError(f'{where}: the gate gives no "{key}". {suggest(key, known)}')
-    return Filled((gate_variable(key),))
+    return ResolvedValue((gate_variable(key),))
 
 
 def gate_branches(gate: GateConfig | None, fill: Fill) -> list[Branch]:
@@ -160,7 +160,7 @@ def gate_branches(gate: GateConfig | None, fill: Fill) -> list[Branch]:
     return [{name: fill(value).text for name, value in branch.items()} for branch in written]
 
 
-def path_per_branch(path: Filled, branches: Sequence[Branch]) -> list[Filled]:
+def path_per_branch(path: ResolvedValue, branches: Sequence[Branch]) -> list[ResolvedValue]:
     """The path under each branch of the gate, so that a missing fallback is found before submission."""
     if not any(map(is_from_gate, path.text)):
         return [path]
@@ -210,7 +210,7 @@ def _check_fallback(job: Job, gate: GateConfig, otherwise: str, absent: Sequence
         gate.job.fail("with `if_failed` there may be no {{ gate.score }}. Use it in `then` only.")
 
 
-def _decimal(value: Filled) -> Decimal:
+def _decimal(value: ResolvedValue) -> Decimal:
     text = as_written(value.text).strip()
     if isinstance(read_scalar(text), str | bool):
         raise InputError(f'{value.where}: "{text}" is not a number. Write one like 0.85, or a parameter.')

@@ -1,21 +1,28 @@
-"""A group is a job with resolved parameters and upstream groups. Its runs differ only in their seed."""
+"""Groups, their names and their flags.
+
+A group is a job with resolved parameters and upstream groups. Its runs differ only in their seed.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from ..config.jobs import Job
-from ..config.params import Scalar
-from ..config.text import OUT, Text, Variable, as_written, to_string_template
+from ..config.params import Param, Scalar, Value
+from ..config.text import OUT, Text, Variable, as_written, join, to_string_template
+from ..errors import InputError
 from ..records.formats import Gate, GroupSpec
 from ..records.layout import Run
 from ..records.run_files import gate_variable
 
 
 @dataclass(frozen=True)
-class Filled:
+class ResolvedValue:
     """A value with its placeholders filled. It may still contain variables that the node expands."""
 
     text: Text
@@ -28,7 +35,7 @@ class Filled:
 
 
 @dataclass(frozen=True)
-class Slot:
+class Substitution:
     """The words that replace one placeholder in a command. They are quoted when the script is rendered."""
 
     name: str
@@ -52,16 +59,16 @@ class Group:
 
     job: Job
     name: str
-    values: Mapping[str, Filled | None]
+    values: Mapping[str, ResolvedValue | None]
     params: Mapping[str, Scalar | None]
     overrides: Mapping[str, str]
     upstream: tuple[Group, ...]
-    command: tuple[tuple[str | Slot, ...], ...]
+    command: tuple[tuple[str | Substitution, ...], ...]
     env: Mapping[str, Text]
-    inputs: tuple[Filled, ...]
-    outputs: tuple[Filled, ...]
-    result: Filled | None
-    awaited: tuple[Filled, ...] = ()
+    inputs: tuple[ResolvedValue, ...]
+    outputs: tuple[ResolvedValue, ...]
+    result: ResolvedValue | None
+    awaited: tuple[ResolvedValue, ...] = ()
     gathered: tuple[int, ...] = ()
     gate: Gate | None = None
     effective_params: frozenset[str] = frozenset()  # Each JOB.PARAMETER with an effect, here or upstream.
@@ -83,7 +90,7 @@ class Group:
 
     def depends_on(self, job: str) -> bool:
         """Whether this is that job, or needs it directly or indirectly."""
-        return any(stage.job.name == job for stage in stages(self))
+        return any(stage.job.name == job for stage in with_upstream(self))
 
     def needs(self, seed: int | None) -> list[tuple[Group, int | None]]:
         """The direct upstream runs of this seed's run."""
@@ -127,7 +134,7 @@ def is_from_gate(part: str | Variable) -> bool:
     return isinstance(part, Variable) and part.name.startswith(gate_variable(""))
 
 
-def stages(*targets: Group) -> list[Group]:
+def with_upstream(*targets: Group) -> list[Group]:
     """The groups and all that they need, upstream first."""
     ordered: dict[tuple[str, str], Group] = {}
 
@@ -140,3 +147,96 @@ def stages(*targets: Group) -> list[Group]:
     for target in targets:
         visit(target)
     return list(ordered.values())
+
+
+IDENTITY_VERSION = 1
+HASH_DIGITS = 12  # A group's name ends in this many digits of a hash.
+
+
+def canonical(value: ResolvedValue | None) -> object:
+    """The value as the identity hashes it."""
+    if value is None:
+        return None
+    if value.number is not None:
+        return value.number
+    return [part if isinstance(part, str) else {"variable": part.name} for part in value.text]
+
+
+def _canonical_template(value: Value) -> list[object]:
+    return [part if isinstance(part, str) else {"name": part.name} for part in value.template]
+
+
+def group_name(
+    job: Job,
+    identity: Mapping[str, ResolvedValue | None],
+    upstream: tuple[Group, ...],
+    extra: Mapping[str, object],
+) -> str:
+    """A few parameters for people to read, then a hash of the group's identity.
+
+    Users' folders carry this name, so it must never change for an existing job. Something new may enter the
+    hash through `extra`, whose empty values are left out.
+    """
+    command = [_canonical_template(word) for word in job.command]
+    hydra = [
+        [
+            o.key,
+            o.is_list,
+            [c.text for c in o.conditions],
+            [[_canonical_template(v), quoted] for v, quoted in o.items],
+        ]
+        for o in job.hydra
+    ]
+    document = {
+        "identity": IDENTITY_VERSION,
+        "job": job.name,
+        "command": command[0] if job.is_shell else command,
+        "version": job.version,
+        "params": {name: canonical(value) for name, value in identity.items()},
+        "upstream": {up.job.name: up.name for up in upstream},
+        **{key: value for key, value in {**extra, "hydra": hydra}.items() if value},
+    }
+    label = ""
+    for name, value in sorted(identity.items()):
+        part = f"{name}-{value.scalar}_" if value else ""
+        if re.fullmatch(r"[\w.-]{1,28}", part, re.ASCII) and len(label + part) <= 48:
+            label += part
+    return label + hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:HASH_DIGITS]
+
+
+def flag_words(job: Job, values: Mapping[str, ResolvedValue | None]) -> dict[str, Text]:
+    """The words of `{{ flags }}`, by parameter."""
+    words: dict[str, Text] = {}
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        if value and value.number is not False:
+            words[name] = (flag,) if value.number is True else join((flag, "=", *value.text))
+        elif value and job.params[name].if_false == "negate":
+            words[name] = ("--no-" + flag.removeprefix("--"),)
+    return words
+
+
+def _false_params(job: Job, values: Mapping[str, ResolvedValue | None]) -> list[Param]:
+    return [
+        job.params[n] for n, value in values.items() if n in job.params and value and value.number is False
+    ]
+
+
+def negated_flags(job: Job, identity: Mapping[str, ResolvedValue | None]) -> list[str]:
+    """The parameters that are passed as `--no-x`. They are part of the identity, unlike omitted ones."""
+    names = [param.name for param in _false_params(job, identity) if param.if_false == "negate"]
+    return sorted(names) if names and "flags" in job.placeholders(with_params=False) else []
+
+
+def check_false_flags(job: Job, values: Mapping[str, ResolvedValue | None]) -> None:
+    """Refuse a false that overrides a true default, unless `if_false` says how to pass it.
+
+    With no flag the program would probably use its own default of true, and the run would be mislabelled.
+    """
+    for param in _false_params(job, values):
+        if not param.if_false and param.default and param.default.number is True:
+            raise InputError(
+                f"{param.default.where}: {{{{ flags }}}} cannot tell the program that {param.name} "
+                f"is false. Write `{param.name}: {{default: true, if_false: negate}}` for "
+                f"--no-{param.name.replace('_', '-')}, or `if_false: omit` if no flag means false."
+            )

@@ -15,9 +15,18 @@ from ..records.layout import format_seeds, run_name
 from ..records.run_files import out_variable
 from ..records.secrets import is_secret, written_secrets
 from .evaluation import ParamEvaluator, gate_branches, gate_value, path_per_branch, resolve_gate
-from .flags import check_false_flags, flags, negated_flags
-from .groups import Filled, Group, Slot, is_from_gate, stages
-from .identity import canonical, group_name
+from .groups import (
+    Group,
+    ResolvedValue,
+    Substitution,
+    canonical,
+    check_false_flags,
+    flag_words,
+    group_name,
+    is_from_gate,
+    negated_flags,
+    with_upstream,
+)
 
 
 def resolve(config: Config, name: str, overrides: Mapping[str, str], seeds: Sequence[int] = (0,)) -> Group:
@@ -97,7 +106,7 @@ class _Resolver:
         texts += [text for branch in branches for text in branch.values()]
         texts += [
             *env.values(),
-            *(t for word in command for s in word if isinstance(s, Slot) for t in s.words),
+            *(t for word in command for s in word if isinstance(s, Substitution) for t in s.words),
         ]
         upstream = self.upstream(job, texts)
         identity = {n: v for n, v in values.items() if self.is_identity(job, job.params[n], v)}
@@ -164,10 +173,10 @@ class _Resolver:
             )
         return groups
 
-    def foreign_params(self, job: Job, upstream: tuple[Group, ...]) -> dict[str, Filled | None]:
+    def foreign_params(self, job: Job, upstream: tuple[Group, ...]) -> dict[str, ResolvedValue | None]:
         """Parameters read from jobs that are not upstream. They must enter this job's own identity."""
-        covered = {job.name, *(group.job.name for group in stages(*upstream))}
-        found: dict[str, Filled | None] = {}
+        covered = {job.name, *(group.job.name for group in with_upstream(*upstream))}
+        found: dict[str, ResolvedValue | None] = {}
         for name in job.placeholders(with_params=False):
             owner, _, key = name.rpartition(".")
             other = self.config.jobs.get(owner)
@@ -177,7 +186,7 @@ class _Resolver:
                     found[name] = value
         return found
 
-    def is_identity(self, job: Job, param: Param, value: Filled | None) -> bool:
+    def is_identity(self, job: Job, param: Param, value: ResolvedValue | None) -> bool:
         if not self.applies(job, param):
             return False
         if param.identity != "unless":
@@ -186,7 +195,7 @@ class _Resolver:
             self.fill(job, param.identity_unless) if param.identity_unless else None
         )
 
-    def value(self, job: Job, param: Param) -> Filled | None:
+    def value(self, job: Job, param: Param) -> ResolvedValue | None:
         """The parameter's value, or None if it is unset or its `when` does not hold."""
         key = f"{job.name}.{param.name}"
         if key in self.param_stack:
@@ -210,7 +219,7 @@ class _Resolver:
                 return False
             raise
 
-    def choose_value(self, job: Job, param: Param, key: str) -> Filled | None:
+    def choose_value(self, job: Job, param: Param, key: str) -> ResolvedValue | None:
         """The override, or else the derived value, or else the default."""
         value, text, origin = param.default, None, key
         if key in self.overrides:
@@ -226,7 +235,7 @@ class _Resolver:
             raise InputError(f"{origin}: {error}") from None
         if value is None:
             if param.required and self.lenient and param.type in ("int", "float"):
-                return Filled(("0",), number=0)
+                return ResolvedValue(("0",), number=0)
             if param.required and not self.lenient:
                 raise InputError(f"{job.where}: {key} has no default. Give it a value: {key}=VALUE.")
             return None
@@ -234,15 +243,15 @@ class _Resolver:
         # A value that consists only of unset parameters is unset too.
         return filled if filled.text or not value.template else None
 
-    def fill(self, job: Job, value: Value) -> Filled:
+    def fill(self, job: Job, value: Value) -> ResolvedValue:
         parts: list[str | Variable] = []
         for part in value.template:
             parts.extend(
                 self.lookup(job, part.name, value.where).text if isinstance(part, Placeholder) else [part]
             )
-        return Filled(join(parts), value.where, value.number)
+        return ResolvedValue(join(parts), value.where, value.number)
 
-    def lookup(self, job: Job, name: str, where: str) -> Filled:
+    def lookup(self, job: Job, name: str, where: str) -> ResolvedValue:
         """The value of the placeholder `name`, as written in `job`."""
         owner, _, key = name.rpartition(".")
         if owner == "gate":
@@ -251,50 +260,50 @@ class _Resolver:
             return gate_value(job, key, where)
         other = self.config.job(owner, where) if owner else job
         if key == "out":
-            return Filled((OUT if other.name == self.current else self.folder(other, key, where),))
+            return ResolvedValue((OUT if other.name == self.current else self.folder(other, key, where),))
         if name == "python":
-            return Filled((PYTHON,))
+            return ResolvedValue((PYTHON,))
         if name == "seed":
             if not (job.seeded and self.config.jobs[self.current].seeded):
                 raise InputError(
                     f"{where}: {{{{ seed }}}} is used by a job with `seeded: false`. Remove one."
                 )
-            return Filled((SEED,), number=0)
+            return ResolvedValue((SEED,), number=0)
         if name in ("flags", "hydra") or key == "outs":
             raise InputError(f"{where}: {{{{ {name} }}}} can only stand in a command, as a word of its own.")
         if key not in other.params:
             known = [*other.params, *(["out"] if owner else RESERVED)]
             raise InputError(f'{where}: "{name}" is not defined for {job.name}. {suggest(key, known)}')
-        return self.value(other, other.params[key]) or Filled(())
+        return self.value(other, other.params[key]) or ResolvedValue(())
 
     def command_parts(
-        self, job: Job, word: Value, values: Mapping[str, Filled | None]
-    ) -> Iterator[str | Slot]:
+        self, job: Job, word: Value, values: Mapping[str, ResolvedValue | None]
+    ) -> Iterator[str | Substitution]:
         """Split a word of the command into literal text and what replaces each placeholder."""
         for part in word.template:
             if part == Placeholder("flags"):
                 if not self.lenient:
                     check_false_flags(job, values)
-                yield Slot("flags", tuple(flags(job, values).values()))
+                yield Substitution("flags", tuple(flag_words(job, values).values()))
             elif part == Placeholder("hydra"):
                 unconditional = tuple(replace(override, conditions=()) for override in job.hydra)
                 words = self.evaluator(
                     replace(job, hydra=unconditional) if self.lenient else job
                 ).hydra_overrides()
-                yield Slot("hydra", tuple(words.values()), keys=tuple(words))
+                yield Substitution("hydra", tuple(words.values()), keys=tuple(words))
             elif isinstance(part, Placeholder) and part.name.endswith(".outs"):
                 folder = self.folder(
                     self.config.job(part.name.removesuffix(".outs"), word.where), "outs", word.where
                 )
-                yield Slot(part.name, tuple((folder, f"/{run_name(seed)}") for seed in self.seeds))
+                yield Substitution(part.name, tuple((folder, f"/{run_name(seed)}") for seed in self.seeds))
             elif isinstance(part, Placeholder):
                 filled = self.lookup(job, part.name, word.where)
                 is_whole = type(filled.number) is int and filled.text in ((SEED,), (str(filled.number),))
-                yield Slot(part.name, (filled.text,), is_whole or self.lenient)
+                yield Substitution(part.name, (filled.text,), is_whole or self.lenient)
             else:
                 yield str(part)
 
-    def output(self, job: Job, value: Value) -> Filled:
+    def output(self, job: Job, value: Value) -> ResolvedValue:
         """An output is in the run's folder, unless it starts with /, ./, ../, a variable or a `path`."""
         filled, first = self.fill(job, value), value.template[0] if value.template else ""
         if not filled.text and not self.lenient:
@@ -315,9 +324,9 @@ def _holds_secret(text: str, name: str = "") -> bool:
 
 def refuse_secrets(
     job: Job,
-    values: Mapping[str, Filled | None],
+    values: Mapping[str, ResolvedValue | None],
     env: Mapping[str, Text],
-    command: Sequence[Sequence[str | Slot]],
+    command: Sequence[Sequence[str | Substitution]],
 ) -> None:
     """Refuse a secret wherever it would be copied into a script, a record or a folder's name."""
     places = []

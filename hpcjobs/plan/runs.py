@@ -18,16 +18,16 @@ Targets = Sequence[tuple[Group, Sequence[int | None]]]
 class KnownStates:
     """What planning needs to know about earlier runs.
 
-    `reusable` runs are done, or were skipped by a closed gate. `disowned` runs were submitted with
-    `--force`, and no attempt has replaced their folder yet.
+    `reusable` runs are done, or were skipped by a closed gate. `already_forced` runs were submitted
+    with `--force`, and no attempt has replaced their folder yet.
     """
 
     reusable: Collection[Run] = ()
     waiting: Collection[Run] = ()
     running: Collection[Run] = ()
-    disowned: Collection[Run] = ()
+    already_forced: Collection[Run] = ()
     is_cleaned: Callable[[Run], bool] = lambda _: False
-    has_fallen_back: Callable[[Run], bool] = lambda _: False
+    took_gate_fallback: Callable[[Run], bool] = lambda _: False
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,13 @@ def make_plan(
                 start.add(run)
             if run in start or run in known.waiting:
                 # A run whose gate fell back after an upstream failure resumes without that upstream run.
-                fell_back = run not in forced and known.has_fallen_back(run)
+                fell_back = run not in forced and known.took_gate_fallback(run)
                 not_needed = groups[run].optional_upstream if fell_back else []
                 needed.update(up for up in plan.upstream(run) if up.job not in not_needed)
                 forced.update(
                     up for up in plan.upstream(run) if up in known.reusable and known.is_cleaned(up)
                 )
-    forced.update(start.intersection(known.disowned))
+    forced.update(start.intersection(known.already_forced))
     upstream_to_start = [run for run in groups if run in start and run not in wanted]
     if upstream_to_start and not deps:
         run = upstream_to_start[0]
@@ -117,7 +117,7 @@ def make_plan(
     return plan
 
 
-def by_job(runs: Iterable[Run]) -> str:
+def describe_runs(runs: Iterable[Run]) -> str:
     """A short summary, such as `demos; train seeds 0-2 (9 runs)`."""
     jobs: dict[str, list[Run]] = {}
     for run in runs:

@@ -7,14 +7,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from ..config.text import Text, Variable, as_written
-from ..plan.flags import flags
-from ..plan.groups import Filled, Group, Slot
+from ..plan.groups import Group, ResolvedValue, Substitution, flag_words
 
 
 def script_kind(group: Group) -> Hashable:
     """Equal for groups that one script can hold."""
     texts = [value.text for value in group.values.values() if value]
-    texts += [text for word in group.command for s in word if isinstance(s, Slot) for text in s.words]
+    texts += [text for word in group.command for s in word if isinstance(s, Substitution) for text in s.words]
     # Apptainer drops the CR of CR LF from a variable, but not from the script's own text.
     is_alone = group.job.container and any("\r" in as_written(text) for text in texts)
     return group.job.name, group.job.resources, group.gathered, group.name if is_alone else None
@@ -47,33 +46,35 @@ class Merger:
             variable += "_"
         return (Variable(variable, name, is_optional),)
 
-    def filled(self, name: str, values: list[Filled | None]) -> Filled | None:
+    def filled(self, name: str, values: list[ResolvedValue | None]) -> ResolvedValue | None:
         return (
-            Filled(self.text(name, [value.text if value else () for value in values]))
+            ResolvedValue(self.text(name, [value.text if value else () for value in values]))
             if any(values)
             else None
         )
 
-    def part(self, parts: list[str | Slot]) -> str | Slot:
-        slots = [part for part in parts if isinstance(part, Slot)]
+    def part(self, parts: list[str | Substitution]) -> str | Substitution:
+        slots = [part for part in parts if isinstance(part, Substitution)]
         if not slots or len(set(slots)) == 1:
             return parts[0]
         if slots[0].name == "flags":
-            return Slot("flags", self.flags())
+            return Substitution("flags", self.flags())
         if slots[0].name == "hydra":
             each = [dict(zip(slot.keys, slot.words, strict=True)) for slot in slots]
             keys = dict.fromkeys(key for slot in slots for key in slot.keys)
-            return Slot("hydra", tuple(self.text(key, [e.get(key, ()) for e in each], True) for key in keys))
+            return Substitution(
+                "hydra", tuple(self.text(key, [e.get(key, ()) for e in each], True) for key in keys)
+            )
         word = self.text(slots[0].name, [slot.words[0] for slot in slots])
-        return Slot(slots[0].name, (word,), all(slot.is_whole_number for slot in slots))
+        return Substitution(slots[0].name, (word,), all(slot.is_whole_number for slot in slots))
 
     def flags(self) -> tuple[Text, ...]:
-        each = [flags(group.job, group.values) for group in self.groups]
+        each = [flag_words(group.job, group.values) for group in self.groups]
         words = []
         for name in (name for name in self.groups[0].values if any(name in found for found in each)):
             values = [group.values[name] for group in self.groups]
             if all(value and not isinstance(value.number, bool) for value in values):
-                words.append(flags(self.groups[0].job, {name: self.filled(name, values)})[name])
+                words.append(flag_words(self.groups[0].job, {name: self.filled(name, values)})[name])
             else:
                 words.append(
                     self.text(f"{name}_flag", [found.get(name, ()) for found in each], is_optional=True)

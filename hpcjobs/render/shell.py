@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..bash import VALUE, Kind, Scan, scan
 from ..config.text import Text, Variable, join
-from ..plan.groups import Slot
+from ..plan.groups import Substitution
 
 _BARE = re.compile(r"[\w@%+:./-]+", re.ASCII)
 _FLAG = re.compile(r"--[\w-]+=", re.ASCII)
@@ -69,23 +69,23 @@ def quote(text: Text | str) -> str:
     return _quoted(text, '"' if has_variable else "'")
 
 
-def words_of(parts: Sequence[str | Slot]) -> list[Text]:
+def words_of(parts: Sequence[str | Substitution]) -> list[Text]:
     """The words that one item expands to, in a command that is written as a list."""
-    if len(parts) == 1 and isinstance(parts[0], Slot):
+    if len(parts) == 1 and isinstance(parts[0], Substitution):
         return list(parts[0].words)
     for part in parts:
-        if isinstance(part, Slot) and part.is_list:
+        if isinstance(part, Substitution) and part.is_list:
             raise ValueError(
                 f"{{{{ {part.name} }}}} stands for several words, so nothing can be joined to it."
             )
-    return [join(p for part in parts for p in (part.words[0] if isinstance(part, Slot) else [part]))]
+    return [join(p for part in parts for p in (part.words[0] if isinstance(part, Substitution) else [part]))]
 
 
-def plain_words(parts: Sequence[str | Slot]) -> list[Text] | None:
+def plain_words(parts: Sequence[str | Substitution]) -> list[Text] | None:
     """Split a command string into words. Returns None if it needs a shell to run."""
-    words: list[list[str | Slot]] = [[]]
+    words: list[list[str | Substitution]] = [[]]
     for part in parts:
-        if isinstance(part, Slot):
+        if isinstance(part, Substitution):
             words[-1].append(part)
             continue
         if not re.fullmatch(r"[\w@%+:,./= \t-]*", part, re.ASCII):
@@ -113,7 +113,7 @@ def format_words(words: Sequence[str]) -> str:
     )
 
 
-def fill_command(parts: Sequence[str | Slot]) -> str:
+def fill_command(parts: Sequence[str | Substitution]) -> str:
     """Join a command string, quoting each value for the place where it stands."""
     found = scan("".join(part if isinstance(part, str) else VALUE for part in parts))
     command, offset = "", 0
@@ -145,7 +145,7 @@ def _context(found: Scan, offset: int) -> Kind | None:
     return Kind.ARITHMETIC if Kind.ARITHMETIC in kinds else innermost
 
 
-def _fill(slot: Slot, context: Kind | None, before: str, after: str) -> str:
+def _fill(slot: Substitution, context: Kind | None, before: str, after: str) -> str:
     if context is Kind.COMMENT:
         return slot.name
     if context is Kind.ARITHMETIC and slot.is_whole_number:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import InputError, suggest
-from ..plan.overrides import matches
+from ..plan.sweeps import has_param_value
 from ..records.metrics import Unreadable, as_result
 from ..records.rows import Row, as_columns, flatten, is_rows, without_totals
 from ..records.run_files import UNLIT, saw_unlit_frames
@@ -176,7 +176,9 @@ def _select_groups(groups: list[ResultGroup], params: Mapping[str, str]) -> list
     for key, text in params.items():
         if key not in known:
             raise InputError(f'--from gives no parameter "{key}". {suggest(key, known)}')
-        groups = [g for g in groups if any(matches(g.params, "", key, t) for t in (text, *text.split(",")))]
+        groups = [
+            g for g in groups if any(has_param_value(g.params, "", key, t) for t in (text, *text.split(",")))
+        ]
     return groups
 
 
@@ -201,19 +203,19 @@ def _find_files(pattern: str) -> list[_Match]:
     named = [i for i, part in enumerate(parts) if "{" in part]
     depth = named[-1] + 1 if named else len(parts)
     tail = "/".join(parts[depth:])
-    matches = []
+    has_param_value = []
     for folder, values in _match_placeholders(str(Path(*parts[:depth]))):
         if not tail:
-            matches.append(_Match(folder, values))
+            has_param_value.append(_Match(folder, values))
         elif folder.is_dir():
             paths = [folder / name for name in sorted(glob.glob(_as_glob(tail), root_dir=folder))]
-            matches += [_Match(path, values) for path in paths or [folder / tail]]
-    if not any(match.path.is_file() for match in matches):
+            has_param_value += [_Match(path, values) for path in paths or [folder / tail]]
+    if not any(match.path.is_file() for match in has_param_value):
         raise InputError(
             f"no file matches {pattern}. Give the path of one result file from this folder, in quotes, "
             "with {seed} and {NAME} for the parts that vary."
         )
-    return matches
+    return has_param_value
 
 
 def _as_glob(pattern: str) -> str:

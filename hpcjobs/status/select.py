@@ -10,7 +10,7 @@ from operator import itemgetter
 from ..config.project import Config
 from ..config.sweeps import split_values
 from ..errors import InputError, suggest
-from ..plan.overrides import matches
+from ..plan.sweeps import has_param_value
 from ..records.formats import GroupSpec
 from ..records.layout import Run
 from ..store.catalog import Catalog
@@ -68,7 +68,9 @@ def _order(specs: Mapping[tuple[str, str], GroupSpec]) -> dict[tuple[str, str], 
 
 def _matches(spec: GroupSpec, key: str, text: str) -> bool | None:
     textual = ["group", *(name for name, value in spec.params.items() if isinstance(value, str))]
-    return matches({"group": spec.group[-12:], **spec.values, **spec.params}, spec.job, key, text, textual)
+    return has_param_value(
+        {"group": spec.group[-12:], **spec.values, **spec.params}, spec.job, key, text, textual
+    )
 
 
 def states_of(config: Config, selection: Selection) -> list[RunState]:

@@ -1,7 +1,7 @@
 import pytest
 
 from hpcjobs import InputError
-from hpcjobs.plan.groups import stages
+from hpcjobs.plan.groups import with_upstream
 from hpcjobs.request import open_project, submit_request
 
 
@@ -15,11 +15,11 @@ def group(tmp_path):
 
 
 def jobs(group):
-    return [stage.job.name for stage in stages(group)]
+    return [stage.job.name for stage in with_upstream(group)]
 
 
 def test_the_identities_of_the_built_in_jobs_never_change(group):
-    assert [stage.name[-12:] for stage in stages(group("eval-rollout"))] == [
+    assert [stage.name[-12:] for stage in with_upstream(group("eval-rollout"))] == [
         "9a092ed08443",
         "407edf46f586",
         "9c88dff15788",

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from hpcjobs.config.text import Variable
-from hpcjobs.plan.groups import Slot
+from hpcjobs.plan.groups import Substitution
 from hpcjobs.render.shell import fill_command
 
 # Each prints the value, which stands at the @.
@@ -33,7 +33,7 @@ PIECES = [*" '\"\\$`{}()[]*?!#~&|;<>,=\n\r\t2aé", "$(echo x)", "$HOME", "\udcff
 
 def fill(template, text, is_whole_number=False):
     return fill_command(
-        [Slot("v", (text,), is_whole_number) if p == "@" else p for p in re.split("(@)", template)]
+        [Substitution("v", (text,), is_whole_number) if p == "@" else p for p in re.split("(@)", template)]
     )
 
 

@@ -1,4 +1,4 @@
-"""Expand a sweep into its groups, and refuse what is probably a mistake.
+"""Interpret `KEY=VALUE` arguments, and expand them and sweep files into groups.
 
 A point is one combination of values. A request with no sweep is a sweep of one point.
 """
@@ -8,25 +8,24 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
 from ..config.document import YamlNode
 from ..config.jobs import Job
-from ..config.params import Param
+from ..config.params import Param, read_scalar
 from ..config.project import Config
 from ..config.sweeps import Axis, Point, Sweep, split_values
-from ..errors import InputError
-from .groups import Group, stages
-from .overrides import full_key, is_same_value
+from ..errors import InputError, suggest
+from .groups import Group, with_upstream
 from .resolving import resolve
 
 MAX_POINTS = 10_000
 MAX_RUNS = 100_000
 
 
-def typed_values(config: Config, job: Job, key: str, text: str) -> list[str]:
+def command_line_values(config: Config, job: Job, key: str, text: str) -> list[str]:
     """The values that `key=text` means on the command line."""
     name = _full_name(config, job, key)
     param, values = _param(config, name), split_values(text)
@@ -40,7 +39,7 @@ def typed_values(config: Config, job: Job, key: str, text: str) -> list[str]:
     )
 
 
-def expand(
+def expand_sweep(
     config: Config, job: Job, sweep: Sweep, given: Sequence[Axis], seeds: Sequence[int]
 ) -> list[Group]:
     """One group for each point. The command line's axes, `given`, replace the file's for the same keys."""
@@ -170,7 +169,10 @@ def _resolve_point(config: Config, job: Job, point: Point, seeds: Sequence[int])
 
 def _refuse_unused_keys(config: Config, points: Sequence[Point], groups: Sequence[Group]) -> None:
     """Refuse a key that affects no point. It need not affect all, since it may belong to one algorithm."""
-    used, jobs = {key for group in groups for key in group.overrides}, {s.job.name for s in stages(*groups)}
+    used, jobs = (
+        {key for group in groups for key in group.overrides},
+        {s.job.name for s in with_upstream(*groups)},
+    )
     for name, node in {name: node for point in points for name, node in point.items()}.items():
         owner, param = name.partition(".")[0], _param(config, name)
         if name not in used and (param or owner not in jobs):
@@ -192,7 +194,7 @@ def _refuse_same_identity(first: Group, second: Group) -> None:
     """Refuse two points with the same identity but different settings, since only one of them would run."""
     if first is second:
         return
-    for one, other in zip(stages(first), stages(second), strict=True):
+    for one, other in zip(with_upstream(first), with_upstream(second), strict=True):
         ours, theirs = _all_settings(one), _all_settings(other)
         if differing := [key for key in ours if ours[key] != theirs[key]]:
             raise InputError(
@@ -204,3 +206,68 @@ def _refuse_same_identity(first: Group, second: Group) -> None:
 def _all_settings(group: Group) -> Mapping[str, object]:
     values = {name: value and value.scalar for name, value in group.values.items()}
     return {**values, "resources": replace(group.job.resources, overrides=())}
+
+
+def full_key(config: Config, job: Job, key: str) -> str:
+    """The key as JOB.PARAMETER. A bare key is the job's own parameter, or else a unique one upstream."""
+    owner, _, param = key.rpartition(".")
+    jobs = [config.job(owner, key)] if owner else reachable_jobs(config, job)
+    known = {
+        f"{other.name}.{name}": other for other in jobs for name in other.params if name in _spellings(param)
+    }
+    candidates = [name for name, other in known.items() if other is jobs[0]][:1] or list(known)
+    if len(candidates) > 1:
+        raise InputError(f"{key} is a parameter of several jobs. Write {' or '.join(candidates)}.")
+    if not candidates:
+        names = [f"{other.name}.{name}" for other in jobs for name in other.params]
+        raise InputError(f'unknown parameter "{key}" for {job.name}. {_unknown_key_advice(key, job, names)}')
+    return f"{jobs[0].name}.{param}" if param in jobs[0].params else candidates[0]
+
+
+def _spellings(param: str) -> tuple[str, str]:
+    return param, param.replace("-", "_")
+
+
+def _unknown_key_advice(key: str, job: Job, known: list[str]) -> str:
+    if key in ("seed", "seeds", "gpu", "cpus", "mem", "time", "nodes"):
+        return f"Use the option --{'seeds' if key == 'seed' else key}."
+    return suggest(key, {name.removeprefix(f"{job.name}.") for name in known})
+
+
+def reachable_jobs(config: Config, job: Job) -> list[Job]:
+    """The job, then every job that it needs or refers to, directly or indirectly."""
+    found = [job]
+    for other in found:
+        names = other.placeholders(with_params=True)
+        for name in [node.text() for node in other.named_needs] + [name.rpartition(".")[0] for name in names]:
+            if name in config.jobs and all(name != known.name for known in found):
+                found.append(config.jobs[name])
+    return found
+
+
+def has_param_value(
+    recorded: Mapping[str, object], job: str, key: str, text: str, textual: Collection[str] = ()
+) -> bool | None:
+    """Whether a group with these parameters has `key=text`; None if it has no such parameter."""
+    key = key.removeprefix(f"{job}.")
+    names = [key] if key in recorded else [name for name in recorded if name.endswith(f".{key}")]
+    if not names:
+        return None
+    return any(is_same_value(recorded[name], text, name in textual) for name in names)
+
+
+def is_same_value(one: object, other: object, is_text: bool = False) -> bool:
+    """Compare as numbers, so that 3.1 equals 3.10, unless `is_text`."""
+    if is_text:
+        return _comparable(one) == _comparable(other)
+    return read_scalar(_comparable(one)) == read_scalar(_comparable(other))
+
+
+def _comparable(value: object) -> str:
+    """Make `{{seed}}` and `{{ seed }}`, `$USER` and `${USER}`, `[a, b]` and `a,b` compare equal."""
+    text = "" if value is None else str(value)
+    if text.startswith("~/"):
+        text = "$HOME" + text[1:]
+    if "$" in text or "{{" in text or "," in text:
+        return text.translate(str.maketrans("", "", "{}[] "))
+    return text
