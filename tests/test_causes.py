@@ -9,7 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from hpcjobs.causes import Finding, describe, diagnose, ending, refusal, slurm_verdict, table
+from hpcjobs.causes import (
+    Diagnosis,
+    diagnose,
+    diagnose_sbatch,
+    diagnose_slurmstepd,
+    find_cause,
+    log_excerpt,
+    table,
+)
 
 HEADER = "Traceback (most recent call last):"
 SITE = "/env/lib/python3.11/site-packages"
@@ -20,7 +28,7 @@ def raised(exception: str, *frames: str) -> str:
     return "\n".join([HEADER, first, *frames, exception, ""])
 
 
-def name(finding: Finding | None) -> str | None:
+def name(finding: Diagnosis | None) -> str | None:
     return finding.cause.name if finding else None
 
 
@@ -346,19 +354,19 @@ def cases(samples: dict[str, list[str]]) -> list[object]:
 def test_a_programs_failure_is_named_and_shown(cause: str, log: str) -> None:
     finding = diagnose(f"{SAPIEN_WARNINGS}step 10 loss 0.5\n{log}\n{SUPERVISOR}train seed 0: exited with 1\n")
     assert finding is not None
-    assert finding.cause == describe(cause)
+    assert finding.cause == find_cause(cause)
     assert all(line[:40] in log for line in finding.lines)
 
 
 @pytest.mark.parametrize("prefix", [OLD, NEW, "slurmstepd: error: ", " 45%|##  | 45/100 [2it/s]" + OLD])
 @pytest.mark.parametrize(("cause", "line"), cases(STEPD))
 def test_slurmstepds_last_word_in_every_version(cause: str, line: str, prefix: str) -> None:
-    assert name(slurm_verdict(f"step 1\n{prefix}{line}\nsaving\n")) == cause
+    assert name(diagnose_slurmstepd(f"step 1\n{prefix}{line}\nsaving\n")) == cause
 
 
 @pytest.mark.parametrize(("cause", "stderr"), cases(SBATCH))
 def test_sbatchs_refusals(cause: str, stderr: str) -> None:
-    assert name(refusal(f"Welcome to the cluster\n{stderr}\n")) == cause
+    assert name(diagnose_sbatch(f"Welcome to the cluster\n{stderr}\n")) == cause
 
 
 @pytest.mark.parametrize(
@@ -449,7 +457,7 @@ def test_this_pythons_own_tracebacks(tmp_path: Path, code: str, cause: str | Non
     (tmp_path / "fit.py").write_text(code)
     run = subprocess.run([sys.executable, tmp_path / "fit.py"], capture_output=True, text=True, check=False)
     assert name(diagnose(run.stderr)) == cause
-    assert ending(run.stderr)[0] == HEADER
+    assert log_excerpt(run.stderr)[0] == HEADER
 
 
 @pytest.mark.parametrize(
@@ -466,30 +474,33 @@ def test_this_pythons_own_tracebacks(tmp_path: Path, code: str, cause: str | Non
     ],
 )
 def test_which_of_slurmstepds_words_decides(log: str, cause: str | None) -> None:
-    assert name(slurm_verdict(log)) == cause
+    assert name(diagnose_slurmstepd(log)) == cause
 
 
 def test_an_unknown_refusal_has_no_cause() -> None:
-    assert refusal(f"sbatch: warning: near your AssocMaxSubmitJobLimit\n{FAILED}Unspecified error") is None
+    assert (
+        diagnose_sbatch(f"sbatch: warning: near your AssocMaxSubmitJobLimit\n{FAILED}Unspecified error")
+        is None
+    )
 
 
 def test_ending_is_the_last_traceback_that_was_the_programs_own() -> None:
     log = "noise\n" + raised(GPU_FULL) + raised("KeyError: 'lr'")
-    assert ending(log) == tuple(raised("KeyError: 'lr'").splitlines())
-    assert "KeyError: 'lr'" in ending(log + TORCHRUN)
+    assert log_excerpt(log) == tuple(raised("KeyError: 'lr'").splitlines())
+    assert "KeyError: 'lr'" in log_excerpt(log + TORCHRUN)
 
 
 def test_ending_of_a_deep_traceback_keeps_its_error_and_the_logs_end() -> None:
     frames = [f'  File "a.py", line {n}, in f' for n in range(500)]
-    shown = ending(raised("KeyError: 'lr'", *frames) + "more\n" * 99 + "last words")
+    shown = log_excerpt(raised("KeyError: 'lr'", *frames) + "more\n" * 99 + "last words")
     assert (shown[0], shown[-1]) == (HEADER, "last words")
     assert {"KeyError: 'lr'", frames[-1]} <= set(shown)
 
 
 def test_ending_without_a_traceback_is_the_last_lines_made_safe_to_print() -> None:
     bar = "".join(f"\r{n}%|## | [2it/s]" for n in range(100))
-    assert ending(f"first\n{bar}\n\x1b[31mlast\x07\x1b[0m\n\n") == ("first", "99%|## | [2it/s]", "last")
-    assert ending("") == ()
+    assert log_excerpt(f"first\n{bar}\n\x1b[31mlast\x07\x1b[0m\n\n") == ("first", "99%|## | [2it/s]", "last")
+    assert log_excerpt("") == ()
 
 
 def test_any_mix_of_lines_gives_a_bounded_answer() -> None:
@@ -500,10 +511,10 @@ def test_any_mix_of_lines_gives_a_bounded_answer() -> None:
         log = "".join(
             chance.choice(pieces) + chance.choice(["\n", "\n", ""]) for _ in range(chance.randrange(90))
         )
-        for finding in (diagnose(log), slurm_verdict(log), refusal(log)):
+        for finding in (diagnose(log), diagnose_slurmstepd(log), diagnose_sbatch(log)):
             assert finding is None or 0 < len(finding.lines) <= 3
-        assert len(ending(log)) <= 30
-        assert all(len(line) <= 400 for line in ending(log))
+        assert len(log_excerpt(log)) <= 30
+        assert all(len(line) <= 400 for line in log_excerpt(log))
 
 
 @pytest.mark.parametrize("width", [65536, 1999])
@@ -526,7 +537,7 @@ def test_any_mix_of_lines_gives_a_bounded_answer() -> None:
 def test_long_repetitive_logs_are_read_quickly(unit: str, width: int) -> None:
     log = ((unit * width)[:width] + "\n") * (65536 // width)
     start = time.process_time()
-    for read in (diagnose, slurm_verdict, refusal, ending):
+    for read in (diagnose, diagnose_slurmstepd, diagnose_sbatch, log_excerpt):
         read(log)
     assert time.process_time() - start < 0.5
 
@@ -538,14 +549,14 @@ time-limit out-of-memory"""
 
 
 def test_causes_that_records_assign_are_described() -> None:
-    assert [cause for cause in ASSIGNED.split() if describe(cause) is None] == []
-    assert describe("no-such-cause") is None
+    assert [cause for cause in ASSIGNED.split() if find_cause(cause) is None] == []
+    assert find_cause("no-such-cause") is None
 
 
 def test_causes_are_well_formed() -> None:
     commands = {"submit", "status", "logs", "cancel", "retry", "explain", "clean", "collect", "container"}
     for rule in (*table.PROGRAM, *table.STEPD, *table.SBATCH):
-        assert describe(rule.cause.name) == rule.cause, "two causes share a name"
+        assert find_cause(rule.cause.name) == rule.cause, "two causes share a name"
         assert not re.search(r"(?<!\\)\.[*+]", rule.pattern + rule.preceded_by)
     for cause in table.CAUSES.values():
         assert re.fullmatch(r"[a-z]+(-[a-z]+)*", cause.name)

@@ -113,7 +113,7 @@ def final_errors(text: str) -> Iterator[Error]:
             distance += 1
 
 
-def ending(log_tail: str) -> tuple[str, ...]:
+def log_excerpt(log_tail: str) -> tuple[str, ...]:
     """The last traceback and what follows it, or else the last lines."""
     lines = _without_redraws(last_attempt(log_tail) or split(log_tail))
     tracebacks = {traceback.exception: traceback for traceback in _tracebacks(lines)}

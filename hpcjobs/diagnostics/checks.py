@@ -74,9 +74,9 @@ def failure_in_log(check: str, diagnostic: DiagnosticJob, end: dict[str, Any]) -
     tail = log_tail(dict.fromkeys(map(str, diagnostic.logs), 0))
     tail = "".join(line for line in tail.splitlines(True) if not line.startswith(OWN_LINE))
     tail = redact(tail, diagnostic.config.secret_values)
-    finding = causes.diagnose(tail) or causes.slurm_verdict(tail)
+    finding = causes.diagnose(tail) or causes.diagnose_slurmstepd(tail)
     what = finding.cause.summary if finding else end.get("detail") or "it ended without a message"
-    lines = finding.lines if finding else causes.ending(tail)[-6:]
+    lines = finding.lines if finding else causes.log_excerpt(tail)[-6:]
     fix = finding.cause.fix.replace("{retry}", "the same command").rstrip(".") + ". " if finding else ""
     return CheckResult("FAIL", check, "\n".join([what, *lines]), f"{fix}The log is {diagnostic.logs[-1]}")
 

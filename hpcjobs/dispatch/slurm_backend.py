@@ -36,9 +36,9 @@ class SbatchRefused(Exception):
     """sbatch failed. With `is_uncertain`, the job may have been queued all the same."""
 
     def __init__(self, reply: str, is_uncertain: bool = False) -> None:
-        from ..causes import refusal
+        from ..causes import diagnose_sbatch
 
-        self.finding = refusal(reply)
+        self.finding = diagnose_sbatch(reply)
         self.is_limit = bool(self.finding and self.finding.cause.name == "submit-limit")
         self.is_uncertain = is_uncertain or slurm.may_have_run(reply)
         self.is_unreachable = self.is_uncertain or "Unable to contact slurm controller" in reply

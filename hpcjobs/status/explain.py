@@ -37,7 +37,7 @@ def explain(state: RunState, label: Mapping[str, str], secrets: Collection[str])
 
 
 def _lines(state: RunState, label: Mapping[str, str]) -> Iterator[str]:
-    cause = causes.describe(state.cause or "")
+    cause = causes.find_cause(state.cause or "")
     if state.detail:
         yield f"{'Now' if state.state in LIVE else 'Cause'}: {state.detail}"
     if cause and cause.name not in _NOT_IN_THE_LOG:
@@ -66,9 +66,11 @@ def _evidence(state: RunState) -> Iterator[str]:
         line for line in log_tail(state.log_files).splitlines(True) if not line.startswith(OWN_LINE)
     )
     findings = [
-        f for f in (causes.diagnose(tail), causes.slurm_verdict(tail)) if f and f.cause.name == state.cause
+        f
+        for f in (causes.diagnose(tail), causes.diagnose_slurmstepd(tail))
+        if f and f.cause.name == state.cause
     ]
-    lines = findings[0].lines if findings else causes.ending(tail)
+    lines = findings[0].lines if findings else causes.log_excerpt(tail)
     if lines:
         yield "The log shows it:" if findings else "The log ends:"
         yield from ("    " + "".join(c if c.isprintable() else " " for c in line) for line in lines)

@@ -189,7 +189,7 @@ def _outcome_from_slurm(record: RunRecord, ref: JobRef, liveness: Liveness) -> O
 
     is_packed = record.is_packed(ref.token)
     tail = log_tail({**ref.logs, **(record.pack_log(ref.slurm_id or "") if is_packed else {})})
-    finding = causes.slurm_verdict(tail) if ref.on_slurm else None
+    finding = causes.diagnose_slurmstepd(tail) if ref.on_slurm else None
     if finding and finding.cause.name != "requeued":
         cause = finding.cause.name
         return Outcome("cancelled" if cause == "cancelled" else "failed", cause, finding.cause.summary)
