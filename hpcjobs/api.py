@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from .diagnostics.checks import CheckResult
     from .dispatch.clean import CleanPlan
     from .dispatch.submit import PreparedSubmit, SubmitRequest, SubmitResult
-    from .importer.importing import Imported
-    from .importer.lint.finding import Finding as LintFinding
+    from .importer.convert import Imported
+    from .importer.lint import Finding as LintFinding
     from .plan.groups import Group
     from .results.comparison import Comparison
     from .results.source import Source
@@ -377,7 +377,7 @@ class Project:
             return write_project(Path.cwd(), self._site or "auto")
 
     def import_script(self, file: Path, name: str | None, dry_run: bool) -> Imported:
-        from .importer.importing import import_script
+        from .importer.convert import import_script
 
         with plain_errors():
             return import_script(file, self._file, name, dry_run)
@@ -386,9 +386,8 @@ class Project:
         self, files: Sequence[str], ignored: Sequence[str]
     ) -> tuple[list[LintFinding], list[InputError]]:
         """Returns the findings, and an error for each file that could not be read."""
-        from .importer.lint.finding import Subject
-        from .importer.lint.rules import RULES, lint
-        from .importer.sbatch.script import read_script
+        from .importer.lint import RULES, LintTarget, lint_script
+        from .importer.script import read_script
 
         known = [rule.name for rule in RULES]
         for name in ignored:
@@ -403,7 +402,7 @@ class Project:
                     errors.append(error)
                     continue
                 folders = (Path.cwd(), config.folder, Path(file).parent)
-                findings += lint(Subject(script, folders, config.site), ignored)
+                findings += lint_script(LintTarget(script, folders, config.site), ignored)
         return findings, errors
 
     # Diagnostics

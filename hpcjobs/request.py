@@ -55,9 +55,9 @@ def job_named(config: Config, word: str | None) -> str | None:
     """A script's path stands for the job that `submit` makes of it. No job's name has a dot or a slash."""
     if not word or not ("." in word or "/" in word):
         return word
-    from .importer.naming import script_job
+    from .importer.naming import script_job_name
 
-    return script_job(config.folder, word)
+    return script_job_name(config.folder, word)
 
 
 def with_script(
@@ -66,13 +66,13 @@ def with_script(
     """If `job` is a script, the project gains it, and its --array gives the seeds and the cap by default."""
     if job in config.jobs:
         return config, job, seeds, max_running
-    from .importer.as_is import adopt, recorded_script
-    from .importer.naming import names_a_script
+    from .importer.as_is import add_script_job, recorded_script
+    from .importer.naming import is_script_path
 
-    source = (job, None) if names_a_script(config, job) else recorded_script(config, job)
+    source = (job, None) if is_script_path(config, job) else recorded_script(config, job)
     if not source:
         return config, job, seeds, max_running
-    found = adopt(config, *source)
+    found = add_script_job(config, *source)
     if found.array:
         seeds = found.array.seeds if seeds is None else seeds
         max_running = found.array.max_running if max_running is None else max_running

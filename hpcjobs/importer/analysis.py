@@ -11,7 +11,7 @@ from typing import Literal
 
 from ..bash import ASSIGNMENT, Command, Shell, Statement, split_quotes
 from ..config.text import Placeholder, Template, Variable, join
-from .sbatch.script import ApptainerCall, Script, parse_apptainer_call
+from .script import ApptainerCall, Script, parse_apptainer_call
 
 TASK_ID = "SLURM_ARRAY_TASK_ID"
 SEED = Placeholder(TASK_ID)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config.document import YamlNode
-from ..config.jobs import Job, apply_settings, read_job
+from ..config.jobs import Job, apply_keys, read_job
 from ..config.project import Config
 from ..errors import InputError
 from ..records.fingerprints import digest
@@ -27,7 +27,7 @@ from .embedding import (
     write_command,
 )
 from .job_yaml import JobBuilder, escape
-from .naming import script_job
+from .naming import script_job_name
 from .options import Array
 
 log = logging.getLogger("hpcjobs")
@@ -35,7 +35,7 @@ SCRIPT_PARAM, FOLDER_PARAM = "sbatch_script", "submitted_from"
 
 
 @dataclass(frozen=True)
-class Adopted:
+class ScriptJob:
     """The project with the script added, the name of that job, and the script's default seeds."""
 
     config: Config
@@ -43,9 +43,9 @@ class Adopted:
     array: Array | None
 
 
-def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool = False) -> Adopted:
+def add_script_job(config: Config, file: str, folder: str | None = None, is_quiet: bool = False) -> ScriptJob:
     """Add the script to the project as a job. `folder` is that of submission, relative to the project."""
-    name = script_job(config.folder, file)
+    name = script_job_name(config.folder, file)
     script = read_checked_script(Path(file), file, is_quiet)
     if name in config.jobs:
         raise InputError(
@@ -91,13 +91,13 @@ def adopt(config: Config, file: str, folder: str | None = None, is_quiet: bool =
     # The guards and the array's shape are not the user's doing. They stay out of the recorded `setting`,
     # so that runs with and without them count as alike.
     added = {"setup": setup + write_command(with_guards(script)), "env": array_variables(script)}
-    job = apply_settings(
+    job = apply_keys(
         replace(job, original_environment_digest=job.environment_digest),
         _node(added, file, name).mapping(),
         is_own=True,
     )
     config = replace(config, jobs={**config.jobs, name: job})
-    return Adopted(config, name, default_array(script))
+    return ScriptJob(config, name, default_array(script))
 
 
 def _node(value: Any, where: str, name: str) -> YamlNode:
@@ -127,7 +127,7 @@ def with_recorded_scripts(config: Config, job: str | None) -> Config:
     for name in [job] if job else Catalog(config.layout).jobs():
         if recorded := recorded_script(config, name):
             try:
-                config = adopt(config, *recorded, is_quiet=True).config
+                config = add_script_job(config, *recorded, is_quiet=True).config
             except InputError:
                 if job:
                     raise

@@ -16,7 +16,7 @@ from .command import (
     unset_command,
 )
 from .job_yaml import JobBuilder, escape
-from .sbatch.script import ApptainerCall, Script
+from .script import ApptainerCall, Script
 
 _PREFIX = "APPTAINERENV_"
 # Variables that `container` overrides, or that would change how it starts Apptainer.

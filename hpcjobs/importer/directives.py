@@ -10,7 +10,7 @@ from ..errors import InputError
 from .analysis import TASK_ID
 from .job_yaml import JobBuilder, Key, escape
 from .options import Array, parse_array, parse_count, parse_megabytes, parse_minutes
-from .sbatch.script import Script
+from .script import Script
 
 # Options that a job cannot have, and what to do instead.
 _REFUSED = {

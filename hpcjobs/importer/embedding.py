@@ -15,9 +15,8 @@ from ..errors import InputError
 from ..records.secrets import redact, written_secrets
 from .analysis import SUBMIT_DIR_PATTERN
 from .guards import guard_programs, wrapper_definition
-from .lint.finding import Subject
-from .lint.rules import lint
-from .sbatch.script import Script, read_script
+from .lint import LintTarget, lint_script
+from .script import Script, read_script
 
 log = logging.getLogger("hpcjobs")
 MAX_SCRIPT_LENGTH = 256 << 10
@@ -53,7 +52,7 @@ def read_checked_script(path: Path, label: str, is_quiet: bool = False) -> Scrip
     kept = {d.line for d in script.directives if d.name not in ("output", "error", "job-name")}
     findings = [
         finding
-        for finding in lint(Subject(script, ()), _IRRELEVANT)
+        for finding in lint_script(LintTarget(script, ()), _IRRELEVANT)
         if finding.rule != "variable-in-directive" or finding.line in kept
     ]
     for finding in findings:

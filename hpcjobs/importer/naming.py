@@ -17,12 +17,12 @@ def job_name(text: str) -> str:
     return name if len(name) <= 64 else f"{name[:55]}_{digest(name)[:8]}"
 
 
-def names_a_script(config: Config, word: str) -> bool:
+def is_script_path(config: Config, word: str) -> bool:
     """Whether an argument is a script's path. No job's name has a dot or a slash."""
     return word not in config.jobs and ("." in word or "/" in word or os.path.isfile(word))
 
 
-def script_job(project: Path, file: str) -> str:
+def script_job_name(project: Path, file: str) -> str:
     """Name the job by the path, so that a/job.sh and b/job.sh differ, and train.sh is not `train`."""
     path = os.path.relpath(os.path.realpath(file), os.path.realpath(project))
     is_readable = re.fullmatch(r"[\w./-]+", path, re.ASCII) and not path.startswith("../")

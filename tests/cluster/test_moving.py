@@ -6,7 +6,7 @@ import shutil
 
 from lab import CHECKOUT
 
-from hpcjobs.importer.sbatch.script import parse_script
+from hpcjobs.importer.script import parse_script
 
 PROGRAM = """
 import json, os, sys

@@ -4,7 +4,7 @@ import pytest
 
 from hpcjobs.importer.directives import put_averaging
 from hpcjobs.importer.job_yaml import JobBuilder
-from hpcjobs.importer.sbatch.script import parse_script
+from hpcjobs.importer.script import parse_script
 
 CRASHES = [
     "python3 crash.py\necho finished at $(date)",

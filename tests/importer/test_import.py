@@ -12,7 +12,7 @@ import yaml
 from lab import CHECKOUT
 
 import hpcjobs
-from hpcjobs.importer.importing import import_script
+from hpcjobs.importer.convert import import_script
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 # What every job adds, and what bash keeps for itself.

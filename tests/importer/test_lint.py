@@ -10,9 +10,8 @@ from lab import CHECKOUT
 
 from hpcjobs.config.document import YamlNode
 from hpcjobs.config.sites import find_site
-from hpcjobs.importer.lint.finding import Subject
-from hpcjobs.importer.lint.rules import RULES, lint
-from hpcjobs.importer.sbatch.script import parse_script
+from hpcjobs.importer.lint import RULES, LintTarget, lint_script
+from hpcjobs.importer.script import parse_script
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 SLICE = "#SBATCH --gpus=nvidia_h100_80gb_hbm3_1g.10gb"
@@ -108,8 +107,8 @@ CORRECT = [
 
 
 def findings(text, site="nibi"):
-    return lint(
-        Subject(parse_script(text.encode(), "x"), (CHECKOUT,), find_site(YamlNode(site, ""), CHECKOUT))
+    return lint_script(
+        LintTarget(parse_script(text.encode(), "x"), (CHECKOUT,), find_site(YamlNode(site, ""), CHECKOUT))
     )
 
 

@@ -8,10 +8,9 @@ import pytest
 
 from hpcjobs.bash import parse_shell
 from hpcjobs.errors import InputError
-from hpcjobs.importer.lint.finding import Subject
-from hpcjobs.importer.lint.rules import lint
+from hpcjobs.importer.lint import LintTarget, lint_script
 from hpcjobs.importer.options import OPTIONS, SHORT, Array, parse_array, parse_megabytes, parse_minutes
-from hpcjobs.importer.sbatch.script import MAX_BYTES, MAX_WORDS, parse_script
+from hpcjobs.importer.script import MAX_BYTES, MAX_WORDS, parse_script
 
 
 def read(text):
@@ -93,7 +92,7 @@ def test_any_bytes_give_findings_on_lines_that_exist():
     for _ in range(1500):
         text = rng.choice(["#!/bin/bash\n", "#!", ""]) + "".join(rng.choices(pieces, k=rng.randrange(25)))
         script = parse_script(text.encode(errors="surrogateescape"), "x")
-        for finding in lint(Subject(script, ()), ["shell-syntax"]):
+        for finding in lint_script(LintTarget(script, ()), ["shell-syntax"]):
             assert 1 <= finding.line <= len(script.lines), text
             assert finding.message.isprintable()
 

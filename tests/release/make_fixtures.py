@@ -356,7 +356,7 @@ def curricula():
 
 def surface():
     from hpcjobs.cli import main as command_line
-    from hpcjobs.importer.lint.rules import RULES
+    from hpcjobs.importer.lint import RULES
 
     enter("surface", {"hpcjobs.yaml": "site: local\n", "bad.sbatch": "echo no shebang\n"})
     read, given = manual("scripts").split("## Variables that a script reads")[1].split("## Variables that")

@@ -13,13 +13,15 @@ import subprocess
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
-from ...bash import Command, Word, has_errexit, without_single_quotes
-from ...config.resources import Gpu, Resources
-from ...config.sites import limit_violations
-from ...errors import spelt_out
-from ...records.secrets import is_secret_name, redact, written_secrets
-from ..options import (
+from ..bash import Command, Word, has_errexit, without_single_quotes
+from ..config.resources import Gpu, Resources
+from ..config.sites import Site, limit_violations
+from ..errors import spelt_out
+from ..records.secrets import is_secret_name, redact, written_secrets
+from .options import (
     OPTIONS,
     Directive,
     parse_array,
@@ -28,10 +30,39 @@ from ..options import (
     parse_minutes,
     parse_node_range,
 )
-from ..sbatch.script import Script, parse_apptainer_call
-from .finding import Finding, Subject, Violation
+from .script import Script, parse_apptainer_call
 
-Check = Callable[[Subject], Iterable[Violation]]
+
+@dataclass(frozen=True)
+class LintTarget:
+    """A script to check, the folders that it may be submitted from, and the cluster that it is for."""
+
+    script: Script
+    folders: tuple[Path, ...]
+    site: Site | None = None
+
+
+class Violation(NamedTuple):
+    """What a check yields. One that is not sure is reported as a warning, whatever its rule's severity."""
+
+    line: int
+    message: str
+    is_sure: bool = True
+
+
+@dataclass(frozen=True)
+class Finding:
+    file: str
+    line: int
+    severity: str
+    rule: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.severity}: {self.message} [{self.rule}]"
+
+
+Check = Callable[[LintTarget], Iterable[Violation]]
 
 
 @dataclass(frozen=True)
@@ -41,24 +72,22 @@ class Rule:
     check: Check
 
 
-def lint(subject: Subject, ignore: Collection[str] = ()) -> list[Finding]:
-    script, findings = subject.script, []
+def lint_script(target: LintTarget, ignore: Collection[str] = ()) -> list[Finding]:
+    script, findings = target.script, []
     is_binary = any(problem.rule == "not-text" for problem in script.problems)
     for rule in RULES:
         if rule.name in ignore or (is_binary and rule.name != "not-text"):
             continue
-        for violation in dict.fromkeys(rule.check(subject)):
+        for violation in dict.fromkeys(rule.check(target)):
             severity = rule.severity if violation.is_sure else "warning"
             message = spelt_out(redact(violation.message), keep="")
             findings.append(Finding(script.label, violation.line, severity, rule.name, message))
     return sorted(findings, key=lambda finding: finding.line)
 
 
-def _found_in_reading(name: str, subject: Subject) -> list[Violation]:
+def _found_in_reading(name: str, target: LintTarget) -> list[Violation]:
     return [
-        Violation(problem.line, problem.message)
-        for problem in subject.script.problems
-        if problem.rule == name
+        Violation(problem.line, problem.message) for problem in target.script.problems if problem.rule == name
     ]
 
 
@@ -100,8 +129,8 @@ def _comment_lines(script: Script) -> Iterator[tuple[int, str]]:
 
 
 @rule("late-directive", "error")
-def _late_directive(subject: Subject) -> Iterator[Violation]:
-    script = subject.script
+def _late_directive(target: LintTarget) -> Iterator[Violation]:
+    script = target.script
     for number, line in _comment_lines(script):
         if number > script.body_line and re.match(r"\s*#SBATCH\s+-", line):
             is_invisible = not script.lines[script.body_line - 1].split("#")[0].strip()
@@ -113,16 +142,16 @@ def _late_directive(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("indented-directive", "error")
-def _indented_directive(subject: Subject) -> Iterator[Violation]:
-    for number, line in enumerate(subject.script.lines[: subject.script.body_line], 1):
+def _indented_directive(target: LintTarget) -> Iterator[Violation]:
+    for number, line in enumerate(target.script.lines[: target.script.body_line], 1):
         if re.match(r"\s+#SBATCH\s+-", line):
             yield Violation(number, "sbatch ignores an indented directive. Start it in column one.")
 
 
 @rule("misspelt-directive", "error")
-def _misspelt_directive(subject: Subject) -> Iterator[Violation]:
+def _misspelt_directive(target: LintTarget) -> Iterator[Violation]:
     """##SBATCH and #!SBATCH pass, because that is how people turn a directive off."""
-    script = subject.script
+    script = target.script
     for number, line in enumerate(script.lines[: script.body_line], 1):
         match = re.match(r"(#?)(\s{0,9})([A-Za-z]{5,7}):?\s+--?[A-Za-z]", line)
         if not match or script.is_directive(number) or _edit_distance(match[3].upper(), "SBATCH") > 1:
@@ -142,8 +171,8 @@ def _misspelt_directive(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("unknown-option", "error")
-def _unknown_option(subject: Subject) -> Iterator[Violation]:
-    for directive in (d for d in subject.script.directives if d.name not in OPTIONS):
+def _unknown_option(target: LintTarget) -> Iterator[Violation]:
+    for directive in (d for d in target.script.directives if d.name not in OPTIONS):
         name = directive.name[:60]
         if "\xa0" in name:
             yield Violation(directive.line, f"--{name} holds a no-break space. Replace it with a plain one.")
@@ -189,8 +218,8 @@ def _edit_distance(one: str, other: str) -> int:
 
 
 @rule("other-scheduler", "warning")
-def _other_scheduler(subject: Subject) -> Iterator[Violation]:
-    script = subject.script
+def _other_scheduler(target: LintTarget) -> Iterator[Violation]:
+    script = target.script
     lines = [number for number, line in _comment_lines(script) if re.match(r"#(PBS|BSUB)\s+-", line)]
     if lines and "ignore-pbs" not in script.options:
         yield Violation(
@@ -216,8 +245,8 @@ _VALUE_FORMS: tuple[tuple[tuple[str, ...], Callable[[str], object], str], ...] =
 
 
 @rule("variable-in-directive", "error")
-def _variable_in_directive(subject: Subject) -> Iterator[Violation]:
-    for directive in subject.script.directives:
+def _variable_in_directive(target: LintTarget) -> Iterator[Violation]:
+    for directive in target.script.directives:
         value, is_log = directive.value or "", directive.name in ("output", "error")
         fix = "Write it out, or give the option on sbatch's command line."
         if _VARIABLE.search(value) and directive.name not in ("comment", "wrap"):
@@ -229,11 +258,11 @@ def _variable_in_directive(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("bad-value", "error")
-def _bad_value(subject: Subject) -> Iterator[Violation]:
-    for directive in subject.script.directives:
+def _bad_value(target: LintTarget) -> Iterator[Violation]:
+    for directive in target.script.directives:
         name, value = directive.name, directive.value or ""
         # Only the last --array reaches the controller, which is what checks it.
-        if _VARIABLE.search(value) or (name == "array" and directive != subject.script.options.get(name)):
+        if _VARIABLE.search(value) or (name == "array" and directive != target.script.options.get(name)):
             continue
         for names, parse, example in _VALUE_FORMS:
             if name in names and parse(value) is None:
@@ -244,8 +273,8 @@ def _bad_value(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("missing-unit", "warning")
-def _missing_unit(subject: Subject) -> Iterator[Violation]:
-    script = subject.script
+def _missing_unit(target: LintTarget) -> Iterator[Violation]:
+    script = target.script
     memory, time = script.value("mem"), script.value("time")
     if re.fullmatch("[1-9][0-9]?|1[0-9][0-9]", memory):
         yield Violation(
@@ -257,8 +286,8 @@ def _missing_unit(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("repeated-option", "warning")
-def _repeated_option(subject: Subject) -> Iterator[Violation]:
-    script = subject.script
+def _repeated_option(target: LintTarget) -> Iterator[Violation]:
+    script = target.script
     if script.second_component:
         return
     for directive in script.directives:
@@ -278,14 +307,14 @@ def _option_names(found: list[Directive]) -> str:
 
 
 @rule("memory-conflict", "error")
-def _memory_conflict(subject: Subject) -> Iterator[Violation]:
-    if found := _conflicting(subject.script, "mem", "mem-per-cpu", "mem-per-gpu"):
+def _memory_conflict(target: LintTarget) -> Iterator[Violation]:
+    if found := _conflicting(target.script, "mem", "mem-per-cpu", "mem-per-gpu"):
         yield Violation(found[-1].line, f"{_option_names(found)} exclude each other. Keep one.")
 
 
 @rule("gpu-conflict", "error")
-def _gpu_conflict(subject: Subject) -> Iterator[Violation]:
-    script, asked = subject.script, subject.script.gpus
+def _gpu_conflict(target: LintTarget) -> Iterator[Violation]:
+    script, asked = target.script, target.script.gpus
     for pair in (
         ("cpus-per-task", "cpus-per-gpu"),
         ("ntasks-per-gpu", "gpus-per-task"),
@@ -308,8 +337,8 @@ def _gpu_conflict(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("two-slices", "error")
-def _two_slices(subject: Subject) -> Iterator[Violation]:
-    script = subject.script
+def _two_slices(target: LintTarget) -> Iterator[Violation]:
+    script = target.script
     slices = [gpus for gpus in script.gpus if gpus.is_slice]
     for option in dict.fromkeys(gpus.option for gpus in slices):
         if sum(gpus.count for gpus in slices if gpus.option == option) > 1:
@@ -321,9 +350,9 @@ def _two_slices(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("site-limit", "error")
-def _site_limit(subject: Subject) -> Iterator[Violation]:
+def _site_limit(target: LintTarget) -> Iterator[Violation]:
     """Adds the options one at a time, so that each refusal is reported on the line that causes it."""
-    script, site = subject.script, subject.site
+    script, site = target.script, target.site
     if site is None or "clusters" in script.options:
         return
     # Each of these can get a job past a partition's limits.
@@ -385,8 +414,8 @@ def _logs(script: Script) -> list[tuple[Directive, str]]:
 
 
 @rule("shared-log", "error")
-def _shared_log(subject: Subject) -> Iterator[Violation]:
-    script = subject.script
+def _shared_log(target: LintTarget) -> Iterator[Violation]:
+    script = target.script
     array = parse_array(script.value("array"))
     if not array or array.size < 2:
         return
@@ -401,8 +430,8 @@ def _shared_log(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("log-folder", "warning")
-def _log_folder(subject: Subject) -> Iterator[Violation]:
-    script, reported = subject.script, set()
+def _log_folder(target: LintTarget) -> Iterator[Violation]:
+    script, reported = target.script, set()
     for directive, path in _logs(script):
         folder = os.path.dirname(os.path.join(script.value("chdir"), path))
         known = {"%u": os.environ.get("USER", "%u"), "%x": script.value("job-name") or "%x", "%%": "%"}
@@ -411,7 +440,7 @@ def _log_folder(subject: Subject) -> Iterator[Violation]:
             yield Violation(
                 directive.line, f"--{directive.name} names a folder. Add a file's name, like %x_%j.out."
             )
-        elif folder not in reported and not any(os.path.isdir(start / folder) for start in subject.folders):
+        elif folder not in reported and not any(os.path.isdir(start / folder) for start in target.folders):
             reported.add(folder)
             fix = "Put the % in the file's name" if "%" in folder else "Make it before you submit"
             message = (
@@ -437,11 +466,11 @@ _GPU_RENDERING = re.compile(
 
 
 @rule("shell-syntax", "warning")
-def _shell_syntax(subject: Subject) -> Iterator[Violation]:
+def _shell_syntax(target: LintTarget) -> Iterator[Violation]:
     """`bash -n` parses without running. Its message is not shown, since it may quote a secret."""
-    if subject.script.language not in ("bash", "sh") or "\0" in subject.script.text:
+    if target.script.language not in ("bash", "sh") or "\0" in target.script.text:
         return
-    text, env = subject.script.text.encode(), {"PATH": os.environ.get("PATH", "")}
+    text, env = target.script.text.encode(), {"PATH": os.environ.get("PATH", "")}
     try:
         done = subprocess.run(
             ["bash", "-O", "extglob", "-n"], input=text, env=env, capture_output=True, timeout=10, check=False
@@ -449,13 +478,13 @@ def _shell_syntax(subject: Subject) -> Iterator[Violation]:
     except (OSError, subprocess.TimeoutExpired):
         return
     if done.returncode and (match := re.search(rb"line (\d+):", done.stderr)):
-        line = min(int(match[1]), subject.script.text.rstrip("\n").count("\n") + 1)
-        yield Violation(line, f"bash cannot parse this. For the reason, type: bash -n {subject.script.label}")
+        line = min(int(match[1]), target.script.text.rstrip("\n").count("\n") + 1)
+        yield Violation(line, f"bash cannot parse this. For the reason, type: bash -n {target.script.label}")
 
 
 @rule("hidden-status", "warning")
-def _hidden_status(subject: Subject) -> Iterator[Violation]:
-    script = subject.script
+def _hidden_status(target: LintTarget) -> Iterator[Violation]:
+    script = target.script
     commands = script.commands
     errexit = bool(re.search(r"\s-[a-z]*e", " ".join(script.interpreter)))
     for command in (command for command in commands if command.name == "set"):
@@ -475,8 +504,8 @@ def _hidden_status(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("no-nv", "warning")
-def _no_nv(subject: Subject) -> Iterator[Violation]:
-    script = subject.script
+def _no_nv(target: LintTarget) -> Iterator[Violation]:
+    script = target.script
     commands = script.commands
     calls = [call for call in map(parse_apptainer_call, commands) if call]
     # Accept the option anywhere: it may be in a variable, and some calls need no GPU.
@@ -487,10 +516,10 @@ def _no_nv(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("rendering-on-slice", "error")
-def _rendering_on_slice(subject: Subject) -> Iterator[Violation]:
-    if not any(gpus.is_slice for gpus in subject.script.gpus):
+def _rendering_on_slice(target: LintTarget) -> Iterator[Violation]:
+    if not any(gpus.is_slice for gpus in target.script.gpus):
         return
-    script = subject.script
+    script = target.script
     # A branch may be there for another kind of GPU.
     branches = [
         range(s.line, s.last_line + 1)
@@ -517,11 +546,11 @@ def _word_at(command: Command, offset: int) -> Word:
 
 
 @rule("secret-argument", "error")
-def _secret_argument(subject: Subject) -> Iterator[Violation]:
+def _secret_argument(target: LintTarget) -> Iterator[Violation]:
     fix = "Export it instead, and let the program read its environment"
-    functions = subject.script.shell.functions if subject.script.shell else set()
+    functions = target.script.shell.functions if target.script.shell else set()
     runs_in_shell = functions | {"source", ".", "eval"}
-    for command in (c for c in subject.script.commands if c.name not in _BUILT_IN):
+    for command in (c for c in target.script.commands if c.name not in _BUILT_IN):
         text = " ".join(command.texts)
         # ${NAME:+yes} and ${#NAME} do not give the value.
         names = re.findall(r"(?<!\\)\$\{?(\w+)\b(?!:?\+)", without_single_quotes(text))
@@ -538,9 +567,9 @@ def _secret_argument(subject: Subject) -> Iterator[Violation]:
 
 
 @rule("secret-in-file", "warning")
-def _secret_in_file(subject: Subject) -> Iterator[Violation]:
-    reported = {violation.line for violation in _secret_argument(subject)}
-    for number, line in enumerate(subject.script.lines, 1):
+def _secret_in_file(target: LintTarget) -> Iterator[Violation]:
+    reported = {violation.line for violation in _secret_argument(target)}
+    for number, line in enumerate(target.script.lines, 1):
         if number not in reported and any(written_secrets(line)):
             yield Violation(
                 number, "a secret is written in the script. Export it before you submit, and remove it here."

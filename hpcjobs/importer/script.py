@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ...bash import Command, Shell, Word, parse_shell
-from ...errors import InputError
-from ..options import GPU_OPTIONS, Directive, GpuRequest, Problem, gpu_requests, read_options
+from ..bash import Command, Shell, Word, parse_shell
+from ..errors import InputError
+from .options import GPU_OPTIONS, Directive, GpuRequest, Problem, gpu_requests, read_options
 
 # It warns of undecodable characters in an empty file.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)

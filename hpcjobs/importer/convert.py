@@ -50,7 +50,7 @@ from .embedding import (
 from .guards import WRAPPER, guard_programs, wrapper_definition
 from .job_yaml import JobBuilder, escape, insert_job
 from .naming import job_name
-from .sbatch.script import Decoded, Script, decode, parse_apptainer_call
+from .script import Decoded, Script, decode, parse_apptainer_call
 
 # Top-level keys that a job inherits, and the value that turns each off.
 _INHERITED = {

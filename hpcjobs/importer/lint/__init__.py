@@ -1,1 +1,0 @@
-"""Find what sbatch ignores or refuses in a script, and what would fail after hours in the queue."""
