@@ -204,7 +204,7 @@ class Project:
         group_by: Names = None,
     ) -> list[Path]:
         """Write one HTML page, and its plots as PDF and PNG in `plots`. Returns the files, page first."""
-        from .report import write_report
+        from .results.report import write_report
 
         with self._source(files, group_by) as source:
             chosen = self._selection(job, seeds, params)

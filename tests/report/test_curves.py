@@ -2,7 +2,7 @@ import json
 import math
 import os
 
-from hpcjobs.report import curves
+from hpcjobs.results.report import curves
 
 
 def read(folder, data):

@@ -7,7 +7,7 @@ import pytest
 from lab import Lab
 
 import hpcjobs
-from hpcjobs.report import sections
+from hpcjobs.results.report import sections
 
 pytestmark = pytest.mark.slow
 

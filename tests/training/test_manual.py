@@ -8,7 +8,7 @@ import pytest
 from lab import CHECKOUT
 
 import hpcjobs.training
-from hpcjobs.report.curves import read_curves
+from hpcjobs.results.report.curves import read_curves
 
 MANUAL = (CHECKOUT / "docs/training.md").read_text()
 TRAINER, PUSHING = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from hpcjobs.report.curves import read_curves
+from hpcjobs.results.report.curves import read_curves
 from hpcjobs.training import Metrics
 
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ..records.layout import format_seeds
-from ..records.values import show
-from ..results.recorded import RecordedGate, recorded_gate
-from ..status.explain import explain
-from ..status.state import UNSUCCESSFUL, RunState
+from ...records.layout import format_seeds
+from ...records.values import show
+from ...status.explain import explain
+from ...status.state import UNSUCCESSFUL, RunState
+from ..recorded import RecordedGate, recorded_gate
 from .groups import ReportGroup, RunFolder
 
 

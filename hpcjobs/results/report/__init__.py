@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..errors import InputError
-from ..records.layout import format_seeds
-from ..results.external import FileSource
-from ..results.labels import format_label
-from ..results.source import Source
-from ..status.select import Selection
+from ...errors import InputError
+from ...records.layout import format_seeds
+from ...status.select import Selection
+from ..external import FileSource
+from ..labels import format_label
+from ..source import Source
 from .groups import report_groups
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..records.rows import STEPS, flatten
-from ..records.values import LARGEST
+from ...records.rows import STEPS, flatten
+from ...records.values import LARGEST
 
 FILE = "metrics.jsonl"
 MAX_BYTES = 4 << 20

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..config.units import format_megabytes, format_seconds
-from ..render.script import template_environment
-from ..results.formats import format_interval, format_number
+from ...config.units import format_megabytes, format_seconds
+from ...render.script import template_environment
+from ..formats import format_interval, format_number
 from .groups import ReportGroup, ScoreTable, score_tables
 from .plots import LearningCurves, Plot, learning_curves, overall_plot, task_plot
 from .sections import (

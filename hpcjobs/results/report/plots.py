@@ -20,7 +20,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator
 from matplotlib.transforms import ScaledTranslation
 
-from ..results.summary import Series
+from ..summary import Series
 from .curves import Curves, read_curves
 from .groups import ReportGroup, ScoreTable, swept_values
 

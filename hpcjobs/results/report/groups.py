@@ -8,19 +8,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..config.project import Config
-from ..errors import InputError
-from ..records.values import LARGEST, show
-from ..results.external import FileSource, external_groups
-from ..results.groups import Seed
-from ..results.labels import Key, format_label, varying
-from ..results.recorded import have_results, recorded_groups
-from ..results.source import Source
-from ..results.summary import Summary, summarise
-from ..status.select import Selection, select
-from ..status.state import RunState
-from ..status.states import get_states
-from ..store.catalog import Catalog
+from ...config.project import Config
+from ...errors import InputError
+from ...records.values import LARGEST, show
+from ...status.select import Selection, select
+from ...status.state import RunState
+from ...status.states import get_states
+from ...store.catalog import Catalog
+from ..external import FileSource, external_groups
+from ..groups import Seed
+from ..labels import Key, format_label, varying
+from ..recorded import have_results, recorded_groups
+from ..source import Source
+from ..summary import Summary, summarise
 
 Label = Mapping[str, str]
 
