@@ -328,17 +328,17 @@ class Project:
         files: str | None,
         group_by: Names,
     ) -> list[Comparison]:
-        from .results.comparison import Question, compare
+        from .results.comparison import CompareRequest, compare
 
         with self._source(files, group_by) as source:
             chosen = self._selection(job, seeds, params)
             reference = self._selection(against_job, None, against) if against or against_job else None
-            return compare(source, Question(chosen, metric, reference, baseline, lower_is_better))
+            return compare(source, CompareRequest(chosen, metric, reference, baseline, lower_is_better))
 
     def check_comparisons(self, comparisons: Sequence[Comparison]) -> None:
-        from .results.comparison import cautions
+        from .results.comparison import comparison_warnings
 
-        for line in cautions(comparisons):
+        for line in comparison_warnings(comparisons):
             log.warning("%s", line)
 
     # Scripts and the project's own files
@@ -445,9 +445,9 @@ class Project:
     @contextlib.contextmanager
     def _source(self, files: str | None, group_by: Names) -> Iterator[Source]:
         """Results that were made elsewhere need no hpcjobs.yaml."""
-        from .results.source import files_of
+        from .results.source import file_source
 
-        if external := files_of(files, group_by):
+        if external := file_source(files, group_by):
             with plain_errors():
                 yield external
         else:

@@ -19,7 +19,7 @@ from ..plan.runs import Plan, describe_runs
 from ..records.advice import command_line, identifying
 from ..records.layout import Run, format_seeds
 from ..records.secrets import redact
-from ..results.labels import Key, columns, format_label, varying
+from ..results.labels import GroupKey, align_columns, distinguishing_labels, format_label
 from ..status.state import RunState
 
 if TYPE_CHECKING:
@@ -31,11 +31,11 @@ if TYPE_CHECKING:
 _COLOURS = {"done": "green", "failed": "red", "running": "cyan", "stale": "yellow", "skipped": "yellow"}
 
 
-def labels_of(states: Sequence[RunState]) -> dict[Key, dict[str, str]]:
-    return varying({state.record.run[:2]: state.record.files.spec.params for state in states})
+def labels_of(states: Sequence[RunState]) -> dict[GroupKey, dict[str, str]]:
+    return distinguishing_labels({state.record.run[:2]: state.record.files.spec.params for state in states})
 
 
-def key_of(state: RunState) -> Key:
+def key_of(state: RunState) -> GroupKey:
     return state.record.run.job, state.record.run.group
 
 
@@ -84,14 +84,14 @@ def table(states: Sequence[RunState]) -> list[str]:
                 _note(bucket),
             ]
         )
-    lines, width = list(columns(rows)), shutil.get_terminal_size((0, 0)).columns
+    lines, width = list(align_columns(rows)), shutil.get_terminal_size((0, 0)).columns
     if not width or all(len(line) <= width for line in lines):
         return lines
     # On a narrow terminal each note goes below its row.
     wrap = textwrap.TextWrapper(
         width, initial_indent="  ", subsequent_indent="  ", break_long_words=False
     ).wrap
-    bare = columns([row[:-1] for row in rows])
+    bare = align_columns([row[:-1] for row in rows])
     return [line for head, row in zip(bare, rows, strict=True) for line in (head, *wrap(row[-1]))]
 
 
@@ -186,7 +186,7 @@ def _plan_table(plan: Plan) -> Iterator[str]:
         for run in runs:
             seeds[run[:2]][place].append(run)
     groups = {run[:2]: plan.groups[run] for run in plan.runs}
-    labels = varying({key: group.params for key, group in groups.items()})
+    labels = distinguishing_labels({key: group.params for key, group in groups.items()})
     rows = [["job", "start", "live", "done", "nodes", "gpu", "cpus", "mem", "time"]]
     for key, group in groups.items():
         asked = group.job.resources
@@ -199,7 +199,7 @@ def _plan_table(plan: Plan) -> Iterator[str]:
                 *(str(asked.cpus), format_megabytes(asked.mem), format_seconds(asked.time)),
             ]
         )
-    yield from columns(rows)
+    yield from align_columns(rows)
 
 
 def _asked(plan: Plan) -> str:

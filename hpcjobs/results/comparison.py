@@ -42,7 +42,7 @@ UNDECIDED = "not enough evidence"
 
 
 @dataclass(frozen=True)
-class Question:
+class CompareRequest:
     """The options of `compare`. If `lower_is_better` is None, the metric's name tells the direction."""
 
     picked: Selection
@@ -107,11 +107,11 @@ class Comparison:
         return "better" if (self.difference < 0) == self.lower_is_better else "worse"
 
 
-def compare(source: Source, question: Question) -> list[Comparison]:
+def compare(source: Source, request: CompareRequest) -> list[Comparison]:
     """Every comparison that is asked for, with p-values corrected for their number."""
     found = [
-        _compare_pair(ours, theirs, question.lower_is_better)
-        for ours, theirs in _pairs_to_compare(source, question)
+        _compare_pair(ours, theirs, request.lower_is_better)
+        for ours, theirs in _pairs_to_compare(source, request)
     ]
     tested = [
         max(comparison.test.p, comparison.worst_case.p if comparison.worst_case else 0)
@@ -125,7 +125,7 @@ def compare(source: Source, question: Question) -> list[Comparison]:
     ]
 
 
-def cautions(comparisons: Sequence[Comparison]) -> Iterator[str]:
+def comparison_warnings(comparisons: Sequence[Comparison]) -> Iterator[str]:
     """The warnings of the compared groups, and one for sides that were made differently."""
     yield from warning_lines([side for comparison in comparisons for side in comparison.sides])
     pairs = [comparison.sides for comparison in comparisons if len(comparison.sides) == 2]
@@ -150,19 +150,19 @@ def _differing_traits(group: Summary, other: Summary) -> list[str]:
     return [trait for trait in ours if trait in theirs and ours[trait].isdisjoint(theirs[trait])]
 
 
-def _pairs_to_compare(source: Source, question: Question) -> Sequence[tuple[Summary, Summary | float]]:
-    if question.against and question.baseline is not None:
+def _pairs_to_compare(source: Source, request: CompareRequest) -> Sequence[tuple[Summary, Summary | float]]:
+    if request.against and request.baseline is not None:
         raise InputError("--against and --baseline both say what to compare with. Keep one.")
-    groups = groups_of(source, question.picked)
+    groups = groups_of(source, request.picked)
     if not groups:
         raise InputError("no run matches. `hpcjobs collect` lists the groups.")
-    picked = summarise(groups, [question.metric] if question.metric else [])
+    picked = summarise(groups, [request.metric] if request.metric else [])
     if len(jobs := dict.fromkeys(summary.job for summary in picked)) > 1:
         raise InputError(f"name a job: {', '.join(jobs)}. For two jobs, write JOB --against OTHER.")
-    if question.baseline is not None:
-        return [(summary, _parse_baseline(question.baseline)) for summary in picked]
-    if question.against:
-        return _pair_with_references(source, question.picked, question.against, picked)
+    if request.baseline is not None:
+        return [(summary, _parse_baseline(request.baseline)) for summary in picked]
+    if request.against:
+        return _pair_with_references(source, request.picked, request.against, picked)
     if len(picked) == 2:
         return [(picked[1], picked[0])]
     if len(picked) == 1:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..records.values import printable
 from .groups import Seed
-from .labels import columns, format_label, varying
+from .labels import align_columns, distinguishing_labels, format_label
 from .statistics import Interval
 from .summary import Series, Summary
 
@@ -31,7 +31,7 @@ def seed_name(seed: Seed) -> str:
 
 def labels_of(summaries: Sequence[Summary]) -> list[dict[str, str]]:
     """For each summary, the parameters that tell its group from the others of its job."""
-    labels = varying({(s.job, s.group): s.params for s in summaries})
+    labels = distinguishing_labels({(s.job, s.group): s.params for s in summaries})
     return [labels[s.job, s.group] for s in summaries]
 
 
@@ -76,7 +76,7 @@ def _sweep_table(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[
         texts = [printable(label.get(name, "-")) for name in names]
         earlier = [format_number(summary.overall.mean_before)] if before else []
         rows.append([*texts, count, *earlier, *_figures(summary.overall, shown)])
-    yield from columns(rows, right=range(len(names), len(rows[0]) - 1))
+    yield from align_columns(rows, right=range(len(names), len(rows[0]) - 1))
     for summary, label in members:
         yield from (f"{format_label(label)}: {line}" for line in _notes(summary, list_seeds=not shown))
 
@@ -101,7 +101,7 @@ def _group_table(summary: Summary, label: str) -> Iterator[str]:
     rows.append(["all tasks" if summary.tasks else summary.metric, *_figures(summary.overall, shown)])
     if summary.overall.before:
         rows.append(["before training", *_figures(summary.overall.before, shown)])
-    yield from columns(rows, right=range(1, len(rows[0]) - 1))
+    yield from align_columns(rows, right=range(1, len(rows[0]) - 1))
     yield from _notes(summary, list_seeds=not shown)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..records.values import printable, show
 
-Key = tuple[str, str]  # A job and one of its groups.
+GroupKey = tuple[str, str]  # A job and one of its groups.
 
 
 def similar_names(names: Iterable[str]) -> Iterator[list[str]]:
@@ -19,12 +19,12 @@ def similar_names(names: Iterable[str]) -> Iterator[list[str]]:
     return (found for found in alike.values() if len(found) > 1)
 
 
-def varying(groups: Mapping[Key, Mapping[str, Any]]) -> dict[Key, dict[str, str]]:
+def distinguishing_labels(groups: Mapping[GroupKey, Mapping[str, Any]]) -> dict[GroupKey, dict[str, str]]:
     """For each (job, group), the parameters that differ among that job's groups.
 
     Groups with equal parameters have different definitions, and are told apart by their folder.
     """
-    labels: dict[Key, dict[str, str]] = {}
+    labels: dict[GroupKey, dict[str, str]] = {}
     for job in dict.fromkeys(job for job, _ in groups):
         siblings = {key: params for key, params in groups.items() if key[0] == job}
         names = dict.fromkeys(name for params in siblings.values() for name in params)
@@ -43,7 +43,7 @@ def format_label(label: Mapping[str, str]) -> str:
     return " ".join(f"{name}={printable(value)}" for name, value in label.items())
 
 
-def columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> Iterator[str]:
+def align_columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> Iterator[str]:
     """Pad the cells into aligned lines. The columns in `right` are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

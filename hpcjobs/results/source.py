@@ -15,7 +15,9 @@ from .recorded import recorded_groups
 Source = Config | FileSource
 
 
-def files_of(pattern: str | PathLike[str] | None, group_by: str | Sequence[str] | None) -> FileSource | None:
+def file_source(
+    pattern: str | PathLike[str] | None, group_by: str | Sequence[str] | None
+) -> FileSource | None:
     """The source that `--from` and `--group-by` describe, or None if there is no pattern."""
     if group_by and pattern is None:
         raise InputError(

@@ -10,7 +10,7 @@ from typing import Any
 from ..records.values import printable
 from .comparison import UNDECIDED, Comparison
 from .formats import format_interval, format_number, group_fields, note_lines
-from .labels import Key, columns, format_label, varying
+from .labels import GroupKey, align_columns, distinguishing_labels, format_label
 from .significance import ALPHA, MAX_SEEDS, mcnemar
 from .statistics import Interval
 from .summary import Summary
@@ -44,7 +44,9 @@ def as_json(comparisons: Sequence[Comparison]) -> str:
 
 
 def as_table(comparisons: Sequence[Comparison]) -> str:
-    labels = varying({(s.job, s.group): s.params for comparison in comparisons for s in comparison.sides})
+    labels = distinguishing_labels(
+        {(s.job, s.group): s.params for comparison in comparisons for s in comparison.sides}
+    )
     has_jobs = len({job for job, _ in labels}) > 1
     names = {}
     for (job, group), label in labels.items():
@@ -54,7 +56,7 @@ def as_table(comparisons: Sequence[Comparison]) -> str:
     return "\n\n".join("\n".join(_block(comparison, names, tests)) for comparison in comparisons) + "\n"
 
 
-def _block(comparison: Comparison, names: Mapping[Key, str], tests: int) -> Iterator[str]:
+def _block(comparison: Comparison, names: Mapping[GroupKey, str], tests: int) -> Iterator[str]:
     ours = names[comparison.group.job, comparison.group.group]
     against = comparison.against
     theirs = (
@@ -66,7 +68,7 @@ def _block(comparison: Comparison, names: Mapping[Key, str], tests: int) -> Iter
     yield f"{ours} against {theirs}: {comparison.group.metric}{direction}"
     rows = [[names[side.job, side.group], _seeds_text(side)] for side in comparison.sides]
     rows += [[names[side.job, side.group], line] for side in comparison.sides for line in note_lines(side)]
-    yield from (f"  {line}" for line in columns([*rows, *_findings(comparison, tests)]))
+    yield from (f"  {line}" for line in align_columns([*rows, *_findings(comparison, tests)]))
     yield _verdict(comparison, ours, theirs)
 
 

@@ -17,7 +17,7 @@ from ...status.states import get_states
 from ...store.catalog import Catalog
 from ..external import FileSource, external_groups
 from ..groups import Seed
-from ..labels import Key, format_label, varying
+from ..labels import GroupKey, distinguishing_labels, format_label
 from ..recorded import have_results, recorded_groups
 from ..source import Source
 from ..summary import Summary, summarise
@@ -93,13 +93,13 @@ def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str
     # A job with no result still has curves, failures and costs.
     has_results = metrics or have_results(chosen)
     summaries = _by_group(summarise(recorded_groups(config, chosen), metrics) if has_results else [])
-    members: dict[Key, list[RunState]] = {}
+    members: dict[GroupKey, list[RunState]] = {}
     for run, state in states.items():
         members.setdefault((run.job, run.group), []).append(state)
     jobs = dict.fromkeys(job for job, _ in members)
     labels = _labels(catalog, members)
     full_labels = _labels(catalog, [*members, *((job, r.group) for job in jobs for r in catalog.runs(job))])
-    subgroups: dict[Key, list[list[Summary]]] = {}
+    subgroups: dict[GroupKey, list[list[Summary]]] = {}
     for (job, name), found in summaries.items():
         subgroups.setdefault((job, name.rpartition("/")[2]), []).append(found)
     groups = []
@@ -123,7 +123,7 @@ def _external_groups(files: FileSource, selection: Selection, metrics: Sequence[
     if not found:
         raise InputError("no file matches those parameters. Leave them out to report on all.")
     summaries = _by_group(summarise(found, metrics))
-    labels = varying({(group.job, group.name): group.params for group in found})
+    labels = distinguishing_labels({(group.job, group.name): group.params for group in found})
     # Curves and videos in a folder that several runs share cannot be given to any of them.
     owners = Counter(path.parent for group in found for path in group.files.values())
     groups = []
@@ -136,15 +136,15 @@ def _external_groups(files: FileSource, selection: Selection, metrics: Sequence[
     return groups
 
 
-def _by_group(summaries: Iterable[Summary]) -> dict[Key, list[Summary]]:
-    found: dict[Key, list[Summary]] = {}
+def _by_group(summaries: Iterable[Summary]) -> dict[GroupKey, list[Summary]]:
+    found: dict[GroupKey, list[Summary]] = {}
     for summary in summaries:
         found.setdefault((summary.job, summary.group), []).append(summary)
     return found
 
 
-def _labels(catalog: Catalog, keys: Iterable[Key]) -> dict[Key, dict[str, str]]:
-    return varying({key: catalog.spec(*key).params for key in keys})
+def _labels(catalog: Catalog, keys: Iterable[GroupKey]) -> dict[GroupKey, dict[str, str]]:
+    return distinguishing_labels({key: catalog.spec(*key).params for key in keys})
 
 
 def _as_number(text: str) -> float | None:
