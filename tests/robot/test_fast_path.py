@@ -200,10 +200,10 @@ def test_after_a_difference_train_keeps_no_unchecked_replay(dataset, tmp_path):
 
 def test_a_resumed_evaluation_remembers_a_fallback(tmp_path):
     from hpcjobs.robot.evaluation.journal import Journal
-    from hpcjobs.robot.results import Record
+    from hpcjobs.robot.evaluation.results import EpisodeRecord
 
     def record(task, group):
-        return Record(task, "held_out", group, 0, 0, None, 1, False, False, None, "", None)
+        return EpisodeRecord(task, "held_out", group, 0, 0, None, 1, False, False, None, "", None)
 
     journal = Journal(tmp_path / "journal", "recipe")
     journal.append([record("kept", 0)])

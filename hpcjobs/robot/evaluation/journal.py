@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from ...training.progress import say
 from ..program import fingerprint, write_text
-from ..results import Record
+from .results import EpisodeRecord
 
 FORMAT_VERSION = 1
 
@@ -67,7 +67,7 @@ class Journal:
         """Load the batches in `path` if they come from the same `recipe` and the same `code`."""
         self._path, self._code = path, code
         self._modules: dict[str, ModuleDigest] = {}
-        self.records: list[Record] = []
+        self.records: list[EpisodeRecord] = []
         self.plain_tasks: list[str] = []
         digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
         kept = [json.dumps({"version": FORMAT_VERSION, "recipe": digest})]
@@ -85,7 +85,7 @@ class Journal:
             self._modules, self.records, self.plain_tasks, kept = {}, [], [], kept[:1]
         write_text(path, "\n".join(kept) + "\n")
 
-    def append(self, batch: Sequence[Record]) -> None:
+    def append(self, batch: Sequence[EpisodeRecord]) -> None:
         if self._code:
             self._code.scan()
             if new := {name: self._code.modules[name] for name in self._code.modules.keys() - self._modules}:
@@ -112,4 +112,4 @@ class Journal:
         elif isinstance(entry, dict):
             self._modules |= {name: ModuleDigest(*module) for name, module in entry.items()}
         else:
-            self.records += [Record(**fields) for fields in entry]
+            self.records += [EpisodeRecord(**fields) for fields in entry]

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from ...training.progress import Progress, say
-from .. import results
 from ..data.dataset import TaskDemos, read_dataset
 from ..devices import choose_device
 from ..envs import maniskill
@@ -24,11 +23,11 @@ from ..policies.loading import CheckedPolicy, import_factory, seed_generators
 from ..policies.network import ClonedPolicy, SeenStarts, load_checkpoint
 from ..policy import Policy
 from ..program import InputError, fingerprint, make_folder, write_json
-from ..results import Record
 from ..settings import EvalSettings
-from . import frames
+from . import frames, results
 from .groups import IN_DIST, EvalGroup, batches, groups_to_check, plan_groups
 from .journal import Journal, PolicyCode
+from .results import EpisodeRecord
 from .rollout import Rollout, RolloutResult, RolloutRunner
 
 
@@ -265,7 +264,7 @@ def _record_episodes(
     rollout_results: Sequence[RolloutResult],
     video_counts: Counter[tuple[str, bool]],
     settings: EvalSettings,
-) -> list[Record]:
+) -> list[EpisodeRecord]:
     task = rollout_results[0].rollout.group.task
     records, videos = [], []
     for result in rollout_results:
@@ -283,9 +282,9 @@ def _record_episodes(
     return records
 
 
-def _record(result: RolloutResult) -> Record:
+def _record(result: RolloutResult) -> EpisodeRecord:
     group, success = result.rollout.group, result.success
-    return Record(
+    return EpisodeRecord(
         task=group.task.name,
         split=group.split,
         group=group.index,
@@ -301,6 +300,6 @@ def _record(result: RolloutResult) -> Record:
     )
 
 
-def _video_name(record: Record) -> str:
+def _video_name(record: EpisodeRecord) -> str:
     verdict = "success" if record.success_once else "failure"
     return f"videos/{record.task}_{verdict}_{record.split}_{record.group}_{record.rollout}.mp4"

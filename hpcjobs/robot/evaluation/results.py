@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .evaluation.groups import HELD_OUT, IN_DIST
+from .groups import HELD_OUT, IN_DIST
 
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Record:
+class EpisodeRecord:
     task: str
     split: str
     group: int
@@ -30,7 +30,7 @@ class Record:
         return self.task, self.split, self.group
 
 
-def summarise(records: Sequence[Record], meta: dict[str, Any]) -> dict[str, Any]:
+def summarise(records: Sequence[EpisodeRecord], meta: dict[str, Any]) -> dict[str, Any]:
     tasks = {}
     for task in dict.fromkeys(record.task for record in records):
         own = [record for record in records if record.task == task]
@@ -53,7 +53,7 @@ def table(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _figures(records: Sequence[Record], split: str) -> dict[str, float | None]:
+def _figures(records: Sequence[EpisodeRecord], split: str) -> dict[str, float | None]:
     """Compute one split's rates. Starts that the checkpoint never trained on are not in distribution."""
     chosen = [r for r in records if r.split == split and (split == HELD_OUT or r.trained_on is not False)]
     once = sum(record.success_once for record in chosen)
