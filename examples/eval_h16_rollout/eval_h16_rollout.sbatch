@@ -88,7 +88,7 @@ if [[ ${1:-} == --job ]]; then
 fi
 
 # The supervisor records each run, passes on signals, and restarts it. `submit` keeps a copy with the records.
-supervisor=.hpcjobs/supervisor-fdaa177a820c5e85.pyz
+supervisor=.hpcjobs/supervisor-2a665e2b642b6e49.pyz
 copy=${HPCJOBS_RECORDS:-$HPCJOBS_ROOT/records}/eval_h16_rollout/scripts/${supervisor##*/}
 [[ -f $supervisor || ! -f $copy ]] || supervisor=$copy
 [[ -f $supervisor ]] || { echo "$PWD/$supervisor is missing. Submit from the project's folder, or render again and commit that file." >&2; exit 1; }
