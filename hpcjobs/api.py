@@ -62,8 +62,8 @@ class Submitted:
 class Project:
     """A folder with an `hpcjobs.yaml`. By default it is found as the commands find it.
 
-    With `lazy`, the file is read only by a method that needs it. The methods in the first part are the
-    manual's. Those in the second return internal types, with the detail that the commands print.
+    With `lazy`, the file is read only by a method that needs it. The methods up to `report` are the
+    public API. The rest serve the commands, return internal types, and may change between releases.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Project:
     def config(self) -> Config:
         return open_project(self._file, self._site)
 
-    # The manual's methods
+    # Public API
 
     def render(
         self,
@@ -225,7 +225,7 @@ class Project:
         **options: Any,
     ) -> SubmitRequest:
         """The runs that these arguments mean. `options` are those of `request.submit_request`."""
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             if allow_script and job and job not in config.jobs:
                 config, name, seeds, max_running = with_script(config, job, seeds, max_running)
                 if params and name in config.jobs:
@@ -241,58 +241,58 @@ class Project:
         from .dispatch.retry import retry_request
         from .importer.as_is import with_recorded_scripts
 
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             chosen = self._selection(job, seeds, params)
             return retry_request(with_recorded_scripts(config, chosen.job), chosen, as_text(resources))
 
     def dry_run(self, request: SubmitRequest) -> PreparedSubmit:
         from .dispatch.submit import prepare
 
-        with self._working():
+        with self._errors_and_umask():
             return prepare(request)
 
     def start(self, request: SubmitRequest, wait: bool, progress: Progress = lambda _: None) -> SubmitResult:
         from .dispatch.submit import submit
 
-        with self._working():
+        with self._errors_and_umask():
             return submit(request, wait, progress)
 
     def stop(self, job: str | None, seeds: Seeds, params: Params, force: bool) -> list[RunState]:
         from .dispatch.cancel import cancel
 
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             return cancel(config, self._selection(job, seeds, params), force)
 
     def plan_clean(self, job: str | None, seeds: Seeds, params: Params) -> CleanPlan:
         from .dispatch.clean import plan_clean
         from .importer.as_is import with_recorded_scripts
 
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             return plan_clean(with_recorded_scripts(config, None), self._selection(job, seeds, params))
 
     def clean(self, plan: CleanPlan) -> int:
         """Returns the number of bytes that it freed."""
         from .dispatch.clean import remove_files
 
-        with self._working():
+        with self._errors_and_umask():
             return remove_files(plan)
 
     # States and results
 
     def states(self, job: str | None, seeds: Seeds, params: Params) -> list[RunState]:
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             return states_of(config, self._selection(job, seeds, params))
 
     def refresh(self, states: Sequence[RunState]) -> list[RunState]:
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             return poll(config.layout, [state.record.run for state in states])
 
     def wait(self, states: Sequence[RunState], progress: Progress) -> list[RunState]:
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             return wait_until_ended(config.layout, [state.record.run for state in states], progress)
 
     def folders(self, job: str | None, seeds: Seeds, params: Params) -> list[Path]:
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             runs = select(config, Catalog(config.layout), self._selection(job, seeds, params))
             return [config.layout.out(run) for run in runs]
 
@@ -346,7 +346,7 @@ class Project:
     def script_text(self, request: SubmitRequest, write_supervisor: bool = True) -> str:
         from .dispatch.script_files import render_one, try_write_supervisor
 
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             text = render_one(request)
             if write_supervisor:
                 try_write_supervisor(config)
@@ -355,7 +355,7 @@ class Project:
     def write_scripts(self, request: SubmitRequest, output: Path, all_stages: bool) -> list[Path]:
         from .dispatch.script_files import render_files, write_scripts
 
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             scripts = render_files(request, output, all_stages)
             write_scripts(config, scripts)
             return list(scripts)
@@ -364,7 +364,7 @@ class Project:
         """A diff from the checked-in scripts to today's. It is empty if they agree."""
         from .dispatch.script_files import drift, render_files
 
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             return "".join(
                 drift(config, *script) for script in render_files(request, output, all_stages).items()
             )
@@ -394,7 +394,7 @@ class Project:
             if name not in known:
                 raise InputError(f'--ignore: there is no rule "{name}". {suggest(name, known)}')
         findings, errors = [], []
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             for file in dict.fromkeys(files):
                 try:
                     script = read_script(Path(file), os.fsencode(file).decode(errors="replace"))
@@ -410,7 +410,7 @@ class Project:
     def doctor(self, job: str | None, on_node: bool) -> Iterator[CheckResult]:
         from .diagnostics.doctor import doctor
 
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             yield from doctor(config, job, on_node)
 
     def preflight(
@@ -418,13 +418,13 @@ class Project:
     ) -> Iterator[CheckResult]:
         from .diagnostics.preflight import preflight
 
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             yield from preflight(config, *_one_run(request), steps, seconds, confirm)
 
     def shell(self, request: SubmitRequest, command: Sequence[str]) -> int:
         from .diagnostics.shell import open_shell
 
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             return open_shell(config, *_one_run(request), command)
 
     def build_container(
@@ -437,7 +437,7 @@ class Project:
             build(self.config, job, BuildOptions(base, packages, tasks, bare))
 
     @contextlib.contextmanager
-    def _working(self) -> Iterator[Config]:
+    def _errors_and_umask(self) -> Iterator[Config]:
         """Inside it, trouble with files is an `Error`, and no new file is more readable than the project."""
         with plain_errors(), self.config.umask():
             yield self.config
@@ -451,14 +451,14 @@ class Project:
             with plain_errors():
                 yield external
         else:
-            with self._working() as config:
+            with self._errors_and_umask() as config:
                 yield config
 
     def _selection(self, job: str | None, seeds: Seeds, params: Params) -> Selection:
         return selection(job and job_named(self.config, job), seeds, params)
 
     def _submitted(self, result: SubmitResult) -> Submitted:
-        with self._working() as config:
+        with self._errors_and_umask() as config:
             states = result.states or poll(config.layout, result.plan.runs)
             return Submitted([state.public() for state in states], result.backend.jobs())
 

@@ -24,6 +24,8 @@ def pytest_configure() -> None:
     for variable, path in INSTALLED.items():
         if path.exists():
             os.environ.setdefault(variable, str(path))
+    # No test may reach a Slurm that this machine has. The test cluster names its own file.
+    os.environ["SLURM_CONF"] = os.devnull
     # There are more workers than cores, so a thread that spins while it waits takes another test's time.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # `nohup` and `&` ignore these, and every child would inherit that. A handler is not inherited.

@@ -88,14 +88,16 @@ if [[ ${1:-} == --job ]]; then
 fi
 
 # The supervisor records each run, passes on signals, and restarts it. `submit` keeps a copy with the records.
-supervisor=.hpcjobs/supervisor-2a665e2b642b6e49.pyz
+supervisor=.hpcjobs/supervisor-e553bd366ef551a5.pyz
 copy=${HPCJOBS_RECORDS:-$HPCJOBS_ROOT/records}/eval_h16_rollout/scripts/${supervisor##*/}
 [[ -f $supervisor || ! -f $copy ]] || supervisor=$copy
 [[ -f $supervisor ]] || { echo "$PWD/$supervisor is missing. Submit from the project's folder, or render again and commit that file." >&2; exit 1; }
 export PWD
 exec python3 -I -S "$supervisor" "$script" "$@" 3<<'HPCJOBS_TABLE'
 {
-  "supervisor": {"cpus": 4, "seconds": 7200, "grace": 120, "setting": "75dcab7c110cb0cd", "gpus": 1, "max_mem_mb": 131072, "container": true},
+  "supervisor": {
+    "cpus": 4, "time_limit": 7200, "grace": 120, "environment_digest": "75dcab7c110cb0cd", "gpus": 1, "max_mem_mb": 131072, "container": true
+  },
   "common": {
     "job": "eval_h16_rollout",
     "params": {

@@ -49,7 +49,7 @@ def title(state: RunState, label: dict[str, str]) -> str:
 def _buckets(states: Sequence[RunState]) -> list[list[RunState]]:
     buckets: dict[tuple[object, ...], list[RunState]] = {}
     for state in states:
-        reason = state.detail if state.state == "pending" or state.is_closed else None
+        reason = state.detail if state.state == "pending" or state.is_gate_closed else None
         buckets.setdefault((key_of(state), state.state, state.cause, state.verified, reason), []).append(
             state
         )
@@ -71,7 +71,9 @@ def table(states: Sequence[RunState]) -> list[str]:
         first = bucket[0]
         # Unless the index has the times, take a sample, so that only a few records are opened.
         timed = (
-            bucket if first.state == "done" and all(state.record.marker for state in bucket) else bucket[:20]
+            bucket
+            if first.state == "done" and all(state.record.index_entry for state in bucket)
+            else bucket[:20]
         )
         elapsed = max((seconds for state in timed if (seconds := state.elapsed) is not None), default=None)
         rows.append(
@@ -100,7 +102,7 @@ def advice(states: Sequence[RunState]) -> Iterator[str]:
     if not all(state.verified for state in states):
         yield "? marks the last known state, which could not be checked just now."
     failed = [state for state in states if state.state == "failed"]
-    behind = [state for state in states if state.state in ("stale", "skipped") and not state.is_closed]
+    behind = [state for state in states if state.state in ("stale", "skipped") and not state.is_gate_closed]
     for own in _by_job(failed):
         yield f"To see why: {_command('explain', own)}    To run again: {_command('retry', own)}"
     for own in _by_job([] if failed else behind):
@@ -170,8 +172,8 @@ def preview(prepared: PreparedSubmit) -> Iterator[str]:
     plan = prepared.plan
     yield from _plan_table(plan)
     yield ""
-    closed = [run for run in plan.done if prepared.states[run].is_closed]
-    done = [run for run in plan.done if not prepared.states[run].is_closed]
+    closed = [run for run in plan.done if prepared.states[run].is_gate_closed]
+    done = [run for run in plan.done if not prepared.states[run].is_gate_closed]
     for words, runs in (("Would start", plan.start), ("Live", plan.live), ("Done", done)):
         yield f"{words}: {describe_runs(runs) or 'nothing'}"
     for words, runs in (("Behind a closed gate", closed), ("Would become stale", prepared.outdated)):

@@ -43,12 +43,12 @@ class Key:
     """How the key that sets a field of `Job` is read.
 
     `read` gets the key's node. With `inherits`, it also gets the job as it was before, and whether the key
-    stands in the job itself. A `shared` key may also stand at the top of the file, for every job.
+    stands in the job itself. A `top_level` key may also stand at the top of the file, for every job.
     """
 
     read: Callable[..., Any]
     schema: Schema
-    shared: bool
+    top_level: bool
     inherits: bool
 
 
@@ -56,10 +56,10 @@ def _key(
     read: Callable[..., Any],
     description: str,
     schema: Schema = SCALAR,
-    shared: bool = False,
+    top_level: bool = False,
     inherits: bool = False,
 ) -> dict[str, Key]:
-    return {"key": Key(read, described(schema, description), shared, inherits)}
+    return {"key": Key(read, described(schema, description), top_level, inherits)}
 
 
 def _read_switch(node: YamlNode) -> bool:
@@ -228,11 +228,11 @@ class Job:
         metadata=_key(read_pack, "How many runs share one allocation.", any_of(SCALAR, with_keys(PACK_KEYS))),
     )
     modules: tuple[str, ...] = field(
-        default=(), metadata=_key(_read_words, "For module load.", SCALARS, shared=True)
+        default=(), metadata=_key(_read_words, "For module load.", SCALARS, top_level=True)
     )
     setup: YamlNode | None = field(
         default=None,
-        metadata=_key(_read_located_text, "Shell to run on the host before the command.", shared=True),
+        metadata=_key(_read_located_text, "Shell to run on the host before the command.", top_level=True),
     )
     container: Container | None = field(
         default=None,
@@ -240,24 +240,27 @@ class Job:
             _read_container,
             "The Apptainer image, and what goes into it.",
             any_of({"const": "none"}, with_keys(CONTAINER_KEYS)),
-            shared=True,
+            top_level=True,
             inherits=True,
         ),
     )
     env: Mapping[str, Value] = field(
         default_factory=dict,
         metadata=_key(
-            _read_env, "Variables for the command.", with_values(SCALAR), shared=True, inherits=True
+            _read_env, "Variables for the command.", with_values(SCALAR), top_level=True, inherits=True
         ),
     )
     template: YamlNode | None = field(
         default=None,
-        metadata=_key(_read_located_text, "A Jinja template that extends job.sbatch.j2.", shared=True),
+        metadata=_key(_read_located_text, "A Jinja template that extends job.sbatch.j2.", top_level=True),
     )
     venv: PathSetting | None = field(
         default=None,
         metadata=_key(
-            _read_environment, "A venv to activate, where there is no container.", shared=True, inherits=True
+            _read_environment,
+            "A venv to activate, where there is no container.",
+            top_level=True,
+            inherits=True,
         ),
     )
     conda: PathSetting | None = field(
@@ -265,37 +268,43 @@ class Job:
         metadata=_key(
             _read_environment,
             "A conda environment to activate, where there is no container.",
-            shared=True,
+            top_level=True,
             inherits=True,
         ),
     )
     secrets: tuple[str, ...] = field(
         default=(),
         metadata=_key(
-            _read_secrets, "Names of variables that reach the program and nothing else.", SCALARS, shared=True
+            _read_secrets,
+            "Names of variables that reach the program and nothing else.",
+            SCALARS,
+            top_level=True,
         ),
     )
     secrets_file: PathSetting | None = field(
         default=None,
-        metadata=_key(lambda node: read_path_setting("", node), "A file of NAME=value lines.", shared=True),
+        metadata=_key(
+            lambda node: read_path_setting("", node), "A file of NAME=value lines.", top_level=True
+        ),
     )
     snapshot: bool = field(
-        default=False, metadata=_key(_read_switch, "Run the code as it was at submission.", shared=True)
+        default=False, metadata=_key(_read_switch, "Run the code as it was at submission.", top_level=True)
     )
     watchdog: int | None = field(
-        default=None, metadata=_key(_read_watchdog, "How long a run may show no sign of life.", shared=True)
+        default=None,
+        metadata=_key(_read_watchdog, "How long a run may show no sign of life.", top_level=True),
     )
     restarts: int = field(
         default=5,
-        metadata=_key(_read_count, "Automatic restarts, as at the time limit. By default 5.", shared=True),
+        metadata=_key(_read_count, "Automatic restarts, as at the time limit. By default 5.", top_level=True),
     )
     retries: int = field(
         default=0,
-        metadata=_key(_read_count, "Restarts after the program's own error. By default 0.", shared=True),
+        metadata=_key(_read_count, "Restarts after the program's own error. By default 0.", top_level=True),
     )
     resumes: bool = field(
         default=True,
-        metadata=_key(_read_switch, "false: every attempt starts from an empty folder.", shared=True),
+        metadata=_key(_read_switch, "false: every attempt starts from an empty folder.", top_level=True),
     )
 
     def param_named(self, name: str) -> Param:
@@ -343,7 +352,7 @@ class Job:
 
 _KEYS: dict[str, Key] = {f.name: f.metadata["key"] for f in dataclasses.fields(Job) if f.metadata}
 JOB_KEYS = {name: key.schema for name, key in _KEYS.items()}
-SHARED_KEYS = {name: key.schema for name, key in _KEYS.items() if key.shared}
+TOP_LEVEL_KEYS = {name: key.schema for name, key in _KEYS.items() if key.top_level}
 
 
 def read_job(name: str, node: YamlNode, base: Job) -> Job:

@@ -26,7 +26,7 @@ from .document import (
     with_keys,
     with_values,
 )
-from .jobs import ENVIRONMENTS, JOB_KEYS, SHARED_KEYS, Job, apply_keys, read_job
+from .jobs import ENVIRONMENTS, JOB_KEYS, TOP_LEVEL_KEYS, Job, apply_keys, read_job
 from .resources import Pack, Resources, override_resources
 from .sections import VARIABLES, PathSetting, read_path_setting
 from .sites import SITE_KEYS, Site, apply_site, discover_site, find_site, max_job_time
@@ -42,7 +42,7 @@ PROJECT_KEYS = {
     "account": described(SCALAR, "Slurm's account."),
     "root": described(SCALAR, "Where runs and logs go."),
     "records": described(SCALAR, "Where states and scores go."),
-    **SHARED_KEYS,
+    **TOP_LEVEL_KEYS,
     "shared": described(SCALAR, "true: others may read the runs, though they cannot read the project."),
     "jobs": described(with_values(with_keys(JOB_KEYS)), "By name."),
 }
@@ -210,7 +210,7 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     top = _read(path).fields(PROJECT_KEYS) if path else {}
     local = _read(folder / LOCAL_FILE).fields(_LOCAL_KEYS) if (folder / LOCAL_FILE).exists() else {}
     own = top["jobs"].mapping() if "jobs" in top else {}
-    jobs = _read_jobs({key: node for key, node in top.items() if key in SHARED_KEYS}, own)
+    jobs = _read_jobs({key: node for key, node in top.items() if key in TOP_LEVEL_KEYS}, own)
     if "container" in local and local["container"].value == "none":
         jobs = {name: replace(job, container=None) for name, job in jobs.items()}
         del local["container"]

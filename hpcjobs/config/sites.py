@@ -1,7 +1,7 @@
 """Clusters: their GPUs, partitions and limits, and what these mean for a job's resources.
 
 A site comes from `sites.yaml`, from the user's own site file, or from `sinfo`. To add a known site, add an
-entry to `sites.yaml`, and a row to `GPU_SHARES` in tests/config/test_sites.py.
+entry to `sites.yaml`, and name it in docs/sites.md.
 """
 
 from __future__ import annotations

@@ -1,5 +1,4 @@
 # The sites that are known by name. An entry has the keys of a site file, which docs/sites.md explains.
-# To add one, also add a row to GPU_SHARES in tests/config/test_sites.py.
 
 # Clusters of the Digital Research Alliance of Canada, as of May 2026.
 fir:

@@ -29,7 +29,9 @@ def retry_request(config: Config, selection: Selection, options: Mapping[str, st
     picked = select(config, catalog, selection)
     states = get_states(catalog, with_downstream(catalog, picked))
     chosen = {
-        run for run in picked if states[run].state in (*UNSUCCESSFUL, "stale") and not states[run].is_closed
+        run
+        for run in picked
+        if states[run].state in (*UNSUCCESSFUL, "stale") and not states[run].is_gate_closed
     }
     for run, state in states.items():
         if state.state in ("skipped", "cancelled") and not chosen.isdisjoint(state.record.files.upstream):

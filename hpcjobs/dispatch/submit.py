@@ -67,7 +67,7 @@ def prepare(request: SubmitRequest) -> PreparedSubmit:
     )
     states = get_states(catalog, [*groups, *outside_writers])
     known = KnownStates(
-        reusable={run for run, state in states.items() if state.is_reusable or state.is_closed},
+        reusable={run for run, state in states.items() if state.is_reusable or state.is_gate_closed},
         waiting={run for run, state in states.items() if state.state == "pending"},
         running={run for run, state in states.items() if state.state == "running"},
         already_forced={run for run, state in states.items() if state.record.is_forced},
@@ -101,7 +101,7 @@ def _took_gate_fallback(states: Mapping[Run, RunState], run: Run) -> bool:
 
 
 def _becoming_stale(catalog: Catalog, plan: Plan, redone: Sequence[Run]) -> list[Run]:
-    """The done runs that will be stale once these are redone. None may be reading their folders."""
+    """The done runs that will be stale once these are redone. Raises if a running run reads one."""
     starting = set(plan.start)
     below = [run for run in with_downstream(catalog, redone) if run not in starting] if redone else []
     states = get_states(catalog, below)
@@ -122,10 +122,10 @@ def submit(request: SubmitRequest, wait: bool, progress: Progress) -> SubmitResu
     # A new project is checked before the lock, which makes folders, so that bad input leaves none behind.
     prepared = None if layout.records.exists() else prepare(request)
     with submit_lock(layout):
-        if prepared is None or Catalog(layout).jobs():
+        if prepared is None or Catalog(layout).jobs():  # Another submit may have got the lock first.
             prepared = prepare(request)
         plan, states = prepared.plan, prepared.states
-        _report_skipped(layout, prepared)
+        _report_plan(layout, prepared)
         # These wait behind an upstream run that has failed or is about to be redone.
         stop([states[run] for run in plan.start if states[run].live], "replaced by a new submission")
         record_intent(config, plan, prepared.arrays)
@@ -134,7 +134,7 @@ def submit(request: SubmitRequest, wait: bool, progress: Progress) -> SubmitResu
     return SubmitResult(plan, backend, final_states)
 
 
-def _report_skipped(layout: Layout, prepared: PreparedSubmit) -> None:
+def _report_plan(layout: Layout, prepared: PreparedSubmit) -> None:
     plan = prepared.plan
     if prepared.outdated:
         log.warning(
@@ -150,8 +150,8 @@ def _report_skipped(layout: Layout, prepared: PreparedSubmit) -> None:
             break
     if plan.live:
         log.info("Already queued or running: %s.", describe_runs(plan.live))
-    closed = [run for run in plan.done if prepared.states[run].is_closed]
-    done = [run for run in plan.done if not prepared.states[run].is_closed]
+    closed = [run for run in plan.done if prepared.states[run].is_gate_closed]
+    done = [run for run in plan.done if not prepared.states[run].is_gate_closed]
     if closed:
         log.info("Behind a closed gate: %s.", describe_runs(closed))
     if not done:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..bash import Shell, without_single_quotes
 from ..config.document import YamlNode, parse_document
+from ..config.jobs import TOP_LEVEL_KEYS
 from ..config.project import FILE, Config, find_config, load_config
 from ..dispatch.scripts import ScriptBuilder
 from ..errors import InputError, spelt_out
@@ -134,8 +135,8 @@ def _stop_inheriting(builder: JobBuilder, top: dict[str, YamlNode]) -> None:
     for key, off in _INHERITED.items():
         if key in top:
             builder.fields.setdefault(key, off)
-    for key in ("env", "template", "secrets", "secrets_file", "watchdog", "retries"):
-        if key in top:
+    for key in TOP_LEVEL_KEYS:
+        if key in top and key not in _INHERITED:
             builder.notes.append((0, f"`{key}` at {top[key].where} applies to this job too."))
 
 

@@ -34,9 +34,9 @@ def _supervisor_config(table: RunTable, grace: int, is_shared: bool) -> Supervis
     job = table.groups[0].job
     return SupervisorConfig(
         cpus=job.resources.cpus,
-        seconds=job.resources.time if job.resources.controls("time") else 0,
+        time_limit=job.resources.time if job.resources.controls("time") else 0,
         grace=grace,
-        setting=job.environment_digest,
+        environment_digest=job.environment_digest,
         gpus=job.resources.gpus,
         nodes=job.resources.nodes,
         max_mem_mb=job.resources.max_restart_mem,
@@ -51,7 +51,7 @@ def _supervisor_config(table: RunTable, grace: int, is_shared: bool) -> Supervis
         launcher="ray" if job.ray else "torchrun" if job.torchrun else None,
         pack=job.pack.size,
         at_once=job.pack.limited_to(len(table.rows)).at_once,
-        shared=is_shared,
+        others_may_read=is_shared,
     )
 
 

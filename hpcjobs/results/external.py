@@ -156,7 +156,7 @@ def _build_group(pattern: str, runs: Sequence[_FileRun], selection: Selection) -
         results={run.seed: Result(as_columns(run.rows) if is_table else run.rows[0]) for run in read},
         missing=missing,
         warnings=[*dict.fromkeys(f"is incomplete: {r.warning}" for r in read if r.warning)],
-        suspects=[*suspected_parameters([run.rows for run in read])],
+        possible_params=[*suspected_parameters([run.rows for run in read])],
         files={seed: run.path for seed, run in seeds.items()},
     )
 

@@ -54,7 +54,7 @@ class ResultGroup:
 
     `missing` says why each seed has no result, and `waiting` has those of them that have not failed.
     `declared` has the metrics that the job names. `files` has each seed's path if the results came from
-    `--from`. `suspects` are columns that may be parameters.
+    `--from`. `possible_params` are columns that may be parameters.
     """
 
     job: str
@@ -66,7 +66,7 @@ class ResultGroup:
     warnings: Sequence[str] = ()
     files: Mapping[Seed, Path] = field(default_factory=dict)
     waiting: Collection[Seed] = ()
-    suspects: Sequence[str] = ()
+    possible_params: Sequence[str] = ()
 
     def metric_names(self, plain: bool = False) -> list[str]:
         found = (name for result in self.results.values() for name in metric_names(result.data, plain=plain))

@@ -76,7 +76,9 @@ def _has_failed(state: RunState, upstream: Mapping[Run, RunState]) -> bool:
     """Whether the seed failed. That includes a failed upstream run and a closed gate."""
     if state.state != "skipped":
         return state.state == "failed" and state.cause != "not-submitted"
-    return state.is_closed or any(_has_failed(upstream[up], upstream) for up in state.record.files.upstream)
+    return state.is_gate_closed or any(
+        _has_failed(upstream[up], upstream) for up in state.record.files.upstream
+    )
 
 
 # The keys of provenance.json that a group's seeds should agree on, and what a warning calls them.
@@ -113,14 +115,17 @@ class _TraitReader:
         return [trait for trait, values in self._upstream_traits(record).items() if len(values) > 1]
 
     def _own_traits(self, record: RunRecord) -> dict[str, str]:
-        job, making = record.run.job, record.marker.making if record.marker else ""
-        if not making or not self._by_provenance.get((job, making)):
+        job, provenance_digest = (
+            record.run.job,
+            record.index_entry.provenance_digest if record.index_entry else "",
+        )
+        if not provenance_digest or not self._by_provenance.get((job, provenance_digest)):
             provenance = record.provenance()
             own = {trait: str(provenance[key]) for key, trait in _TRAITS.items() if provenance.get(key)}
             if decision := recorded_gate(provenance):
                 own[f"branches at the gate of {job}"] = "passed" if decision.passed else "fallen back"
-            self._by_provenance[job, making] = own
-        return self._by_provenance[job, making]
+            self._by_provenance[job, provenance_digest] = own
+        return self._by_provenance[job, provenance_digest]
 
     def _upstream_traits(self, record: RunRecord) -> _TraitValues:
         found: _TraitValues = {}

@@ -173,7 +173,7 @@ def summary_of(
     if known:
         scores, missing = _read_seeds(group, metric, known, {})
     excluded = _excluded_seeds(group, metric, scores)
-    if until:
+    if until:  # Read last, because a seed is excluded for where its whole log ends.
         scores = _read_seeds(group, metric, known, until)[0]
     scores = {seed: own for seed, own in scores.items() if seed not in excluded and seed not in missing}
     _refuse_mixtures(group, metric, scores)
@@ -324,6 +324,7 @@ def _with_steps(group: ResultGroup, scores: Mapping[Seed, Score]) -> Mapping[See
     found = dict(scores)
     for seed in (seed for seed, score in scores.items() if score.step is None):
         data = group.results[seed].data
+        # In Stable-Baselines3's monitor files, `l` is an episode's length.
         cells = [cell for name, cell in data.items() if base_name(name) in (*TRAINING_STEPS, "l")]
         steps = [cell[-1] if isinstance(cell, list) and cell else cell for cell in cells]
         found[seed] = scores[seed]._replace(step=next((to_number(s) for s in steps if is_number(s)), None))
@@ -365,9 +366,9 @@ def _refuse_mixtures(group: ResultGroup, metric: str, scores: Mapping[Seed, Seed
     if mixed := mixed_scales(metric, values):
         raise InputError(f"{title} {mixed_scales_advice(metric, *mixed)}")
     key, suffixes = split_metric(metric)
-    suspects = [name for name in group.suspects if name.casefold() != key.casefold()]
-    if scores and suspects and "mean" not in suffixes:
-        name = printable(suspects[0])
+    possible_params = [name for name in group.possible_params if name.casefold() != key.casefold()]
+    if scores and possible_params and "mean" not in suffixes:
+        name = printable(possible_params[0])
         raise InputError(
             f"{title} has rows that differ in {name}. "
             f"If that is a parameter, add --group-by {shell_word(name)}. "

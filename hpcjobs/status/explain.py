@@ -50,12 +50,12 @@ def _lines(state: RunState, label: Mapping[str, str]) -> Iterator[str]:
             "{submit}": command_line("submit", spec, seeds, state.record.overrides),
         }
         yield "Fix: " + re.sub("{retry}|{submit}", lambda match: commands[match[0]], cause.fix)
-    decision = state.record.provenance().get("gate") if not state.is_closed else None
+    decision = state.record.provenance().get("gate") if not state.is_gate_closed else None
     if isinstance(decision, dict):
         yield f"The gate {'passed' if decision.get('passed') else 'fell back'}: {decision.get('why')}"
     yield from _earlier_attempts(state)
     yield from _usage(state)
-    if state.state not in ("done", "stale") and not state.is_closed:
+    if state.state not in ("done", "stale") and not state.is_gate_closed:
         yield from (f"Log: {path}" for path in state.log_files if state.record.attempts or state.logs)
     if state.record.stacks():
         yield f"Processes: {state.record.stacks()}"

@@ -50,10 +50,10 @@ class RunState(NamedTuple):
 
     @property
     def has_ended_well(self) -> bool:
-        return self.state == "done" or self.is_closed
+        return self.state == "done" or self.is_gate_closed
 
     @property
-    def is_closed(self) -> bool:
+    def is_gate_closed(self) -> bool:
         """A gate has stopped this run, or one that it needs. That does not count as a failure."""
         return self.state == "skipped" and self.cause == "gate-closed"
 
@@ -75,9 +75,9 @@ class RunState(NamedTuple):
 
     @property
     def elapsed(self) -> float | None:
-        marker = self.record.marker
-        if self.state == "done" and marker and marker.seconds.isdecimal():
-            return int(marker.seconds)
+        index_entry = self.record.index_entry
+        if self.state == "done" and index_entry and index_entry.seconds.isdecimal():
+            return int(index_entry.seconds)
         start, end = self.record.start, self.record.end
         if not start or (self.last and not self.last.has_attempt) or self.state == "pending":
             return None

@@ -34,7 +34,9 @@ def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     for run in runs:
         visit(run)
     refs = {run: job_refs(record) for run, record in records.items() if not record.is_indexed_done}
-    undecided = {run: [c for c in found if not records[run].outcome(c.token)] for run, found in refs.items()}
+    undecided = {
+        run: [ref for ref in found if not records[run].outcome(ref.token)] for run, found in refs.items()
+    }
     scheduler = SchedulerSnapshot([ref for found in undecided.values() for ref in found])
     states: dict[Run, RunState] = {}
     stamp_once = functools.cache(stamp)  # Many runs share one dataset.
@@ -42,7 +44,7 @@ def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
         upstream = [states[up] for up in record.files.upstream]
         if run not in refs:
             states[run] = _finished(record, upstream, stamp_once)
-        elif any(scheduler.liveness(scheduler.with_slurm_id(c)).kind == "gone" for c in undecided[run]):
+        elif any(scheduler.liveness(scheduler.with_slurm_id(ref)).kind == "gone" for ref in undecided[run]):
             # A task may have ended, and written its end, between the reading of its files and of the queue.
             reread = record.reread()
             states[run] = _state(reread, job_refs(reread), upstream, scheduler, stamp_once)
@@ -101,7 +103,7 @@ def _state(
     if finished:
         return finished
     for ref, outcome in reversed(ended):
-        if outcome.cause == "gate-closed" and not any(up.is_closed for up in upstream):
+        if outcome.cause == "gate-closed" and not any(up.is_gate_closed for up in upstream):
             return RunState(record, "stale", "upstream-redone", "the gate before it is no longer closed")
         if outcome.state != "passed":
             return RunState(
@@ -114,7 +116,7 @@ def _state(
 
 def _live(record: RunRecord, live: list[tuple[JobRef, Liveness]], upstream: list[RunState]) -> RunState:
     ref, liveness = live[0]
-    refs = tuple(c for c, _ in live)
+    refs = tuple(ref for ref, _ in live)
 
     def state(name: str, detail: str, cause: str | None = None) -> RunState:
         return RunState(record, name, cause, detail, liveness.kind != "unknown", refs, ref)
@@ -158,8 +160,8 @@ def _blocked(record: RunRecord, upstream: list[RunState], liveness: Liveness) ->
     not_needed = {up.record.run for up in failed_upstream(record, upstream)}
     blockers = [up for up in upstream if up.state in UNSUCCESSFUL and up.record.run not in not_needed]
     if blockers:
-        up = min(blockers, key=lambda up: up.is_closed)  # A failure says more than a closed gate.
-        if up.is_closed:
+        up = min(blockers, key=lambda up: up.is_gate_closed)  # A failure says more than a closed gate.
+        if up.is_gate_closed:
             return Outcome("skipped", "gate-closed", f"{run_label(up.record.run)} is behind a closed gate")
         return Outcome("skipped", "upstream-failed", f"{run_label(up.record.run)} is {up.state}")
     if liveness.task and liveness.task.reason == "DependencyNeverSatisfied":
@@ -222,7 +224,7 @@ def _outdated(record: RunRecord, upstream: list[RunState]) -> RunState | None:
 
 
 def _asked_for_since(record: RunRecord, upstream: list[RunState]) -> bool:
-    """If so, an upstream run may have been removed and made again, which `stat_digest` does not show."""
+    """Whether an upstream run was submitted after this one. It may have been removed and made again."""
     if not upstream:
         return False
     made = max((row.submission.time for row in record.rows if row.attempts < record.attempts), default=0)
@@ -236,8 +238,8 @@ def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..
     try:
         stat_digest = files.stat_digest(attempts, stamp_of)
         if (
-            record.marker
-            and record.marker.stat_digest == stat_digest
+            record.index_entry
+            and record.index_entry.stat_digest == stat_digest
             and not _asked_for_since(record, upstream)
         ):
             return RunState(record, "done")
@@ -252,7 +254,7 @@ def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..
         return RunState(
             record, "done", None, f"its files cannot be checked: {failure.detail}", verified=False
         )
-    if not record.marker or record.marker.stat_digest != stat_digest:
+    if not record.index_entry or record.index_entry.stat_digest != stat_digest:
         record.index(stat_digest)
     return RunState(record, "done")
 

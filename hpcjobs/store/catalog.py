@@ -38,23 +38,23 @@ class Row(NamedTuple):
 
 
 class IndexEntry(NamedTuple):
-    """The fields in the name of an index entry. Runs with the same code and settings have one `making`."""
+    """The fields in an index entry's name. Runs with equal code and settings share a `provenance_digest`."""
 
     attempt: int
     state: str
     stat_digest: str
     seconds: str
-    making: str
+    provenance_digest: str
 
 
 class RunRecord:
-    """One run's records, as they were when first read. `marker` is its index entry, if that says done."""
+    """One run's records, as they were when first read. `index_entry` is kept only if it says done."""
 
     def __init__(
         self,
         files: RunFiles,
         rows: list[Row],
-        marker: IndexEntry | None,
+        index_entry: IndexEntry | None,
         may_exist: Callable[[Run], bool] = lambda _: True,
     ) -> None:
         self._may_exist = may_exist
@@ -62,15 +62,15 @@ class RunRecord:
         self.layout = files.layout
         self.run = files.run
         self.rows = rows
-        self.marker = marker if marker and marker.state == "done" else None
+        self.index_entry = index_entry if index_entry and index_entry.state == "done" else None
 
     def reread(self) -> RunRecord:
         return RunRecord(self.files, self.rows, None)
 
     @lazy
     def attempts(self) -> int:
-        if self.marker:
-            return self.marker.attempt
+        if self.index_entry:
+            return self.index_entry.attempt
         return self.layout.attempts(self.run) if self.has_folder else 0
 
     @lazy
@@ -98,11 +98,13 @@ class RunRecord:
 
     @property
     def is_done(self) -> bool:
-        return bool(self.marker or (self.end and self.end.state == "done"))
+        return bool(self.index_entry or (self.end and self.end.state == "done"))
 
     @property
     def is_unfinished(self) -> bool:
-        return bool(self.attempts) and not self.marker and (not self.end or self.end.state == "interrupted")
+        return (
+            bool(self.attempts) and not self.index_entry and (not self.end or self.end.state == "interrupted")
+        )
 
     @property
     def open_rows(self) -> list[Row]:
@@ -143,9 +145,9 @@ class RunRecord:
     @property
     def is_indexed_done(self) -> bool:
         """The index has it as done, and nobody has asked for it since."""
-        if self.marker is None:
+        if self.index_entry is None:
             return False
-        return all(row.attempts < self.marker.attempt for row in self.rows)
+        return all(row.attempts < self.index_entry.attempt for row in self.rows)
 
     def provenance(self) -> dict[str, Any]:
         return load_fields(self.folder / "provenance.json")
@@ -186,10 +188,10 @@ class RunRecord:
             seconds = self.end.time - self.start.time if self.start and self.end else 0
             note = index_summary(seconds, self.provenance())
             self.layout.index_entry(self.run, self.attempts, "done", stat_digest, note).touch()
-            if self.marker and self.marker.stat_digest != stat_digest:
-                old = f"{self.marker.seconds}@{self.marker.making}"
+            if self.index_entry and self.index_entry.stat_digest != stat_digest:
+                old = f"{self.index_entry.seconds}@{self.index_entry.provenance_digest}"
                 self.layout.index_entry(
-                    self.run, self.attempts, "done", self.marker.stat_digest, old
+                    self.run, self.attempts, "done", self.index_entry.stat_digest, old
                 ).unlink()
 
     def row_logs(self, row: Row) -> dict[str, int]:
@@ -232,18 +234,18 @@ class Catalog:
     def record(self, run: Run) -> RunRecord:
         record = self._records.get(run)
         if record is None:
-            rows, markers = self._job(run.job)
+            rows, entries = self._job(run.job)
             files = RunFiles(self.layout, self.spec(run.job, run.group), run.seed)
             record = self._records[run] = RunRecord(
-                files, rows.get(run, []), markers.get(run), self._is_listed
+                files, rows.get(run, []), entries.get(run), self._is_listed
             )
         return record
 
     def runs(self, job: str) -> list[Run]:
         """In the order that their groups were first asked for."""
-        rows, markers = self._job(job)
+        rows, entries = self._job(job)
         seeds: dict[str, set[int | None]] = {}
-        for _, group, seed in (*rows, *markers):
+        for _, group, seed in (*rows, *entries):
             seeds.setdefault(group, set()).add(seed)
         for group in sorted(set(names_in(self.layout.records / job)) - {"index", "scripts", "submissions"}):
             seeds.setdefault(group, set()).update(self._listed(job, group))
@@ -263,7 +265,7 @@ class Catalog:
 
     def _job(self, job: str) -> tuple[dict[Run, list[Row]], dict[Run, IndexEntry]]:
         if job not in self._jobs:
-            self._jobs[job] = self._rows(job), self._markers(job)
+            self._jobs[job] = self._rows(job), self._index_entries(job)
         return self._jobs[job]
 
     def _rows(self, job: str) -> dict[Run, list[Row]]:
@@ -275,19 +277,19 @@ class Catalog:
                 rows.setdefault(Run(job, group, seed), []).append(Row(submission, index, attempts))
         return rows
 
-    def _markers(self, job: str) -> dict[Run, IndexEntry]:
-        markers: dict[Run, IndexEntry] = {}
+    def _index_entries(self, job: str) -> dict[Run, IndexEntry]:
+        entries: dict[Run, IndexEntry] = {}
         for fields in (name.split("@") for name in names_in(self.layout.index(job))):
             if len(fields) == 7 and fields[2].isdecimal() and (seed := _seed_named(fields[1])) != -1:
-                run, marker = Run(job, fields[0], seed), IndexEntry(int(fields[2]), *fields[3:])
+                run, index_entry = Run(job, fields[0], seed), IndexEntry(int(fields[2]), *fields[3:])
                 if seed not in self._listed(job, fields[0]) and not self.layout.record(run).exists():
                     with contextlib.suppress(
                         OSError
                     ):  # Its record was removed, so it would mislead a new one.
                         (self.layout.index(job) / "@".join(fields)).unlink()
-                elif markers.setdefault(run, marker) < marker:
-                    markers[run] = marker
-        return markers
+                elif entries.setdefault(run, index_entry) < index_entry:
+                    entries[run] = index_entry
+        return entries
 
 
 def _masked(spec: GroupSpec) -> GroupSpec:

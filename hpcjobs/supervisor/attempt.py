@@ -26,7 +26,7 @@ from ..records.layout import Run
 from ..records.processes import output_of, process
 from ..records.run_files import RunFiles, index_summary
 from .allocation import kills_whole_job_for_memory, node_memory_mb, oom_kills
-from .environment import job_variables, node_folders, values_to_mask
+from .environment import job_command, job_variables, node_folders, values_to_mask
 from .monitor import Exit, Limits, LogScanner, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import end_all, with_variable
@@ -62,7 +62,7 @@ class Attempt:
         self.decision: Optional[GateDecision] = None
         self.secrets: List[str] = []
         self.has_hidden_failure = False  # A program in an imported script failed, and the script went on.
-        self.index_fields = "", "@"
+        self.index_fields: Tuple[str, ...] = ()  # What a done run adds to the name of its index entry.
 
     def run(
         self,
@@ -129,7 +129,7 @@ class Attempt:
         gpus = output_of(["nvidia-smi", "-L"]) if self.config.gpus else None
         return dict(
             version,
-            setting=self.config.setting,
+            setting=self.config.environment_digest,
             snapshot=snapshot,
             gate=self.decision._asdict() if self.decision else None,
             script=digest(text),
@@ -152,12 +152,12 @@ class Attempt:
             launcher = (
                 MultiNodeLauncher(shared_copy, config, env, signals) if config.launcher else MonitorPlugin()
             )
-            shares_process = self.submission.pack > 1 or not self.submission.on_slurm
+            cancel_cannot_signal = self.submission.pack > 1 or not self.submission.on_slurm
             self.secrets = values_to_mask(self.files, config, env)
             logs = LogScanner(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
-            plugins = [launcher, logs, CancelWatcher(self)] if shares_process else [launcher, logs]
+            plugins = [launcher, logs, CancelWatcher(self)] if cancel_cannot_signal else [launcher, logs]
             monitor = ProcessMonitor(signals, self.folder, self.files.out, limits, plugins)
-            ended = monitor.run(["bash", str(self.script), "--job"], env)
+            ended = monitor.run(job_command(self.script), env)
             self.has_hidden_failure = Path(env["HPCJOBS_TMP"], "failed").exists()
         logs.scan()
         logs.scan_whole(str(self.folder / "progress"))
@@ -215,7 +215,11 @@ class CancelWatcher(MonitorPlugin):
             return None
         self.next_poll = time.monotonic() + 2
         outcomes = (load(Outcome, path) for path in self.paths)
-        return "dismissed" if any(outcome and outcome.state == "cancelled" for outcome in outcomes) else None
+        return (
+            "stop-requested"
+            if any(outcome and outcome.state == "cancelled" for outcome in outcomes)
+            else None
+        )
 
 
 def describe_exit(ended: Exit, config: SupervisorConfig, on_slurm: bool) -> Tuple[str, str, str]:
@@ -223,13 +227,13 @@ def describe_exit(ended: Exit, config: SupervisorConfig, on_slurm: bool) -> Tupl
     if ended.why == "stopped":
         # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
         return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
-    if ended.why == "dismissed":
+    if ended.why == "stop-requested":
         return "cancelled", "cancelled with hpcjobs cancel", "cancelled"
     if ended.why == "time-limit":
         return "time-limit", "the time limit came before the command finished", "failed"
     if ended.why == "hang":
         return "hang", f"no output and no heartbeat for {config.watchdog} s", "failed"
-    if ended.why == "enough":
+    if ended.why == "trial-over":
         return "hang", "it did not end in time", "failed"
     if ended.why == "worker-lost":
         return "worker-lost", "a worker or its node was lost", "failed"

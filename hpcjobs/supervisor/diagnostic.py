@@ -12,7 +12,7 @@ from ..records.formats import AttemptStart, Failure, Gate, GateDecision, load_fi
 from ..records.layout import run_name
 from ..records.run_files import RunFiles, is_written
 from .attempt import describe_exit
-from .environment import job_variables, node_folders, values_to_mask
+from .environment import job_command, job_variables, node_folders, values_to_mask
 from .monitor import STOP_SIGNALS, Limits, LogScanner, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import descendants, end_all
@@ -41,7 +41,7 @@ class TrialTimer(MonitorPlugin):
                 self.samples.append({"step": step, "steps": steps, "time": path.stat().st_mtime})
         stops_itself = (self.folder / "checks.jsonl").exists()  # It uses hpcjobs.training.Preflight.
         if time.monotonic() > self.deadline or (self.has_enough_samples() and not stops_itself):
-            return "enough"
+            return "trial-over"
         return None
 
     def has_enough_samples(self) -> bool:
@@ -92,7 +92,7 @@ class DiagnosticRun:
 
     def shell(self, env: Dict[str, str]) -> int:
         with node_folders(env, self.config):
-            child = subprocess.Popen(["bash", str(self.script), "--job"], env=env)
+            child = subprocess.Popen(job_command(self.script), env=env)
             for number in (*STOP_SIGNALS, signal.SIGQUIT):  # The terminal's keys are for the program.
                 is_key = number in (signal.SIGINT, signal.SIGQUIT)
                 signal.signal(number, signal.SIG_IGN if is_key else lambda *_: child.kill())
@@ -123,9 +123,11 @@ class DiagnosticRun:
                 monitor = ProcessMonitor(
                     signals, self.folder, self.files.out, limits, [launcher, trial, logs]
                 )
-                outcome = monitor.run(["bash", str(script), "--job"], own)
+                outcome = monitor.run(job_command(script), own)
                 logs.scan()
-            passed = (outcome.why, outcome.status) == ("exited", 0) or (outcome.why == "enough" and is_real)
+            passed = (outcome.why, outcome.status) == ("exited", 0) or (
+                outcome.why == "trial-over" and is_real
+            )
             ended = {
                 "script": name,
                 "passed": passed,

@@ -58,6 +58,11 @@ def values_to_mask(files: RunFiles, config: SupervisorConfig, env: Dict[str, str
     return secret_values(env, declared_in(job_secrets(files, config), config.secrets))
 
 
+def job_command(script: Path) -> List[str]:
+    """What runs the script's `job` function: for an attempt, on a further node, and for a diagnostic."""
+    return ["bash", str(script), "--job"]
+
+
 def job_variables(
     files: RunFiles, config: SupervisorConfig, decision: Optional[GateDecision], attempt: Path, number: int
 ) -> Dict[str, str]:

@@ -21,7 +21,7 @@ from .process_tree import adopt_orphans
 from .run import RunSupervisor
 from .table import SupervisorConfig, TableRow, read_table
 
-TABLE_DESCRIPTOR = 3
+TABLE_DESCRIPTOR = 3  # templates/entry.sh.j2 passes the run table on this file descriptor.
 RENDER_AGAIN = "Render it again with the seeds that you want."
 
 
@@ -61,7 +61,8 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
     if index in rows:
         return rows[index]
     spec = next(iter(rows.values()))[0]
-    if not all(row == (spec, other) for other, row in rows.items()):
+    index_is_seed = all(row == (spec, other) for other, row in rows.items())
+    if not index_is_seed:
         raise SystemExit(f"hpcjobs: this script has no row {index}. {RENDER_AGAIN}")
     own = ["HPCJOBS_SEED", "HPCJOBS_OUT", *(out_variable(job) for job, _, seeded in spec.upstream if seeded)]
     for name in filter(None, [*spec.outputs, spec.result]):
@@ -79,7 +80,7 @@ def run_script(script: Path, table: bytes, options: Dict[str, str]) -> int:
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
     records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
-    with as_private_as(project, records, config.shared) as mask:
+    with as_private_as(project, records, config.others_may_read) as mask:
         if array_task():
             restrict_logs(mask)
         return run_rows(script, config, Layout(project, root, records), rows, options)
@@ -94,34 +95,39 @@ def run_rows(
         return DiagnosticRun(script, config, files, Path(options["--diagnostic"])).run()
     job, on_slurm = first_spec.job, "--row" not in options and array_task() is not None
     if on_slurm:
-        mine, token = [int(os.environ["SLURM_ARRAY_TASK_ID"])], "slurm-" + os.environ["SLURM_ARRAY_JOB_ID"]
+        my_indices, token = (
+            [int(os.environ["SLURM_ARRAY_TASK_ID"])],
+            "slurm-" + os.environ["SLURM_ARRAY_JOB_ID"],
+        )
     else:
-        mine = [int(options["--row"])] if "--row" in options else list(rows)
+        my_indices = [int(options["--row"])] if "--row" in options else list(rows)
         token = "bash-" + os.urandom(4).hex()
     token = options.get("--token", token)
     pack = config.pack if on_slurm else 1
-    if pack > 1 and all(index // pack != mine[0] for index in rows):
-        raise SystemExit(f"hpcjobs: this script has no pack {mine[0]}. {RENDER_AGAIN}")
+    if pack > 1 and all(index // pack != my_indices[0] for index in rows):
+        raise SystemExit(f"hpcjobs: this script has no pack {my_indices[0]}. {RENDER_AGAIN}")
 
     # The first task to start records the whole array, so that no seed is lost if its own task never starts.
     is_first = on_slurm and not layout.submission(job, token).exists()
-    tasks = array_indices(sorted({index // pack for index in rows})) if is_first else mine
+    indices_to_record = array_indices(sorted({index // pack for index in rows})) if is_first else my_indices
     if pack > 1:
-        asked = {index: row for index, row in rows.items() if index // pack in tasks}
+        rows_to_record = {index: row for index, row in rows.items() if index // pack in indices_to_record}
     else:
-        asked = {index: row_at(index, rows) for index in tasks}
+        rows_to_record = {index: row_at(index, rows) for index in indices_to_record}
     signals = Signals()
-    submission = register(layout, job, asked, token, on_slurm, pack)
+    submission = register(layout, job, rows_to_record, token, on_slurm, pack)
     keep_supervisor(layout, job)
 
     if pack > 1:
-        own = {
-            index: RunFiles(layout, *rows[index]) for index, *_ in submission.rows if index // pack == mine[0]
+        my_runs = {
+            index: RunFiles(layout, *rows[index])
+            for index, *_ in submission.rows
+            if index // pack == my_indices[0]
         }
-        return PackSupervisor(script, config, submission, own).run(signals)
+        return PackSupervisor(script, config, submission, my_runs).run(signals)
     return max(
-        RunSupervisor(script, config, submission, RunFiles(layout, *asked[i])).supervise(signals)
-        for i in mine
+        RunSupervisor(script, config, submission, RunFiles(layout, *rows_to_record[i])).supervise(signals)
+        for i in my_indices
     )
 
 

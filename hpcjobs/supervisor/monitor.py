@@ -151,7 +151,7 @@ class ProcessMonitor:
                 elif pid in self.plugin_statuses:
                     self.plugin_statuses[pid] = code
 
-    def tree(self) -> List[Process]:
+    def command_processes(self) -> List[Process]:
         return descendants(self.plugin_statuses)
 
     def wait(self) -> str:
@@ -175,8 +175,11 @@ class ProcessMonitor:
                 why = plugin.poll(self)
                 if why:
                     return why
-            if time.monotonic() >= self.next_poll and self.is_hung():
-                return "hang"
+            if time.monotonic() >= self.next_poll:
+                self.next_poll = time.monotonic() + self.poll_interval()
+                self.sample_memory()
+                if self.is_hung():
+                    return "hang"
             pause = self.memory_pause()
             if pause is None:
                 return "memory"
@@ -198,7 +201,7 @@ class ProcessMonitor:
         return max(min(0.5, room / 4e9), 10 * (time.monotonic() - began)) if room > 0 else None
 
     def warn(self) -> None:
-        found = listeners(self.tree(), signal.SIGUSR1)
+        found = listeners(self.command_processes(), signal.SIGUSR1)
         if found:
             log("the time limit is near: sending SIGUSR1")
             send(found, signal.SIGUSR1)
@@ -206,12 +209,12 @@ class ProcessMonitor:
             for plugin in self.plugins:
                 plugin.warn()
 
+    def poll_interval(self) -> float:
+        """Seconds between samples of memory and checks for a hang: short at first, then longer."""
+        return min(0.4 + (time.monotonic() - self.began) / 20, 10, (self.watchdog or 40) / 4)
+
     def is_hung(self) -> bool:
-        """Whether the watchdog has run out. This also samples memory: often at first, then less often."""
-        now = time.monotonic()
-        self.next_poll = now + min(0.4 + (now - self.began) / 20, 10, (self.watchdog or 40) / 4)
-        self.sample_memory()
-        logs = log_sizes()
+        now, logs = time.monotonic(), log_sizes()
         if not self.watchdog or not logs:  # On a terminal or a pipe, output cannot be seen from here.
             return False
         activity = [logs, stamp(self.attempt / "progress"), self.signals.seen.get(signal.SIGCONT)]
@@ -229,7 +232,7 @@ class ProcessMonitor:
 
     def dump_stacks(self) -> None:
         log(f"no output and no heartbeat for {self.watchdog} s: ending the command")
-        tree, lines = self.tree(), []
+        tree, lines = self.command_processes(), []
         pythons = [entry for entry in tree if "python" in proc_file(entry.pid, "maps")[:1000] + entry.name]
         for entry in tree:
             lines.append(
@@ -250,19 +253,20 @@ class ProcessMonitor:
         if why == "hang":
             self.dump_stacks()
         elif why == "memory":
-            kill_all(self.tree)
+            kill_all(self.command_processes)
         elif why == "stopped" and "SLURM_ARRAY_JOB_ID" in os.environ:
             time.sleep(0.2)
             self.reap()
         elif self.status is not None:
-            wait_for_none(self.tree, 1)
+            wait_for_none(self.command_processes, 1)
         if why == "stopped" and self.status is not None:
             # Slurm has signalled every process, and a second TERM could cut a checkpoint short.
-            wait_for_none(self.tree, SECONDS_TO_SAVE)
-            kill_all(self.tree)
+            wait_for_none(self.command_processes, SECONDS_TO_SAVE)
+            kill_all(self.command_processes)
         else:
             end_all(
-                self.tree, SECONDS_TO_SAVE if why in ("stopped", "dismissed") else min(5, self.grace * 0.15)
+                self.command_processes,
+                SECONDS_TO_SAVE if why in ("stopped", "stop-requested") else min(5, self.grace * 0.15),
             )
 
 

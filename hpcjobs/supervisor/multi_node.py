@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Dict, List, Optional
 
 from .allocation import address_seen_by, allocated_nodes
-from .environment import node_folders
+from .environment import job_command, node_folders
 from .monitor import Limits, MonitorPlugin, ProcessMonitor, Signals, log, log_sizes
 from .table import SupervisorConfig
 
@@ -153,7 +153,7 @@ class StdinWatcher(MonitorPlugin):
         if not select.select([sys.stdin], [], [], 0)[0]:
             return None
         if not os.read(sys.stdin.fileno(), 4096):
-            return "dismissed"
+            return "stop-requested"
         monitor.signals.note(signal.SIGUSR1, None)
         return None
 
@@ -168,8 +168,8 @@ def run_worker_node(script: Path, config: SupervisorConfig, rank: str) -> int:
         monitor = ProcessMonitor(
             signals, folder, folder, Limits(None, config.grace, None, True), [StdinWatcher()]
         )
-        ended = monitor.run(["bash", str(script), "--job"], env)
-    if ended.why in ("dismissed", "time-limit"):
+        ended = monitor.run(job_command(script), env)
+    if ended.why in ("stop-requested", "time-limit"):
         return 0
     if ended.why == "exited" and ended.status:
         log(f"node {rank} ({socket.gethostname()}): exit status {ended.status}")

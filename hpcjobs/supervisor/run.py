@@ -26,6 +26,13 @@ NEEDS_MEMORY = 76
 Claim = Tuple[int, AttemptStart, Dict[str, int], Optional[Run]]
 
 
+class NothingToDo(Failure):
+    """The run is done, or another task has it. The script then exits 0."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("", detail, "passed")
+
+
 class RunSupervisor:
     def __init__(
         self, script: Path, config: SupervisorConfig, submission: Submission, files: RunFiles
@@ -38,7 +45,7 @@ class RunSupervisor:
         self.run = files.run
         self.slurm_id = array_task() if submission.on_slurm else None
         self.is_packed = bool(self.slurm_id and submission.pack > 1)
-        before = [row[3] for row in submission.rows if (row[1], row[2]) == self.run[1:]]
+        before = [n for _, group, seed, n in submission.rows if Run(self.run.job, group, seed) == self.run]
         # With --force, the number of attempts that the run had when it was submitted. Those do not count.
         self.forced_after = before[0] if before and submission.force else -1
 
@@ -69,14 +76,13 @@ class RunSupervisor:
         """Record why this submission makes no further attempt. Returns the exit status."""
         log(f"{run_label(self.run)}: {failure.detail}")
         path = self.layout.outcome(self.run, self.layout.attempts(self.run), self.submission.token)
-        save(
-            path, Outcome(failure.state, failure.cause, failure.detail, dict.fromkeys(log_sizes(), 0)), False
-        )
-        return 0 if failure.state == "passed" else 1
+        whole_logs = dict.fromkeys(log_sizes(), 0)
+        save(path, Outcome(failure.state, failure.cause, failure.detail, whole_logs), replace=False)
+        return 0 if isinstance(failure, NothingToDo) else 1
 
     def claim_when_ready(self, signals: Signals) -> Claim:
-        may_leave = self.slurm_id and not self.is_packed
-        leave_at = time.monotonic() + SECONDS_TO_WAIT_ON_A_NODE if may_leave else None
+        may_wait_in_queue = self.slurm_id and not self.is_packed
+        requeue_at = time.monotonic() + SECONDS_TO_WAIT_ON_A_NODE if may_wait_in_queue else None
         while True:
             try:
                 return self.claim(signals)
@@ -84,13 +90,13 @@ class RunSupervisor:
                 waited, limit = self.record_waiting(reason), self.config.wait_seconds
                 if reason.is_timed and waited >= limit:
                     raise Failure("wait-timeout", f"gave up {reason.detail} after {limit} s") from None
-                is_leaving = leave_at and time.monotonic() > leave_at and not signals.stopped()
-                if is_leaving and self.slurm_id and self.may_requeue():
+                should_requeue = requeue_at and time.monotonic() > requeue_at and not signals.stopped()
+                if should_requeue and self.slurm_id and self.may_requeue():
                     # The wait goes on in the queue, where it holds no GPU.
                     delay = min(900, 10 + waited / 2, limit - waited if reason.is_timed else 900)
                     if not requeue(self.slurm_id, None, int(delay)):
                         raise SystemExit(1) from None
-                    leave_at = None
+                    requeue_at = None
                 signals.await_stop(1 if reason.is_timed else 5)
 
     def record_waiting(self, reason: NotYet) -> float:
@@ -134,7 +140,7 @@ class RunSupervisor:
                 raise Failure("cancelled", "cancelled before it started", "cancelled")
             state = attempt_state(self.layout, self.run, last, start)
             if state == "running":
-                raise Failure("", "another task is running it, so there is nothing to do", "passed")
+                raise NothingToDo("another task is running it, so there is nothing to do")
             if state == "over":
                 upstream = upstream_attempts(self.files)
                 self.check_not_done(last, upstream)
@@ -157,7 +163,7 @@ class RunSupervisor:
             restarts[kind] = restarts.get(kind, 0) + 1
         memory = memory_mb() if self.slurm_id else None
         asked = {
-            "seconds": self.config.seconds,
+            "seconds": self.config.time_limit,
             "mem_mb": memory and memory // self.config.at_once,
             "cpus": allotted_cpus(self.config),
             "gpus": self.config.gpus,
@@ -180,7 +186,7 @@ class RunSupervisor:
             end and end.state == "done" and not files.missing_outputs(end) and not files.outdated(upstream)
         )
         if is_done and last > self.forced_after:
-            raise Failure("", f"already done, in {files.out}", "passed")
+            raise NothingToDo(f"already done, in {files.out}")
 
     def may_restart(
         self, end: AttemptEnd, start: AttemptStart, signals: Signals

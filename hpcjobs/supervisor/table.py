@@ -19,14 +19,15 @@ TableRow = Tuple[GroupSpec, Optional[int]]
 class SupervisorConfig(NamedTuple):
     """None of this is part of a run's identity.
 
-    `seconds` is 0 where the time limit is left to Slurm. `launcher` is "ray", "torchrun" or None.
-    `setting` is a digest of the job's `env`, `setup`, `modules` and rendering, for its provenance.
+    `time_limit` is in seconds, and 0 where it is left to Slurm. SIGUSR1 comes `grace` seconds before it.
+    `launcher` is "ray", "torchrun" or None.
+    `environment_digest` covers the job's `env`, `setup`, `modules` and rendering, for its provenance.
     """
 
     cpus: int
-    seconds: int
+    time_limit: int
     grace: int
-    setting: str
+    environment_digest: str
     gpus: int = 0
     nodes: int = 1
     max_mem_mb: Optional[int] = None
@@ -41,7 +42,7 @@ class SupervisorConfig(NamedTuple):
     launcher: Optional[str] = None
     pack: int = 1
     at_once: int = 1
-    shared: bool = False
+    others_may_read: bool = False
 
 
 def read_table(text: bytes) -> Tuple[SupervisorConfig, Dict[int, TableRow]]:

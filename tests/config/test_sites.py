@@ -2,6 +2,8 @@ import random
 import re
 
 import pytest
+import yaml
+from lab import CHECKOUT
 
 from hpcjobs import InputError, Project, slurm
 from hpcjobs.config.sites import GpuType, Partition, site_from_nodes
@@ -21,6 +23,7 @@ def asked(text):
     return set(re.findall(r"(?m)^#SBATCH (.*)", text))
 
 
+KNOWN_SITES = yaml.safe_load((CHECKOUT / "hpcjobs/config/sites.yaml").read_text())
 SLICE = "nvidia_h100_80gb_hbm3_"
 # On the known sites: a request, the GPU that sbatch is asked for, and its cores and gigabytes.
 GPU_SHARES = [
@@ -39,6 +42,15 @@ def test_a_gpu_comes_with_its_share_of_the_node(script, site, gpu, name, cpus, m
     assert {f"--gpus={name}", f"--cpus-per-task={cpus}", f"--mem={mem}G"} <= asked(
         script(f"{{gpu: {gpu}}}", site)
     )
+
+
+@pytest.mark.parametrize(("site", "facts"), KNOWN_SITES.items(), ids=list(KNOWN_SITES))
+def test_every_known_site_is_in_the_manual_and_renders_each_of_its_gpus(script, site, facts):
+    assert f"`{site}`" in (CHECKOUT / "docs/sites.md").read_text()
+    for name, gpu in facts.get("gpus", {}).items():
+        lines = asked(script(f"{{gpu: {name}}}", site))
+        assert f"--cpus-per-task={gpu['cpus']}" in lines
+        assert any(line.endswith(f"{name}:1") for line in lines)
 
 
 @pytest.mark.parametrize(
