@@ -49,6 +49,7 @@ __all__ = ["Project", "RunStatus", "Submitted"]
 log = logging.getLogger("hpcjobs")
 Params = Mapping[str, object] | None
 Names = str | Sequence[str] | None
+JobName = str | os.PathLike[str]  # A job's name, or the path of an sbatch script.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Project:
 
     def submit(
         self,
-        job: str,
+        job: JobName,
         seeds: Seeds = None,
         params: Params = None,
         *,
@@ -127,7 +128,7 @@ class Project:
 
     def retry(
         self,
-        job: str | None = None,
+        job: JobName | None = None,
         seeds: Seeds = None,
         params: Params = None,
         *,
@@ -137,18 +138,20 @@ class Project:
         """Start again what did not end well, and what was skipped behind it."""
         return self._submitted(self.start(self.retry_request(job, seeds, params, resources), wait))
 
-    def status(self, job: str | None = None, seeds: Seeds = None, params: Params = None) -> list[RunStatus]:
+    def status(
+        self, job: JobName | None = None, seeds: Seeds = None, params: Params = None
+    ) -> list[RunStatus]:
         return [state.public() for state in self.states(job, seeds, params)]
 
     def cancel(
-        self, job: str | None = None, seeds: Seeds = None, params: Params = None, *, force: bool = False
+        self, job: JobName | None = None, seeds: Seeds = None, params: Params = None, *, force: bool = False
     ) -> list[RunStatus]:
         """Stop live runs and what waits for them. Returns them as they were."""
         return [state.public() for state in self.stop(job, seeds, params, force)]
 
     def collect(
         self,
-        job: str | None = None,
+        job: JobName | None = None,
         seeds: Seeds = None,
         params: Params = None,
         *,
@@ -170,12 +173,12 @@ class Project:
 
     def compare(
         self,
-        job: str | None = None,
+        job: JobName | None = None,
         seeds: Seeds = None,
         params: Params = None,
         *,
         against: Params = None,
-        against_job: str | None = None,
+        against_job: JobName | None = None,
         baseline: float | None = None,
         metric: str | None = None,
         lower_is_better: bool | None = None,
@@ -193,7 +196,7 @@ class Project:
 
     def report(
         self,
-        job: str | None = None,
+        job: JobName | None = None,
         seeds: Seeds = None,
         params: Params = None,
         *,
@@ -216,7 +219,7 @@ class Project:
 
     def request(
         self,
-        job: str | None,
+        job: JobName | None,
         seeds: Seeds = None,
         params: Params = None,
         *,
@@ -225,6 +228,7 @@ class Project:
         **options: Any,
     ) -> SubmitRequest:
         """The runs that these arguments mean. `options` are those of `request.submit_request`."""
+        job = os.fspath(job) if job else None
         with self._errors_and_umask() as config:
             if allow_script and job and job not in config.jobs:
                 config, name, seeds, max_running = with_script(config, job, seeds, max_running)
@@ -236,7 +240,7 @@ class Project:
             return submit_request(config, job, seeds, params, max_running=max_running, **options)
 
     def retry_request(
-        self, job: str | None, seeds: Seeds, params: Params, resources: Params
+        self, job: JobName | None, seeds: Seeds, params: Params, resources: Params
     ) -> SubmitRequest:
         from .dispatch.retry import retry_request
         from .importer.as_is import with_recorded_scripts
@@ -257,13 +261,13 @@ class Project:
         with self._errors_and_umask():
             return submit(request, wait, progress)
 
-    def stop(self, job: str | None, seeds: Seeds, params: Params, force: bool) -> list[RunState]:
+    def stop(self, job: JobName | None, seeds: Seeds, params: Params, force: bool) -> list[RunState]:
         from .dispatch.cancel import cancel
 
         with self._errors_and_umask() as config:
             return cancel(config, self._selection(job, seeds, params), force)
 
-    def plan_clean(self, job: str | None, seeds: Seeds, params: Params) -> CleanPlan:
+    def plan_clean(self, job: JobName | None, seeds: Seeds, params: Params) -> CleanPlan:
         from .dispatch.clean import plan_clean
         from .importer.as_is import with_recorded_scripts
 
@@ -279,7 +283,7 @@ class Project:
 
     # States and results
 
-    def states(self, job: str | None, seeds: Seeds, params: Params) -> list[RunState]:
+    def states(self, job: JobName | None, seeds: Seeds, params: Params) -> list[RunState]:
         with self._errors_and_umask() as config:
             return states_of(config, self._selection(job, seeds, params))
 
@@ -291,13 +295,19 @@ class Project:
         with self._errors_and_umask() as config:
             return wait_until_ended(config.layout, [state.record.run for state in states], progress)
 
-    def folders(self, job: str | None, seeds: Seeds, params: Params) -> list[Path]:
+    def folders(self, job: JobName | None, seeds: Seeds, params: Params) -> list[Path]:
         with self._errors_and_umask() as config:
             runs = select(config, Catalog(config.layout), self._selection(job, seeds, params))
             return [config.layout.out(run) for run in runs]
 
     def summaries(
-        self, job: str | None, seeds: Seeds, params: Params, metric: Names, files: str | None, group_by: Names
+        self,
+        job: JobName | None,
+        seeds: Seeds,
+        params: Params,
+        metric: Names,
+        files: str | None,
+        group_by: Names,
     ) -> list[Summary]:
         from .results.source import groups_of
         from .results.summary import summarise
@@ -317,11 +327,11 @@ class Project:
 
     def comparisons(
         self,
-        job: str | None,
+        job: JobName | None,
         seeds: Seeds,
         params: Params,
         against: Params,
-        against_job: str | None,
+        against_job: JobName | None,
         baseline: float | str | None,
         metric: str | None,
         lower_is_better: bool | None,
@@ -454,8 +464,8 @@ class Project:
             with self._errors_and_umask() as config:
                 yield config
 
-    def _selection(self, job: str | None, seeds: Seeds, params: Params) -> Selection:
-        return selection(job and job_named(self.config, job), seeds, params)
+    def _selection(self, job: JobName | None, seeds: Seeds, params: Params) -> Selection:
+        return selection(job_named(self.config, os.fspath(job)) if job else None, seeds, params)
 
     def _submitted(self, result: SubmitResult) -> Submitted:
         with self._errors_and_umask() as config:

@@ -29,7 +29,7 @@ export HPCJOBS_CA_BUNDLE=${HPCJOBS_CA_BUNDLE:-"/scratch/${USER}/ca-bundle.crt"}
 
 # Called for each run, with HPCJOBS_SEED, HPCJOBS_OUT and HPCJOBS_TMP (on the node, removed afterwards) set.
 job() {
-  set +u
+  set +u  # Modules and activation scripts read unset variables.
   if [[ -n $SLURM_JOB_ID ]] || type module >/dev/null 2>&1; then
     module load StdEnv/2023 apptainer/1.4.5
   fi
@@ -83,22 +83,22 @@ job() {
 }
 
 if [[ ${1:-} == --job ]]; then
-  source "$HPCJOBS_TMP/.hpcjobs/job.sh"  # Defines the functions that `job` uses, and calls it.
+  source "$HPCJOBS_TMP/.hpcjobs/job.sh"  # Unpacked from the supervisor. It defines the functions that `job` uses, and calls it.
   exit
 fi
 
 # The supervisor records each run, passes on signals, and restarts it. `submit` keeps a copy with the records.
-supervisor=.hpcjobs/supervisor-e553bd366ef551a5.pyz
+supervisor=.hpcjobs/supervisor-48803a021ab5950c.pyz
 copy=${HPCJOBS_RECORDS:-$HPCJOBS_ROOT/records}/eval_h16_rollout/scripts/${supervisor##*/}
-[[ -f $supervisor || ! -f $copy ]] || supervisor=$copy
-[[ -f $supervisor ]] || { echo "$PWD/$supervisor is missing. Submit from the project's folder, or render again and commit that file." >&2; exit 1; }
+[[ -s $supervisor || ! -s $copy ]] || supervisor=$copy
+[[ -s $supervisor ]] || { echo "$PWD/$supervisor is missing or empty. Submit from the project's folder, or render again and commit that file." >&2; exit 1; }
 export PWD
 exec python3 -I -S "$supervisor" "$script" "$@" 3<<'HPCJOBS_TABLE'
 {
   "supervisor": {
     "cpus": 4, "time_limit": 7200, "grace": 120, "environment_digest": "75dcab7c110cb0cd", "gpus": 1, "max_mem_mb": 131072, "container": true
   },
-  "common": {
+  "defaults": {
     "job": "eval_h16_rollout",
     "params": {
       "runs": "runs/h16", "checkpoint": "runs/h16/seed_{{ seed }}/best.pt", "dataset": "six_task_h16_collection",

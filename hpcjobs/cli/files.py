@@ -56,7 +56,10 @@ def render(
         click.echo(f"Wrote {', '.join(map(str, written))}.", err=True)
     elif difference := project.script_drift(request, output, every_stage):
         click.echo(difference, nl=False)
-        raise Error(f"{output} has drifted from the config. Render it again, without --check.")
+        raise Error(
+            f"{output} is not what this command would write. If these are the seeds and parameters that "
+            "it should have, run the command again without --check."
+        )
 
 
 @click.command()

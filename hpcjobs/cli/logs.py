@@ -37,6 +37,8 @@ def logs(words: tuple[str, ...], seeds: str | None, lines: int, everything: bool
     tail.print(states)
     if follow:
         tail.follow(project, states)
+    elif not tail.positions and any(state.record.history() for state in states):
+        click.echo("No log: it was removed, or the output went to a terminal or a pipe.", err=True)
     elif not tail.positions:
         click.echo("No log yet: nothing has started.", err=True)
 
@@ -54,20 +56,24 @@ class Tail:
         from . import tables
 
         labels = tables.labels_of(states)
+        titles: dict[str, str] = {}
         for state in states:
             earlier = state.record.history() if self.lines is None else []
             paths = [path for start, _ in earlier if start for path in start.logs] + list(state.log_files)
-            for path in filter(os.path.isfile, dict.fromkeys(paths)):
-                self.print_new(path, f"==> {tables.title(state, labels[tables.key_of(state)])}: {path} <==")
+            for path in filter(os.path.isfile, paths):  # Under bare bash, seeds share a log.
+                titles.setdefault(path, tables.title(state, labels[tables.key_of(state)]))
+        for path, title in titles.items():
+            self.print_new(path, f"==> {title}: {path} <==")
 
     def print_new(self, path: str, heading: str) -> None:
-        from ..status.logs import last_lines, read_from
+        from ..status.logs import last_lines, read_between
 
+        size = os.path.getsize(path)  # It may grow meanwhile, even by this command's own output.
         if path not in self.positions and self.lines is not None:
-            self.positions[path] = os.path.getsize(path)
-            self.write(path, heading, last_lines(path, self.lines, self.positions[path]))
+            self.positions[path] = size
+            self.write(path, heading, last_lines(path, self.lines, size))
             return
-        for piece in read_from(path, self.positions.setdefault(path, 0)):
+        for piece in read_between(path, self.positions.setdefault(path, 0), size):
             self.positions[path] += len(piece)
             self.write(path, heading, piece)
 

@@ -18,7 +18,7 @@ from ..records.atomic import atomic_write
 from ..records.layout import SUPERVISOR_FOLDER, Layout, keep_out_of_git
 from ..records.processes import output_of
 from ..render.script import log_folder, template_environment
-from ..render.supervisor import SUPERVISOR_NAME, supervisor_zipapp
+from ..render.supervisor import SUPERVISOR_NAME, is_intact, supervisor_zipapp
 from .checks import check_outputs_differ
 from .scripts import ScriptBuilder, array_option
 from .submit import SubmitRequest
@@ -113,8 +113,7 @@ def write_scripts(config: Config, scripts: Mapping[Path, str]) -> None:
 def write_supervisor(config: Config) -> None:
     """Put the supervisor where rendered scripts look for it, in a way that git keeps."""
     folder, zipapp = config.folder / SUPERVISOR_FOLDER, supervisor_zipapp()
-    is_new = not (folder / zipapp.name).exists()
-    zipapp.write_into(folder)
+    is_new = zipapp.write_into(folder)
     for name, rules in SUPERVISOR_GIT_RULES.items():
         if not (folder / name).exists():
             (folder / name).write_text(rules)
@@ -147,8 +146,8 @@ def drift(config: Config, path: Path, text: str) -> str:
     stored, current = path.read_bytes().decode(errors="replace"), supervisor_zipapp().name
     for name in SUPERVISOR_NAME.findall(stored)[-1:]:
         supervisor = config.folder / SUPERVISOR_FOLDER / name
-        if not supervisor.is_file():
-            return f"{os.path.relpath(supervisor)} does not exist, and {path} needs it.\n"
+        if not is_intact(supervisor):
+            return f"{os.path.relpath(supervisor)} is missing or damaged, and {path} needs it.\n"
         if name != current:
             log.info("%s names the supervisor of another release of hpcjobs.", path)
             text = text.replace(current, name)

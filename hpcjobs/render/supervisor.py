@@ -22,11 +22,20 @@ class Zipapp(NamedTuple):
     name: str
     data: bytes
 
-    def write_into(self, folder: Path) -> None:
-        """An existing copy is replaced only if it is damaged."""
-        path = folder / self.name
-        if not path.is_file() or path.read_bytes() != self.data:
-            atomic_write(path, self.data)
+    def write_into(self, folder: Path) -> bool:
+        """Returns whether it wrote. An existing copy is replaced only if it is damaged."""
+        if is_intact(folder / self.name):
+            return False
+        atomic_write(folder / self.name, self.data)
+        return True
+
+
+def _name_of(data: bytes) -> str:
+    return f"supervisor-{digest(data)}.pyz"
+
+
+def is_intact(supervisor: Path) -> bool:
+    return supervisor.is_file() and supervisor.name == _name_of(supervisor.read_bytes())
 
 
 @cache
@@ -39,4 +48,4 @@ def supervisor_zipapp() -> Zipapp:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in files.items():
             archive.writestr(zipfile.ZipInfo(name), content)
-    return Zipapp(f"supervisor-{digest(buffer.getvalue())}.pyz", buffer.getvalue())
+    return Zipapp(_name_of(buffer.getvalue()), buffer.getvalue())

@@ -16,7 +16,7 @@ LINE_WIDTH = 150
 
 def format_table(table: RunTable, grace: int, is_shared: bool) -> str:
     specs = [group.spec for group in table.groups]
-    common = _common_fields(specs)
+    defaults = _default_fields(specs)
     seeds: dict[str, dict[int, int | None]] = {spec.group: {} for spec in specs}
     for index, (group, seed) in table.rows.items():
         seeds[group.name][index] = seed
@@ -24,8 +24,8 @@ def format_table(table: RunTable, grace: int, is_shared: bool) -> str:
     return _format_json(
         {
             "supervisor": _changed(config._asdict(), config._field_defaults),
-            "common": _changed(common._asdict(), EMPTY_SPEC._asdict()),
-            "groups": [_own_fields(spec, common) | {"rows": _ranges(seeds[spec.group])} for spec in specs],
+            "defaults": _changed(defaults._asdict(), EMPTY_SPEC._asdict()),
+            "groups": [_own_fields(spec, defaults) | {"rows": _ranges(seeds[spec.group])} for spec in specs],
         }
     )
 
@@ -60,7 +60,7 @@ def _changed(fields: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, An
     return {key: value for key, value in fields.items() if key not in base or repr(value) != repr(base[key])}
 
 
-def _common_fields(specs: Sequence[GroupSpec]) -> GroupSpec:
+def _default_fields(specs: Sequence[GroupSpec]) -> GroupSpec:
     """The first group's, without its name and without the parameters that some other group lacks."""
     fields: dict[str, Any] = {"group": ""}
     for name in MERGED_FIELDS:
@@ -69,10 +69,10 @@ def _common_fields(specs: Sequence[GroupSpec]) -> GroupSpec:
     return specs[0]._replace(**fields)
 
 
-def _own_fields(spec: GroupSpec, common: GroupSpec) -> dict[str, Any]:
-    fields = _changed(spec._asdict(), common._asdict())
+def _own_fields(spec: GroupSpec, defaults: GroupSpec) -> dict[str, Any]:
+    fields = _changed(spec._asdict(), defaults._asdict())
     for name in fields.keys() & MERGED_FIELDS:
-        fields[name] = _changed(fields[name], getattr(common, name))
+        fields[name] = _changed(fields[name], getattr(defaults, name))
     return fields
 
 

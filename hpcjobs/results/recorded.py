@@ -24,9 +24,11 @@ def recorded_groups(config: Config, states: Sequence[RunState]) -> list[ResultGr
     scored = [members for members in grouped.values() if have_results(members)]
     if states and not scored:
         job = states[-1].record.run.job
-        raise InputError(
-            f"{job} has no `result` to collect. Name its JSON file in hpcjobs.yaml, and submit with --force."
-        )
+        if job in config.jobs:
+            fix = "Name its JSON file in hpcjobs.yaml, and submit with --force."
+        else:
+            fix = "Name its files with --from, or make a job of the script with `hpcjobs import`."
+        raise InputError(f"{job} has no `result` to collect. {fix}")
     catalog = Catalog(config.layout)
     trait_reader = _TraitReader(catalog)
     upstream = get_states(catalog, [state.record.run for state in states if state.state == "skipped"])

@@ -33,8 +33,9 @@ def last_lines(path: str, count: int, size: int) -> bytes:
         return b"".join(stream.read(most).splitlines(keepends=True)[-count:]) if count else b""
 
 
-def read_from(path: str, start: int) -> Iterator[bytes]:
+def read_between(path: str, start: int, end: int) -> Iterator[bytes]:
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as stream:
         stream.seek(start)
-        # Each piece ends with its line, so that no secret is cut in two.
-        yield from iter(lambda: stream.read(1 << 20) + stream.readline(TAIL_BYTES), b"")
+        while stream.tell() < end and (piece := stream.read(min(1 << 20, end - stream.tell()))):
+            # Each piece ends with its line, so that no secret is cut in two.
+            yield piece if piece.endswith(b"\n") else piece + stream.readline(TAIL_BYTES)

@@ -1,6 +1,6 @@
 """The run table at the end of every script: how its runs are supervised, and which runs they are.
 
-It is JSON. `common` has the fields of a GroupSpec that are not empty. Each entry of `groups` has the fields
+It is JSON. `defaults` has the first group's fields that are not empty. Each entry of `groups` has the fields
 in which that group differs, and `rows`, which maps a range of rows to a range of seeds. Without packing, a
 row is an array index. The table needs no version: a script names the one supervisor that reads it.
 """
@@ -11,7 +11,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from ..records.formats import EMPTY_SPEC, GroupSpec
 
-# A group lists only the entries of these fields that differ from `common`.
+# A group lists only the entries of these fields that differ from `defaults`.
 MERGED_FIELDS = ("params", "values", "overrides")
 TableRow = Tuple[GroupSpec, Optional[int]]
 
@@ -47,13 +47,13 @@ class SupervisorConfig(NamedTuple):
 
 def read_table(text: bytes) -> Tuple[SupervisorConfig, Dict[int, TableRow]]:
     table = json.loads(text)
-    common = EMPTY_SPEC._replace(**table["common"])
+    defaults = EMPTY_SPEC._replace(**table["defaults"])
     rows: Dict[int, TableRow] = {}
     for fields in table["groups"]:
         ranges = fields.pop("rows")
         for name in MERGED_FIELDS:
-            fields[name] = {**getattr(common, name), **fields.get(name, {})}
-        spec = common._replace(**fields)
+            fields[name] = {**getattr(defaults, name), **fields.get(name, {})}
+        spec = defaults._replace(**fields)
         for indices, seeds in ranges.items():
             for index, seed in zip(_numbers(indices), _numbers(seeds) if seeds else [None]):
                 rows[index] = spec, seed

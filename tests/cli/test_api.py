@@ -30,7 +30,8 @@ def test_a_scripts_path_names_its_job_in_every_method(lab, monkeypatch):
     assert [str(run.dir) for run in project.status("my.sbatch")] == [r["dir"] for r in lab.runs("my.sbatch")]
     assert project.cancel("my.sbatch") == []
     lab.write("ready", "")
-    assert [run.state for run in project.retry("my.sbatch").runs] == ["done"]
+    assert [run.state for run in project.retry(lab.folder / "my.sbatch").runs] == ["done"]
+    assert project.submit(lab.folder / "my.sbatch").jobs == []
     with pytest.raises(InputError, match="a script has no parameters"):
         project.submit("my.sbatch", params={"lr": 1})
 

@@ -4,13 +4,14 @@ import re
 import shutil
 
 import pytest
-from lab import AWKWARD, CHECKOUT, awkward_jobs
+from lab import AWKWARD, CHECKOUT, HPCJOBS, awkward_jobs
 from testbed import needs
 
 from hpcjobs import Project
 from hpcjobs.config.project import load_config
 from hpcjobs.plan.arrays import RunTable
 from hpcjobs.plan.resolving import resolve
+from hpcjobs.records.fingerprints import digest
 from hpcjobs.render.supervisor import supervisor_zipapp
 from hpcjobs.render.table import format_table
 from hpcjobs.supervisor.table import read_table
@@ -105,13 +106,25 @@ def test_a_script_runs_in_a_fresh_clone_whatever_git_ignores(lab, way):
     assert lab.states() == {("fit", 0): "done"}
 
 
-def test_a_missing_supervisor_is_named(lab):
+@pytest.mark.parametrize("content", [None, b"", b"version https://git-lfs.github.com/spec/v1\n"])
+def test_a_missing_or_damaged_supervisor_is_named(lab, content):
     lab.pipeline()
     lab("render", "fit", "-o", "fit.sbatch")
     (supervisor,) = lab.folder.glob(".hpcjobs/*.pyz")
-    supervisor.unlink()
-    assert f"{supervisor} is missing" in lab.run(["bash", "fit.sbatch"], status=1).stderr
+    supervisor.unlink() if content is None else supervisor.write_bytes(content)
+    assert supervisor.name in lab.run(["bash", "fit.sbatch"], status=1).stderr
     assert supervisor.name in lab("render", "fit", "-o", "fit.sbatch", "--check", status=1).stdout
+    assert supervisor.name in lab("render", "fit", "-o", "fit.sbatch").stderr
+    lab.run(["bash", "fit.sbatch"])
+
+
+def test_logs_of_a_script_under_bare_bash(lab):
+    lab.pipeline()
+    lab("render", "fit", "--seeds", "0-1", "-o", "fit.sbatch")
+    lab.run(["bash", "fit.sbatch", "--row", "2"])
+    assert "a terminal or a pipe" in lab("logs").stderr
+    lab.run(["bash", "-c", 'exec >all.log; bash fit.sbatch; "$@" logs --all', "-", *HPCJOBS], timeout=60)
+    assert (lab.folder / "all.log").read_text().count("seed: 1\n") == 2
 
 
 def test_render_warns_if_git_would_still_lose_the_supervisor(lab):
@@ -146,7 +159,8 @@ def test_check_accepts_the_supervisor_of_another_release(lab):
     render = ["render", "train", "-o", "t.sbatch", "--site", "local"]
     lab(*render)
     script, (supervisor,) = lab.folder / "t.sbatch", lab.folder.glob(".hpcjobs/*.pyz")
-    other = supervisor.rename(supervisor.with_name(f"supervisor-{'0' * 16}.pyz"))
+    other = supervisor.with_name(f"supervisor-{digest(b'other')}.pyz")
+    other.write_bytes(b"other")
     script.write_text(script.read_text().replace(supervisor.name, other.name))
     assert "another release" in lab(*render, "--check").stderr
     lab(*render, "--check", "--mem", "64G", status=1)
