@@ -20,7 +20,7 @@ CONFIG = """
 jobs:
   a:
     command: |
-      echo "{\\"success\\": 0.$RANDOM}" > {{ out }}/result.json
+      echo "{\\"success\\": 0.$RANDOM, \\"rate\\": {{ lr }}}" > {{ out }}/result.json
     params: {lr: 1}
     result: result.json
     metric: success

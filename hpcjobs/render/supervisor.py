@@ -15,7 +15,17 @@ from ..records.fingerprints import digest
 SUPERVISOR_NAME = re.compile(r"supervisor-[0-9a-f]{16}\.pyz")
 _PACKAGE = Path(__file__).parent.parent
 _CONTENTS = ("slurm.py", "lighting.py", "records/*.py", "supervisor/*.py", "supervisor/job_files/*.*")
-_MAIN = b"import sys\n\nfrom hpcjobs.supervisor.main import main\n\nsys.exit(main(sys.argv[1:]))\n"
+_MAIN = b"""import functools
+import sys
+import zipimport
+
+if hasattr(zipimport, "_compile_source"):  # It compiles each module twice, first only to find its name.
+    zipimport._compile_source = functools.lru_cache(1)(zipimport._compile_source)
+
+from hpcjobs.supervisor.main import main
+
+sys.exit(main(sys.argv[1:]))
+"""
 
 
 class Zipapp(NamedTuple):
