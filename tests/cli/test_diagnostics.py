@@ -56,7 +56,7 @@ def test_preflight_runs_a_few_steps_and_projects_the_rest(lab, words, failed):
         "PASS"
     }
     assert lab.runs() == []
-    assert os.listdir(lab.folder / "outputs/hpc/visits") == [".gitignore"]
+    assert os.listdir(lab.folder / "outputs/hpc/diagnostics") == [".gitignore"]
 
 
 def test_a_projection_counts_start_up_once():

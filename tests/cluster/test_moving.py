@@ -110,5 +110,5 @@ def test_we_read_directives_as_sbatch_does(lab):
         reply = lab.run(["sbatch", "-v", "--test-only"], input=text, status=None).stderr
         theirs = dict(re.findall(r"^sbatch: (job-name|comment|wckey) +: (.*)$", reply, re.MULTILINE))
         script = parse_script(text.encode(), "x")
-        assert bool(script.faults) == (" to start at " not in reply), reply
-        assert script.faults or {name: d.value for name, d in script.options.items()} == theirs
+        assert bool(script.problems) == (" to start at " not in reply), reply
+        assert script.problems or {name: d.value for name, d in script.options.items()} == theirs
