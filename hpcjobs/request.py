@@ -64,8 +64,6 @@ def with_script(
     config: Config, job: str, seeds: Seeds, max_running: int | None
 ) -> tuple[Config, str, Seeds, int | None]:
     """If `job` is a script, the project gains it, and its --array gives the seeds and the cap by default."""
-    if job in config.jobs:
-        return config, job, seeds, max_running
     from .importer.as_is import add_script_job, recorded_script
     from .importer.naming import is_script_path
 

@@ -80,10 +80,9 @@ def explain(words: tuple[str, ...], seeds: str | None) -> None:
     shown = sorted(with_cause or states, key=lambda state: state.state != "failed")
     for position, state in enumerate(shown[:MOST_EXPLAINED]):
         label = labels[tables.key_of(state)]
-        cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
         if position:
             click.echo()
-        click.echo(f"{tables.title(state, label)}: {state.state}{cause}")
+        click.echo(f"{tables.title(state, label)}: {state.with_cause}")
         for line in lines_for(state, label, project.config.secret_values):
             click.echo(f"  {line}")
     if len(shown) > MOST_EXPLAINED:

@@ -161,8 +161,7 @@ def _change_log() -> Callable[[Sequence[RunState]], None]:
         labels = labels_of(states)
         for state in states:
             if seen.setdefault(state.record.run, "pending" if state.live else state.state) != state.state:
-                cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
-                click.echo(f"{title(state, labels[key_of(state)])}: {state.state}{cause}", err=True)
+                click.echo(f"{title(state, labels[key_of(state)])}: {state.with_cause}", err=True)
                 seen[state.record.run] = state.state
 
     return show

@@ -18,13 +18,11 @@ if TYPE_CHECKING:
 class Backend(Protocol):
     """One is made for each call of `submit`. Making it raises InputError if it cannot be used from here."""
 
-    on_slurm: bool  # If not, the runs execute inside `wait`, which must then be called.
-
     def submit(self, arrays: Sequence[ArraySubmission]) -> None:
         """Hand over arrays that are already recorded. It is called under the lock, so it does not wait."""
 
     def wait(self, plan: Plan, progress: Progress) -> list[RunState]:
-        """Return the states of the plan's runs, once none of them is live."""
+        """Return the states of the plan's runs, once none is live. Local runs execute only in here."""
 
     def jobs(self) -> list[submitit.Job[Any]]:
         """A submitit job for each run that was handed over, upstream ones first."""

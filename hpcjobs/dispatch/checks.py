@@ -71,15 +71,15 @@ def check_environment(config: Config, job: Job) -> None:
 
 def check_request(config: Config, job: Job) -> None:
     site, asked = config.site, config.allocation(job, job.pack.size)
-    if reason := next(iter(limit_violations(site, asked)), None):
-        raise InputError(f"{job.where}: {job.name} could never start: {reason}")
+    if reasons := limit_violations(site, asked):
+        raise InputError(f"{job.where}: {job.name} could never start: {reasons[0]}")
     if not (site.is_local or site.partitions or site.max_time):
         # sbatch refuses too many cores or too much memory, but queues too much time for ever.
         limits = [replace(each, cpus=None, mem=None) for each in config.discovered_site().partitions]
         site = replace(site, partitions=tuple(limits))
-        if reason := next(iter(partition_violations(site, asked)), None):
+        if reasons := partition_violations(site, asked):
             raise InputError(
-                f"{job.where}: {job.name} could never start: {reason} "
+                f"{job.where}: {job.name} could never start: {reasons[0]} "
                 "If your QOS allows more, state that in a site file."
             )
     for reason in partition_violations(site, asked, default_only=True):

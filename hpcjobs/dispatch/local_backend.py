@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 
 class LocalBackend:
-    on_slurm = False
-
     def __init__(self, config: Config) -> None:
         self.config = config
         self.arrays: Sequence[ArraySubmission] = ()

@@ -36,6 +36,7 @@ def array_option(job: Job, rows: Iterable[int], max_running: int | None) -> str:
 class ScriptBuilder:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.renderer = Renderer(config)
         self.site = config.site
         self.reads_params = cache(self._reads_params)
 
@@ -64,7 +65,7 @@ class ScriptBuilder:
 
     def text(self, table: RunTable, max_running: int | None = None) -> str:
         job = table.groups[0].job
-        script = Renderer(self.config).render(table, array_option(job, table.rows, max_running))
+        script = self.renderer.render(table, array_option(job, table.rows, max_running))
         data = script.encode(errors="surrogateescape")
         if len(data) > MOST_SCRIPT_BYTES:
             raise InputError(

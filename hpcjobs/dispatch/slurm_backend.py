@@ -71,8 +71,6 @@ def call_sbatch(command: list[str], env: dict[str, str]) -> str:
 
 
 class SlurmBackend:
-    on_slurm = True
-
     def __init__(self, config: Config) -> None:
         require_slurm(config)
         self.config = config

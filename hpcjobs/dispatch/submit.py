@@ -130,7 +130,7 @@ def submit(request: SubmitRequest, wait: bool, progress: Progress) -> SubmitResu
         stop([states[run] for run in plan.start if states[run].live], "replaced by a new submission")
         record_intent(config, plan, prepared.arrays)
         backend.submit(prepared.arrays)
-    final_states = backend.wait(plan, progress) if wait or not backend.on_slurm else None
+    final_states = backend.wait(plan, progress) if wait or config.site.is_local else None
     return SubmitResult(plan, backend, final_states)
 
 

@@ -56,7 +56,7 @@ class Variables:
             is_setter = command.name in _SETTERS or command.texts[:2] == ["printf", "-v"]
             for word in command.assignments + (command.words[1:] if is_setter else []):
                 self.times_set[re.split(r"\W", word.text.lstrip("\"'"))[0]] += 1
-            for text in (word.text for word in command.assignments + command.words):
+            for text in (word.text for word in command.all_words):
                 self.times_set.update(re.findall(r"\$\{(\w+):?=", text))
                 if "((" in text:
                     self.times_set.update(

@@ -204,10 +204,15 @@ def command_lines(steps: list[Step], params: Parameters, builder: JobBuilder) ->
         else:
             lines += map(escape, [*step.lines_above, step.text])
             kept.append(step)
-            is_early &= step.kind in ("assign", "echo", "cd_to_submit_dir") or only_makes_folders(step)
+            is_early &= runs_no_program(step)
             read |= step.mentions
     note_shell(kept, "command", builder)
     return lines
+
+
+def runs_no_program(step: Step) -> bool:
+    """An export may move past such a step."""
+    return step.kind in ("assign", "echo", "cd_to_submit_dir") or only_makes_folders(step)
 
 
 def only_makes_folders(step: Step) -> bool:

@@ -11,8 +11,8 @@ from .command import (
     extra_thread_limits,
     note_default,
     note_shell,
-    only_makes_folders,
     relax_options,
+    runs_no_program,
     unset_command,
 )
 from .job_yaml import JobBuilder, escape
@@ -102,8 +102,7 @@ class ContainerPlan:
                     grown.add(step)
                     read |= step.mentions
                     sees_all |= step.may_use_any_variable
-                    is_quiet = step.kind in ("assign", "echo", "cd_to_submit_dir") or only_makes_folders(step)
-                    sees_exports |= not is_quiet and not _only_assigns(step)
+                    sees_exports |= not runs_no_program(step) and not _only_assigns(step)
             self.on_host = {name for step in grown for name in step.assigned}
             for text in (text or "" for name, text in self.call.options if name == "--env"):
                 if not self.can_lift(self.env_value(text)):

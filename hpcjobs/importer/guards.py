@@ -42,7 +42,7 @@ def wrapper_definition(text: str) -> str:
 
 
 def guard_programs(text: str, options: str, is_setup: bool = False) -> str:
-    """Put WRAPPER before each program whose failure the text would hide. The caller adds the `definition`.
+    """Put WRAPPER before each program whose failure the text would hide. The caller defines it.
 
     `options` are the shell's options at the start, like "-euo pipefail".
     """
@@ -90,7 +90,7 @@ class _ControlFlow:
     def hidden_failures(self, options: str) -> list[Command]:
         """The programs whose failure neither ends the script nor is handled by it."""
         commands, found = self.commands, []
-        # A program in the background counts if the script waits for all, and errexit none itself.
+        # A program in the background counts if the script waits for all, and stops none itself.
         awaits_all = any(command.texts == ["wait"] for command in commands) and not any(
             command.name in ("kill", "pkill") or "$!" in command.text for command in commands
         )

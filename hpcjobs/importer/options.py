@@ -218,7 +218,6 @@ class GpuRequest:
     option: str
     model: str | None
     count: int
-    line: int
 
     @property
     def is_slice(self) -> bool:
@@ -233,4 +232,4 @@ def gpu_requests(directive: Directive) -> Iterator[GpuRequest]:
             continue
         number = int(fields.pop()) if fields and re.fullmatch("[0-9]{1,9}", fields[-1]) else 1
         if number:
-            yield GpuRequest(directive.name, ":".join(fields) or None, number, directive.line)
+            yield GpuRequest(directive.name, ":".join(fields) or None, number)

@@ -259,7 +259,7 @@ class GateDecision(NamedTuple):
     job: str
     metric: str
     value: Optional[float]
-    threshold: float
+    threshold: Optional[float]
     passed: bool
     why: str
     chosen: Dict[str, str]

@@ -40,7 +40,8 @@ def log_folder(config: Config) -> str:
 
 def template_environment(*folders: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([*folders, TEMPLATES], encoding="utf-8-sig"),
+        # Ours come first, so that a project's job.sbatch.j2 can extend the one that it is named for.
+        loader=jinja2.FileSystemLoader([TEMPLATES, *folders], encoding="utf-8-sig"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -78,9 +79,7 @@ class Renderer:
             raise InputError(
                 f"{where}: the template {name} does not exist. Give its path from the project's folder."
             )
-        environment = template_environment()
-        # Ours come first, so that a project's job.sbatch.j2 can extend the one that it is named for.
-        environment.loader = jinja2.FileSystemLoader([TEMPLATES, path.parent], encoding="utf-8-sig")
+        environment = template_environment(path.parent)
         try:
             code = environment.compile(path.read_text("utf-8-sig"), name, str(path))
             template = environment.template_class.from_code(environment, code, environment.make_globals(None))

@@ -203,19 +203,19 @@ def _find_files(pattern: str) -> list[_Match]:
     named = [i for i, part in enumerate(parts) if "{" in part]
     depth = named[-1] + 1 if named else len(parts)
     tail = "/".join(parts[depth:])
-    has_param_value = []
+    matches = []
     for folder, values in _match_placeholders(str(Path(*parts[:depth]))):
         if not tail:
-            has_param_value.append(_Match(folder, values))
+            matches.append(_Match(folder, values))
         elif folder.is_dir():
             paths = [folder / name for name in sorted(glob.glob(_as_glob(tail), root_dir=folder))]
-            has_param_value += [_Match(path, values) for path in paths or [folder / tail]]
-    if not any(match.path.is_file() for match in has_param_value):
+            matches += [_Match(path, values) for path in paths or [folder / tail]]
+    if not any(match.path.is_file() for match in matches):
         raise InputError(
             f"no file matches {pattern}. Give the path of one result file from this folder, in quotes, "
             "with {seed} and {NAME} for the parts that vary."
         )
-    return has_param_value
+    return matches
 
 
 def _as_glob(pattern: str) -> str:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ..config.project import Config
 from ..errors import InputError
+from ..records.formats import GateDecision
 from ..records.layout import Run
 from ..records.metrics import Unreadable, read_result
 from ..records.values import is_number, show, to_number
@@ -53,8 +53,7 @@ def _read_group(
     for state in states:
         seed = state.record.run.seed
         if state.state != "done":
-            cause = f" ({state.cause})" if state.cause not in (None, state.state) else ""
-            missing[seed] = state.state + cause + (f": {state.detail}" if state.detail else "")
+            missing[seed] = state.with_cause + (f": {state.detail}" if state.detail else "")
             if not _has_failed(state, upstream):
                 waiting.add(seed)
             continue
@@ -148,20 +147,7 @@ class _TraitReader:
         return self._by_run[run]
 
 
-@dataclass(frozen=True)
-class RecordedGate:
-    """What a run's gate decided."""
-
-    job: str
-    metric: str
-    value: float | None
-    threshold: float | None
-    passed: bool
-    why: str
-    chosen: Mapping[str, str]
-
-
-def recorded_gate(provenance: Mapping[str, Any]) -> RecordedGate | None:
+def recorded_gate(provenance: Mapping[str, Any]) -> GateDecision | None:
     """The gate's decision in a run's provenance, or None if it is absent or damaged."""
     gate = provenance.get("gate")
     if not isinstance(gate, dict) or not isinstance(gate.get("passed"), bool):
@@ -171,6 +157,6 @@ def recorded_gate(provenance: Mapping[str, Any]) -> RecordedGate | None:
     )
     job, metric, why = (show(gate.get(key)) for key in ("job", "metric", "why"))
     chosen = gate["chosen"] if isinstance(gate.get("chosen"), dict) else {}
-    return RecordedGate(
+    return GateDecision(
         job, metric, value, threshold, gate["passed"], why, {k: show(v) for k, v in chosen.items()}
     )

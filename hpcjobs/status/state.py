@@ -45,6 +45,11 @@ class RunState(NamedTuple):
     logs: Mapping[str, int] = MappingProxyType({})
 
     @property
+    def with_cause(self) -> str:
+        """Such as `failed (hang)`."""
+        return self.state if self.cause in (None, self.state) else f"{self.state} ({self.cause})"
+
+    @property
     def is_reusable(self) -> bool:
         return self.state == "done" and self.cause is None
 

@@ -45,7 +45,7 @@ class RunSupervisor:
         self.run = files.run
         self.slurm_id = array_task() if submission.on_slurm else None
         self.is_packed = bool(self.slurm_id and submission.pack > 1)
-        before = [n for _, group, seed, n in submission.rows if Run(self.run.job, group, seed) == self.run]
+        before = [n for _, group, seed, n in submission.rows if (group, seed) == self.run[1:]]
         # With --force, the number of attempts that the run had when it was submitted. Those do not count.
         self.forced_after = before[0] if before and submission.force else -1
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from ...records.formats import GateDecision
 from ...records.layout import format_seeds
 from ...records.values import show
 from ...status.explain import explain
 from ...status.state import UNSUCCESSFUL, RunState
-from ..recorded import RecordedGate, recorded_gate
+from ..recorded import recorded_gate
 from .groups import ReportGroup, RunFolder
 
 
@@ -174,7 +175,7 @@ def provenance_of(groups: Sequence[ReportGroup]) -> list[GroupProvenance]:
     return [_recorded_provenance(group) if group.states else _external_provenance(group) for group in groups]
 
 
-def gates_of(groups: Sequence[ReportGroup]) -> list[tuple[str, RunState, RecordedGate]]:
+def gates_of(groups: Sequence[ReportGroup]) -> list[tuple[str, RunState, GateDecision]]:
     """Each gated run's title, its state, and what its gate decided in the last attempt."""
     return [
         (group.run_title(state.record.run.seed), state, decision)

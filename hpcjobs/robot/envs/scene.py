@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import torch
 
-from ...training.progress import say
+from ...training.progress import say, warn
 from ..data.dataset import Demo
 from . import maniskill
 from .fast import FastScene, why_unsupported
@@ -96,8 +96,8 @@ class Scene:
             return reply
         truth = call(self._reference)
         if (place := next(differences(reply, truth), None)) is not None:
-            say(
-                f"warning: {self.task.name} takes the plain path: the fast one differed from it in a "
+            warn(
+                f"{self.task.name} takes the plain path: the fast one differed from it in a "
                 f"checked episode, at {place or 'the reply'}"
             )
             self._path.close()

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ...training.progress import Progress, say
+from ...training.progress import Progress, say, warn
 from ..data.dataset import TaskDemos, read_dataset
 from ..devices import choose_device
 from ..envs import maniskill
@@ -120,7 +120,7 @@ def _read_tasks(settings: EvalSettings) -> list[TaskDemos]:
     for part in read_dataset(settings.dataset, settings.tasks):
         limit = settings.max_episode_steps or maniskill.episode_steps(part.task)
         if sum(demo.steps > limit for demo in part.demos) > len(part.demos) / 2:
-            say(f"warning: most demonstrations of {part.task.name} outlast --max-episode-steps {limit}")
+            warn(f"most demonstrations of {part.task.name} outlast --max-episode-steps {limit}")
         dataset.append(replace(part, task=replace(part.task, max_episode_steps=limit)))
     return dataset
 

@@ -10,7 +10,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from ...training.progress import say
+from ...training.progress import say, warn
 from ..envs.processes import WorkerProcess
 from ..evaluation.groups import held_out_seeds
 from ..evaluation.run import evaluate
@@ -125,7 +125,7 @@ def write_results(
         for task in plain
     ]
     for warning in warnings:
-        say(f"warning: {warning}")
+        warn(warning)
     result["_meta"]["warnings"] += warnings
     training = {"version": FORMAT_VERSION, **trainer.recipe, "updates": trainer.step, **trainer.totals}
     write_json(out / _RESULT, {**result, "_training": {**training, "chosen_update": policy.step}})

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ...training import Curriculum, GroupResult, Lesson
-from ...training.progress import say
+from ...training.progress import warn
 from ..data.dataset import TaskDemos, read_dataset
 from ..evaluation.groups import plan_groups
 from ..policies.network import (
@@ -296,7 +296,7 @@ def _fresh_learner(
     seed: int,
 ) -> Ppo:
     for name in sorted(start_sampler.tasks.keys() - SHAPING_TARGETS.keys()):
-        say(f"warning: {name} has no shaped reward, so PPO learns from its successes alone")
+        warn(f"{name} has no shaped reward, so PPO learns from its successes alone")
     learner, random = Ppo(layout, hyperparameters), np.random.default_rng([seed, 1])
     lessons = [Lesson(name, start_sampler.levels) for name in start_sampler.tasks] * _SCALING_EPISODES
     requests = [replace(start_sampler.request(lesson, random, shaped=False), k=1) for lesson in lessons]
