@@ -19,7 +19,6 @@ from .request import (
     Seeds,
     SweepSource,
     as_text,
-    job_named,
     open_project,
     selection,
     submit_request,
@@ -465,7 +464,13 @@ class Project:
                 yield config
 
     def _selection(self, job: JobName | None, seeds: Seeds, params: Params) -> Selection:
-        return selection(job_named(self.config, os.fspath(job)) if job else None, seeds, params)
+        """A script's path stands for the job made of it. No job's name has a dot or a slash."""
+        name = os.fspath(job) if job else None
+        if name and ("." in name or "/" in name):
+            from .importer.naming import script_job_name
+
+            name = script_job_name(self.config.folder, name)
+        return selection(name, seeds, params)
 
     def _submitted(self, result: SubmitResult) -> Submitted:
         with self._errors_and_umask() as config:

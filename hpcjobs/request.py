@@ -51,15 +51,6 @@ def selection(job: str | None, seeds: Seeds, params: Mapping[str, object] | None
     return Selection(job, read_seeds(seeds), as_text(params))
 
 
-def job_named(config: Config, word: str | None) -> str | None:
-    """A script's path stands for the job that `submit` makes of it. No job's name has a dot or a slash."""
-    if not word or not ("." in word or "/" in word):
-        return word
-    from .importer.naming import script_job_name
-
-    return script_job_name(config.folder, word)
-
-
 def with_script(
     config: Config, job: str, seeds: Seeds, max_running: int | None
 ) -> tuple[Config, str, Seeds, int | None]:

@@ -191,8 +191,8 @@ def diagnostic_job(config: Config, group: Group, seed: int | None = None) -> Ite
     config.layout.make_folders()
     keep_out_of_git(config.layout.diagnostics)
     folder = config.layout.diagnostics / new_token()
-    folder.mkdir()
     supervisor_zipapp().write_into(config.layout.scripts(group.job.name))
+    folder.mkdir()
     try:
         with signals_as_interrupts():
             yield DiagnosticJob(config, group, seed, folder)

@@ -40,3 +40,4 @@ def test_results_made_elsewhere_need_no_valid_project(lab):
     lab.write("hpcjobs.yaml", "jobs: [")
     lab.write("seed_0.json", '{"success": 0.5}')
     assert lab.groups("--from", "seed_{seed}.json")[0]["mean"] == 0.5
+    assert "--from takes no job" in lab.refuses("collect", "a", "--from", "seed_{seed}.json")
