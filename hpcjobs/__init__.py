@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .errors import Error, InputError
+from .errors import Error, InputError, OutdatedError
 
 if TYPE_CHECKING:
     from .api import Project, RunStatus, Submitted
 
-__all__ = ["Error", "InputError", "Project", "RunStatus", "Submitted"]
+__all__ = ["Error", "InputError", "OutdatedError", "Project", "RunStatus", "Submitted"]
 
 
 def __getattr__(name: str) -> Any:

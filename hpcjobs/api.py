@@ -20,11 +20,12 @@ from .request import (
     SweepSource,
     as_text,
     open_project,
+    recorded_request,
     selection,
     submit_request,
     with_script,
 )
-from .status.select import Selection, select, states_of
+from .status.select import Selection, marked_states, select, states_of
 from .status.state import RunState, RunStatus
 from .status.states import Progress, poll, wait_until_ended
 from .store.catalog import Catalog
@@ -35,11 +36,13 @@ if TYPE_CHECKING:
 
     from .config.project import Config
     from .diagnostics.checks import CheckResult
+    from .dispatch.accept import Acceptance
     from .dispatch.clean import CleanPlan
     from .dispatch.submit import PreparedSubmit, SubmitRequest, SubmitResult
     from .importer.convert import Imported
     from .importer.lint import Finding as LintFinding
     from .plan.groups import Group
+    from .records.layout import Run
     from .results.comparison import Comparison
     from .results.source import Source
     from .results.summary import Summary
@@ -107,10 +110,13 @@ class Project:
         wait: bool = False,
         force: bool = False,
         deps: bool = True,
+        redo: bool = False,
+        recorded: bool = False,
     ) -> Submitted:
         """Start the runs, and what they need, unless done or live. A local site always waits.
 
         `sweep` is a sweep's file, or a grid like `{"lr": [1e-3, 1e-4]}`. A value in `params` is never split.
+        If a run is outdated, this raises OutdatedError, unless `redo` or `recorded` says what to do.
         """
         request = self.request(
             job,
@@ -121,6 +127,8 @@ class Project:
             max_running=max_running,
             force=force,
             deps=deps,
+            redo=redo,
+            recorded=recorded,
             allow_script=True,
         )
         return self._submitted(self.start(request, wait))
@@ -133,9 +141,26 @@ class Project:
         *,
         resources: Params = None,
         wait: bool = False,
+        redo: bool = False,
     ) -> Submitted:
         """Start again what did not end well, and what was skipped behind it."""
-        return self._submitted(self.start(self.retry_request(job, seeds, params, resources), wait))
+        return self._submitted(self.start(self.retry_request(job, seeds, params, resources, redo), wait))
+
+    def accept(
+        self,
+        job: JobName | None = None,
+        seeds: Seeds = None,
+        params: Params = None,
+        *,
+        note: str = "",
+        was: str | None = None,
+    ) -> list[RunStatus]:
+        """Keep these runs, and those upstream, after a harmless change. Returns those that it concerned.
+
+        `params` also give the value of a parameter that the runs lack. `was` is the job's earlier name.
+        """
+        runs = list(self.acceptances(job, seeds, params, note=note, was=was))
+        return [state.public() for state in self._states_now(runs)]
 
     def status(
         self, job: JobName | None = None, seeds: Seeds = None, params: Params = None
@@ -157,16 +182,17 @@ class Project:
         metric: Names = None,
         by_task: bool = False,
         strict: bool = False,
+        stale: bool = False,
         files: str | None = None,
         group_by: Names = None,
     ) -> pandas.DataFrame:
         """A row for each group and metric: its parameters, its summary, and each seed's value.
 
-        `files` is the pattern of `--from`.
+        `files` is the pattern of `--from`. With `stale`, stale runs count too, and are marked.
         """
         from .results.frame import as_frame
 
-        summaries = self.summaries(job, seeds, params, metric, files, group_by)
+        summaries = self.summaries(job, seeds, params, metric, files, group_by, stale)
         self.check_summaries(summaries, strict)
         return as_frame(summaries, by_task)
 
@@ -224,6 +250,7 @@ class Project:
         *,
         max_running: int | None = None,
         allow_script: bool = False,
+        recorded: bool = False,
         **options: Any,
     ) -> SubmitRequest:
         """The runs that these arguments mean. `options` are those of `request.submit_request`."""
@@ -236,17 +263,29 @@ class Project:
                         f"a script has no parameters. To give it some, type: hpcjobs import {job}"
                     )
                 job = name
-            return submit_request(config, job, seeds, params, max_running=max_running, **options)
+            make_request = recorded_request if recorded else submit_request
+            return make_request(config, job, seeds, params, max_running=max_running, **options)
 
     def retry_request(
-        self, job: JobName | None, seeds: Seeds, params: Params, resources: Params
+        self, job: JobName | None, seeds: Seeds, params: Params, resources: Params, redo: bool
     ) -> SubmitRequest:
         from .dispatch.retry import retry_request
         from .importer.as_is import with_recorded_scripts
 
         with self._errors_and_umask() as config:
             chosen = self._selection(job, seeds, params)
-            return retry_request(with_recorded_scripts(config, chosen.job), chosen, as_text(resources))
+            return retry_request(with_recorded_scripts(config, chosen.job), chosen, as_text(resources), redo)
+
+    def acceptances(
+        self, job: JobName | None, seeds: Seeds, params: Params, **options: Any
+    ) -> dict[Run, Acceptance]:
+        """`options` are those of `AcceptRequest`."""
+        from .dispatch.accept import AcceptRequest, accept
+        from .importer.as_is import with_recorded_scripts
+
+        with self._errors_and_umask() as config:
+            request = AcceptRequest(self._selection(job, seeds, params), **options)
+            return accept(with_recorded_scripts(config, None), request)
 
     def dry_run(self, request: SubmitRequest) -> PreparedSubmit:
         from .dispatch.submit import prepare
@@ -284,7 +323,7 @@ class Project:
 
     def states(self, job: JobName | None, seeds: Seeds, params: Params) -> list[RunState]:
         with self._errors_and_umask() as config:
-            return states_of(config, self._selection(job, seeds, params))
+            return states_of(config, Catalog(config.layout), self._selection(job, seeds, params))
 
     def refresh(self, states: Sequence[RunState]) -> list[RunState]:
         with self._errors_and_umask() as config:
@@ -292,7 +331,9 @@ class Project:
 
     def wait(self, states: Sequence[RunState], progress: Progress) -> list[RunState]:
         with self._errors_and_umask() as config:
-            return wait_until_ended(config.layout, [state.record.run for state in states], progress)
+            runs = [state.record.run for state in states]
+            wait_until_ended(config.layout, runs, progress)
+        return self._states_now(runs)
 
     def folders(self, job: JobName | None, seeds: Seeds, params: Params) -> list[Path]:
         with self._errors_and_umask() as config:
@@ -307,12 +348,13 @@ class Project:
         metric: Names,
         files: str | None,
         group_by: Names,
+        stale: bool = False,
     ) -> list[Summary]:
         from .results.source import groups_of
         from .results.summary import summarise
 
         with self._source(files, group_by) as source:
-            return summarise(groups_of(source, self._selection(job, seeds, params)), _as_list(metric))
+            return summarise(groups_of(source, self._selection(job, seeds, params), stale), _as_list(metric))
 
     def check_summaries(self, summaries: Sequence[Summary], strict: bool) -> None:
         """Log their warnings. With `strict`, raise if there is one, or if a seed is missing."""
@@ -473,9 +515,14 @@ class Project:
         return selection(name, seeds, params)
 
     def _submitted(self, result: SubmitResult) -> Submitted:
+        return Submitted(
+            [state.public() for state in self._states_now(result.plan.runs)], result.backend.jobs()
+        )
+
+    def _states_now(self, runs: Sequence[Run]) -> list[RunState]:
         with self._errors_and_umask() as config:
-            states = result.states or poll(config.layout, result.plan.runs)
-            return Submitted([state.public() for state in states], result.backend.jobs())
+            states = marked_states(config, Catalog(config.layout), runs)
+            return [states[run] for run in runs]
 
 
 def _as_list(names: Names) -> list[str]:

@@ -16,6 +16,20 @@ class InputError(Error):
     exit_status = 2
 
 
+class OutdatedError(InputError):
+    """Runs used something that has changed since, and nothing was submitted.
+
+    `runs` has their job, group and seed. `may_use_recorded` is whether they all lie upstream of what was asked for.
+    """
+
+    def __init__(
+        self, message: str, runs: Iterable[tuple[str, str, int | None]], may_use_recorded: bool
+    ) -> None:
+        super().__init__(message)
+        self.runs = list(runs)
+        self.may_use_recorded = may_use_recorded
+
+
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
     """Turn trouble with files into an `Error`."""

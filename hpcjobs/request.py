@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .config.document import YamlNode
 from .config.project import Config, data_folder, load_config
@@ -93,6 +94,7 @@ def submit_request(
     max_running: int | None = None,
     force: bool = False,
     deps: bool = True,
+    redo: bool = False,
 ) -> SubmitRequest:
     """Arguments win over the sweep's file. With `split`, a value of `params` like `a,b` is two points."""
     from .dispatch.submit import SubmitRequest
@@ -120,5 +122,31 @@ def submit_request(
     chosen = read_seeds(seeds) or stored.seeds or (0,)
     groups = expand_sweep(config, target, stored, axes, chosen)
     return SubmitRequest(
-        config, [(group, chosen) for group in groups], force, deps, max_running or stored.max_running
+        config, [(group, chosen) for group in groups], force, deps, max_running or stored.max_running, redo
     )
+
+
+def recorded_request(
+    config: Config, job: str | None, seeds: Seeds, params: Mapping[str, object] | None, **options: Any
+) -> SubmitRequest:
+    """The job's own `params` are set, and may be swept. Those of upstream jobs pick among their runs."""
+    from .dispatch.recorded import recorded_bases
+    from .plan.sweeps import full_key
+
+    if not job or options.get("sweep") is not None:
+        raise InputError(
+            "--recorded takes a job's name, and no sweep file. Give its parameters as KEY=VALUE."
+        )
+    given = {full_key(config, config.job(job), key): text for key, text in as_text(params).items()}
+    own = {key: text for key, text in given.items() if key.startswith(f"{job}.")}
+    picked = {key: text for key, text in given.items() if key not in own}
+    # `outline` takes one value for each key. Only a path's can change which jobs are needed.
+    paths = {
+        key: text for key, text in own.items() if config.jobs[job].params[key[len(job) + 1 :]].type == "path"
+    }
+    requests = [
+        submit_request(replace(config, pinned=pinned), job, done, own, **options)
+        for pinned, done in recorded_bases(config, job, paths, picked, read_seeds(seeds))
+    ]
+    targets = [target for request in requests for target in request.targets]
+    return replace(requests[0], config=config, targets=targets, force=requests[0].force or requests[0].redo)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Cause:
-    """`name` is stored and must not change. In `fix`, `{retry}` and `{submit}` become the run's commands."""
+    """`name` is stored and must not change. In `fix`, `{retry}`, `{submit}` and `{accept}` are commands."""
 
     name: str
     summary: str
@@ -537,7 +537,17 @@ _FROM_RECORDS = (
     Cause(
         "input-changed",
         "an input has changed since it ran",
-        "To bring it up to date: {submit}",
+        "To bring it up to date: {submit}. If the change is harmless: {accept}",
+    ),
+    Cause(
+        "input-unchecked",
+        "an input was copied or touched, and is too large to hash on the login node",
+        "To hash it on a node, and run again only if it has changed: {submit}. To hash it here: {accept}",
+    ),
+    Cause(
+        "code-changed",
+        "it did not run the submitted code from start to end",
+        "To run it afresh: {submit} --redo. If the change is harmless: {accept}",
     ),
     Cause(
         "result-changed",

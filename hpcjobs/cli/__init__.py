@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from ..errors import Error, plain_errors, spelt_out, suggest
+from ..errors import Error, plain_errors, suggest
 from . import diagnostics, files, logs, results, status, submit
-from .options import config_option
+from .options import config_option, printable
 
 COMMANDS = (
     files.init,
@@ -21,6 +21,7 @@ COMMANDS = (
     logs.logs,
     status.explain,
     submit.retry,
+    submit.accept,
     submit.cancel,
     status.path,
     results.collect,
@@ -37,16 +38,10 @@ COMMANDS = (
 )
 
 
-def _printable(message: str) -> str:
-    from ..records.secrets import redact
-
-    return spelt_out(redact(message))
-
-
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        click.echo(prefix + _printable(record.getMessage()), err=True)
+        click.echo(prefix + printable(record.getMessage()), err=True)
 
 
 class _Commands(click.Group):
@@ -66,7 +61,7 @@ class _Commands(click.Group):
             with plain_errors():
                 return super().invoke(ctx)
         except Error as error:
-            click.echo(f"error: {_printable(str(error))}", err=True)
+            click.echo(f"error: {printable(str(error))}", err=True)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
             click.echo("Interrupted. `hpcjobs status` shows where each run stands.", err=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ..errors import Error, InputError
+from ..errors import Error, InputError, spelt_out
 
 if TYPE_CHECKING:
     from ..api import Project
@@ -91,6 +91,12 @@ def _complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[st
         for value in (param.choices if typed.startswith(f"{name}=") else [""])
     ]
     return [offer for offer in offers if offer.startswith(typed)]
+
+
+def printable(message: str) -> str:
+    from ..records.secrets import redact
+
+    return spelt_out(redact(message))
 
 
 def coloured(text: str, colour: str) -> str:

@@ -36,7 +36,10 @@ def _print(text: str) -> None:
     show_default=True,
 )
 @click.option("--by-task", is_flag=True, help="A row for each task of each group.")
-@click.option("--strict", is_flag=True, help="Exit with 1 if a seed is missing or a group has a warning.")
+@click.option(
+    "--strict", is_flag=True, help="Exit with 1 if a seed is missing or outdated, or a group has a warning."
+)
+@click.option("--stale", is_flag=True, help="Show the scores of stale runs too, marked as outdated.")
 @source_options
 def collect(
     words: tuple[str, ...],
@@ -45,6 +48,7 @@ def collect(
     form: str,
     by_task: bool,
     strict: bool,
+    stale: bool,
     pattern: str | None,
     group_by: tuple[str, ...],
 ) -> None:
@@ -58,7 +62,7 @@ def collect(
     from ..results import exports, formats
 
     project = options.project()
-    summaries = project.summaries(*options.selection(words, seeds), metrics, pattern, group_by)
+    summaries = project.summaries(*options.selection(words, seeds), metrics, pattern, group_by, stale)
     if not summaries and form != "json":
         raise InputError(
             "no file matches those parameters. Leave them out to list all." if pattern else NO_RUNS

@@ -76,7 +76,7 @@ def explain(words: tuple[str, ...], seeds: str | None) -> None:
     project = options.project()
     states = require_states(project, words, seeds)
     labels = tables.labels_of(states)
-    with_cause = [state for state in states if state.cause] if seeds is None else []
+    with_cause = [state for state in states if state.cause or state.outdated] if seeds is None else []
     shown = sorted(with_cause or states, key=lambda state: state.state != "failed")
     for position, state in enumerate(shown[:MOST_EXPLAINED]):
         label = labels[tables.key_of(state)]

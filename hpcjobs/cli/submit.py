@@ -4,20 +4,52 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import InputError, spelt_out
+from ..errors import InputError, OutdatedError, spelt_out
 from . import options
+from .options import printable
 
 if TYPE_CHECKING:
     from ..api import Project
+    from ..dispatch.accept import Acceptance
     from ..dispatch.submit import SubmitRequest
+    from ..records.layout import Run
 
 MOST_LISTED = 8
 _wait = click.option("--wait", is_flag=True, help="Stay until the runs end. A local site always does.")
 _dry_run = click.option("--dry-run", is_flag=True, help="Show what would start, and start nothing.")
+_redo = click.option(
+    "--redo", is_flag=True, help="Start outdated runs afresh; their old folders are archived."
+)
+
+
+def _start_or_ask(
+    project: Project, make_request: Callable[..., SubmitRequest], wait: bool, dry_run: bool, may_record: bool
+) -> None:
+    """If runs are outdated, a terminal asks what to do. `make_request` takes the answer as a keyword."""
+    try:
+        _start(project, make_request(), wait, dry_run)
+        return
+    except OutdatedError as error:
+        if dry_run or not (sys.stdin.isatty() and sys.stderr.isatty()):
+            raise
+        question = error
+    message = str(question)
+    click.echo(printable(message[0].upper() + message[1:]), err=True)
+    choices = ["redo", "accept", *(["recorded"] if question.may_use_recorded and may_record else []), "quit"]
+    answer = click.prompt("What now?", "quit", type=click.Choice(choices), err=True)
+    if answer == "quit":
+        click.get_current_context().exit(question.exit_status)
+    if answer == "accept":
+        note = click.prompt("Why is it harmless? (optional)", "", show_default=False, err=True)
+        _report_accepted(project.acceptances(None, None, None, note=note, runs=question.runs), "Kept")
+    _start(project, make_request(**({} if answer == "accept" else {answer: True})), wait, dry_run)
 
 
 def _start(project: Project, request: SubmitRequest, wait: bool, dry_run: bool) -> None:
@@ -46,10 +78,14 @@ def _start(project: Project, request: SubmitRequest, wait: bool, dry_run: bool) 
 @click.option(
     "--force", is_flag=True, help="Run the job again from an empty folder; the old one is archived."
 )
+@_redo
+@click.option(
+    "--recorded", is_flag=True, help="Run on every upstream run that is done, over all sweeps, and make none."
+)
 @options.site_option
 @options.resource_options
 def submit(
-    words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, no_deps: bool, force: bool
+    words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, no_deps: bool, **flags: bool
 ) -> None:
     """Start a job, and whatever it needs that is not done. JOB may be an sbatch script.
 
@@ -59,17 +95,20 @@ def submit(
       hpcjobs submit some.sbatch --seeds 0-2
     """
     project = options.project()
-    request = options.request(project, words, seeds, force=force, deps=not no_deps, allow_script=True)
-    _start(project, request, wait, dry_run)
+    make_request = partial(
+        options.request, project, words, seeds, deps=not no_deps, allow_script=True, **flags
+    )
+    _start_or_ask(project, make_request, wait, dry_run, may_record=True)
 
 
 @click.command()
 @options.run_arguments()
 @_wait
 @_dry_run
+@_redo
 @options.site_option
 @options.resource_options
-def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool) -> None:
+def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, redo: bool) -> None:
     """Resume what failed, and what was skipped behind it.
 
     It also takes runs that were cancelled or are stale.
@@ -79,13 +118,47 @@ def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool) 
       hpcjobs retry train --seeds 1 --mem 64G
     """
     project, (job, params) = options.project(), options.split_words(words)
-    request = project.retry_request(job, seeds, params, options.resources())
+    request = project.retry_request(job, seeds, params, options.resources(), redo)
     if request.targets:
-        _start(project, request, wait, dry_run)
+        _start_or_ask(project, partial(replace, request), wait, dry_run, may_record=False)
     elif params:
         click.echo("Nothing to retry. KEY=VALUE only picks runs; for a new value, use submit.", err=True)
     else:
         click.echo("Nothing to retry.", err=True)
+
+
+@click.command()
+@options.run_arguments()
+@click.option("--note", default="", metavar="TEXT", help="Why the change is harmless. `explain` shows it.")
+@click.option("--was", metavar="NAME", help="The job's earlier name.")
+@click.option("--dry-run", is_flag=True, help="Show what would be accepted, and record nothing.")
+def accept(words: tuple[str, ...], seeds: str | None, note: str, was: str | None, dry_run: bool) -> None:
+    """Keep runs after a harmless change, so that they count as current.
+
+    It covers code, packages, inputs, the command's spelling and a new parameter,
+    for these runs and for those upstream of them.
+
+    \b
+    Examples:
+      hpcjobs accept fit --note "only added logging"
+      hpcjobs accept fit width=32   # the value that runs from before `width` had
+    """
+    found = options.project().acceptances(
+        *options.selection(words, seeds), note=note, was=was, dry_run=dry_run
+    )
+    _report_accepted(found, "Would keep" if dry_run else "Kept")
+
+
+def _report_accepted(found: Mapping[Run, Acceptance], verb: str) -> None:
+    from ..plan.runs import describe_runs
+
+    alike: dict[tuple[str, str], list[Run]] = {}
+    for run, acceptance in found.items():
+        alike.setdefault((run.job, acceptance.what), []).append(run)
+    for (_, what), runs in alike.items():
+        click.echo(printable(f"{verb} {describe_runs(runs)}, accepting {what}."), err=True)
+    if not found:
+        click.echo("Nothing to accept: no such run is outdated.", err=True)
 
 
 @click.command()
@@ -119,7 +192,7 @@ def _size(count: float) -> str:
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 @click.option("--dry-run", is_flag=True, help="List every file that would go, and remove nothing.")
 def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -> None:
-    """Remove the files that your ended runs made, but keep results and logs.
+    """Remove the files that your ended runs made, but keep results, curves and logs.
 
     Checkpoints and datasets go too. A later submit that needs them makes them again.
     A run that can still resume stays, unless you name its job.

@@ -20,7 +20,8 @@ from ..records.advice import command_line, identifying
 from ..records.layout import Run, format_seeds
 from ..records.secrets import redact
 from ..results.labels import GroupKey, align_columns, distinguishing_labels, format_label
-from ..status.state import RunState
+from ..status.state import LIVE, RunState, describe_changes
+from ..status.states import CODE_CHANGED
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -49,10 +50,9 @@ def title(state: RunState, label: dict[str, str]) -> str:
 def _buckets(states: Sequence[RunState]) -> list[list[RunState]]:
     buckets: dict[tuple[object, ...], list[RunState]] = {}
     for state in states:
-        reason = state.detail if state.state == "pending" or state.is_gate_closed else None
-        buckets.setdefault((key_of(state), state.state, state.cause, state.verified, reason), []).append(
-            state
-        )
+        is_telling = state.state in LIVE or state.is_gate_closed or state.cause == CODE_CHANGED
+        key = key_of(state), state.state, state.cause, state.verified, state.outdated
+        buckets.setdefault((*key, state.detail if is_telling else None), []).append(state)
     return list(buckets.values())
 
 
@@ -60,7 +60,9 @@ def _note(bucket: Sequence[RunState]) -> str:
     first = bucket[0]
     progress = "; ".join(filter(None, (state.progress for state in bucket[:3])))
     cause = first.cause if first.cause not in (first.state, "upstream-failed") else None
-    return spelt_out(": ".join(filter(None, [cause, first.detail, progress])).split("\n")[0])
+    note = ": ".join(filter(None, [cause, first.detail, progress])).split("\n")[0]
+    outdated = first.outdated and f"outdated: {describe_changes(first.outdated, first.record.run.job)}"
+    return spelt_out("; ".join(part for part in (note, outdated) if part))
 
 
 def table(states: Sequence[RunState]) -> list[str]:
@@ -106,7 +108,16 @@ def advice(states: Sequence[RunState]) -> Iterator[str]:
     for own in _by_job(failed):
         yield f"To see why: {_command('explain', own)}    To run again: {_command('retry', own)}"
     for own in _by_job([] if failed else behind):
-        yield f"To run what is stale or skipped: {_command('retry', own)}"
+        redo = " --redo" if any(state.cause == CODE_CHANGED for state in own) else ""
+        yield f"To run what is stale or skipped: {_command('retry', own)}{redo}"
+    for own in _by_job([state for state in states if _has_own_change(state)]):
+        yield f"To see what changed: {_command('explain', own)}    If it is harmless: {_command('accept', own)}"
+    if any(state.outdated and state.state == "done" for state in states):
+        yield "To run what is outdated again, submit it with --redo."
+
+
+def _has_own_change(state: RunState) -> bool:
+    return state.cause == CODE_CHANGED or any(change.job == state.record.run.job for change in state.outdated)
 
 
 def _by_job(states: Sequence[RunState]) -> Iterable[list[RunState]]:
@@ -175,7 +186,7 @@ def preview(prepared: PreparedSubmit) -> Iterator[str]:
     done = [run for run in plan.done if not prepared.states[run].is_gate_closed]
     for words, runs in (("Would start", plan.start), ("Live", plan.live), ("Done", done)):
         yield f"{words}: {describe_runs(runs) or 'nothing'}"
-    for words, runs in (("Behind a closed gate", closed), ("Would become stale", prepared.outdated)):
+    for words, runs in (("Behind a closed gate", closed), ("Would become stale", prepared.becoming_stale)):
         if runs:
             yield f"{words}: {describe_runs(runs)}"
     yield _asked(plan)

@@ -14,6 +14,8 @@ from typing import Any
 
 from ..errors import InputError, suggest
 from ..records.fingerprints import digest
+from ..records.shell_names import without_comments
+from ..records.usage import setting_version
 from .document import SCALAR, SCALARS, Schema, YamlNode, any_of, described, with_keys, with_values
 from .params import PARAM_KEYS, Expression, Param, Value, read_expression, read_param, read_value
 from .resources import PACK_KEYS, RESOURCES_SCHEMA, Pack, Resources, read_pack, read_resources
@@ -32,10 +34,12 @@ from .sections import (
     read_path_setting,
     read_wait_for,
 )
-from .text import placeholder_names
+from .text import placeholder_names, spelling
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
 ENVIRONMENTS = ("venv", "conda")
+# Raise it when a change to the programs in hpcjobs.robot changes their results. Their runs are then outdated.
+ROBOT_RESULTS_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,13 @@ def _read_resources(node: YamlNode, job: Job, is_own: bool) -> Resources:
 
 def _read_rules(node: YamlNode, job: Job, is_own: bool) -> tuple[Expression, ...]:
     return (*job.rules, *map(read_expression, node.items()))
+
+
+def _read_patterns(node: YamlNode, job: Job, is_own: bool) -> tuple[str, ...]:
+    for item in node.items():
+        if not item.text().strip("./* "):
+            item.fail("this would ignore everything. Name a file, a folder, or a pattern like *.idx.")
+    return (*job.ignore, *(item.text() for item in node.items()))
 
 
 def _read_container(node: YamlNode, job: Job, is_own: bool) -> Container | None:
@@ -290,6 +301,16 @@ class Job:
     snapshot: bool = field(
         default=False, metadata=_key(_read_switch, "Run the code as it was at submission.", top_level=True)
     )
+    ignore: tuple[str, ...] = field(
+        default=(),
+        metadata=_key(
+            _read_patterns,
+            "Files, packages and $VARIABLES whose changes do not matter, like data/cache or *.idx.",
+            SCALARS,
+            top_level=True,
+            inherits=True,
+        ),
+    )
     watchdog: int | None = field(
         default=None,
         metadata=_key(_read_watchdog, "How long a run may show no sign of life.", top_level=True),
@@ -348,6 +369,47 @@ class Job:
         if self.container and self.container.render == "software-unlit":
             parts.append(self.container.render)
         return self.original_environment_digest or digest(parts)
+
+    @property
+    def is_script(self) -> bool:
+        """Whether this is a user's sbatch script, run as it is. Its `version` is a digest of its text."""
+        return bool(self.original_environment_digest)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """What affects results but not identity, one by one, as a run records it."""
+        if self.is_script:
+            return {}
+        texts = {f"env.{name}": spelling(value.template) for name, value in self.env.items()}
+        texts["modules"] = " ".join(self.modules)
+        lines = without_comments(self.setup.text()).splitlines() if self.setup else []
+        texts["setup"] = "\n".join(filter(None, map(str.strip, lines)))
+        if self.container and self.container.render == "software-unlit":
+            texts["render"] = self.container.render
+        if "hpcjobs.robot." in self.definition["command"]:
+            texts["hpcjobs.robot"] = str(ROBOT_RESULTS_VERSION)
+        return {
+            name: setting_version(text) for name, text in texts.items() if text or name.startswith("env.")
+        }
+
+    @property
+    def definition(self) -> dict[str, str]:
+        """What gives all of the job's runs a new identity when it is edited."""
+        hydra = [f"{o.key}={','.join(spelling(v.template) for v, _ in o.items)}" for o in self.hydra]
+        command = "\n".join([*(spelling(word.template) for word in self.command), *hydra])
+        return {
+            "command": self.version if self.is_script else command,
+            "version": "" if self.is_script else self.version,
+            "params": " ".join(sorted(name for name, p in self.params.items() if p.identity == "always")),
+        }
+
+    @property
+    def exported(self) -> list[str] | None:
+        """The submitter's variables that the job's `export` lets through, or None for all."""
+        names = [name for name in str(dict(self.resources.sbatch).get("export") or "ALL").split(",") if name]
+        if "ALL" in map(str.upper, names):
+            return None
+        return [name for name in names if name.upper() not in ("NONE", "NIL")]
 
 
 _KEYS: dict[str, Key] = {f.name: f.metadata["key"] for f in dataclasses.fields(Job) if f.metadata}

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, suggest
-from ..records.formats import Failure
-from ..records.layout import Layout
+from ..records.fingerprints import digest
+from ..records.formats import Aliases, Failure, GroupSpec, load
+from ..records.layout import SUPERVISOR_FOLDER, Layout
 from ..records.permissions import as_private_as
 from ..records.secrets import declared_in, read_secrets, secret_values
 from ..slurm import Unreachable
@@ -29,7 +30,7 @@ from .document import (
 from .jobs import ENVIRONMENTS, JOB_KEYS, TOP_LEVEL_KEYS, Job, apply_keys, read_job
 from .resources import Pack, Resources, override_resources
 from .sections import VARIABLES, PathSetting, read_path_setting
-from .sites import SITE_KEYS, Site, apply_site, discover_site, find_site, max_job_time
+from .sites import SITE_KEYS, Site, apply_site, discover_site, find_site, is_scratch, max_job_time
 from .sweeps import SWEEP_KEYS
 from .text import Text, Variable, expand, join
 from .units import parse_switch, parse_word
@@ -56,7 +57,8 @@ class Config:
 
     `site_choice` differs from `configured_site_choice` only under `--site`. `jobs` includes the built-in
     jobs, and `own_jobs` names those in the file. `personal` holds the values of hpcjobs.local.yaml by
-    variable. They stay out of scripts, and `submit` passes them in those variables.
+    variable. They stay out of scripts, and `submit` passes them in those variables. `pinned` has, by job, the
+    recorded groups that stand in for today's under `--recorded`.
     """
 
     folder: Path
@@ -69,6 +71,7 @@ class Config:
     own_jobs: tuple[str, ...]
     personal: Mapping[str, PathSetting]
     is_shared: bool
+    pinned: Mapping[str, GroupSpec] = field(default_factory=dict)
     _sites: dict[str, Site] = field(default_factory=dict)  # A cache, which copies of the config share.
 
     def job(self, name: str, where: str = "") -> Job:
@@ -170,7 +173,34 @@ class Config:
     def layout(self) -> Layout:
         root = Path(os.path.normpath(self.folder / self.value(self._root_here())))
         records = self.value(self.records or PathSetting("HPCJOBS_RECORDS", (), ""))
-        return Layout(self.folder, root, Path(os.path.normpath(self.folder / (records or root / "records"))))
+        ignore = {name: job.ignore for name, job in self.jobs.items()}
+        if records:
+            return Layout(self.folder, root, Path(os.path.normpath(self.folder / records)), ignore)
+        default = self._default_records(root)
+        return Layout(self.folder, root, default, ignore, is_linked=default != root / "records")
+
+    def _default_records(self, root: Path) -> Path:
+        """In the root, unless a purge would take them there and the nodes can write to a safer place."""
+        in_root = root / "records"
+        if in_root.is_symlink():
+            return in_root.resolve()
+        if os.path.exists(in_root) or not is_scratch(root):
+            return in_root
+        name = f"records-{digest(os.path.realpath(root))[:8]}"
+        places = [
+            self.folder / SUPERVISOR_FOLDER / name,
+            Path(os.path.expanduser("~/.local/state/hpcjobs"), name),
+        ]
+        if found := next(filter(os.path.isdir, places), None):  # The purge has taken the link.
+            return found
+        safe = [place for place in places if place.is_absolute() and not is_scratch(place)]
+        return safe[0] if safe and self.site.purge_days and not self.writable else in_root
+
+    def aliases(self) -> Aliases:
+        with contextlib.suppress(InputError):  # `render` works where the root's variable is not set.
+            if found := load(Aliases, self.layout.aliases):
+                return found
+        return Aliases({}, {})
 
     def umask(self) -> contextlib.AbstractContextManager[int]:
         """A context in which new files are no more readable than the project is."""

@@ -381,3 +381,11 @@ def _exceeded_limits(limits: Partition, resources: Resources, place: str) -> Ite
     ):
         if limit and asked > limit and resources.controls(option):
             yield f"{key} is {show(asked)}, but {place} allows at most {show(limit)}. Ask for less."
+
+
+def is_scratch(path: Path) -> bool:
+    """Whether a site that purges would purge it."""
+    real, scratch = os.path.realpath(path), os.environ.get("SCRATCH")
+    return "scratch" in real.split("/") or bool(
+        scratch and f"{real}/".startswith(f"{os.path.realpath(scratch)}/")
+    )

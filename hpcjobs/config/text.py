@@ -91,6 +91,13 @@ def as_written(text: Text) -> str:
     return "".join(part if isinstance(part, str) else part.spelling for part in text)
 
 
+def spelling(template: Template) -> str:
+    """The template as the user would write it."""
+    return "".join(
+        f"{{{{ {p.name} }}}}" if isinstance(p, Placeholder) else as_written((p,)) for p in template
+    )
+
+
 def to_string_template(text: Text) -> str:
     """The text in the syntax of `string.Template`, which the supervisor expands on the node."""
     return "".join(p.replace("$", "$$") if isinstance(p, str) else f"${{{p.name}}}" for p in text)

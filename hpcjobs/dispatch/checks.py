@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-import itertools
 import logging
 import os
 import shutil
@@ -20,9 +19,9 @@ from ..config.text import as_written, expand, to_string_template
 from ..errors import InputError
 from ..plan.groups import ResolvedValue
 from ..plan.runs import Plan
-from ..records.fingerprints import MOST_FILES, files_under
 from ..records.formats import Failure
 from ..records.layout import Layout, Run, run_label
+from ..records.owner import check_root
 from ..records.run_files import RunFiles, names_inside
 from ..records.secrets import read_secrets
 from ..status.state import LIVE, RunState
@@ -39,7 +38,6 @@ def check_plan(config: Config, plan: Plan) -> None:
     for job in {(group.job.name, group.job.resources): group.job for group in groups}.values():
         check_request(config, job)
     check_writable(config)
-    inputs: dict[Path, str] = {}
     for run in plan.start:
         group = plan.groups[run]
         files = RunFiles(config.layout, group.spec, run.seed)
@@ -52,16 +50,13 @@ def check_plan(config: Config, plan: Plan) -> None:
                 raise InputError(
                     f"{value.where}: {path} does not exist, and {run_label(run)} needs it. Correct the path."
                 )
-            inputs.setdefault(path, value.where)
-    for path, where in inputs.items():
-        if next(itertools.islice(files_under(path), MOST_FILES, None), None):
-            log.warning(
-                "%s: only the first %d files of %s are watched for changes. "
-                "To be sure, add a manifest to `inputs`.",
-                where,
-                MOST_FILES,
-                path,
-            )
+
+
+def check_owner(layout: Layout, claim: bool = False) -> None:
+    try:
+        check_root(layout, claim)
+    except Failure as failure:
+        raise InputError(f"{failure.detail}.") from None
 
 
 def check_environment(config: Config, job: Job) -> None:

@@ -1,4 +1,4 @@
-"""Free the space that one's own ended runs hold. Results, records and logs stay."""
+"""Free the space that one's own ended runs hold. Results, curves, records and logs stay."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from pathlib import Path
 
 from ..config.project import Config
 from ..plan.groups import HASH_DIGITS
-from ..records.fingerprints import VERSION_FILE
+from ..records.atomic import atomic_write
+from ..records.code import VERSION_FILE
 from ..records.formats import Failure
 from ..records.layout import ELSEWHERE, Layout, Run, files_and_links
 from ..records.processes import this_process
@@ -21,8 +22,10 @@ from ..status.state import RunState
 from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
 from ..store.lock import submit_lock
+from .checks import check_owner
 from .retry import GroupResolver
 
+CURVES = "metrics.jsonl"
 LIVE = "Kept for live runs"
 OTHERS = "Kept, as other users' runs"
 RESUMABLE = "Kept for runs that can resume, unless you name the job"
@@ -55,6 +58,7 @@ class CleanPlan:
 
 
 def plan_clean(config: Config, selection: Selection) -> CleanPlan:
+    check_owner(config.layout)
     catalog, recorded, found = Catalog(config.layout), GroupResolver(config), CleanPlan(config, selection)
     states, user = get_states(catalog, all_runs(catalog)), this_process()["user"]
     live = [state.record for state in states.values() if state.live]
@@ -122,11 +126,17 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Removable
     def is_runs(time: float) -> bool:
         return any(began <= time <= ended for began, ended in periods)
 
-    entries = {path: info for folder in (files.out, archive) for path, info in _own_files(folder)}
+    entries = {
+        path: info
+        for folder in (files.out, files.layout.work(files.run), archive)
+        for path, info in _own_files(folder)
+    }
     # After a chmod or a move of the whole root, change times tell nothing.
     has_change_times = any(is_runs(info.st_ctime) for info in entries.values())
     found, reason = {}, ""
-    for path, info in ((path, info) for path, info in entries.items() if path.name not in (*kept, CLEANED)):
+    for path, info in (
+        (path, info) for path, info in entries.items() if path.name not in (*kept, CLEANED, CURVES)
+    ):
         if archive in path.parents and path.relative_to(archive).parts[1:2] == (ELSEWHERE,):
             why_not = "" if selection.job and selection.seeds else REPLACED
         elif has_change_times and not is_runs(info.st_ctime):
@@ -185,8 +195,10 @@ def remove_files(agreed: CleanPlan) -> int:
     with submit_lock(config.layout):
         for removable in plan_clean(config, agreed.selection).removable:
             to_remove = allowed.intersection(removable.files)
-            if removable.run and any(config.layout.out(removable.run) in path.parents for path in to_remove):
-                (config.layout.out(removable.run) / CLEANED).touch()
+            if removable.run:
+                own = {config.layout.out(removable.run), config.layout.work(removable.run)}
+                if any(own.intersection(path.parents) for path in to_remove):
+                    atomic_write(config.layout.out(removable.run) / CLEANED, b"")
             for path in to_remove:
                 path.unlink()
                 freed += removable.files[path]

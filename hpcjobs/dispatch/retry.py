@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ..config.project import Config
 from ..config.resources import option_nodes
@@ -18,12 +19,15 @@ from ..status.select import Selection, select, with_downstream
 from ..status.state import UNSUCCESSFUL
 from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
+from .recorded import recorded_upstream
 from .submit import SubmitRequest
 
 log = logging.getLogger("hpcjobs")
 
 
-def retry_request(config: Config, selection: Selection, options: Mapping[str, str]) -> SubmitRequest:
+def retry_request(
+    config: Config, selection: Selection, options: Mapping[str, str], redo: bool
+) -> SubmitRequest:
     """New resources go to the named job; with none named, to the runs that themselves failed."""
     catalog = Catalog(config.layout)
     picked = select(config, catalog, selection)
@@ -46,9 +50,8 @@ def retry_request(config: Config, selection: Selection, options: Mapping[str, st
         groups[run] = recorded.group(states[run].record, resources)
         caps += [submission.max_running for submission in last if submission.max_running]
     _report_changed([states[run].record for run in runs if not groups[run]], len(runs))
-    return SubmitRequest(
-        config, [(g, [run.seed]) for run, g in groups.items() if g], max_running=min(caps, default=None)
-    )
+    targets = [(group, [run.seed]) for run, group in groups.items() if group]
+    return SubmitRequest(config, targets, max_running=min(caps, default=None), redo=redo)
 
 
 class GroupResolver:
@@ -65,8 +68,11 @@ class GroupResolver:
         if key not in self.groups and spec.job in self.config.jobs:
             config = self.config.with_resources({spec.job: option_nodes(resources)})
             self.groups[key] = None
+            # A run from `submit --recorded` may rest on groups that today's config would not make.
+            is_on_recorded = record.rows and record.rows[-1].submission.on_recorded
+            pinned = recorded_upstream(Catalog(config.layout), spec) if is_on_recorded else {}
             with contextlib.suppress(InputError):
-                group = resolve(config, spec.job, overrides, spec.gathered or (0,))
+                group = resolve(replace(config, pinned=pinned), spec.job, overrides, spec.gathered or (0,))
                 self.groups[key] = group if group.name == spec.group else None
         return self.groups.get(key)
 
@@ -80,7 +86,7 @@ def _report_changed(records: list[RunRecord], total: int) -> None:
         message = (
             f"{describe_runs(record.run for record in records)} cannot be retried: "
             "the command or the parameters in hpcjobs.yaml have changed since, or are now refused. "
-            f"To run today's definition: {again}"
+            f"If the edit is harmless: hpcjobs accept {last.run.job}. To run today's definition: {again}"
         )
         if len(records) == total:
             raise InputError(message)

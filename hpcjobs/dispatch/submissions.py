@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,8 @@ from ..errors import InputError
 from ..plan.arrays import arrays as plan_arrays
 from ..plan.runs import Plan
 from ..records.atomic import atomic_write
+from ..records.code import CODE_SUFFIXES, SETTINGS_SUFFIXES
+from ..records.contents import Contents
 from ..records.fingerprints import digest
 from ..records.formats import FORMAT, Submission, load_fields, save
 from ..records.layout import Layout, Run, run_label
@@ -28,7 +30,8 @@ from ..records.run_files import RunFiles
 from ..records.secrets import CARRIER
 from ..render.supervisor import supervisor_zipapp
 from ..status.state import RunState
-from ..store.snapshots import take_snapshot
+from ..store.catalog import HASHING_FOR_STATUS, Catalog
+from ..store.snapshots import record_code, take_snapshot
 from .scripts import ScriptBuilder
 
 # These set what no script of ours does, or what a labmate is meant to replace.
@@ -70,11 +73,12 @@ def new_token() -> str:
 
 
 def make_submissions(
-    config: Config, plan: Plan, states: Mapping[Run, RunState], max_running: int | None
+    config: Config, catalog: Catalog, plan: Plan, states: Mapping[Run, RunState], max_running: int | None
 ) -> list[ArraySubmission]:
     """Renders every script, and writes nothing."""
     on_slurm, scripts, submissions = not config.site.is_local, ScriptBuilder(config), []
     text = cache(lambda table: scripts.text(table, max_running))
+    recorded = cache(catalog.runs)
     rules = scripts.rules(new_token, ask_slurm=on_slurm, is_capped=bool(max_running))
     for array in plan_arrays(plan, _live_tasks(plan, states) if on_slurm else {}, rules):
         job, runs = array.table.groups[0].job, {index: array.table.run(index) for index in array.indices}
@@ -89,10 +93,22 @@ def make_submissions(
             max_running=max_running,
             pack=job.pack.size,
             overrides={run.group: dict(plan.groups[run].overrides) for run in runs.values()},
+            earlier_seeds=_earlier_seeds(recorded(job.name), runs.values()),
+            definition=job.definition,
+            on_recorded=any(up.recorded for up in array.table.groups[0].upstream),
             **this_process(),
         )
         submissions.append(ArraySubmission(job, text(array.table), submission, array.dependencies))
     return submissions
+
+
+def _earlier_seeds(recorded: Iterable[Run], submitted: Collection[Run]) -> dict[str, list[int]]:
+    groups, again = {run.group for run in submitted}, set(submitted)
+    seeds: dict[str, list[int]] = {}
+    for run in recorded:
+        if run.group in groups and run.seed is not None and run not in again:
+            seeds.setdefault(run.group, []).append(run.seed)
+    return seeds
 
 
 def _live_tasks(plan: Plan, states: Mapping[Run, RunState]) -> dict[Run, str]:
@@ -119,12 +135,22 @@ def _snapshot(config: Config, plan: Plan) -> str | None:
     return take_snapshot(config.layout, live) if groups else None
 
 
+def _code(config: Config, plan: Plan) -> str:
+    layout, specs = config.layout, (group.spec for group in {plan.groups[run] for run in plan.start})
+    named = {layout.name_of(layout.project / word) for spec in specs for word in spec.named_files}
+    named = {name for name in named if name.endswith(CODE_SUFFIXES + SETTINGS_SUFFIXES)}
+    return record_code(Contents(layout, HASHING_FOR_STATUS), named, config.secret_values)
+
+
 def record_intent(config: Config, plan: Plan, arrays: list[ArraySubmission]) -> None:
     """Write all records before anything is submitted, so that a submitter that is killed loses no job."""
     layout, snapshot = config.layout, _snapshot(config, plan)
+    code = _code(config, plan) if arrays else None
     for group in {run[:2]: plan.groups[run] for run in plan.runs}.values():
         path = layout.spec(group.job.name, group.name)
-        if load_fields(path) != json.loads(json.dumps({**group.spec._asdict(), "format": FORMAT})):
+        if not group.recorded and load_fields(path) != json.loads(
+            json.dumps({**group.spec._asdict(), "format": FORMAT})
+        ):
             save(path, group.spec)
     try:
         for job in {array.job.name for array in arrays}:
@@ -132,7 +158,7 @@ def record_intent(config: Config, plan: Plan, arrays: list[ArraySubmission]) -> 
         for array in arrays:
             if not array.script(layout).exists():
                 atomic_write(array.script(layout), array.text.encode())
-            array.record(layout, snapshot=snapshot if array.job.snapshot else None)
+            array.record(layout, snapshot=snapshot if array.job.snapshot else None, code=code)
     except BaseException:
         for array in arrays:
             array.withdraw(layout)
@@ -150,10 +176,9 @@ def job_environment(config: Config, job: Job) -> dict[str, str]:
 
 def exported_names(job: Job) -> list[str] | None:
     """What the job's `export` lets through of the submitter's variables, or None for all."""
-    names = [name for name in str(dict(job.resources.sbatch).get("export") or "ALL").split(",") if name]
-    if "ALL" in map(str.upper, names):
+    names = job.exported
+    if names is None:
         return None
-    names = [name for name in names if name.upper() not in ("NONE", "NIL")]
     return [*names, *job.secrets, *(name for name in os.environ if name.startswith(CARRIER))]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,17 +10,19 @@ from functools import cache
 from ..config.project import Config
 from ..errors import Error, InputError
 from ..plan.runs import KnownStates, Plan, Targets, describe_runs, make_plan, runs_of
-from ..records.fingerprints import code_files, digest
-from ..records.layout import Layout, Run, run_label
+from ..records.layout import Run, run_label
 from ..records.run_files import is_written, names_inside
+from ..status.changes import ChangeFinder
 from ..status.select import all_runs, with_downstream
-from ..status.state import RunState
+from ..status.state import LIVE, RunState
 from ..status.states import Progress, failed_upstream, get_states
-from ..store.catalog import Catalog
+from ..store.catalog import HASHING_FOR_RESULTS, Catalog
 from ..store.lock import submit_lock
 from .backend import Backend, backend_for
 from .cancel import stop
-from .checks import check_outputs_differ, check_plan
+from .checks import check_outputs_differ, check_owner, check_plan
+from .definitions import report_edited_jobs
+from .outdated import runs_to_redo
 from .submissions import ArraySubmission, make_submissions, record_intent
 
 log = logging.getLogger("hpcjobs")
@@ -29,23 +30,27 @@ log = logging.getLogger("hpcjobs")
 
 @dataclass(frozen=True)
 class SubmitRequest:
-    """`config` is the project's, with the job added if that is a user's sbatch script."""
+    """`config` is the project's, with the job added if that is a user's sbatch script.
+
+    `redo` starts afresh what is outdated.
+    """
 
     config: Config
     targets: Targets
     force: bool = False
     deps: bool = True
     max_running: int | None = None
+    redo: bool = False
 
 
 @dataclass(frozen=True)
 class PreparedSubmit:
-    """All that a submit would do. `outdated` are the done runs that would become stale."""
+    """All that a submit would do. `becoming_stale` are done runs that rest on one that it would redo."""
 
     plan: Plan
     states: Mapping[Run, RunState]
     arrays: list[ArraySubmission]
-    outdated: list[Run]
+    becoming_stale: list[Run]
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,9 @@ def prepare(request: SubmitRequest) -> PreparedSubmit:
     """Make every check and render every script, but start nothing."""
     config = request.config
     groups = runs_of(request.targets)
-    catalog = Catalog(config.layout, {group: group.spec for group in groups.values()}.values())
+    check_owner(config.layout)
+    specs = {group: group.spec for group in groups.values()}.values()
+    catalog = Catalog(config.layout, specs, HASHING_FOR_RESULTS)
     outside_writers = (
         _writing_elsewhere(catalog) if any(g.writes_elsewhere for g in set(groups.values())) else []
     )
@@ -75,7 +82,11 @@ def prepare(request: SubmitRequest) -> PreparedSubmit:
         is_cleaned=cache(lambda run: states[run].record.files.is_cleaned()),
     )
     wanted = {group.run(seed) for group, seeds in request.targets for seed in seeds}
+    finder = ChangeFinder(config, catalog, {run.job for run in wanted})
     plan = make_plan(groups, wanted, known, request.force, request.deps)
+    if redo := runs_to_redo(finder, plan, states, wanted, request.redo):
+        plan = make_plan(groups, wanted, known, request.force, request.deps, redo)
+    report_edited_jobs(config, catalog, plan)
     for run in plan.live:
         if not states[run].verified:
             raise Error(
@@ -84,8 +95,9 @@ def prepare(request: SubmitRequest) -> PreparedSubmit:
             )
     check_plan(config, plan)
     check_outputs_differ(config.layout, plan, {run: states[run] for run in outside_writers}, request.force)
-    outdated = _becoming_stale(catalog, plan, [run for run in plan.start if states[run].record.is_done])
-    return PreparedSubmit(plan, states, make_submissions(config, plan, states, request.max_running), outdated)
+    stale = _becoming_stale(catalog, plan, [run for run in plan.start if states[run].record.is_done])
+    arrays = make_submissions(config, catalog, plan, states, request.max_running)
+    return PreparedSubmit(plan, states, arrays, stale)
 
 
 def _writing_elsewhere(catalog: Catalog) -> list[Run]:
@@ -101,15 +113,16 @@ def _took_gate_fallback(states: Mapping[Run, RunState], run: Run) -> bool:
 
 
 def _becoming_stale(catalog: Catalog, plan: Plan, redone: Sequence[Run]) -> list[Run]:
-    """The done runs that will be stale once these are redone. Raises if a running run reads one."""
+    """The done runs that will be stale once these are redone. Raises if a live run reads one."""
     starting = set(plan.start)
     below = [run for run in with_downstream(catalog, redone) if run not in starting] if redone else []
     states = get_states(catalog, below)
     for run in below:
         up = next((up for up in states[run].record.files.upstream if up in starting), None)
-        if up and states[run].state == "running":
+        if up and states[run].state in LIVE:
+            reading = "is reading it" if states[run].state == "running" else "is queued to read it"
             raise InputError(
-                f"{run_label(up)} would be redone while {run_label(run)} is reading it. "
+                f"{run_label(up)} would be redone while {run_label(run)} {reading}. "
                 f"Wait for that, or: {states[run].record.files.command('cancel')}"
             )
     return [run for run in below if states[run].state == "done"]
@@ -122,10 +135,11 @@ def submit(request: SubmitRequest, wait: bool, progress: Progress) -> SubmitResu
     # A new project is checked before the lock, which makes folders, so that bad input leaves none behind.
     prepared = None if layout.records.exists() else prepare(request)
     with submit_lock(layout):
+        check_owner(layout, claim=True)
         if prepared is None or Catalog(layout).jobs():  # Another submit may have got the lock first.
             prepared = prepare(request)
         plan, states = prepared.plan, prepared.states
-        _report_plan(layout, prepared)
+        _report_plan(prepared)
         # These wait behind an upstream run that has failed or is about to be redone.
         stop([states[run] for run in plan.start if states[run].live], "replaced by a new submission")
         record_intent(config, plan, prepared.arrays)
@@ -134,11 +148,12 @@ def submit(request: SubmitRequest, wait: bool, progress: Progress) -> SubmitResu
     return SubmitResult(plan, backend, final_states)
 
 
-def _report_plan(layout: Layout, prepared: PreparedSubmit) -> None:
+def _report_plan(prepared: PreparedSubmit) -> None:
     plan = prepared.plan
-    if prepared.outdated:
+    if prepared.becoming_stale:
         log.warning(
-            "These rest on a run that is redone, and become stale: %s.", describe_runs(prepared.outdated)
+            "These rest on a run that is redone, and become stale unless it makes the same again: %s.",
+            describe_runs(prepared.becoming_stale),
         )
     for run in (run for run in plan.start if plan.groups[run].writes_elsewhere):
         record = prepared.states[run].record
@@ -154,27 +169,5 @@ def _report_plan(layout: Layout, prepared: PreparedSubmit) -> None:
     done = [run for run in plan.done if not prepared.states[run].is_gate_closed]
     if closed:
         log.info("Behind a closed gate: %s.", describe_runs(closed))
-    if not done:
-        return
-    log.info("Already done: %s.", describe_runs(done))
-    with contextlib.suppress(OSError):
-        _warn_of_changes(layout, prepared, done)
-
-
-def _warn_of_changes(layout: Layout, prepared: PreparedSubmit, done: Sequence[Run]) -> None:
-    # One run stands for its group, so that skipping a thousand runs opens only a few files.
-    samples = {run[:2]: run for run in done}.values()
-    code = digest(code_files(layout.project, [layout.root, layout.records]))
-    provenance = {run: prepared.states[run].record.provenance() for run in samples}
-    for key, what in (("code", "The code"), ("setting", "`env`, `setup`, `modules` or `render`")):
-        now = {
-            run: code if key == "code" else prepared.plan.groups[run].job.environment_digest
-            for run in samples
-        }
-        jobs = dict.fromkeys(run.job for run in samples if provenance[run].get(key, now[run]) != now[run])
-        if jobs:
-            log.warning(
-                "%s has changed since %s ran. To run again, use --force, or change the job's `version`.",
-                what,
-                " and ".join(jobs),
-            )
+    if done:
+        log.info("Already done: %s.", describe_runs(done))

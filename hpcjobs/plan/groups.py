@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..records.formats import Gate, GroupSpec
 from ..records.layout import Run
 from ..records.run_files import gate_variable
+from ..records.shell_names import named_files, named_variables
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Group:
 
     `values` holds all of the job's parameters. `params` holds those that are part of the identity, including
     upstream ones as JOB.PARAMETER, and `overrides` those that the user gave. `awaited` holds the paths of
-    `wait_for`, and `gathered` the seeds that an unseeded job combines.
+    `wait_for`, and `gathered` the seeds that an unseeded job combines. A group with `recorded` is from
+    an earlier submission, whose definition may be gone. Its runs can be read, but never started.
     """
 
     job: Job
@@ -72,6 +74,7 @@ class Group:
     gathered: tuple[int, ...] = ()
     gate: Gate | None = None
     effective_params: frozenset[str] = frozenset()  # Each JOB.PARAMETER with an effect, here or upstream.
+    recorded: GroupSpec | None = None
 
     @cached_property
     def depth(self) -> int:
@@ -109,6 +112,12 @@ class Group:
     @cached_property
     def spec(self) -> GroupSpec:
         """The group as it is stored in group.json."""
+        if self.recorded:
+            return self.recorded
+        shell = self._shell_text()
+        # An input counts by its content, wherever a variable has put it.
+        known = [*self.env, *self.job.secrets]
+        known += [part.name for path in self.inputs for part in path.text if isinstance(part, Variable)]
         paths = [v.text for name, v in self.values.items() if v and self.job.params[name].type == "path"]
         return GroupSpec(
             job=self.job.name,
@@ -127,7 +136,19 @@ class Group:
             optional_upstream=self.optional_upstream,
             gate=self.gate._asdict() if self.gate else None,
             paths=[to_string_template(text) for text in paths if not any(map(is_from_gate, text))],
+            ignore=list(self.job.ignore),
+            named_files=[word for word in named_files(shell) if not word.startswith("${HPCJOBS_")],
+            named_variables=named_variables(shell, known),
         )
+
+    def _shell_text(self) -> str:
+        """All that the job's script runs or sets, near enough to find the names in it."""
+        words = (
+            "".join(p if isinstance(p, str) else " ".join(map(to_string_template, p.words)) for p in word)
+            for word in self.command
+        )
+        texts = [node.text() for node in (self.job.template, self.job.setup) if node]
+        return "\n".join([*texts, *(" " + as_written(text) for text in self.env.values()), " ".join(words)])
 
 
 def is_from_gate(part: str | Variable) -> bool:

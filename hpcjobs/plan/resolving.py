@@ -29,9 +29,24 @@ from .groups import (
 )
 
 
-def resolve(config: Config, name: str, overrides: Mapping[str, str], seeds: Sequence[int] = (0,)) -> Group:
-    """`overrides` maps `job.parameter` to text. `seeds` matter only to a job that gathers them."""
-    return _Resolver(config, overrides, seeds).group(config.job(name))
+def resolve(
+    config: Config,
+    name: str,
+    overrides: Mapping[str, str],
+    seeds: Sequence[int] = (0,),
+    aliases: Mapping[str, str] | None = None,
+) -> Group:
+    """`overrides` maps `job.parameter` to text. `seeds` matter only to a job that gathers them.
+
+    `aliases` replace those that `accept` has recorded.
+    """
+    aliases = config.aliases().groups if aliases is None else aliases
+    return _Resolver(config, overrides, seeds, aliases=aliases).group(config.job(name))
+
+
+def outline(config: Config, name: str, overrides: Mapping[str, str]) -> Group:
+    """A group that is only good for telling which jobs it needs. Its parameters need not have values."""
+    return _Resolver(config, overrides, (0,), lenient=True).group(config.job(name))
 
 
 def check_jobs(config: Config) -> None:
@@ -48,10 +63,22 @@ class _Resolver:
     """
 
     def __init__(
-        self, config: Config, overrides: Mapping[str, str], seeds: Sequence[int], lenient: bool = False
+        self,
+        config: Config,
+        overrides: Mapping[str, str],
+        seeds: Sequence[int],
+        lenient: bool = False,
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
         self.config = config
-        self.overrides = overrides
+        self.overrides = dict(overrides)
+        for name, spec in config.pinned.items():
+            params = config.jobs[name].params if name in config.jobs else {}
+            values = spec.values.items()
+            self.overrides |= {
+                f"{name}.{n}": text for n, text in values if n in params and not params[n].derive
+            }
+        self.aliases = aliases or {}
         self.seeds = tuple(seeds)
         self.lenient = lenient
         self.groups: dict[str, Group] = {}
@@ -74,9 +101,25 @@ class _Resolver:
             raise InputError(f"{where}: the jobs need each other: {cycle}. Remove one of these needs.")
         if job.name not in self.groups:
             self.job_stack.append(job.name)
-            self.groups[job.name] = self.build(job if self.lenient else self.config.job_for_site(job))
+            self.groups[job.name] = self.pin(
+                self.build(job if self.lenient else self.config.job_for_site(job))
+            )
             self.job_stack.pop()
         return self.groups[job.name]
+
+    def pin(self, group: Group) -> Group:
+        spec = self.config.pinned.get(group.job.name)
+        if not spec:
+            return group
+        return replace(
+            group,
+            name=spec.group,
+            params=spec.params,
+            overrides=spec.overrides,
+            upstream=tuple(up for up in group.upstream if up.recorded),
+            gathered=tuple(spec.gathered),
+            recorded=spec,
+        )
 
     def build(self, job: Job) -> Group:
         used = self.used[job.name] = {}
@@ -127,7 +170,7 @@ class _Resolver:
         awaited = tuple(path for path in awaited if path.text)
         return Group(
             job=job,
-            name=name,
+            name=self.aliases.get(f"{job.name}/{name}", name),
             values=values,
             params=params,
             overrides=used,

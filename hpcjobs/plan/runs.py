@@ -72,15 +72,23 @@ def make_plan(
     known: KnownStates,
     force: bool = False,
     deps: bool = True,
+    redo: Collection[Run] = (),
 ) -> Plan:
-    """Decide what must start so that the `wanted` runs get done. Without `deps`, only they may start."""
-    forced = set(wanted) if force else set()
+    """Decide what must start so that the `wanted` runs get done. Without `deps`, only they may start.
+
+    The runs in `redo` start afresh, and so does all that lies between them and the wanted ones.
+    """
+    forced = {*redo, *(wanted if force else ())}
     plan = Plan(groups, forced=forced)
     for run in forced:
         if run in known.waiting or run in known.running:
             cancel = command_line("cancel", groups[run].spec, [run.seed])
             raise InputError(f"{run_label(run)} is still live. Wait for it, or: {cancel}")
-    needed, start = set(wanted), set[Run]()
+    needed, start = set(redo), set[Run]()
+    for run in groups if redo else ():
+        if not needed.isdisjoint(plan.upstream(run)):
+            needed.add(run)
+    needed.update(wanted)
     size = -1
     # Repeat until nothing is added: a run that starts needs its upstream runs, and an upstream run that
     # starts again makes the runs that depend on it start again too.
@@ -102,6 +110,11 @@ def make_plan(
                 )
     forced.update(start.intersection(known.already_forced))
     upstream_to_start = [run for run in groups if run in start and run not in wanted]
+    if gone := next((run for run in upstream_to_start if groups[run].recorded), None):
+        raise InputError(
+            f"{run_label(gone)} would have to run again, and hpcjobs.yaml no longer defines it as it ran. "
+            "Leave it out, or submit today's definition."
+        )
     if upstream_to_start and not deps:
         run = upstream_to_start[0]
         seeds = [other.seed for other in start if other[:2] == run[:2]]

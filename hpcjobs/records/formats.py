@@ -31,7 +31,8 @@ class GroupSpec(NamedTuple):
 
     `gathered` are the seeds that an unseeded job, this one or one upstream, takes in.
     `optional_upstream` names the job whose failure makes the gate fall back, then those that depend on it.
-    `awaited` are the `inputs` that `wait_for` names.
+    `awaited` are the `inputs` that `wait_for` names. `named_files` and `named_variables` are those that the
+    command, `env` or `setup` names.
     """
 
     job: str
@@ -50,6 +51,9 @@ class GroupSpec(NamedTuple):
     optional_upstream: List[str]
     gate: Optional[Dict[str, Any]]
     paths: List[str]
+    ignore: List[str] = []  # noqa: RUF012
+    named_files: List[str] = []  # noqa: RUF012
+    named_variables: List[str] = []  # noqa: RUF012
 
 
 EMPTY_SPEC = GroupSpec("", "", True, {}, {}, {}, [], [], [], None, None, [], [], [], None, [])
@@ -59,7 +63,9 @@ class Submission(NamedTuple):
     """Written before `sbatch` is called. A row is [index, group, seed, attempts until then].
 
     A row's array task is its index divided by `pack`. `overrides` are by group: those that are no part of
-    identity may differ in the next submission.
+    identity may differ in the next submission. `code` is the id of the project's code files as they were.
+    `earlier_seeds` has each group's other seeds, so that they still count if a purge takes their records.
+    `definition` has the job's command, its version and its parameters' names, to tell later what was edited.
     """
 
     token: str
@@ -80,6 +86,36 @@ class Submission(NamedTuple):
     max_running: Optional[int] = None
     pack: int = 1
     overrides: Optional[Dict[str, Dict[str, str]]] = None
+    code: Optional[str] = None
+    earlier_seeds: Optional[Dict[str, List[int]]] = None
+    definition: Optional[Dict[str, str]] = None
+    on_recorded: bool = False  # It was made with --recorded.
+
+
+class Aliases(NamedTuple):
+    """What `accept` has kept of jobs that were edited. Both map from JOB/GROUP.
+
+    `groups` leads from the name that today's definition gives to that of the recorded group.
+    `definitions` has the definition that a recorded group was last accepted for.
+    """
+
+    groups: Dict[str, str]
+    definitions: Dict[str, Dict[str, str]]
+
+
+class RootOwner(NamedTuple):
+    """The records that describe the run folders under a root. `root` tells a copy of it from the original."""
+
+    root: str
+    records: str
+    project: str
+
+
+class CodeList(NamedTuple):
+    """The hash of each of the project's code and settings files, and the git commit, if there is one."""
+
+    hashes: Dict[str, str]
+    commit: Optional[str]
 
 
 class AttemptStart(NamedTuple):
@@ -106,6 +142,8 @@ class AttemptEnd(NamedTuple):
     """end.json: how an attempt ended. `interrupted` means that the same submission may start the run again.
 
     `file_time` is the end of a done run by the clock of its folder's file server, which may differ.
+    `content` is a digest of all that a done run made but its logs, if there was time to hash that.
+    `manifests` has the id of each output outside the run's folder.
     """
 
     state: str
@@ -115,14 +153,17 @@ class AttemptEnd(NamedTuple):
     peak_mb: int = 0
     outputs: Optional[Dict[str, str]] = None
     file_time: float = 0
+    content: str = ""
+    manifests: Optional[Dict[str, str]] = None
 
 
 class InputSnapshot(NamedTuple):
     """basis.json: what a run's folder was built on, from attempt `first` onwards.
 
-    `upstream` has the number of each upstream run's attempt, and `began` the time of its start. `inputs` has
-    each input's stamp and content digest. `before` has the stamps that outputs outside the folder had
-    before the run. Paths are as they were declared.
+    `upstream` has the number of each upstream run's attempt, `began` the time of its start, and `made` the
+    `content` of its end. `manifests` has the id of each input's manifest. Version 0.1.0 wrote `inputs` instead:
+    a stamp, and a digest of the content if that was small. `before` has the stamps that outputs outside the
+    folder had before the run. Paths are as they were declared.
     """
 
     first: int
@@ -132,6 +173,33 @@ class InputSnapshot(NamedTuple):
     began: Dict[str, float]
     inputs: Dict[str, Tuple[str, str]]
     before: Dict[str, str]
+    manifests: Optional[Dict[str, str]] = None
+    made: Optional[Dict[str, str]] = None
+
+
+class Usage(NamedTuple):
+    """used.json: what a run has used, in this attempt and those that it resumes from. See `usage` for keys.
+
+    `earlier` has other versions that the run used too, and `submitted` the version at submission where the run
+    used another. `assumed` has all the project's code, where no program reported what it read. `written` has
+    the files that the run wrote itself. `places` has the folder of each package, and the image's path.
+    `environment` is the venv or conda environment. `commit` is where git has the submitted files.
+    """
+
+    versions: Dict[str, str]
+    earlier: Dict[str, List[str]]
+    submitted: Dict[str, str]
+    assumed: Dict[str, str]
+    written: List[str]
+    places: Dict[str, str]
+    environment: Optional[str] = None
+    commit: Optional[str] = None
+
+
+class Acceptances(NamedTuple):
+    """accepted.json. An entry has `user`, `date`, `note`, `attempt`, `what` in words, and `versions`."""
+
+    entries: List[Dict[str, Any]]
 
 
 class PathClaim(NamedTuple):

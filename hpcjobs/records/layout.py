@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 from pathlib import Path
-from typing import Iterable, Iterator, List, NamedTuple, Optional
+from typing import Iterable, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Union
 
 SUPERVISOR_FOLDER = ".hpcjobs"  # In the project. It holds the zipapps that checked-in scripts name.
 
@@ -51,9 +51,20 @@ class Layout:
     """Programs write under `root`. The state of each run is kept under `records`.
 
     Methods that end in _text give a str, which costs far less than a Path for each of 10,000 runs.
+    `ignore` has each job's patterns as they are configured now. They also apply to runs that have ended.
+    With `is_linked`, the records are kept off scratch, and scripts find them by a link in the root.
     """
 
-    def __init__(self, project: Path, root: Path, records: Path) -> None:
+    def __init__(
+        self,
+        project: Path,
+        root: Path,
+        records: Path,
+        ignore: Optional[Mapping[str, Sequence[str]]] = None,
+        is_linked: bool = False,
+    ) -> None:
+        self.ignore = ignore or {}
+        self.is_linked = is_linked
         self.project = project
         self.root = root
         self.records = records
@@ -61,12 +72,29 @@ class Layout:
         self.logs = root / "logs"
         self.snapshots = root / "snapshots"
         self.diagnostics = root / "diagnostics"
+        self.texts = records / ".contents" / "texts"
+        self.aliases = records / ".aliases.json"
+
+    def name_of(self, path: Union[Path, str]) -> str:
+        """A path inside the project is stored without the project's own, so that the project can move."""
+        text, prefix = os.path.normpath(path), os.path.join(self.project, "")
+        return text[len(prefix) :] if text.startswith(prefix) else text
+
+    def manifest(self, name: str) -> Path:
+        return self.records / ".contents" / "manifests" / f"{name}.json"
+
+    def known_hashes(self, name: str) -> Path:
+        return self.records / ".contents" / "hashes" / f"{name}.json"
 
     def out(self, run: Run) -> Path:
         return Path(self.out_text(run))
 
     def out_text(self, run: Run) -> str:
         return f"{self.runs}/{run.job}/{run.group}/{run_name(run.seed)}"
+
+    def work(self, run: Run) -> Path:
+        """The working folder of a run of a job with `snapshot`."""
+        return self.runs / run.job / run.group / "work" / run_name(run.seed)
 
     def archive(self, run: Run) -> Path:
         return self.runs / run.job / run.group / "archive" / run_name(run.seed)
@@ -83,7 +111,7 @@ class Layout:
     def index_entry(
         self, run: Run, attempt: int, state: str, stat_digest: str = "", summary: str = "@"
     ) -> Path:
-        """An empty file, whose name holds the data. `summary` is from `run_files.index_summary`."""
+        """An empty file, whose name holds the data. `summary` is from `staleness.index_summary`."""
         return (
             self.index(run.job)
             / f"{run.group}@{run_name(run.seed)}@{attempt}@{state}@{stat_digest}@{summary}"
@@ -104,6 +132,9 @@ class Layout:
 
     def spec(self, job: str, group: str) -> Path:
         return self.records / job / group / "group.json"
+
+    def accepted(self, run: Run) -> Path:
+        return self.record(run) / "accepted.json"
 
     def record(self, run: Run) -> Path:
         return Path(f"{self.records}/{run.job}/{run.group}/{run_name(run.seed)}")
@@ -131,6 +162,9 @@ class Layout:
     def make_folders(self) -> None:
         for folder in (self.runs, self.records, self.logs):
             keep_out_of_git(folder)
+        if self.is_linked:
+            with contextlib.suppress(FileExistsError):
+                (self.root / "records").symlink_to(self.records)
 
 
 def keep_out_of_git(folder: Path, rules: str = "*\n") -> None:
@@ -143,6 +177,7 @@ def keep_out_of_git(folder: Path, rules: str = "*\n") -> None:
 
 
 ELSEWHERE = "elsewhere"  # In an archive, the folder of what lay outside the run's own.
+WORKING_FOLDER = "working_folder"  # In an archive, what the run had in `Layout.work`.
 
 
 def remove_tree(folder: str) -> None:

@@ -52,6 +52,7 @@ def _supervisor_config(table: RunTable, grace: int, is_shared: bool) -> Supervis
         pack=job.pack.size,
         at_once=job.pack.limited_to(len(table.rows)).at_once,
         others_may_read=is_shared,
+        settings=job.settings or None,
     )
 
 

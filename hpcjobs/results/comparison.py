@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy
 
 from ..errors import InputError
+from ..records.contents import some_names
 from ..records.metrics import split_metric
 from ..records.rows import Score
 from ..records.values import printable, show, to_number
@@ -131,17 +132,20 @@ def comparison_warnings(comparisons: Sequence[Comparison]) -> Iterator[str]:
     pairs = [comparison.sides for comparison in comparisons if len(comparison.sides) == 2]
     if differing := dict.fromkeys(trait for a, b in pairs for trait in _differing_traits(a, b)):
         yield f"the groups have different {', '.join(differing)}, which may explain a difference too."
+    lineages = [(a.source.lineage, b.source.lineage, a.job) for a, b in pairs]
+    if unlike := [
+        name for ours, theirs, job in lineages if ours and theirs for name in ours.differences(theirs, job)
+    ]:
+        yield f"the groups differ in {some_names([*dict.fromkeys(unlike)])}, which may explain a difference too."
 
 
 def _differing_traits(group: Summary, other: Summary) -> list[str]:
-    """Traits that both sides have with no value in common. For two jobs, only backends count."""
+    """Backends that both sides' results name, with no value in common."""
 
     def traits(summary: Summary) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
         for seed in summary.overall.scores:
-            result = summary.results[seed]
-            own = result.traits if group.job == other.job else {}
-            for trait, value in {**own, **result.backends}.items():
+            for trait, value in summary.results[seed].backends.items():
                 if value:
                     found.setdefault(trait, set()).add(str(value))
         return found

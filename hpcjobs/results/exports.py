@@ -14,6 +14,7 @@ from .formats import (
     format_interval,
     format_number,
     has_before,
+    has_outdated,
     labels_of,
     missing_lines,
     note_lines,
@@ -26,7 +27,7 @@ from .summary import Series, Summary
 FIGURES = ("mean", "std", "ci_low", "ci_high")
 _RESERVED_COLUMNS = (
     *("job", "metric", "task", "n", "expected", *FIGURES),
-    *("missing", "why_missing", "mean_before", "notes"),
+    *("missing", "why_missing", "mean_before", "notes", "outdated"),
 )
 Column = tuple[str, list[Any]]  # A heading and its cells.
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
@@ -93,6 +94,8 @@ def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
         table.append(("mean_before", [row.series.mean_before for row in rows]))
     if any(summary.notes for summary in summaries):
         table.append(("notes", ["; ".join(row.summary.notes) for row in rows]))
+    if has_outdated(summaries):
+        table.append(("outdated", ["; ".join(row.summary.outdated) for row in rows]))
     return "".join(_csv_line(cells) for cells in _lines(table, len(rows)))
 
 
@@ -128,6 +131,8 @@ def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]],
         texts.append(("metric", [row.summary.metric for row in rows]))
     if by_task:
         texts.append(("task", [row.task for row in rows]))
+    if has_outdated(summaries):
+        texts.append(("outdated", [row.summary.outdated_mark or "-" for row in rows]))
     numbers: list[Column] = [("seeds", [f"{row.series.estimate.n}/{row.summary.expected}" for row in rows])]
     if has_before(summaries):
         numbers.append(("before", [format_number(row.series.mean_before) for row in rows]))

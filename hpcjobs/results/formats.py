@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..records.contents import some_names
 from ..records.values import printable
 from .groups import Seed
 from .labels import align_columns, distinguishing_labels, format_label
@@ -44,6 +45,10 @@ def has_before(summaries: Sequence[Summary]) -> bool:
     return any(summary.overall.before for summary in summaries)
 
 
+def has_outdated(summaries: Sequence[Summary]) -> bool:
+    return any(summary.outdated for summary in summaries)
+
+
 def as_table(summaries: Sequence[Summary], by_task: bool = False) -> str:
     """One table for each sweep, or for each group if there is only one or `by_task` is set."""
     sections: dict[tuple[str, str], list[tuple[Summary, dict[str, str]]]] = {}
@@ -76,7 +81,11 @@ def _sweep_table(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[
         texts = [printable(label.get(name, "-")) for name in names]
         earlier = [format_number(summary.overall.mean_before)] if before else []
         rows.append([*texts, count, *earlier, *_figures(summary.overall, shown)])
-    yield from align_columns(rows, right=range(len(names), len(rows[0]) - 1))
+    numbers = range(len(names), len(rows[0]) - 1)
+    if has_outdated(summaries):
+        marks = [printable(f"outdated: {s.outdated_mark}") if s.outdated else "" for s in summaries]
+        rows = [[*row, mark] for row, mark in zip(rows, ["", *marks], strict=True)]
+    yield from align_columns(rows, right=numbers)
     for summary, label in members:
         yield from (f"{format_label(label)}: {line}" for line in _notes(summary, list_seeds=not shown))
 
@@ -94,7 +103,8 @@ def _figures(series: Series, seeds: Sequence[Seed]) -> list[str]:
 def _group_table(summary: Summary, label: str) -> Iterator[str]:
     """A row for each task."""
     title = f"{summary.job} {label}".strip()
-    yield f"{title}: {summary.metric}, {summary.overall.estimate.n} of {summary.expected} seeds"
+    mark = f", outdated: {printable(summary.outdated_mark)}" if summary.outdated else ""
+    yield f"{title}: {summary.metric}, {summary.overall.estimate.n} of {summary.expected} seeds{mark}"
     shown = seeds_of([summary]) if summary.expected <= MAX_SEED_COLUMNS else []
     rows = [["", *(f"seed {seed_name(seed)}" for seed in shown), "mean", "std", "95% interval"]]
     rows += [[printable(task), *_figures(series, shown)] for task, series in summary.tasks.items()]
@@ -130,7 +140,17 @@ def titles_of(summaries: Sequence[Summary]) -> list[str]:
 
 def warning_lines(summaries: Sequence[Summary]) -> list[str]:
     titled = zip(titles_of(summaries), summaries, strict=True)
-    return list(dict.fromkeys(f"{title} {text}." for title, summary in titled for text in summary.warnings))
+    lines = [
+        f"{title} {text}."
+        for title, summary in titled
+        for text in (*summary.warnings, *summary.source.unlike)
+    ]
+    for job in dict.fromkeys(summary.job for summary in summaries if summary.outdated):
+        names = list(dict.fromkeys(name for s in summaries if s.job == job for name in s.outdated))
+        lines.append(
+            f"{job} has outdated scores ({some_names(names)}). See why, and what to do: hpcjobs explain {job}"
+        )
+    return list(dict.fromkeys(lines))
 
 
 def _series_fields(series: Series) -> dict[str, Any]:
@@ -152,6 +172,7 @@ def group_fields(summary: Summary) -> dict[str, Any]:
         "missing": list(summary.missing),
         "why_missing": {seed_name(seed): why for seed, why in summary.missing.items()},
         "tasks": {task: _series_fields(series) for task, series in summary.tasks.items()},
+        "outdated": summary.outdated,
         "notes": summary.notes,
         "warnings": summary.warnings,
     }

@@ -9,7 +9,7 @@ import pandas
 
 from .comparison import Comparison
 from .exports import FIGURES, column_name, table_rows
-from .formats import has_before, seed_name
+from .formats import has_before, has_outdated, seed_name
 from .summary import Summary
 from .verdicts import comparison_fields
 
@@ -33,6 +33,8 @@ def as_frame(summaries: Sequence[Summary], by_task: bool = False) -> pandas.Data
     summary_columns = pandas.DataFrame(figures, columns=_FIELDS).astype(dict.fromkeys(FIGURES, float))
     if has_before(summaries):
         summary_columns["mean_before"] = pandas.Series([row.series.mean_before for row in rows], dtype=float)
+    if has_outdated(summaries):
+        summary_columns["outdated"] = pandas.Series([row.summary.outdated for row in rows], dtype=object)
     return pandas.concat(
         [pandas.DataFrame(params or {"job": []}), summary_columns, pandas.DataFrame(seeds)], axis=1
     )
@@ -48,6 +50,8 @@ def comparison_frame(comparisons: Sequence[Comparison]) -> pandas.DataFrame:
         for prefix, side in zip(("", "against_"), comparison.sides, strict=False):
             found = side.overall.estimate
             own = {"job": side.job, "n": found.n, "expected": side.expected, "mean": found.mean}
+            if side.outdated:
+                row[f"{prefix}outdated"] = side.outdated
             row |= {prefix + name: value for name, value in (own | {"params": dict(side.params)}).items()}
         rows.append(row)
     frame = pandas.DataFrame(rows)

@@ -13,27 +13,27 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..records.metrics import find_metric
 from ..records.rows import EPISODES, MONITOR, STEPS, TASKS, TRAINING_STEPS, Row, base_name, flatten
 from ..records.values import is_boolean, is_number, normalize_name, normalize_number
 from .labels import format_label
+from .lineage import Lineage
 from .metrics import meta_of, metric_names
 
 Seed = int | None
 
 
 class Result(NamedTuple):
-    """One seed's result. `traits` says how the run was made, and should be the same for all seeds."""
+    """One seed's result. `outdated` names what has changed since the run used it."""
 
     data: Mapping[str, Any]
-    traits: Mapping[str, object] = MappingProxyType({})
+    outdated: Sequence[str] = ()
 
     @property
     def backends(self) -> Mapping[str, object]:
-        """The traits that the result records in its own `_meta`."""
+        """What the result's own `_meta` says of how it was made. It should be the same for all seeds."""
         keys = ("device", "sim_backend", "render_backend", "render")
         return {f"values of {key}": self.meta.get(key) for key in keys}
 
@@ -54,7 +54,8 @@ class ResultGroup:
 
     `missing` says why each seed has no result, and `waiting` has those of them that have not failed.
     `declared` has the metrics that the job names. `files` has each seed's path if the results came from
-    `--from`. `possible_params` are columns that may be parameters.
+    `--from`. `possible_params` are columns that may be parameters. `lineage` says how recorded runs were made,
+    and `unlike` how that differs from other rows.
     """
 
     job: str
@@ -67,6 +68,8 @@ class ResultGroup:
     files: Mapping[Seed, Path] = field(default_factory=dict)
     waiting: Collection[Seed] = ()
     possible_params: Sequence[str] = ()
+    lineage: Lineage | None = None
+    unlike: Sequence[str] = ()
 
     def metric_names(self, plain: bool = False) -> list[str]:
         found = (name for result in self.results.values() for name in metric_names(result.data, plain=plain))
@@ -117,7 +120,7 @@ def split_by_seed(group: ResultGroup) -> list[ResultGroup]:
     """A group for each seed, for a job whose seeds are different experiments."""
     return [
         replace(
-            _with_parameter(group, "index", str(seed)),
+            with_parameter(group, "index", str(seed)),
             results={seed: group.results[seed]} if seed in group.results else {},
             missing={seed: group.missing[seed]} if seed in group.missing else {},
         )
@@ -125,7 +128,7 @@ def split_by_seed(group: ResultGroup) -> list[ResultGroup]:
     ]
 
 
-def _with_parameter(group: ResultGroup, name: str, value: str) -> ResultGroup:
+def with_parameter(group: ResultGroup, name: str, value: str) -> ResultGroup:
     """The group with one more parameter. Its name keeps the run folder's name after the last slash."""
     own = f"{format_label({name: value})}/{group.name}".removesuffix("/")
     return replace(group, name=own, params={**group.params, name: parse_parameter(value)})
@@ -186,7 +189,7 @@ def _subgroup(group: ResultGroup, name: str, value: str, values: Mapping[Seed, S
         elif rows:
             columns = {key: [cells[row] for row in rows] for key, cells in result.data.items()}
             results[seed] = result._replace(data=columns)
-    return replace(_with_parameter(group, name, value), results=results)
+    return replace(with_parameter(group, name, value), results=results)
 
 
 def suspected_parameters(runs: Sequence[Sequence[Row]]) -> Iterator[str]:

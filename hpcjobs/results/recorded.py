@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..config.project import Config
 from ..errors import InputError
+from ..records.contents import some_names
 from ..records.formats import GateDecision
 from ..records.layout import Run
 from ..records.metrics import Unreadable, read_result
+from ..records.staleness import UNCHECKED
+from ..records.usage import GATE, split_key
 from ..records.values import is_number, show, to_number
-from ..status.state import RunState
+from ..status.state import RunState, change_names
 from ..status.states import get_states
-from ..store.catalog import Catalog, RunRecord
-from .groups import Result, ResultGroup, split_by_parameters, split_by_seed
+from ..store.catalog import Catalog
+from .groups import Result, ResultGroup, Seed, split_by_parameters, split_by_seed, with_parameter
+from .labels import distinguishing_labels, format_label
+from .lineage import JobKey, Lineage, LineageReader, Origins, contested_keys, key_names
+
+MADE_WITH = "made_with"  # The parameter that tells apart the rows of seeds that were made differently.
 
 
-def recorded_groups(config: Config, states: Sequence[RunState]) -> list[ResultGroup]:
+def recorded_groups(
+    config: Config, catalog: Catalog, states: Sequence[RunState], with_stale: bool = False
+) -> list[ResultGroup]:
     grouped: dict[tuple[str, str], list[RunState]] = {}
     for state in states:
         grouped.setdefault((state.record.run.job, state.record.run.group), []).append(state)
@@ -29,15 +40,15 @@ def recorded_groups(config: Config, states: Sequence[RunState]) -> list[ResultGr
         else:
             fix = "Name its files with --from, or make a job of the script with `hpcjobs import`."
         raise InputError(f"{job} has no `result` to collect. {fix}")
-    catalog = Catalog(config.layout)
-    trait_reader = _TraitReader(catalog)
     upstream = get_states(catalog, [state.record.run for state in states if state.state == "skipped"])
+    groups = [_read_group(config, members, upstream, with_stale) for members in scored]
     parts = []
-    for group in (_read_group(config, members, trait_reader, upstream) for members in scored):
+    for group in _split_by_lineage(LineageReader(catalog), groups, scored):
         if group.job in config.jobs and not config.jobs[group.job].average_seeds:
             parts += split_by_seed(group)
         else:
             parts += split_by_parameters(group)
+    catalog.comparer.remember()
     return parts
 
 
@@ -47,29 +58,34 @@ def have_results(states: Sequence[RunState]) -> bool:
 
 
 def _read_group(
-    config: Config, states: Sequence[RunState], trait_reader: _TraitReader, upstream: Mapping[Run, RunState]
+    config: Config, states: Sequence[RunState], upstream: Mapping[Run, RunState], with_stale: bool
 ) -> ResultGroup:
-    results, missing, warnings, waiting = {}, {}, [], set()
+    results, missing, waiting = {}, {}, set()
     for state in states:
         seed = state.record.run.seed
-        if state.state != "done":
+        is_stale = state.state == "stale" and state.record.is_done
+        if state.state != "done" and not (is_stale and with_stale):
             missing[seed] = state.with_cause + (f": {state.detail}" if state.detail else "")
             if not _has_failed(state, upstream):
                 waiting.add(seed)
             continue
-        if state.record.files.spec.gathered:
-            warnings += [
-                f"gathers seeds with different {trait}" for trait in trait_reader.mixed(state.record)
-            ]
+        outdated = change_names(state.outdated, state.record.run.job) if state.outdated else []
+        if is_stale:
+            outdated.insert(0, f"stale, as {state.detail.split('. If ')[0]}")
         try:
-            results[seed] = Result(read_result(state.record.result_text), trait_reader.traits(state.record))
+            results[seed] = Result(read_result(state.record.result_text), outdated)
         except Unreadable as error:
             missing[seed] = f"{error}. To make it again, submit that seed with --force"
     spec = states[0].record.files.spec
     declared = (config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric)
-    metrics, warnings = [name for name in declared if name], [*dict.fromkeys(warnings)]
+    warnings = [
+        f"may be stale: {state.detail}. To check: {state.record.files.command('submit')}"
+        for state in states
+        if state.cause == UNCHECKED
+    ]
+    metrics = [name for name in declared if name]
     return ResultGroup(
-        spec.job, spec.group, spec.params, results, missing, metrics, warnings, waiting=waiting
+        spec.job, spec.group, spec.params, results, missing, metrics, warnings[:1], waiting=waiting
     )
 
 
@@ -82,69 +98,79 @@ def _has_failed(state: RunState, upstream: Mapping[Run, RunState]) -> bool:
     )
 
 
-# The keys of provenance.json that a group's seeds should agree on, and what a warning calls them.
-_TRAITS = {
-    "code": "code versions",
-    "image_stamp": "images",
-    "setting": "settings (env, setup, modules or render)",
-}
-_TraitValues = dict[str, set[str]]
+def _split_by_lineage(
+    reader: LineageReader, groups: Sequence[ResultGroup], states: Sequence[Sequence[RunState]]
+) -> list[ResultGroup]:
+    """A row for each set of seeds that were made alike, with notes on how the rows differ from each other."""
+    by_seed = [
+        {s.record.run.seed: reader.origins(s.record) for s in members if s.record.run.seed in group.results}
+        for group, members in zip(groups, states, strict=True)
+    ]
+    contested = contested_keys(frozenset().union(*(origins for own in by_seed for origins in own.values())))
+    rows = [
+        row
+        for group, own in zip(groups, by_seed, strict=True)
+        for row in _rows(reader, group, own, contested)
+    ]
+    # A difference from today's files is marked as outdated already.
+    marked = {
+        (change.job, change.key) for members in states for state in members for change in state.outdated
+    }
+    unmarked = [key for key in contested if key not in marked and split_key(key[1])[0] != GATE]
+    return _with_differences(reader, rows, unmarked) if unmarked else rows
 
 
-class _TraitReader:
-    """Reads how a run and its upstream runs were made. The job that scores seldom does the training.
+def _rows(
+    reader: LineageReader, group: ResultGroup, by_seed: Mapping[Seed, Origins], contested: Sequence[JobKey]
+) -> list[ResultGroup]:
+    parts: list[Origins] = []
+    places: dict[Origins, int] = {}
+    for origins in dict.fromkeys(by_seed.values()):
+        alike = (place for place, part in enumerate(parts) if not reader.unlike(part, origins, contested))
+        place = places[origins] = next(alike, len(parts))
+        parts[place : place + 1] = [origins.union(*parts[place : place + 1])]
+    if len(parts) < 2:
+        origins = parts[0] if parts else frozenset()
+        mixed = reader.unlike(origins, origins, contested) if None in by_seed else []
+        notes = [f"gathers seeds that differ in {some_names(key_names(mixed, group.job))}"] if mixed else []
+        return [replace(group, lineage=Lineage(reader, origins), unlike=notes)]
+    pairs = itertools.combinations(parts, 2)
+    differing = {key for one, other in pairs for key in reader.unlike(one, other, contested)}
+    keys, rows = [key for key in contested if key in differing], list[ResultGroup]()
+    warning = f"has separate rows, as its seeds differ in {some_names(key_names(keys, group.job))}"
+    for place, part in enumerate(parts):
+        label = reader.describe(part, keys, group.job)
+        if any(row.params[MADE_WITH] == label for row in rows):
+            label += f" ({place + 1})"
+        results = {seed: result for seed, result in group.results.items() if places[by_seed[seed]] == place}
+        row = replace(with_parameter(group, MADE_WITH, label), results=results, lineage=Lineage(reader, part))
+        rows.append(row if place else replace(row, warnings=[*row.warnings, warning]))
+    return rows
 
-    The index tells which runs were made alike, so only one provenance file is opened for all of them.
-    """
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._by_provenance: dict[tuple[str, str], dict[str, str]] = {}
-        self._by_run: dict[Run, _TraitValues] = {}
-
-    def traits(self, record: RunRecord) -> Mapping[str, str]:
-        """The traits of the run and its upstream runs. A group's seeds should agree on them."""
-        own = self._own_traits(record)
-        if not record.files.upstream:
-            return own
-        return own | {
-            trait: " and ".join(sorted(values)) for trait, values in self._upstream_traits(record).items()
-        }
-
-    def mixed(self, record: RunRecord) -> list[str]:
-        """The traits that differ among the seeds that this run gathers."""
-        return [trait for trait, values in self._upstream_traits(record).items() if len(values) > 1]
-
-    def _own_traits(self, record: RunRecord) -> dict[str, str]:
-        job, provenance_digest = (
-            record.run.job,
-            record.index_entry.provenance_digest if record.index_entry else "",
-        )
-        if not provenance_digest or not self._by_provenance.get((job, provenance_digest)):
-            provenance = record.provenance()
-            own = {trait: str(provenance[key]) for key, trait in _TRAITS.items() if provenance.get(key)}
-            if decision := recorded_gate(provenance):
-                own[f"branches at the gate of {job}"] = "passed" if decision.passed else "fallen back"
-            self._by_provenance[job, provenance_digest] = own
-        return self._by_provenance[job, provenance_digest]
-
-    def _upstream_traits(self, record: RunRecord) -> _TraitValues:
-        found: _TraitValues = {}
-        for run in record.files.upstream:
-            for trait, values in self._passed_downstream(run).items():
-                found.setdefault(trait, set()).update(values)
-        return found
-
-    def _passed_downstream(self, run: Run) -> _TraitValues:
-        if run not in self._by_run:
-            record = self._catalog.record(run)
-            found = self._by_run[run] = self._upstream_traits(record)
-            # A failed run has no effect on a run whose gate fell back from it.
-            if record.is_done:
-                for trait, value in self._own_traits(record).items():
-                    name = f"{trait} of {run.job}" if trait in _TRAITS.values() else trait
-                    found[name] = {value}
-        return self._by_run[run]
+def _with_differences(
+    reader: LineageReader, rows: Sequence[ResultGroup], keys: Sequence[JobKey]
+) -> list[ResultGroup]:
+    """For each key, a row is checked against the first row of its job that used it."""
+    labels = distinguishing_labels({(row.job, row.name): row.params for row in rows})
+    references: dict[str, list[tuple[ResultGroup, Origins]]] = {}
+    seen: dict[str, set[JobKey]] = {}
+    checked = []
+    for row in rows:
+        origins, notes = row.lineage.origins if row.lineage else frozenset(), []
+        known = references.setdefault(row.job, [])
+        for other, theirs in known:
+            is_same_group = other.name.rpartition("/")[2] == row.name.rpartition("/")[2]
+            if not is_same_group and (unlike := reader.unlike(origins, theirs, keys)):
+                title = format_label(labels[other.job, other.name])
+                notes = [f"differs from {title} in {some_names(key_names(unlike, row.job))} too"]
+                break
+        used = {key for key in keys if any(o.job == key[0] and o.version(key[1]) for o in origins)}
+        if used - seen.setdefault(row.job, set()):
+            seen[row.job] |= used
+            known.append((row, origins))
+        checked.append(replace(row, unlike=[*row.unlike, *notes]))
+    return checked
 
 
 def recorded_gate(provenance: Mapping[str, Any]) -> GateDecision | None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 
 from ..config.project import Config
 from ..errors import InputError
 from ..status.select import Selection, states_of
+from ..store.catalog import HASHING_FOR_RESULTS, Catalog
 from .external import FileSource, external_groups
 from .groups import ResultGroup
-from .recorded import recorded_groups
+from .recorded import MADE_WITH, recorded_groups
 
 Source = Config | FileSource
 
@@ -27,7 +29,11 @@ def file_source(
     return None if pattern is None else FileSource(str(pattern), [*dict.fromkeys(names)])
 
 
-def groups_of(source: Source, selection: Selection) -> list[ResultGroup]:
+def groups_of(source: Source, selection: Selection, with_stale: bool = False) -> list[ResultGroup]:
     if isinstance(source, FileSource):
         return external_groups(source, selection)
-    return recorded_groups(source, states_of(source, selection))
+    catalog, params = Catalog(source.layout, budget=HASHING_FOR_RESULTS), dict(selection.params)
+    label = params.pop(MADE_WITH, None)
+    states = states_of(source, catalog, replace(selection, params=params))
+    groups = recorded_groups(source, catalog, states, with_stale)
+    return [group for group in groups if label in (None, group.params.get(MADE_WITH))]

@@ -13,6 +13,7 @@ from typing import Any
 from ..config.units import describe_seeds
 from ..errors import Error, InputError, suggest
 from ..records.advice import shell_word
+from ..records.contents import some_names
 from ..records.layout import format_seeds
 from ..records.metrics import Unreadable, split_metric
 from ..records.rows import EPISODES, STEPS, TOTAL_NAME, TRAINING_STEPS, Score, base_name
@@ -68,7 +69,21 @@ class Summary:
         return [seed for seed in self.missing if seed not in self.source.waiting]
 
     @property
+    def outdated(self) -> list[str]:
+        """What has changed since the seeds that count used it."""
+        return list(
+            dict.fromkeys(name for seed in self.overall.scores for name in self.results[seed].outdated)
+        )
+
+    @property
+    def outdated_mark(self) -> str:
+        return some_names(self.outdated, most=5)
+
+    @property
     def notes(self) -> list[str]:
+        return [*self.source.unlike, *self._window_notes()]
+
+    def _window_notes(self) -> list[str]:
         """A note on which rows counted, if only the last episodes of training did."""
         windows = [score.window for score in self.overall.scores.values() if score.window]
         if all(counted == total for counted, total in windows):
@@ -117,9 +132,9 @@ def _summarise_metric(groups: Sequence[ResultGroup], metric: str | None) -> list
 
 
 def require_complete(summaries: Sequence[Summary]) -> None:
-    """Raise the error of `--strict` if a seed is missing or a group has a warning."""
+    """Raise the error of `--strict` if a seed is missing or outdated, or a group has a warning."""
     missing = {(s.job, s.group, seed) for s in summaries for seed in s.missing}
-    warned = {(s.job, s.group) for s in summaries if s.warnings}
+    warned = {(s.job, s.group) for s in summaries if s.warnings or s.source.unlike}
     if not summaries:
         raise Error("--strict: no run matches.")
     if missing:
@@ -127,6 +142,10 @@ def require_complete(summaries: Sequence[Summary]) -> None:
         raise Error(
             f"--strict: {len(missing)} of {len(expected)} seeds are missing; "
             f"groups with warnings: {len(warned)}."
+        )
+    if outdated := {(s.job, s.group) for s in summaries if s.outdated}:
+        raise Error(
+            f"--strict: {len(outdated)} of {len({(s.job, s.group) for s in summaries})} rows are outdated."
         )
     if warned:
         raise Error(f"--strict: no seed is missing, but there are warnings for {len(warned)} of the groups.")
@@ -259,8 +278,7 @@ def _warnings_from_results(group: ResultGroup, scores: Collection[Seed]) -> Iter
 def _mixed_trait_warnings(group: ResultGroup, seeds: Collection[Seed]) -> Iterator[str]:
     seeds_by_trait: dict[str, dict[str, list[Seed]]] = {}
     for seed in seeds:
-        traits = {**group.results[seed].traits, **group.results[seed].backends}
-        for trait, value in traits.items():
+        for trait, value in group.results[seed].backends.items():
             if value:
                 seeds_by_trait.setdefault(trait, {}).setdefault(str(value), []).append(seed)
     for trait, values in seeds_by_trait.items():

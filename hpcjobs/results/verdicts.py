@@ -76,7 +76,8 @@ def _seeds_text(summary: Summary) -> str:
     found = summary.overall.estimate
     each = ", ".join(format_number(score.value) for score in summary.overall.scores.values())
     text = f"{format_number(found.mean)} from {found.n} of {summary.expected} seeds"
-    return f"{text} ({each})" if each else text
+    mark = f", outdated: {printable(summary.outdated_mark)}" if summary.outdated else ""
+    return f"{text} ({each}){mark}" if each else text
 
 
 def _with_interval(value: float | None, ci: Interval | None) -> str:
@@ -134,6 +135,8 @@ def _verdict(comparison: Comparison, ours: str, theirs: str) -> str:
     if comparison.verdict != UNDECIDED:
         is_waiting = any(len(side.missing) > len(side.failed) for side in comparison.sides)
         caveat = " Missing seeds could change this." if is_waiting else ""
+        if any(side.outdated for side in comparison.sides):
+            caveat += " It rests on outdated scores."
         return f"Verdict: {ours} is {comparison.verdict} than {theirs}.{caveat}"
     if comparison.incomparable:
         reason = comparison.incomparable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -11,14 +12,22 @@ from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
 from ..records.advice import command_line, identifying
 from ..records.secrets import redact
+from ..records.texts import is_private_name
+from ..records.usage import FILE, acceptances, split_key
+from ..store.catalog import Catalog, RunRecord
 from .logs import OWN_LINE, log_tail
-from .state import LIVE, RunState
+from .state import LIVE, Change, RunState, describe_changes
+from .states import CODE_CHANGED
 
+MOST_DIFFS = 5
+MOST_DIFF_LINES = 20
 # For these the record says it all, and the log's end would only mislead.
 _NOT_IN_THE_LOG = (
     "upstream-failed",
     "upstream-redone",
     "input-changed",
+    "input-unchecked",
+    "code-changed",
     "result-changed",
     "unlit-frames",
     "outputs-gone",
@@ -42,14 +51,15 @@ def _lines(state: RunState, label: Mapping[str, str]) -> Iterator[str]:
         yield f"{'Now' if state.state in LIVE else 'Cause'}: {state.detail}"
     if cause and cause.name not in _NOT_IN_THE_LOG:
         yield from _evidence(state)
+    if state.outdated:
+        yield f"Outdated: {describe_changes(state.outdated, state.record.run.job)} changed since it was used"
+    yield from _differences(state)
     if cause:
-        spec, seeds = state.record.files.spec, [state.record.run.seed]
-        picked = {key.removeprefix(f"{spec.job}."): text for key, text in identifying(spec).items()}
-        commands = {
-            "{retry}": command_line("retry", spec, seeds, {**picked, **label}),
-            "{submit}": command_line("submit", spec, seeds, state.record.overrides),
-        }
-        yield "Fix: " + re.sub("{retry}|{submit}", lambda match: commands[match[0]], cause.fix)
+        yield "Fix: " + _with_commands(cause.fix, state, label)
+    elif state.outdated and state.state == "done":
+        fix = "To run it again: {submit} --redo. If the change is harmless: {accept}"
+        yield "Fix: " + _with_commands(fix, state, label)
+    yield from (f"Accepted {line}" for line in acceptance_lines(state.record))
     decision = state.record.provenance().get("gate") if not state.is_gate_closed else None
     if isinstance(decision, dict):
         yield f"The gate {'passed' if decision.get('passed') else 'fell back'}: {decision.get('why')}"
@@ -59,6 +69,45 @@ def _lines(state: RunState, label: Mapping[str, str]) -> Iterator[str]:
         yield from (f"Log: {path}" for path in state.log_files if state.record.attempts or state.logs)
     if state.record.stacks():
         yield f"Processes: {state.record.stacks()}"
+
+
+def _with_commands(fix: str, state: RunState, label: Mapping[str, str]) -> str:
+    spec, seeds = state.record.files.spec, [state.record.run.seed]
+    picked = {key.removeprefix(f"{spec.job}."): text for key, text in identifying(spec).items()}
+    commands = {
+        f"{{{verb}}}": command_line(verb, spec, seeds, {**picked, **label}) for verb in ("retry", "accept")
+    }
+    commands["{submit}"] = command_line("submit", spec, seeds, state.record.overrides)
+    return re.sub("|".join(commands), lambda match: commands[match[0]], fix)
+
+
+def _differences(state: RunState) -> Iterator[str]:
+    """The first lines of a diff for each file that has changed, or that the run used in two versions."""
+    if not state.outdated and state.cause != CODE_CHANGED:
+        return
+    catalog = Catalog(state.record.layout)
+    origin, comparer = catalog.origin(state.record), catalog.comparer
+    conflicts = comparer.conflicts(origin).items()
+    changes = [Change(origin.job, key, min(others), origin.used[key]) for key, others in conflicts]
+    files = [change for change in (*changes, *state.outdated) if split_key(change.key)[0] == FILE]
+    for change in files[:MOST_DIFFS]:
+        name = split_key(change.key)[1]
+        comparer.paths[change.new] = catalog.layout.project / name
+        old, new = (comparer.text(origin, name, version) for version in (change.old, change.new))
+        if old is None or new is None or is_private_name(name):
+            continue
+        before, after = (text.decode(errors="replace").splitlines() for text in (old, new))
+        lines = list(difflib.unified_diff(before, after, n=1, lineterm=""))[2:]
+        yield f"In {name}:"
+        yield from (f"    {line[:200]}" for line in lines[:MOST_DIFF_LINES])
+        if len(lines) > MOST_DIFF_LINES:
+            yield f"    and {len(lines) - MOST_DIFF_LINES:,} more lines"
+
+
+def acceptance_lines(record: RunRecord) -> Iterator[str]:
+    for entry in acceptances(record.layout, record.run, record.first_attempt):
+        note = f": {entry['note']}" if entry.get("note") else ""
+        yield f"by {entry.get('user')} on {entry.get('date')}, for {entry.get('what')}{note}"
 
 
 def _evidence(state: RunState) -> Iterator[str]:

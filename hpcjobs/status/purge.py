@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Sequence
 
-from ..config.sites import Site
+from ..config.sites import Site, is_scratch
 from ..records.formats import Failure
 from ..store.catalog import RunRecord
 from .state import RunState
@@ -19,7 +19,7 @@ def purge_warning(site: Site, states: Sequence[RunState]) -> str | None:
     if not site.purge_days or not states:
         return None
     layout = states[0].record.layout
-    if not _is_scratch(str(layout.root)):
+    if not is_scratch(layout.root):
         return None
     ages = []
     for state in states:
@@ -30,20 +30,11 @@ def purge_warning(site: Site, states: Sequence[RunState]) -> str | None:
     old = [age for age in ages if age > site.purge_days - min(DAYS_OF_NOTICE, site.purge_days / 2)]
     if not old:
         return None
-    records = (
-        " The scores are on scratch too: move `records` off it." if _is_scratch(str(layout.records)) else ""
-    )
+    records = " The scores are on scratch too: move `records` off it." if is_scratch(layout.records) else ""
     return (
         f"{len(old)} of these runs have outputs up to {max(old):.0f} days old, "
         f"and {site.name} purges scratch "
         f"after {site.purge_days}. Copy what you need out of {layout.root}.{records}"
-    )
-
-
-def _is_scratch(path: str) -> bool:
-    real, scratch = os.path.realpath(path), os.environ.get("SCRATCH")
-    return "scratch" in real.split("/") or bool(
-        scratch and f"{real}/".startswith(f"{os.path.realpath(scratch)}/")
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -14,6 +14,7 @@ from ..plan.sweeps import has_param_value
 from ..records.formats import GroupSpec
 from ..records.layout import Run
 from ..store.catalog import Catalog
+from .changes import ChangeFinder
 from .state import RunState
 from .states import get_states
 
@@ -37,13 +38,13 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
     specs = {key: catalog.spec(*key) for key in dict.fromkeys(run[:2] for run in runs)}
     chosen = set(specs)
     for key, text in selection.params.items():
-        answers = {name: _matches(spec, key, text) for name, spec in specs.items()}
+        answers = {name: matches(spec, key, text) for name, spec in specs.items()}
         if specs and all(answer is None for answer in answers.values()):
             known = {name for spec in specs.values() for name in (*spec.values, *spec.params)}
             raise InputError(f'no run has a parameter "{key}". {suggest(key, known)}')
         if not any(answers.values()):
             values = split_values(text)
-            answers = {n: any(_matches(s, key, v) for v in values) for n, s in specs.items()}
+            answers = {n: any(matches(s, key, v) for v in values) for n, s in specs.items()}
         chosen &= {name for name, answer in answers.items() if answer}
     # Seeds pick an unseeded run only when its job is named: all seeds share it.
     picked = (r for r in runs if seeds is None or r.seed in seeds or (job and r.seed is None))
@@ -66,17 +67,21 @@ def _order(specs: Mapping[tuple[str, str], GroupSpec]) -> dict[tuple[str, str], 
     }
 
 
-def _matches(spec: GroupSpec, key: str, text: str) -> bool | None:
+def matches(spec: GroupSpec, key: str, text: str) -> bool | None:
     textual = ["group", *(name for name, value in spec.params.items() if isinstance(value, str))]
     return has_param_value(
         {"group": spec.group[-12:], **spec.values, **spec.params}, spec.job, key, text, textual
     )
 
 
-def states_of(config: Config, selection: Selection) -> list[RunState]:
-    catalog = Catalog(config.layout)
+def marked_states(config: Config, catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
+    """As `get_states`, with what is outdated marked."""
+    return ChangeFinder(config, catalog).mark(get_states(catalog, runs))
+
+
+def states_of(config: Config, catalog: Catalog, selection: Selection) -> list[RunState]:
     runs = select(config, catalog, selection)
-    states = get_states(catalog, runs)
+    states = marked_states(config, catalog, runs)
     jobs = {job: place for place, job in enumerate(dict.fromkeys(run.job for run in states))}
     return [states[run] for run in sorted(runs, key=lambda run: jobs[run.job])]
 

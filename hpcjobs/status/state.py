@@ -2,23 +2,64 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from ..records.contents import some_names
 from ..records.liveness import JobRef, attempt_ref
+from ..records.usage import HIDDEN, PACKAGE, SETTING, UNSET, VARIABLE, key_name, split_key
 from ..store.catalog import Row, RunRecord
 
 LIVE = ("pending", "running")
 UNSUCCESSFUL = ("failed", "cancelled", "skipped")
 
+GONE, UNREADABLE = "(gone)", "(unreadable)"
+
+
+class Change(NamedTuple):
+    """Something that a run of `job` used has another version now."""
+
+    job: str
+    key: str
+    old: str
+    new: str
+
+    @property
+    def name(self) -> str:
+        """Such as `model.py`, or `numpy (1.26.4 -> 2.0.1)`. It never shows a hash."""
+        if self.new in (GONE, UNREADABLE):
+            return f"{key_name(self.key)} {self.new}"
+        old, new = (readable_version(self.key, version) for version in (self.old, self.new))
+        return f"{key_name(self.key)} ({old} -> {new})" if old and new and old != new else key_name(self.key)
+
+
+def readable_version(key: str, version: str) -> str:
+    """Empty for a version that is only a hash."""
+    if split_key(key)[0] not in (PACKAGE, VARIABLE, SETTING):
+        return ""
+    return "unset" if version == UNSET else re.sub(rf" ?{HIDDEN}[0-9a-f]{{10,16}}$", "", version)
+
+
+def change_names(changes: Iterable[Change], job: str | None = None) -> list[str]:
+    """Those of another job than `job` say whose they are."""
+    return list(dict.fromkeys(c.name if job in (None, c.job) else f"{c.name} in {c.job}" for c in changes))
+
+
+def describe_changes(changes: Iterable[Change], job: str | None = None) -> str:
+    return some_names(change_names(changes, job), most=5)
+
 
 @dataclass(frozen=True)
 class RunStatus:
-    """`verified` is false where Slurm could not be asked, and the state is the last one known."""
+    """`verified` is false where Slurm could not be asked, and the state is the last one known.
+
+    `outdated` names what the run, or one upstream of it, used and has changed since.
+    """
 
     job: str
     params: Mapping[str, Any]
@@ -30,6 +71,7 @@ class RunStatus:
     cause: str | None
     detail: str
     verified: bool
+    outdated: Sequence[str] = ()
 
 
 class RunState(NamedTuple):
@@ -43,6 +85,7 @@ class RunState(NamedTuple):
     live: tuple[JobRef, ...] = ()
     last: JobRef | None = None
     logs: Mapping[str, int] = MappingProxyType({})
+    outdated: tuple[Change, ...] = ()  # Only `ChangeFinder.mark` fills it in.
 
     @property
     def with_cause(self) -> str:
@@ -107,6 +150,7 @@ class RunState(NamedTuple):
             cause=self.cause,
             detail=self.detail,
             verified=self.verified,
+            outdated=change_names(self.outdated, record.run.job),
         )
 
 

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from ..records.fingerprints import stamp
+from ..records.contents import some_names
 from ..records.formats import Failure, Outcome
 from ..records.layout import Layout, Run, run_label
 from ..records.liveness import JobRef, Liveness, SchedulerSnapshot
+from ..records.staleness import UNCHECKED, find_staleness, stat_digest
+from ..records.usage import key_name
 from ..store.catalog import Catalog, RunRecord
 from .logs import log_tail
 from .state import LIVE, UNSUCCESSFUL, RunState, job_refs
 
 # An `sbatch` that timed out may still be taken up by the controller.
 SECONDS_IN_FLIGHT = 120
+CODE_CHANGED = "code-changed"
 Progress = Callable[[Sequence[RunState]], None]
 
 
@@ -39,20 +41,20 @@ def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     }
     scheduler = SchedulerSnapshot([ref for found in undecided.values() for ref in found])
     states: dict[Run, RunState] = {}
-    stamp_once = functools.cache(stamp)  # Many runs share one dataset.
     for run, record in records.items():
         upstream = [states[up] for up in record.files.upstream]
         if run not in refs:
-            states[run] = _finished(record, upstream, stamp_once)
+            states[run] = _finished(record, upstream, catalog)
         elif any(scheduler.liveness(scheduler.with_slurm_id(ref)).kind == "gone" for ref in undecided[run]):
             # A task may have ended, and written its end, between the reading of its files and of the queue.
             reread = record.reread()
-            states[run] = _state(reread, job_refs(reread), upstream, scheduler, stamp_once)
+            states[run] = _state(reread, job_refs(reread), upstream, scheduler, catalog)
         else:
-            states[run] = _state(record, refs[run], upstream, scheduler, stamp_once)
+            states[run] = _state(record, refs[run], upstream, scheduler, catalog)
         if catalog.damaged_groups and states[run].state == "done" and run[:2] in catalog.damaged_groups:
             detail = f"{catalog.layout.spec(*run[:2])} cannot be read. Submit the job again to mend it"
             states[run] = RunState(record, "failed", "damaged-record", detail)
+    catalog.comparer.remember()
     return states
 
 
@@ -81,7 +83,7 @@ def _state(
     refs: list[JobRef],
     upstream: list[RunState],
     scheduler: SchedulerSnapshot,
-    stamp_of: Callable[..., str],
+    catalog: Catalog,
 ) -> RunState:
     live: list[tuple[JobRef, Liveness]] = []
     ended: list[tuple[JobRef, Outcome]] = []
@@ -95,11 +97,17 @@ def _state(
             outcome = outcome or _find_outcome(record, ref, liveness, upstream)
             if not ref.is_overtaken:
                 ended.append((ref, outcome))
-    finished = _finished(record, upstream, stamp_of) if record.is_done and not record.is_forced else None
+    finished = _finished(record, upstream, catalog) if record.is_done and not record.is_forced else None
     if finished and finished.is_reusable:
         return finished
     if live:
-        return _live(record, live, upstream)
+        state = _live(record, live, upstream)
+        conflict = _conflict(record, catalog) if state.state == "running" and record.is_unfinished else None
+        if conflict:
+            return state._replace(
+                detail="; ".join(filter(None, [state.detail, f"it will be stale: {conflict}"]))
+            )
+        return state
     if finished:
         return finished
     for ref, outcome in reversed(ended):
@@ -110,7 +118,9 @@ def _state(
                 record, outcome.state, outcome.cause, outcome.detail, last=ref, logs=outcome.logs or {}
             )
     if record.end and record.end.cause == "gate-closed":
-        return _outdated(record, upstream) or RunState(record, "skipped", "gate-closed", record.end.detail)
+        return _stale(record, upstream, catalog) or RunState(
+            record, "skipped", "gate-closed", record.end.detail
+        )
     return _unsuccessful(record)
 
 
@@ -216,46 +226,54 @@ def _stale_by_upstream(record: RunRecord, upstream: list[RunState]) -> RunState 
     return None
 
 
-def _outdated(record: RunRecord, upstream: list[RunState]) -> RunState | None:
+def _stale(record: RunRecord, upstream: list[RunState], catalog: Catalog) -> RunState | None:
     with contextlib.suppress(Failure):
-        if outdated := record.files.outdated(_attempts(upstream)):
-            return RunState(record, "stale", *outdated)
+        found = find_staleness(record.files, _attempts(upstream), catalog.contents)
+        if found and found.cause != UNCHECKED:
+            return RunState(record, "stale", *found)
     return _stale_by_upstream(record, upstream)
 
 
-def _asked_for_since(record: RunRecord, upstream: list[RunState]) -> bool:
-    """Whether an upstream run was submitted after this one. It may have been removed and made again."""
-    if not upstream:
-        return False
-    made = max((row.submission.time for row in record.rows if row.attempts < record.attempts), default=0)
-    return any(up.record.rows and up.record.rows[-1].submission.time > made for up in upstream)
+def _conflict(record: RunRecord, catalog: Catalog) -> str | None:
+    """In words, what the run has used in two versions, or in another than the submitted one."""
+    origin = catalog.origin(record)
+    conflicts = catalog.comparer.conflicts(origin)
+    if not conflicts or not origin.usage:
+        return None
+    is_mixed = any(
+        others.intersection(origin.usage.earlier.get(key, ())) for key, others in conflicts.items()
+    )
+    when = "while it ran, or between its attempts" if is_mixed else "between submission and use"
+    return f"{some_names([key_name(key) for key in conflicts], most=5)} changed {when}"
 
 
-def _finished(record: RunRecord, upstream: list[RunState], stamp_of: Callable[..., str]) -> RunState:
+def _finished(record: RunRecord, upstream: list[RunState], catalog: Catalog) -> RunState:
+    state = _checked_on_disk(record, upstream, catalog)
+    if state.state == "done" and (conflict := _conflict(record, catalog)):
+        return RunState(record, "stale", CODE_CHANGED, conflict)
+    return state
+
+
+def _checked_on_disk(record: RunRecord, upstream: list[RunState], catalog: Catalog) -> RunState:
     files, attempts = record.files, _attempts(upstream) if upstream else {}
     if upstream and (stale := _stale_by_upstream(record, upstream)):
         return stale
     try:
-        stat_digest = files.stat_digest(attempts, stamp_of)
-        if (
-            record.index_entry
-            and record.index_entry.stat_digest == stat_digest
-            and not _asked_for_since(record, upstream)
-        ):
+        checked = stat_digest(files, attempts, catalog.contents)
+        if record.index_entry and record.index_entry.stat_digest == checked:
             return RunState(record, "done")
         if not record.end or record.end.state != "done":
             return _unsuccessful(record)
-        outdated = files.outdated(attempts)
-        if outdated:
-            return RunState(record, "stale", *outdated)
-        if missing := files.missing_outputs(record.end):
+        found = find_staleness(files, attempts, catalog.contents)
+        if found:
+            return RunState(record, "done" if found.cause == UNCHECKED else "stale", *found)
+        if missing := files.missing_outputs(record.end, catalog.contents):
             return RunState(record, "done", "outputs-gone", f"{missing[0]} is gone or has been replaced")
     except Failure as failure:
         return RunState(
             record, "done", None, f"its files cannot be checked: {failure.detail}", verified=False
         )
-    if not record.index_entry or record.index_entry.stat_digest != stat_digest:
-        record.index(stat_digest)
+    record.index(checked)
     return RunState(record, "done")
 
 

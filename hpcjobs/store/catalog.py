@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..records.advice import identifying
+from ..records.contents import Contents
 from ..records.formats import (
     EMPTY_SPEC,
     AttemptEnd,
@@ -15,14 +17,22 @@ from ..records.formats import (
     GroupSpec,
     Outcome,
     Submission,
+    Usage,
     WaitReason,
     load,
     load_fields,
     save,
 )
 from ..records.layout import Layout, Run, names_in
-from ..records.run_files import RunFiles, index_summary, lazy
+from ..records.run_files import RunFiles, lazy
 from ..records.secrets import is_secret, redact
+from ..records.staleness import index_summary, provenance_digest
+from ..records.usage import Versions, accepted_versions, load_usage
+from .versions import Origin, VersionComparer, origin_of
+
+# How many bytes of changed inputs a command may hash on the login node.
+HASHING_FOR_STATUS = 256 << 20
+HASHING_FOR_RESULTS = 4 << 30
 
 
 class Row(NamedTuple):
@@ -132,7 +142,9 @@ class RunRecord:
     def overrides(self) -> dict[str, str]:
         """The parameters given in this run's last submission. group.json has those of any seed's last one."""
         stored = self.rows[-1].submission.overrides if self.rows else None
-        return (stored or {}).get(self.run.group, self.files.spec.overrides)
+        own = (stored or {}).get(self.run.group)
+        # `accept` may have given the group a parameter since.
+        return self.files.spec.overrides if own is None else identifying(self.files.spec) | own
 
     @property
     def result_file(self) -> Path:
@@ -151,6 +163,29 @@ class RunRecord:
 
     def provenance(self) -> dict[str, Any]:
         return load_fields(self.folder / "provenance.json")
+
+    @lazy
+    def first_attempt(self) -> int:
+        """The attempt since which the run's folder has been kept."""
+        built_on = self.files.input_snapshot()
+        return built_on.first if built_on else self.attempts
+
+    @lazy
+    def usage(self) -> Usage | None:
+        """None for a run of version 0.1.0, and for one that has not reached its command."""
+        found = load_usage(self.layout, self.run, self.attempts) if self.attempts else None
+        if found or not self.attempts or self.is_done:
+            return found
+        numbers = range(self.attempts - 1, self.first_attempt - 1, -1)
+        return next(filter(None, (load_usage(self.layout, self.run, n) for n in numbers)), None)
+
+    @lazy
+    def accepted(self) -> Versions:
+        has_any = self.has_folder and self.layout.accepted(self.run).exists()
+        return accepted_versions(self.layout, self.run, self.first_attempt) if has_any else {}
+
+    def provenance_digest(self) -> str:
+        return provenance_digest(self.provenance(), self.usage, self.accepted)
 
     def progress(self) -> str:
         with contextlib.suppress(OSError), (self.folder / "progress").open("rb") as stream:
@@ -186,7 +221,7 @@ class RunRecord:
         with contextlib.suppress(OSError):
             self.layout.index(self.run.job).mkdir(exist_ok=True)
             seconds = self.end.time - self.start.time if self.start and self.end else 0
-            note = index_summary(seconds, self.provenance())
+            note = index_summary(seconds, self.provenance_digest())
             self.layout.index_entry(self.run, self.attempts, "done", stat_digest, note).touch()
             if self.index_entry and self.index_entry.stat_digest != stat_digest:
                 old = f"{self.index_entry.seconds}@{self.index_entry.provenance_digest}"
@@ -208,10 +243,18 @@ class RunRecord:
 
 
 class Catalog:
-    """All runs under one records folder. `specs` describe groups that may have no record yet."""
+    """All runs under one records folder. `specs` describe groups that may have no record yet.
 
-    def __init__(self, layout: Layout, specs: Iterable[GroupSpec] = ()) -> None:
+    `budget` is how many bytes it may hash to tell whether inputs have changed.
+    """
+
+    def __init__(
+        self, layout: Layout, specs: Iterable[GroupSpec] = (), budget: float = HASHING_FOR_STATUS
+    ) -> None:
         self.layout = layout
+        self.contents = Contents(layout, budget)
+        self.comparer = VersionComparer(self.contents)
+        self._origins: dict[object, Origin] = {}
         self._specs = {(spec.job, spec.group): spec for spec in specs}
         self._jobs: dict[str, tuple[dict[Run, list[Row]], dict[Run, IndexEntry]]] = {}
         self._records: dict[Run, RunRecord] = {}
@@ -240,6 +283,16 @@ class Catalog:
                 files, rows.get(run, []), entries.get(run), self._is_listed
             )
         return record
+
+    def origin(self, record: RunRecord) -> Origin:
+        """How the run was made. The index tells which runs were made alike, so only one of them is opened."""
+        shared = (record.run.job, record.index_entry.provenance_digest) if record.index_entry else None
+        found = self._origins.get(shared) or self._origins.get(record)
+        if not found:
+            found = origin_of(record.files, record.usage, record.accepted, record.provenance())
+            is_as_indexed = shared == (record.run.job, record.provenance_digest())
+            self._origins[shared if is_as_indexed else record] = found
+        return found
 
     def runs(self, job: str) -> list[Run]:
         """In the order that their groups were first asked for."""
@@ -275,6 +328,9 @@ class Catalog:
         for submission in sorted(filter(None, loaded), key=lambda s: s.time):
             for index, group, seed, attempts in submission.rows:
                 rows.setdefault(Run(job, group, seed), []).append(Row(submission, index, attempts))
+            for group, seeds in (submission.earlier_seeds or {}).items():
+                for earlier in seeds:
+                    rows.setdefault(Run(job, group, earlier), [])
         return rows
 
     def _index_entries(self, job: str) -> dict[Run, IndexEntry]:

@@ -1,42 +1,56 @@
-"""A copy of the project's code as it is now, for jobs that start later."""
+"""The project's code as it is at submission: a list of its hashes, and for `snapshot`, a copy."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ..records.atomic import temporary_name
-from ..records.fingerprints import (
-    SETTINGS_SUFFIXES,
+from ..records.code import (
     VERSION_FILE,
     blob_id,
     code_files,
     code_version,
-    digest,
+    current_commit,
     git_files,
-    walk_code,
+    project_files,
+    settings_files,
 )
-from ..records.formats import save
+from ..records.contents import Contents
+from ..records.fingerprints import digest
+from ..records.formats import CodeList, save
 from ..records.layout import Layout, keep_out_of_git
+from ..records.processes import output_of
+from ..records.texts import TextStore
 
 MOST_SETTINGS_BYTES = 1 << 20
 
 
+def record_code(contents: Contents, named: Collection[str], secrets: Sequence[str]) -> str:
+    """Store the hashes of the project's code and of the `named` files, and return the list's id."""
+    layout = contents.layout
+    hashes = contents.code_hashes({*project_files(layout.project, [layout.root, layout.records]), *named})
+    code = CodeList(dict(sorted(hashes.items())), current_commit(layout.project))
+    if not layout.manifest(digest(code)).exists():
+        # A later edit may turn out to be a comment. To tell, keep the text of what git does not have.
+        modified = output_of(["git", "diff", "--name-only", "--relative", "-z", "HEAD"], layout.project)
+        committed = (
+            set(git_files(layout.project)) - set((modified or "").split("\0")) if code.commit else set()
+        )
+        TextStore(layout, secrets).keep(
+            (layout.project / name, version)
+            for name, version in hashes.items()
+            if name.endswith(".py") and name not in committed
+        )
+        save(layout.manifest(digest(code)), code)
+    return digest(code)
+
+
 def _settings(layout: Layout) -> dict[str, str]:
     """Small files that a command may take its options from, whether or not they count as code."""
-    project, ours = layout.project, [layout.root, layout.records]
-    tracked = git_files(project)
-    untracked = (
-        git_files(project, "--others", "--exclude-standard")
-        if tracked
-        else walk_code(project, ours, SETTINGS_SUFFIXES)
-    )
-    names = [n for n in tracked if n.endswith(".json")] + [
-        n for n in untracked if n.endswith(SETTINGS_SUFFIXES)
-    ]
-    paths = {name: project / name for name in names if not _is_within(project / name, ours)}
+    paths = {n: layout.project / n for n in settings_files(layout.project, [layout.root, layout.records])}
     return {n: blob_id(p) for n, p in paths.items() if p.is_file() and p.stat().st_size < MOST_SETTINGS_BYTES}
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
 from ..records.atomic import atomic_write
-from ..records.fingerprints import VERSION_FILE, code_files, code_version, digest, stamp
+from ..records.code import VERSION_FILE, code_files, code_version
+from ..records.contents import Contents, Ignored
+from ..records.fingerprints import digest, stamp
 from ..records.formats import (
     AttemptEnd,
     AttemptStart,
@@ -18,21 +20,37 @@ from ..records.formats import (
     GateDecision,
     Outcome,
     Submission,
+    Usage,
     load,
     load_fields,
     save,
 )
-from ..records.layout import Run
+from ..records.layout import Run, remove_tree
 from ..records.processes import output_of, process
-from ..records.run_files import RunFiles, index_summary
+from ..records.run_files import RunFiles
+from ..records.staleness import find_staleness, index_summary, provenance_digest, stat_digest
+from ..records.usage import accepted_versions
 from .allocation import kills_whole_job_for_memory, node_memory_mb, oom_kills
 from .environment import job_command, job_variables, node_folders, values_to_mask
 from .monitor import Exit, Limits, LogScanner, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import end_all, with_variable
-from .readiness import decide_gate
-from .run_folder import is_own_checkpoint, leftover_result, prepare_folder
+from .readiness import contents_until_signal, decide_gate, upstream_attempts
+from .run_folder import (
+    content_digest,
+    forget_redone_upstream,
+    is_own_checkpoint,
+    leftover_result,
+    prepare_folder,
+)
 from .table import SupervisorConfig
+from .usage import UsageRecorder
+from .working_folder import working_folder
+
+# How much of its outputs a run hashes as it ends, which takes about 1% of its time. Beyond that, they
+# count as new each time.
+BYTES_HASHED_AT_LEAST = 1 << 30
+BYTES_HASHED_PER_SECOND = 2 << 20
 
 
 def storage_failure(error: OSError) -> Failure:
@@ -61,6 +79,7 @@ class Attempt:
         self.running_entry = self.layout.index_entry(files.run, number, "running")
         self.decision: Optional[GateDecision] = None
         self.secrets: List[str] = []
+        self.usage: Optional[Usage] = None
         self.has_hidden_failure = False  # A program in an imported script failed, and the script went on.
         self.index_fields: Tuple[str, ...] = ()  # What a done run adds to the name of its index entry.
 
@@ -80,8 +99,9 @@ class Attempt:
             if self.number > 1:  # A supervisor that was killed outright leaves its command running.
                 earlier = self.layout.attempt(self.files.run, self.number - 1) / "progress"
                 end_all(lambda: with_variable(f"HPCJOBS_PROGRESS={earlier}"), 2)
+            contents = contents_until_signal(self.layout, signals)
             resumes = prepare_folder(
-                self.files, self.number, start, upstream, forced_after, self.config.resumes
+                self.files, self.number, start, upstream, forced_after, self.config.resumes, contents
             )
             leftover = leftover_result(self.files, self.number) if resumes else ""
             gate = Gate(**self.files.spec.gate) if self.files.spec.gate else None
@@ -92,17 +112,39 @@ class Attempt:
             if gate and self.decision:
                 self.apply_gate(gate, self.decision)
             kills = oom_kills()
-            ended = self.execute(signals, start, resumes)
+            ended = self.execute(signals, start, resumes, contents)
             peak = ended.peak_mb
             self.check_exit(ended, start, oom_kills() > kills)
             outputs, file_time = self.files.finish(self.number, leftover, self.secrets)
             end = AttemptEnd("done", None, "", time.time(), peak, outputs, file_time)
-            stat_digest = "" if self.files.outdated(upstream) else self.files.stat_digest(upstream)
-            self.index_fields = stat_digest, index_summary(end.time - start.time, provenance)
+            end = self.with_contents(end, start, contents_until_signal(self.layout, signals))
+            self.prepare_index(end.time - start.time, provenance, signals)
         except (Failure, OSError) as error:
             failure = error if isinstance(error, Failure) else storage_failure(error)
             end = AttemptEnd(failure.state, failure.cause, failure.detail, time.time(), peak)
         return end
+
+    def with_contents(self, end: AttemptEnd, start: AttemptStart, contents: Contents) -> AttemptEnd:
+        """The end with digests of what the run made, so that making the same again changes nothing."""
+        is_again = any(earlier and earlier.content for earlier in map(self.files.end, range(1, self.number)))
+        if not is_again:
+            contents.budget = BYTES_HASHED_AT_LEAST + BYTES_HASHED_PER_SECOND * (end.time - start.time)
+        outside = self.files.outside_outputs().items()
+        manifests = {name: contents.store(contents.manifest(path, Ignored())) for name, path in outside}
+        return end._replace(manifests=manifests, content=content_digest(self.files, manifests, contents))
+
+    def prepare_index(self, seconds: float, provenance: Dict[str, Any], signals: Signals) -> None:
+        files, upstream = self.files, upstream_attempts(self.files)
+        contents, built_on = (
+            contents_until_signal(self.layout, signals),
+            forget_redone_upstream(files, upstream),
+        )
+        checked = "" if find_staleness(files, upstream, contents) else stat_digest(files, upstream, contents)
+        accepted = accepted_versions(self.layout, files.run, built_on.first if built_on else 0)
+        self.index_fields = (
+            checked,
+            index_summary(seconds, provenance_digest(provenance, self.usage, accepted)),
+        )
 
     def apply_gate(self, gate: Gate, decision: GateDecision) -> None:
         save(self.files.out / "gate.json", decision)
@@ -142,10 +184,35 @@ class Attempt:
             gpu_ids=os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("SLURM_JOB_GPUS"),
         )
 
-    def execute(self, signals: Signals, start: AttemptStart, resumes: bool) -> Exit:
-        layout, config, snapshot = self.layout, self.config, self.submission.snapshot
-        env = job_variables(self.files, config, self.decision, self.folder, self.number)
-        env["HPCJOBS_CODE"] = str(layout.snapshots / snapshot if snapshot else layout.project)
+    def execute(self, signals: Signals, start: AttemptStart, resumes: bool, contents: Contents) -> Exit:
+        env = job_variables(self.files, self.config, self.decision, self.folder, self.number)
+        self.secrets = values_to_mask(self.files, self.config, env)
+        with contextlib.ExitStack() as stack:
+            if self.submission.snapshot:
+                snapshot = self.layout.snapshots / self.submission.snapshot
+                folder = working_folder(self.files, snapshot, self.number - 1 if resumes else None)
+                env["HPCJOBS_CODE"] = str(stack.enter_context(folder))
+            recorder = UsageRecorder(self.files, self.number, env, self.secrets, contents)
+            stack.callback(remove_tree, str(recorder.hook))
+            recorder.begin(self.script, self.config, self.submission)
+            ended = self.run_command(signals, start, resumes, env, recorder)
+            is_done = (ended.why, ended.status) == ("exited", 0)
+            try:
+                self.usage = recorder.end(is_done)
+            except OSError:  # The command's own failure says more.
+                if is_done:
+                    raise
+        return ended
+
+    def run_command(
+        self,
+        signals: Signals,
+        start: AttemptStart,
+        resumes: bool,
+        env: Dict[str, str],
+        recorder: MonitorPlugin,
+    ) -> Exit:
+        layout, config = self.layout, self.config
         limits = Limits(config.watchdog, config.grace, self.memory_guard(start), config.restarts > 0)
         shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
         with node_folders(env, config):
@@ -153,9 +220,8 @@ class Attempt:
                 MultiNodeLauncher(shared_copy, config, env, signals) if config.launcher else MonitorPlugin()
             )
             cancel_cannot_signal = self.submission.pack > 1 or not self.submission.on_slurm
-            self.secrets = values_to_mask(self.files, config, env)
             logs = LogScanner(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
-            plugins = [launcher, logs, CancelWatcher(self)] if cancel_cannot_signal else [launcher, logs]
+            plugins = [launcher, logs, recorder, *([CancelWatcher(self)] if cancel_cannot_signal else [])]
             monitor = ProcessMonitor(signals, self.folder, self.files.out, limits, plugins)
             ended = monitor.run(job_command(self.script), env)
             self.has_hidden_failure = Path(env["HPCJOBS_TMP"], "failed").exists()

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
+from ..records.contents import Contents
 from ..records.formats import AttemptStart, Failure, Gate, GateDecision, load_fields, save
 from ..records.layout import run_name
 from ..records.run_files import RunFiles, is_written
@@ -80,7 +81,9 @@ class DiagnosticRun:
             return None
         nobody = AttemptStart("", 0, "", "", 0, "", None, "", {}, {}, {})
         try:
-            failed_upstream = check_upstream(self.files, upstream_attempts(self.files), nobody)
+            failed_upstream = check_upstream(
+                self.files, upstream_attempts(self.files), nobody, Contents(self.files.layout)
+            )
         except NotYet as reason:
             raise Failure("upstream-missing", f"the gate cannot decide: it is {reason.detail}") from None
         gate = Gate(**self.files.spec.gate)

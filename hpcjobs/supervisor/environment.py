@@ -22,6 +22,7 @@ JOB_FILES = {
     for name in (
         "supervisor/job_files/job.sh",
         "supervisor/job_files/sitecustomize.py",
+        "supervisor/job_files/report_usage.py",
         "supervisor/job_files/loopback.py",
         "supervisor/job_files/ray_node.py",
         "lighting.py",
@@ -80,6 +81,7 @@ def job_variables(
         PYTHONUNBUFFERED="1",
         PYTHONFAULTHANDLER="1",
     )
+    env.pop("HPCJOBS_HOOK", None)  # That of a job which has submitted this one.
     secrets = job_secrets(files, config)
     env.update(secrets)
     if config.container:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Dict, List
 
 from ..records.atomic import atomic_write
-from ..records.formats import NewerFormat, Submission, load, save
+from ..records.formats import Failure, NewerFormat, Submission, load, save
 from ..records.layout import Layout, Run
+from ..records.owner import check_root
 from ..records.permissions import as_private_as, restrict_logs
 from ..records.processes import this_process
 from ..records.run_files import RunFiles, out_variable
@@ -34,6 +35,7 @@ def register(
     if submission:
         return submission
     layout.make_folders()
+    check_root(layout, claim=True)
     for group, spec in {spec.group: spec for spec, _ in rows.values()}.items():
         save(layout.spec(job, group), spec)
     submission = Submission(
@@ -80,6 +82,8 @@ def run_script(script: Path, table: bytes, options: Dict[str, str]) -> int:
     project = Path(env["PWD"])
     root = Path(os.path.normpath(project / env["HPCJOBS_ROOT"]))
     records = Path(os.path.normpath(project / (env.get("HPCJOBS_RECORDS") or root / "records")))
+    if records == root / "records" and records.is_symlink():
+        records = records.resolve()
     with as_private_as(project, records, config.others_may_read) as mask:
         if array_task():
             restrict_logs(mask)
@@ -140,7 +144,7 @@ def main(arguments: List[str]) -> int:
         table = stream.read()
     try:
         return run_script(Path(arguments[0]), table, dict(zip(arguments[1::2], arguments[2::2])))
-    except NewerFormat as error:
+    except (Failure, NewerFormat) as error:
         log(str(error))
     except OSError as error:
         log(f"cannot keep the run's records: {storage_failure(error).detail}")

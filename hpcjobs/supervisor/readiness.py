@@ -1,16 +1,19 @@
 """Whether a run can start: its upstream runs, its inputs, the files that it waits for, and its gate."""
 
+import signal
 import time
 from pathlib import Path
 from typing import Dict, Optional
 
 from ..records.claims import attempt_state
-from ..records.fingerprints import listing
+from ..records.contents import Contents
 from ..records.formats import AttemptStart, Failure, Gate, GateDecision, GroupSpec, Outcome, Submission, load
-from ..records.layout import Run, names_in, run_label
+from ..records.layout import Layout, Run, names_in, run_label
 from ..records.liveness import attempt_liveness
 from ..records.metrics import Unreadable, is_rate, read_result, read_score, split_metric
 from ..records.run_files import SCORE_VARIABLE, RunFiles, gate_variable
+from ..records.staleness import UNCHECKED, find_staleness
+from .monitor import Signals
 
 SECONDS_TO_SETTLE = 5
 
@@ -22,6 +25,11 @@ class NotYet(Exception):
         super().__init__(detail)
         self.detail = detail
         self.is_timed = is_timed
+
+
+def contents_until_signal(layout: Layout, signals: Signals) -> Contents:
+    """A node hashes any amount, but stops when the job is cancelled or near its time limit."""
+    return Contents(layout, should_stop=lambda: signals.stopped() or signal.SIGUSR1 in signals.seen)
 
 
 def upstream_attempts(files: RunFiles) -> Dict[str, int]:
@@ -64,7 +72,9 @@ def has_failed(files: RunFiles, up: Run, attempt: int, me: AttemptStart) -> bool
     )
 
 
-def check_upstream(files: RunFiles, attempts: Dict[str, int], me: AttemptStart) -> Optional[Run]:
+def check_upstream(
+    files: RunFiles, attempts: Dict[str, int], me: AttemptStart, contents: Contents
+) -> Optional[Run]:
     """Raise unless every upstream run is done. Returns the gate's `if_failed` run, if that has failed."""
     for up in files.upstream:
         if is_running(files, up, attempts[run_label(up)], me):
@@ -76,23 +86,23 @@ def check_upstream(files: RunFiles, attempts: Dict[str, int], me: AttemptStart) 
     )
     for up in files.upstream:
         if not (failed_upstream and up in optional_upstream):
-            check_done(files, up, attempts[run_label(up)])
+            check_done(files, up, attempts[run_label(up)], contents)
     return failed_upstream
 
 
-def check_done(files: RunFiles, up: Run, attempt: int) -> None:
+def check_done(files: RunFiles, up: Run, attempt: int, contents: Contents) -> None:
     """Slurm forgets a finished job after MinJobAge, and then treats it as having succeeded."""
     their_files, label = upstream_files(files, up), run_label(up)
     end = their_files.end(attempt) if their_files else None
     outcomes = last_outcomes(files, up, attempt)
     advice = f"Run the script for {up.job} first ({up.job}.sbatch), or: {files.command('submit')}"
     if their_files and end and end.state == "done":
-        missing = their_files.missing_outputs(end)
+        missing = their_files.missing_outputs(end, contents)
         if missing:
             raise Failure("upstream-missing", f"{missing[0]} of {label} is gone. {advice}")
         if their_files.is_cleaned():
             raise Failure("upstream-missing", f"{label} was cleaned. Run: {files.command('submit')}")
-        if their_files.outdated(upstream_attempts(their_files)):
+        if is_stale(their_files, upstream_attempts(their_files), contents):
             raise Failure("upstream-failed", f"{label} is stale. {advice}", "skipped")
     elif "gate-closed" in (end and end.cause, outcomes.get("skipped")):
         raise Failure("gate-closed", f"{label} is behind a closed gate", "skipped")
@@ -100,6 +110,13 @@ def check_done(files: RunFiles, up: Run, attempt: int) -> None:
         raise Failure("upstream-failed", f"{label} is not done. {advice}", "skipped")
     else:
         raise Failure("upstream-missing", f"{label} has not run. {advice}")
+
+
+def is_stale(files: RunFiles, upstream: Dict[str, int], contents: Contents) -> bool:
+    found = find_staleness(files, upstream, contents)
+    if found and found.cause == UNCHECKED and contents.should_stop():
+        raise Failure("time-limit", "it was stopped while it hashed its inputs. A retry goes on with that")
+    return found is not None
 
 
 def was_asked_for(files: RunFiles, up: Run) -> bool:
@@ -114,10 +131,10 @@ def check_inputs(files: RunFiles) -> None:
         if name not in files.spec.awaited and not path.exists():
             raise Failure("missing-input", f"the input {path} does not exist")
     for path in (inputs[name] for name in files.spec.awaited):
-        found = listing(path, files.ignored_in_inputs())
+        found = Contents(files.layout).listing(path, files.ignored).files
         if not found:
             raise NotYet(f"waiting for {path}", is_timed=True)
-        if any(abs(time.time() - changed / 1e9) < SECONDS_TO_SETTLE for _, _, changed in found):
+        if any(abs(time.time() - info.mtime / 1e9) < SECONDS_TO_SETTLE for info in found.values()):
             raise NotYet(f"waiting for {path} to stop changing", is_timed=True)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Dict, Optional, Tuple
 
 from ..records.claims import attempt_state, create_claim
+from ..records.contents import Contents
 from ..records.formats import AttemptEnd, AttemptStart, Failure, Outcome, Submission, WaitReason, load, save
 from ..records.layout import Run, names_in, run_label
 from ..records.processes import this_process
@@ -13,7 +14,14 @@ from ..records.run_files import RunFiles
 from .allocation import array_task, may_requeue, memory_mb, requeue
 from .attempt import Attempt, more_memory
 from .monitor import Signals, log, log_sizes
-from .readiness import NotYet, check_inputs, check_upstream, upstream_attempts
+from .readiness import (
+    NotYet,
+    check_inputs,
+    check_upstream,
+    contents_until_signal,
+    is_stale,
+    upstream_attempts,
+)
 from .table import SupervisorConfig, allotted_cpus
 
 SECONDS_FOR_AN_ATTEMPT_TO_END = 300
@@ -143,8 +151,9 @@ class RunSupervisor:
                 raise NothingToDo("another task is running it, so there is nothing to do")
             if state == "over":
                 upstream = upstream_attempts(self.files)
-                self.check_not_done(last, upstream)
-                failed_upstream = check_upstream(self.files, upstream, start)
+                contents = contents_until_signal(self.layout, signals)
+                self.check_not_done(last, upstream, contents)
+                failed_upstream = check_upstream(self.files, upstream, start, contents)
                 check_inputs(self.files)
                 if create_claim(self.layout.attempt(self.run, last + 1), "start.json", start):
                     return last + 1, start, upstream, failed_upstream
@@ -180,12 +189,11 @@ class RunSupervisor:
             **this_process(),
         )
 
-    def check_not_done(self, last: int, upstream: Dict[str, int]) -> None:
+    def check_not_done(self, last: int, upstream: Dict[str, int], contents: Contents) -> None:
         files, end = self.files, self.files.end(last)
-        is_done = (
-            end and end.state == "done" and not files.missing_outputs(end) and not files.outdated(upstream)
-        )
-        if is_done and last > self.forced_after:
+        if not end or end.state != "done" or last <= self.forced_after:
+            return
+        if not is_stale(files, upstream, contents) and not files.missing_outputs(end, contents):
             raise NothingToDo(f"already done, in {files.out}")
 
     def may_restart(

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Dict, Optional
 
 from ..records.claims import claim_path
-from ..records.fingerprints import content, digest, stamp
+from ..records.contents import Contents, hash_file
+from ..records.fingerprints import LITTER, LOGS, digest, has_stamp, list_files, matcher, stamp
 from ..records.formats import AttemptStart, InputSnapshot, PathClaim, load, save
-from ..records.layout import ELSEWHERE, Run, files_and_links, names_in
+from ..records.layout import ELSEWHERE, WORKING_FOLDER, Run, files_and_links, names_in
 from ..records.run_files import RunFiles
+from ..records.staleness import redone_upstream, upstream_contents
 from .monitor import log
+from .readiness import is_stale
 
 # Causes that mean the program itself went wrong. With any other, it was only stopped.
 PROGRAM_FAILURES = (
@@ -33,6 +36,7 @@ def prepare_folder(
     upstream: Dict[str, int],
     forced_after: int,
     may_resume: bool,
+    contents: Contents,
 ) -> bool:
     """Returns whether the attempt resumes. Attempts up to `forced_after` were discarded by --force."""
     built_on, outside, writer = (
@@ -46,9 +50,9 @@ def prepare_folder(
     if built_on and built_on.first > forced_after and may_resume and is_own:
         ends = filter(None, map(files.end, range(built_on.first, attempt)))
         cannot_resume = any(end.state == "done" or end.cause == "shared-checkpoint" for end in ends)
-        resumes = not (cannot_resume or files.is_cleaned() or files.outdated(upstream))
+        resumes = not (cannot_resume or files.is_cleaned() or is_stale(files, upstream, contents))
     if not resumes:
-        start_afresh(files, attempt, upstream, written_since(files, writers, forced_after >= 0))
+        start_afresh(files, attempt, upstream, written_since(files, writers, forced_after >= 0), contents)
     for folder in [files.out] + [path.parent for path in outside.values()]:
         folder.mkdir(parents=True, exist_ok=True)
     return resumes
@@ -59,7 +63,7 @@ def written_since(files: RunFiles, writers: Dict[Path, Optional[Run]], is_forced
     built_on, found = files.input_snapshot(), {}
     for name, path in files.outside_outputs().items():
         runs = [run for run in [writers[path]] if run and run != files.run]
-        if built_on and stamp(path) != built_on.before.get(name):
+        if built_on and not has_stamp(path, built_on.before.get(name)):
             runs.append(files.run)
         starts = (load(AttemptStart, files.layout.attempt(run, 1) / "start.json") for run in runs)
         found[path] = min(
@@ -68,19 +72,65 @@ def written_since(files: RunFiles, writers: Dict[Path, Optional[Run]], is_forced
     return found
 
 
-def start_afresh(files: RunFiles, attempt: int, upstream: Dict[str, int], since: Dict[Path, float]) -> None:
+def start_afresh(
+    files: RunFiles, attempt: int, upstream: Dict[str, int], since: Dict[Path, float], contents: Contents
+) -> None:
     archive = files.layout.archive(files.run) / f"before_attempt_{attempt}"
     if names_in(files.out):
         archive.parent.mkdir(parents=True, exist_ok=True)
         files.out.rename(archive)
+    if names_in(files.layout.work(files.run)):
+        archive.mkdir(parents=True, exist_ok=True)
+        files.layout.work(files.run).rename(archive / WORKING_FOLDER)
     for name, path in files.outside_outputs().items():
         archive_output(files, path, archive / ELSEWHERE / digest(name)[:6] / path.name, since[path])
-    ignore = files.ignored_in_inputs()
-    inputs = {name: (stamp(path, ignore), content(path, ignore)) for name, path in files.inputs().items()}
-    before = {name: stamp(path) for name, path in files.outside_outputs().items()}
-    began = files.upstream_start_times(upstream)
-    built_on = InputSnapshot(attempt, time.time(), files.spec.result, upstream, began, inputs, before)
+    # Listed anew, since an output that was just archived may have lain in an input.
+    now = Contents(files.layout, should_stop=contents.should_stop)
+    built_on = InputSnapshot(
+        first=attempt,
+        time=time.time(),
+        result=files.spec.result,
+        upstream=upstream,
+        began=files.upstream_start_times(upstream),
+        inputs={},
+        before={name: stamp(path) for name, path in files.outside_outputs().items()},
+        manifests={
+            name: now.store(now.manifest(path, files.ignored)) for name, path in files.inputs().items()
+        },
+        made=upstream_contents(files, upstream),
+    )
     save(files.layout.record(files.run) / "basis.json", built_on)
+
+
+def forget_redone_upstream(files: RunFiles, upstream: Dict[str, int]) -> Optional[InputSnapshot]:
+    """An upstream run that was redone while this one read it has spoilt it, even if it made the same again."""
+    built_on = files.input_snapshot()
+    start = load(
+        AttemptStart, files.layout.attempt(files.run, files.layout.attempts(files.run)) / "start.json"
+    )
+    if built_on and start:
+        began = files.upstream_start_times(upstream)
+        redone = [
+            up for up in redone_upstream(files, built_on, upstream) if began.get(up, math.inf) > start.time
+        ]
+        if redone:
+            made = {label: made for label, made in (built_on.made or {}).items() if label not in redone}
+            save(files.layout.record(files.run) / "basis.json", built_on._replace(made=made))
+    return built_on
+
+
+def content_digest(files: RunFiles, outside: Dict[str, str], contents: Contents) -> str:
+    """A digest of all that the run made, but for its logs. Empty if there is too much to hash, or nothing."""
+    declared = tuple(f"{path}/" for path in files.outputs().values())
+    found = {}
+    for place, folder in enumerate((files.out, files.layout.work(files.run))):
+        for name, info in list_files(folder, matcher(LITTER)).files.items():
+            if not matcher(LOGS)(name) or f"{folder}/{name}/".startswith(declared):
+                found[f"{place}/{name}"] = folder / name, info.size
+    if not (found or outside) or sum(size for _, size in found.values()) > contents.budget:
+        return ""
+    hashes = {name: hash_file(path, contents.should_stop) for name, (path, _) in found.items()}
+    return digest([hashes, outside]) if all(hashes.values()) else ""
 
 
 def archive_output(files: RunFiles, path: Path, place: Path, since: float) -> None:
@@ -130,6 +180,9 @@ def is_own_checkpoint(files: RunFiles, name: str, resumes: bool) -> bool:
     """True in the run's folder. When resuming, also in a declared output, or a folder named for the seed."""
     project, path = files.layout.project.resolve(), (files.layout.project / name).resolve()
     if files.out.resolve() in path.parents:
+        return True
+    work = files.layout.work(files.run).resolve()
+    if work.exists() and work in (work / name).resolve().parents:
         return True
     if not resumes or files.layout.snapshots.resolve() in path.parents:
         return False

@@ -21,7 +21,8 @@ class SupervisorConfig(NamedTuple):
 
     `time_limit` is in seconds, and 0 where it is left to Slurm. SIGUSR1 comes `grace` seconds before it.
     `launcher` is "ray", "torchrun" or None.
-    `environment_digest` covers the job's `env`, `setup`, `modules` and rendering, for its provenance.
+    `environment_digest` covers the job's `env`, `setup`, `modules` and rendering together, as version 0.1.0
+    recorded them. `settings` has them one by one.
     """
 
     cpus: int
@@ -43,6 +44,7 @@ class SupervisorConfig(NamedTuple):
     pack: int = 1
     at_once: int = 1
     others_may_read: bool = False
+    settings: Optional[Dict[str, str]] = None
 
 
 def read_table(text: bytes) -> Tuple[SupervisorConfig, Dict[int, TableRow]]:

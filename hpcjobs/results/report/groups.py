@@ -11,10 +11,9 @@ from pathlib import Path
 from ...config.project import Config
 from ...errors import InputError
 from ...records.values import LARGEST, show
-from ...status.select import Selection, select
+from ...status.select import Selection, marked_states, select
 from ...status.state import RunState
-from ...status.states import get_states
-from ...store.catalog import Catalog
+from ...store.catalog import HASHING_FOR_RESULTS, Catalog
 from ..external import FileSource, external_groups
 from ..groups import Seed
 from ..labels import GroupKey, distinguishing_labels, format_label
@@ -60,7 +59,9 @@ class ReportGroup:
 
     @property
     def short_title(self) -> str:
-        return format_label(self.label) or self.job
+        """As plots show it, which are also used apart from the page."""
+        mark = " (outdated)" if any(summary.outdated for summary in self.summaries) else ""
+        return (format_label(self.label) or self.job) + mark
 
     @property
     def title(self) -> str:
@@ -84,15 +85,15 @@ def report_groups(
 
 
 def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str]) -> list[ReportGroup]:
-    catalog = Catalog(config.layout)
+    catalog = Catalog(config.layout, budget=HASHING_FOR_RESULTS)
     runs = select(config, catalog, selection)
     if not runs:
         raise InputError("no run matches, so there is nothing to report. `hpcjobs status` lists the runs.")
-    states = get_states(catalog, runs)
+    states = marked_states(config, catalog, runs)
     chosen = [states[run] for run in runs]
     # A job with no result still has curves, failures and costs.
     has_results = metrics or have_results(chosen)
-    summaries = _by_group(summarise(recorded_groups(config, chosen), metrics) if has_results else [])
+    summaries = _by_group(summarise(recorded_groups(config, catalog, chosen), metrics) if has_results else [])
     members: dict[GroupKey, list[RunState]] = {}
     for run, state in states.items():
         members.setdefault((run.job, run.group), []).append(state)

@@ -13,7 +13,7 @@ from typing import TypeVar
 from ...records.formats import GateDecision
 from ...records.layout import format_seeds
 from ...records.values import show
-from ...status.explain import explain
+from ...status.explain import acceptance_lines, explain
 from ...status.state import UNSUCCESSFUL, RunState
 from ..recorded import recorded_gate
 from .groups import ReportGroup, RunFolder
@@ -200,6 +200,7 @@ def _recorded_provenance(group: ReportGroup) -> GroupProvenance:
         record, provenance = state.record, state.record.provenance()
         traits = {name: provenance.get(key) for key, name in _PROVENANCE_FIELDS.items()}
         traits |= {"Slurm id": state.slurm_id, "ended": record.end and format_time(record.end.time)}
+        traits["accepted"] = "; ".join(acceptance_lines(record))
         if not provenance:
             traits["record"] = "missing or damaged" if record.attempts else "never started"
         for name, value in traits.items():

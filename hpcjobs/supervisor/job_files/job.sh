@@ -5,6 +5,18 @@
 hpcjobs_files=$HPCJOBS_TMP/.hpcjobs
 hpcjobs_hooks=$HPCJOBS_TMP/hooks
 
+# Shell that makes every Python after it report what it reads. It runs inside the container, if there is one,
+# because an image may set a PYTHONPATH of its own.
+# shellcheck disable=SC2016
+hpcjobs_report_usage='if [ -n "${HPCJOBS_HOOK:-}" ]; then
+  [ -n "${PYTHONPATH:-}" ] || export HPCJOBS_HAD_NO_PYTHONPATH=1
+  export PYTHONPATH="$HPCJOBS_HOOK${PYTHONPATH:+:$PYTHONPATH}"
+fi'
+
+report_usage() {
+  eval "$hpcjobs_report_usage"
+}
+
 # Stands in for apptainer. Before 3.10, Singularity has no --no-eval, and reads a variable as a shell
 # would between double quotes.
 as_singularity() {
@@ -59,7 +71,8 @@ keep_rendezvous_on_loopback() {
 
 # Returns on the first node when all nodes have joined. On the others it runs until the job ends.
 start_ray() {
-  local ray_node=("$@" "$HPCJOBS_PYTHON" -c "$(<"$hpcjobs_files/ray_node.py")")
+  local ray_node=("$@" /bin/sh -c "$hpcjobs_report_usage"'; exec "$@"' sh)
+  ray_node+=("$HPCJOBS_PYTHON" -c "$(<"$hpcjobs_files/ray_node.py")")
   if ((HPCJOBS_NODE_RANK > 0)); then
     "${ray_node[@]}"
     exit

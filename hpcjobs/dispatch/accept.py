@@ -1,0 +1,213 @@
+"""`accept`: keep runs after a change that the user knows to be harmless, and record who said so."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..config.project import Config
+from ..errors import InputError
+from ..plan.sweeps import full_key
+from ..records.contents import manifest_id, some_names
+from ..records.formats import Acceptances, Failure, load, save
+from ..records.layout import Run, names_in, run_name
+from ..records.processes import this_process
+from ..records.secrets import redact
+from ..records.staleness import changed_inputs
+from ..records.texts import TextStore
+from ..records.usage import INPUT, PACKAGE, Versions, key_name, key_of, split_key
+from ..status.changes import ChangeFinder
+from ..status.select import Selection, all_runs, select
+from ..status.state import LIVE, Change, RunState
+from ..status.states import get_states
+from ..store.catalog import Catalog, RunRecord
+from ..store.lock import submit_lock
+from ..store.versions import Origin
+from .definitions import DefinitionMatcher
+from .renaming import check_renaming, rename_job
+
+
+@dataclass(frozen=True)
+class AcceptRequest:
+    """`runs` replace the selection, when `submit` has asked about them. `was` is the job's earlier name."""
+
+    selection: Selection
+    note: str = ""
+    was: str | None = None
+    dry_run: bool = False
+    runs: Collection[Run] = ()
+
+
+@dataclass
+class Acceptance:
+    """What is accepted for one run: in words, and the versions that count as alike from now on."""
+
+    names: list[str] = field(default_factory=list)
+    versions: Versions = field(default_factory=dict)
+
+    def add(self, name: str, key: str, *versions: str) -> None:
+        if key not in self.versions:
+            self.names.append(name)
+        self.versions.setdefault(key, set()).update(versions)
+
+    @property
+    def what(self) -> str:
+        return some_names(self.names, most=8)
+
+
+def accept(config: Config, request: AcceptRequest) -> dict[Run, Acceptance]:
+    """The picked runs and those upstream of them. Returns those for which something was accepted."""
+    if not config.layout.records.exists():
+        return {}
+    with contextlib.nullcontext() if request.dry_run else submit_lock(config.layout):
+        renamed = _rename(config, request) if request.was else {}
+        if renamed and request.dry_run:
+            return renamed
+        matcher = _match_definitions(config, request)
+        catalog = Catalog(config.layout, matcher.specs.values(), math.inf)
+        runs = request.runs or select(config, catalog, request.selection)
+        found = _accept_changes(config, catalog, runs, is_submitting=bool(request.runs))
+        for run, edit in matcher.kept.items():
+            if run not in renamed or edit != "an edit to the command":
+                found.setdefault(run, Acceptance()).names.insert(0, edit)
+        for run, acceptance in renamed.items():
+            found.setdefault(run, Acceptance()).names[:0] = acceptance.names
+        if not request.dry_run:
+            _save(config, catalog, matcher, found, request.note)
+    return found
+
+
+def _rename(config: Config, request: AcceptRequest) -> dict[Run, Acceptance]:
+    old, new, catalog = str(request.was), request.selection.job, Catalog(config.layout)
+    if not new:
+        raise InputError(f"name the job that was {old}, as in: hpcjobs accept JOB --was {old}")
+    config.job(new)
+    check_renaming(config, catalog, old, new)
+    runs = [run._replace(job=new) for run in catalog.runs(old)]
+    if not request.dry_run:
+        rename_job(config.layout, catalog, old, new)
+    return {run: Acceptance([f"its renaming from {old}"]) for run in runs}
+
+
+def _match_definitions(config: Config, request: AcceptRequest) -> DefinitionMatcher:
+    catalog, selection = Catalog(config.layout), request.selection
+    given = {_full_name(config, selection.job, key): text for key, text in selection.params.items()}
+    matcher = DefinitionMatcher(config, catalog, given, config.aliases())
+    if request.runs:
+        return matcher
+    everything = get_states(catalog, all_runs(catalog))  # Upstream first.
+    picked = get_states(catalog, catalog.runs(selection.job)) if selection.job else everything
+    renamed = {request.selection.job} if request.was else set()
+    for job in dict.fromkeys(run.job for run in everything):
+        specs = (catalog.spec(*run[:2]) for run in everything if run.job == job)
+        if any(up[0] in renamed for spec in specs for up in spec.upstream):
+            renamed.add(job)  # Its command names the job, or its name follows from that job's.
+        if job in config.jobs and (job in renamed or any(run.job == job for run in picked)):
+            matcher.match(job)
+        matcher.refresh(job)
+    return matcher
+
+
+def _full_name(config: Config, job: str | None, key: str) -> str:
+    """The key as JOB.PARAMETER. It may also be `group`, or a parameter that only earlier runs have."""
+    if key == "group" or job not in config.jobs:
+        return key
+    try:
+        return full_key(config, config.jobs[str(job)], key)
+    except InputError:
+        return key if "." in key else f"{job}.{key}"
+
+
+def _accept_changes(
+    config: Config, catalog: Catalog, runs: Collection[Run], is_submitting: bool
+) -> dict[Run, Acceptance]:
+    states = get_states(catalog, runs)
+    finder = ChangeFinder(config, catalog, {run.job for run in (runs if is_submitting else states)})
+    origins: dict[str, set[Origin]] = {}
+    for state in (state for state in states.values() if state.record.is_done):
+        origins.setdefault(state.record.run.job, set()).add(catalog.origin(state.record))
+    found = {}
+    for run, state in states.items():
+        acceptance = _of_run(finder, state)
+        if state.record.is_done:
+            _among_seeds(acceptance, catalog.origin(state.record), origins[run.job])
+        if acceptance.versions:
+            found[run] = acceptance
+    return found
+
+
+def _of_run(finder: ChangeFinder, state: RunState) -> Acceptance:
+    record, acceptance = state.record, Acceptance()
+    changes: list[Change] = finder.edits_since_submission(record) if state.state in LIVE else []
+    if record.attempts and not record.is_forced:
+        origin = finder.catalog.origin(record)
+        changes = [*finder.changes(origin), *changes]
+        for key, others in finder.comparer.conflicts(origin).items():
+            changes += [Change(origin.job, key, other, origin.used[key]) for other in sorted(others)]
+        _accept_inputs(acceptance, finder, record)
+    for change in changes:
+        acceptance.add(change.name, change.key, change.old, change.new)
+    return acceptance
+
+
+def _accept_inputs(acceptance: Acceptance, finder: ChangeFinder, record: RunRecord) -> None:
+    files, contents, built_on = record.files, finder.catalog.contents, record.files.input_snapshot()
+    with contextlib.suppress(Failure):
+        for name in changed_inputs(files, built_on, contents) if built_on else ():
+            path = files.inputs()[name]
+            manifest = contents.manifest(path, files.ignored)
+            finder.comparer.manifests[manifest_id(manifest)] = manifest
+            acceptance.add(files.layout.name_of(path), key_of(INPUT, name), manifest_id(manifest))
+
+
+def _among_seeds(acceptance: Acceptance, origin: Origin, others: Collection[Origin]) -> None:
+    """Differences between runs that today's files cannot show: packages on a node, and the digests of 0.1.0."""
+    packages = [key for key in origin.used if split_key(key)[0] == PACKAGE]
+    for other in others:
+        for key in packages if origin.usage and other.usage else origin.whole:
+            theirs = other.version(key)
+            if theirs and origin.versions(key).isdisjoint(other.versions(key)):
+                acceptance.add(key_name(key), key, theirs, *origin.versions(key))
+
+
+def _save(
+    config: Config, catalog: Catalog, matcher: DefinitionMatcher, found: Mapping[Run, Acceptance], note: str
+) -> None:
+    layout, comparer = config.layout, catalog.comparer
+    versions = {version for each in found.values() for alike in each.versions.values() for version in alike}
+    TextStore(layout, config.secret_values).keep(
+        (comparer.paths[v], v) for v in versions & comparer.paths.keys()
+    )
+    for version in versions & comparer.manifests.keys():
+        catalog.contents.store(comparer.manifests[version])
+    for (job, group), spec in matcher.specs.items():
+        save(layout.spec(job, group), spec)
+    if matcher.kept:
+        save(layout.aliases, matcher.aliases)
+    signature = {
+        "user": this_process()["user"],
+        "date": time.strftime("%Y-%m-%d %H:%M"),
+        "note": redact(note, config.secret_values),
+    }
+    _remove_from_index(catalog, list(found))
+    for run, acceptance in found.items():
+        record, earlier = catalog.record(run), load(Acceptances, layout.accepted(run))
+        entry = signature | {
+            "attempt": record.attempts + bool((record.open_rows and not record.is_done) or record.is_forced),
+            "what": acceptance.what,
+            "versions": {key: sorted(alike) for key, alike in acceptance.versions.items()},
+        }
+        save(layout.accepted(run), Acceptances([*(earlier.entries if earlier else []), entry]))
+    _remove_from_index(catalog, list(found))  # A `status` may have indexed them again meanwhile.
+
+
+def _remove_from_index(catalog: Catalog, runs: Sequence[Run]) -> None:
+    for job in {run.job for run in runs}:
+        picked = {(run.group, run_name(run.seed), "done") for run in runs if run.job == job}
+        for name in names_in(catalog.layout.index(job)):
+            fields = name.split("@")
+            if len(fields) > 3 and (fields[0], fields[1], fields[3]) in picked:
+                (catalog.layout.index(job) / name).unlink(missing_ok=True)

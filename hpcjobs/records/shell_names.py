@@ -1,0 +1,60 @@
+"""The files and variables that shell text names. It reads the text, and never runs it."""
+
+import re
+from typing import Collection, List
+
+from .code import USED_SUFFIXES
+from .secrets import is_secret_name
+
+# What Slurm, the node, the shell, modules or hpcjobs set. These differ between runs that are alike.
+_NOT_THE_USERS = re.compile(
+    r"(SLURMD?|SBATCH|SRUN|PMIX?|OMPI|PET|RAY|HPCJOBS|APPTAINER(ENV)?|SINGULARITY(ENV)?|BASH|LC|XDG|SSH|LMOD"
+    r"|CONDA|MAMBA|LD|NCCL|GLOO|MASTER|CC)_\w*|(EBROOT|EBVERSION|MODULE|PYTHON|BASH)\w*|\w*_NUM_THREADS"
+    r"|\w*_(VISIBLE_DEVICES|PROXY|proxy|CACHE|CACHE_DIR)|(CUDA|JAVA|HF|TORCH)_(HOME|PATH|ROOT)|WANDB_(MODE|DIR)"
+    r"|(C|MAN|LIBRARY_|PKG_CONFIG_)?PATH|HOME|USER|LOGNAME|E?UID|GROUPS|HOST(NAME)?|SHELL|SHLVL|TERM|LANG|TZ"
+    r"|(OLD)?PWD|TMP(DIR)?|TEMP|SCRATCH|PROJECT(_DIR)?|WORK|DISPLAY|VIRTUAL_ENV|PS\d|IFS|S?RANDOM|SECONDS|PPID"
+    r"|LINENO|OPT(ARG|IND)|REPLY|PIPESTATUS|FUNCNAME|OSTYPE|EPOCH\w+|(LOCAL_|NODE_)?RANK|WORLD_SIZE|_"
+)
+_VARIABLE = r"\$\{?([A-Za-z_]\w*)"
+_WORD = re.compile(r"""(?:\$\{\w+\}|[^\s'"`;&|<>(){}=,:\[\]@])+""")
+_MAY_BE_A_PROGRAM = re.compile(r"(\.|[A-Za-z_][\w.-]*)(/[\w-]+)+")
+# Images count by content, like data.
+IMAGE_SUFFIXES = (".sif", ".simg")
+
+
+def without_comments(text: str) -> str:
+    return re.sub(r"(?m)(^|\s)#.*", "", text)
+
+
+def named_files(text: str) -> List[str]:
+    """The words that may be code, settings or programs, but for those after `>`. They may hold variables."""
+    text = re.sub(r">>?\s*\S+", " ", without_comments(text))
+    # In ${CONFIG:-a.yaml} and "$DIR"/a.yaml, the punctuation is no part of the name.
+    words = _WORD.findall(re.sub(r"\$\{\w+:?[-=]", " ", text).replace('"/', "/"))
+    suffixes = USED_SUFFIXES + IMAGE_SUFFIXES
+    names = [word for word in words if word.endswith(suffixes) or _MAY_BE_A_PROGRAM.fullmatch(word)]
+    folders = re.findall(r"""\b(?:cd|pushd) +["']?([\w./-]+)""", text)
+    return list(dict.fromkeys([*names, *(f"{top}/{name}" for top in folders[:5] for name in names)]))
+
+
+def redirected_files(text: str) -> List[str]:
+    """The last parts of the names after `>`."""
+    return re.findall(r""">>?\s*(?:\S*/)?["']?([^\s/"';&|)]+)""", without_comments(text))
+
+
+def named_variables(text: str, known: Collection[str] = ()) -> List[str]:
+    """The variables that the text takes from its caller. Secrets and the `known` ones are left out."""
+    text = without_comments(text)
+    first_uses = {match.group(1): match.start() for match in reversed(list(re.finditer(_VARIABLE, text)))}
+    return sorted(
+        name
+        for name, place in first_uses.items()
+        if not (name in known or _NOT_THE_USERS.fullmatch(name) or is_secret_name(name))
+        if not _is_assigned(name, text[:place])
+    )
+
+
+def _is_assigned(name: str, before: str) -> bool:
+    """Whether a finished statement has set it. An indented one may be in a branch that is not taken."""
+    assignment = rf"(^(export |readonly )?|; *|\b(local|declare)( -\w+)? ){name}=.*[;\n]"
+    return bool(re.search(rf"(?m){assignment}|\b(for|read( -\w+)*) {name}\b", before))

@@ -1,0 +1,67 @@
+"""Copies of code and settings files, by their hash, so that a change can be judged and shown later."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+from typing import Iterable, Optional, Sequence, Set, Tuple
+
+from .fingerprints import digest
+from .layout import Layout, names_in
+from .secrets import redact
+
+MOST_BYTES_PER_FILE = 512 << 10
+MOST_BYTES_AT_ONCE = 8 << 20  # For one attempt, or one submission.
+MOST_FILES_AT_ONCE = 2000
+
+
+def is_private_name(name: str) -> bool:
+    """Such a file may hold a secret in a form that `redact` cannot know, so only its hash is kept."""
+    return bool(
+        re.search(r"secret|credential|passw|(token|key|auth)s?(?![a-z])", os.path.basename(name).lower())
+    )
+
+
+def masked(data: bytes, secrets: Sequence[str] = ()) -> bytes:
+    return redact(data.decode(errors="surrogateescape"), secrets).encode(errors="surrogateescape")
+
+
+class TextStore:
+    def __init__(self, layout: Layout, secrets: Sequence[str] = ()) -> None:
+        self.layout = layout
+        self.secrets = secrets
+        self.bytes_left = MOST_BYTES_AT_ONCE
+        self.files_left = MOST_FILES_AT_ONCE
+        self.stored: Optional[Set[str]] = None
+
+    def keep(self, files: Iterable[Tuple[Path, str]]) -> None:
+        """Copy each file, with its secrets masked, if it still has that hash."""
+        if self.stored is None:
+            self.stored = set(names_in(self.layout.texts))
+        for path, version in files:
+            if version not in self.stored and self.files_left and not is_private_name(path.name):
+                self.stored.add(version)
+                with contextlib.suppress(OSError):
+                    self._copy(path, version)
+
+    def _copy(self, path: Path, version: str) -> None:
+        if path.stat().st_size > min(MOST_BYTES_PER_FILE, self.bytes_left):
+            return
+        data = path.read_bytes()
+        if digest(data) != version or b"\0" in data:
+            return
+        self.bytes_left -= len(data)
+        self.files_left -= 1
+        self.layout.texts.mkdir(parents=True, exist_ok=True)
+        # No fsync, of which thousands would be slow: a copy that is cut short only counts as a change.
+        draft = self.layout.texts / f".{version}.{os.urandom(4).hex()}"
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, path.stat().st_mode & 0o666)
+        with open(descriptor, "wb") as stream:
+            stream.write(masked(data, self.secrets))
+        draft.replace(self.layout.texts / version)
+
+    def read(self, version: str) -> Optional[bytes]:
+        try:
+            return (self.layout.texts / version).read_bytes() if version.isalnum() else None
+        except OSError:
+            return None
