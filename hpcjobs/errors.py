@@ -19,7 +19,7 @@ class InputError(Error):
 class OutdatedError(InputError):
     """Runs used something that has changed since, and nothing was submitted.
 
-    `runs` has their job, group and seed. `may_use_recorded` is whether they all lie upstream of what was asked for.
+    `runs` has their job, group and seed. With `may_use_recorded`, all are done and lie upstream.
     """
 
     def __init__(

@@ -111,7 +111,8 @@ def advice(states: Sequence[RunState]) -> Iterator[str]:
         redo = " --redo" if any(state.cause == CODE_CHANGED for state in own) else ""
         yield f"To run what is stale or skipped: {_command('retry', own)}{redo}"
     for own in _by_job([state for state in states if _has_own_change(state)]):
-        yield f"To see what changed: {_command('explain', own)}    If it is harmless: {_command('accept', own)}"
+        explain, accept = _command("explain", own), _command("accept", own)
+        yield f"To see what changed: {explain}    If it is harmless: {accept}"
     if any(state.outdated and state.state == "done" for state in states):
         yield "To run what is outdated again, submit it with --redo."
 

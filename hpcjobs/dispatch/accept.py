@@ -164,7 +164,7 @@ def _accept_inputs(acceptance: Acceptance, finder: ChangeFinder, record: RunReco
 
 
 def _among_seeds(acceptance: Acceptance, origin: Origin, others: Collection[Origin]) -> None:
-    """Differences between runs that today's files cannot show: packages on a node, and the digests of 0.1.0."""
+    """Differences that today's files cannot show: in packages on a node, and in the digests of 0.1.0."""
     packages = [key for key in origin.used if split_key(key)[0] == PACKAGE]
     for other in others:
         for key in packages if origin.usage and other.usage else origin.whole:

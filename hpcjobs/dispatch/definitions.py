@@ -1,7 +1,7 @@
 """Keep the runs of a job whose command was respelt, or that has gained or lost a parameter.
 
-Such an edit gives every group a new name. An alias leads from that name back to the recorded group, so no folder
-moves, and the names of the groups downstream stay as they are.
+Such an edit gives every group a new name. An alias leads from that name back to the recorded group, so no
+folder moves, and the names of the groups downstream stay as they are.
 """
 
 from __future__ import annotations
@@ -117,8 +117,8 @@ def report_edited_jobs(config: Config, catalog: Catalog, plan: Plan) -> None:
 class DefinitionMatcher:
     """Finds the recorded groups that today's definitions stand for. It writes nothing.
 
-    `given` has the KEY=VALUE words by their full names. For a group that lacks the key it gives the value, and
-    otherwise it picks groups. `specs` are the descriptions to store, and `kept` says in words what was edited.
+    `given` has the KEY=VALUE words by their full names. For a group that lacks the key it gives the value,
+    and otherwise it picks groups. `specs` are the descriptions to store. `kept` says what was edited.
     """
 
     config: Config
@@ -144,8 +144,8 @@ class DefinitionMatcher:
                 if rival.spec.params.get(gone, old.spec.params[gone]) != old.spec.params[gone]:
                     example = shell_word(f"{gone}={show(old.spec.params[gone])}")
                     raise InputError(
-                        f"{name} no longer has {gone}, and its runs differ in that. Say which to keep, as in: "
-                        f"hpcjobs accept {name} {example}"
+                        f"{name} no longer has {gone}, and its runs differ in that. Say which to keep, "
+                        f"as in: hpcjobs accept {name} {example}"
                     )
 
     def refresh(self, name: str) -> None:
@@ -233,6 +233,7 @@ class DefinitionMatcher:
         states = get_states(self.catalog, runs)
         if live := [run for run in runs if states[run].state in LIVE]:
             raise InputError(
-                f"{describe_runs(live)} are running anew. First: hpcjobs cancel {new.job.name} group={new.name[-12:]}"
+                f"{describe_runs(live)} are running anew. "
+                f"First: hpcjobs cancel {new.job.name} group={new.name[-12:]}"
             )
         return (run for run in runs if states[run].record.is_done)

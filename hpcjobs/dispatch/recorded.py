@@ -1,4 +1,4 @@
-"""`submit --recorded`: a job on top of every upstream run that exists, whichever sweep or definition made it."""
+"""`submit --recorded`: a job on every upstream run that exists, whichever sweep or definition made it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def recorded_bases(
     nearest = [
         up.job.name for up in direct if not any(o is not up and o.depends_on(up.job.name) for o in direct)
     ]
-    catalog, choices, unusable = Catalog(config.layout, budget=HASHING_FOR_RESULTS), [], []
+    catalog, choices, unusable = Catalog(config.layout, budget=HASHING_FOR_RESULTS), [], list[Run]()
     for name in nearest:
         above = outline(config, name, {})
         params = {key: text for key, text in picked.items() if above.depends_on(key.partition(".")[0])}

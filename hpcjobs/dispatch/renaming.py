@@ -72,8 +72,8 @@ def _rewrite(files: Iterable[Path], old: str, new: str) -> None:
     def renamed(value: Any, field: str) -> Any:
         if isinstance(value, dict):
             has_jobs = field in ("upstream", "began", "made", "groups", "definitions")
-            is_job = lambda key: has_jobs or key.startswith(f"{old}.")  # noqa: E731
-            return {in_name(k) if is_job(k) else in_text(k): renamed(v, k) for k, v in value.items()}
+            keys = (in_name(key) if has_jobs or key.startswith(f"{old}.") else in_text(key) for key in value)
+            return {new_key: renamed(value[key], key) for key, new_key in zip(value, keys, strict=True)}
         if isinstance(value, list):
             return [renamed(item, field) for item in value]
         if isinstance(value, str):

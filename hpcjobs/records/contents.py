@@ -1,7 +1,7 @@
 """Tell by content whether files have changed. Each is hashed once, and then remembered by `stat`.
 
-A manifest maps each file's name to its size, its modification time and its hash. The hash is empty if the file
-could not be read, or if there was no time to read it. Size and time then stand in for it.
+A manifest maps each file's name to its size, its modification time and its hash. The hash is empty if the
+file could not be read, or if there was no time to read it. Size and time then stand in for it.
 """
 
 import contextlib

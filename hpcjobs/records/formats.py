@@ -161,9 +161,9 @@ class InputSnapshot(NamedTuple):
     """basis.json: what a run's folder was built on, from attempt `first` onwards.
 
     `upstream` has the number of each upstream run's attempt, `began` the time of its start, and `made` the
-    `content` of its end. `manifests` has the id of each input's manifest. Version 0.1.0 wrote `inputs` instead:
-    a stamp, and a digest of the content if that was small. `before` has the stamps that outputs outside the
-    folder had before the run. Paths are as they were declared.
+    `content` of its end. `manifests` has the id of each input's manifest. Version 0.1.0 wrote `inputs`
+    instead: a stamp, and a digest of the content if that was small. `before` has the stamps that outputs
+    outside the folder had before the run. Paths are as they were declared.
     """
 
     first: int
@@ -180,9 +180,9 @@ class InputSnapshot(NamedTuple):
 class Usage(NamedTuple):
     """used.json: what a run has used, in this attempt and those that it resumes from. See `usage` for keys.
 
-    `earlier` has other versions that the run used too, and `submitted` the version at submission where the run
-    used another. `assumed` has all the project's code, where no program reported what it read. `written` has
-    the files that the run wrote itself. `places` has the folder of each package, and the image's path.
+    `earlier` has other versions that the run used too, and `submitted` the version at submission where the
+    run used another. `assumed` has all the project's code, where no program reported what it read. `written`
+    has the files that the run wrote itself. `places` has the folder of each package, and the image's path.
     `environment` is the venv or conda environment. `commit` is where git has the submitted files.
     """
 

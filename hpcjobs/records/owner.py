@@ -19,8 +19,8 @@ def check_root(layout: Layout, claim: bool = False) -> None:
     if owner.root == me.root and names_in(layout.project / owner.records):
         raise Failure(
             "path-in-use",
-            f"{layout.root} holds the runs of {owner.project}, whose records are in {owner.records}. Give this "
-            "checkout a `root` of its own, or that same `records`, in hpcjobs.local.yaml",
+            f"{layout.root} holds the runs of {owner.project}, whose records are in {owner.records}. "
+            "Give this checkout a `root` of its own, or that same `records`, in hpcjobs.local.yaml",
         )
     if claim:
         save(path, me)

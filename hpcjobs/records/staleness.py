@@ -1,4 +1,4 @@
-"""Whether a run's folder still rests on today's inputs and upstream runs. Nodes and the login node both ask."""
+"""Whether a run's folder still rests on today's inputs and upstream runs."""
 
 import contextlib
 import functools

@@ -136,7 +136,8 @@ def comparison_warnings(comparisons: Sequence[Comparison]) -> Iterator[str]:
     if unlike := [
         name for ours, theirs, job in lineages if ours and theirs for name in ours.differences(theirs, job)
     ]:
-        yield f"the groups differ in {some_names([*dict.fromkeys(unlike)])}, which may explain a difference too."
+        names = some_names([*dict.fromkeys(unlike)])
+        yield f"the groups differ in {names}, which may explain a difference too."
 
 
 def _differing_traits(group: Summary, other: Summary) -> list[str]:

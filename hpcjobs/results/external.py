@@ -16,7 +16,7 @@ from ..errors import InputError, suggest
 from ..plan.sweeps import has_param_value
 from ..records.metrics import Unreadable, as_result
 from ..records.rows import Row, as_columns, flatten, is_rows, without_totals
-from ..records.run_files import UNLIT, saw_unlit_frames
+from ..records.staleness import UNLIT, saw_unlit_frames
 from ..records.values import find_name, is_number, normalize_name, printable, to_number
 from ..status.select import Selection
 from .files import read_file

@@ -54,8 +54,8 @@ class ResultGroup:
 
     `missing` says why each seed has no result, and `waiting` has those of them that have not failed.
     `declared` has the metrics that the job names. `files` has each seed's path if the results came from
-    `--from`. `possible_params` are columns that may be parameters. `lineage` says how recorded runs were made,
-    and `unlike` how that differs from other rows.
+    `--from`. `possible_params` are columns that may be parameters. `lineage` says how recorded runs were
+    made, and `unlike` how that differs from other rows.
     """
 
     job: str

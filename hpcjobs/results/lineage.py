@@ -89,7 +89,7 @@ class LineageReader:
         return not any(self.comparer.is_covered(one, key, version) for version in other.versions(key))
 
     def describe(self, origins: Origins, keys: Sequence[JobKey], job: str) -> str:
-        """Such as `model.py v2` or `$LR=0.1`. A file's versions are numbered in the order of their first use."""
+        """Such as `model.py v2` or `$LR=0.1`. A file's versions are numbered in order of use."""
         texts = []
         for (owner, key), name in zip(keys, key_names(keys, job), strict=True):
             for origin in _distinct(origins, owner, key)[:1]:

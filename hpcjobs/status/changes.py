@@ -39,9 +39,9 @@ from .states import failed_upstream
 
 
 class ChangeFinder:
-    """`submitted_jobs` are about to run in this shell. For them alone, a variable that is no longer set counts.
+    """`submitted_jobs` are about to run in this shell. Only for them does an unset variable count.
 
-    Anyone else may just be looking from another shell.
+    Otherwise the user may just be looking from another shell.
     """
 
     def __init__(self, config: Config, catalog: Catalog, submitted_jobs: Collection[str] = ()) -> None:
@@ -163,7 +163,7 @@ class ChangeFinder:
         return variable_version(os.environ.get(name))
 
     def _package_folder(self, origin: Origin, job: Job | None, key: str) -> Path | None:
-        """Where the run found the package or, if the job now names another environment, the like place there."""
+        """Where the run found the package, or its place in the environment that the job names now."""
         usage = origin.usage
         if not usage or key not in usage.places:
             return None
@@ -186,7 +186,7 @@ class ChangeFinder:
         return None
 
     def edits_since_submission(self, record: RunRecord, names: Iterable[str] | None = None) -> list[Change]:
-        """For a run that will use the project's own folder: these files, or all, that are no longer as submitted."""
+        """Of these files, or of all, those that are no longer as submitted. With a snapshot, none."""
         submission = record.rows[-1].submission if record.rows else None
         code = self._code_list(submission.code) if submission and submission.code else None
         if not code or not submission or submission.snapshot:

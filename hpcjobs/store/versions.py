@@ -38,8 +38,8 @@ WHOLE_NAMES = {"code": "code", "setting": "settings", "image_stamp": "image"}
 class Origin:
     """What a run used. Runs that were made alike share one, so what follows from it is worked out once.
 
-    `used` is empty for a run of version 0.1.0, which has only `whole`. `accepted` has the versions that someone
-    has declared alike. `gate` is the branch that its gate took.
+    `used` is empty for a run of version 0.1.0, which has only `whole`. `accepted` has the versions that
+    someone has declared alike. `gate` is the branch that its gate took.
     """
 
     job: str

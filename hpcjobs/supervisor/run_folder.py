@@ -103,7 +103,7 @@ def start_afresh(
 
 
 def forget_redone_upstream(files: RunFiles, upstream: Dict[str, int]) -> Optional[InputSnapshot]:
-    """An upstream run that was redone while this one read it has spoilt it, even if it made the same again."""
+    """An upstream run that was redone while this one read it spoils it, even if it made the same."""
     built_on = files.input_snapshot()
     start = load(
         AttemptStart, files.layout.attempt(files.run, files.layout.attempts(files.run)) / "start.json"

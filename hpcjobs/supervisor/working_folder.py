@@ -81,7 +81,7 @@ def _take_out(folder: Path) -> None:
 
 
 def _inherited(files: RunFiles, resumed_from: Optional[int]) -> Iterator[Tuple[Path, Path]]:
-    """What upstream runs left in their working folders. A run finds it in its own, as it would under sbatch."""
+    """What upstream runs left in their working folders. A run finds it in its own, as under sbatch."""
     if resumed_from:
         yield from _left_by(files, files.run, resumed_from)
     runs = list(files.upstream)

@@ -1,7 +1,7 @@
-"""The `sitecustomize` of every Python that a job starts. It reports the code and settings files that are read.
+"""The `sitecustomize` of every Python that a job starts. It reports which code and settings are read.
 
-It runs inside other people's programs. So it imports next to nothing, keeps no file open, and swallows its own
-errors. `supervisor.usage` writes the file `settings` beside it, and reads the reports.
+It runs inside other people's programs. So it imports next to nothing, keeps no file open, and swallows its
+own errors. `supervisor.usage` writes the file `settings` beside it, and reads the reports.
 """
 
 import os
@@ -162,7 +162,7 @@ def install() -> None:
 
 
 def step_aside() -> None:
-    """Leave `sys.path` as it would be without this folder, and run the `sitecustomize` that this one hides."""
+    """Leave `sys.path` as it would be without this folder, and run any `sitecustomize` that it hides."""
     sys.path[:] = [entry for entry in sys.path if entry != FOLDER]
     # `PYTHONPATH=$PYTHONPATH:x` with none set makes an empty entry, which stands for the working folder.
     if os.environ.get("HPCJOBS_HAD_NO_PYTHONPATH") and os.environ.get("PYTHONPATH") != FOLDER:
