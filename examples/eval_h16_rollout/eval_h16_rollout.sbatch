@@ -14,7 +14,7 @@
 #SBATCH --open-mode=append
 #SBATCH --requeue
 #SBATCH --signal=B:USR1@120
-# shellcheck disable=SC1003,SC1090,SC1091,SC2016,SC2153
+# shellcheck disable=SC1003,SC1090,SC1091,SC2016,SC2153,SC2154
 set -euo pipefail
 [[ $0 == /* ]] && script=$0 || script=$PWD/$0
 while [[ ${1:-} == --set ]]; do export "${2?}" && shift 2; done  # Some sites pass on no environment.
@@ -69,7 +69,7 @@ job() {
   printf 'dataset: %s\n' six_task_h16_collection
   printf 'result: %s\n' "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"
   # Slurm sends TERM to every process. This shell absorbs the second one that Apptainer passes on.
-  outlast=(/bin/sh -c 'trap : TERM INT; "$@"; exit' sh)
+  outlast=(/bin/sh -c "$hpcjobs_report_usage"'; trap : TERM INT; "$@"; exit' sh)
   apptainer exec "${options[@]}" "$HPCJOBS_IMAGE" "${outlast[@]}" "${HPCJOBS_PYTHON}" online_rollout.py \
     --checkpoint "runs/h16/seed_${HPCJOBS_SEED}/best.pt" \
     --dataset six_task_h16_collection \
@@ -88,7 +88,7 @@ if [[ ${1:-} == --job ]]; then
 fi
 
 # The supervisor records each run, passes on signals, and restarts it. `submit` keeps a copy with the records.
-supervisor=.hpcjobs/supervisor-1e081b65cb39d7cb.pyz
+supervisor=.hpcjobs/supervisor-6b42bb95ed637e76.pyz
 copy=${HPCJOBS_RECORDS:-$HPCJOBS_ROOT/records}/eval_h16_rollout/scripts/${supervisor##*/}
 [[ -s $supervisor || ! -s $copy ]] || supervisor=$copy
 [[ -s $supervisor ]] || { echo "$PWD/$supervisor is missing or empty. Submit from the project's folder, or render again and commit that file." >&2; exit 1; }
@@ -96,7 +96,8 @@ export PWD
 exec python3 -I -S "$supervisor" "$script" "$@" 3<<'HPCJOBS_TABLE'
 {
   "supervisor": {
-    "cpus": 4, "time_limit": 7200, "grace": 120, "environment_digest": "75dcab7c110cb0cd", "gpus": 1, "max_mem_mb": 131072, "container": true
+    "cpus": 4, "time_limit": 7200, "grace": 120, "environment_digest": "75dcab7c110cb0cd", "gpus": 1, "max_mem_mb": 131072, "container": true,
+    "settings": {"modules": "StdEnv/2023 apptainer/1.4.5"}
   },
   "defaults": {
     "job": "eval_h16_rollout",
@@ -110,7 +111,8 @@ exec python3 -I -S "$supervisor" "$script" "$@" 3<<'HPCJOBS_TABLE'
     },
     "inputs": ["runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection"],
     "result": "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json", "metric": "_held_out.pass1",
-    "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"]
+    "paths": ["runs/h16", "runs/h16/seed_${HPCJOBS_SEED}/best.pt", "six_task_h16_collection", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"],
+    "named_files": ["online_rollout.py", "runs/h16/seed_${HPCJOBS_SEED}/online_rollout.json"]
   },
   "groups": [{"group": "2c06d0ce45f7", "rows": {"0-2": "0-2"}}]
 }

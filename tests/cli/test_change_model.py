@@ -69,7 +69,9 @@ class Model:
                 fit.text += str(number)
                 fit.is_done = seed not in doomed
             if fit.is_done and (not self.has_score(seed) or self.is_changed("score", seed)):
-                self.runs["score", seed] = Run({self.today["score"]}, f"{fit.text}{self.today['score']}", read=fit.text)
+                self.runs["score", seed] = Run(
+                    {self.today["score"]}, f"{fit.text}{self.today['score']}", read=fit.text
+                )
 
     def accept(self, jobs):
         for (job, _), run in self.runs.items():
@@ -87,7 +89,9 @@ def check(lab, model):
     assert found == {seed: int(model.runs["score", seed].text) for seed in SEEDS if model.has_score(seed)}
     for group in groups:
         seeds = list(map(int, group["seeds"]))
-        assert all(model.are_alike(one, other) for one in seeds for other in seeds), "unlike seeds share a row"
+        assert all(model.are_alike(one, other) for one in seeds for other in seeds), (
+            "unlike seeds share a row"
+        )
         changed = {name for job, name in FILES.items() for seed in seeds if model.is_changed(job, seed)}
         assert {name.split()[0] for name in group["outdated"]} == changed
         assert not (changed and done.returncode == 0), "an old score passed --strict"
@@ -118,7 +122,9 @@ def test_a_day_of_edits(lab, seed):
     start(["submit", "score", "--seeds", "0"], [0])
     asked = {0}
     for step in range(24):
-        action = rng.choice(["edit", "edit", "comment", "unused", "submit", "submit", "submit", "retry", "accept"])
+        action = rng.choice(
+            ["edit", "edit", "comment", "unused", "submit", "submit", "submit", "retry", "accept"]
+        )
         job = rng.choice(list(FILES))
         if action == "edit":
             model.today[job] = rng.randint(1, 3)

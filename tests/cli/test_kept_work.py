@@ -27,7 +27,9 @@ def hashed(monkeypatch):
     """The names of the files that commands hash in this process, which is the login node's part."""
     names, hash_file = [], contents.hash_file
     monkeypatch.setattr(contents, "SECONDS_PER_TICK", 0)
-    monkeypatch.setattr(contents, "hash_file", lambda path, *a: names.append(str(path)) or hash_file(path, *a))
+    monkeypatch.setattr(
+        contents, "hash_file", lambda path, *a: names.append(str(path)) or hash_file(path, *a)
+    )
     return names
 
 
@@ -99,7 +101,9 @@ def test_a_cache_that_the_program_writes_in_its_input_is_named_and_can_be_left_o
     writes = READS.replace("cp data", "date +%N > data/index.pkl; cp data")
     lab.configure(writes)
     lab("submit", "a", status=1)
-    assert lab.one("a")["detail"].startswith("data/index.pkl is new. If that does not matter, list it under `ignore`")
+    assert lab.one("a")["detail"].startswith(
+        "data/index.pkl is new. If that does not matter, list it under `ignore`"
+    )
     lab.configure(writes + "    ignore: ['*.pkl']")
     lab("submit", "a", "--seeds", "0-2")
     assert (lab.groups("--strict")[0]["n"], lab.one("a")["attempts"]) == (3, 1)

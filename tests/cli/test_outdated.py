@@ -75,7 +75,9 @@ def test_a_fixed_scorer_stops_submit_and_marks_the_score_in_every_format(lab):
     assert [run["outdated"] for run in lab.runs()] == [[], [], ["score.py"], ["score.py"]]
     assert "outdated: score.py" in lab("status").stdout
     assert "outdated: score.py" in lab("collect", "--strict", status=1).stdout
-    assert next(csv.DictReader(io.StringIO(lab("collect", "--format", "csv").stdout)))["outdated"] == "score.py"
+    assert (
+        next(csv.DictReader(io.StringIO(lab("collect", "--format", "csv").stdout)))["outdated"] == "score.py"
+    )
     assert "| score.py | 2/2" in lab("collect", "--format", "md").stdout
     assert "\nscore.py & 2/2" in lab("collect", "--format", "latex").stdout
     assert "outdated: score.py" in lab("compare", "score", "--baseline", "0.5").stdout
@@ -107,7 +109,10 @@ def test_seeds_and_rows_that_were_made_differently_are_kept_apart(lab):
     lab.write("fit.py", FIT.format(9))
     lab("submit", "score", "--seeds", "2-3")
     assert rows(lab) == [({"0": 1, "1": 1}, ["fit.py in fit"]), ({"2": 9, "3": 9}, [])]
-    assert [group["params"]["made_with"] for group in lab.groups()] == ["fit.py in fit v1", "fit.py in fit v2"]
+    assert [group["params"]["made_with"] for group in lab.groups()] == [
+        "fit.py in fit v1",
+        "fit.py in fit v2",
+    ]
     assert rows(lab, "made_with=fit.py in fit v2", "--strict") == [({"2": 9, "3": 9}, [])]
     for form in ("table", "csv", "md", "latex"):
         assert "5.0" not in lab("collect", "--format", form).stdout
@@ -126,7 +131,11 @@ def test_rows_are_checked_against_each_other_where_today_says_nothing(lab):
     assert "the groups differ in $LEVEL" in lab("compare", "score").stderr
     lab("submit", "score", "--seeds", "2", env={"LEVEL": "hard"})
     lab("accept")
-    assert [group["params"].get("made_with") for group in lab.groups()] == ["$LEVEL=easy", "$LEVEL=hard", None]
+    assert [group["params"].get("made_with") for group in lab.groups()] == [
+        "$LEVEL=easy",
+        "$LEVEL=hard",
+        None,
+    ]
 
 
 def test_accept_records_who_and_why_and_covers_only_that_change(lab):
@@ -223,7 +232,10 @@ def test_recorded_scores_every_past_sweep_and_never_trains(lab):
     lab("submit", "fit", "lr=3", status=1)
     lab.write("fit.py", "broken")
     assert "add --recorded" in lab.refuses("submit", "score", "--seeds", "7")
-    assert "Would start: score seed 1\n" in lab(*"submit score --recorded lr=2 --seeds 1 --dry-run".split()).stdout
+    assert (
+        "Would start: score seed 1\n"
+        in lab(*["submit", "score", "--recorded", "lr=2", "--seeds", "1", "--dry-run"]).stdout
+    )
     assert "Left out" in lab("submit", "score", "--recorded").stderr
     assert [seeds for seeds, _ in rows(lab)] == [{"0": 1, "1": 1}, {"0": 2, "1": 2}, {"7": 5}]
     lab("submit", "score", "--recorded")
@@ -311,14 +323,21 @@ def test_accept_keeps_the_runs_of_a_renamed_job(lab):
 
 @pytest.mark.parametrize(
     ("typed", "status", "mean", "outdated"),
-    [("redo\n", 0, 2, []), ("accept\nfine\n", 0, 1, []), ("recorded\n", 0, 1, ["fit.py in fit"]), ("\n", 2, 1, None)],
+    [
+        ("redo\n", 0, 2, []),
+        ("accept\nfine\n", 0, 1, []),
+        ("recorded\n", 0, 1, ["fit.py in fit"]),
+        ("\n", 2, 1, None),
+    ],
 )
 def test_a_terminal_asks(lab, typed, status, mean, outdated):
     lab("submit", "score")
     lab.write("fit.py", FIT.format(2))
     ours, theirs = pty.openpty()
     os.write(ours, typed.encode())
-    ended = subprocess.run([*HPCJOBS, "submit", "score"], cwd=lab.folder, stdin=theirs, stderr=theirs, timeout=60)
+    ended = subprocess.run(
+        [*HPCJOBS, "submit", "score"], cwd=lab.folder, stdin=theirs, stderr=theirs, timeout=60
+    )
     shown = os.read(ours, 1 << 16).decode()
     os.close(ours), os.close(theirs)
     assert (ended.returncode, "What now? (redo, accept, recorded, quit)" in shown) == (status, True), shown

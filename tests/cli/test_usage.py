@@ -89,7 +89,11 @@ def test_an_edit_within_the_second_is_not_hidden_by_cached_bytecode(lab):
 
 
 def test_files_that_shell_scripts_name_count(lab):
-    job(lab, "bash scripts/run.sh conf/{{ size }}.yaml | tee log.txt; echo {{ seed }} > note.txt", params={"size": "s"})
+    job(
+        lab,
+        "bash scripts/run.sh conf/{{ size }}.yaml | tee log.txt; echo {{ seed }} > note.txt",
+        params={"size": "s"},
+    )
     lab.write(
         "scripts/run.sh",
         """

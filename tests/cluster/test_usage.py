@@ -52,7 +52,9 @@ def test_in_a_container(lab, contained, command):
     write_project(lab)
     lab.write("model_0.py", "import yaml")
     lab("submit", "a", "--wait")
-    assert {"package:pyyaml", "image:"} <= json.loads((lab.attempt("a") / "used.json").read_text())["versions"].keys()
+    assert {"package:pyyaml", "image:"} <= json.loads((lab.attempt("a") / "used.json").read_text())[
+        "versions"
+    ].keys()
     assert outdated_after_edits(lab) == ["gain.yaml", "model_0.py"]
 
 

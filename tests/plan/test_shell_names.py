@@ -36,7 +36,26 @@ def test_variables(text, names):
 @pytest.mark.parametrize("seed", range(20))
 def test_a_name_is_found_whatever_lines_stand_around_it(seed):
     rng = random.Random(seed)
-    pieces = ["$", "${", "}", '"', "'", "#", " ", ";", "=", "a", "/", ".py", "cd ", "\\", "é", "(", ":-", "\n"]
+    pieces = [
+        "$",
+        "${",
+        "}",
+        '"',
+        "'",
+        "#",
+        " ",
+        ";",
+        "=",
+        "a",
+        "/",
+        ".py",
+        "cd ",
+        "\\",
+        "é",
+        "(",
+        ":-",
+        "\n",
+    ]
     before, after = ("".join(rng.choices(pieces, k=300)) for _ in range(2))
     text = f"{before}\n:\npython run.py $WANTED\n{after}"
     assert "run.py" in named_files(text)
