@@ -19,6 +19,7 @@ CHECKOUT = Path(__file__).parent.parent
 HPCJOBS = [sys.executable, "-m", "hpcjobs"]
 
 # `fit` and `score` count their starts in starts/, and wait or fail while a file in flags/ says so.
+# With flags/differ, they never make the same bytes twice.
 PIPELINE = """
 jobs:
   fit:
@@ -70,6 +71,7 @@ while len(blocks) < int(sys.argv[1]):
 STEP = """
 mkdir -p starts
 echo x >> "starts/$1_$2"
+[[ ! -e flags/differ ]] || date +%s%N > "$HPCJOBS_OUT/noise"
 while [[ -e flags/hold_$1_$2 ]]; do sleep 0.1; done
 [[ ! -e flags/fail_$1_$2 ]]
 """

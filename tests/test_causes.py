@@ -561,5 +561,11 @@ def test_causes_are_well_formed() -> None:
     for cause in table.CAUSES.values():
         assert re.fullmatch(r"[a-z]+(-[a-z]+)*", cause.name)
         assert cause.summary and cause.fix and "\n" not in cause.summary
-        assert set(re.findall(r"\{[^}]*\}", cause.fix)) <= {"{retry}", "{submit}", "{{ seed }", "{{ out }"}
+        assert set(re.findall(r"\{[^}]*\}", cause.fix)) <= {
+            "{retry}",
+            "{submit}",
+            "{accept}",
+            "{{ seed }",
+            "{{ out }",
+        }
         assert set(re.findall(r"hpcjobs (\w+)", cause.fix)) <= commands

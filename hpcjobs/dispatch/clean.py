@@ -11,7 +11,6 @@ from pathlib import Path
 
 from ..config.project import Config
 from ..plan.groups import HASH_DIGITS
-from ..records.atomic import atomic_write
 from ..records.code import VERSION_FILE
 from ..records.formats import Failure
 from ..records.layout import ELSEWHERE, Layout, Run, files_and_links
@@ -126,17 +125,13 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Removable
     def is_runs(time: float) -> bool:
         return any(began <= time <= ended for began, ended in periods)
 
-    entries = {
-        path: info
-        for folder in (files.out, files.layout.work(files.run), archive)
-        for path, info in _own_files(folder)
-    }
+    entries = {path: info for folder in (files.out, archive) for path, info in _own_files(folder)}
     # After a chmod or a move of the whole root, change times tell nothing.
     has_change_times = any(is_runs(info.st_ctime) for info in entries.values())
     found, reason = {}, ""
-    for path, info in (
-        (path, info) for path, info in entries.items() if path.name not in (*kept, CLEANED, CURVES)
-    ):
+    for path, info in entries.items():
+        if path.name in (*kept, CLEANED, CURVES):
+            continue
         if archive in path.parents and path.relative_to(archive).parts[1:2] == (ELSEWHERE,):
             why_not = "" if selection.job and selection.seeds else REPLACED
         elif has_change_times and not is_runs(info.st_ctime):
@@ -195,10 +190,8 @@ def remove_files(agreed: CleanPlan) -> int:
     with submit_lock(config.layout):
         for removable in plan_clean(config, agreed.selection).removable:
             to_remove = allowed.intersection(removable.files)
-            if removable.run:
-                own = {config.layout.out(removable.run), config.layout.work(removable.run)}
-                if any(own.intersection(path.parents) for path in to_remove):
-                    atomic_write(config.layout.out(removable.run) / CLEANED, b"")
+            if removable.run and any(config.layout.out(removable.run) in path.parents for path in to_remove):
+                (config.layout.out(removable.run) / CLEANED).touch()
             for path in to_remove:
                 path.unlink()
                 freed += removable.files[path]

@@ -106,7 +106,7 @@ def report_edited_jobs(config: Config, catalog: Catalog, plan: Plan) -> None:
             )
             words = [shell_word(f"{n}={show(new.params[n])}") for n in added]
             log.info(
-                "%s runs anew after %s. To keep its earlier runs instead, cancel these and type: %s",
+                "%s runs anew after %s. To keep its earlier runs instead, cancel any new ones and type: %s",
                 name,
                 _edit_in_words(old, job, new.spec),
                 " ".join(["hpcjobs accept", name, *words]),

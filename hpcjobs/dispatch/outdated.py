@@ -6,7 +6,6 @@ import contextlib
 import logging
 from collections.abc import Collection, Mapping, Sequence
 
-from ..config.units import format_seconds
 from ..errors import OutdatedError
 from ..plan.runs import Plan, describe_runs
 from ..records.advice import command_line, identifying
@@ -65,10 +64,15 @@ def _has_work(finder: ChangeFinder, state: RunState, resumes: bool) -> bool:
         if found and found.cause != UNCHECKED:
             return False
     places = [files.out, files.layout.work(files.run)]
+    result = None  # That of a failed attempt does not count for the next.
     with contextlib.suppress(Failure):
         places += files.outside_outputs().values()
-    listings = (list_files(place, matcher(LITTER + LOGS)) for place in places)
-    return any(info.size for listing in listings for info in listing.files.values())
+        result = files.resolve(files.spec.result) if files.spec.result else None
+    return any(
+        info.size and place / name != result
+        for place in places
+        for name, info in list_files(place, matcher(LITTER + LOGS)).files.items()
+    )
 
 
 def _error(
@@ -84,7 +88,7 @@ def _error(
     for (_, names, is_done), runs in by_cause.items():
         seconds = sum(_seconds(states[run].record) for run in runs)
         unfinished = "" if is_done else ", unfinished"
-        lines.append(f"  {describe_runs(runs)} ({format_seconds(seconds)} of work{unfinished}): {names}")
+        lines.append(f"  {describe_runs(runs)} ({_duration(seconds)} of work{unfinished}): {names}")
     choices = ["To start them afresh, add --redo."]
     for job in dict.fromkeys(run.job for run in at_stake):
         own = [run for run in at_stake if run.job == job]
@@ -96,6 +100,12 @@ def _error(
     if may_use_recorded:
         choices.append("To build on them as they are, add --recorded.")
     return OutdatedError("\n".join(lines + choices), at_stake, may_use_recorded)
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 3600:
+        return f"{seconds / 3600:,.1f} hours"
+    return f"{seconds / 60:.0f} minutes" if seconds >= 120 else "under 2 minutes"
 
 
 def _seconds(record: RunRecord) -> float:

@@ -150,6 +150,11 @@ def submit(request: SubmitRequest, wait: bool, progress: Progress) -> SubmitResu
 
 def _report_plan(prepared: PreparedSubmit) -> None:
     plan = prepared.plan
+    by_reason: dict[str, list[Run]] = {}
+    for run in (run for run in plan.start if prepared.states[run].cause == "input-changed"):
+        by_reason.setdefault(prepared.states[run].detail, []).append(run)
+    for reason, runs in by_reason.items():
+        log.info("Running %s again: %s.", describe_runs(runs), reason)
     if prepared.becoming_stale:
         log.warning(
             "These rest on a run that is redone, and become stale unless it makes the same again: %s.",

@@ -15,7 +15,7 @@ LITTER = (
     *(".git", ".cache", "__pycache__", ".ipynb_checkpoints"),
 )
 # These differ every time, and no program resumes from them.
-LOGS = ("metrics.jsonl", "*.log", "*.tfevents.*", "wandb", "gate.json")
+LOGS = ("metrics.jsonl", "*.log", "log.txt", "*.tfevents.*", "wandb", ".hydra", "gate.json")
 ITSELF = "."  # The name of the one entry in the listing of a file.
 
 

@@ -23,6 +23,7 @@ COMMAND = "command"  # In no record: it is part of a run's identity.
 GATE = "gate"  # In no record either: the branch is in provenance.json.
 INPUT = "input"  # Only in accepted.json: a declared input, as it was declared.
 WHOLE = "whole"  # A run of version 0.1.0 has only digests: of all its code, its settings and its image.
+LOST_USAGE = f"{WHOLE}:record of what it used"
 
 UNSET = "(unset)"
 HIDDEN = "#"  # Starts a digest that stands for a text which is long, or may be private.

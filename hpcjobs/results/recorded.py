@@ -137,7 +137,7 @@ def _rows(
     pairs = itertools.combinations(parts, 2)
     differing = {key for one, other in pairs for key in reader.unlike(one, other, contested)}
     keys, rows = [key for key in contested if key in differing], list[ResultGroup]()
-    warning = f"has separate rows, as its seeds differ in {some_names(key_names(keys, group.job))}"
+    warning = f"is one of {len(parts)} rows, as the seeds differ in {some_names(key_names(keys, group.job))}"
     for place, part in enumerate(parts):
         label = reader.describe(part, keys, group.job)
         if any(row.params[MADE_WITH] == label for row in rows):

@@ -23,6 +23,7 @@ from ..records.usage import (
     DATA,
     FILE,
     IMAGE,
+    LOST_USAGE,
     PACKAGE,
     SETTING,
     UNSET,
@@ -71,7 +72,7 @@ class ChangeFinder:
                 state.is_gate_closed and record.files.upstream
             ):
                 is_own = record.attempts and not (state.state == "running" and not record.is_unfinished)
-                changes = self.changes(self.catalog.origin(record)) if is_own else ()
+                changes = self._own_changes(state) if is_own else ()
                 changes += self._edited_command(record)
                 if record.files.upstream:
                     upstream = [marked[up] for up in record.files.upstream]
@@ -82,6 +83,12 @@ class ChangeFinder:
             marked[run] = state
         self.comparer.remember()
         return marked
+
+    def _own_changes(self, state: RunState) -> tuple[Change, ...]:
+        origin = self.catalog.origin(state.record)
+        if state.state == "running":
+            return tuple(change for change in self.changes(origin) if not origin.is_assumed(change.key))
+        return self.changes(origin)
 
     def _edited_command(self, record: RunRecord) -> tuple[Change, ...]:
         """A run of an earlier command is another run than today's, and must not pass for it."""
@@ -94,6 +101,8 @@ class ChangeFinder:
         return (Change(job, key_of(COMMAND, ""), "", ""),)
 
     def _changes(self, origin: Origin) -> tuple[Change, ...]:
+        if origin.has_lost_usage and LOST_USAGE not in origin.accepted:
+            return (Change(origin.job, LOST_USAGE, "", UNREADABLE),)
         if not origin.usage:
             return ()
         job = self.config.jobs.get(origin.job)

@@ -238,6 +238,8 @@ def _conflict(record: RunRecord, catalog: Catalog) -> str | None:
     """In words, what the run has used in two versions, or in another than the submitted one."""
     origin = catalog.origin(record)
     conflicts = catalog.comparer.conflicts(origin)
+    if conflicts and not record.is_done:
+        conflicts = {key: others for key, others in conflicts.items() if not origin.is_assumed(key)}
     if not conflicts or not origin.usage:
         return None
     is_mixed = any(

@@ -184,9 +184,6 @@ class RunRecord:
         has_any = self.has_folder and self.layout.accepted(self.run).exists()
         return accepted_versions(self.layout, self.run, self.first_attempt) if has_any else {}
 
-    def provenance_digest(self) -> str:
-        return provenance_digest(self.provenance(), self.usage, self.accepted)
-
     def progress(self) -> str:
         with contextlib.suppress(OSError), (self.folder / "progress").open("rb") as stream:
             line = stream.readline(60).decode(errors="replace").strip()
@@ -221,7 +218,7 @@ class RunRecord:
         with contextlib.suppress(OSError):
             self.layout.index(self.run.job).mkdir(exist_ok=True)
             seconds = self.end.time - self.start.time if self.start and self.end else 0
-            note = index_summary(seconds, self.provenance_digest())
+            note = index_summary(seconds, provenance_digest(self.provenance(), self.usage, self.accepted))
             self.layout.index_entry(self.run, self.attempts, "done", stat_digest, note).touch()
             if self.index_entry and self.index_entry.stat_digest != stat_digest:
                 old = f"{self.index_entry.seconds}@{self.index_entry.provenance_digest}"
@@ -289,8 +286,9 @@ class Catalog:
         shared = (record.run.job, record.index_entry.provenance_digest) if record.index_entry else None
         found = self._origins.get(shared) or self._origins.get(record)
         if not found:
-            found = origin_of(record.files, record.usage, record.accepted, record.provenance())
-            is_as_indexed = shared == (record.run.job, record.provenance_digest())
+            provenance, usage, accepted = record.provenance(), record.usage, record.accepted
+            found = origin_of(record.files, usage, accepted, provenance, record.is_done)
+            is_as_indexed = shared == (record.run.job, provenance_digest(provenance, usage, accepted))
             self._origins[shared if is_as_indexed else record] = found
         return found
 

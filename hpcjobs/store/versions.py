@@ -39,7 +39,8 @@ class Origin:
     """What a run used. Runs that were made alike share one, so what follows from it is worked out once.
 
     `used` is empty for a run of version 0.1.0, which has only `whole`. `accepted` has the versions that
-    someone has declared alike. `gate` is the branch that its gate took.
+    someone has declared alike. `gate` is the branch that its gate took. `has_lost_usage` is true for a done
+    run whose used.json is damaged.
     """
 
     job: str
@@ -48,6 +49,7 @@ class Origin:
     whole: Mapping[str, str]
     accepted: Versions
     gate: str | None
+    has_lost_usage: bool
     ignored: Ignored = field(repr=False)
 
     def version(self, key: str) -> str | None:
@@ -61,12 +63,16 @@ class Origin:
         """The one that it used, and those accepted in its place."""
         return {*filter(None, [self.version(key)]), *self.accepted.get(key, ())}
 
+    def is_assumed(self, key: str) -> bool:
+        """Whether it counts only because nothing has reported. A live run may still report."""
+        return bool(self.usage and key in self.usage.assumed and key not in self.usage.versions)
+
     def ignores(self, key: str) -> bool:
         return bool(self.ignored.patterns and matcher(self.ignored.patterns)(key_name(key)))
 
 
 def origin_of(
-    files: RunFiles, usage: Usage | None, accepted: Versions, provenance: Mapping[str, Any]
+    files: RunFiles, usage: Usage | None, accepted: Versions, provenance: Mapping[str, Any], is_done: bool
 ) -> Origin:
     used = {**usage.assumed, **usage.versions} if usage else {}
     is_ignored, gate = matcher(files.ignore_patterns), provenance.get("gate")
@@ -81,6 +87,7 @@ def origin_of(
         },
         accepted=accepted,
         gate=("passed" if gate.get("passed") else "fell back") if isinstance(gate, dict) else None,
+        has_lost_usage=bool(is_done and provenance.get("records_usage") and not usage),
         ignored=Ignored((str(files.layout.root), str(files.layout.records)), files.ignore_patterns),
     )
 

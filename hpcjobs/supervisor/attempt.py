@@ -135,10 +135,8 @@ class Attempt:
 
     def prepare_index(self, seconds: float, provenance: Dict[str, Any], signals: Signals) -> None:
         files, upstream = self.files, upstream_attempts(self.files)
-        contents, built_on = (
-            contents_until_signal(self.layout, signals),
-            forget_redone_upstream(files, upstream),
-        )
+        contents = contents_until_signal(self.layout, signals)
+        built_on = forget_redone_upstream(files, upstream)
         checked = "" if find_staleness(files, upstream, contents) else stat_digest(files, upstream, contents)
         accepted = accepted_versions(self.layout, files.run, built_on.first if built_on else 0)
         self.index_fields = (
@@ -173,6 +171,7 @@ class Attempt:
             version,
             setting=self.config.environment_digest,
             snapshot=snapshot,
+            records_usage=True,
             gate=self.decision._asdict() if self.decision else None,
             script=digest(text),
             params=self.files.spec.values,
@@ -193,7 +192,7 @@ class Attempt:
                 folder = working_folder(self.files, snapshot, self.number - 1 if resumes else None)
                 env["HPCJOBS_CODE"] = str(stack.enter_context(folder))
             recorder = UsageRecorder(self.files, self.number, env, self.secrets, contents)
-            stack.callback(remove_tree, str(recorder.hook))
+            stack.callback(remove_tree, str(recorder.hook.folder))
             recorder.begin(self.script, self.config, self.submission)
             ended = self.run_command(signals, start, resumes, env, recorder)
             is_done = (ended.why, ended.status) == ("exited", 0)

@@ -12,7 +12,6 @@ from ..records.code import CODE_SUFFIXES, OUR_FILES, SETTINGS_SUFFIXES, USED_SUF
 from ..records.contents import HASH, Contents, Ignored, hash_file
 from ..records.fingerprints import ITSELF, LITTER, FileInfo, file_info, matcher
 from ..records.formats import CodeList, Failure, Submission, Usage, load, save
-from ..records.layout import names_in
 from ..records.packages import SitePackages
 from ..records.run_files import RunFiles
 from ..records.shell_names import IMAGE_SUFFIXES, named_files, named_variables, redirected_files
@@ -30,7 +29,7 @@ from ..records.usage import (
     split_key,
     variable_version,
 )
-from .environment import JOB_FILES
+from .hook import Hook, path_prefixes
 from .monitor import MonitorPlugin, ProcessMonitor, log
 from .table import SupervisorConfig
 
@@ -58,7 +57,7 @@ class UsageRecorder(MonitorPlugin):
         self.files = files
         self.layout = files.layout
         self.folder = self.layout.attempt(files.run, attempt)
-        self.hook = self.folder / "hook"
+        self.hook = Hook(self.folder / "hook")
         self.env = env
         self.secrets = secrets
         self.contents = contents
@@ -76,19 +75,17 @@ class UsageRecorder(MonitorPlugin):
         self.redirected: Set[str] = set()
         self.data: Dict[Path, str] = {}  # What the `path` parameters name, with its stamp at the start.
         self.sites: Dict[Tuple[str, str], Optional[SitePackages]] = {}
-        self.positions: Dict[str, int] = {}
-        self.has_report = False
         self.may_hook = True
         self.began = self.next_poll = time.monotonic()
         self.saved: Optional[Usage] = None
         paths = [self.layout.root, self.layout.records, *files.inputs().values()]
-        self.left_out = _prefixes([*paths, *files.outside_outputs().values()])
+        self.left_out = path_prefixes([*paths, *files.outside_outputs().values()])
 
     def begin(self, script: Path, config: SupervisorConfig, submission: Submission) -> None:
         """Note what is known before the command starts, and set HPCJOBS_HOOK in the job's variables."""
         layout, spec = self.layout, self.files.spec
         if config.secrets_file:
-            self.left_out += _prefixes([self.files.resolve(config.secrets_file)])
+            self.left_out += path_prefixes([self.files.resolve(config.secrets_file)])
         self.snapshot = layout.snapshots / submission.snapshot if submission.snapshot else None
         listed = load(CodeList, layout.manifest(submission.code)) if submission.code else None
         self.submitted = listed or self.submitted
@@ -105,18 +102,10 @@ class UsageRecorder(MonitorPlugin):
         for path in self.path_parameters():
             self.data[path] = self.contents.stamp(path, self.files.ignored)
         if self.may_hook:
-            self.write_hook()
+            working = path_prefixes([self.working] if self.snapshot else [])
+            self.hook.install(working, path_prefixes([layout.project]), self.left_out)
+            self.env["HPCJOBS_HOOK"] = str(self.hook.folder)
         self.save()
-
-    def write_hook(self) -> None:
-        """In the records, which every node of the job can reach."""
-        self.hook.mkdir()
-        (self.hook / "sitecustomize.py").write_bytes(JOB_FILES["supervisor/job_files/report_usage.py"] or b"")
-        working = _prefixes([self.working] if self.snapshot else [])
-        parts = [USED_SUFFIXES, working, _prefixes([self.layout.project]), self.left_out]
-        text = "\0\0\0".join("\0".join(part) or "/\n" for part in parts)
-        (self.hook / "settings").write_bytes(os.fsencode(text))
-        self.env["HPCJOBS_HOOK"] = str(self.hook)
 
     def note(self, key: str, version: str) -> None:
         seen = self.versions.setdefault(key, [])
@@ -153,10 +142,10 @@ class UsageRecorder(MonitorPlugin):
 
     def name_of(self, path: str) -> Optional[str]:
         """The file's name in the project, or its whole path if it lies elsewhere. None if it never counts."""
-        tops = _prefixes([self.working]) + _prefixes([self.layout.project])
+        tops = path_prefixes([self.working]) + path_prefixes([self.layout.project])
         top = next((top for top in tops if path.startswith(top)), "")
         name = path[len(top) :]
-        if self.snapshot and top in _prefixes([self.working]) and not (self.snapshot / name).exists():
+        if self.snapshot and top in path_prefixes([self.working]) and not (self.snapshot / name).exists():
             return None  # The run, or one upstream, has made it.
         is_ours = f"{os.path.join(self.layout.project, name)}/".startswith(self.left_out)
         is_foreign = matcher(LITTER)(name) if top else _GENERATED.search(path) or self.is_temporary(path)
@@ -166,7 +155,7 @@ class UsageRecorder(MonitorPlugin):
 
     def is_temporary(self, path: str) -> bool:
         folders = (self.env.get(name) for name in ("HPCJOBS_TMP", "HPCJOBS_RAY_TMP", "SLURM_TMPDIR"))
-        return path.startswith(_prefixes([Path(folder) for folder in folders if folder]))
+        return path.startswith(path_prefixes([Path(folder) for folder in folders if folder]))
 
     def scan_for_redirects(self, text: str) -> None:
         self.redirected.update(redirected_files(text))
@@ -245,29 +234,17 @@ class UsageRecorder(MonitorPlugin):
         in_sandbox = Path(f"{self.image}{folder}")
         return SitePackages(in_sandbox) if self.image and in_sandbox.is_dir() else None
 
-    def new_reports(self) -> Iterator[List[str]]:
-        for name in (name for name in names_in(self.hook) if name.startswith("report.")):
-            with open(self.hook / name, "rb") as stream:
-                stream.seek(self.positions.get(name, 0))
-                whole, _, _ = stream.read().rpartition(b"\0")
-            self.positions[name] = self.positions.get(name, 0) + len(whole) + bool(whole)
-            entries = (os.fsdecode(entry).split(" ", 2) for entry in dict.fromkeys(whole.split(b"\0")))
-            yield from (entry for entry in entries if len(entry) == 3)
-
     def read_reports(self) -> bool:
         """Returns whether there was any."""
-        reports = list(self.new_reports())
+        reports = self.hook.new_reports()
         for kind, version, path in reports:
-            self.has_report = True
             name = self.name_of(path) if kind in ("read", "written") else None
             if kind == "package":
                 self.note_package(version, path)
             elif kind == "named":
                 self.note_named(path)
             elif kind == "many":
-                log(
-                    f"over 1,000 settings files were read, so {path} and later ones count only under `inputs`"
-                )
+                log(f"over 1,000 settings files were read, so {path} and later ones count only as `inputs`")
             elif name and kind == "written":
                 self.written.add(name)
             elif name and os.path.basename(name) not in self.redirected:
@@ -304,11 +281,11 @@ class UsageRecorder(MonitorPlugin):
         return usage
 
     def assumed(self, is_done: bool) -> Dict[str, str]:
-        """All of the project's code, if no Python reported, or if code ran that cannot report."""
+        """All of the project's code, if Python has not reported, or if code ran that cannot report."""
         is_silent = any(
             name.endswith(CODE_SUFFIXES) and not name.endswith(SHELL_SUFFIXES) for name in self.named
         )
-        if self.has_report and not (is_done and is_silent):
+        if self.hook.has_reported() and not (is_done and is_silent):
             return {}
         names = (name for name in self.all_code if not name.endswith(".json"))
         return {
@@ -334,10 +311,8 @@ class UsageRecorder(MonitorPlugin):
 
         versions = {key: version for key, version in {**before.versions, **own}.items() if counts(key)}
         assumed = {key: v for key, v in self.assumed(is_done).items() if key not in own and counts(key)}
-        earlier, submitted = (
-            {},
-            {key: version for key, version in before.submitted.items() if key in versions},
-        )
+        earlier = {}
+        submitted = {key: version for key, version in before.submitted.items() if key in versions}
         for key, latest in {**versions, **assumed}.items():
             others = [*before.earlier.get(key, []), before.versions.get(key), *self.versions.get(key, [])]
             others.append(before.assumed.get(key) if key in assumed else None)
@@ -362,9 +337,3 @@ class UsageRecorder(MonitorPlugin):
             save(self.folder / "used.json", usage)
             self.saved = usage
         return usage
-
-
-def _prefixes(paths: List[Path]) -> Tuple[str, ...]:
-    """Each path as it is written and as it really is, ending in a slash."""
-    forms = (form for path in paths for form in (os.path.normpath(path), os.path.realpath(path)))
-    return tuple(dict.fromkeys(os.path.join(form, "") for form in forms))

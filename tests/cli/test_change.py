@@ -46,8 +46,9 @@ def test_force_archives_the_folder_and_makes_what_was_built_on_it_stale(lab):
     lab.pipeline()
     lab("submit", "score", "--seeds", "0-1")
     (lab.out("fit") / "note").write_text("mine")
+    lab.flag("differ")
     lab("submit", "fit", "--force")
-    assert os.listdir(lab.out("fit")) == ["best.pt"]
+    assert sorted(os.listdir(lab.out("fit"))) == ["best.pt", "noise"]
     assert [path.read_text() for path in lab.out("fit").parent.glob("archive/seed_0/*/note")] == ["mine"]
     assert list(lab.states("score").values()) == ["stale", "done"]
     assert "upstream-redone" in lab("collect").stdout
@@ -56,7 +57,7 @@ def test_force_archives_the_folder_and_makes_what_was_built_on_it_stale(lab):
     assert (lab.attempt("score") / "result.json").exists()
 
 
-def test_changed_code_reruns_nothing_but_is_told(lab):
+def test_an_attempt_records_its_commit_its_changes_and_its_script(lab):
     lab.pipeline()
     lab.write("model.py", "old")
     lab.commit()
@@ -68,13 +69,6 @@ def test_changed_code_reruns_nothing_but_is_told(lab):
     assert (lab.folder / f"outputs/hpc/records/fit/scripts/{made['script']}.sbatch").read_text() == lab(
         "render", "fit"
     ).stdout
-    lab.write("README.md", "words")
-    lab.commit()
-    assert "code has changed" not in lab("submit", "score").stderr
-    lab.write("model.py", "newer")
-    assert "The code has changed since score ran" in lab("submit", "score", "--seeds", "0-1").stderr
-    assert lab.starts("score", 0) == 1
-    assert "mixes code versions" in lab("collect").stderr
 
 
 def test_runs_of_an_earlier_definition_stay_as_their_own_group(lab):
@@ -197,7 +191,9 @@ def test_force_names_what_goes_stale_and_spares_a_run_that_is_being_read(lab):
     assert "score seed 1 is reading it" in lab.refuses("submit", "fit", "--seeds", "1", "--force")
     hold.unlink()
     assert submit.wait() == 0
-    assert "become stale: score seed 0" in lab("submit", "fit", "--force").stderr
+    assert (
+        "become stale unless it makes the same again: score seed 0" in lab("submit", "fit", "--force").stderr
+    )
 
 
 def test_force_keeps_a_copy_of_outputs_elsewhere(lab):
@@ -231,7 +227,7 @@ def test_a_change_around_the_command_is_told_and_another_result_file_is_another_
     lab.configure(job % ("x", 1))
     lab("submit", "a")
     lab.configure(job % ("x", 2))
-    assert "`env`, `setup`, `modules` or `render` has changed since a ran" in lab("submit", "a").stderr
+    assert "env.N (1 -> 2)" in lab.refuses("submit", "a")
     lab.configure(job % ("y", 2))
     lab("submit", "a", "--seeds", "1")
     assert lab.one("a", 0)["cause"] == "result-changed"
@@ -252,7 +248,8 @@ def test_a_snapshot_freezes_settings_links_secrets_and_lets_outputs_out(lab):
     (snapshot,) = lab.folder.glob("outputs/hpc/snapshots/[!.]*")
     assert (snapshot / "keys.sh").is_symlink()
     lab("clean", "--yes")
-    assert os.listdir(snapshot) == ["stray"]
+    assert not snapshot.exists()
+    assert os.listdir(lab.out("a").parent / "work/seed_0") == ["stray"]
     assert (lab.folder / "r0.json").read_text() == "1\n"
 
 
@@ -281,6 +278,7 @@ def test_a_purge_that_leaves_the_folders_of_the_records_holds_nothing_up(lab):
 @pytest.mark.parametrize(("job", "state"), [("fit", "stale"), ("score", "done")])
 def test_an_upstream_run_that_was_removed_and_made_again_is_another(lab, removed, job, state):
     lab.pipeline()
+    lab.flag("differ")
     lab("submit", "score")
     for folder in list(lab.folder.glob(f"outputs/hpc/r*s/{removed}")):
         shutil.rmtree(folder)

@@ -28,13 +28,14 @@ FIT = """
 """
 SCORE = """
     import sys, metric
-    open(sys.argv[2] + "/r.json", "w").write('{"value": %s%d}' % (open(sys.argv[1] + "/state").read(), metric.N))
+    state = open(sys.argv[1] + "/state").read()
+    open(sys.argv[2] + "/r.json", "w").write('{"value": %s%d}' % (state, metric.N))
 """
 
 
 @dataclass
 class Run:
-    """`versions` are the one that it last used, and those accepted. `read` is the state that a score is of."""
+    """`versions` are the one that it last used, and those accepted. `read` is the state that was scored."""
 
     versions: set
     text: str

@@ -82,5 +82,5 @@ def test_of_snapshots_only_our_copies_and_links_go(lab):
     (lab.folder / "scratch/snapshots/march/theirs.pt").symlink_to(lab.folder / "data")
     lab("submit", "j")
     lab("clean", "--yes")
-    names = sorted(path.name for path in lab.folder.glob("scratch/snapshots/*/*"))
-    assert names == ["best.pt", "new.pt", "notes", "old.pt", "theirs.pt"]
+    assert sorted(path.name for path in lab.folder.glob("scratch/snapshots/*/*")) == ["notes", "theirs.pt"]
+    assert sorted(os.listdir(lab.out("j").parent / "work/seed_0")) == ["best.pt", "new.pt", "old.pt"]

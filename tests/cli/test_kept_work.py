@@ -123,7 +123,9 @@ def test_after_clean_a_new_seed_joins_the_others_and_the_curves_stay(lab):
         jobs:
           data: {seeded: false, command: "echo 0.5 > {{ out }}/d; date +%N > {{ out }}/made.log"}
           a:
-            command: cp {{ data.out }}/d {{ out }}/r.json; echo '{"step":1,"loss":1}' > {{ out }}/metrics.jsonl
+            command: |
+              cp {{ data.out }}/d {{ out }}/r.json
+              echo '{"step":1,"loss":1}' > {{ out }}/metrics.jsonl
             result: r.json
     """)
     lab("submit", "a", "--seeds", "0-1")

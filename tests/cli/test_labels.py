@@ -105,7 +105,7 @@ def test_advice_for_a_run_behind_a_gathering_one_names_the_gathered_seeds(lab):
     lab.write("data", "1")
     lab("submit", "use", "--seeds", "0-1")
     lab.write("data", "22")
-    advice = lab("explain", "use", "--seeds", "1").stdout.partition("date: hpcjobs ")[2].splitlines()[0]
+    advice = lab("explain", "use", "--seeds", "1").stdout.partition("date: hpcjobs ")[2].partition(". ")[0]
     assert advice == "submit use --seeds 0-1"
     lab(*advice.split())
     assert [run["state"] for run in lab.runs("use")] == ["done", "done"]

@@ -204,7 +204,10 @@ def test_an_edit_between_submission_and_use_is_told_while_the_run_is_live(lab, g
     lab.write("score.py", "# a comment" + SCORE.format(0))
     assert "stale" not in lab("status").stdout
     lab.write("score.py", SCORE.format(10))
-    assert "it will be stale if it starts now: score.py changed since submission" in lab("status").stdout
+    assert (
+        "it will be stale if it starts now: score.py changed since submission" in lab.one("score")["detail"]
+    )
+    assert lab.one("fit")["outdated"] == []
     hold.unlink()
     assert submit.wait() == 1
     assert lab.one("score")["detail"] == "score.py changed between submission and use"
@@ -347,6 +350,7 @@ def test_a_terminal_asks(lab, typed, status, mean, outdated):
 def test_a_damaged_record_of_what_was_used_does_not_pass_as_current(lab):
     lab("submit", "score")
     (lab.attempt("score") / "used.json").write_text(json.dumps({"format": 1, "versions": 3}))
-    assert lab.one("score")["cause"] == "damaged-record"
-    lab("submit", "score")
+    assert lab.one("score")["outdated"] == ["the record of what it used (unreadable)"]
+    lab.refuses("submit", "score")
+    lab("accept")
     assert rows(lab, "--strict") == [({"0": 1}, [])]

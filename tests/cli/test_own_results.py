@@ -8,14 +8,21 @@ import pytest
 
 def test_a_failed_attempts_result_does_not_pass_for_the_retrys(lab):
     lab.configure("jobs: {j: {command: 'bash p.sh {{ out }}/r.json', result: r.json}}")
-    lab.write("p.sh", 'echo 0.1 > "$1"; exit 1')
+    lab.write("p.sh", 'case $HPCJOBS_ATTEMPT in 1) echo 0.1 > "$1"; exit 1;; 4) echo 0.1 > "$1";; esac')
     lab("submit", "j", status=1)
-    lab.write("p.sh", "true")
     for _ in range(2):
         lab("retry", status=1)
         assert lab.one("j")["cause"] == "missing-output" and "is a failed attempt's" in lab.one("j")["detail"]
-    lab.write("p.sh", 'echo 0.1 > "$1"')
     lab("retry")
+
+
+def test_a_failed_attempts_result_is_no_work_to_keep_once_the_program_is_mended(lab):
+    lab.configure("jobs: {j: {command: 'bash p.sh {{ out }}/r.json', result: r.json}}")
+    lab.write("p.sh", 'echo 0.1 > "$1"; exit 1')
+    lab("submit", "j", status=1)
+    lab.write("p.sh", "true")
+    lab("retry", status=1)
+    assert lab.one("j")["cause"] == "missing-output"
 
 
 def test_the_result_of_an_attempt_that_was_only_stopped_stands(lab):

@@ -121,6 +121,7 @@ def test_a_job_gathers_all_seeds_and_goes_stale_with_any_of_them(lab):
     fail.unlink()
     lab("retry")
     assert (lab.out("use") / "all").read_text() == '{"success": 0.50}\n{"success": 0.52}\n'
+    lab.flag("differ")
     lab("submit", "score", "--seeds", "2", "--force")
     assert [lab.one("best")["state"], lab.one("use")["state"]] == ["stale", "stale"]
     lab("submit", "best", "--seeds", "0-2")

@@ -224,7 +224,7 @@ def test_explain_shows_the_difference_without_secrets(lab):
     lab.write("p.py", text.format(9))
     lab.write("secrets.yaml", "db: hunter3")
     told = lab("explain", "a").stdout
-    assert "-GAIN = 0.1\n      +GAIN = 0.9" in told
+    assert "-GAIN = 0.1\n" in told and "+GAIN = 0.9\n" in told
     lab("accept")
     files = (path for path in lab.folder.glob("outputs/hpc/records/**/*") if path.is_file())
     stored = told + "".join(path.read_text(errors="replace") for path in files)

@@ -1,4 +1,4 @@
-"""What a run used is recorded on a real Slurm: behind srun, in a container, on two nodes and under bare sbatch."""
+"""What a run used is recorded behind srun, in a container, on two nodes and under bare sbatch."""
 
 import json
 import sys

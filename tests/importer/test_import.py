@@ -62,6 +62,8 @@ def seen(lab):
 
 
 def changes(env):
+    if "HPCJOBS_HOOK" in env and env.get("PYTHONPATH") == env["HPCJOBS_HOOK"]:
+        del env["PYTHONPATH"]
     names = {name for name in {*env, *os.environ} if env.get(name) != os.environ.get(name)}
     return {n: env.get(n) for n in names if not n.startswith(ADDED) or n == "SLURM_ARRAY_TASK_ID"}
 

@@ -1,9 +1,9 @@
 import json
 import math
-import re
 import shutil
 
 import pytest
+from lab import STEP
 
 import hpcjobs
 from hpcjobs.store.catalog import RunRecord
@@ -91,31 +91,30 @@ def note(lab, job, seed, **fields):
     shutil.rmtree(lab.folder / "outputs/hpc/records" / job / "index", ignore_errors=True)
 
 
-def test_seeds_made_in_different_ways_get_a_warning_and_fail_strict(lab):
+def test_seeds_that_took_different_branches_at_a_gate_get_separate_rows_and_fail_strict(lab):
     lab.pipeline()
     lab("submit", "score", "--seeds", "0-2")
     for seed in range(3):
-        note(lab, "score", seed, setting="aa")
         note(lab, "fit", seed, gate={"passed": True, "chosen": {"start": f"seed_{seed}/best.pt"}})
     assert lab("collect", "--strict").stderr == ""
-    note(lab, "score", 0, setting="bb")
     note(lab, "fit", 2, gate={"passed": False})
-    warnings = lab("collect", "--strict", status=1).stderr
-    assert "mixes settings (env, setup, modules or render): seeds 0 have bb; seeds 1-2 have aa" in warnings
-    assert "mixes branches at the gate of fit: seeds 0-1 have passed; seeds 2 have fallen back" in warnings
+    assert "as the seeds differ in the gate in fit" in lab("collect", "--strict", status=1).stderr
+    assert {group["params"]["made_with"]: list(group["seeds"]) for group in lab.groups()} == {
+        "the gate in fit passed": ["0", "1"],
+        "the gate in fit fell back": ["2"],
+    }
 
 
-def test_seeds_trained_by_different_code_get_a_warning_though_one_version_scored_them(lab):
+def test_a_job_that_gathers_seeds_made_by_different_code_gets_a_note(lab):
     gather = {"seeded": False, "needs": "score", "command": "echo 1 > {{ out }}/r.json", "result": "r.json"}
     lab.pipeline(f"  gather: {json.dumps(gather)}\n")
     lab("submit", "fit", "--seeds", "0-1")
-    lab.write("model.py", "changed = True")
-    lab("submit", "gather", "--seeds", "0-2")
-    (warning,) = lab.groups("score")[0]["warnings"]
-    assert re.fullmatch(r"mixes code versions of fit: seeds 0-1 have \w+; seeds 2 have \w+", warning)
-    assert lab.groups("gather")[0]["warnings"] == ["gathers seeds with different code versions of fit"]
-    lab("collect", "score", "--strict", status=1)
-    lab("collect", "score", "--strict", "--seeds", "0-1")
+    lab.write("step.sh", STEP + "true")
+    lab("submit", "fit", "--seeds", "2")
+    lab("submit", "score", "--recorded")
+    assert [list(group["seeds"]) for group in lab.groups("score")] == [["0", "1"], ["2"]]
+    lab("submit", "gather", "--recorded")
+    assert lab.groups("gather")[0]["notes"] == ["gathers seeds that differ in step.sh in fit"]
 
 
 def test_one_provenance_is_opened_for_all_runs_that_were_made_alike(lab, monkeypatch):

@@ -207,7 +207,7 @@ def test_groups_trained_by_different_code_get_a_warning(lab):
     lab.write("step.sh", STEP)
     lab("submit", "score", "--seeds", "0-1", "lr=0.5,0.6")
     assert lab("compare", "score").stderr == ""
-    lab.write("model.py", "changed = True")
+    lab.write("step.sh", STEP + "true")
     lab("submit", "score", "--seeds", "0-1", "lr=0.7")
     warning = lab("compare", "score", "lr=0.7", "--against", "lr=0.5").stderr
-    assert "the groups have different code versions, code versions of fit, which" in warning
+    assert "the groups differ in step.sh in fit and step.sh, which" in warning

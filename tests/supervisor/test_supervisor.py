@@ -88,7 +88,7 @@ def test_a_full_disk_never_leaves_a_run_that_looks_done(lab, full):
     if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", lab.folder]).returncode:
         pytest.skip("this machine allows no private mount")
     disk = f"outputs/hpc/{full}"
-    fills = f"echo 1 > {{{{ out }}}}/best.pt; head -c 9M /dev/zero > {disk}/big || true"
+    fills = f"echo 1 > {{{{ out }}}}/best.pt; rm $HPCJOBS_HOOK/*; head -c 9M /dev/zero > {disk}/big || true"
     lab.configure(f"jobs: {{a: {{command: '{fills}', outputs: [best.pt]}}}}")
     script = f"mkdir -p {disk}; mount -t tmpfs -o size=1m none {disk}; "
     script += '"$0" -m hpcjobs submit a; "$0" -m hpcjobs status --json'

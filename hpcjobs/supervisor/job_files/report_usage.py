@@ -1,7 +1,7 @@
 """The `sitecustomize` of every Python that a job starts. It reports which code and settings are read.
 
 It runs inside other people's programs. So it imports next to nothing, keeps no file open, and swallows its
-own errors. `supervisor.usage` writes the file `settings` beside it, and reads the reports.
+own errors. `supervisor.hook` writes the file `settings` beside it, and reads the reports.
 """
 
 import os
@@ -20,6 +20,14 @@ def read_file(path: str, most: int) -> bytes:
     descriptor = os_open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         return os_read(descriptor, most)
+    finally:
+        os_close(descriptor)
+
+
+def append(path: str, data: bytes) -> None:
+    descriptor = os_open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        os_write(descriptor, data)
     finally:
         os_close(descriptor)
 
@@ -46,11 +54,10 @@ class Reporter:
         self.settings_files = 0
 
     def report(self, kind: str, version: str, path: str) -> None:
-        descriptor = os_open(self.report_file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
-            os_write(descriptor, os.fsencode(kind + " " + version + " " + path + "\0"))
-        finally:
-            os_close(descriptor)
+            append(self.report_file, os.fsencode(kind + " " + version + " " + path + "\0"))
+        except OSError:  # As on a full disk. Without this file, the supervisor counts all the project's code.
+            os.unlink(FOLDER + "/settings")
 
     def is_new(self, kind: str, path: str) -> bool:
         if (kind, path) in self.seen:
