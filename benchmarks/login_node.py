@@ -14,7 +14,18 @@ import sys
 import time
 from pathlib import Path
 
-from on_testbed import HPCJOBS, heading, main, medians, project, run, show, timed, wait_until_idle
+from on_testbed import (
+    HPCJOBS,
+    copy_seed_0,
+    heading,
+    main,
+    medians,
+    project,
+    run,
+    show,
+    timed,
+    wait_until_idle,
+)
 
 CONFIG = """
 jobs:
@@ -119,17 +130,7 @@ def finished_project(groups: int) -> Path:
     """Seed 0 of each group really runs. Its folders are copied for seeds 1 to 99."""
     folder = project(CONFIG)
     run(HPCJOBS, "submit", "a", "lr=" + ",".join(map(str, range(groups))), "--site", "local", cwd=folder)
-    for first in list(folder.glob("outputs/hpc/r*/a/*/seed_0")):
-        for seed in range(1, 100):
-            shutil.copytree(first, first.with_name(f"seed_{seed}"))
-    for path in folder.glob("outputs/hpc/records/a/submissions/*"):
-        fields = json.loads(path.read_text())
-        rows = [
-            [100 * index + seed, group, seed, 0]
-            for index, group, _, _ in fields["rows"]
-            for seed in range(100)
-        ]
-        path.write_text(json.dumps(fields | {"rows": rows}))
+    copy_seed_0(folder, 100)
     if len(json.loads(run(HPCJOBS, "status", "--json", cwd=folder))["runs"]) != 100 * groups:
         sys.exit("the copied runs were not all found")
     return folder

@@ -1,6 +1,7 @@
 """Runs a benchmark as a plain user on the tests' own Slurm, so that no real cluster is flooded."""
 
 import compileall
+import json
 import shutil
 import statistics
 import subprocess
@@ -69,6 +70,17 @@ def project(config: str) -> Path:
     folder = Path(tempfile.mkdtemp(dir="."))
     (folder / "hpcjobs.yaml").write_text(config)
     return folder.absolute()
+
+
+def copy_seed_0(folder: Path, seeds: int) -> None:
+    """Make each group of the job `a` look as if it had run this many seeds."""
+    for first in list(folder.glob("outputs/hpc/r*/a/*/seed_0")):
+        for seed in range(1, seeds):
+            shutil.copytree(first, first.with_name(f"seed_{seed}"))
+    for path in folder.glob("outputs/hpc/records/a/submissions/*"):
+        fields = json.loads(path.read_text())
+        rows = [[seeds * row[0] + seed, row[1], seed, 0] for row in fields["rows"] for seed in range(seeds)]
+        path.write_text(json.dumps(fields | {"rows": rows}))
 
 
 def wait_until_idle() -> None:
