@@ -10,11 +10,12 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .config.project import FILE, LOCAL_FILE, Config, find_config
 from .errors import InputError, plain_errors, suggest
+from .records.fingerprints import FileInfo, file_info
 from .request import (
     Seeds,
     SweepSource,
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     import pandas
     import submitit
 
-    from .config.project import Config
     from .diagnostics.checks import CheckResult
     from .dispatch.accept import Acceptance
     from .dispatch.clean import CleanPlan
@@ -74,12 +74,27 @@ class Project:
     ) -> None:
         self._file = Path(config) if config else None
         self._site = site
+        self._config: Config | None = None
+        self._stamps: list[FileInfo | None] = []
         if not lazy:
-            self.config = open_project(self._file, site)
+            self._read_config()
 
-    @cached_property
+    @property
     def config(self) -> Config:
-        return open_project(self._file, self._site)
+        """It is read again after an edit, as a notebook keeps one project for days."""
+        return self._config if self._config and self._stamps == self._file_stamps() else self._read_config()
+
+    def _read_config(self) -> Config:
+        self._file = self._file or find_config(Path.cwd())
+        self._config = open_project(self._file, self._site)
+        self._file = self._file and self._file.absolute()
+        self._stamps = self._file_stamps()
+        return self._config
+
+    def _file_stamps(self) -> list[FileInfo | None]:
+        if not self._config or not self._file:
+            return []
+        return [file_info(self._config.folder / name) for name in (self._file.name, FILE, LOCAL_FILE)]
 
     # Public API
 
@@ -323,7 +338,14 @@ class Project:
 
     def states(self, job: JobName | None, seeds: Seeds, params: Params) -> list[RunState]:
         with self._errors_and_umask() as config:
-            return states_of(config, Catalog(config.layout), self._selection(job, seeds, params))
+            catalog = Catalog(config.layout)
+            if any(
+                name not in config.jobs for name in catalog.jobs()
+            ):  # An edit to a script is a change too.
+                from .importer.as_is import with_recorded_scripts
+
+                config = with_recorded_scripts(config, None)
+            return states_of(config, catalog, self._selection(job, seeds, params))
 
     def refresh(self, states: Sequence[RunState]) -> list[RunState]:
         with self._errors_and_umask() as config:

@@ -16,12 +16,13 @@ import click
 from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
 from ..plan.runs import Plan, describe_runs
-from ..records.advice import command_line, identifying
+from ..records.advice import command_line, picking
 from ..records.layout import Run, format_seeds
 from ..records.secrets import redact
 from ..results.labels import GroupKey, align_columns, distinguishing_labels, format_label
 from ..status.state import LIVE, RunState, describe_changes
 from ..status.states import CODE_CHANGED
+from ..store.catalog import Catalog
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -130,8 +131,9 @@ def _by_job(states: Sequence[RunState]) -> Iterable[list[RunState]]:
 
 def _command(verb: str, states: Sequence[RunState]) -> str:
     """For these runs of one job: their seeds, and the parameters that were given to them all."""
-    first, *rest = map(identifying, {key_of(state): state.record.files.spec for state in states}.values())
-    shared = {key: text for key, text in first.items() if all(other.get(key) == text for other in rest)}
+    specs, first = {key_of(state): state.record.files.spec for state in states}.values(), states[0].record
+    # `accept` must not cover a group that was not shown.
+    shared = picking(specs, Catalog(first.layout).specs(first.run.job) if verb == "accept" else ())
     seeds = [state.record.run.seed for state in states]
     return redact(command_line(verb, states[0].record.files.spec, seeds, shared))
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..config.project import Config
@@ -13,21 +14,23 @@ from ..errors import InputError
 from ..plan.sweeps import full_key
 from ..records.contents import manifest_id, some_names
 from ..records.formats import Acceptances, Failure, load, save
-from ..records.layout import Run, names_in, run_name
+from ..records.layout import Run, names_in, run_label, run_name
 from ..records.processes import this_process
 from ..records.secrets import redact
-from ..records.staleness import changed_inputs
+from ..records.staleness import UNCHECKED, changed_inputs
 from ..records.texts import TextStore
-from ..records.usage import INPUT, PACKAGE, Versions, key_name, key_of, split_key
+from ..records.usage import FILE, INPUT, PACKAGE, Versions, key_name, key_of, split_key
 from ..status.changes import ChangeFinder
-from ..status.select import Selection, all_runs, select
-from ..status.state import LIVE, Change, RunState
+from ..status.select import Selection, all_runs, marked_states, select
+from ..status.state import LIVE, UNHASHED, Change, RunState
 from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
 from ..store.lock import submit_lock
 from ..store.versions import Origin
-from .definitions import DefinitionMatcher
+from .definitions import DefinitionMatcher, report_renamed_jobs
 from .renaming import check_renaming, rename_job
+
+log = logging.getLogger("hpcjobs")
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,18 @@ def accept(config: Config, request: AcceptRequest) -> dict[Run, Acceptance]:
         matcher = _match_definitions(config, request)
         catalog = Catalog(config.layout, matcher.specs.values(), math.inf)
         runs = request.runs or select(config, catalog, request.selection)
-        found = _accept_changes(config, catalog, runs, is_submitting=bool(request.runs))
+        unchecked = list(_unchecked(config, Catalog(config.layout, matcher.specs.values()), runs))
+        found = _accept_changes(config, catalog, runs, {run.job for run in request.runs})
+        for run, key in unchecked:
+            if run in found and key in found[run].versions:
+                raise InputError(
+                    f"{key_name(key)} has now been hashed, and is not what {run_label(run)} used. "
+                    "Nothing was accepted. If the change is harmless, accept again."
+                )
+        if not (found or matcher.kept or renamed or request.runs):
+            # Only `submit` names a variable that this shell lacks, so that is never accepted along with more.
+            found = _accept_changes(config, catalog, runs, config.jobs)
+            report_renamed_jobs(config, catalog)
         for run, edit in matcher.kept.items():
             if run not in renamed or edit != "an edit to the command":
                 found.setdefault(run, Acceptance()).names.insert(0, edit)
@@ -105,8 +119,9 @@ def _match_definitions(config: Config, request: AcceptRequest) -> DefinitionMatc
         specs = (catalog.spec(*run[:2]) for run in everything if run.job == job)
         if any(up[0] in renamed for spec in specs for up in spec.upstream):
             renamed.add(job)  # Its command names the job, or its name follows from that job's.
-        if job in config.jobs and (job in renamed or any(run.job == job for run in picked)):
-            matcher.match(job)
+        is_picked = any(run.job == job for run in picked)
+        if job in config.jobs and (is_picked or job in renamed):
+            matcher.match(job, may_be_edited=is_picked)
         matcher.refresh(job)
     return matcher
 
@@ -121,11 +136,19 @@ def _full_name(config: Config, job: str | None, key: str) -> str:
         return key if "." in key else f"{job}.{key}"
 
 
+def _unchecked(config: Config, catalog: Catalog, runs: Collection[Run]) -> Iterator[tuple[Run, str]]:
+    """What `status` finds too large to hash. The user cannot have known that it has changed."""
+    for run, state in marked_states(config, catalog, runs).items():
+        yield from ((run, change.key) for change in state.outdated if change.new == UNHASHED)
+        files, built_on = state.record.files, state.cause == UNCHECKED and state.record.files.input_snapshot()
+        for name in changed_inputs(files, built_on, catalog.contents) if built_on else ():
+            yield run, key_of(INPUT, name)
+
+
 def _accept_changes(
-    config: Config, catalog: Catalog, runs: Collection[Run], is_submitting: bool
+    config: Config, catalog: Catalog, runs: Collection[Run], submitted_jobs: Collection[str]
 ) -> dict[Run, Acceptance]:
-    states = get_states(catalog, runs)
-    finder = ChangeFinder(config, catalog, {run.job for run in (runs if is_submitting else states)})
+    states, finder = get_states(catalog, runs), ChangeFinder(config, catalog, submitted_jobs)
     origins: dict[str, set[Origin]] = {}
     for state in (state for state in states.values() if state.record.is_done):
         origins.setdefault(state.record.run.job, set()).add(catalog.origin(state.record))
@@ -136,7 +159,21 @@ def _accept_changes(
             _among_seeds(acceptance, catalog.origin(state.record), origins[run.job])
         if acceptance.versions:
             found[run] = acceptance
+    _warn_of_joined_rows(catalog, {run: each for run, each in found.items() if states[run].record.is_done})
     return found
+
+
+def _warn_of_joined_rows(catalog: Catalog, found: Mapping[Run, Acceptance]) -> None:
+    first: dict[tuple[str, str, str], Origin] = {}
+    joined = set()
+    for run, acceptance in found.items():
+        origin = catalog.origin(catalog.record(run))
+        for key in (key for key in acceptance.versions if split_key(key)[0] == FILE and key in origin.used):
+            other = first.setdefault((run.job, run.group, key), origin)
+            if not any(catalog.comparer.is_covered(other, key, version) for version in origin.versions(key)):
+                joined.add((run.job, key_name(key)))
+    for job, name in sorted(joined):
+        log.warning("the seeds of %s used different versions of %s. Accepted, they share a row.", job, name)
 
 
 def _of_run(finder: ChangeFinder, state: RunState) -> Acceptance:

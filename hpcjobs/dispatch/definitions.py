@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from ..config.jobs import Job
 from ..config.project import Config
 from ..errors import InputError
-from ..plan.groups import Group
+from ..plan.groups import HASH_DIGITS, Group
 from ..plan.resolving import resolve
 from ..plan.runs import Plan, describe_runs
 from ..records.advice import shell_word
@@ -78,6 +78,18 @@ def _may_be_same(old: RecordedGroup, job: Job, new: GroupSpec) -> bool:
     )
 
 
+def report_renamed_jobs(config: Config, catalog: Catalog, names: Sequence[str] = ()) -> None:
+    """Say so if one of these jobs, or any with no runs, has the definition of a job that is gone."""
+    known = catalog.jobs()
+    for old in (job for job in known if job not in config.jobs):
+        definitions = [group.definition for group in recorded_groups(catalog, old, config.aliases())]
+        for new in names or (job for job in config.own_jobs if job not in known):
+            if config.jobs[new].definition in definitions:
+                log.info(
+                    "If %s was called %s, this keeps its runs: hpcjobs accept %s --was %s", *[new, old] * 2
+                )
+
+
 def report_edited_jobs(config: Config, catalog: Catalog, plan: Plan) -> None:
     """Say so if runs start only because their job was edited or renamed."""
     known = catalog.jobs()
@@ -89,12 +101,7 @@ def report_edited_jobs(config: Config, catalog: Catalog, plan: Plan) -> None:
     for name, groups in fresh.items():
         job = groups[0].job
         if name not in known:
-            for orphan in (other for other in known if other not in config.jobs):
-                if any(old.definition == job.definition for old in recorded_groups(catalog, orphan, aliases)):
-                    log.info(
-                        "If %s was called %s, this keeps its runs: hpcjobs accept %s --was %s",
-                        *[name, orphan] * 2,
-                    )
+            report_renamed_jobs(config, catalog, [name])
             continue
         last = recorded_groups(catalog, name, aliases)
         edited = [old for old in last if old.definition == last[0].definition != job.definition]
@@ -128,14 +135,23 @@ class DefinitionMatcher:
     specs: dict[tuple[str, str], GroupSpec] = field(default_factory=dict)
     kept: dict[Run, str] = field(default_factory=dict)
 
-    def match(self, name: str) -> None:
-        """Call it for upstream jobs first."""
+    def match(self, name: str, may_be_edited: bool) -> None:
+        """Call it for upstream jobs first. Unless `may_be_edited`, only a renaming upstream is followed."""
         job, recorded = self.config.jobs[name], recorded_groups(self.catalog, name, self.aliases)
         resolved = [(old, new) for old in recorded if (new := self._today(old))]
         taken: dict[str, RecordedGroup] = {}
         for old, new in resolved:
             is_edited = new.name != old.spec.group and _may_be_same(old, job, new.spec)
-            if not (is_edited and self._is_picked(old) and self._is_latest(old, resolved)):
+            is_allowed = may_be_edited or old.definition in (None, job.definition)
+            if not (is_edited and is_allowed and self._is_picked(old)):
+                continue
+            if not self._is_latest(old, resolved):
+                if old.definition and old.definition["command"] != job.definition["command"]:
+                    log.info(
+                        "%s ran an earlier command, and there are later runs. To keep both: %s",
+                        describe_runs(old.runs),
+                        f"hpcjobs accept {name} group={old.spec.group[-HASH_DIGITS:]}",
+                    )
                 continue
             rival = taken.setdefault(new.name, old)
             if rival is old:
@@ -218,12 +234,14 @@ class DefinitionMatcher:
                     f"hpcjobs accept {name} {shell_word(f'{param}={show(new.params[param])}')}"
                 )
         if rivals := list(self._with_results(new)):
+            if old.definition == new.job.definition:
+                return
             log.warning(
                 "%s have run anew since the edit, so the earlier runs stay apart from them.",
                 describe_runs(rivals),
             )
-            return
-        self.aliases.groups[f"{name}/{new.name}"] = old.spec.group
+        else:
+            self.aliases.groups[f"{name}/{new.name}"] = old.spec.group
         self.aliases.definitions[f"{name}/{old.spec.group}"] = new.job.definition
         self.specs[name, old.spec.group] = new.spec._replace(group=old.spec.group)
         self.kept |= dict.fromkeys(old.runs, _edit_in_words(old, new.job, new.spec))
@@ -234,6 +252,6 @@ class DefinitionMatcher:
         if live := [run for run in runs if states[run].state in LIVE]:
             raise InputError(
                 f"{describe_runs(live)} are running anew. "
-                f"First: hpcjobs cancel {new.job.name} group={new.name[-12:]}"
+                f"First: hpcjobs cancel {new.job.name} group={new.name[-HASH_DIGITS:]}"
             )
         return (run for run in runs if states[run].record.is_done)

@@ -6,17 +6,20 @@ import contextlib
 import logging
 from collections.abc import Collection, Mapping, Sequence
 
-from ..errors import OutdatedError
+from ..errors import InputError, OutdatedError
 from ..plan.runs import Plan, describe_runs
-from ..records.advice import command_line, identifying
+from ..records.advice import command_line, picking
+from ..records.code import checkpoints_written
 from ..records.fingerprints import LITTER, LOGS, list_files, matcher
 from ..records.formats import Failure
 from ..records.layout import Run, run_label
 from ..records.staleness import UNCHECKED, find_staleness
+from ..records.usage import FILE, split_key
 from ..status.changes import ChangeFinder
-from ..status.state import LIVE, Change, RunState, describe_changes
+from ..status.state import ALL_CODE_COUNTS, LIVE, Change, RunState, describe_changes
 from ..status.states import CODE_CHANGED
-from ..store.catalog import RunRecord
+from ..store.catalog import Catalog, RunRecord
+from ..store.syntax import syntax_digest
 
 log = logging.getLogger("hpcjobs")
 
@@ -38,8 +41,9 @@ def runs_to_redo(
                 at_stake[run] = changes
     finder.comparer.remember()
     if at_stake and not may_redo:
-        raise _error(plan, states, at_stake, wanted)
+        raise _error(finder.catalog, plan, states, at_stake, wanted)
     if at_stake:
+        _check_syntax(finder, at_stake)
         log.info("Starting afresh, as they are outdated: %s.", describe_runs(at_stake))
     return {run for run in redo if states[run].state not in LIVE}
 
@@ -68,14 +72,40 @@ def _has_work(finder: ChangeFinder, state: RunState, resumes: bool) -> bool:
     with contextlib.suppress(Failure):
         places += files.outside_outputs().values()
         result = files.resolve(files.spec.result) if files.spec.result else None
-    return any(
+    return bool(_checkpoint_in_project(record)) or any(
         info.size and place / name != result
         for place in places
         for name, info in list_files(place, matcher(LITTER + LOGS)).files.items()
     )
 
 
+def _checkpoint_in_project(record: RunRecord) -> str | None:
+    """One that an unfinished run may have written. Starting afresh does not take it away."""
+    start, end, layout = record.start, record.end, record.layout
+    if record.is_done or not start or not end:
+        return None
+    return next(
+        checkpoints_written(layout.project, [layout.root, layout.records], start.time, end.time), None
+    )
+
+
+def _check_syntax(finder: ChangeFinder, at_stake: Mapping[Run, Sequence[Change]]) -> None:
+    """Good runs must not be archived for an attempt that cannot start."""
+    edits = {change: run for run, changes in at_stake.items() for change in changes}
+    for change, run in edits.items():
+        kind, name = split_key(change.key)
+        origin = finder.catalog.origin(finder.catalog.record(run))
+        if kind == FILE and name.endswith(".py") and not origin.is_assumed(change.key):
+            old, new = (finder.comparer.text(origin, name, version) for version in (change.old, change.new))
+            if old and new and syntax_digest(name, old) and not syntax_digest(name, new):
+                raise InputError(
+                    f"{name} has a syntax error now, so nothing was submitted. "
+                    "If it only needs a later Python than that of hpcjobs, submit its job with --force."
+                )
+
+
 def _error(
+    catalog: Catalog,
     plan: Plan,
     states: Mapping[Run, RunState],
     at_stake: Mapping[Run, Sequence[Change]],
@@ -89,13 +119,17 @@ def _error(
         seconds = sum(_seconds(states[run].record) for run in runs)
         unfinished = "" if is_done else ", unfinished"
         lines.append(f"  {describe_runs(runs)} ({_duration(seconds)} of work{unfinished}): {names}")
-    choices = ["To start them afresh, add --redo."]
+    if any(catalog.origin(states[run].record).is_assumed(c.key) for run in at_stake for c in at_stake[run]):
+        lines.append(ALL_CODE_COUNTS)
+    left = next(filter(None, (_checkpoint_in_project(states[run].record) for run in at_stake)), None)
+    first = f"remove checkpoints outside their folders, such as {left}, and " if left else ""
+    choices = [f"To start them afresh, {first}add --redo."]
     for job in dict.fromkeys(run.job for run in at_stake):
         own = [run for run in at_stake if run.job == job]
-        first, *rest = map(identifying, {run.group: plan.groups[run].spec for run in own}.values())
-        shared = {key: text for key, text in first.items() if all(other.get(key) == text for other in rest)}
+        shared = picking({run.group: plan.groups[run].spec for run in own}.values(), catalog.specs(job))
         command = command_line("accept", plan.groups[own[0]].spec, [run.seed for run in own], shared)
-        choices.append(f"To keep those of {job}, if the change is harmless: {command}")
+        resume = "" if all(states[run].record.is_done for run in own) else ", so that they can resume"
+        choices.append(f"To keep those of {job}{resume}, if the change is harmless: {command}")
     may_use_recorded = all(run not in wanted and states[run].state == "done" for run in at_stake)
     if may_use_recorded:
         choices.append("To build on them as they are, add --recorded.")

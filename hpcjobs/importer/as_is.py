@@ -14,6 +14,7 @@ from ..config.project import Config
 from ..errors import InputError
 from ..records.fingerprints import digest
 from ..records.secrets import CARRIER
+from ..records.usage import SCRIPT_PARAM
 from ..store.catalog import Catalog
 from .command import extra_thread_limits
 from .directives import array_variables, default_array, put_directives, put_variables, slurm_variables
@@ -31,7 +32,7 @@ from .naming import script_job_name
 from .options import Array
 
 log = logging.getLogger("hpcjobs")
-SCRIPT_PARAM, FOLDER_PARAM = "sbatch_script", "submitted_from"
+FOLDER_PARAM = "submitted_from"
 
 
 @dataclass(frozen=True)

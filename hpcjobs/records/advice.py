@@ -3,10 +3,11 @@
 import os
 import re
 import shlex
-from typing import Dict, Iterable, Mapping, Optional
+from typing import Collection, Dict, Iterable, Mapping, Optional
 
 from .formats import GroupSpec
 from .layout import format_seeds
+from .values import show
 
 
 def shell_word(text: str) -> str:
@@ -32,6 +33,24 @@ def command_line(
         name = key[len(job) + 1 :] if key.startswith(job + ".") else key
         words.append(name + "=" + (text.replace(",", "\\,") if would_sweep else text))
     return " ".join(map(shell_word, words))
+
+
+def picking(specs: Collection[GroupSpec], others: Iterable[GroupSpec] = ()) -> Dict[str, str]:
+    """KEY=VALUE that all these groups of a job match: those that they were given, and what `others` lack."""
+    first = next(iter(specs))
+    shared = {
+        key: value for key, value in first.params.items() if all(s.params.get(key) == value for s in specs)
+    }
+    telling = {key for other in others for key in shared if other.params.get(key) != shared[key]}
+    given = identifying(first).items()
+    return {
+        **{
+            key if "." in key else f"{first.job}.{key}": show(shared[key])
+            for key in sorted(telling)
+            if shared[key] is not None
+        },
+        **{key: text for key, text in given if all(identifying(spec).get(key) == text for spec in specs)},
+    }
 
 
 def identifying(spec: GroupSpec) -> Dict[str, str]:

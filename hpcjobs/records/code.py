@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Collection, Dict, Iterator, List, Optional, Tuple
 
-from .fingerprints import digest
+from .fingerprints import digest, file_info
 from .layout import SUPERVISOR_FOLDER
 from .processes import output_of
 
@@ -13,9 +13,15 @@ VERSION_FILE = ".hpcjobs-version.json"
 CODE_SUFFIXES = (".py", ".pyx", ".sh", ".bash", ".c", ".cc", ".cpp", ".cu", ".h", ".jl", ".R", ".rs")
 # Programs also write files of these kinds, so they count only when git tracks them.
 SETTINGS_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".gin", ".xml", ".urdf")
+# These stay out of the digest of all the code, which is compared with that of runs from version 0.1.0.
+MORE_CODE_SUFFIXES = (".hpp", ".cuh", ".r", ".m", ".lua", ".pl", ".rb", ".js", ".go", ".java", "Makefile")
 # These count too when a run reads or names them.
-OTHER_SUFFIXES = (".json", ".jsonnet", ".txt", ".conf", ".mjcf", ".usda", ".j2", ".jinja", ".sbatch", ".so")
-USED_SUFFIXES = CODE_SUFFIXES + SETTINGS_SUFFIXES + OTHER_SUFFIXES
+OTHER_SUFFIXES = (
+    *(".json", ".jsonnet", ".txt", ".conf", ".env", ".args", ".j2", ".jinja", ".ipynb", ".sbatch", ".so"),
+    *(".mjcf", ".usda", ".xacro", ".sdf"),
+)
+USED_SUFFIXES = CODE_SUFFIXES + MORE_CODE_SUFFIXES + SETTINGS_SUFFIXES + OTHER_SUFFIXES
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".pkl", ".msgpack", ".zip", ".npz", ".h5")
 OUR_FILES = ("hpcjobs.yaml", "hpcjobs.local.yaml", "submit_all.sh", VERSION_FILE)
 
 
@@ -68,11 +74,12 @@ def code_files(project: Path, ignore: Collection[Path]) -> Dict[str, str]:
 
 
 def settings_files(project: Path, ignore: Collection[Path]) -> List[str]:
-    """Files that a command may take its options from, unless git ignores them."""
-    tracked = git_files(project)
+    """Files that a command may take its options from, and rarer kinds of code, unless git ignores them."""
+    tracked, suffixes = git_files(project), SETTINGS_SUFFIXES + MORE_CODE_SUFFIXES
     others = git_files(project, "--others", "--exclude-standard") if tracked else None
-    found = walk_code(project, ignore, SETTINGS_SUFFIXES) if others is None else others
-    names = [n for n in tracked if n.endswith(".json")] + [n for n in found if n.endswith(SETTINGS_SUFFIXES)]
+    found = walk_code(project, ignore, suffixes) if others is None else others
+    names = [name for name in tracked if name.endswith((".json", *MORE_CODE_SUFFIXES))]
+    names += [name for name in found if name.endswith(suffixes)]
     inside = tuple(f"{folder}/" for folder in ignore)
     return [name for name in names if not f"{project}/{name}".startswith(inside)]
 
@@ -83,6 +90,14 @@ def project_files(project: Path, ignore: Collection[Path]) -> List[str]:
     names = [*code_files(project, ignore), *settings_files(project, ignore)]
     names += [name for name in ignored if name.endswith(CODE_SUFFIXES + SETTINGS_SUFFIXES)]
     return sorted({name for name in names if os.path.basename(name) not in OUR_FILES})
+
+
+def checkpoints_written(project: Path, ignore: Collection[Path], start: float, end: float) -> Iterator[str]:
+    """Checkpoints in the project from that time. No Python reports them, since torch writes them in C++."""
+    for name in walk_code(project, ignore, CHECKPOINT_SUFFIXES):
+        info = file_info(project / name)
+        if info and start <= info.mtime / 1e9 <= end:
+            yield name
 
 
 def current_commit(project: Path) -> Optional[str]:

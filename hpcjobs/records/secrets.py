@@ -72,13 +72,18 @@ def written_secrets(text: str) -> Iterator[Tuple[int, int]]:
         yield match.span(match.lastindex or 0)
 
 
+def secret_spans(text: str) -> List[Tuple[int, int]]:
+    """As `written_secrets`, with those that a program has printed or that stand in an address."""
+    in_addresses = (match.span(1) for match in _IN_URL.finditer(text))
+    return sorted([*written_secrets(text), *_named_secrets(text, _PRINTED), *in_addresses])
+
+
 def redact(text: str, known: Collection[str] = ()) -> str:
     """Masks the `known` values, and whatever looks like a secret in a script or a log."""
     for value in known:
         text = text.replace(value, "...")
-    spans = [*written_secrets(text), *_named_secrets(text, _PRINTED)]
     pieces, place = [], 0
-    for start, end in sorted(spans + [match.span(1) for match in _IN_URL.finditer(text)]):
+    for start, end in secret_spans(text):
         if start >= place:
             pieces += [text[place:start], "..."]
         place = max(place, end)

@@ -12,8 +12,8 @@ _NOT_THE_USERS = re.compile(
     r"|CONDA|MAMBA|LD|NCCL|GLOO|MASTER|CC)_\w*|(EBROOT|EBVERSION|MODULE|PYTHON|BASH)\w*|\w*_NUM_THREADS"
     r"|\w*_(VISIBLE_DEVICES|PROXY|proxy|CACHE|CACHE_DIR)|(CUDA|JAVA|HF|TORCH)_(HOME|PATH|ROOT)|WANDB_(MODE|DIR)"
     r"|(C|MAN|LIBRARY_|PKG_CONFIG_)?PATH|HOME|USER|LOGNAME|E?UID|GROUPS|HOST(NAME)?|SHELL|SHLVL|TERM|LANG|TZ"
-    r"|(OLD)?PWD|TMP(DIR)?|TEMP|SCRATCH|PROJECT(_DIR)?|WORK|DISPLAY|VIRTUAL_ENV|PS\d|IFS|S?RANDOM|SECONDS|PPID"
-    r"|LINENO|OPT(ARG|IND)|REPLY|PIPESTATUS|FUNCNAME|OSTYPE|EPOCH\w+|(LOCAL_|NODE_)?RANK|WORLD_SIZE|_"
+    r"|(OLD)?PWD|TMP(DIR)?|SCRATCH|PROJECT(_DIR)?|WORK|DISPLAY|VIRTUAL_ENV|PS\d|IFS|S?RANDOM|SECONDS|PPID"
+    r"|LINENO|OPT(ARG|IND)|REPLY|PIPESTATUS|FUNCNAME|OSTYPE|EPOCH\w+|(LOCAL|NODE)_RANK|WORLD_SIZE|_"
 )
 _VARIABLE = r"\$\{?([A-Za-z_]\w*)"
 _WORD = re.compile(r"""(?:\$\{\w+\}|[^\s'"`;&|<>(){}=,:\[\]@])+""")
@@ -33,13 +33,22 @@ def named_files(text: str) -> List[str]:
     words = _WORD.findall(re.sub(r"\$\{\w+:?[-=]", " ", text).replace('"/', "/"))
     suffixes = USED_SUFFIXES + IMAGE_SUFFIXES
     names = [word for word in words if word.endswith(suffixes) or _MAY_BE_A_PROGRAM.fullmatch(word)]
+    names += ["Makefile"] if "make" in words else []
     folders = re.findall(r"""\b(?:cd|pushd) +["']?([\w./-]+)""", text)
     return list(dict.fromkeys([*names, *(f"{top}/{name}" for top in folders[:5] for name in names)]))
 
 
-def redirected_files(text: str) -> List[str]:
-    """The last parts of the names after `>`."""
-    return re.findall(r""">>?\s*(?:\S*/)?["']?([^\s/"';&|)]+)""", without_comments(text))
+def named_modules(text: str) -> List[str]:
+    """The files that `-m MODULE` may stand for, from the folder that holds the package."""
+    modules = re.findall(r" -m +([A-Za-z_][\w.]*)", without_comments(text))
+    return [module.replace(".", "/") + end for module in modules for end in (".py", "/__main__.py")]
+
+
+def written_names(text: str) -> List[str]:
+    """The last parts of the names after `>`, and of those that `cp` and its like write to."""
+    pattern = r"""(?m)(?:>>?\s*|\b(?:cp|mv|tee|rsync) [^;&|>\n]*?(?=\S+ *(?:[;&|>]|$)))(\S+)"""
+    words = re.findall(pattern, without_comments(text))
+    return [re.sub(r""".*/|["';&|)]""", "", word) for word in words]
 
 
 def named_variables(text: str, known: Collection[str] = ()) -> List[str]:

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Set
 
-from .contents import HASH, MTIME, Contents, some_names
+from .contents import HASH, MTIME, Contents, hash_file, some_names
 from .fingerprints import FILES_IN_AN_OLD_STAMP, ITSELF, digest, file_info, list_files, stamp, stamp_of
 from .formats import AttemptEnd, InputSnapshot, Usage, load
 from .layout import run_label
@@ -135,8 +135,14 @@ def _is_as_before(
     with_litter = list_files(path, lambda inside: f"{path}/{inside}" in ours).files
     if old_stamp in (stamp_of(each, FILES_IN_AN_OLD_STAMP) for each in (now, with_litter)):
         return max(times[FILES_IN_AN_OLD_STAMP:], default=0) <= built_on.time
-    manifest = contents.manifest(path, files.ignored) if old_content else {}
-    return digest([(inside, entry[HASH]) for inside, entry in manifest.items()]) == old_content
+    if not old_content:
+        return False
+    manifest = contents.manifest(path, files.ignored)
+    hashes = {inside: entry[HASH] for inside, entry in manifest.items()}
+    littered = [
+        (inside, hashes[inside] if inside in hashes else hash_file(path / inside)) for inside in with_litter
+    ]
+    return old_content in (digest(list(hashes.items())), digest(littered))
 
 
 def _last_result(files: RunFiles, built_on: InputSnapshot) -> Any:

@@ -8,22 +8,38 @@ from typing import Iterable, Optional, Sequence, Set, Tuple
 
 from .fingerprints import digest
 from .layout import Layout, names_in
-from .secrets import redact
+from .secrets import is_secret, secret_spans
 
 MOST_BYTES_PER_FILE = 512 << 10
 MOST_BYTES_AT_ONCE = 8 << 20  # For one attempt, or one submission.
 MOST_FILES_AT_ONCE = 2000
+_PRIVATE_NAME = re.compile(
+    r"secret|credential|passw|\.env$|(^|api.?|access.?|hf.?|wandb.?)(token|key|auth)s?\."
+)
+# NAME = VALUE in any language. A bare `key` or `token` is most often a dictionary's, or a model's.
+_SETTING = re.compile(
+    r"""(?<![\w-])([A-Za-z_][\w-]{0,80})["']?\]?(?: *: *\w+ *=| *[:=])[ \t]*["']?"""
+    r"""([^\s"',;()\[\]{}]{4,4096})"""
+)
+_LOOKS_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/=_-]{20,}")
 
 
 def is_private_name(name: str) -> bool:
-    """Such a file may hold a secret in a form that `redact` cannot know, so only its hash is kept."""
-    return bool(
-        re.search(r"secret|credential|passw|(token|key|auth)s?(?![a-z])", os.path.basename(name).lower())
-    )
+    """Such a file may hold a secret in a form that `masked` cannot know, so only its hash is kept."""
+    return bool(_PRIVATE_NAME.search(os.path.basename(name).lower()))
 
 
 def masked(data: bytes, secrets: Sequence[str] = ()) -> bytes:
-    return redact(data.decode(errors="surrogateescape"), secrets).encode(errors="surrogateescape")
+    """Each secret becomes a word that still parses, and that tells almost any two values apart."""
+    text, values = data.decode(errors="surrogateescape"), list(secrets)
+    for name, value in _SETTING.findall(text):
+        is_key = re.search("(?i)key|token|auth|secret", name) and _LOOKS_RANDOM.fullmatch(value)
+        if is_key or is_secret(name, value):
+            values.append(value)
+    values += [text[start:end] for start, end in secret_spans(text)]
+    for value in sorted(set(values), key=len, reverse=True):
+        text = text.replace(value, f"MASKED_{digest(value)[:3]}")
+    return text.encode(errors="surrogateescape")
 
 
 class TextStore:

@@ -25,6 +25,7 @@ INPUT = "input"  # Only in accepted.json: a declared input, as it was declared.
 WHOLE = "whole"  # A run of version 0.1.0 has only digests: of all its code, its settings and its image.
 LOST_USAGE = f"{WHOLE}:record of what it used"
 
+SCRIPT_PARAM = "sbatch_script"  # Of a script that runs as it is. Its text is part of the identity.
 UNSET = "(unset)"
 HIDDEN = "#"  # Starts a digest that stands for a text which is long, or may be private.
 Versions = Dict[str, Set[str]]

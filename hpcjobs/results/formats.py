@@ -147,9 +147,7 @@ def warning_lines(summaries: Sequence[Summary]) -> list[str]:
     ]
     for job in dict.fromkeys(summary.job for summary in summaries if summary.outdated):
         names = list(dict.fromkeys(name for s in summaries if s.job == job for name in s.outdated))
-        lines.append(
-            f"{job} has outdated scores: {some_names(names)}. To see why: hpcjobs explain {job}"
-        )
+        lines.append(f"{job} has outdated scores: {some_names(names)}. To see why: hpcjobs explain {job}")
     return list(dict.fromkeys(lines))
 
 

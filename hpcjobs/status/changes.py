@@ -35,7 +35,7 @@ from ..records.usage import (
 )
 from ..store.catalog import Catalog, RunRecord
 from ..store.versions import Origin
-from .state import GONE, UNREADABLE, Change, RunState, describe_changes
+from .state import GONE, UNHASHED, UNREADABLE, Change, RunState, describe_changes
 from .states import failed_upstream
 
 
@@ -112,7 +112,8 @@ class ChangeFinder:
             old = origin.version(key)
             new = old and (settings.get(key) or self._today(origin, job, key))
             if old and new and new != old and not self.comparer.is_covered(origin, key, new):
-                found.append(Change(origin.job, key, old, new))
+                is_unchecked = self.comparer.is_unchecked(origin, key, old, new)
+                found.append(Change(origin.job, key, old, UNHASHED if is_unchecked else new))
         return tuple(sorted(found, key=lambda change: split_key(change.key)[0] == PACKAGE))
 
     def _today(self, origin: Origin, job: Job | None, key: str) -> str | None:

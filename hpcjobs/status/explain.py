@@ -16,7 +16,7 @@ from ..records.texts import is_private_name
 from ..records.usage import FILE, acceptances, split_key
 from ..store.catalog import Catalog, RunRecord
 from .logs import OWN_LINE, log_tail
-from .state import LIVE, Change, RunState, describe_changes
+from .state import ALL_CODE_COUNTS, LIVE, Change, RunState, describe_changes
 from .states import CODE_CHANGED
 
 MOST_DIFFS = 5
@@ -90,6 +90,8 @@ def _differences(state: RunState) -> Iterator[str]:
     conflicts = comparer.conflicts(origin).items()
     changes = [Change(origin.job, key, min(others), origin.used[key]) for key, others in conflicts]
     files = [change for change in (*changes, *state.outdated) if split_key(change.key)[0] == FILE]
+    if any(change.job == origin.job and origin.is_assumed(change.key) for change in files):
+        yield ALL_CODE_COUNTS
     for change in files[:MOST_DIFFS]:
         name = split_key(change.key)[1]
         comparer.paths[change.new] = catalog.layout.project / name

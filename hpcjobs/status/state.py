@@ -18,7 +18,11 @@ from ..store.catalog import Row, RunRecord
 LIVE = ("pending", "running")
 UNSUCCESSFUL = ("failed", "cancelled", "skipped")
 
-GONE, UNREADABLE = "(gone)", "(unreadable)"
+GONE, UNREADABLE, UNHASHED = "(gone)", "(unreadable)", "(copied or touched, and too large to hash here)"
+ALL_CODE_COUNTS = (
+    "All of the project's code counts, since no Python reported what was read. "
+    "If the job replaces PYTHONPATH, add to it instead. Otherwise list what it does not need under `ignore`."
+)
 
 
 class Change(NamedTuple):
@@ -32,7 +36,7 @@ class Change(NamedTuple):
     @property
     def name(self) -> str:
         """Such as `model.py`, or `numpy (1.26.4 -> 2.0.1)`. It never shows a hash."""
-        if self.new in (GONE, UNREADABLE):
+        if self.new in (GONE, UNREADABLE, UNHASHED):
             return f"{key_name(self.key)} {self.new}"
         old, new = (readable_version(self.key, version) for version in (self.old, self.new))
         return f"{key_name(self.key)} ({old} -> {new})" if old and new and old != new else key_name(self.key)

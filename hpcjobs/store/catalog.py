@@ -281,6 +281,9 @@ class Catalog:
             )
         return record
 
+    def specs(self, job: str) -> list[GroupSpec]:
+        return [self.spec(job, group) for group in dict.fromkeys(run.group for run in self.runs(job))]
+
     def origin(self, record: RunRecord) -> Origin:
         """How the run was made. The index tells which runs were made alike, so only one of them is opened."""
         shared = (record.run.job, record.index_entry.provenance_digest) if record.index_entry else None

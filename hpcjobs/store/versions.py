@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..records.contents import Contents, Ignored, Manifest
+from ..records.contents import Contents, Difference, Ignored, Manifest
 from ..records.fingerprints import digest, matcher
 from ..records.formats import Usage, load_fields, save
 from ..records.processes import output_of
@@ -29,6 +29,7 @@ from ..records.usage import (
     key_of,
     split_key,
 )
+from .syntax import syntax_digest
 
 # The digests in provenance.json, and what messages call them.
 WHOLE_NAMES = {"code": "code", "setting": "settings", "image_stamp": "image"}
@@ -93,7 +94,7 @@ def origin_of(
 
 
 class VersionComparer:
-    """Python files are alike if their syntax trees are, and folders if the files that count are."""
+    """Files are alike if their syntax is, and folders if the files that count are."""
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
@@ -112,14 +113,19 @@ class VersionComparer:
             return True
         kind, name = split_key(key)
         if kind in (DATA, IMAGE):
-            old, new = (
-                self.manifests.get(version) or self.contents.load(version) for version in (one, other)
-            )
-            path = self.layout.project / name
-            return bool(old and new and not self.contents.between(old, new, path, origin.ignored).is_certain)
-        if kind == FILE and name.endswith(".py"):
-            return self._tree(origin, name, one) == self._tree(origin, name, other)
-        return False
+            found = self._difference(origin, key, one, other)
+            return found is not None and not any(found)
+        return kind == FILE and self._tree(origin, name, one) == self._tree(origin, name, other)
+
+    def is_unchecked(self, origin: Origin, key: str, old: str, new: str) -> bool:
+        """Whether they may well be alike, but there was too much to hash."""
+        found = self._difference(origin, key, old, new) if split_key(key)[0] in (DATA, IMAGE) else None
+        return found is not None and not found.is_certain
+
+    def _difference(self, origin: Origin, key: str, one: str, other: str) -> Difference | None:
+        old, new = (self.manifests.get(version) or self.contents.load(version) for version in (one, other))
+        path = self.layout.project / split_key(key)[1]
+        return self.contents.between(old, new, path, origin.ignored) if old and new else None
 
     def is_covered(self, origin: Origin, key: str, version: str) -> bool:
         """Whether the run used this version or one like it, or has been accepted for it."""
@@ -156,13 +162,14 @@ class VersionComparer:
 
     def _tree(self, origin: Origin, name: str, version: str) -> str:
         """A digest of the syntax tree. It is the version itself where there is no text to parse."""
-        if version not in self._trees:
+        entry = version + Path(name).suffix
+        if entry not in self._trees:
             text = self.text(origin, name, version)
             if text is None:
                 return version
-            self._trees[version] = _tree_digest(text) or version
+            self._trees[entry] = syntax_digest(name, text) or version
             self._has_new_trees = True
-        return self._trees[version]
+        return self._trees[entry]
 
     def remember(self) -> None:
         """Save the trees' digests, so that the next command need not parse the files again."""
@@ -170,15 +177,3 @@ class VersionComparer:
             self._has_new_trees = False
             with contextlib.suppress(OSError):
                 save(self._trees_file, {"trees": self._trees})
-
-
-def _tree_digest(text: bytes) -> str | None:
-    import ast
-    import warnings
-
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return "tree-" + digest(ast.dump(ast.parse(text)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
 from ..records.atomic import atomic_write
-from ..records.code import VERSION_FILE, code_files, code_version
+from ..records.code import VERSION_FILE, checkpoints_written, code_files, code_version
 from ..records.contents import Contents, Ignored
 from ..records.fingerprints import digest, stamp
 from ..records.formats import (
@@ -131,7 +131,15 @@ class Attempt:
             contents.budget = BYTES_HASHED_AT_LEAST + BYTES_HASHED_PER_SECOND * (end.time - start.time)
         outside = self.files.outside_outputs().items()
         manifests = {name: contents.store(contents.manifest(path, Ignored())) for name, path in outside}
-        return end._replace(manifests=manifests, content=content_digest(self.files, manifests, contents))
+        end, layout = end._replace(manifests=manifests), self.layout
+        ours = [layout.root, layout.records]
+        elsewhere = (
+            layout.project / n for n in checkpoints_written(layout.project, ours, start.time, end.time)
+        )
+        declared = {path for _, path in outside}
+        if is_again and any(declared.isdisjoint([path, *path.parents]) for path in elsewhere):
+            return end  # Runs downstream may read that checkpoint, and nothing tells whether it is the same.
+        return end._replace(content=content_digest(self.files, manifests, contents))
 
     def prepare_index(self, seconds: float, provenance: Dict[str, Any], signals: Signals) -> None:
         files, upstream = self.files, upstream_attempts(self.files)

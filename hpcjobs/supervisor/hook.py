@@ -1,12 +1,25 @@
 """The supervisor's side of `job_files/report_usage.py`: the folder that holds it, and its reports."""
 
 import os
+import re
 from pathlib import Path
 from typing import Dict, Iterable, List, NamedTuple, Sequence, Tuple
 
 from ..records.code import USED_SUFFIXES
 from ..records.layout import names_in
 from .environment import JOB_FILES
+
+# With our folder on PYTHONPATH, such a default in shell, make or Python would never apply.
+PYTHONPATH_DEFAULT = re.compile(
+    r"""\$\{PYTHONPATH:?[-=][^}]|-[zn] "?\$\{?PYTHONPATH\b|PYTHONPATH *\?=|setdefault\(["']PYTHONPATH"""
+    r"""|PYTHONPATH["'] not in """
+)
+# A Python that is started in one of these ways may not find our folder.
+HIDES_HOOK = re.compile(
+    r"""\bPYTHONPATH=(?!\S*PYTHONPATH)|unset [\w ]*PYTHONPATH|\benv -[iu]|--export|\bssh """
+    r"""|python[\d.]* -\w*[IES](?! -S "\$supervisor")"""
+)
+ENTERS_CONTAINER = re.compile(r"\b(apptainer|singularity|docker|podman|enroot) |--container-image")
 
 
 class Report(NamedTuple):

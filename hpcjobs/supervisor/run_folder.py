@@ -1,5 +1,6 @@
 """Prepare a run's folder and outputs for an attempt, so that it resumes only from its own work."""
 
+import hashlib
 import math
 import re
 import shutil
@@ -26,6 +27,13 @@ PROGRAM_FAILURES = (
     "missing-output",
     "bad-result",
     "shared-checkpoint",
+)
+_SETTINGS_DUMP = re.compile(
+    r"(args|config|cfg|params|opts|options|settings|meta|command)\w*\.(json|ya?ml|txt|toml)$"
+)
+# The fields of a curve's row that differ each time.
+_TIMING = re.compile(
+    rb'(?i)"[^"]*(time|second|elapsed|duration|per_s|fps|sps|memory)[^"]*": *("[^"]*"|[^,}]*)'
 )
 
 
@@ -122,15 +130,28 @@ def forget_redone_upstream(files: RunFiles, upstream: Dict[str, int]) -> Optiona
 def content_digest(files: RunFiles, outside: Dict[str, str], contents: Contents) -> str:
     """A digest of all that the run made, but for its logs. Empty if there is too much to hash, or nothing."""
     declared = tuple(f"{path}/" for path in files.outputs().values())
-    found = {}
+    found, curves = {}, {}
     for place, folder in enumerate((files.out, files.layout.work(files.run))):
         for name, info in list_files(folder, matcher(LITTER)).files.items():
             if not matcher(LOGS)(name) or f"{folder}/{name}/".startswith(declared):
                 found[f"{place}/{name}"] = folder / name, info.size
-    if not (found or outside) or sum(size for _, size in found.values()) > contents.budget:
+            elif name.endswith("metrics.jsonl"):
+                curves[f"{place}/{name}"] = folder / name
+    # A run that has left only its settings keeps its real work somewhere else.
+    has_work = outside or declared or not all(map(_SETTINGS_DUMP.search, found))
+    if not has_work or sum(size for _, size in found.values()) > contents.budget:
         return ""
     hashes = {name: hash_file(path, contents.should_stop) for name, (path, _) in found.items()}
+    hashes.update({name: _curve_digest(path) for name, path in curves.items()})
     return digest([hashes, outside]) if all(hashes.values()) else ""
+
+
+def _curve_digest(path: Path) -> str:
+    hasher = hashlib.sha256()
+    with open(path, "rb") as stream:
+        for line in stream:
+            hasher.update(_TIMING.sub(b"", line))
+    return hasher.hexdigest()
 
 
 def archive_output(files: RunFiles, path: Path, place: Path, since: float) -> None:

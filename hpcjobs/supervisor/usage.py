@@ -6,21 +6,29 @@ import re
 import string
 import time
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional, Set, Tuple
+from typing import Dict, Iterator, List, Optional, Tuple
 
-from ..records.code import CODE_SUFFIXES, OUR_FILES, SETTINGS_SUFFIXES, USED_SUFFIXES, project_files
+from ..records.code import (
+    CODE_SUFFIXES,
+    MORE_CODE_SUFFIXES,
+    OUR_FILES,
+    SETTINGS_SUFFIXES,
+    USED_SUFFIXES,
+    project_files,
+)
 from ..records.contents import HASH, Contents, Ignored, hash_file
 from ..records.fingerprints import ITSELF, LITTER, FileInfo, file_info, matcher
 from ..records.formats import CodeList, Failure, Submission, Usage, load, save
 from ..records.packages import SitePackages
 from ..records.run_files import RunFiles
-from ..records.shell_names import IMAGE_SUFFIXES, named_files, named_variables, redirected_files
+from ..records.shell_names import IMAGE_SUFFIXES, named_files, named_modules, named_variables, written_names
 from ..records.texts import MOST_BYTES_PER_FILE, TextStore
 from ..records.usage import (
     DATA,
     FILE,
     IMAGE,
     PACKAGE,
+    SCRIPT_PARAM,
     SETTING,
     VARIABLE,
     image_path,
@@ -29,13 +37,11 @@ from ..records.usage import (
     split_key,
     variable_version,
 )
-from .hook import Hook, path_prefixes
+from .hook import ENTERS_CONTAINER, HIDES_HOOK, PYTHONPATH_DEFAULT, Hook, path_prefixes
 from .monitor import MonitorPlugin, ProcessMonitor, log
 from .table import SupervisorConfig
 
-SHELL_SUFFIXES = (".sh", ".bash", ".sbatch")
-# Behind our folder on PYTHONPATH, such a default would never apply, and the program's imports would fail.
-_PYTHONPATH_DEFAULT = re.compile(r"""\$\{PYTHONPATH:?[-=][^}]|-[zn] "?\$\{?PYTHONPATH\b""")
+SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", "Makefile")
 # Outside the project, code in these is generated or unpacked, and is not the user's own.
 _GENERATED = re.compile(r"/\.|/torchinductor|/lib/python[\d.]+/|^/(usr|etc|proc|cvmfs)/|^/tmp/tmp")
 
@@ -72,10 +78,11 @@ class UsageRecorder(MonitorPlugin):
         self.submitted = CodeList({}, None)
         self.all_code: Dict[str, str] = {}
         self.named: Dict[str, Optional[FileInfo]] = {}  # Those that no Python has reported, as they were.
-        self.redirected: Set[str] = set()
+        self.shell = ""  # The text of the job's script, and of the shell scripts that it names.
+        self.has_silent_python = False
         self.data: Dict[Path, str] = {}  # What the `path` parameters name, with its stamp at the start.
         self.sites: Dict[Tuple[str, str], Optional[SitePackages]] = {}
-        self.may_hook = True
+        self.has_pythonpath_default = False
         self.began = self.next_poll = time.monotonic()
         self.saved: Optional[Usage] = None
         paths = [self.layout.root, self.layout.records, *files.inputs().values()]
@@ -84,6 +91,8 @@ class UsageRecorder(MonitorPlugin):
     def begin(self, script: Path, config: SupervisorConfig, submission: Submission) -> None:
         """Note what is known before the command starts, and set HPCJOBS_HOOK in the job's variables."""
         layout, spec = self.layout, self.files.spec
+        if SCRIPT_PARAM in spec.values:
+            self.left_out += path_prefixes([layout.project / spec.values[SCRIPT_PARAM]])
         if config.secrets_file:
             self.left_out += path_prefixes([self.files.resolve(config.secrets_file)])
         self.snapshot = layout.snapshots / submission.snapshot if submission.snapshot else None
@@ -95,13 +104,14 @@ class UsageRecorder(MonitorPlugin):
             self.note(key_of(SETTING, name), version)
         if config.container:
             self.note_image(self.env.get("HPCJOBS_IMAGE", ""))
-        self.scan_for_redirects(script.read_text("utf-8", "replace"))
+        self.shell = script.read_text("utf-8", "replace")
         self.note_variables(spec.named_variables)
         for word in spec.named_files:
             self.note_word(word, self.working)
         for path in self.path_parameters():
             self.data[path] = self.contents.stamp(path, self.files.ignored)
-        if self.may_hook:
+        has_pythonpath = self.snapshot or self.env.get("PYTHONPATH")
+        if has_pythonpath or not (self.has_pythonpath_default or PYTHONPATH_DEFAULT.search(self.shell)):
             working = path_prefixes([self.working] if self.snapshot else [])
             self.hook.install(working, path_prefixes([layout.project]), self.left_out)
             self.env["HPCJOBS_HOOK"] = str(self.hook.folder)
@@ -157,12 +167,6 @@ class UsageRecorder(MonitorPlugin):
         folders = (self.env.get(name) for name in ("HPCJOBS_TMP", "HPCJOBS_RAY_TMP", "SLURM_TMPDIR"))
         return path.startswith(path_prefixes([Path(folder) for folder in folders if folder]))
 
-    def scan_for_redirects(self, text: str) -> None:
-        self.redirected.update(redirected_files(text))
-        own_lines = re.sub(r"(?m)^ *export (APPTAINERENV_)?PYTHONPATH=\$HPCJOBS_CODE.*", "", text)
-        if _PYTHONPATH_DEFAULT.search(own_lines) and not (self.snapshot or self.env.get("PYTHONPATH")):
-            self.may_hook = False
-
     def note_word(self, word: str, beside: Path) -> None:
         """A word of shell may name a file. A variable that only the script knows is taken for its folder."""
         text = string.Template(word).safe_substitute(self.env)
@@ -176,7 +180,7 @@ class UsageRecorder(MonitorPlugin):
 
     def note_named(self, path: str) -> None:
         name = self.name_of(path)
-        if not name or key_of(FILE, name) in self.versions or os.path.basename(name) in self.redirected:
+        if not name or key_of(FILE, name) in self.versions:
             return
         if name.endswith(IMAGE_SUFFIXES):
             image = self.layout.project / name
@@ -193,8 +197,9 @@ class UsageRecorder(MonitorPlugin):
         self.note_file(name, path, "")
         with contextlib.suppress(OSError), open(path, "rb") as stream:
             text = stream.read(MOST_BYTES_PER_FILE).decode(errors="replace")
+            self.has_pythonpath_default |= bool(PYTHONPATH_DEFAULT.search(text))
             if name.endswith(SHELL_SUFFIXES) or re.match(r"#!.*\b(ba|z)?sh\b", text):
-                self.scan_for_redirects(text)
+                self.shell += "\n" + text
                 self.note_variables(named_variables(text, self.configured_variables()))
                 for word in named_files(text):
                     self.note_word(word, Path(path).parent)
@@ -243,11 +248,13 @@ class UsageRecorder(MonitorPlugin):
                 self.note_package(version, path)
             elif kind == "named":
                 self.note_named(path)
+            elif kind == "silent":
+                self.has_silent_python = True
             elif kind == "many":
                 log(f"over 1,000 settings files were read, so {path} and later ones count only as `inputs`")
             elif name and kind == "written":
                 self.written.add(name)
-            elif name and os.path.basename(name) not in self.redirected:
+            elif name:
                 if name in self.named:  # What Python read replaces what was there at the start.
                     del self.named[name]
                     self.versions.pop(key_of(FILE, name), None)
@@ -267,7 +274,10 @@ class UsageRecorder(MonitorPlugin):
         """Call it before the working folder is emptied."""
         self.read_reports()
         for name, info in self.named.items():
-            if not name.endswith(CODE_SUFFIXES) and file_info(self.working / name) != info:
+            if (
+                not name.endswith(CODE_SUFFIXES + MORE_CODE_SUFFIXES)
+                and file_info(self.working / name) != info
+            ):
                 self.written.add(name)  # By a program that does not report, as in `tee log.txt`.
         now = Contents(self.layout, self.contents.budget if is_done else 0, self.contents.should_stop)
         for path, stamp in self.data.items():
@@ -280,29 +290,43 @@ class UsageRecorder(MonitorPlugin):
         self.texts.keep((self.working / split_key(key)[1], version) for key, version in usage.assumed.items())
         return usage
 
+    def has_run_silent_code(self) -> bool:
+        """Whether a language other than Python was named, or a Python program that may have run unseen."""
+        unread = [name for name in self.named if not name.endswith(SHELL_SUFFIXES)]
+        if any(name.endswith(CODE_SUFFIXES + MORE_CODE_SUFFIXES) and name[-3:] != ".py" for name in unread):
+            return True
+        modules = tuple(f"/{name}" for name in named_modules(self.shell))
+        unread += [
+            n for n in self.all_code if f"/{n}".endswith(modules) and key_of(FILE, n) not in self.versions
+        ]
+        may_hide = HIDES_HOOK.search(self.shell) or (not self.image and ENTERS_CONTAINER.search(self.shell))
+        return bool(may_hide) and any(name.endswith(".py") for name in unread)
+
     def assumed(self, is_done: bool) -> Dict[str, str]:
         """All of the project's code, if Python has not reported, or if code ran that cannot report."""
-        is_silent = any(
-            name.endswith(CODE_SUFFIXES) and not name.endswith(SHELL_SUFFIXES) for name in self.named
-        )
-        if self.hook.has_reported() and not (is_done and is_silent):
+        is_silent = self.has_silent_python or (is_done and self.has_run_silent_code())
+        if self.hook.has_reported() and not is_silent:
             return {}
         names = (name for name in self.all_code if not name.endswith(".json"))
         return {
             key_of(FILE, name): self.all_code[name]
             for name in names
             if not f"{self.layout.project}/{name}/".startswith(self.left_out) and not self.is_ignored(name)
-            if name.endswith(CODE_SUFFIXES) or not self.is_written_since(name)
+            if self.snapshot or not (name.endswith(SETTINGS_SUFFIXES) and self.is_new(name))
         }
 
-    def is_written_since(self, name: str) -> bool:
+    def is_new(self, name: str) -> bool:
         info, start = file_info(self.working / name), file_info(self.folder / "start.json")
-        is_newer = info and start and not self.snapshot and info.mtime >= start.mtime
-        return name.endswith(SETTINGS_SUFFIXES) and bool(
-            is_newer or os.path.basename(name) in self.redirected
-        )
+        return bool(info and start and info.mtime >= start.mtime)
+
+    def note_shell_writes(self) -> None:
+        """Shell does not report. A file counts as written if it is new, and shell writes to such a name."""
+        targets = set(written_names(self.shell))
+        names = (name for kind, name in map(split_key, self.versions) if kind == FILE)
+        self.written.update(name for name in names if os.path.basename(name) in targets and self.is_new(name))
 
     def save(self, is_done: bool = False) -> Usage:
+        self.note_shell_writes()
         before, own = self.before, {key: seen[-1] for key, seen in self.versions.items()}
 
         def counts(key: str) -> bool:

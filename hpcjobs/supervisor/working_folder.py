@@ -4,19 +4,22 @@ Each attempt copies the submitted code into it, and takes that out again. What t
 """
 
 import contextlib
+import itertools
 import os
 import shutil
 from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Tuple
 
 from ..records.code import VERSION_FILE
-from ..records.fingerprints import file_info
+from ..records.fingerprints import FileInfo, file_info
 from ..records.formats import Failure, load_fields, save
-from ..records.layout import Run, files_and_links
+from ..records.layout import Run, files_and_links, names_in
 from ..records.run_files import RunFiles
+from .monitor import log
 from .readiness import upstream_files
 
 PLACED = ".hpcjobs-placed.json"
+MOST_BYTES_COPIED = 1 << 30  # Of what upstream runs left. Each file counts as 1 MiB at least.
 
 
 @contextlib.contextmanager
@@ -27,33 +30,47 @@ def working_folder(files: RunFiles, snapshot: Path, resumed_from: Optional[int])
     folder = files.layout.work(files.run)
     _take_out(folder)
     try:
-        _place(folder, snapshot, list(_inherited(files, resumed_from)))
+        linked = _place(folder, snapshot, list(_inherited(files, resumed_from)))
         yield folder
     finally:
         _take_out(folder)
+        if names_in(folder):
+            log(f"what it wrote to its working folder is in {folder}")
+    for path, info in linked.items():
+        if file_info(path) != info:
+            detail = f"{path} belongs to a run upstream, and was changed. Save under another name"
+            raise Failure("path-in-use", f"{detail}, and submit that run's job with --force")
 
 
-def _place(folder: Path, snapshot: Path, inherited: List[Tuple[Path, Path]]) -> None:
+def _place(
+    folder: Path, snapshot: Path, inherited: List[Tuple[Path, Path]]
+) -> Dict[Path, Optional[FileInfo]]:
+    """Returns the inherited files that were too many or too large to copy, and so are linked."""
     made = (snapshot / VERSION_FILE).stat().st_mtime_ns
     code = [
         (path.relative_to(snapshot), path) for path in files_and_links(snapshot) if not _is_newer(path, made)
     ]
+    sizes = itertools.accumulate(max(source.lstat().st_size, 1 << 20) for _, source in inherited)
+    linked = {
+        source: file_info(source) for (_, source), size in zip(inherited, sizes) if size > MOST_BYTES_COPIED
+    }
     placed: Dict[str, List[int]] = {}
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        for is_code, (name, source) in [*((True, entry) for entry in code), *((False, e) for e in inherited)]:
+        for name, source in [*code, *inherited]:
             target = folder / name
             is_behind_link = any((folder / parent).is_symlink() for parent in list(name.parents)[:-1])
             if os.path.lexists(target) or is_behind_link:
                 continue
             target.parent.mkdir(parents=True, exist_ok=True)
-            if is_code:
-                shutil.copy2(source, target, follow_symlinks=False)
-            else:
+            if source in linked:
                 target.symlink_to(source)
+            else:
+                shutil.copy2(source, target, follow_symlinks=False)
             placed[str(name)] = _signature(target)
     finally:
         save(folder / PLACED, {"files": placed})
+    return linked
 
 
 def _signature(path: Path) -> List[int]:

@@ -194,3 +194,16 @@ def test_a_clock_that_is_ahead_hides_no_redone_upstream_run(lab):
     shutil.rmtree(lab.folder / "outputs/hpc/records/fit")
     lab("submit", "fit")
     assert lab.one("a")["state"] == "stale"
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_path_parameter_that_is_too_large_to_hash_does_not_pass_as_current(lab, is_replaced):
+    lab.configure("jobs: {a: {command: 'true {{ p }}', params: {p: {type: path, default: big.pt}}}}")
+    big = lab.write("big.pt", "")
+    os.truncate(big, catalog.HASHING_FOR_STATUS + 1)
+    lab("submit", "a")
+    with big.open("r+b") as stream:
+        stream.write(bytes([is_replaced]))
+    assert lab.one("a")["outdated"] == ["big.pt (copied or touched, and too large to hash here)"]
+    assert ("Nothing was accepted" in lab("accept", status=2 * is_replaced).stderr) == is_replaced
+    assert lab.one("a")["outdated"] == (["big.pt"] if is_replaced else [])

@@ -354,3 +354,90 @@ def test_a_damaged_record_of_what_was_used_does_not_pass_as_current(lab):
     lab.refuses("submit", "score")
     lab("accept")
     assert rows(lab, "--strict") == [({"0": 1}, [])]
+
+
+@pytest.mark.parametrize(
+    ("fit", "state"),
+    [
+        ("echo {} > {{ out }}/args.json; echo $RANDOM$RANDOM > m", "stale"),
+        ("echo 1 > {{ out }}/m; echo $RANDOM$RANDOM > m.pt", "stale"),
+        (
+            """echo 1 > {{ out }}/m; echo "{\\"loss\\": $HPCJOBS_ATTEMPT}" > {{ out }}/metrics.jsonl""",
+            "stale",
+        ),
+        ("""echo 1 > {{ out }}/m; echo "{\\"time\\": $HPCJOBS_ATTEMPT}" > {{ out }}/metrics.jsonl""", "done"),
+    ],
+)
+def test_the_same_bytes_in_its_folder_do_not_vouch_for_a_run_that_saves_elsewhere(lab, fit, state):
+    jobs = {"fit": {"command": fit}, "score": {"command": "true", "needs": "fit"}}
+    lab.write("hpcjobs.yaml", json.dumps({"site": "local", "jobs": jobs}))
+    lab("submit", "score")
+    lab("submit", "fit", "--force")
+    assert lab.one("score")["state"] == state
+
+
+def test_a_checkpoint_in_the_project_is_work_too(lab):
+    lab.write("fit.py", "open('last.pt', 'w').write('1'); exit(1)")
+    lab("submit", "fit", status=1)
+    lab.write("fit.py", FIT.format(1))
+    assert "remove checkpoints outside their folders, such as last.pt" in lab.refuses("retry")
+
+
+def test_no_run_is_archived_for_a_syntax_error(lab):
+    lab("submit", "fit")
+    lab.write("fit.py", "if")
+    assert "fit.py has a syntax error" in lab.refuses("submit", "fit", "--redo")
+    lab.write("fit.py", FIT.format(1))
+    assert lab.one("fit")["state"] == "done"
+
+
+def test_the_accept_that_is_suggested_covers_no_other_group(lab):
+    lab("submit", "fit")
+    lab("submit", "fit", "lr=2")
+    lab.write("fit.py", FIT.format(2))
+    assert "harmless: hpcjobs accept fit --seeds 0 lr=1\n" in lab.refuses("submit", "fit")
+    assert "harmless: hpcjobs accept fit --seeds 0 lr=1\n" in lab("status", "fit", "lr=1").stderr
+
+
+def test_accept_covers_a_variable_that_this_shell_lacks_only_by_itself(lab):
+    lab.configure("jobs: {a: {command: 'python3 p.py ${LR:-1}'}}")
+    lab.write("p.py", "")
+    lab("submit", "a", env={"LR": "2"})
+    lab.write("p.py", "print()")
+    assert lab("accept").stderr == "Kept a seed 0, accepting p.py.\n"
+    assert "$LR (2 -> unset)" in lab.refuses("submit", "a")
+    lab("accept")
+    lab("submit", "a")
+
+
+def test_accepting_a_new_name_accepts_no_edit_downstream(lab):
+    lab("submit", "score")
+    lab.configure(JOBS.replace("fit:", "learn:").replace("fit.out }} {{ out }}", "learn.out }} {{ out }} 5"))
+    assert "hpcjobs accept learn --was fit" in lab("accept", "learn").stderr
+    lab("accept", "learn", "--was", "fit")
+    assert lab.one("score")["outdated"] == ["the command"]
+
+
+def test_the_runs_of_an_earlier_command_can_be_kept_beside_later_ones(lab):
+    lab("submit", "score")
+    lab.configure(JOBS.replace("fit.out }} {{ out }}", "fit.out }} {{ out }} 5"))
+    lab("submit", "score")
+    lab("collect", "--strict", status=1)
+    lab(*lab("accept", "score").stderr.partition("keep both: hpcjobs ")[2].splitlines()[0].split())
+    assert len(lab.groups("--strict")) == 2
+
+
+def test_a_project_that_stays_open_sees_an_edit_to_its_file(lab):
+    project = hpcjobs.Project(lab.folder)
+    project.submit("fit")
+    lab.configure(JOBS.replace("{{ lr }}", "{{ lr }} 5"))
+    assert project.status()[0].outdated == ["the command"]
+
+
+def test_an_edit_to_a_script_that_runs_as_it_is_marks_its_runs(lab):
+    lab.write("t.sh", "#!/bin/bash\n#SBATCH --mem=200M\ntrue\n")
+    lab("submit", "t.sh")
+    lab.write("t.sh", "#!/bin/bash\n#SBATCH --mem=300M\ntrue\n")
+    assert lab.one("t.sh")["outdated"] == []
+    lab.write("t.sh", "#!/bin/bash\n#SBATCH --mem=200M\ntrue 2\n")
+    assert lab.one("t.sh")["outdated"] == ["the command"]

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from hpcjobs.records.texts import masked
+from hpcjobs.store.syntax import syntax_digest
+
 
 def job(lab, command, **keys):
     lab.write("hpcjobs.yaml", json.dumps({"site": "local", "jobs": {"a": {"command": command, **keys}}}))
@@ -303,7 +306,7 @@ def test_a_dataset_of_small_files_is_told_apart_from_settings(lab):
     lab.write("p.py", "for n in range(1100): open(f'data/{n}.json').close()")
     job(lab, "python3 p.py")
     lab("submit", "a")
-    assert "later ones count only under `inputs`" in lab("logs", "a").stdout
+    assert "later ones count only as `inputs`" in lab("logs", "a").stdout
     job(lab, "python3 p.py", inputs=["data"])
     lab("submit", "a", "--force")
     assert "later ones count" not in lab("logs", "a").stdout
@@ -340,3 +343,108 @@ def test_with_a_snapshot_a_run_keeps_its_working_folder(lab):
     ]
     lab("submit", "fit", "--seeds", "1", "--force", status=1)
     assert Path(work, "seed_1/ckpt/steps").read_text() == "1"
+
+
+@pytest.mark.parametrize(
+    ("command", "counted"),
+    [
+        ("python3 -c 1; PYTHONPATH=src python3 -m pkg.train", ["plot.py", "src/pkg/train.py"]),
+        ("python3 start.py", ["plot.py", "src/pkg/train.py"]),
+        ("PYTHONPATH=src:$PYTHONPATH python3 -m pkg.train", ["src/pkg/train.py"]),
+        ("python3 src/pkg/train.py || python3 never.py", ["src/pkg/train.py"]),
+    ],
+)
+def test_one_python_that_reports_hides_no_other_and_a_branch_not_taken_counts_only_itself(
+    lab, command, counted
+):
+    job(lab, command)
+    for name in ("src/pkg/train.py", "plot.py", "never.py"):
+        lab.write(name, "")
+    start = "subprocess.check_call([sys.executable, '-m', 'pkg.train'], env={'PYTHONPATH': 'src'})"
+    lab.write("start.py", f"import subprocess, sys; {start}")
+    lab("submit", "a")
+    edit(lab, "src/pkg/train.py", "plot.py")
+    assert outdated(lab) == counted
+    assert ("All of the project's code counts" in lab.refuses("submit", "a")) == ("plot.py" in counted)
+
+
+def test_other_languages_and_files_of_variables_count(lab):
+    job(lab, ". ./exp.env; perl score.pl")
+    lab.write("exp.env", "LR=kept-out-of-the-records")
+    for name in ("score.pl", "lib/part.pl"):
+        lab.write(name, "1;")
+    lab("submit", "a")
+    edit(lab, "exp.env", "score.pl", "lib/part.pl")
+    assert outdated(lab) == ["exp.env", "lib/part.pl", "score.pl"]
+    assert "kept-out" not in lab("explain", "a").stdout
+
+
+def test_a_file_is_written_by_shell_only_if_it_is_new(lab):
+    job(lab, "cat a.json > {{ out }}/a.json; cp b.json now.json && python3 -c 'open(\"now.json\")'")
+    for name in ("a.json", "b.json", "now.json"):
+        os.utime(lab.write(name, "1"), (0, 0))
+    lab("submit", "a")
+    edit(lab, "a.json", "b.json", "now.json")
+    assert outdated(lab) == ["a.json", "b.json"]
+
+
+def test_a_program_may_give_pythonpath_a_default(lab, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    job(lab, "python3 start.py")
+    lab.write("src/part.py", "")
+    lab.write(
+        "start.py",
+        'import os\nos.environ.setdefault("PYTHONPATH", "src")\nassert not os.system("python3 -m part")',
+    )
+    lab("submit", "a")
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "is_alike"),
+    [
+        ("a.py", 'def f():\n    """ Text.\n  """', "def f():\n  'Text.'", True),
+        ("a.py", "'Usage: --lr=1'", "'Usage: --lr=2'", False),
+        ("a.py", "x = 'a  b'", "x = 'a b'", False),
+        ("a.yaml", "a: [1, 2]\n", "\ufeff# note\r\na:\r\n  - 1\r\n  - 2\r\n", True),
+        ("a.yaml", "a: 1", "a: '1'", False),
+        ("a.yaml", "a: 1", "# @package _global_\na: 1", False),
+        ("a.json", '{"a":1}', '{\n  "a": 1\n}\n', True),
+        ("a.json", '{"a": 1}', '{"a": 1.0}', False),
+        ("a.txt", "1\n2\n", "1\r\n2\r\n", True),
+        ("a.py", "u = 'http://h/?key=train_small'", "u = 'http://h/?key=validation'", False),
+    ],
+)
+def test_what_counts_as_formatting(name, old, new, is_alike):
+    digests = [syntax_digest(name, masked(text.encode())) for text in (old, new)]
+    assert all(digests) and (digests[0] == digests[1]) == is_alike
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'wandb.login(key="{}")',
+        'API_KEY: str = "{}"',
+        '{{"api_key":"{}"}}',
+        "password = {}",
+        '{{"key": "{}"}}',
+    ],
+)
+def test_a_copy_holds_no_secret(line):
+    assert b"madeup" not in masked(line.format("madeup0123456789abcdef0123").encode())
+
+
+def test_a_copy_keeps_what_is_no_secret():
+    text = b"key = 'observation.images.top'\nmax_tokens = 4096\nsort(key=len)\neos_token = '</s>'"
+    assert masked(text) == text
+
+
+@pytest.mark.parametrize("is_copied", [True, False])
+def test_a_run_cannot_spoil_what_an_upstream_run_left_in_its_working_folder(lab, is_copied):
+    fill = "" if is_copied else "truncate -s 2G model; "
+    jobs = {"a": {"command": fill + "printf 1 >> model"}, "b": {"command": "printf 2 >> model", "needs": "a"}}
+    lab.write("hpcjobs.yaml", json.dumps({"site": "local", "snapshot": True, "jobs": jobs}))
+    lab("submit", "b", status=0 if is_copied else 1)
+    if is_copied:
+        assert [(lab.out(name).parent / "work/seed_0/model").read_text() for name in "ab"] == ["1", "12"]
+    else:
+        assert "belongs to a run upstream, and was changed" in lab.one("b")["detail"]

@@ -68,7 +68,7 @@ def test_the_example_runs_a_labs_program_and_collect_finds_it(lab, cluster, imag
         **dict.fromkeys(["LIBGL_ALWAYS_SOFTWARE", "LP_NUM_THREADS", "OMP_NUM_THREADS"], "1"),
         **dict.fromkeys(["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
         "APPTAINER_NAME": image.sif.name,
-        "PYTHONPATH": str(Path(seen["env"]["XDG_RUNTIME_DIR"]).with_name("hooks")),
+        "PYTHONPATH": f"{lab.attempt('eval_h16_rollout', 1)}/hook:{Path(seen['env']['XDG_RUNTIME_DIR']).with_name('hooks')}",
     }
     assert {name: seen["env"].get(name) for name in expected} == expected
     assert seen["env"]["LD_LIBRARY_PATH"].startswith(

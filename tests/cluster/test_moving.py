@@ -62,7 +62,8 @@ def test_a_labs_script_is_imported_linted_submitted_and_collected(lab, cluster, 
     assert (group["seeds"], group["expected"]) == ({"0": 0.62, "1": 0.7, "2": 0.58}, 3)
     assert asked(lab, lab.one("eval_h16_rollout", 1)["slurm_id"]) == request
     assert seen(lab, 1)[0] == call
-    assert set(seen(lab, 1)[1].items()) ^ set(env.items()) == {("PYTHONNOUSERSITE", "1")}
+    added = {("PYTHONNOUSERSITE", "1"), ("PYTHONPATH", str(lab.attempt("eval_h16_rollout", 1) / "hook"))}
+    assert set(seen(lab, 1)[1].items()) ^ set(env.items()) == added
     lab("render", "eval_h16_rollout", "--seeds", "0-2", "-o", "rendered.sbatch")
     assert lab("lint", "--strict", "rendered.sbatch").stdout == ""
 

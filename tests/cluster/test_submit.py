@@ -260,7 +260,7 @@ def test_a_snapshot_runs_the_code_as_it_was_at_submission(lab):
         "show.py",
         "import sys, version; open(sys.argv[1], 'w').write(version.VERSION + open('data/input.txt').read())",
     )
-    lab.pipeline("  show: {needs: fit, snapshot: true, command: 'python3 show.py {{ out }}/seen'}")
+    lab.pipeline("  show: {needs: fit, command: 'python3 show.py {{ out }}/seen'}\nsnapshot: true")
     hold = lab.flag("hold_fit_0")
     lab.commit()
     lab("submit", "show")

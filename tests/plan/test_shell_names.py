@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from hpcjobs.records.shell_names import named_files, named_variables
+from hpcjobs.records.shell_names import named_files, named_variables, written_names
 
 
 @pytest.mark.parametrize(
@@ -25,6 +25,7 @@ def test_files(text, files):
     [
         ('LR=${LR:-0.1}\nOWN=1\necho "$LR $OWN ${TAG}"  # $NOTE', "LR TAG"),
         ('for i in 1; do echo $i; done; read -r line; echo "$line"', ""),
+        ("x --temperature $TEMP --rank $RANK $LOCAL_RANK $TMPDIR", "RANK TEMP"),
         ("if test; then\n  N=1\nfi\necho $N", "N"),
         ("echo $HOME $SLURM_JOB_ID $SCRATCH $HF_TOKEN $1 $@ $RANDOM $CUDA_VISIBLE_DEVICES", ""),
     ],
@@ -36,27 +37,9 @@ def test_variables(text, names):
 @pytest.mark.parametrize("seed", range(20))
 def test_a_name_is_found_whatever_lines_stand_around_it(seed):
     rng = random.Random(seed)
-    pieces = [
-        "$",
-        "${",
-        "}",
-        '"',
-        "'",
-        "#",
-        " ",
-        ";",
-        "=",
-        "a",
-        "/",
-        ".py",
-        "cd ",
-        "\\",
-        "é",
-        "(",
-        ":-",
-        "\n",
-    ]
+    pieces = [*"$}\"'# ;=a/\\é(\n", "${", ".py", "cd ", ":-", "cp ", ">"]
     before, after = ("".join(rng.choices(pieces, k=300)) for _ in range(2))
-    text = f"{before}\n:\npython run.py $WANTED\n{after}"
+    text = f"{before}\n:\npython run.py $WANTED | tee -a logs/log.txt\n{after}"
     assert "run.py" in named_files(text)
+    assert "log.txt" in written_names(text)
     assert "WANTED" in named_variables(text)

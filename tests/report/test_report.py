@@ -231,8 +231,22 @@ def test_the_decisions_of_gates_are_shown(lab, browser):
         lab("submit", job, "--seeds", "0-1")
     browser.open(report(lab, None))
     assert sorted([*row[:4], row[4].split(" pass1")[0], row[5]] for row in browser.rows("gates")) == [
-        ["picks seed 0", "check: pass1", "0.844", "0.844", "passed", "start=<b>new"],
-        ["picks seed 1", "check: pass1", "0.84401", "0.844", "fell back", "start=old"],
+        [
+            "picks made_with=the gate fell back seed 1",
+            "check: pass1",
+            "0.84401",
+            "0.844",
+            "fell back",
+            "start=old",
+        ],
+        [
+            "picks made_with=the gate passed seed 0",
+            "check: pass1",
+            "0.844",
+            "0.844",
+            "passed",
+            "start=<b>new",
+        ],
         ["stops seed 0", "check: pass1", "0.844", "0.844", "passed", ""],
         ["stops seed 1 skipped", "check: pass1", "0.84401", "0.844", "closed", ""],
     ]

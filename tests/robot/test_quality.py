@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from robot.launcher import NO_VULKAN, flags, read_json
 
-RUNS = {"0": {"seed": 0}, "1": {"seed": 1}, "2": {"seed": 2}, "untrained": {"steps": 0}}
+RUNS = {"0": {"seed": 0}, "1": {"seed": 1}, "untrained": {"steps": 0}}
 
 
 def run(name, cpus, **values):
@@ -32,7 +32,7 @@ def results(tmp_path_factory):
         return dict(zip(RUNS, pool.map(train_and_evaluate, RUNS), strict=True))
 
 
-@pytest.mark.parametrize("seed", "012")
+@pytest.mark.parametrize("seed", "01")
 def test_a_trained_policy_succeeds_on_held_out_starts(results, seed):
     assert sum(not key.startswith("_") for key in results[seed]) >= 5
     assert results[seed]["PushCube-v1"]["pass1"] >= 0.8

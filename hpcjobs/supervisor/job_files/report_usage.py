@@ -73,16 +73,24 @@ class Reporter:
         elif event in ("import", "ctypes.dlopen"):  # Only for a compiled module does `import` give a file.
             self.opened(arguments[1 if event == "import" else 0], False)
         else:
-            command, folder = arguments[1:3] if event == "subprocess.Popen" else (arguments[0], None)
-            self.started(command if isinstance(command, (list, tuple)) else [command], folder)
+            command, folder, env = arguments[1:4] if event == "subprocess.Popen" else (arguments[0], "", None)
+            parts = command if isinstance(command, (list, tuple)) else [command]
+            words = [word for part in parts for word in os.fsdecode(part).replace("=", " ").split()]
+            self.started(words, os.fsdecode(folder or ""), os.environ if env is None else env)
 
-    def started(self, command: "list[str] | tuple[str, ...]", folder: "str | None") -> None:
+    def started(self, words: "list[str]", folder: str, env: "os._Environ[str]") -> None:
         """Another program reads its own files, so those that its command names count."""
-        for word in (word for part in command for word in os.fsdecode(part).replace("=", " ").split()):
-            path = os.path.abspath(os.path.join(os.fsdecode(folder or ""), word))
-            may_be_code = "/" in word or word.endswith(self.suffixes)
-            if may_be_code and self.is_projects(path) and self.is_new("named", path) and os.path.isfile(path):
+        named = [
+            os.path.abspath(os.path.join(folder, w)) for w in words if "/" in w or w.endswith(self.suffixes)
+        ]
+        named = [path for path in named if self.is_projects(path) and os.path.isfile(path)]
+        for path in named:
+            if self.is_new("named", path):
                 self.report("named", "", path)
+        is_python = any(os.path.basename(word).startswith("python") for word in words)
+        may_run_projects = "-m" in words or any(path.endswith(".py") for path in named)
+        if is_python and may_run_projects and FOLDER not in env.get("PYTHONPATH", ""):
+            self.report("silent", "", "")
 
     def is_projects(self, path: str) -> bool:
         if path.startswith(self.working):
@@ -97,10 +105,12 @@ class Reporter:
         if not path.endswith(self.suffixes):
             return
         path = os.path.abspath(path)
-        site, separator, inside = path.partition("-packages/")
-        if separator and site.endswith(("/site", "/dist")):
+        site, packages, inside = path.partition(
+            "/dist-packages/" if "/dist-packages/" in path else "/site-packages/"
+        )
+        if packages:
             if path.endswith((".py", ".pyc", ".so")) and not is_write:
-                self.imported(site + "-packages", inside)
+                self.imported(site + packages[:-1], inside)
         elif path.startswith(self.library):
             return
         elif path.endswith(".pyc"):
@@ -153,9 +163,12 @@ class Reporter:
 
 def install() -> None:
     words = getattr(sys, "orig_argv", getattr(sys, "argv", []))[:3]
-    if not hasattr(sys, "addaudithook") or any(os.path.basename(word) in INSTALLERS for word in words):
+    if any(os.path.basename(word) in INSTALLERS for word in words):
         return
     reporter, events = Reporter(), EVENTS
+    if not hasattr(sys, "addaudithook"):
+        reporter.report("silent", "", "")
+        return
 
     def hook(event: str, arguments: tuple) -> None:  # type: ignore[type-arg]
         if event in events:
