@@ -17,7 +17,7 @@ SMALL = ["demos.tasks=PushCube-v1", "episodes=10", "steps=200", "max_groups=4"]
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_main_job_runs_from_an_install(lab, source):
-    """From git it goes into the oldest Python that we support, with an extra of its own, and runs to the end."""
+    """From git it goes into the oldest Python that we support, with its own extra, and runs to the end."""
     pytest.importorskip("mani_skill")
     python = sys.executable if source == "wheel" else needs.python_3_10()
     home = lab.folder

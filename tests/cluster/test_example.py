@@ -62,13 +62,14 @@ def test_the_example_runs_a_labs_program_and_collect_finds_it(lab, cluster, imag
         "--sim-backend physx_cuda:0 --render-backend cpu"
     )
     icd = f"{image.render_libs}/share/vulkan/icd.d/lvp_icd.x86_64.json"
+    lighting_hook = Path(seen["env"]["XDG_RUNTIME_DIR"]).with_name("hooks")
     expected = {
         **dict.fromkeys(["VK_ICD_FILENAMES", "VK_DRIVER_FILES"], icd),
         **dict.fromkeys(["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"], mine["HPCJOBS_CA_BUNDLE"]),
         **dict.fromkeys(["LIBGL_ALWAYS_SOFTWARE", "LP_NUM_THREADS", "OMP_NUM_THREADS"], "1"),
         **dict.fromkeys(["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
         "APPTAINER_NAME": image.sif.name,
-        "PYTHONPATH": f"{lab.attempt('eval_h16_rollout', 1)}/hook:{Path(seen['env']['XDG_RUNTIME_DIR']).with_name('hooks')}",
+        "PYTHONPATH": f"{lab.attempt('eval_h16_rollout', 1)}/hook:{lighting_hook}",
     }
     assert {name: seen["env"].get(name) for name in expected} == expected
     assert seen["env"]["LD_LIBRARY_PATH"].startswith(
