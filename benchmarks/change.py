@@ -6,9 +6,7 @@ python benchmarks/change.py status PEER     # PEER is a checkout of another vers
 
 import compileall
 import os
-import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -20,7 +18,7 @@ PROGRAMS = {
 import torch
 model = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 8))
 optimiser = torch.optim.Adam(model.parameters())
-for _ in range(3000):
+for _ in range(10000):
     optimiser.zero_grad()
     model(torch.randn(256, 64)).square().mean().backward()
     optimiser.step()
@@ -29,12 +27,12 @@ for _ in range(3000):
 import gymnasium
 env = gymnasium.make_vec("CartPole-v1", 8, vectorization_mode="sync")
 env.reset(seed=0)
-for _ in range(15000):
+for _ in range(30000):
     env.step(env.action_space.sample())
 """,
-    "nothing but reading a small file": """
+    "nothing but reading an empty file": """
 for _ in range(200000):
-    with open("hpcjobs.yaml", "rb") as stream:
+    with open("ratios", "rb") as stream:
         stream.read()
 """,
     "nothing but copy.deepcopy": """
@@ -43,7 +41,7 @@ for _ in range(200000):
     copy.deepcopy({"a": [1, 2, 3], "b": {"c": 1.0}})
 """,
 }
-ROUNDS = 15
+ROUNDS = 5
 FILES, GROUPS, SEEDS = 1000, 20, 50
 CONFIG = """
 site: local
@@ -52,24 +50,22 @@ jobs:
 """
 
 
-def processor_seconds(program: str, is_recorded: bool) -> float:
-    env = {name: value for name, value in os.environ.items() if is_recorded or name != "PYTHONPATH"}
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, "-c", program], env=env, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def ratio(program: str) -> float:
+    """Processor time with the job's PYTHONPATH and without. They share a core, and so the same load."""
+    without = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    command = [sys.executable, "-c", program]
+    children = [os.posix_spawn(sys.executable, command, env) for env in (os.environ, without)]
+    ours, plain = (os.wait4(child, 0) for child in children)
+    if ours[1] or plain[1]:
+        sys.exit("the program failed")
+    return sum(ours[2][:2]) / sum(plain[2][:2])
 
 
 def in_a_job() -> None:
-    """Each program with the job's PYTHONPATH and without it, by turns."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     for name, program in PROGRAMS.items():
-        ratios = []
-        for number in range(ROUNDS):
-            order = (True, False) if number % 2 else (False, True)
-            seconds = {is_recorded: processor_seconds(program, is_recorded) for is_recorded in order}
-            ratios.append(seconds[True] / seconds[False])
-        low, median, high = statistics.quantiles(ratios)
-        print(f"{name:<44}{median:.3f}, with quartiles of {low:.3f} and {high:.3f}")
+        ratios = [ratio(program) for _ in range(ROUNDS)]
+        print(f"{name:<44}{statistics.median(ratios):.3f}, from {min(ratios):.3f} to {max(ratios):.3f}")
 
 
 def programs() -> None:

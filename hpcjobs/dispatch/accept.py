@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..config.project import Config
 from ..errors import InputError
@@ -216,7 +217,7 @@ def _save(
     layout, comparer = config.layout, catalog.comparer
     versions = {version for each in found.values() for alike in each.versions.values() for version in alike}
     TextStore(layout, config.secret_values).keep(
-        (comparer.paths[v], v) for v in versions & comparer.paths.keys()
+        (Path(comparer.paths[v]), v) for v in versions & comparer.paths.keys()
     )
     for version in versions & comparer.manifests.keys():
         catalog.contents.store(comparer.manifests[version])

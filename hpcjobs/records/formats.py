@@ -287,7 +287,8 @@ def _type_check(kind: Any) -> Callable[[Any], bool]:
         return lambda value: type(value) is list and all(map(checks[0], value))
     if origin in (dict, Dict):
         return lambda value: type(value) is dict and all(map(checks[1], value.values()))
-    return lambda value: kind is Any or isinstance(value, _plain_types(kind))
+    allowed = object if kind is Any else _plain_types(kind)
+    return lambda value: isinstance(value, allowed)
 
 
 def _plain_types(kind: Any) -> Tuple[type, ...]:

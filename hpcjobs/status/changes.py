@@ -53,6 +53,7 @@ class ChangeFinder:
         self.submitted_jobs = submitted_jobs
         self.changes = cache(self._changes)
         self.file_version = cache(self._file_version)
+        self._todays_files: dict[str, str] = {}  # By key. Most runs share most files, so this spares work.
         self._data_version = cache(self._read_data_version)
         self._command = cache(
             lambda job: config.jobs[job].definition["command"] if job in config.jobs else None
@@ -108,7 +109,8 @@ class ChangeFinder:
         job = self.config.jobs.get(origin.job)
         settings = {key_of(SETTING, name): version for name, version in job.settings.items()} if job else {}
         found = []
-        for key in dict.fromkeys([*origin.used, *settings, key_of(IMAGE, "")]):
+        keys = [key for key, version in origin.used.items() if self._todays_files.get(key) != version]
+        for key in dict.fromkeys([*keys, *settings, key_of(IMAGE, "")]):
             old = origin.version(key)
             new = old and (settings.get(key) or self._today(origin, job, key))
             if old and new and new != old and not self.comparer.is_covered(origin, key, new):
@@ -152,7 +154,8 @@ class ChangeFinder:
         version = hash_file(path)
         if not version:
             return UNREADABLE
-        self.comparer.paths[version] = Path(path)
+        self.comparer.paths[version] = path
+        self._todays_files[key_of(FILE, name)] = version
         return version
 
     def _read_data_version(self, path: Path, ignored: Ignored) -> str | None:

@@ -94,7 +94,7 @@ def _differences(state: RunState) -> Iterator[str]:
         yield ALL_CODE_COUNTS
     for change in files[:MOST_DIFFS]:
         name = split_key(change.key)[1]
-        comparer.paths[change.new] = catalog.layout.project / name
+        comparer.paths[change.new] = str(catalog.layout.project / name)
         old, new = (comparer.text(origin, name, version) for version in (change.old, change.new))
         if old is None or new is None or is_private_name(name):
             continue

@@ -100,7 +100,7 @@ class VersionComparer:
         self.contents = contents
         self.layout = contents.layout
         # Today's versions, which no run has stored.
-        self.paths: dict[str, Path] = {}
+        self.paths: dict[str, str] = {}
         self.manifests: dict[str, Manifest] = {}
         self.commits: dict[str, str] = {}  # Where git has a submitted version that no run has used yet.
         self._conflicts: dict[Origin, dict[str, set[str]]] = {}
@@ -149,7 +149,7 @@ class VersionComparer:
         data, path = None, self.paths.get(version)
         if path:
             with contextlib.suppress(OSError):
-                data = path.read_bytes() if path.stat().st_size <= MOST_BYTES_PER_FILE else None
+                data = Path(path).read_bytes() if Path(path).stat().st_size <= MOST_BYTES_PER_FILE else None
         elif commit := self.commits.get(version) or (origin.usage and origin.usage.commit):
             text = output_of(["git", "cat-file", "blob", f"{commit}:./{name}"], self.layout.project)
             data = None if text is None else text.encode(errors="surrogateescape")

@@ -172,6 +172,9 @@ def install() -> None:
 
     def hook(event: str, arguments: tuple) -> None:  # type: ignore[type-arg]
         if event in events:
+            # Most often it is data that is opened, so that is told as cheaply as can be.
+            if event == "open" and type(arguments[0]) is str and not arguments[0].endswith(reporter.suffixes):
+                return
             try:  # noqa: SIM105
                 reporter.handle(event, arguments)
             except (OSError, ValueError, TypeError, AttributeError, LookupError, RuntimeError, ImportError):
