@@ -89,7 +89,8 @@ def _differences(state: RunState) -> Iterator[str]:
     origin, comparer = catalog.origin(state.record), catalog.comparer
     conflicts = comparer.conflicts(origin).items()
     changes = [Change(origin.job, key, min(others), origin.used[key]) for key, others in conflicts]
-    files = [change for change in (*changes, *state.outdated) if split_key(change.key)[0] == FILE]
+    by_key = {change.key: change for change in (*state.outdated, *changes)}
+    files = [change for key, change in by_key.items() if split_key(key)[0] == FILE]
     if any(change.job == origin.job and origin.is_assumed(change.key) for change in files):
         yield ALL_CODE_COUNTS
     for change in files[:MOST_DIFFS]:

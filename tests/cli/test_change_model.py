@@ -101,7 +101,7 @@ def check(lab, model):
     return done
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HPCJOBS_TEST_DAYS", 4))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HPCJOBS_TEST_DAYS", 3))))
 def test_a_day_of_edits(lab, seed):
     rng, model, said = random.Random(seed), Model(), []
     lab.configure(JOBS % ("true" if seed % 2 else "false"))

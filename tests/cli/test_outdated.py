@@ -11,6 +11,7 @@ import pytest
 from lab import HPCJOBS
 
 import hpcjobs
+from hpcjobs.results.report.plots import Plot
 
 JOBS = """
 site: local
@@ -441,3 +442,13 @@ def test_an_edit_to_a_script_that_runs_as_it_is_marks_its_runs(lab):
     assert lab.one("t.sh")["outdated"] == []
     lab.write("t.sh", "#!/bin/bash\n#SBATCH --mem=200M\ntrue 2\n")
     assert lab.one("t.sh")["outdated"] == ["the command"]
+
+
+def test_a_plot_of_a_sweep_names_its_outdated_points(lab, monkeypatch):
+    labels = set()
+    monkeypatch.setattr(Plot, "save", lambda plot, *_: labels.add(plot.figure.axes[0].get_xlabel()) or b"")
+    lab("submit", "score", "lr=1,2")
+    lab.write("score.py", SCORE.format(10))
+    lab("submit", "score", "lr=2", "--redo")
+    lab("report", "score")
+    assert labels == {"fit.lr (outdated: 1)"}

@@ -20,6 +20,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator
 from matplotlib.transforms import ScaledTranslation
 
+from ...records.contents import some_names
 from ..summary import Series
 from .curves import Curves, read_curves
 from .groups import ReportGroup, ScoreTable, swept_values
@@ -130,7 +131,8 @@ def task_plot(scores: ScoreTable) -> Plot | None:
     if len(scores.rows) == 1:
         summary = scores.rows[0][1]
         rows = [_Row(task, series, summary.expected) for task, series in summary.tasks.items()]
-        return Plot(name, caption, _rows_figure({"": rows}, scores.metric))
+        mark = " (outdated)" if summary.outdated else ""
+        return Plot(name, caption, _rows_figure({"": rows}, scores.metric + mark))
     by_task = {
         task: [_Row(group.short_title, s.tasks.get(task), s.expected) for group, s in scores.rows]
         for task in scores.tasks[:MAX_TASK_PANELS]
@@ -147,7 +149,9 @@ def _caption(what: str) -> str:
 def _scores_figure(scores: ScoreTable, by_title: Mapping[str, Sequence[_Row]]) -> Figure:
     groups = [group for group, _ in scores.rows]
     if values := swept_values(groups):
-        return _sweep_figure(by_title, scores.metric, next(iter(groups[0].label)), values)
+        outdated = [text for text, (_, s) in zip(values.values(), scores.rows, strict=True) if s.outdated]
+        mark = f" (outdated: {some_names(outdated)})" if outdated else ""
+        return _sweep_figure(by_title, scores.metric, next(iter(groups[0].label)) + mark, values)
     return _rows_figure(by_title, scores.metric)
 
 
