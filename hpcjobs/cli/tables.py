@@ -20,7 +20,6 @@ from ..records.advice import command_line, picking
 from ..records.layout import Run, format_seeds
 from ..records.secrets import redact
 from ..results.labels import GroupKey, align_columns, distinguishing_labels, format_label
-from ..status.select import sibling_groups
 from ..status.state import LIVE, RunState, describe_changes
 from ..status.states import CODE_CHANGED
 
@@ -133,7 +132,7 @@ def _command(verb: str, states: Sequence[RunState]) -> str:
     """For these runs of one job: their seeds, and the parameters that were given to them all."""
     specs, first = {key_of(state): state.record.files.spec for state in states}.values(), states[0].record
     # `accept` must not cover a group that was not shown.
-    shared = picking(specs, sibling_groups(first) if verb == "accept" else ())
+    shared = picking(specs, first.sibling_groups() if verb == "accept" else ())
     seeds = [state.record.run.seed for state in states]
     return redact(command_line(verb, states[0].record.files.spec, seeds, shared))
 

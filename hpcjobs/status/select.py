@@ -13,7 +13,7 @@ from ..errors import InputError, suggest
 from ..plan.sweeps import has_param_value
 from ..records.formats import GroupSpec
 from ..records.layout import Run
-from ..store.catalog import Catalog, RunRecord
+from ..store.catalog import Catalog
 from .changes import ChangeFinder
 from .state import RunState
 from .states import get_states
@@ -72,11 +72,6 @@ def matches(spec: GroupSpec, key: str, text: str) -> bool | None:
     return has_param_value(
         {"group": spec.group[-12:], **spec.values, **spec.params}, spec.job, key, text, textual
     )
-
-
-def sibling_groups(record: RunRecord) -> list[GroupSpec]:
-    """All recorded groups of the run's job."""
-    return Catalog(record.layout).specs(record.run.job)
 
 
 def marked_states(config: Config, catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:

@@ -77,6 +77,10 @@ class RunRecord:
     def reread(self) -> RunRecord:
         return RunRecord(self.files, self.rows, None)
 
+    def sibling_groups(self) -> list[GroupSpec]:
+        """All recorded groups of this run's job."""
+        return Catalog(self.layout).specs(self.run.job)
+
     @lazy
     def attempts(self) -> int:
         if self.index_entry:
