@@ -251,10 +251,8 @@ def test_the_decisions_of_gates_are_shown(lab, browser):
         ["stops seed 1 skipped", "check: pass1", "0.84401", "0.844", "closed", ""],
     ]
     warnings = browser.text("#results")
-    assert (
-        "picks mixes branches at the gate of picks: seeds 0 have passed; seeds 1 have fallen back" in warnings
-    )
-    assert "gathers gathers seeds with different branches at the gate of picks" in warnings
+    assert "picks made_with=the gate passed is one of 2 rows, as the seeds differ in the gate" in warnings
+    assert "gathers: gathers seeds that differ in the gate in picks" in warnings
 
 
 def test_files_made_elsewhere_on_several_metrics(lab, browser):
