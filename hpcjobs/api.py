@@ -339,9 +339,8 @@ class Project:
     def states(self, job: JobName | None, seeds: Seeds, params: Params) -> list[RunState]:
         with self._errors_and_umask() as config:
             catalog = Catalog(config.layout)
-            if any(
-                name not in config.jobs for name in catalog.jobs()
-            ):  # An edit to a script is a change too.
+            # An edit to a script is a change too.
+            if any(name not in config.jobs for name in catalog.jobs()):
                 from .importer.as_is import with_recorded_scripts
 
                 config = with_recorded_scripts(config, None)

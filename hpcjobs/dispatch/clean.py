@@ -12,6 +12,7 @@ from pathlib import Path
 from ..config.project import Config
 from ..plan.groups import HASH_DIGITS
 from ..records.code import VERSION_FILE
+from ..records.fingerprints import CURVES
 from ..records.formats import Failure
 from ..records.layout import ELSEWHERE, Layout, Run, files_and_links
 from ..records.processes import this_process
@@ -24,7 +25,6 @@ from ..store.lock import submit_lock
 from .checks import check_owner
 from .retry import GroupResolver
 
-CURVES = "metrics.jsonl"
 LIVE = "Kept for live runs"
 OTHERS = "Kept, as other users' runs"
 RESUMABLE = "Kept for runs that can resume, unless you name the job"

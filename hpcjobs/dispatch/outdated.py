@@ -12,10 +12,10 @@ from ..records.advice import command_line, picking
 from ..records.code import checkpoints_written
 from ..records.fingerprints import LITTER, LOGS, list_files, matcher
 from ..records.formats import Failure
-from ..records.layout import Run, run_label
-from ..records.staleness import UNCHECKED, find_staleness
+from ..records.layout import Run
+from ..records.staleness import UNCHECKED, find_staleness, upstream_attempts
 from ..records.usage import FILE, split_key
-from ..status.changes import ChangeFinder
+from ..status.changes import ChangeFinder, conflict_changes
 from ..status.state import ALL_CODE_COUNTS, LIVE, Change, RunState, describe_changes
 from ..status.states import CODE_CHANGED
 from ..store.catalog import Catalog, RunRecord
@@ -50,9 +50,8 @@ def runs_to_redo(
 
 def _own_changes(finder: ChangeFinder, record: RunRecord) -> list[Change]:
     origin = finder.catalog.origin(record)
-    conflicts = finder.comparer.conflicts(origin).items()
-    changes = {key: Change(origin.job, key, min(others), origin.used[key]) for key, others in conflicts}
-    return [*(changes | {change.key: change for change in finder.changes(origin)}).values()]
+    changes = [*conflict_changes(finder.catalog, origin), *finder.changes(origin)]
+    return [*{change.key: change for change in changes}.values()]
 
 
 def _has_work(finder: ChangeFinder, state: RunState, resumes: bool) -> bool:
@@ -63,8 +62,7 @@ def _has_work(finder: ChangeFinder, state: RunState, resumes: bool) -> bool:
     if not resumes or files.is_cleaned():
         return False
     with contextlib.suppress(Failure):
-        upstream = {run_label(up): files.layout.attempts(up) for up in files.upstream}
-        found = find_staleness(files, upstream, finder.catalog.contents)
+        found = find_staleness(files, upstream_attempts(files), finder.catalog.contents)
         if found and found.cause != UNCHECKED:
             return False
     places = [files.out, files.layout.work(files.run)]
@@ -81,12 +79,10 @@ def _has_work(finder: ChangeFinder, state: RunState, resumes: bool) -> bool:
 
 def _checkpoint_in_project(record: RunRecord) -> str | None:
     """One that an unfinished run may have written. Starting afresh does not take it away."""
-    start, end, layout = record.start, record.end, record.layout
+    start, end = record.start, record.end
     if record.is_done or not start or not end:
         return None
-    return next(
-        checkpoints_written(layout.project, [layout.root, layout.records], start.time, end.time), None
-    )
+    return next(checkpoints_written(record.layout, start.time, end.time), None)
 
 
 def _check_syntax(finder: ChangeFinder, at_stake: Mapping[Run, Sequence[Change]]) -> None:

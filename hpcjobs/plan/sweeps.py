@@ -55,8 +55,9 @@ def expand_sweep(
     ]
     groups: dict[str, Group] = {}
     included = list(_not_excluded(config, job, sweep, points, replaced))
+    aliases = config.aliases().groups
     for point in included:
-        group = _resolve_point(config, job, point, seeds)
+        group = _resolve_point(config, job, point, seeds, aliases)
         _refuse_same_identity(groups.setdefault(group.name, group), group)
     if not groups:
         raise InputError(f"{sweep.label}: `exclude` leaves no point. Remove an exclusion.")
@@ -147,7 +148,9 @@ def _text(param: Param | None, node: YamlNode) -> str:
     return "" if node.value is None else node.text()
 
 
-def _resolve_point(config: Config, job: Job, point: Point, seeds: Sequence[int]) -> Group:
+def _resolve_point(
+    config: Config, job: Job, point: Point, seeds: Sequence[int], aliases: Mapping[str, str]
+) -> Group:
     overrides: dict[str, str] = {}
     resources: dict[str, dict[str, YamlNode]] = {}
     for name, node in point.items():
@@ -164,7 +167,7 @@ def _resolve_point(config: Config, job: Job, point: Point, seeds: Sequence[int])
     for name, text in overrides.items():
         if "\0" in text:
             raise InputError(f"{name} holds a NUL character, which no command can be given.")
-    return resolve(config.with_resources(resources), job.name, overrides, seeds)
+    return resolve(config.with_resources(resources), job.name, overrides, seeds, aliases)
 
 
 def _refuse_unused_keys(config: Config, points: Sequence[Point], groups: Sequence[Group]) -> None:

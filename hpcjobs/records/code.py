@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Collection, Dict, Iterator, List, Optional, Tuple
 
 from .fingerprints import digest, file_info
-from .layout import SUPERVISOR_FOLDER
+from .layout import SUPERVISOR_FOLDER, Layout
 from .processes import output_of
 
 VERSION_FILE = ".hpcjobs-version.json"
@@ -84,18 +84,19 @@ def settings_files(project: Path, ignore: Collection[Path]) -> List[str]:
     return [name for name in names if not f"{project}/{name}".startswith(inside)]
 
 
-def project_files(project: Path, ignore: Collection[Path]) -> List[str]:
+def project_files(layout: Layout) -> List[str]:
     """All code and settings, with those that git ignores one by one, as it may a personal config."""
+    project, ignore = layout.project, [layout.root, layout.records]
     ignored = git_files(project, "--others", "--ignored", "--exclude-standard", "--directory")
     names = [*code_files(project, ignore), *settings_files(project, ignore)]
     names += [name for name in ignored if name.endswith(CODE_SUFFIXES + SETTINGS_SUFFIXES)]
     return sorted({name for name in names if os.path.basename(name) not in OUR_FILES})
 
 
-def checkpoints_written(project: Path, ignore: Collection[Path], start: float, end: float) -> Iterator[str]:
+def checkpoints_written(layout: Layout, start: float, end: float) -> Iterator[str]:
     """Checkpoints in the project from that time. No Python reports them, since torch writes them in C++."""
-    for name in walk_code(project, ignore, CHECKPOINT_SUFFIXES):
-        info = file_info(project / name)
+    for name in walk_code(layout.project, [layout.root, layout.records], CHECKPOINT_SUFFIXES):
+        info = file_info(layout.project / name)
         if info and start <= info.mtime / 1e9 <= end:
             yield name
 

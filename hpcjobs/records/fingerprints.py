@@ -14,8 +14,9 @@ LITTER = (
     *(".DS_Store", "._*", "__MACOSX", "Thumbs.db", "desktop.ini", ".directory", ".Trash-*"),
     *(".git", ".cache", "__pycache__", ".ipynb_checkpoints"),
 )
+CURVES = "metrics.jsonl"
 # These differ every time, and no program resumes from them.
-LOGS = ("metrics.jsonl", "*.log", "log.txt", "*.tfevents.*", "wandb", ".hydra", "gate.json")
+LOGS = (CURVES, "*.log", "log.txt", "*.tfevents.*", "wandb", ".hydra", "gate.json")
 ITSELF = "."  # The name of the one entry in the listing of a file.
 
 

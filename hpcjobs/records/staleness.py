@@ -55,6 +55,10 @@ def stat_digest(files: RunFiles, upstream: Dict[str, int], contents: Contents) -
     )
 
 
+def upstream_attempts(files: RunFiles) -> Dict[str, int]:
+    return {run_label(up): files.layout.attempts(up) for up in files.upstream}
+
+
 def upstream_contents(files: RunFiles, upstream: Dict[str, int]) -> Dict[str, str]:
     """The digest of what each upstream attempt made, where it is known."""
     folders = {run_label(up): files.layout.attempt(up, upstream[run_label(up)]) for up in files.upstream}

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Iterable, Optional, Sequence, Set, Tuple
 
+from .atomic import temporary_name
 from .fingerprints import digest
 from .layout import Layout, names_in
 from .secrets import is_secret, secret_spans
@@ -70,7 +71,7 @@ class TextStore:
         self.files_left -= 1
         self.layout.texts.mkdir(parents=True, exist_ok=True)
         # No fsync, of which thousands would be slow: a copy that is cut short only counts as a change.
-        draft = self.layout.texts / f".{version}.{os.urandom(4).hex()}"
+        draft = temporary_name(self.layout.texts / version)
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT, path.stat().st_mode & 0o666)
         with open(descriptor, "wb") as stream:
             stream.write(masked(data, self.secrets))

@@ -68,6 +68,12 @@ def load_usage(layout: Layout, run: Run, attempt: int) -> Optional[Usage]:
     return load(Usage, layout.attempt(run, attempt) / "used.json")
 
 
+def usage_before(layout: Layout, run: Run, attempt: int, first_attempt: int) -> Optional[Usage]:
+    """That of the last attempt that has one, among those that this attempt resumes from."""
+    found = (load_usage(layout, run, number) for number in range(attempt - 1, first_attempt - 1, -1))
+    return next(filter(None, found), None)
+
+
 def acceptances(layout: Layout, run: Run, first_attempt: int) -> List[Dict[str, object]]:
     """The entries of accepted.json, but for those about attempts whose work has been discarded since."""
     stored = load(Acceptances, layout.accepted(run))

@@ -39,6 +39,12 @@ from .state import GONE, UNHASHED, UNREADABLE, Change, RunState, describe_change
 from .states import failed_upstream
 
 
+def conflict_changes(catalog: Catalog, origin: Origin) -> list[Change]:
+    """For each thing that the run used in two versions, or not as submitted: from another to its last."""
+    conflicts = catalog.comparer.conflicts(origin).items()
+    return [Change(origin.job, key, min(others), origin.used[key]) for key, others in conflicts]
+
+
 class ChangeFinder:
     """`submitted_jobs` are about to run in this shell. Only for them does an unset variable count.
 

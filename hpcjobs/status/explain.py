@@ -15,8 +15,9 @@ from ..records.secrets import redact
 from ..records.texts import is_private_name
 from ..records.usage import FILE, acceptances, split_key
 from ..store.catalog import Catalog, RunRecord
+from .changes import conflict_changes
 from .logs import OWN_LINE, log_tail
-from .state import ALL_CODE_COUNTS, LIVE, Change, RunState, describe_changes
+from .state import ALL_CODE_COUNTS, LIVE, RunState, describe_changes
 from .states import CODE_CHANGED
 
 MOST_DIFFS = 5
@@ -87,9 +88,7 @@ def _differences(state: RunState) -> Iterator[str]:
         return
     catalog = Catalog(state.record.layout)
     origin, comparer = catalog.origin(state.record), catalog.comparer
-    conflicts = comparer.conflicts(origin).items()
-    changes = [Change(origin.job, key, min(others), origin.used[key]) for key, others in conflicts]
-    by_key = {change.key: change for change in (*state.outdated, *changes)}
+    by_key = {change.key: change for change in (*state.outdated, *conflict_changes(catalog, origin))}
     files = [change for key, change in by_key.items() if split_key(key)[0] == FILE]
     if any(change.job == origin.job and origin.is_assumed(change.key) for change in files):
         yield ALL_CODE_COUNTS

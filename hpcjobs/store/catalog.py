@@ -27,7 +27,7 @@ from ..records.layout import Layout, Run, names_in
 from ..records.run_files import RunFiles, lazy
 from ..records.secrets import is_secret, redact
 from ..records.staleness import index_summary, provenance_digest
-from ..records.usage import Versions, accepted_versions, load_usage
+from ..records.usage import Versions, accepted_versions, load_usage, usage_before
 from .versions import Origin, VersionComparer, origin_of
 
 # How many bytes of changed inputs a command may hash on the login node.
@@ -180,8 +180,7 @@ class RunRecord:
         found = load_usage(self.layout, self.run, self.attempts) if self.attempts else None
         if found or not self.attempts or self.is_done:
             return found
-        numbers = range(self.attempts - 1, self.first_attempt - 1, -1)
-        return next(filter(None, (load_usage(self.layout, self.run, n) for n in numbers)), None)
+        return usage_before(self.layout, self.run, self.attempts, self.first_attempt)
 
     @lazy
     def accepted(self) -> Versions:

@@ -31,7 +31,7 @@ MOST_SETTINGS_BYTES = 1 << 20
 def record_code(contents: Contents, named: Collection[str], secrets: Sequence[str]) -> str:
     """Store the hashes of the project's code and of the `named` files, and return the list's id."""
     layout = contents.layout
-    hashes = contents.code_hashes({*project_files(layout.project, [layout.root, layout.records]), *named})
+    hashes = contents.code_hashes({*project_files(layout), *named})
     code = CodeList(dict(sorted(hashes.items())), current_commit(layout.project))
     if not layout.manifest(digest(code)).exists():
         # A later edit may turn out to be a comment. To tell, keep the text of what git does not have.

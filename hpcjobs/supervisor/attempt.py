@@ -28,14 +28,20 @@ from ..records.formats import (
 from ..records.layout import Run, remove_tree
 from ..records.processes import output_of, process
 from ..records.run_files import RunFiles
-from ..records.staleness import find_staleness, index_summary, provenance_digest, stat_digest
+from ..records.staleness import (
+    find_staleness,
+    index_summary,
+    provenance_digest,
+    stat_digest,
+    upstream_attempts,
+)
 from ..records.usage import accepted_versions
 from .allocation import kills_whole_job_for_memory, node_memory_mb, oom_kills
 from .environment import job_command, job_variables, node_folders, values_to_mask
 from .monitor import Exit, Limits, LogScanner, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import end_all, with_variable
-from .readiness import contents_until_signal, decide_gate, upstream_attempts
+from .readiness import contents_until_signal, decide_gate
 from .run_folder import (
     content_digest,
     forget_redone_upstream,
@@ -118,7 +124,7 @@ class Attempt:
             outputs, file_time = self.files.finish(self.number, leftover, self.secrets)
             end = AttemptEnd("done", None, "", time.time(), peak, outputs, file_time)
             end = self.with_contents(end, start, contents_until_signal(self.layout, signals))
-            self.prepare_index(end.time - start.time, provenance, signals)
+            self.prepare_index(start, end, provenance, signals)
         except (Failure, OSError) as error:
             failure = error if isinstance(error, Failure) else storage_failure(error)
             end = AttemptEnd(failure.state, failure.cause, failure.detail, time.time(), peak)
@@ -132,24 +138,23 @@ class Attempt:
         outside = self.files.outside_outputs().items()
         manifests = {name: contents.store(contents.manifest(path, Ignored())) for name, path in outside}
         end, layout = end._replace(manifests=manifests), self.layout
-        ours = [layout.root, layout.records]
-        elsewhere = (
-            layout.project / n for n in checkpoints_written(layout.project, ours, start.time, end.time)
-        )
+        elsewhere = (layout.project / n for n in checkpoints_written(layout, start.time, end.time))
         declared = {path for _, path in outside}
         if is_again and any(declared.isdisjoint([path, *path.parents]) for path in elsewhere):
             return end  # Runs downstream may read that checkpoint, and nothing tells whether it is the same.
         return end._replace(content=content_digest(self.files, manifests, contents))
 
-    def prepare_index(self, seconds: float, provenance: Dict[str, Any], signals: Signals) -> None:
+    def prepare_index(
+        self, start: AttemptStart, end: AttemptEnd, provenance: Dict[str, Any], signals: Signals
+    ) -> None:
         files, upstream = self.files, upstream_attempts(self.files)
         contents = contents_until_signal(self.layout, signals)
-        built_on = forget_redone_upstream(files, upstream)
+        built_on = forget_redone_upstream(files, upstream, start)
         checked = "" if find_staleness(files, upstream, contents) else stat_digest(files, upstream, contents)
         accepted = accepted_versions(self.layout, files.run, built_on.first if built_on else 0)
         self.index_fields = (
             checked,
-            index_summary(seconds, provenance_digest(provenance, self.usage, accepted)),
+            index_summary(end.time - start.time, provenance_digest(provenance, self.usage, accepted)),
         )
 
     def apply_gate(self, gate: Gate, decision: GateDecision) -> None:

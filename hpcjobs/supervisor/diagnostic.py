@@ -12,12 +12,13 @@ from ..records.contents import Contents
 from ..records.formats import AttemptStart, Failure, Gate, GateDecision, load_fields, save
 from ..records.layout import run_name
 from ..records.run_files import RunFiles, is_written
+from ..records.staleness import upstream_attempts
 from .attempt import describe_exit
 from .environment import job_command, job_variables, node_folders, values_to_mask
 from .monitor import STOP_SIGNALS, Limits, LogScanner, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import descendants, end_all
-from .readiness import NotYet, check_upstream, decide_gate, upstream_attempts
+from .readiness import NotYet, check_upstream, decide_gate
 from .table import SupervisorConfig
 
 # Shorter than this, a measured step time says more about warming up than about the job.

@@ -12,7 +12,7 @@ from ..records.layout import Layout, Run, names_in, run_label
 from ..records.liveness import attempt_liveness
 from ..records.metrics import Unreadable, is_rate, read_result, read_score, split_metric
 from ..records.run_files import SCORE_VARIABLE, RunFiles, gate_variable
-from ..records.staleness import UNCHECKED, find_staleness
+from ..records.staleness import UNCHECKED, find_staleness, upstream_attempts
 from .monitor import Signals
 
 SECONDS_TO_SETTLE = 5
@@ -30,10 +30,6 @@ class NotYet(Exception):
 def contents_until_signal(layout: Layout, signals: Signals) -> Contents:
     """A node hashes any amount, but stops when the job is cancelled or near its time limit."""
     return Contents(layout, should_stop=lambda: signals.stopped() or signal.SIGUSR1 in signals.seen)
-
-
-def upstream_attempts(files: RunFiles) -> Dict[str, int]:
-    return {run_label(up): files.layout.attempts(up) for up in files.upstream}
 
 
 def upstream_files(files: RunFiles, up: Run) -> Optional[RunFiles]:

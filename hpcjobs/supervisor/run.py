@@ -11,17 +11,11 @@ from ..records.formats import AttemptEnd, AttemptStart, Failure, Outcome, Submis
 from ..records.layout import Run, names_in, run_label
 from ..records.processes import this_process
 from ..records.run_files import RunFiles
+from ..records.staleness import upstream_attempts
 from .allocation import array_task, may_requeue, memory_mb, requeue
 from .attempt import Attempt, more_memory
 from .monitor import Signals, log, log_sizes
-from .readiness import (
-    NotYet,
-    check_inputs,
-    check_upstream,
-    contents_until_signal,
-    is_stale,
-    upstream_attempts,
-)
+from .readiness import NotYet, check_inputs, check_upstream, contents_until_signal, is_stale
 from .table import SupervisorConfig, allotted_cpus
 
 SECONDS_FOR_AN_ATTEMPT_TO_END = 300

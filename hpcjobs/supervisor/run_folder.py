@@ -10,7 +10,7 @@ from typing import Dict, Optional
 
 from ..records.claims import claim_path
 from ..records.contents import Contents, hash_file
-from ..records.fingerprints import LITTER, LOGS, digest, has_stamp, list_files, matcher, stamp
+from ..records.fingerprints import CURVES, LITTER, LOGS, digest, has_stamp, list_files, matcher, stamp
 from ..records.formats import AttemptStart, InputSnapshot, PathClaim, load, save
 from ..records.layout import ELSEWHERE, WORKING_FOLDER, Run, files_and_links, names_in
 from ..records.run_files import RunFiles
@@ -110,13 +110,12 @@ def start_afresh(
     save(files.layout.record(files.run) / "basis.json", built_on)
 
 
-def forget_redone_upstream(files: RunFiles, upstream: Dict[str, int]) -> Optional[InputSnapshot]:
+def forget_redone_upstream(
+    files: RunFiles, upstream: Dict[str, int], start: AttemptStart
+) -> Optional[InputSnapshot]:
     """An upstream run that was redone while this one read it spoils it, even if it made the same."""
     built_on = files.input_snapshot()
-    start = load(
-        AttemptStart, files.layout.attempt(files.run, files.layout.attempts(files.run)) / "start.json"
-    )
-    if built_on and start:
+    if built_on:
         began = files.upstream_start_times(upstream)
         redone = [
             up for up in redone_upstream(files, built_on, upstream) if began.get(up, math.inf) > start.time
@@ -135,7 +134,7 @@ def content_digest(files: RunFiles, outside: Dict[str, str], contents: Contents)
         for name, info in list_files(folder, matcher(LITTER)).files.items():
             if not matcher(LOGS)(name) or f"{folder}/{name}/".startswith(declared):
                 found[f"{place}/{name}"] = folder / name, info.size
-            elif name.endswith("metrics.jsonl"):
+            elif name.endswith(CURVES):
                 curves[f"{place}/{name}"] = folder / name
     # A run that has left only its settings keeps its real work somewhere else.
     has_work = outside or declared or not all(map(_SETTINGS_DUMP.search, found))

@@ -33,8 +33,8 @@ from ..records.usage import (
     VARIABLE,
     image_path,
     key_of,
-    load_usage,
     split_key,
+    usage_before,
     variable_version,
 )
 from .hook import ENTERS_CONTAINER, HIDES_HOOK, PYTHONPATH_DEFAULT, Hook, path_prefixes
@@ -49,9 +49,8 @@ _GENERATED = re.compile(r"/\.|/torchinductor|/lib/python[\d.]+/|^/(usr|etc|proc|
 def earlier_usage(files: RunFiles, attempt: int) -> Usage:
     """What the attempts that this one resumes from have used."""
     built_on = files.input_snapshot()
-    numbers = range(attempt - 1, built_on.first - 1, -1) if built_on else ()
-    found = (load_usage(files.layout, files.run, number) for number in numbers)
-    return next(filter(None, found), Usage({}, {}, {}, {}, [], {}))
+    found = usage_before(files.layout, files.run, attempt, built_on.first) if built_on else None
+    return found or Usage({}, {}, {}, {}, [], {})
 
 
 class UsageRecorder(MonitorPlugin):
@@ -69,6 +68,8 @@ class UsageRecorder(MonitorPlugin):
         self.contents = contents
         self.texts = TextStore(self.layout, secrets)
         self.working = Path(env["HPCJOBS_CODE"])
+        self.working_prefixes = path_prefixes([self.working])
+        self.project_prefixes = path_prefixes([self.layout.project])
         self.snapshot: Optional[Path] = None
         self.image: Optional[Path] = None
         self.before = earlier_usage(files, attempt)
@@ -98,7 +99,7 @@ class UsageRecorder(MonitorPlugin):
         self.snapshot = layout.snapshots / submission.snapshot if submission.snapshot else None
         listed = load(CodeList, layout.manifest(submission.code)) if submission.code else None
         self.submitted = listed or self.submitted
-        names = listed.hashes if listed else project_files(layout.project, [layout.root, layout.records])
+        names = listed.hashes if listed else project_files(layout)
         self.all_code = listed.hashes if listed and self.snapshot else self.contents.code_hashes(names)
         for name, version in (config.settings or {}).items():
             self.note(key_of(SETTING, name), version)
@@ -112,8 +113,8 @@ class UsageRecorder(MonitorPlugin):
             self.data[path] = self.contents.stamp(path, self.files.ignored)
         has_pythonpath = self.snapshot or self.env.get("PYTHONPATH")
         if has_pythonpath or not (self.has_pythonpath_default or PYTHONPATH_DEFAULT.search(self.shell)):
-            working = path_prefixes([self.working] if self.snapshot else [])
-            self.hook.install(working, path_prefixes([layout.project]), self.left_out)
+            working = self.working_prefixes if self.snapshot else ()
+            self.hook.install(working, self.project_prefixes, self.left_out)
             self.env["HPCJOBS_HOOK"] = str(self.hook.folder)
         self.save()
 
@@ -152,10 +153,10 @@ class UsageRecorder(MonitorPlugin):
 
     def name_of(self, path: str) -> Optional[str]:
         """The file's name in the project, or its whole path if it lies elsewhere. None if it never counts."""
-        tops = path_prefixes([self.working]) + path_prefixes([self.layout.project])
+        tops = self.working_prefixes + self.project_prefixes
         top = next((top for top in tops if path.startswith(top)), "")
         name = path[len(top) :]
-        if self.snapshot and top in path_prefixes([self.working]) and not (self.snapshot / name).exists():
+        if self.snapshot and top in self.working_prefixes and not (self.snapshot / name).exists():
             return None  # The run, or one upstream, has made it.
         is_ours = f"{os.path.join(self.layout.project, name)}/".startswith(self.left_out)
         is_foreign = matcher(LITTER)(name) if top else _GENERATED.search(path) or self.is_temporary(path)

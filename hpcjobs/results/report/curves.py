@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...records.fingerprints import CURVES
 from ...records.rows import STEPS, flatten
 from ...records.values import LARGEST
 
-FILE = "metrics.jsonl"
 MAX_BYTES = 4 << 20
 WINDOWS = 128
 MAX_POINTS = 600
@@ -31,14 +31,14 @@ class Curves:
 
 
 def read_curves(folder: Path) -> Curves | None:
-    path = folder / FILE
+    path = folder / CURVES
     try:
         if not path.is_file():
             return None
         size = path.stat().st_size
         texts = [text for text in _read_lines(path, size) if text.strip()]
     except OSError as error:
-        return Curves("line", {}, [f"{FILE} cannot be read: {error.strerror}"])
+        return Curves("line", {}, [f"{CURVES} cannot be read: {error.strerror}"])
     rows = [row for row in map(_parse, texts) if row is not None]
     axis = next((key for key in STEPS if any(key in row for row in rows)), "line")
     # In a sample, a line's number can only be estimated.
