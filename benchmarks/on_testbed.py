@@ -2,6 +2,7 @@
 
 import compileall
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -26,7 +27,9 @@ def main(measure: Callable[[], None]) -> None:
 
     compileall.compile_dir(Path(hpcjobs.__file__).parent, quiet=1)  # As pip does, and has for the peers.
     root = Path(tempfile.mkdtemp(prefix="hpcjobs-cluster-", dir="/tmp"))
-    cluster = Cluster(root, PlainUser.find())
+    cluster = Cluster(
+        root, PlainUser.find(), Path(os.environ.get("HPCJOBS_TEST_SLURM", "/opt/hpcjobs/slurm"))
+    )
     try:
         cluster.start()
         command = [sys.executable, "-u", Path(sys.argv[0]).absolute(), "--inside", *sys.argv[1:]]

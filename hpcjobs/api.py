@@ -22,6 +22,7 @@ from .request import (
     as_text,
     open_project,
     recorded_request,
+    script_arguments,
     selection,
     submit_request,
     with_script,
@@ -280,6 +281,10 @@ class Project:
                 job = name
             make_request = recorded_request if recorded else submit_request
             return make_request(config, job, seeds, params, max_running=max_running, **options)
+
+    def script_arguments(self, job: str, words: Sequence[str]) -> list[str] | None:
+        with self._errors_and_umask() as config:
+            return script_arguments(config, job, words)
 
     def retry_request(
         self, job: JobName | None, seeds: Seeds, params: Params, resources: Params, redo: bool

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from .config.document import YamlNode
 from .config.project import Config, data_folder, load_config
 from .config.resources import option_nodes
 from .config.sweeps import Sweep, grid_axis, read_sweep
+from .config.text import as_written
 from .config.units import parse_seeds
 from .errors import InputError, suggest
 from .plan.resolving import check_jobs
@@ -69,6 +70,25 @@ def with_script(
     return found.config, found.job, seeds, max_running
 
 
+def script_arguments(config: Config, job: str, words: Sequence[str]) -> list[str] | None:
+    """If `job` is a script, the arguments that the words after it stand for."""
+    if job in config.jobs:
+        return None
+    from .importer.arguments import ALL_ARGUMENTS
+    from .importer.as_is import recorded_script, split_arguments
+    from .importer.naming import is_script_path
+
+    if is_script_path(config, job):
+        return list(words)
+    if not recorded_script(config, job):
+        return None
+    # Our own advice names a run by its job and its parameters.
+    key, equals, text = words[0].partition("=") if len(words) == 1 else ("", "", "")
+    if equals and key.removeprefix(f"{job}.") == ALL_ARGUMENTS:
+        return split_arguments(text.replace("{{ '{{' }}", "{{"))
+    return list(words)
+
+
 def find_sweep(config: Config, name: str | os.PathLike[str]) -> Path:
     """A file, or the name of one in the project's `sweeps/` or in ours."""
     folders = [config.folder / "sweeps", data_folder("sweeps")]
@@ -95,8 +115,12 @@ def submit_request(
     force: bool = False,
     deps: bool = True,
     redo: bool = False,
+    arguments: Sequence[str] = (),
 ) -> SubmitRequest:
-    """Arguments win over the sweep's file. With `split`, a value of `params` like `a,b` is two points."""
+    """What is given here wins over the sweep's file. `arguments` are for a script that runs as it is.
+
+    With `split`, a value of `params` like `a,b` is two points.
+    """
     from .dispatch.submit import SubmitRequest
     from .plan.sweeps import command_line_values, expand_sweep
 
@@ -111,6 +135,10 @@ def submit_request(
     given = [
         (k, command_line_values(config, target, k, v) if split else [v]) for k, v in as_text(params).items()
     ]
+    if arguments:
+        from .importer.as_is import argument_params
+
+        given += [(key, [text]) for key, text in argument_params(target, arguments).items()]
     for key, values in sweep.items() if isinstance(sweep, Mapping) else ():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise InputError(f"sweep: give {key} a list of values, or put it in params.")
@@ -121,6 +149,12 @@ def submit_request(
     ]
     chosen = read_seeds(seeds) or stored.seeds or (0,)
     groups = expand_sweep(config, target, stored, axes, chosen)
+    if target.is_script:
+        from .importer.arguments import ALL_ARGUMENTS
+        from .importer.as_is import check_quoting
+
+        for value in filter(None, (group.values.get(ALL_ARGUMENTS) for group in groups)):
+            check_quoting(target, as_written(value.text))
     return SubmitRequest(
         config, [(group, chosen) for group in groups], force, deps, max_running or stored.max_running, redo
     )

@@ -174,22 +174,22 @@ def _describe_reason(reason: str) -> Optional[str]:
 # Questions
 
 
-def queue(users: Iterable[str]) -> Dict[str, Task]:
+def queue(users: Iterable[str], cluster: Optional[str] = None) -> Dict[str, Task]:
     """Every task of these users that the controller still remembers, by id."""
     names = ",".join(sorted(set(users)))
-    return _squeue(f"--user={names}") if names else {}
+    return _squeue(f"--user={names}", cluster) if names else {}
 
 
-def array_queue(array_id: str) -> Dict[str, Task]:
+def array_queue(array_id: str, cluster: Optional[str] = None) -> Dict[str, Task]:
     """The same for one array, whoever owns it."""
-    return _squeue(f"--jobs={array_id}")
+    return _squeue(f"--jobs={array_id}", cluster)
 
 
-def _squeue(selection: str) -> Dict[str, Task]:
+def _squeue(selection: str, cluster: Optional[str]) -> Dict[str, Task]:
+    # Not --array: on 24.11 that leaves out the last task of a pending range with a step.
     mark = _new_mark()
-    reply = _run(
-        "squeue", "--noheader", "--all", "-r", "-t", "all", selection, f"--Format={_queue_format(mark)}"
-    )
+    options = ["--noheader", "--all", "-t", "all", selection, *_cluster_option(cluster)]
+    reply = _run("squeue", *options, f"--Format={_queue_format(mark)}")
     if "Invalid job id" in reply.stderr:
         return {}
     # For a name that it cannot look up, squeue may list nothing and succeed. Live runs would look lost.
@@ -198,13 +198,13 @@ def _squeue(selection: str) -> Dict[str, Task]:
     return parse_queue(reply.stdout, mark)
 
 
-def history(array_ids: Iterable[str]) -> Dict[str, List[Task]]:
+def history(array_ids: Iterable[str], cluster: Optional[str] = None) -> Dict[str, List[Task]]:
     """The accounting records of these arrays, by task id and oldest first."""
     ids = ",".join(sorted(set(array_ids)))
     if not ids:
         return {}
     mark = _new_mark()
-    options = ["--noheader", "-D", "-P", f"--delimiter={mark}", f"--jobs={ids}"]
+    options = ["--noheader", "-D", "-P", f"--delimiter={mark}", f"--jobs={ids}", *_cluster_option(cluster)]
     reply = _run("sacct", *options, f"--format={','.join(_HISTORY_FIELDS)}")
     if reply.returncode or (mark not in reply.stdout and "sacct: error:" in reply.stderr):
         raise _failure(reply)
@@ -213,28 +213,45 @@ def history(array_ids: Iterable[str]) -> Dict[str, List[Task]]:
 
 def node_kinds() -> List[NodeKind]:
     """Raises Unreachable."""
-    return parse_node_kinds(ask("sinfo", "--noheader", "--all", "--exact", "--format=%P|%l|%D|%c|%m|%G"))
+    options = ["--noheader", "--all", "--exact", *_cluster_option(chosen_cluster())]
+    return parse_node_kinds(ask("sinfo", *options, "--format=%P|%l|%D|%c|%m|%G"))
 
 
-def settings() -> str:
+def settings(cluster: Optional[str] = None) -> str:
     """Raises Unreachable."""
-    return ask("scontrol", "show", "config")
+    return ask("scontrol", *_cluster_option(cluster), "show", "config")
 
 
 def max_array_size() -> int:
     """How many indices, counted from 0, one array may have. 0 where arrays are switched off."""
     try:
-        return parse_array_size(settings())
+        return parse_array_size(settings(chosen_cluster()))
     except Unreachable:
         return DEFAULT_ARRAY_SIZE
 
 
-def cancel(task_ids: Iterable[str]) -> None:
+def chosen_cluster() -> Optional[str]:
+    """Where the user's own `sbatch` would submit to, if not to this machine's cluster. It may be a list."""
+    return os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS") or None
+
+
+@lru_cache(None)
+def own_cluster() -> str:
+    """Raises Unreachable."""
+    return os.environ.get("SLURM_CLUSTER_NAME") or parse_cluster_name(settings())
+
+
+def _cluster_option(cluster: Optional[str]) -> List[str]:
+    """None for this machine's own, since the option works only with accounting."""
+    return [f"--clusters={cluster}"] if cluster and cluster != own_cluster() else []
+
+
+def cancel(task_ids: Iterable[str], cluster: Optional[str] = None) -> None:
     """Cancels these tasks. One that has already ended is no error."""
     ids = compress_ids(task_ids)
     if not ids:
         return
-    reply = _run("scancel", *ids)
+    reply = _run("scancel", *_cluster_option(cluster), *ids)
     # A recent scancel exits 0 even when it was refused, so its messages are checked as well as its status.
     errors = [line for line in reply.stderr.splitlines() if "error:" in line]
     serious = [line for line in errors if not _ALREADY_ENDED.search(line)]
@@ -475,6 +492,7 @@ def sbatch_command(
     max_running: Optional[int] = None,
     is_packed: bool = False,
     export: str = "ALL",
+    cluster: Optional[str] = None,
     test_only: bool = False,
 ) -> List[str]:
     """The command line of one submission. Raises ValueError for a log folder that Slurm cannot be told of."""
@@ -489,7 +507,9 @@ def sbatch_command(
         f"--error={log}.err",
     ]
     if dependencies:
-        options += [f"--dependency={','.join(dependencies)}", "--kill-on-invalid-dep=yes"]
+        options.append(f"--dependency={','.join(dependencies)}")
+    if cluster:
+        options.append(f"--clusters={cluster}")
     if test_only:
         options.append("--test-only")
     return ["sbatch", *options, str(script.absolute()), *script_args]
@@ -526,6 +546,12 @@ def submitted_id(reply: str) -> Optional[str]:
     lines = (line.strip() for line in _COLOUR.sub("", reply).splitlines())
     ids = {match[1] or match[2] for match in map(_SUBMITTED.fullmatch, lines) if match}
     return ids.pop() if len(ids) == 1 else None
+
+
+def submitted_cluster(reply: str) -> Optional[str]:
+    """The cluster that `sbatch --clusters` has picked."""
+    match = re.search(r"^(?:[0-9]+;|Submitted batch job [0-9]+ on cluster )([\w.-]+)", reply, re.MULTILINE)
+    return match[1] if match else None
 
 
 def may_have_run(stderr: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from lab import Lab
 
 # Where .ci/install-system puts them.
 INSTALLED = {
+    "HPCJOBS_TEST_SLURM": Path("/opt/hpcjobs/slurm"),
     "HPCJOBS_TEST_APPTAINER": Path("/opt/hpcjobs/apptainer"),
     "HPCJOBS_TEST_SINGULARITY": Path("/opt/hpcjobs/singularity"),
     "HPCJOBS_TEST_RENDER_LIBS": Path("/opt/hpcjobs/render-libs"),
@@ -26,6 +28,8 @@ def pytest_configure() -> None:
             os.environ.setdefault(variable, str(path))
     # No test may reach a Slurm that this machine has. The test cluster names its own file.
     os.environ["SLURM_CONF"] = os.devnull
+    # Each local run starts python3, and a version manager's shim would add a tenth of a second to that.
+    os.environ["PATH"] = f"{sys.base_prefix}/bin{os.pathsep}{os.environ['PATH']}"
     # There are more workers than cores, so a thread that spins while it waits takes another test's time.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # `nohup` and `&` ignore these, and every child would inherit that. A handler is not inherited.

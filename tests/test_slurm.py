@@ -295,7 +295,7 @@ def test_sbatch_command() -> None:
     options += ["--output=/p/logs/fit_%A_%a.out", "--error=/p/logs/fit_%A_%a.err"]
     script = ["/p/fit.sh", "--token", "a b"]
     assert command() == options + script
-    waits = ["--dependency=aftercorr:1,afterok:2_0", "--kill-on-invalid-dep=yes", "--test-only"]
+    waits = ["--dependency=aftercorr:1,afterok:2_0", "--test-only"]
     assert command("/p", "/p/logs", "aftercorr:1", "afterok:2_0", test_only=True) == options + waits + script
 
 

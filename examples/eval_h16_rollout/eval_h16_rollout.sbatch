@@ -3,7 +3,6 @@
 #SBATCH --job-name=eval_h16_rollout
 #SBATCH --account=def-lab_gpu
 #SBATCH --nodes=1
-#SBATCH --ntasks=1
 #SBATCH --cpus-per-task=4
 #SBATCH --mem=32G
 #SBATCH --time=02:00:00
@@ -88,7 +87,7 @@ if [[ ${1:-} == --job ]]; then
 fi
 
 # The supervisor records each run, passes on signals, and restarts it. `submit` keeps a copy with the records.
-supervisor=.hpcjobs/supervisor-c0a36314bd16e47e.pyz
+supervisor=.hpcjobs/supervisor-02d90172773a5d7e.pyz
 copy=${HPCJOBS_RECORDS:-$HPCJOBS_ROOT/records}/eval_h16_rollout/scripts/${supervisor##*/}
 [[ -s $supervisor || ! -s $copy ]] || supervisor=$copy
 [[ -s $supervisor ]] || { echo "$PWD/$supervisor is missing or empty. Submit from the project's folder, or render again and commit that file." >&2; exit 1; }

@@ -19,7 +19,8 @@ STEPD = r"(slurmstepd[\w.-]{0,64}:|\[[0-9][0-9T:.+ -]{8,40}\]) error: "
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_PREFIX = re.compile(r"^\[rank[0-9]+\]: ?|^ +(?=what\(\):)")
+# Ranks, as `srun --label` and torch give them, and the indent of two kinds of message.
+_PREFIX = re.compile(r"^( {0,4}[0-9]{1,5}: )?(\[rank[0-9]+\]: ?| +(?=what\(\):|\([0-9]\) [A-Z]))?")
 _NEW_ATTEMPT = re.compile(r"\[hpcjobs [0-9: -]{19}\] attempt [0-9]+ on ")
 _HEADER = "Traceback (most recent call last):"
 _EXCEPTION = re.compile(r"(?!srun:|wandb:|slurmstepd|INFO:|WARNING:)[A-Za-z_][\w.<>]*(:|$)")
@@ -27,21 +28,49 @@ _RAISED_FROM = "The above exception was the direct cause"
 _PROGRESS_BAR = re.compile(r"[0-9]%\||(it/s|s/it)[\],]")
 
 # These tracebacks are printed, but do not end the program.
-_NOT_FATAL = re.compile(r"Exception ignored |Exception in thread |--- Logging error ---")
+_NOT_FATAL = re.compile(
+    r"Exception ignored |Exception in thread |--- Logging error ---|.{0,100}Jax plugin configuration error"
+)
 # These only report that a child failed. The child's own error is further up.
-_CHILD_FAILED = re.compile(r"[\w.]*\b(ChildFailedError|CalledProcessError|ProcessExitedException)\b")
+_CHILD_FAILED = re.compile(
+    r"[\w.]*\b(ChildFailedError|CalledProcessError|ProcessExitedException|BrokenProcessPool)\b"
+    r"|RuntimeError: .{0,200}gloo.{0,200}Connection (closed|reset) by peer"
+)
+# So do these, where they come from a pipe between processes.
+_PIPE_CLOSED = re.compile(r"(EOFError|BrokenPipeError|ConnectionResetError)\b")
+_PIPE_FRAME = "multiprocessing/connection.py"
+_CRASH = "Segmentation fault"
+# A crash near one of these came while Python or Isaac Sim was shutting down.
+_EXITING = re.compile(r"^Exception ignored |<no Python frame>|App Shutting Down|Recursive unloadAllPlugins")
+# Slurm and SAPIEN print much that is harmless, but not these.
+_NEVER_NOISE = re.compile(
+    r"^srun: error: CPU binding outside|error: execve\(\): |\] Failed to create renderer with error"
+)
+# torch prints the tensor below this message, and only the tensor tells NaN from other bad values.
+_VALUES_FOLLOW = "but found invalid values:"
+_KERNEL_SOURCE = "nvrtc compilation failed:"
+_OWN_STATUS = re.compile(r"^\[hpcjobs .{0,500}(?:exited|failed) with status ([0-9]{1,3})\b")
+_CHILD_STATUS = re.compile(r"\bexit ?(?:status|code) {0,2}:? ([0-9]{1,3})\b")
 # What the shell, Slurm, the supervisor and common libraries print when any program ends.
 _BOILERPLATE = re.compile(
     r"^(\[hpcjobs |srun: |wandb: |\++ |frame #|Exception raised from |terminate called |[│╭╰])"
     r"|^(CUDA kernel errors might|For debugging consider|Compile with `TORCH_USE|Search for `cuda)"
     r"|^(Fatal Python error: Aborted|(Current thread|Thread) 0x|Extension modules: |NVML library version)"
+    r"|^(For simplicity, JAX has removed|Set the environment variable HYDRA_FULL_ERROR|full_key: |-{20}$)"
+    r"|^Hint: If you want to see a list of allocated tensors|^Process [\w:-]{1,60}:$"
+    r"|Unable to register cu\w{1,6} factory|failed call to cuInit|computation placer already registered"
+    r"|' thrown while requesting "
+    r"|^[0-9]+ (successful operations|derived errors ignored)\.|^ERROR conda\.cli\.main_run:"
+    r"|\[Warning\] \[|\[carb\.crashreporter|^\[[0-9.]{1,12}s\] |^There was an error running python"
     r"|^INFO: {4}|Aborted +\(core dumped\)|torch[./]distributed[./]elastic|\[svulkan2\]|" + STEPD
 )
-_WARNING = re.compile(r"Warning: |\bWARN(ING)?\b|\bwarning[:\]]|^\[?W[0-9]{0,4} ")
-_INFO = re.compile(r"\b(INFO|DEBUG)\b|\b(info|debug)[:\]]")
+# TensorFlow and XLA give the level as one letter, before or after the time.
+_WARNING = re.compile(r"Warning[:\]] |\bWARN(ING)?\b|\bwarning[:\]]|^\[?W[0-9]{0,4} |^[0-9 :.-]{19,30}: W ")
+_INFO = re.compile(r"\b(INFO|DEBUG)\b|\b(info|debug)[:\]]|\[Info\]|^I[0-9]{4} |^[0-9 :.-]{19,30}: I ")
+_PROGRESS = re.compile(r"\b(step|epoch|iter|iteration|episode)[ :=]{1,3}[0-9]", re.IGNORECASE)
 _CARRIED_ON = re.compile(
     r"\b(retrying|will retry|trying again|falling back|continuing|ignoring|skipping|using (the )?cpu)\b"
-    r"|\b(step|epoch|iter|iteration|episode)[ :=]{1,3}[0-9]",
+    r"|" + _PROGRESS.pattern,
     re.IGNORECASE,
 )
 _ERROR = re.compile(
@@ -86,11 +115,21 @@ def last_attempt(text: str) -> list[str]:
     return lines[starts[-1] + 1 :] if starts else lines
 
 
-def final_errors(text: str) -> Iterator[Error]:
+def final_errors(lines: list[str]) -> Iterator[Error]:
     """Lines that may be the final error, last first. Stops at a clear error, or if the program went on."""
-    lines = last_attempt(text)
+    lines = _without_kernel_source(lines)
     tracebacks = {traceback.exception: traceback for traceback in _tracebacks(lines)}
-    number, distance = _end_before_launcher(lines, tracebacks), 0
+    end = _end_before_launcher(lines, tracebacks)
+    yield from _errors_before(lines, tracebacks, end)
+    # With no error before it, the echo is all that tells of a child that was killed.
+    has_own_error = any(number < end and _is_fatal(lines, own) for number, own in tracebacks.items())
+    echo = next((own for own in tracebacks.values() if own.header == end), None)
+    if echo and not has_own_error:
+        yield from _exceptions(lines, tracebacks, echo, 0)
+
+
+def _errors_before(lines: Sequence[str], tracebacks: dict[int, _Traceback], number: int) -> Iterator[Error]:
+    distance = 0
     while (number := number - 1) >= 0 and distance <= _MAX_DISTANCE:
         line = lines[number]
         if traceback := tracebacks.get(number):
@@ -106,21 +145,59 @@ def final_errors(text: str) -> Iterator[Error]:
             return
         elif _INFO.search(line):
             distance += 1
+        elif _CRASH in line:
+            yield Error(line, "", _before_crash(lines, tracebacks, number), distance)
+            if not _crashed_while_exiting(lines, tracebacks, number):
+                return
         elif not _WARNING.search(line):
-            yield Error(line, _line(lines, number + 1), _context(lines, tracebacks, number, number), distance)
+            context = _context(lines, tracebacks, number, number)
+            yield Error(line, _line(lines, number + 1), context, distance)
             if _ERROR.search(line):
                 return
             distance += 1
 
 
+def since_progress(lines: Sequence[str]) -> Sequence[str]:
+    """The lines after the last sign that the program was at work. It survived whatever came before."""
+    working = [number for number, line in enumerate(lines) if _PROGRESS.search(line) and not _is_noise(line)]
+    return lines[working[-1] + 1 :] if working else lines
+
+
+def rules_out_status(lines: Sequence[str], status: int) -> bool:
+    """Whether the command is known to have ended with another status, and no child with this one."""
+    own = [int(match[1]) for line in lines if (match := _OWN_STATUS.search(line))]
+    children = [int(match[1]) for line in lines if (match := _CHILD_STATUS.search(line))]
+    return bool(own) and status not in (own[-1], *children)
+
+
+def went_on_after(lines: Sequence[str], number: int) -> bool:
+    """Whether the program worked on after this line, or raised an exception that is no echo."""
+    later = lines[number + 1 :]
+    last = _last_traceback(later)
+    return len(since_progress(later)) < len(later) or bool(last and not _is_echo(later, last))
+
+
+def last_error(log_tail: str) -> tuple[str, ...]:
+    """The last exception and the frame that raised it, or else the last line that is not noise."""
+    lines = last_attempt(log_tail)
+    if last := _last_traceback(lines):
+        frames = [line for line in lines[last.header : last.exception] if line.startswith('  File "')]
+        return (*frames[-1:], lines[last.exception])
+    return tuple(line for line in lines if not _is_noise(line) and not _PROGRESS_BAR.search(line))[-1:]
+
+
 def log_excerpt(log_tail: str) -> tuple[str, ...]:
     """The last traceback and what follows it, or else the last lines."""
     lines = _without_redraws(last_attempt(log_tail) or split(log_tail))
-    tracebacks = {traceback.exception: traceback for traceback in _tracebacks(lines)}
-    fatal = [traceback for traceback in tracebacks.values() if _is_fatal(lines, traceback)]
-    own = [traceback for traceback in fatal if not _CHILD_FAILED.match(lines[traceback.exception])] or fatal
-    shown = _with_later_lines(lines, own[-1]) if own else lines[-_LINES_SHOWN // 2 :]
-    return tuple(map(shorten, shown))
+    last = _last_traceback(lines)
+    return tuple(map(shorten, _with_later_lines(lines, last) if last else lines[-_LINES_SHOWN // 2 :]))
+
+
+def _last_traceback(lines: Sequence[str]) -> _Traceback | None:
+    """An echo only if there is no other."""
+    fatal = [traceback for traceback in _tracebacks(lines) if _is_fatal(lines, traceback)]
+    own = [traceback for traceback in fatal if not _is_echo(lines, traceback)] or fatal
+    return own[-1] if own else None
 
 
 def _with_later_lines(lines: list[str], traceback: _Traceback) -> list[str]:
@@ -132,6 +209,15 @@ def _with_later_lines(lines: list[str], traceback: _Traceback) -> list[str]:
 
 def _elide(lines: list[str], first: int, last: int) -> list[str]:
     return lines if len(lines) <= first + last + 1 else [*lines[:first], "...", *lines[-last:]]
+
+
+def _without_kernel_source(lines: list[str]) -> list[str]:
+    """When nvrtc fails, torch ends its message with the whole source of the kernel."""
+    if _KERNEL_SOURCE not in lines:
+        return lines
+    start = lines.index(_KERNEL_SOURCE)
+    end = max((number for number in range(start, len(lines)) if lines[number] == "}"), default=start)
+    return lines[:start] + lines[end + 1 :]
 
 
 def _without_redraws(lines: list[str]) -> list[str]:
@@ -154,7 +240,15 @@ def _tracebacks(lines: Sequence[str]) -> Iterator[_Traceback]:
 
 def _is_noise(line: str) -> bool:
     # Tracebacks and warnings indent the source that they quote.
-    return line[0].isspace() or bool(_BOILERPLATE.search(line))
+    return line[0].isspace() or bool(_BOILERPLATE.search(line) and not _NEVER_NOISE.search(line))
+
+
+def _is_echo(lines: Sequence[str], traceback: _Traceback) -> bool:
+    """Whether it only says that another process failed."""
+    exception, frames = lines[traceback.exception], lines[traceback.header : traceback.exception]
+    if _PIPE_CLOSED.match(exception):
+        return any(_PIPE_FRAME in frame for frame in frames)
+    return bool(_CHILD_FAILED.match(exception))
 
 
 def _is_fatal(lines: Sequence[str], traceback: _Traceback) -> bool:
@@ -169,7 +263,7 @@ def _end_before_launcher(lines: Sequence[str], tracebacks: dict[int, _Traceback]
             continue
         later = [line for line in lines[traceback.exception + 1 : end] if not _is_noise(line)]
         went_on = any(_CARRIED_ON.search(line) or _ERROR.search(line) for line in later)
-        if went_on or not _CHILD_FAILED.match(lines[traceback.exception]):
+        if went_on or not _is_echo(lines, traceback):
             break
         end = traceback.header
     return end
@@ -181,11 +275,29 @@ def _exceptions(
     """The exception, then those it was raised `from`. One that was merely being handled does not count."""
     while True:
         context = _context(lines, tracebacks, traceback.header, traceback.exception)
-        yield Error(lines[traceback.exception], "", context, distance, _MESSAGE_LINES)
+        yield Error(_message(lines, traceback.exception), "", context, distance, _MESSAGE_LINES)
         earlier = [number for number in tracebacks if number < traceback.header]
         if not earlier or not _line(lines, traceback.header - 1).startswith(_RAISED_FROM):
             return
         traceback = tracebacks[earlier[-1]]
+
+
+def _message(lines: Sequence[str], number: int) -> str:
+    if not lines[number].endswith(_VALUES_FOLLOW):
+        return lines[number]
+    return " ".join(line.strip() for line in lines[number : number + _MESSAGE_LINES])[:_WIDTH_READ]
+
+
+def _before_crash(lines: Sequence[str], tracebacks: dict[int, _Traceback], number: int) -> Sequence[str]:
+    """Leaves out Python's dump of its stacks, which can be of any length."""
+    after_last = max((end + 1 for end in tracebacks if end < number), default=0)
+    return since_progress([line for line in lines[after_last:number] if not _is_noise(line)][-_CONTEXT:])
+
+
+def _crashed_while_exiting(lines: Sequence[str], tracebacks: dict[int, _Traceback], number: int) -> bool:
+    """Whether the crash at this line only followed an exception that had already ended the program."""
+    fatal = [end for end, traceback in tracebacks.items() if end < number and _is_fatal(lines, traceback)]
+    return bool(fatal) and any(map(_EXITING.search, lines[fatal[-1] :]))
 
 
 def _context(lines: Sequence[str], tracebacks: dict[int, _Traceback], start: int, end: int) -> Sequence[str]:

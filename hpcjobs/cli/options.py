@@ -145,7 +145,11 @@ def selection(words: Sequence[str], seeds: str | None) -> tuple[str | None, str 
 
 
 def request(project: Project, words: Sequence[str], seeds: str | None, **options: Any) -> SubmitRequest:
-    """On the command line, a value like `a,b` is a sweep."""
+    """On the command line, a value like `a,b` is a sweep, and the words after a script are its arguments."""
+    if options.get("allow_script") and len(words) > 1 and "=" not in words[0]:
+        arguments = project.script_arguments(words[0], words[1:])
+        if arguments is not None:
+            words, options = words[:1], options | {"arguments": arguments}
     return project.request(
         *selection(words, seeds),
         sweep=_stored("sweep"),

@@ -64,29 +64,39 @@ def status(words: tuple[str, ...], seeds: str | None, as_json: bool, watch: bool
 def explain(words: tuple[str, ...], seeds: str | None) -> None:
     """Say why runs failed and how to fix it, or what they used.
 
-    If some runs have a problem, and no seed is named, it shows only those.
+    If some runs have a problem, and no seed is named, it shows only those. Seeds that failed alike are
+    told once.
 
     \b
     Example:
       hpcjobs explain train --seeds 1
     """
+    from ..records.layout import format_seeds
+    from ..results.labels import format_label
     from ..status.explain import explain as lines_for
+    from ..status.explain import group_alike
     from . import tables
 
     project = options.project()
     states = require_states(project, words, seeds)
     labels = tables.labels_of(states)
     with_cause = [state for state in states if state.cause or state.outdated] if seeds is None else []
-    shown = sorted(with_cause or states, key=lambda state: state.state != "failed")
-    for position, state in enumerate(shown[:MOST_EXPLAINED]):
+    shown = group_alike(sorted(with_cause or states, key=lambda state: state.state != "failed"))
+    for position, (state, *alike) in enumerate(shown[:MOST_EXPLAINED]):
         label = labels[tables.key_of(state)]
         if position:
             click.echo()
-        click.echo(f"{tables.title(state, label)}: {state.with_cause}")
-        for line in lines_for(state, label, project.config.secret_values):
+        if alike:
+            run = state.record.run
+            group = f"{run.job} {format_label(label)}".strip()
+            listed = format_seeds(each.record.run.seed for each in (state, *alike))
+            click.echo(f"{group} seeds {listed}: {state.with_cause}, shown for seed {run.seed}")
+        else:
+            click.echo(f"{tables.title(state, label)}: {state.with_cause}")
+        for line in lines_for(state, label, project.config.secret_values, alike):
             click.echo(f"  {line}")
-    if len(shown) > MOST_EXPLAINED:
-        click.echo(f"\n{len(shown) - MOST_EXPLAINED} more are not shown. Pick them with --seeds.", err=True)
+    if hidden := sum(map(len, shown[MOST_EXPLAINED:])):
+        click.echo(f"\n{hidden} more are not shown. Pick them with --seeds.", err=True)
 
 
 @click.command()

@@ -173,9 +173,11 @@ def _change_log() -> Callable[[Sequence[RunState]], None]:
     def show(states: Sequence[RunState]) -> None:
         labels = labels_of(states)
         for state in states:
-            if seen.setdefault(state.record.run, "pending" if state.live else state.state) != state.state:
-                click.echo(f"{title(state, labels[key_of(state)])}: {state.with_cause}", err=True)
-                seen[state.record.run] = state.state
+            now = "held" if state.is_held else state.state
+            if seen.setdefault(state.record.run, "pending" if state.live else now) != now:
+                words = state.detail if state.is_held else state.with_cause
+                click.echo(f"{title(state, labels[key_of(state)])}: {words}", err=True)
+                seen[state.record.run] = now
 
     return show
 
@@ -191,7 +193,7 @@ def preview(prepared: PreparedSubmit) -> Iterator[str]:
     for words, runs in (("Behind a closed gate", closed), ("Would become stale", prepared.becoming_stale)):
         if runs:
             yield f"{words}: {describe_runs(runs)}"
-    yield _asked(plan)
+    yield _asked(plan, prepared.core_seconds)
 
 
 def _plan_table(plan: Plan) -> Iterator[str]:
@@ -216,17 +218,17 @@ def _plan_table(plan: Plan) -> Iterator[str]:
     yield from align_columns(rows)
 
 
-def _asked(plan: Plan) -> str:
+def _asked(plan: Plan, core_seconds: int) -> str:
     """The time limits added up, before any restart. A slice counts as a GPU of its kind."""
     jobs = [plan.groups[run].job for run in plan.start]
-    asked = [job.resources for job in jobs]
     gpus: Counter[str | None] = Counter()
-    for job, resources in zip(jobs, asked, strict=True):
+    for job in jobs:
+        resources = job.resources
         if resources.gpus:
             seconds = resources.nodes * resources.gpus * resources.time // job.pack.at_once
             gpus[resources.gpu.name if resources.gpu else None] += seconds
     kinds = ", ".join(f"{_hours(seconds)} on {name or 'any'}" for name, seconds in gpus.items())
-    cores = _hours(sum(resources.nodes * resources.cpus * resources.time for resources in asked))
+    cores = _hours(core_seconds)
     return (
         f"Asked for: {_hours(gpus.total())} GPU hours{f' ({kinds})' if any(gpus) else ''}, {cores} core hours"
     )

@@ -28,10 +28,12 @@ from .sections import (
     HydraOverride,
     PathSetting,
     WaitFor,
+    WarningSignal,
     read_container,
     read_gate,
     read_hydra,
     read_path_setting,
+    read_signal,
     read_wait_for,
 )
 from .text import placeholder_names, spelling
@@ -318,6 +320,10 @@ class Job:
     restarts: int = field(
         default=5,
         metadata=_key(_read_count, "Automatic restarts, as at the time limit. By default 5.", top_level=True),
+    )
+    signal: WarningSignal | None = field(
+        default=None,
+        metadata=_key(read_signal, "What warns the program of the time limit, like USR2@90.", top_level=True),
     )
     retries: int = field(
         default=0,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from .document import (
     SCALAR,
     Schema,
     YamlNode,
+    any_of,
     described,
     read_document,
     read_packaged,
@@ -28,11 +30,21 @@ from .document import (
     with_values,
 )
 from .jobs import ENVIRONMENTS, JOB_KEYS, TOP_LEVEL_KEYS, Job, apply_keys, read_job
-from .resources import Pack, Resources, override_resources
+from .notify import NOTIFY_KEYS, Notify, read_notify
+from .resources import Pack, Resources, conflicting_options, override_resources
 from .sections import VARIABLES, PathSetting, read_path_setting
-from .sites import SITE_KEYS, Site, apply_site, discover_site, find_site, is_scratch, max_job_time
+from .sites import (
+    SITE_KEYS,
+    Site,
+    apply_site,
+    discover_site,
+    find_site,
+    is_scratch,
+    max_job_time,
+    runs_per_node,
+)
 from .sweeps import SWEEP_KEYS
-from .text import Text, Variable, expand, join
+from .text import Text, Variable, expand, join, spelling
 from .units import parse_switch, parse_word
 
 FILE = "hpcjobs.yaml"
@@ -45,9 +57,10 @@ PROJECT_KEYS = {
     "records": described(SCALAR, "Where states and scores go."),
     **TOP_LEVEL_KEYS,
     "shared": described(SCALAR, "true: others may read the runs, though they cannot read the project."),
+    "notify": described(any_of(SCALAR, with_keys(NOTIFY_KEYS)), "One notice when a submission has ended."),
     "jobs": described(with_values(with_keys(JOB_KEYS)), "By name."),
 }
-_LOCAL_KEYS = ("site", "account", "root", "records", "container", *ENVIRONMENTS)
+_LOCAL_KEYS = ("site", "account", "root", "records", "notify", "container", *ENVIRONMENTS)
 _PWD = Variable("PWD", "${PWD}")
 
 
@@ -71,6 +84,7 @@ class Config:
     own_jobs: tuple[str, ...]
     personal: Mapping[str, PathSetting]
     is_shared: bool
+    notify: Notify | None
     pinned: Mapping[str, GroupSpec] = field(default_factory=dict)
     _sites: dict[str, Site] = field(default_factory=dict)  # A cache, which copies of the config share.
 
@@ -134,14 +148,20 @@ class Config:
                 key: max(1, getattr(share, key) // job.pack.at_once) for key in resources.from_gpu_share
             }
             resources = replace(resources, from_gpu_share=frozenset(), **parts)
-        return replace(job, resources=apply_site(resources, site), pack=Pack() if site.is_local else job.pack)
+        pack = Pack() if site.is_local else job.pack
+        if site.whole_nodes and not pack.is_explicit and _may_share_a_node(job):
+            runs = runs_per_node(site, resources)
+            pack = Pack(runs, runs)
+        return replace(job, resources=apply_site(resources, site), pack=pack)
 
     def allocation(self, job: Job, runs: int) -> Resources:
         """What each task of an array with this many runs requests. The job comes from `job_for_site`."""
         pack, site = job.pack.limited_to(runs), self.site
         if pack.size > 1 and not (site.partitions or site.max_time):
             site = self.discovered_site()
-        return pack.allocation(job.resources, max_job_time(site, job.resources))
+        resources = pack.allocation(job.resources, max_job_time(site, job.resources))
+        resources = replace(resources, time=max(resources.time, self.site.min_time or 0))
+        return replace(resources, warning_seconds=job.signal.seconds) if job.signal else resources
 
     @property
     def writable(self) -> Text | None:
@@ -222,6 +242,14 @@ class Config:
         return secret_values(variables, declared)
 
 
+def _may_share_a_node(job: Job) -> bool:
+    """Whether the job's runs can be packed unasked. `srun` would claim the whole allocation for each run."""
+    options = dict(job.resources.sbatch)
+    is_memory_known = not any(options.get(name) for name in conflicting_options("mem"))
+    uses_srun = any(re.search(r"\bsrun\b", spelling(word.template)) for word in job.command)
+    return is_memory_known and not (job.ray or job.torchrun or job.wait_for or job.template or uses_srun)
+
+
 def data_folder(name: str) -> Path:
     """A folder such as `templates`. It is beside the package in a checkout, and inside it in a wheel."""
     package = Path(__file__).parent.parent
@@ -245,6 +273,7 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
         jobs = {name: replace(job, container=None) for name, job in jobs.items()}
         del local["container"]
     own_site = local.get("site") or top.get("site") or YamlNode("auto", FILE)
+    notify = local.get("notify") or top.get("notify")
     return Config(
         folder=folder,
         site_choice=YamlNode(site, "--site") if site else own_site,
@@ -256,6 +285,7 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
         own_jobs=tuple(own),
         personal=_read_personal(local, top),
         is_shared="shared" in top and top["shared"].parse(parse_switch),
+        notify=read_notify(notify) if notify else None,
     )
 
 

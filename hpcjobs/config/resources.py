@@ -42,6 +42,7 @@ class Resources:
     sbatch: tuple[tuple[str, str | bool], ...] = ()
     overrides: tuple[tuple[str, str], ...] = ()
     from_gpu_share: frozenset[str] = field(default=frozenset({"cpus", "mem"}), compare=False)
+    warning_seconds: int | None = None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -50,13 +51,13 @@ class Resources:
 
     @property
     def max_restart_mem(self) -> int:
-        """The most memory that a restart may request after the run has run out of memory."""
-        return self.max_mem or 4 * self.mem
+        """The most memory that a restart may request after running out of it. 0 allows no increase."""
+        return 4 * self.mem if self.max_mem is None else self.max_mem
 
     @property
     def grace(self) -> int:
-        """Seconds between SIGUSR1 and the time limit: a quarter of the limit, from 15 to 120."""
-        return max(15, min(120, self.time // 4))
+        """Seconds between the warning and the time limit: by default a quarter of it, from 15 to 120."""
+        return max(15, self.warning_seconds or min(120, self.time // 4))
 
     def controls(self, option: str) -> bool:
         """Whether this option of sbatch comes from our fields, and no entry of `sbatch` replaces it."""
@@ -92,6 +93,7 @@ class Pack:
 
     size: int = 1
     at_once: int = 1
+    is_explicit: bool = field(default=False, compare=False)
 
     def limited_to(self, runs: int) -> Pack:
         """The pack for an array that has only this many runs."""
@@ -110,7 +112,7 @@ class Pack:
 
 def read_pack(node: YamlNode) -> Pack:
     fields = node.fields(PACK_KEYS) if isinstance(node.value, dict) else {"size": node}
-    pack = Pack(**{key: value.parse(parse_positive) for key, value in fields.items()})
+    pack = Pack(**{key: value.parse(parse_positive) for key, value in fields.items()}, is_explicit=True)
     if pack.at_once > pack.size:
         node.fail(f"at_once is {pack.at_once}, but the pack's size is {pack.size}. Raise `size`.")
     return pack
@@ -258,7 +260,7 @@ Directives = Mapping[str, str | bool]
 # hpcjobs needs these options to track runs, so users cannot set them.
 _RESERVED_OPTIONS = (
     *("job-name", "array", "output", "error", "open-mode", "comment", "chdir", "export-file"),
-    *("dependency", "kill-on-invalid-dep", "parsable", "test-only", "wait", "wrap", "clusters", "quiet"),
+    *("dependency", "kill-on-invalid-dep", "parsable", "test-only", "wait", "wrap", "quiet"),
 )
 # The options in each tuple ask for the same resource, so setting one removes the others.
 _CONFLICTS = {
@@ -280,7 +282,7 @@ def conflicting_options(name: str, value: str | bool = True) -> tuple[str, ...]:
 def read_directives(node: YamlNode) -> dict[str, str | bool]:
     found: dict[str, str | bool] = {}
     for key, value in node.mapping().items():
-        name = key.removeprefix("--")
+        name = re.sub(r"^cluster$", "clusters", key.removeprefix("--"))  # sbatch takes either.
         # Only known options may be written with _ for -, since a site's own option may really contain a _.
         dashed = name.replace("_", "-")
         if dashed in _RESERVED_OPTIONS or any(dashed in names for names in _CONFLICTS.values()):

@@ -1,8 +1,9 @@
-"""The `gate`, `wait_for`, `hydra` and `container` sections of a job."""
+"""The `gate`, `wait_for`, `hydra`, `signal` and `container` sections of a job."""
 
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -200,3 +201,20 @@ def read_container(node: YamlNode, base: Container | None, fixed: bool) -> Conta
     if container.is_software and "render_libs" not in paths:
         node.fail(f"`render: {render}` needs `render_libs`, the folder that holds lavapipe.")
     return container
+
+
+@dataclass(frozen=True)
+class WarningSignal:
+    """`seconds` is how long before the time limit it comes."""
+
+    name: str
+    seconds: int | None
+
+
+def read_signal(node: YamlNode) -> WarningSignal:
+    match = re.fullmatch(r"(?:SIG)?([A-Z][A-Z0-9]*)(?:@([0-9]{1,5}))?", node.text().upper())
+    if not match or f"SIG{match[1]}" not in signal.Signals.__members__ or int(match[2] or 0) > 65535:
+        node.fail("give a signal's name, and after @ its seconds before the time limit, like USR2@90.")
+    if match[1] in ("KILL", "STOP"):
+        node.fail(f"no program can catch {match[1]}, so it would be no warning. Use USR1, USR2 or TERM.")
+    return WarningSignal(f"SIG{match[1]}", int(match[2]) if match[2] else None)

@@ -18,7 +18,7 @@ from typing import Any
 from .. import slurm
 from ..errors import InputError, suggest
 from .document import SCALAR, SCALARS, YamlNode, any_of, read_document, read_packaged, with_keys, with_values
-from .resources import Gpu, Resources, merge_directives, read_directives
+from .resources import Gpu, Resources, conflicting_options, merge_directives, read_directives
 from .text import Text, expand, parse_path
 from .units import (
     format_megabytes,
@@ -65,6 +65,14 @@ class Partition:
 
 
 @dataclass(frozen=True)
+class WholeNode:
+    """The node that a job with no GPU gets to itself, however little it asks for."""
+
+    cpus: int
+    mem: int | None = None
+
+
+@dataclass(frozen=True)
 class Site:
     """docs/sites.md explains the fields. Memory is in megabytes, and time in seconds."""
 
@@ -73,11 +81,17 @@ class Site:
     partitions: tuple[Partition, ...] = ()
     max_array: int | None = None
     max_jobs: int | None = None
+    min_time: int | None = None
     max_time: int | None = None
     purge_days: int | None = None
     internet: bool = True
     writable: Text | None = None
     gpu_option: str = "gpus"
+    gpu_counts: tuple[int, ...] = ()
+    cuda: int | None = None
+    whole_nodes: WholeNode | None = None
+    fixed_mem: bool = False
+    login_nodes: tuple[tuple[str, str], ...] = ()  # "cpu" or "gpu", and a pattern of host names.
     sbatch: tuple[tuple[str, str | bool], ...] = ()
     file: Path | None = None
 
@@ -95,6 +109,13 @@ def _parse_gpu_option(text: str) -> str:
     return text
 
 
+def _parse_cuda(text: str) -> int:
+    """The major version, since a driver runs programs built for any CUDA of that version."""
+    if not (match := re.fullmatch(r"([1-9][0-9])(\.[0-9]+)*", text)):
+        raise ValueError(f'"{text}" is not a CUDA version. Write the one that nvidia-smi shows, like 12.4.')
+    return int(match[1])
+
+
 # The keys of a site file, each with its parser. A key sets the dataclass field of the same name.
 Parsers = Mapping[str, Callable[[str], Any]]
 _GPU_PARSERS: Parsers = {
@@ -110,19 +131,27 @@ _PARTITION_PARSERS: Parsers = {
     "mem": parse_megabytes,
     "default": parse_switch,
 }
+_NODE_PARSERS: Parsers = {"cpus": parse_positive, "mem": parse_megabytes}
+_LOGIN_KEYS = {"cpu": SCALAR, "gpu": SCALAR}
 _SITE_PARSERS: Parsers = {
     "max_array": parse_positive,
     "max_jobs": parse_positive,
+    "min_time": parse_seconds,
     "max_time": parse_seconds,
     "purge_days": parse_positive,
     "internet": parse_switch,
     "writable": parse_path,
     "gpu_option": _parse_gpu_option,
+    "cuda": _parse_cuda,
+    "fixed_mem": parse_switch,
 }
 SITE_KEYS = {
     "gpus": any_of(SCALARS, with_values(with_keys(dict.fromkeys(_GPU_PARSERS, SCALAR)))),
     "partitions": any_of(SCALARS, with_values(with_keys(dict.fromkeys(_PARTITION_PARSERS, SCALAR)))),
     "sbatch": with_values(SCALAR),
+    "gpu_counts": SCALARS,
+    "whole_nodes": with_keys(dict.fromkeys(_NODE_PARSERS, SCALAR)),
+    "login_nodes": with_keys(_LOGIN_KEYS),
     **dict.fromkeys(_SITE_PARSERS, SCALAR),
     "gpu_option": {"enum": list(_GPU_OPTIONS)},
 }
@@ -144,16 +173,34 @@ def _read_entries(node: YamlNode | None, parsers: Parsers) -> dict[str, dict[str
     }
 
 
+def _read_whole_node(node: YamlNode) -> WholeNode:
+    if not isinstance(node.value, dict) or "cpus" not in node.fields(_NODE_PARSERS):
+        node.fail("whole_nodes takes the size of a node, like {cpus: 192, mem: 745G}.")
+    return WholeNode(**_parse_fields(node.fields(_NODE_PARSERS), _NODE_PARSERS))
+
+
+def _read_login_nodes(node: YamlNode) -> tuple[tuple[str, str], ...]:
+    if not isinstance(node.value, dict) or len(node.fields(_LOGIN_KEYS)) < len(_LOGIN_KEYS):
+        node.fail("login_nodes takes the host names of both kinds, like {cpu: login*, gpu: gpu-login*}.")
+    return tuple((kind, names.text()) for kind, names in node.fields(_LOGIN_KEYS).items())
+
+
 def read_site(name: str, node: YamlNode) -> Site:
     fields = node.fields(SITE_KEYS)
     gpus = _read_entries(fields.pop("gpus", None), _GPU_PARSERS)
     partitions = _read_entries(fields.pop("partitions", None), _PARTITION_PARSERS)
     sbatch = read_directives(fields.pop("sbatch")) if "sbatch" in fields else {}
+    counts = fields.pop("gpu_counts").items() if "gpu_counts" in fields else []
+    whole_nodes = _read_whole_node(fields.pop("whole_nodes")) if "whole_nodes" in fields else None
+    login_nodes = _read_login_nodes(fields.pop("login_nodes")) if "login_nodes" in fields else ()
     return Site(
         name,
         tuple(replace(gpu_type_from_name(gpu), **facts) for gpu, facts in gpus.items()),
         tuple(Partition(partition, **facts) for partition, facts in partitions.items()),
         sbatch=tuple(sbatch.items()),
+        gpu_counts=tuple(sorted({count.parse(parse_positive) for count in counts})),
+        whole_nodes=whole_nodes,
+        login_nodes=login_nodes,
         **_parse_fields(fields, _SITE_PARSERS),
     )
 
@@ -276,8 +323,11 @@ def _smallest_gpu(vram: int, count: int, site: Site) -> GpuType:
 
 def apply_site(resources: Resources, site: Site) -> Resources:
     """Add the site's sbatch options, the GPU's full name, and its share of the node's cores and memory."""
-    own = dict(resources.sbatch)
-    resources = replace(resources, sbatch=tuple((dict(site.sbatch) | own).items()))
+    options = dict(site.sbatch) | dict(resources.sbatch)
+    if site.fixed_mem:
+        options |= dict.fromkeys(conflicting_options("mem"), False)
+        resources = replace(resources, max_mem=0)
+    resources = replace(resources, sbatch=tuple(options.items()))
     gpu = resources.gpu
     if not gpu or site.is_local:
         return resources
@@ -287,10 +337,38 @@ def apply_site(resources: Resources, site: Site) -> Resources:
         raise InputError(f"{gpu.where}: {error}") from None
     if device:
         resources = replace(resources, gpu=replace(gpu, name=device.name, vram=None))
-    whole = [other for other in site.gpus if not is_mig_slice(other.name)]
-    share = device or (whole[0] if len(whole) == 1 else None)
+    share = device or _only_whole_gpu(site)
     shares = {key: getattr(share, key, None) for key in resources.from_gpu_share}
     return replace(resources, **{key: gpu.count * each for key, each in shares.items() if each})
+
+
+def _only_whole_gpu(site: Site) -> GpuType | None:
+    whole = [gpu for gpu in site.gpus if not is_mig_slice(gpu.name)]
+    return whole[0] if len(whole) == 1 else None
+
+
+def fixed_memory(site: Site, resources: Resources) -> int | None:
+    """The memory that comes with this request on each node, if the site fixes it and states it."""
+    if not site.fixed_mem:
+        return None
+    if not resources.wants_gpu:
+        return site.whole_nodes.mem if site.whole_nodes else None
+    name = resources.gpu.name if resources.gpu else None
+    device = next((gpu for gpu in site.gpus if gpu.name == name), _only_whole_gpu(site))
+    return device.mem * resources.gpus if device and device.mem else None
+
+
+def runs_per_node(site: Site, resources: Resources) -> int:
+    """How many such runs would fit into the whole node that one of them gets.
+
+    It is 1 where nodes are shared, and for a request that lays out its own tasks or wants a node to itself.
+    """
+    node = site.whole_nodes
+    is_one_task = resources.nodes == 1 and all(map(resources.controls, ("nodes", "ntasks", "cpus-per-task")))
+    if not node or resources.wants_gpu or not is_one_task or dict(resources.sbatch).get("exclusive"):
+        return 1
+    by_cores = node.cpus // resources.cpus
+    return max(1, min(by_cores, node.mem // resources.mem if node.mem else by_cores))
 
 
 def sbatch_options(resources: Resources, site: Site, account: str | None) -> dict[str, str | bool]:
@@ -323,7 +401,10 @@ def gpu_text(gpu: Gpu) -> str:
 def limit_violations(site: Site, resources: Resources, tasks: int = 1) -> list[str]:
     """The reasons why an array of this many `tasks` could never run on the site."""
     found = list(_gpu_violations(site, resources)) if resources.gpu and not site.is_local else []
-    anywhere = Partition("", site.max_time)
+    if not found:
+        found += _gpu_count_violations(site, resources)
+    node = None if resources.wants_gpu else site.whole_nodes
+    anywhere = Partition("", site.max_time, cpus=node.cpus if node else None, mem=node.mem if node else None)
     found += _exceeded_limits(anywhere, resources, f"the site {site.name}")
     if site.max_jobs and tasks > site.max_jobs:
         found.append(f"{tasks} tasks are more than the {site.max_jobs} that {site.name} lets one queue.")
@@ -342,6 +423,17 @@ def _gpu_violations(site: Site, resources: Resources) -> Iterator[str]:
         yield "a job can use only one MIG slice. Ask for one, for a larger slice, or for whole GPUs."
     elif per_node and gpu.count > max(per_node):
         yield f"no node of {site.name} has {gpu.count} such GPUs. Ask for {max(per_node)}, and more `nodes`."
+
+
+def _gpu_count_violations(site: Site, resources: Resources) -> Iterator[str]:
+    if not (site.gpu_counts and resources.gpus):
+        return
+    most = site.gpu_counts[-1]
+    if resources.nodes > 1 and resources.gpus != most:
+        yield f"on {site.name}, a job on several nodes takes {most} GPUs on each. Ask for that."
+    elif resources.gpus not in site.gpu_counts:
+        allowed = " or ".join(map(str, site.gpu_counts))
+        yield f"{site.name} does not give a job {resources.gpus} GPUs on a node. Ask for {allowed}."
 
 
 def partition_violations(site: Site, resources: Resources, default_only: bool = False) -> list[str]:

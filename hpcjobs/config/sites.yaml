@@ -17,7 +17,6 @@ nibi:
     nvidia_h100_80gb_hbm3_3g.40gb: {cpus: 6, mem: 124G}
   max_time: 7d
   max_jobs: 1000
-  purge_days: 60
 rorqual:
   gpus:
     h100: {vram: 80G, cpus: 16, mem: 124G, per_node: 4}
@@ -34,6 +33,7 @@ narval:
     a100_1g.5gb: {cpus: 1, mem: 15G}
     a100_2g.10gb: {cpus: 3, mem: 31G}
     a100_3g.20gb: {cpus: 6, mem: 62G}
+    a100_4g.20gb: {cpus: 6, mem: 62G}
   internet: false
   max_time: 7d
   max_jobs: 1000
@@ -42,9 +42,13 @@ trillium:
   gpus:
     h100: {vram: 80G, cpus: 24, mem: 188G, per_node: 4}
   gpu_option: gpus-per-node
-  sbatch: {mem: false}  # Memory comes with the node or the GPU, and asking for it is refused.
+  gpu_counts: [1, 4]
+  whole_nodes: {cpus: 192, mem: 745G}  # 755G, less some for the system and the supervisors.
+  fixed_mem: true
+  login_nodes: {cpu: tri-login*, gpu: trig-login*}
   internet: false
   writable: /scratch/$USER
+  min_time: 15m
   max_time: 24h
   max_jobs: 500
   purge_days: 60

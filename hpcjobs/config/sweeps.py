@@ -138,9 +138,14 @@ def _read_random(node: YamlNode) -> Axis:
     draws = {key: _read_distribution(value) for key, value in pairs.items()}
     return Axis(
         {key: value.where for key, value in pairs.items()},
-        fields["count"].parse(parse_positive),
+        fields["count"].parse(_parse_point_count),
         lambda index: {key: draw(_uniform(seed, key, index)) for key, draw in draws.items()},
     )
+
+
+def _parse_point_count(text: str) -> int:
+    """A large count passes here, so that the limit on a sweep's size is the one that refuses it."""
+    return int(text) if re.fullmatch(r"[1-9][0-9]{0,99}", text) else parse_positive(text)
 
 
 def _uniform(seed: int, key: str, index: int) -> float:

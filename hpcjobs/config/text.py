@@ -12,6 +12,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+# Linux takes 128 KiB for one argument or variable. This leaves room for a name.
+MAX_VALUE_BYTES = 128_000
 _PLACEHOLDER = re.compile(
     r"""\{\{[\s\xa0]*(?:([A-Za-z_][\w-]*(?:\.[A-Za-z_][\w-]*)?)|(["'])\{\{\2)[\s\xa0]*\}\}""", re.ASCII
 )

@@ -69,6 +69,8 @@ def format_seconds(seconds: float) -> str:
 
 
 def parse_count(text: str, least: int = 0) -> int:
+    if re.fullmatch(r"[1-9][0-9]{9,}", text):
+        raise ValueError(f"{text} is too large. Write a number below a billion.")
     if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
         raise ValueError(f'"{text}" is not a whole number of {least} or more.')
     return int(text)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from ..errors import InputError
 from ..plan.groups import Group
 from ..records.secrets import redact
 from ..status.logs import OWN_LINE, log_tail, read_end
-from .job import DiagnosticJob, with_command
+from .job import COMMENT, DiagnosticJob, with_command
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def read_checks(path: Path) -> list[CheckResult]:
 
 def _fix_for(verdict: str, text: str) -> str:
     finding = causes.diagnose(text + "\n") if verdict == "FAIL" else None
-    return finding.cause.fix.replace("{retry}", "the same command") if finding else ""
+    return finding.cause.fix_without_run if finding else ""
 
 
 def failure_in_log(check: str, diagnostic: DiagnosticJob, end: dict[str, Any]) -> CheckResult:
@@ -77,7 +78,7 @@ def failure_in_log(check: str, diagnostic: DiagnosticJob, end: dict[str, Any]) -
     finding = causes.diagnose(tail) or causes.diagnose_slurmstepd(tail)
     what = finding.cause.summary if finding else end.get("detail") or "it ended without a message"
     lines = finding.lines if finding else causes.log_excerpt(tail)[-6:]
-    fix = finding.cause.fix.replace("{retry}", "the same command").rstrip(".") + ". " if finding else ""
+    fix = finding.cause.fix_without_run.rstrip(".") + ". " if finding else ""
     return CheckResult("FAIL", check, "\n".join([what, *lines]), f"{fix}The log is {diagnostic.logs[-1]}")
 
 
@@ -135,6 +136,23 @@ def probe_results(diagnostic: DiagnosticJob, end: dict[str, Any]) -> Iterator[Ch
         fix = "Correct `container.python`, or make it with the image's own Python: hpcjobs container build"
         yield CheckResult("FAIL", "python", "the job's Python cannot be run", fix)
     yield from found or [CheckResult("SKIP", "further checks", "they need a Python in the job's environment")]
+
+
+def comment_result(diagnostic: DiagnosticJob) -> CheckResult:
+    """Whether the trial's job kept its --comment, by which a submission is known in the queue."""
+    if not diagnostic.queued:
+        return CheckResult("SKIP", "comment", "the queue did not show the job")
+    seen = diagnostic.queued.comment
+    if re.search(rf"{COMMENT}\b", seen):
+        return CheckResult("PASS", "comment", "sbatch keeps --comment")
+    return CheckResult(
+        "FAIL",
+        "comment",
+        f'sbatch was given --comment={COMMENT}, but the job has "{seen}"\n'
+        "hpcjobs knows its jobs by their comments, so it may take a queued run for lost and submit it again.",
+        f"If {shutil.which('sbatch')} is a wrapper and your site allows it, put Slurm's own sbatch first on "
+        "PATH. Otherwise ask the site to keep --comment, and see `squeue --me` before you retry a lost run.",
+    )
 
 
 def _got_past_the_probe(diagnostic: DiagnosticJob) -> bool:

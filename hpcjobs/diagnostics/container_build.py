@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib.metadata
 import json
 import logging
+import os
+import platform
 import re
 import shutil
 import tempfile
@@ -24,13 +26,11 @@ from ..records.formats import load_fields, save
 from ..records.layout import remove_tree
 from .checks import task_names
 from .job import diagnostic_job, environment_only, with_command
+from .torch_version import torch_to_install
 
 log = logging.getLogger("hpcjobs")
 PACKAGE = Path(__file__).parent.parent
 RECORD = "hpcjobs-venv.json"
-# ManiSkill would bring in the newest torch, which the tests have not seen.
-TORCH = "torch==2.13.0"
-BUILD = '"$(type -P apptainer singularity | head -n 1 | grep . || echo apptainer)" build "$@"'
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,21 @@ def requirements(extra: str) -> list[str]:
     return [
         name.strip() for name, _, marker in declared if re.search(rf"""extra == ["']{extra}["']""", marker)
     ]
+
+
+def definition(base: str | None) -> str:
+    """maniskill.def with its arguments filled in, since SingularityCE has `%arguments` only from 4.0."""
+    text = (data_folder("containers") / "maniskill.def").read_text()
+    head, _, rest = text.partition("%arguments\n")
+    defaults, _, body = rest.partition("\n\n")
+    values = dict(re.findall(r"(\w+)=(.*)", defaults))
+    if base and os.path.exists(base):
+        values = {"bootstrap": "localimage", "base": str(Path(base).absolute())}
+    elif base:
+        values["base"] = base.removeprefix("docker://")
+    if "#" in values["base"] or not values["base"].isprintable():
+        raise InputError("--base: a definition file cannot name a path with # or a line break. Rename it.")
+    return re.sub(r"\{\{ (\w+) \}\}", lambda match: values[match[1]], head) + body
 
 
 class _Builder:
@@ -93,18 +108,16 @@ class _Builder:
             raise Error(f"could not {what}; the lines above say why. The same command goes on from here.")
 
     def image(self) -> bool:
-        image, base = self.path("image"), self.options.base
+        image = self.path("image")
         if "://" in self.values["image"] or image.exists():
             return False
         log.info("Building %s.", image)
-        arguments = [f"--build-arg=base={base}"] if base else []
-        if base and Path(base).exists():
-            arguments = ["--build-arg=bootstrap=localimage", f"--build-arg=base={Path(base).absolute()}"]
         image.parent.mkdir(parents=True, exist_ok=True)
         draft = tempfile.mkdtemp(prefix=f".{image.name}.partial-", dir=image.parent)
         try:
-            words = [*arguments, Path(draft, "image.sif"), data_folder("containers") / "maniskill.def"]
-            self.run("build the image", None, ["bash", "-c", BUILD, "bash", *words])
+            Path(draft, "image.def").write_text(definition(self.options.base))
+            script = data_folder("containers") / "build-image.sh"
+            self.run("build the image", None, ["bash", script, f"{draft}/image.sif", f"{draft}/image.def"])
             Path(draft, "image.sif").rename(image)
         finally:
             remove_tree(draft)
@@ -122,12 +135,16 @@ class _Builder:
         if not record and venv.exists() and any(venv.iterdir()):
             log.info("%s was not made by hpcjobs, so it is left as it is.", venv)
             return False
-        wanted = [] if self.options.bare else [TORCH, *requirements("robot")]
+        if not self.options.bare and platform.machine() != "x86_64":
+            raise InputError(f"ManiSkill has no build for {platform.machine()}. Add --bare to leave it out.")
+        wanted = [] if self.options.bare else requirements("robot")
         if any(job.ray for job in self.config.jobs.values()):
             wanted += requirements("ray")
         wanted += self.options.packages
         have, sources = record.get("packages"), _source_digest()
-        is_installed = have is not None and set(wanted) <= set(have)
+        names_torch = any(re.match(r"torch\b(?![-_])", name) for name in self.options.packages)
+        torch = [] if self.options.bare or names_torch else torch_to_install(self.config, venv)
+        is_installed = have is not None and set(wanted) <= set(have) and not torch
         if is_installed and record.get("hpcjobs") == sources:
             return False
         log.info("Making %s.", venv)
@@ -135,10 +152,10 @@ class _Builder:
             save(venv / RECORD, {"packages": None})
             self.run("make the venv", self.plain_image, ["python3", "-m", "venv", venv], venv)
         if wanted and not is_installed:
-            own_torch = any(
-                re.match(r"torch\b(?![-_])", name) for name in [*self.options.packages, *(have or ())]
-            )
-            words = [self.python, "-m", "pip", "install", *(n for n in wanted if n != TORCH or not own_torch)]
+            words = [self.python, "-m", "pip", "install", *torch, *wanted]
+            # The Alliance's settings for pip prefer its own wheels, which do not load in an image.
+            if os.environ.get("PIP_CONFIG_FILE", "").startswith("/cvmfs/"):
+                words = ["env", "-u", "PIP_CONFIG_FILE", *words]
             self.run("install the packages", self.plain_image, words, venv)
         _copy_hpcjobs(venv)
         save(venv / RECORD, {"packages": sorted({*(have or ()), *wanted}), "hpcjobs": sources})

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 
 from .. import slurm
+from ..config.jobs import Job
 from ..config.project import Config
 from ..config.sites import discover_site
+from ..config.text import SEED, expand, spelling
 from ..dispatch.checks import check_environment, check_request, check_writable
 from ..dispatch.slurm_backend import SbatchRefused
 from ..errors import InputError
 from ..plan.groups import Group
-from .checks import CheckResult, add_probe, probe_results, task_names, try_check
+from ..plan.resolving import resolve
+from .checks import CheckResult, add_probe, comment_result, probe_results, task_names, try_check
 from .job import diagnostic_job, environment_only
 
 CHECKS = ("python", "imports", "rendering", "certificates", "assets")
@@ -23,6 +28,7 @@ NODE_CHECKS = ("device", "writable output")
 SECONDS_FOR_THE_PROBE = 300
 LEAST_BYTES = 1 << 30
 LEAST_FILES = 1000
+_PROGRAM_FILE = re.compile(r"(?:\bpython[\d.]*(?: \}\})?|\bbash)(?: -u)? +(\w[\w./-]*\.(?:py|sh))(?!\S)")
 
 
 def doctor(config: Config, name: str | None, on_node: bool) -> Iterator[CheckResult]:
@@ -43,6 +49,7 @@ def doctor(config: Config, name: str | None, on_node: bool) -> Iterator[CheckRes
             continue
         found = [_check_sbatch(config, group)] if cluster.verdict == "PASS" else []
         may_queue = bool(found and found[0].verdict == "PASS")
+        found += [*_check_programs(config, job), *_check_paths(config, job)]
         if _environment_key(group, on_node) not in seen:
             seen.add(_environment_key(group, on_node))
             found += _check_job_environment(config, group, on_node, may_queue)
@@ -70,6 +77,42 @@ def _environment_key(group: Group, on_node: bool) -> str:
             gpu,
         ]
     )
+
+
+def _check_programs(config: Config, job: Job) -> Iterator[CheckResult]:
+    """Look for the FILE of `python FILE`, unless the job may make it first or run it in another folder."""
+    command = " ".join(spelling(word.template) for word in job.command)
+    code = re.sub(r"(?m)(^|\s)#.*", "", f"{job.setup.text() if job.setup else ''}\n{command}")
+    moves = r"\b(cd|pushd|source|eval|git|tar|unzip|cp|rsync|ssh)\s|(?m:^\s*\. )|--(pwd|cwd|chdir)\b"
+    if job.template or re.search(moves, code):
+        return
+    for name in _PROGRAM_FILE.findall(code):
+        if code.count(name) == 1 and not os.path.exists(config.folder / name):
+            detail = f"{job.command[0].where}: {name} does not exist"
+            yield CheckResult("FAIL", "program", detail, "Give its path from the project's folder.")
+
+
+def _check_paths(config: Config, job: Job) -> Iterator[CheckResult]:
+    """List the missing paths in the defaults of seed 0. None is a failure, since the job may write it."""
+    try:
+        group = resolve(config, job.name, {})
+    except InputError:  # A parameter has no default.
+        return
+    written = [value.text for value in (*group.outputs, group.result) if value]
+    values = [
+        value
+        for name, value in group.values.items()
+        if value
+        and (job.params[name].type == "path" or any("/" in p for p in value.text if isinstance(p, str)))
+    ]
+    missing: dict[str, None] = {}
+    for value in (*group.inputs, *values):
+        with contextlib.suppress(ValueError):  # It needs a variable that only a run has.
+            path = expand(value.text, {**os.environ, SEED.name: "0"})
+            if value.text not in written and "://" not in path and not os.path.exists(config.folder / path):
+                missing[path] = None
+    if missing:
+        yield CheckResult("SKIP", "paths", f"not here yet, so a run cannot read them: {', '.join(missing)}")
 
 
 def _check_cluster(config: Config) -> CheckResult:
@@ -148,4 +191,6 @@ def _check_job_environment(
         except SbatchRefused as refused:
             yield CheckResult("FAIL", "request", str(refused), refused.fix)
             return
+        if on_node and not is_local:
+            yield comment_result(diagnostic)
         yield from probe_results(diagnostic, end)

@@ -21,9 +21,16 @@ from ..config.project import Config
 from ..config.resources import Pack
 from ..config.text import placeholder_names
 from ..config.units import format_seconds
+from ..dispatch.checks import check_login_node
 from ..dispatch.local_backend import machine_capacity, signals_as_interrupts
 from ..dispatch.scripts import ScriptBuilder
-from ..dispatch.submissions import export_option, job_environment, new_token, setting_arguments
+from ..dispatch.submissions import (
+    chosen_cluster,
+    export_option,
+    job_environment,
+    new_token,
+    setting_arguments,
+)
 from ..errors import Error
 from ..plan.arrays import RunTable
 from ..plan.groups import Group
@@ -81,6 +88,7 @@ class DiagnosticJob:
         self.folder = folder
         self.scripts: list[Path] = []
         self.logs: list[Path] = []
+        self.queued: slurm.Task | None = None  # The trial's job, as the queue last showed it.
 
     def add(self, name: str, group: Group) -> None:
         group = replace(group, job=replace(group.job, pack=Pack()))
@@ -135,6 +143,7 @@ class DiagnosticJob:
         """The job's own request, for as long as the trial needs. With no `seconds`, it is --test-only."""
         from ..dispatch.slurm_backend import call_sbatch
 
+        check_login_node(self.config.site, self.job)
         name = f"{self.job.name}.trial"
         command = slurm.sbatch_command(
             self.scripts[-1],
@@ -146,15 +155,19 @@ class DiagnosticJob:
             job_name=name,
             dependencies=(),
             export=export_option(self.job),
+            cluster=chosen_cluster(self.job),
             test_only=seconds is None,
         )
         if seconds is not None:
             limit = min(self.job.resources.time, len(self.scripts) * seconds + 300)
+            limit = max(limit, self.config.site.min_time or 0)
             command[1:1] = [f"--job-name={name}", "--no-requeue", f"--time={format_seconds(limit)}"]
         return call_sbatch(command, job_environment(self.config, self.job))
 
     def run_on_a_node(self, steps: int, seconds: int) -> dict[str, Any]:
-        array = slurm.submitted_id(self.sbatch(steps, seconds))
+        reply = self.sbatch(steps, seconds)
+        array = slurm.submitted_id(reply)
+        cluster = chosen_cluster(self.job) and slurm.submitted_cluster(reply)
         if not array:
             raise Error("sbatch's reply held no job id. See `squeue --me`, and try again.")
         try:
@@ -162,14 +175,16 @@ class DiagnosticJob:
                 self.config.layout.log(f"{self.job.name}.trial", array, 0, s) for s in ("out", "err")
             ]
             log.info("Waiting for job %s. Ctrl-C cancels it.", array)
-            self.wait(f"{array}_0")
+            with contextlib.suppress(slurm.Unreachable):  # A short trial may end before `wait` first asks.
+                self.queued = slurm.array_queue(array, cluster).get(f"{array}_0")
+            self.wait(f"{array}_0", cluster)
         except BaseException:
             with contextlib.suppress(slurm.Unreachable):
-                slurm.cancel([array])
+                slurm.cancel([array], cluster)
             raise
         return load_fields(self.folder / "end.json")
 
-    def wait(self, task_id: str) -> None:
+    def wait(self, task_id: str, cluster: str | None) -> None:
         began, misses, said = time.monotonic(), 0, ""
         next_question = began + 2
         # A shared file system may show the node's last file a little after the job has left the queue.
@@ -178,7 +193,8 @@ class DiagnosticJob:
             if time.monotonic() >= next_question:
                 next_question = time.monotonic() + 2 + poll_interval(time.monotonic() - began)
                 with contextlib.suppress(slurm.Unreachable):
-                    task = slurm.queue([str(os.getuid())]).get(task_id)
+                    task = slurm.queue([str(os.getuid())], cluster).get(task_id)
+                    self.queued = task or self.queued
                     if not task or not task.live:
                         misses += 1
                     elif task.waiting not in ("", said):

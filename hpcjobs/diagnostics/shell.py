@@ -13,7 +13,7 @@ from ..config.params import read_value
 from ..config.project import Config
 from ..config.resources import format_option
 from ..config.sites import sbatch_options
-from ..dispatch.checks import check_environment, check_request, check_writable
+from ..dispatch.checks import check_environment, check_login_node, check_request, check_writable
 from ..dispatch.slurm_backend import require_slurm
 from ..dispatch.submissions import job_environment
 from ..plan.groups import Group
@@ -58,6 +58,7 @@ def open_shell(config: Config, group: Group, seed: int | None, words: Sequence[s
         if os.environ.get("SLURM_JOB_ID"):
             return diagnostic.attach([*srun, "--overlap"])
         check_request(config, group.job)
+        check_login_node(config.site, group.job)
         env = job_environment(config, group.job)
         return diagnostic.attach(
             [*srun, f"--job-name={group.job.name}.shell", *_request(config, group, env)], env
@@ -66,7 +67,7 @@ def open_shell(config: Config, group: Group, seed: int | None, words: Sequence[s
 
 def _request(config: Config, group: Group, env: dict[str, str]) -> list[str]:
     """srun does not read the SBATCH_ variables that a submission would."""
-    asked = sbatch_options(replace(group.job.resources, nodes=1), config.site, config.account)
+    asked = sbatch_options(replace(config.allocation(group.job, 1), nodes=1), config.site, config.account)
     asked |= {name[7:].lower(): value for name, value in env.items() if name.startswith("SBATCH_")}
     return [format_option(name, value) for name, value in asked.items() if name not in _BATCH_ONLY]
 

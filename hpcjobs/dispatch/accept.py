@@ -14,7 +14,7 @@ from ..config.project import Config
 from ..errors import InputError
 from ..plan.sweeps import full_key
 from ..records.contents import manifest_id, some_names
-from ..records.formats import Acceptances, Failure, load, save
+from ..records.formats import FAILED_AT_EXIT, Acceptances, Failure, load, save
 from ..records.layout import Run, names_in, run_label, run_name
 from ..records.processes import this_process
 from ..records.secrets import redact
@@ -85,6 +85,8 @@ def accept(config: Config, request: AcceptRequest) -> dict[Run, Acceptance]:
             # Only `submit` names a variable that this shell lacks, so that is never accepted along with more.
             found = _accept_changes(config, catalog, runs, config.jobs)
             report_renamed_jobs(config, catalog)
+            if not found and request.selection.job:
+                return _keep_results(config, catalog, runs, request)
         for run, edit in matcher.kept.items():
             if run not in renamed or edit != "an edit to the command":
                 found.setdefault(run, Acceptance()).names.insert(0, edit)
@@ -92,6 +94,21 @@ def accept(config: Config, request: AcceptRequest) -> dict[Run, Acceptance]:
             found.setdefault(run, Acceptance()).names[:0] = acceptance.names
         if not request.dry_run:
             _save(config, catalog, matcher, found, request.note)
+    return found
+
+
+def _keep_results(
+    config: Config, catalog: Catalog, runs: Collection[Run], request: AcceptRequest
+) -> dict[Run, Acceptance]:
+    """Call runs done that failed only at exit. That too is never accepted along with more."""
+    states = get_states(catalog, runs)
+    ends = {run: states[run].record.end for run in runs if states[run].cause == FAILED_AT_EXIT}
+    found = {run: Acceptance(["the failure at exit"]) for run in ends}
+    if not request.dry_run:
+        _save_acceptances(config, catalog, found, request.note)
+        for run, end in ends.items():
+            if end:
+                save(states[run].record.folder / "end.json", end._replace(state="done", cause=None))
     return found
 
 
@@ -225,6 +242,11 @@ def _save(
         save(layout.spec(job, group), spec)
     if matcher.kept:
         save(layout.aliases, matcher.aliases)
+    _save_acceptances(config, catalog, found, note)
+
+
+def _save_acceptances(config: Config, catalog: Catalog, found: Mapping[Run, Acceptance], note: str) -> None:
+    layout = config.layout
     signature = {
         "user": this_process()["user"],
         "date": time.strftime("%Y-%m-%d %H:%M"),

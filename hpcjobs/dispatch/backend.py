@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..config.project import Config
 from ..plan.runs import Plan
+from ..records.layout import Run
 from ..status.state import RunState
 from ..status.states import Progress
 from .submissions import ArraySubmission
@@ -20,6 +21,9 @@ class Backend(Protocol):
 
     def submit(self, arrays: Sequence[ArraySubmission]) -> None:
         """Hand over arrays that are already recorded. It is called under the lock, so it does not wait."""
+
+    def request_notice(self, plan: Plan, states: Mapping[Run, RunState]) -> None:
+        """See that `notify` is obeyed once the plan's runs have ended. `states` are from before `submit`."""
 
     def wait(self, plan: Plan, progress: Progress) -> list[RunState]:
         """Return the states of the plan's runs, once none is live. Local runs execute only in here."""

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from .. import slurm
 from ..config.project import Config
-from ..errors import Error
+from ..errors import Error, InputError
+from ..plan.runs import describe_runs
 from ..records.formats import AttemptStart, Outcome
 from ..records.layout import Run, run_label
 from ..records.liveness import JobRef
@@ -36,8 +37,9 @@ def cancel(config: Config, selection: Selection, force: bool = False) -> list[Ru
 
 
 def stop_verified(states: Sequence[RunState], reason: str, force: bool = False) -> None:
-    for state in states:
-        if not state.verified and not force:
+    for state in () if force else states:
+        _refuse_in_a_copy(state)
+        if not state.verified:
             raise Error(
                 f"cannot reach {run_label(state.record.run)} ({state.detail}), so nothing was cancelled. "
                 "Try again later. If you know that it has ended: "
@@ -46,15 +48,30 @@ def stop_verified(states: Sequence[RunState], reason: str, force: bool = False) 
     stop(states, reason)
 
 
+def _refuse_in_a_copy(state: RunState) -> None:
+    if original := next(filter(None, (state.record.copied_from(ref.token) for ref in state.live)), None):
+        raise InputError(
+            f"this project is a copy, and the job of {run_label(state.record.run)} belongs to {original}. "
+            "Nothing was cancelled. Cancel it there, or add --force to give the run up in this copy alone."
+        )
+
+
 def stop(states: Sequence[RunState], reason: str) -> None:
     """Cancel the live jobs of these runs, if they are this user's."""
     user = this_process()["user"]
     refs = [(state, ref) for state in states for ref in state.live if ref.user == user]
-    tasks = {c.slurm_id for state, c in refs if c.slurm_id and state.verified}
+    own = [(state, ref) for state, ref in refs if not state.record.copied_from(ref.token)]
+    needed = _needed_by_others(own)
+    tasks: dict[str | None, set[str]] = {}
+    for state, ref in own:
+        if ref.slurm_id and state.verified and ref.slurm_id not in needed:
+            tasks.setdefault(ref.cluster, set()).add(ref.slurm_id)
     try:
-        slurm.cancel(tasks - _needed_by_others(refs))
+        for cluster, ids in tasks.items():
+            slurm.cancel(ids, cluster)
     except slurm.Unreachable as error:
         raise Error(f"{error}. Nothing was cancelled; try again later.") from None
+    unstopped = []
     # Downstream first: a local runner that saw only the upstream run cancelled would record `skipped`.
     for state, ref in reversed(refs):
         # Read again, because a run that was pending may have started since.
@@ -65,11 +82,19 @@ def stop(states: Sequence[RunState], reason: str) -> None:
             start
             and start.token == ref.token
             and not start.slurm_id
+            and not record.copied_from(ref.token)
             and not _has_other_runs(record, start)
             and is_alive(start.host, start.pid, start.process_start_time)
         ):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(start.pid, signal.SIGTERM)
+        elif ref.slurm_id not in tasks.get(ref.cluster, ()) and not record.outcome(ref.token):
+            unstopped.append(record.run)  # Only its record could have stopped it.
+    if unstopped:
+        raise Error(
+            f"{describe_runs(unstopped)} could not be cancelled, as nothing can be written in "
+            f"{states[0].record.layout.records}. Free some space (hpcjobs clean), and cancel again."
+        )
 
 
 def _has_other_runs(record: RunRecord, start: AttemptStart) -> bool:

@@ -7,15 +7,19 @@ import importlib.util
 import logging
 import os
 import shutil
+import socket
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 from string import Template
 
 from ..config.jobs import Job
 from ..config.project import Config
-from ..config.sites import limit_violations, partition_violations
+from ..config.sites import Site, fixed_memory, limit_violations, partition_violations, runs_per_node
 from ..config.text import as_written, expand, to_string_template
+from ..config.units import format_megabytes
 from ..errors import InputError
 from ..plan.groups import ResolvedValue
 from ..plan.runs import Plan
@@ -25,6 +29,8 @@ from ..records.owner import check_root
 from ..records.run_files import RunFiles, names_inside
 from ..records.secrets import read_secrets
 from ..status.state import LIVE, RunState
+from .command_size import check_command_size
+from .robot_wheels import why_not_installable
 
 log = logging.getLogger("hpcjobs")
 ICD = "share/vulkan/icd.d/lvp_icd.x86_64.json"
@@ -32,12 +38,21 @@ _ROBOT_EXTRA = ("torch", "mani_skill", "h5py")
 
 
 def check_plan(config: Config, plan: Plan) -> None:
-    groups = dict.fromkeys(plan.groups[run] for run in plan.start)
+    groups = Counter(plan.groups[run] for run in plan.start)
     for job in {group.job.name: group.job for group in groups}.values():
         check_environment(config, job)
-    for job in {(group.job.name, group.job.resources): group.job for group in groups}.values():
+    requests = {(group.job.name, group.job.resources): group.job for group in groups}
+    _check_one_kind_of_login_node(config.site, list(requests.values()))
+    runs: Counter[object] = Counter()
+    for group, count in groups.items():
+        runs[group.job.name, group.job.resources] += count
+    for key, job in requests.items():
         check_request(config, job)
+        check_login_node(config.site, job)
+        _report_whole_nodes(config.site, job, runs[key])
     check_writable(config)
+    for group, seed in {plan.groups[run]: run.seed for run in plan.start}.items():
+        check_command_size(config.layout, group, seed)
     for run in plan.start:
         group = plan.groups[run]
         files = RunFiles(config.layout, group.spec, run.seed)
@@ -79,6 +94,55 @@ def check_request(config: Config, job: Job) -> None:
             )
     for reason in partition_violations(site, asked, default_only=True):
         log.warning("%s: %s Or name a `partition`, unless this site picks one for you.", job.name, reason)
+    if (given := fixed_memory(site, asked)) and asked.mem > given:
+        sizes = format_megabytes(asked.mem), site.name, format_megabytes(given)
+        log.warning("%s asks for %s of memory, but %s gives such a job %s, and no more.", job.name, *sizes)
+
+
+def _login_kind(job: Job) -> str:
+    return "gpu" if job.resources.wants_gpu else "cpu"
+
+
+def check_login_node(site: Site, job: Job) -> None:
+    """A host of neither kind is left to Slurm to judge."""
+    names, host, kind = dict(site.login_nodes), socket.gethostname().partition(".")[0], _login_kind(job)
+    here = [each for each, pattern in names.items() if fnmatch(host, pattern)]
+    if here and kind not in here:
+        raise InputError(
+            f"{job.where}: {job.name} has {'a' if kind == 'gpu' else 'no'} GPU, and {site.name} takes such "
+            f"jobs only from {names[kind]}. This is {host}: log in there, and type the same command."
+        )
+
+
+def _check_one_kind_of_login_node(site: Site, jobs: Sequence[Job]) -> None:
+    by_kind = {_login_kind(job): job.name for job in jobs}
+    if site.login_nodes and len(by_kind) > 1:
+        names = dict(site.login_nodes)
+        raise InputError(
+            f"{site.name} takes {by_kind['cpu']}, which has no GPU, only from {names['cpu']}, and "
+            f"{by_kind['gpu']}, which has one, only from {names['gpu']}. Submit each from its own login "
+            "node, when the jobs that it needs are done. Or give both a GPU."
+        )
+
+
+def _report_whole_nodes(site: Site, job: Job, runs: int) -> None:
+    # A script that names no cores may use the whole node, or one core of it. So it is not packed unasked.
+    given = tuple((name, value) for name, value in job.resources.sbatch if value)
+    fitting = runs_per_node(site, replace(job.resources, sbatch=given))
+    if not site.whole_nodes or job.pack.is_explicit or min(runs, fitting) < 2:
+        return
+    rule = f"{site.name} gives each job a whole node of {site.whole_nodes.cpus} cores"
+    if job.pack.size > 1:
+        log.info(
+            "%s, so the %d runs of %s are packed, up to %d on a node. `pack: 1` gives each its own.",
+            *(rule, runs, job.name, fitting),
+        )
+    else:
+        log.warning(
+            "%s, so the %d runs of %s take %d nodes. If each uses its node, ask for those cores. "
+            "If not, give the job `cpus`, `mem` and `pack`; a script must be imported for that.",
+            *(rule, runs, job.name, runs),
+        )
 
 
 def check_writable(config: Config) -> None:
@@ -161,13 +225,12 @@ def _check_python_modules(config: Config, job: Job) -> None:
         missing = [name for name in job.requires if importlib.util.find_spec(name.split(".")[0]) is None]
         python = "this Python"
     if missing:
-        is_extra = set(missing) <= set(_ROBOT_EXTRA)
-        fix = (
-            "Install the robot extra: pip install '.[robot]', in hpcjobs' checkout"
-            if is_extra
-            else "Install that"
-        )
-        raise InputError(f"{job.name} needs {' and '.join(missing)}, which {python} does not have. {fix}.")
+        fix = "Install that."
+        if set(missing) <= set(_ROBOT_EXTRA):
+            fix = "Install the robot extra: pip install '.[robot]', in hpcjobs' checkout."
+        if "mani_skill" in missing and not job.container:
+            fix = why_not_installable() or fix
+        raise InputError(f"{job.name} needs {' and '.join(missing)}, which {python} does not have. {fix}")
 
 
 def _is_closed_venv(venv: Path) -> bool:

@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import stat
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from ..config.project import Config
+from ..errors import Error
 from ..plan.groups import HASH_DIGITS
+from ..records.atomic import NO_SPACE
 from ..records.code import VERSION_FILE
 from ..records.fingerprints import CURVES
 from ..records.formats import Failure
@@ -30,6 +34,7 @@ OTHERS = "Kept, as other users' runs"
 RESUMABLE = "Kept for runs that can resume, unless you name the job"
 UNREPEATABLE = "Kept, as they could not be made again, unless you name the job"
 FOREIGN = "Kept files in their folders that these runs did not write"
+PROTECTED = "Kept files in folders that were made read-only after these runs, until you `chmod u+w` them"
 REPLACED = "Kept the files that these replaced outside their folders, unless you name the job and --seeds"
 
 
@@ -125,6 +130,14 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Removable
     def is_runs(time: float) -> bool:
         return any(began <= time <= ended for began, ended in periods)
 
+    @cache
+    def is_protected(folder: Path) -> bool:
+        """A run may leave a read-only folder, as `cp -r` does. One that became so later is meant to stay."""
+        if folder == files.out.parent:
+            return False
+        info = folder.stat()
+        return (not info.st_mode & stat.S_IWUSR and not is_runs(info.st_ctime)) or is_protected(folder.parent)
+
     entries = {path: info for folder in (files.out, archive) for path, info in _own_files(folder)}
     # After a chmod or a move of the whole root, change times tell nothing.
     has_change_times = any(is_runs(info.st_ctime) for info in entries.values())
@@ -139,6 +152,8 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Removable
         else:  # A file with an older time was unpacked by the run, or moved in by it.
             is_brought = selection.job and has_change_times
             why_not = "" if is_runs(info.st_mtime) or is_brought else FOREIGN
+        if not why_not and is_protected(path.parent):
+            why_not = PROTECTED
         if not why_not:
             found[path] = info.st_size
         elif reason != REPLACED:
@@ -178,7 +193,7 @@ def _own_files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
     if folder.is_symlink():
         return
     for path in files_and_links(folder):
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError, PermissionError):
             if (info := path.lstat()).st_uid == os.geteuid():
                 yield path, info
 
@@ -187,18 +202,75 @@ def remove_files(agreed: CleanPlan) -> int:
     """Check again first, since a run may have been submitted while the user read the list. Returns bytes."""
     config, freed = agreed.config, 0
     allowed = {path for removable in agreed.removable for path in removable.files}
-    with submit_lock(config.layout):
+    errors: list[OSError] = []
+    with submit_lock(config.layout, frees_space=True):
         for removable in plan_clean(config, agreed.selection).removable:
-            to_remove = allowed.intersection(removable.files)
-            if removable.run and any(config.layout.out(removable.run) in path.parents for path in to_remove):
-                (config.layout.out(removable.run) / CLEANED).touch()
-            for path in to_remove:
-                path.unlink()
-                freed += removable.files[path]
-            emptied = {
-                folder for path in to_remove for folder in path.parents if removable.top in folder.parents
-            }
-            for folder in sorted(emptied, reverse=True):
-                with contextlib.suppress(OSError):
-                    folder.rmdir()
+            sizes = {path: size for path, size in removable.files.items() if path in allowed}
+            out = config.layout.out(removable.run) if removable.run else None
+            try:
+                freed += _remove(sizes, removable.top, out, errors)
+            except OSError as error:
+                errors.append(error)
+    if errors:
+        others = f", and {len(errors) - 1:,} more" if len(errors) > 1 else ""
+        raise Error(
+            f"some files could not be removed: {errors[0].filename}: {errors[0].strerror}{others}. "
+            f"The rest, {freed:,} bytes, are gone. Check who owns those folders."
+        )
     return freed
+
+
+def _remove(sizes: Mapping[Path, int], top: Path, out: Path | None, errors: list[OSError]) -> int:
+    """Remove these files, and the folders below `top` that they leave empty. Failures go to `errors`."""
+    folders = sorted({folder for path in sizes for folder in path.parents if top in folder.parents})
+    freed = 0
+    with _writable(folders):
+        own = [path for path in sizes if out in path.parents]
+        reused = _mark_cleaned(out, min(own, key=sizes.__getitem__)) if out and own else None
+        for path, size in sizes.items():
+            try:
+                path.unlink(missing_ok=True)
+                freed += size
+            except OSError as error:
+                errors.append(error)
+        # A link holds no space of its own, and what it leads to is not ours to empty.
+        if reused and stat.S_ISREG((info := reused.lstat()).st_mode) and info.st_nlink == 1:
+            reused.chmod(info.st_mode | stat.S_IWUSR)
+            os.truncate(reused, 0)
+        for folder in reversed(folders):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+    return freed
+
+
+def _mark_cleaned(out: Path, spare: Path) -> Path | None:
+    """The mark comes first, so that no job takes half a folder for a whole one.
+
+    With no room for a new file, `spare` becomes the mark, which is then returned to be emptied.
+    """
+    mark = out / CLEANED
+    try:
+        if not os.path.lexists(mark):
+            mark.touch()
+    except OSError as error:
+        if error.errno not in NO_SPACE:
+            raise
+        return spare.rename(mark)
+    return None
+
+
+@contextlib.contextmanager
+def _writable(folders: Sequence[Path]) -> Iterator[None]:
+    """Those that are still there afterwards get their permissions back."""
+    modes = {}
+    try:
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                if not (mode := folder.stat().st_mode) & stat.S_IWUSR:
+                    folder.chmod(mode | stat.S_IWUSR)
+                    modes[folder] = mode
+        yield
+    finally:
+        for folder, mode in modes.items():
+            with contextlib.suppress(OSError):
+                folder.chmod(mode)

@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from ..records.layout import Run, run_label
 from ..status.state import LIVE, RunState
 from ..status.states import Progress, get_states, wait_until_ended
 from ..store.catalog import Catalog, RunRecord
+from .notice import run_command
 from .submissions import ArraySubmission, local_environment
 
 if TYPE_CHECKING:
@@ -35,9 +36,15 @@ class LocalBackend:
     def submit(self, arrays: Sequence[ArraySubmission]) -> None:
         self.arrays = arrays
 
+    def request_notice(self, plan: Plan, states: Mapping[Run, RunState]) -> None:
+        """`wait` runs the command. There is no Slurm to send mail."""
+
     def wait(self, plan: Plan, progress: Progress) -> list[RunState]:
         LocalRunner(self.config, plan, self.arrays, progress).run()
-        return wait_until_ended(self.config.layout, plan.runs, progress)  # Another process may have some.
+        states = wait_until_ended(self.config.layout, plan.runs, progress)  # Another process may have some.
+        if self.arrays:
+            run_command(self.config, states)
+        return states
 
     def jobs(self) -> list[submitit.Job[Any]]:
         from .submitit_jobs import LocalRunJob, make_jobs

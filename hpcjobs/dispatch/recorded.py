@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..config.project import Config
 from ..errors import InputError
+from ..plan.ordering import upstream_first
 from ..plan.resolving import outline
 from ..plan.runs import describe_runs
 from ..records.formats import GroupSpec
@@ -22,10 +23,12 @@ Pinned = dict[str, GroupSpec]
 
 def recorded_upstream(catalog: Catalog, spec: GroupSpec) -> Pinned:
     """By job, the recorded groups that this one rests on."""
-    found: Pinned = {}
-    for job, group, _ in spec.upstream:
-        found |= {job: catalog.spec(job, group)} | recorded_upstream(catalog, catalog.spec(job, group))
-    return found
+
+    def above(spec: GroupSpec) -> list[tuple[str, str]]:
+        return [(job, group) for job, group, _ in spec.upstream]
+
+    keys = upstream_first(above(spec), lambda key: above(catalog.spec(*key)))
+    return {job: catalog.spec(job, group) for job, group in keys}
 
 
 def recorded_bases(

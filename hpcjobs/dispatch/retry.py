@@ -77,12 +77,21 @@ class GroupResolver:
         return self.groups.get(key)
 
 
+def _submit_command(group: list[RunRecord]) -> str:
+    overrides = {key: text for key, text in group[-1].overrides.items() if not is_secret(key, text)}
+    return command_line("submit", group[-1].files.spec, [record.run.seed for record in group], overrides)
+
+
 def _report_changed(records: list[RunRecord], total: int) -> None:
     if records:
+        by_group: dict[tuple[str, str], list[RunRecord]] = {}
+        for record in records:
+            by_group.setdefault(record.run[:2], []).append(record)
         last = records[-1]
-        seeds = [r.run.seed for r in records if r.run[:2] == last.run[:2]]
-        overrides = {key: text for key, text in last.overrides.items() if not is_secret(key, text)}
-        again = command_line("submit", last.files.spec, seeds, overrides)
+        own = [group for (job, _), group in by_group.items() if job == last.run.job]
+        again = "; ".join(map(_submit_command, own[:4]))
+        if len(own) > 4:
+            again += f", and so on for {len(own) - 4} more"
         message = (
             f"{describe_runs(record.run for record in records)} cannot be retried: "
             "the command or the parameters in hpcjobs.yaml have changed since, or are now refused. "

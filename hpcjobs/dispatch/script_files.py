@@ -53,7 +53,7 @@ def render_all(request: SubmitRequest) -> dict[str, str]:
         job = table.groups[0].job.name
         counts[job] += 1
         files[table] = f"{job}.sbatch" if counts[job] == 1 else f"{job}.{counts[job]}.sbatch"
-    needed = {need.partition(":")[2].split("_")[0] for array in found for need in array.dependencies}
+    needed = {name for array in found for name in array.parents}
     stages = [
         {
             "file": files[array.table],

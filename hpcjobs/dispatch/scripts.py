@@ -25,7 +25,10 @@ MOST_SCRIPT_BYTES = 4 << 20
 def array_tasks(job: Job, rows: Iterable[int], max_running: int | None) -> tuple[set[int], int | None]:
     """The array's indices for these rows, and its cap, which counts tasks and not runs."""
     if max_running and max_running < job.pack.at_once:
-        raise InputError(f"{job.where}: at_once is more than the {max_running} runs that may run. Lower it.")
+        raise InputError(
+            f"{job.where}: {job.name} is packed {job.pack.at_once} at once, but only {max_running} may run. "
+            f"Give it `pack: {{size: {job.pack.size}, at_once: {max_running}}}`, or let more run."
+        )
     return {row // job.pack.size for row in rows}, max_running and max_running // job.pack.at_once
 
 

@@ -8,7 +8,7 @@ import logging
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,23 @@ from submitit.helpers import CommandFunction
 from .. import slurm
 from ..config.project import Config
 from ..errors import Error, InputError
+from ..plan.arrays import PARENT
 from ..plan.runs import Plan, describe_runs
-from ..records.liveness import COMMENT
+from ..records.layout import Run
+from ..records.liveness import COMMENT, token_in
 from ..status.state import RunState
 from ..status.states import Progress, wait_until_ended
+from . import notice
+from .command_size import check_dependencies
 from .scripts import array_tasks
-from .submissions import ArraySubmission, export_option, job_environment, new_token, setting_arguments
+from .submissions import (
+    ArraySubmission,
+    chosen_cluster,
+    export_option,
+    job_environment,
+    new_token,
+    setting_arguments,
+)
 
 log = logging.getLogger("hpcjobs")
 SECONDS_TO_FIND_A_JOB = 45
@@ -42,7 +53,7 @@ class SbatchRefused(Exception):
         self.is_limit = bool(self.finding and self.finding.cause.name == "submit-limit")
         self.is_uncertain = is_uncertain or slurm.may_have_run(reply)
         self.is_unreachable = self.is_uncertain or "Unable to contact slurm controller" in reply
-        self.fix = self.finding.cause.fix.replace("{retry}", "the same command") if self.finding else ""
+        self.fix = self.finding.cause.fix_without_run if self.finding else ""
         lines = self.finding.lines if self.finding else reply.strip().splitlines()[-3:]
         super().__init__(" ".join(line.removeprefix("sbatch: error: ") for line in lines))
 
@@ -91,6 +102,25 @@ class SlurmBackend:
             self.mark_unconfirmed(self.waiting)
             raise
 
+    def request_notice(self, plan: Plan, states: Mapping[Run, RunState]) -> None:
+        if not (self.config.notify and self.sent):
+            return
+        last = self.sent[-1]
+        cluster = last.submission.cluster
+        live = (ref for run in plan.live for ref in states[run].live if ref.cluster == cluster)
+        arrays = {ref.slurm_id.split("_")[0] for ref in live if ref.slurm_id}
+        arrays |= {self.slurm_ids[a.submission.token] for a in self.sent if a.submission.cluster == cluster}
+        path = notice.record_notice(self.config, plan.runs)
+        command = notice.sbatch_command(self.config, self.config.notify, path, last.job, arrays, cluster)
+        try:
+            reply = call_sbatch(command, job_environment(self.config, last.job))
+            log.info("Job %s will tell you when they have all ended.", slurm.submitted_id(reply))
+        except SbatchRefused as refused:
+            if not refused.is_uncertain:
+                path.unlink()
+            fix = "" if refused.is_limit or refused.is_unreachable else " Change `notify.resources`."
+            log.warning("The runs go on, but expect no notice. Slurm refused its job: %s.%s", refused, fix)
+
     def wait(self, plan: Plan, progress: Progress) -> list[RunState]:
         return wait_until_ended(self.layout, plan.runs, progress)
 
@@ -115,11 +145,9 @@ class SlurmBackend:
 
     def command(self, array: ArraySubmission, indices: Sequence[int], test_only: bool) -> list[str]:
         tasks, cap = array_tasks(array.job, indices, array.submission.max_running)
-        dependencies = []
-        for kind, _, task in (dependency.partition(":") for dependency in array.dependencies):
-            parent, separator, index = task.partition("_")
-            dependencies.append(f"{kind}:{self.slurm_ids.get(parent, parent)}{separator}{index}")
+        dependencies = [PARENT.sub(lambda m: self.slurm_ids.get(m[0], m[0]), d) for d in array.dependencies]
         try:
+            check_dependencies(dependencies)
             return slurm.sbatch_command(
                 array.script(self.layout),
                 script_args=[*setting_arguments(self.config), "--token", array.submission.token],
@@ -132,6 +160,7 @@ class SlurmBackend:
                 max_running=cap,
                 is_packed=array.job.pack.size > 1,
                 export=export_option(array.job),
+                cluster=chosen_cluster(array.job) and array.submission.cluster,
                 test_only=test_only,
             )
         except ValueError as error:
@@ -144,9 +173,10 @@ class SlurmBackend:
         return call_sbatch(self.command(array, indices, test_only), job_environment(self.config, array.job))
 
     def send(self, array: ArraySubmission) -> None:
-        indices = list(array.runs)
+        indices, reply = list(array.runs), ""
         try:
-            slurm_id = slurm.submitted_id(self.sbatch(array, indices)) or self.find(array)
+            reply = self.sbatch(array, indices)
+            slurm_id = slurm.submitted_id(reply) or self.find(array)
         except SbatchRefused as refused:
             slurm_id = self.find(array) if refused.is_uncertain else None
             if not slurm_id:
@@ -154,6 +184,10 @@ class SlurmBackend:
         if not slurm_id:
             raise SbatchRefused("sbatch's reply held no job id", is_uncertain=True)
         self.slurm_ids[array.submission.token] = slurm_id
+        if (picked := slurm.submitted_cluster(reply)) and picked != (choice := array.submission.cluster):
+            # Slurm has picked one of several clusters, and the stages that follow must go there too.
+            for other in (other for other in self.waiting if choice and other.submission.cluster == choice):
+                other.record(self.layout, cluster=picked)
         self.sent.append(self.waiting.pop(0))
         array.record(self.layout, slurm_id=slurm_id, command=self.command(array, indices, False))
         log.info("Submitted %s as job %s.", describe(array), slurm_id)
@@ -163,8 +197,8 @@ class SlurmBackend:
         deadline, misses = time.monotonic() + SECONDS_TO_FIND_A_JOB, 0
         while time.monotonic() < deadline and misses < 3:
             with contextlib.suppress(slurm.Unreachable):
-                for task in slurm.queue([array.submission.user]).values():
-                    if task.comment == COMMENT + array.submission.token:
+                for task in slurm.queue([array.submission.user], array.submission.cluster).values():
+                    if token_in(task.comment) == array.submission.token:
                         return task.id.split("_")[0]
                 misses += 1
             time.sleep(2)

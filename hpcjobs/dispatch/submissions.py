@@ -15,7 +15,7 @@ from pathlib import Path
 from .. import slurm
 from ..config.jobs import Job
 from ..config.project import Config
-from ..errors import InputError
+from ..errors import Error, InputError
 from ..plan.arrays import arrays as plan_arrays
 from ..plan.runs import Plan
 from ..records.atomic import atomic_write
@@ -80,6 +80,7 @@ def make_submissions(
     text = cache(lambda table: scripts.text(table, max_running))
     recorded = cache(catalog.runs)
     rules = scripts.rules(new_token, ask_slurm=on_slurm, is_capped=bool(max_running))
+    clusters = _clusters(config, plan, states) if on_slurm else {}
     for array in plan_arrays(plan, _live_tasks(plan, states) if on_slurm else {}, rules):
         job, runs = array.table.groups[0].job, {index: array.table.run(index) for index in array.indices}
         submission = Submission(
@@ -96,6 +97,8 @@ def make_submissions(
             earlier_seeds=_earlier_seeds(recorded(job.name), runs.values()),
             definition=job.definition,
             on_recorded=any(up.recorded for up in array.table.groups[0].upstream),
+            cluster=clusters.get(runs[array.indices[0]]),
+            records=str(config.layout.records),
             **this_process(),
         )
         submissions.append(ArraySubmission(job, text(array.table), submission, array.dependencies))
@@ -119,6 +122,39 @@ def _live_tasks(plan: Plan, states: Mapping[Run, RunState]) -> dict[Run, str]:
                 f"{run_label(up)} is live outside Slurm, so no job can wait for it. Submit when it is done."
             )
     return {run: task for run, task in tasks.items() if task}
+
+
+def chosen_cluster(job: Job) -> str | None:
+    """As for sbatch: a name, or several of which Slurm picks one. None is this machine's cluster."""
+    return str(dict(job.resources.sbatch).get("clusters") or "") or slurm.chosen_cluster()
+
+
+def _clusters(config: Config, plan: Plan, states: Mapping[Run, RunState]) -> dict[Run, str | None]:
+    """Where each live or starting run is. Raises InputError if one would wait for another cluster."""
+    # Separate login nodes may have separate controllers, and the other would call these jobs gone.
+    here = None
+    with contextlib.suppress(slurm.Unreachable):
+        here = slurm.own_cluster() if config.site.login_nodes else None
+    found = {run: ref.cluster for run in plan.live for ref in states[run].live[:1]}
+    chosen = cache(lambda group: chosen_cluster(group.job) or here)
+    found |= {run: chosen(plan.groups[run]) for run in plan.start}
+    if len(set(found.values())) < 2:
+        return found
+    try:
+        own = slurm.own_cluster()
+    except slurm.Unreachable as error:
+        raise Error(f"{error}. Nothing was submitted.") from None
+    live = sorted({found[run] or own for run in plan.live if run in found})
+    for run in plan.start:
+        names = (found[run] or own).split(",")
+        found[run] = next((name for name in live if name in names or names == ["all"]), found[run])
+        for up in plan.upstream(run):
+            if up in found and (found[up] or own) != (found[run] or own):
+                raise InputError(
+                    f"{run_label(run)} on {found[run] or own} cannot wait for {run_label(up)} on "
+                    f"{found[up] or own}. Choose one cluster for both, or submit {run.job} when that is done."
+                )
+    return found
 
 
 def _snapshot(config: Config, plan: Plan) -> str | None:
@@ -170,7 +206,7 @@ def job_environment(config: Config, job: Job) -> dict[str, str]:
     own = {"SBATCH_" + name.upper() for name, _ in job.resources.sbatch}
     own |= {"SBATCH_PARTITION"} if job.resources.partition else set()
     env = slurm.environment(keep=_KEPT_SBATCH_VARIABLES)
-    env |= _settings(config)
+    env |= settings(config)
     return {name: value for name, value in env.items() if name not in own and name not in _ATTEMPT_VARIABLES}
 
 
@@ -192,16 +228,16 @@ def local_environment(config: Config, job: Job) -> dict[str, str]:
     env, names = job_environment(config, job), exported_names(job)
     if names is None:
         return env
-    return {n: v for n, v in env.items() if n in names or _LOGIN_VARIABLES.fullmatch(n)} | _settings(config)
+    return {n: v for n, v in env.items() if n in names or _LOGIN_VARIABLES.fullmatch(n)} | settings(config)
 
 
 def setting_arguments(config: Config) -> list[str]:
     """The same settings as arguments of the script, for sites whose sbatch passes on no environment."""
-    pairs = (f"{name}={value}" for name, value in _settings(config).items() if name != "SBATCH_ACCOUNT")
+    pairs = (f"{name}={value}" for name, value in settings(config).items() if name != "SBATCH_ACCOUNT")
     return [word for pair in pairs for word in ("--set", pair)]
 
 
-def _settings(config: Config) -> dict[str, str]:
+def settings(config: Config) -> dict[str, str]:
     """What a script takes from its environment: the checkout, and one person's own paths."""
     variables = [setting.variable for job in config.jobs.values() for setting in job.path_settings]
     env = {name: os.environ[name] for name in ("HPCJOBS_PYTHON", UMASK, *variables) if os.environ.get(name)}

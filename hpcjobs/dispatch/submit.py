@@ -23,6 +23,7 @@ from .cancel import stop
 from .checks import check_outputs_differ, check_owner, check_plan
 from .definitions import report_edited_jobs
 from .outdated import runs_to_redo
+from .scripts import array_tasks
 from .submissions import ArraySubmission, make_submissions, record_intent
 
 log = logging.getLogger("hpcjobs")
@@ -51,6 +52,7 @@ class PreparedSubmit:
     states: Mapping[Run, RunState]
     arrays: list[ArraySubmission]
     becoming_stale: list[Run]
+    core_seconds: int
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,14 @@ def prepare(request: SubmitRequest) -> PreparedSubmit:
     check_outputs_differ(config.layout, plan, {run: states[run] for run in outside_writers}, request.force)
     stale = _becoming_stale(catalog, plan, [run for run in plan.start if states[run].record.is_done])
     arrays = make_submissions(config, catalog, plan, states, request.max_running)
-    return PreparedSubmit(plan, states, arrays, stale)
+    return PreparedSubmit(plan, states, arrays, stale, sum(_core_seconds(config, array) for array in arrays))
+
+
+def _core_seconds(config: Config, array: ArraySubmission) -> int:
+    """What Slurm would set aside for its tasks, by the site's rules."""
+    asked, node = config.allocation(array.job, len(array.runs)), config.site.whole_nodes
+    tasks, _ = array_tasks(array.job, array.runs, None)
+    return len(tasks) * asked.nodes * (node.cpus if node and not asked.wants_gpu else asked.cpus) * asked.time
 
 
 def _writing_elsewhere(catalog: Catalog) -> list[Run]:
@@ -144,6 +153,7 @@ def submit(request: SubmitRequest, wait: bool, progress: Progress) -> SubmitResu
         stop([states[run] for run in plan.start if states[run].live], "replaced by a new submission")
         record_intent(config, plan, prepared.arrays)
         backend.submit(prepared.arrays)
+    backend.request_notice(plan, states)
     final_states = backend.wait(plan, progress) if wait or config.site.is_local else None
     return SubmitResult(plan, backend, final_states)
 

@@ -186,6 +186,12 @@ class Step:
         return mentions(self.text)
 
     @property
+    def only_sets_variables(self) -> bool:
+        """Whether it is NAME=value alone, with a value that no program computes."""
+        is_plain = self.statement.is_simple and not re.search(r"\$\((?!\()|`|[<>]\(", self.text)
+        return is_plain and self.names == {""}
+
+    @property
     def may_use_any_variable(self) -> bool:
         """Whether it may read or change any variable, as `source` can."""
         return "${!" in self.text or not self.names.isdisjoint(("source", ".", "eval", "set"))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,20 @@ from ..config.jobs import Job, apply_keys, read_job
 from ..config.project import Config
 from ..errors import InputError
 from ..records.fingerprints import digest
-from ..records.secrets import CARRIER
+from ..records.secrets import CARRIER, written_secrets
 from ..records.usage import SCRIPT_PARAM
 from ..store.catalog import Catalog
+from .arguments import ALL_ARGUMENTS, may_read_arguments
 from .command import extra_thread_limits
-from .directives import array_variables, default_array, put_directives, put_variables, slurm_variables
+from .directives import (
+    absent_array_variables,
+    array_variables,
+    default_array,
+    put_directives,
+    put_variables,
+    slurm_job_name,
+    slurm_variables,
+)
 from .embedding import (
     Secret,
     read_checked_script,
@@ -30,9 +41,11 @@ from .embedding import (
 from .job_yaml import JobBuilder, escape
 from .naming import script_job_name
 from .options import Array
+from .own_path import with_own_path
 
 log = logging.getLogger("hpcjobs")
 FOLDER_PARAM = "submitted_from"
+_ARGUMENTS_VARIABLE = "SBATCH_SCRIPT_ARGUMENTS"
 
 
 @dataclass(frozen=True)
@@ -70,11 +83,8 @@ def add_script_job(config: Config, file: str, folder: str | None = None, is_quie
     body = "\n".join(script.lines[script.body_line - 1 :]).rstrip()
     # Every job gets thread limits and a working folder. Save what the script would have inherited instead.
     threads = " ".join(extra_thread_limits(builder))
-    command = [
-        f'unset {threads}; eval "$inherited"',
-        *startup_commands(script, folder),
-        run_command(script),
-    ]
+    start = [*startup_commands(script, folder), run_command(script)]
+    command = [f'unset {threads}; eval "$inherited"', *start]
     setup = f"inherited=$(declare -p {threads} PWD 2>/dev/null || true)\n"
     builder.fields |= {
         "setup": setup + write_command(script),
@@ -85,13 +95,22 @@ def add_script_job(config: Config, file: str, folder: str | None = None, is_quie
             for key, path in ((SCRIPT_PARAM, os.path.relpath(file, config.folder)), (FOLDER_PARAM, folder))
         },
     }
+    if may_read_arguments(script):
+        builder.put(("params", ALL_ARGUMENTS), {"type": "str", "default": None, "identity": {"unless": None}})
     if not is_quiet:
         for line, note in builder.notes:
             log.info("%s:%d: %s", file, line, note)
     job = read_job(name, _node(builder.fields, file, name), Job())
-    # The guards and the array's shape are not the user's doing. They stay out of the recorded `setting`,
+    # The guards and Slurm's variables are not the user's doing. They stay out of the recorded `setting`,
     # so that runs with and without them count as alike.
-    added = {"setup": setup + write_command(with_guards(script)), "env": array_variables(script)}
+    env = array_variables(script) | {"SLURM_JOB_NAME": escape(slurm_job_name(script))}
+    if absent := absent_array_variables(script):
+        setup += f"unset {' '.join(absent)}\n"
+    if ALL_ARGUMENTS in job.params:
+        env[_ARGUMENTS_VARIABLE] = f"{{{{ {ALL_ARGUMENTS} }}}}"
+        setup += _start_with_arguments(start)
+    located, locate = with_own_path(script, os.path.relpath(file, config.folder))
+    added = {"setup": setup + "\n".join([*locate, write_command(with_guards(located))]), "env": env}
     job = apply_keys(
         replace(job, original_environment_digest=job.environment_digest),
         _node(added, file, name).mapping(),
@@ -99,6 +118,52 @@ def add_script_job(config: Config, file: str, folder: str | None = None, is_quie
     )
     config = replace(config, jobs={**config.jobs, name: job})
     return ScriptJob(config, name, default_array(script))
+
+
+def _start_with_arguments(start: list[str]) -> str:
+    """Shell for `setup`, after which the command's `eval` starts the script, if the run has arguments.
+
+    The command cannot pass them on itself: its text is part of the identity of the runs that have none.
+    """
+    lines = [
+        f'eval "set -- ${_ARGUMENTS_VARIABLE}"; unset {_ARGUMENTS_VARIABLE}',
+        "if (($#)); then",
+        *start[:-1],
+        f'exec {start[-1]} "$@"',
+        "fi",
+    ]
+    return "inherited+=" + shlex.quote("\n" + "\n".join(lines)) + "\n"
+
+
+def argument_params(job: Job, arguments: Sequence[str]) -> dict[str, str]:
+    """The parameter that gives these arguments to a script's job."""
+    file, text = job.where, shlex.join(arguments)
+    if ALL_ARGUMENTS not in job.params:
+        raise InputError(
+            f"{file} reads no arguments, and a script has no parameters. Write seeds as --seeds 0,1. "
+            f"To give it parameters, type: hpcjobs import {file}"
+        )
+    if any(written_secrets(text)) or any(written_secrets(" ".join(arguments))):
+        raise InputError(
+            f"{file}: an argument holds a secret, which would be copied into scripts and records. "
+            "Export it before you submit, and let the script read its environment."
+        )
+    return {ALL_ARGUMENTS: escape(text)}
+
+
+def split_arguments(text: str) -> list[str]:
+    """The words in a value of the parameter."""
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise InputError(f"{ALL_ARGUMENTS}: a quote is never closed. Close it, or remove it.") from None
+
+
+def check_quoting(job: Job, text: str) -> None:
+    """The node evaluates the parameter, and a sweep's file can set it to anything."""
+    quoted = shlex.join(split_arguments(text))
+    if quoted != text:
+        raise InputError(f"{job.where}: quote its {ALL_ARGUMENTS} so that they stay text: {quoted}")
 
 
 def _node(value: Any, where: str, name: str) -> YamlNode:

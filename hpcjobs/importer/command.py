@@ -153,9 +153,17 @@ def lift_preamble(steps: list[Step], builder: JobBuilder, flags: set[str]) -> li
                 map(HOST_VARIABLES.fullmatch, set(step.assigned) - {"PROJECT_DIR"})
             )
             is_quiet = step.kind in ("echo", "cd_to_submit_dir") or only_makes_folders(step)
+            is_quiet |= _names_a_job_folder(step, {name for other in rest for name in other.assigned})
             is_early &= is_quiet or (step.kind == "assign" and is_private)
             rest.append(step)
     return rest
+
+
+def _names_a_job_folder(step: Step, known: set[str]) -> bool:
+    """Whether it only sets a variable of its own, from what no module changes, like /tmp/$SLURM_JOB_ID."""
+    names = [word.text.partition("=")[0] for c in step.statement.commands for word in c.assignments]
+    is_stable = all(name.startswith("SLURM_") for name in step.mentions - known - {"USER", "HOME"})
+    return step.only_sets_variables and is_stable and not any(map(HOST_VARIABLES.fullmatch, names))
 
 
 def relax_options(flags: set[str]) -> list[str]:
@@ -212,7 +220,8 @@ def command_lines(steps: list[Step], params: Parameters, builder: JobBuilder) ->
 
 def runs_no_program(step: Step) -> bool:
     """An export may move past such a step."""
-    return step.kind in ("assign", "echo", "cd_to_submit_dir") or only_makes_folders(step)
+    is_quiet = step.kind in ("assign", "echo", "cd_to_submit_dir")
+    return is_quiet or step.only_sets_variables or only_makes_folders(step)
 
 
 def only_makes_folders(step: Step) -> bool:

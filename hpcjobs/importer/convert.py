@@ -21,6 +21,7 @@ from ..plan.resolving import check_jobs, resolve
 from ..records.atomic import atomic_path, temporary_name
 from ..records.secrets import redact
 from .analysis import TASK_ID, Step, Variables, header_end, read_steps, shell_options
+from .arguments import put_arguments, required_parameters
 from .command import (
     Parameters,
     command_lines,
@@ -37,6 +38,7 @@ from .directives import (
     put_averaging,
     put_directives,
     put_variables,
+    slurm_job_name,
     slurm_variables,
 )
 from .embedding import (
@@ -51,6 +53,7 @@ from .embedding import (
 from .guards import WRAPPER, guard_programs, wrapper_definition
 from .job_yaml import JobBuilder, escape, insert_job
 from .naming import job_name
+from .own_path import VARIABLE, lookup_lines, with_own_path
 from .script import Decoded, Script, decode, parse_apptainer_call
 
 # Top-level keys that a job inherits, and the value that turns each off.
@@ -91,16 +94,20 @@ def import_script(file: Path, config: Path | None, name: str | None, dry_run: bo
             name += "_script"
     _check_name(name, top, project)
     folder = os.path.relpath(Path.cwd(), path.absolute().parent)
-    command = _submit_command(name, script)
+    own_path = os.path.relpath(file, path.absolute().parent)
     # If the converted job does not load, keeping the script whole may still work.
     for is_whole in (False, True):
-        builder = convert_script(script, folder, "container" not in top, is_whole)
+        builder = convert_script(script, folder, "container" not in top, is_whole, own_path)
+        required = required_parameters(builder)
+        command = _submit_command(name, script, required)
+        if "job-name" in script.options and slurm_job_name(script) != name:
+            builder.put(("env", "SLURM_JOB_NAME"), escape(slurm_job_name(script)))
         _stop_inheriting(builder, top)
         start = _share_account(builder, project, old.text) + old.text
         job = [f"# From {spelt_out(file.name, keep='')}. Run it with: {command}", *builder.as_yaml(name)]
         text = insert_job(start, job, label)
         data = _encode_like(old, text, label)
-        error = _load_error(path, data, name, label)
+        error = _load_error(path, data, name, label, required)
         if error is None:
             break
     else:
@@ -123,8 +130,9 @@ def _check_name(name: str, top: dict[str, YamlNode], project: Config) -> None:
         raise InputError(f"{name} is a built-in job, which others need. Choose another name with --name.")
 
 
-def _submit_command(name: str, script: Script) -> str:
+def _submit_command(name: str, script: Script, required: list[str]) -> str:
     array, words = default_array(script), ["hpcjobs", "submit", name]
+    words += [f"{param}=VALUE" for param in required]
     words += ["--seeds", array.seeds] if array else []
     words += ["--max-running", str(array.max_running)] if array and array.max_running else []
     return shlex.join(words)
@@ -171,14 +179,14 @@ def _write(path: Path, data: bytes) -> None:
         temporary.write_bytes(data)
 
 
-def _load_error(path: Path, data: bytes, name: str, label: str) -> str | None:
+def _load_error(path: Path, data: bytes, name: str, label: str, required: list[str]) -> str | None:
     """Load `data` from a file beside `path` and render the job. Returns the error, if that fails."""
     trial = temporary_name(path)
     try:
         trial.write_bytes(data)
         config = replace(load_config(trial), site_choice=YamlNode("local", label))
         check_jobs(config)
-        group = resolve(config, name, {})
+        group = resolve(config, name, {f"{name}.{param}": "VALUE" for param in required})
         ScriptBuilder(config).text(RunTable({0: (group, 0 if group.job.seeded else None)}))
     except InputError as error:
         return re.sub(rf"^{re.escape(os.path.relpath(trial))}(:\d+)?: ", "", str(error))
@@ -191,15 +199,18 @@ MAX_STATEMENTS = 500
 
 
 def convert_script(
-    script: Script, folder: str, allow_container: bool = True, is_whole: bool = False
+    script: Script, folder: str, allow_container: bool = True, is_whole: bool = False, path: str = ""
 ) -> JobBuilder:
     """Convert a script into a job's keys. This reads no file and runs nothing.
 
-    `folder` is the folder of submission, relative to the project. With `is_whole`, the script is embedded
-    in the command as it is.
+    `folder` is the folder of submission and `path` the script's file, both relative to the project. With
+    `is_whole`, the script is embedded in the command as it is.
     """
     builder = JobBuilder()
     script = without_secrets(script, lambda secret: _declare_secret(secret, script, builder))
+    for line in lookup_lines(script)[:1]:
+        builder.notes.append((line, f"a job has no file of its own, so ${VARIABLE} names the script's."))
+    script, locate = with_own_path(script, path or script.label)
     put_directives(script, builder)
     is_seeded = "array" in script.options or TASK_ID in script.text
     if not is_seeded:
@@ -207,19 +218,21 @@ def convert_script(
     arguments = " ".join(script.interpreter).partition(script.language)[2].split()
     flags = set(shell_options(arguments))
     shell = script.shell if script.language in ("bash", "sh") and (flags or not arguments) else None
+    set_arguments = put_arguments(script, builder)
+    prologue = [*set_arguments, *map(escape, locate)]
     if is_whole or not shell or len(shell.statements) > MAX_STATEMENTS or _needs_own_file(shell):
         lines = [*startup_commands(script, folder), write_command(with_guards(script))]
-        lines += [*unset_command(extra_thread_limits(builder)), run_command(script)]
-        builder.put(("command",), escape("\n".join(lines)))
+        lines += unset_command(extra_thread_limits(builder))
+        run = escape(run_command(script)) + (' "$@"' if set_arguments else "")
+        builder.put(("command",), "\n".join([*prologue, *map(escape, lines), run]))
         builder.notes.append((1, "kept whole, in `command`, and run by its own #! line."))
     else:
         _put_comments(script, builder)
-        _put_body(script, shell, builder, folder, flags, allow_container)
+        _put_body(script, shell, builder, folder, flags, allow_container, prologue)
     put_variables(script, builder, is_seeded)
     for name, value in array_variables(script).items():
         builder.put(("env", name), value)
     put_averaging(script, builder)
-    _note_arguments(script, builder)
     return builder
 
 
@@ -255,7 +268,13 @@ def _put_comments(script: Script, builder: JobBuilder) -> None:
 
 
 def _put_body(
-    script: Script, shell: Shell, builder: JobBuilder, folder: str, flags: set[str], allow_container: bool
+    script: Script,
+    shell: Shell,
+    builder: JobBuilder,
+    folder: str,
+    flags: set[str],
+    allow_container: bool,
+    prologue: list[str],
 ) -> None:
     variables = Variables(shell)
     variables.times_set.update(exported_variables(script).keys())
@@ -265,12 +284,17 @@ def _put_body(
     steps = lift_preamble(all_steps, builder, flags)
     after = all_steps[-1].statement.last_line if all_steps else header_end(script)
     ending = [line for line in script.lines[after:] if line.strip()]
-    container = _plan_container(script, steps, params, builder, allow_container and starts_in_project)
+    obstacle = ""
+    if not (allow_container and starts_in_project):
+        obstacle = "the project has a container of its own, or the script starts elsewhere"
+    elif prologue:
+        obstacle = "the script reads its arguments or its own path"
+    container = _plan_container(script, steps, params, builder, obstacle)
     if container:
         setup, command = container.write(builder, flags)
         text = "\n".join(setup)
         start = startup_commands(script, folder, "SLURM_SUBMIT_DIR" in text)
-        if "seeded" not in builder.fields:
+        if "seeded" not in builder.fields and container.may_read_on_host(TASK_ID):
             start.append(f"export {TASK_ID}=$HPCJOBS_SEED")
         start += [f"export {n}={shlex.quote(v)}" for n, v in slurm_variables(script).items() if n in text]
         if setup:
@@ -284,6 +308,7 @@ def _put_body(
         text = "\n".join(body).strip("\n")
         start = startup_commands(script, folder, "SLURM_SUBMIT_DIR" in text)
         command = [
+            *prologue,
             *map(escape, start),
             *relax_options(flags),
             *unset_command(extra_thread_limits(builder)),
@@ -302,28 +327,18 @@ def _add_guards(text: str, builder: JobBuilder, is_setup: bool = False) -> str:
 
 
 def _plan_container(
-    script: Script, steps: list[Step], params: Parameters, builder: JobBuilder, is_allowed: bool
+    script: Script, steps: list[Step], params: Parameters, builder: JobBuilder, obstacle: str
 ) -> ContainerPlan | None:
     calls = [(s, call) for s in steps for call in map(parse_apptainer_call, s.statement.commands) if call]
     if not calls:
         return None
     step, call = calls[-1]
     try:
-        if not is_allowed:
-            raise NotConvertible("the project has a container of its own, or the script starts elsewhere")
+        if obstacle:
+            raise NotConvertible(obstacle)
         if len(calls) > 1 or step.kind != "call":
             raise NotConvertible("it is not one plain command")
         return ContainerPlan(steps, step, call, params, script)
     except NotConvertible as reason:
         builder.notes.append((call.line, redact(f"the Apptainer call stays in the shell, because {reason}.")))
         return None
-
-
-def _note_arguments(script: Script, builder: JobBuilder) -> None:
-    for statement in script.shell.statements if script.shell else ():
-        text = "\n".join(script.lines[statement.line - 1 : statement.last_line])
-        is_function = re.match(r"\s*(function|\w+ ?\()", text)
-        if re.search(r"\$\{?[1-9@*]", without_single_quotes(text)) and not is_function:
-            builder.notes.append(
-                (statement.line, "a job gets no arguments. Write {{ name }} here, and add it to `params`.")
-            )

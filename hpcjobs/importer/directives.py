@@ -9,13 +9,12 @@ from ..config.units import format_megabytes, format_seconds
 from ..errors import InputError
 from .analysis import TASK_ID
 from .job_yaml import JobBuilder, Key, escape
-from .options import Array, parse_array, parse_count, parse_megabytes, parse_minutes
+from .options import Array, parse_array, parse_count, parse_megabytes, parse_minutes, parse_signal
 from .script import Script
 
 # Options that a job cannot have, and what to do instead.
 _REFUSED = {
     "dependency": "Remove it, and give the imported job `needs`",
-    "clusters": "Remove it, and submit from that cluster",
     "export-file": "Remove it, and export the variables",
     "wrap": "Remove it",
 }
@@ -23,15 +22,22 @@ _REFUSED = {
 _REPLACED = {
     **dict.fromkeys(("output", "error"), "logs go to ROOT/logs, and `hpcjobs logs` shows them"),
     "comment": "hpcjobs finds its jobs by their comment",
-    "signal": "a program that handles USR1 gets that signal before the time limit",
     "wait": "use `submit --wait`",
     "test-only": "use `submit --dry-run`",
 }
 # Options that become something other than a resource, or that hold for every job anyway.
 _NOT_RESOURCES = (
     *("job-name", "array", "chdir", "input", "export", "open-mode", "requeue", "kill-on-invalid-dep"),
-    *("parsable", "quiet", "verbose", "ignore-pbs"),
+    *("parsable", "quiet", "verbose", "ignore-pbs", "signal"),
 )
+# Options that need no trace in the job, whose name, command and logs show what became of them.
+_EVIDENT = ("job-name", "array", "output", "error", "nodes", "signal")
+_SINGLETON = (
+    "--dependency=singleton is not kept: a run that is live is never started twice. "
+    "To run one seed at a time, add --max-running 1. To go on after the time limit, raise `restarts`."
+)
+# With one of these, even --nodes=1 makes sbatch work out a number of tasks.
+_NODE_SHAPE = ("sockets-per-node", "cores-per-socket", "threads-per-core", "extra-node-info", "hint")
 # Options that set the number of tasks and nodes.
 _TASK_COUNTS = (
     "nodes",
@@ -46,6 +52,9 @@ _TASK_COUNTS = (
 def put_directives(script: Script, builder: JobBuilder) -> None:
     keys_by_line: dict[int, Key] = {}
     for name, directive in script.options.items():
+        if name == "dependency" and script.value(name).lower() == "singleton":
+            builder.notes.append((directive.line, _SINGLETON))
+            continue
         if name in _REFUSED:
             raise InputError(
                 f"{script.label}:{directive.line}: a job cannot keep --{name}. {_REFUSED[name]}."
@@ -53,20 +62,24 @@ def put_directives(script: Script, builder: JobBuilder) -> None:
         if name in _REPLACED:
             builder.notes.append((directive.line, f"--{name} is not kept: {_REPLACED[name]}."))
         elif (
-            name not in _NOT_RESOURCES
-            and directive.value != ""
-            and (name not in _TASK_COUNTS or _is_spread(script))
+            name not in _NOT_RESOURCES and directive.value != "" and (name, directive.value) != ("nodes", "1")
         ):
             key, value = _resource(script, name)
             keys_by_line[directive.line] = ("resources", *key)
             builder.put(keys_by_line[directive.line], value)
     _unset_defaults(script, builder)
+    if warning := parse_signal(script.value("signal")):
+        if warning[0].isdecimal():
+            note = "hpcjobs sends only signals that have a name, so the warning is USR1."
+            builder.notes.append((script.options["signal"].line, note))
+        builder.put(("signal",), re.sub(r"^\d+", "USR1", warning))
     dropped_lines = {d.line for d in script.directives if d.name in _REPLACED or d.name in _NOT_RESOURCES}
     for number in filter(script.is_directive, range(1, script.body_line)):
         text = re.sub(r"^#(SBATCH|SLURM)\s*", "", script.lines[number - 1])
+        is_evident = all(d.name in _EVIDENT for d in script.directives if d.line == number)
         if number in keys_by_line and number not in dropped_lines:
             builder.add_comments(keys_by_line[number], [script.trailing_comments.get(number, "")])
-        elif text:
+        elif text and (number in script.trailing_comments or not is_evident):
             builder.add_comments((), [f"# Was: {text}"])
     if not {"requeue", "signal"} & script.options.keys() or "no-requeue" in script.options:
         builder.put(("restarts",), "0")
@@ -86,7 +99,8 @@ def _is_spread(script: Script) -> bool:
         for name in _TASK_COUNTS
         if name in script.options
     )
-    return not is_one or (has_gpus and "nodes" not in script.options)
+    names_nodes = bool(script.value("nodelist") or script.value("nodefile"))
+    return not is_one or ((has_gpus or names_nodes) and "nodes" not in script.options)
 
 
 def _resource(script: Script, name: str) -> tuple[Key, str | bool]:
@@ -102,7 +116,7 @@ def _resource(script: Script, name: str) -> tuple[Key, str | bool]:
         return ("mem",), format_megabytes(megabytes)
     if name == "time" and (minutes := parse_minutes(value)):
         return ("time",), format_seconds(60 * minutes)
-    if name in ("account", "partition"):
+    if name in ("account", "partition", "ntasks"):
         return (name,), value
     asked = script.gpus
     if name == "gpus" and [gpus.option for gpus in asked] == [name] and not _is_spread(script):
@@ -121,9 +135,10 @@ def _unset_defaults(script: Script, builder: JobBuilder) -> None:
     ):
         if not any(map(script.value, names)):
             builder.put(("resources", key), "none")
-    for name in ("nodes", "ntasks"):
-        if _is_spread(script) and name not in script.options:
-            builder.put(("resources", "sbatch", name), False)
+    if "nodes" not in script.options and (_is_spread(script) or any(map(script.value, _NODE_SHAPE))):
+        builder.put(("resources", "sbatch", "nodes"), False)
+    if not script.value("ntasks"):
+        builder.put(("resources", "ntasks"), False)
 
 
 def _export_items(script: Script) -> list[str]:
@@ -142,12 +157,22 @@ def default_array(script: Script) -> Array | None:
     return parse_array(script.value("array") or (fallback[1] if fallback else ""))
 
 
+def slurm_job_name(script: Script) -> str:
+    return script.value("job-name") or os.path.basename(script.label)
+
+
+def absent_array_variables(script: Script) -> list[str]:
+    """What a script with no --array would see only because every job of ours is an array."""
+    names = [f"SLURM_ARRAY_TASK_{name}" for name in ("COUNT", "MIN", "MAX", "STEP")]
+    return [] if "array" in script.options else [name for name in names if name not in script.text]
+
+
 def slurm_variables(script: Script) -> dict[str, str]:
     """The Slurm variables that the script names, with the values that sbatch would give them.
 
     They must be set explicitly, because the job has another name, and a retry is a different array.
     """
-    found = {"SLURM_JOB_NAME": script.value("job-name") or os.path.basename(script.label)}
+    found = {"SLURM_JOB_NAME": slurm_job_name(script)}
     return {name: value for name, value in (found | _array_shape(script)).items() if name in script.text}
 
 

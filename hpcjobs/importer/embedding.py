@@ -25,8 +25,9 @@ _FATAL = (
     *("not-text", "bad-directive", "unknown-option", "bad-value", "memory-conflict", "variable-in-directive"),
     "shell-syntax",
 )
-# The rules that do not apply: a job has its own logs and line ends, holds no secret, and guards its programs.
-_IRRELEVANT = ("bom", "crlf", "shared-log", "log-folder", "secret-in-file", "hidden-status")
+# The rules that do not apply: a job has its own logs and line ends, holds no secret, guards its programs,
+# and is told where the script's file is.
+_IRRELEVANT = ("bom", "crlf", "shared-log", "log-folder", "secret-in-file", "hidden-status", "own-folder")
 
 
 def read_checked_script(path: Path, label: str, is_quiet: bool = False) -> Script:

@@ -25,6 +25,7 @@ _KEY_ORDER = (
     "seeded",
     "average_seeds",
     "restarts",
+    "signal",
     "modules",
     "secrets",
     "params",
@@ -80,7 +81,15 @@ def _mapping(fields: Mapping[str, Any], above: Key, comments: dict[Key, list[str
         key = (*above, name)
         yield from map(_comment, comments.pop(key, []))
         start = f"{_scalar(name)}:"
-        if isinstance(value, dict):
+        if isinstance(value, dict) and above == ("params",):
+            yield f"{start} {_inline(value)}"
+        elif key == ("resources",) and "sbatch" not in value and len(_inline(value)) <= 100:
+            for option in value:
+                yield from (
+                    _comment(f"# {option}: {text.lstrip('# ')}") for text in comments.pop((*key, option), [])
+                )
+            yield f"{start} {_inline(value)}"
+        elif isinstance(value, dict):
             yield start
             yield from _indented(_mapping(value, key, comments))
         elif isinstance(value, bool):
@@ -99,6 +108,14 @@ def _mapping(fields: Mapping[str, Any], above: Key, comments: dict[Key, list[str
             yield from ("  " + line.replace("\0", " ") for line in wrapped)
         else:
             yield f"{start} {_scalar(value)}"
+
+
+def _inline(fields: Mapping[str, str | bool]) -> str:
+    pairs = (
+        f"{name}: {str(value).lower() if isinstance(value, bool) else _scalar(value, in_list=True)}"
+        for name, value in fields.items()
+    )
+    return f"{{{', '.join(pairs)}}}"
 
 
 def _scalar(text: str, in_list: bool = False) -> str:

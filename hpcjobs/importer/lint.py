@@ -29,7 +29,9 @@ from .options import (
     parse_megabytes,
     parse_minutes,
     parse_node_range,
+    parse_signal,
 )
+from .own_path import lookup_lines
 from .script import Script, parse_apptainer_call
 
 
@@ -240,6 +242,7 @@ _VALUE_FORMS: tuple[tuple[tuple[str, ...], Callable[[str], object], str], ...] =
     (("cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node"), parse_count, "4"),
     (("nodes",), parse_node_range, "1 or 2-4"),
     (("array",), parse_array, "0-2, 1,5,9 or 0-99%10"),
+    (("signal",), parse_signal, "B:USR1@120"),
     (("mail-type",), _MAIL.search, "END,FAIL"),
 )
 
@@ -501,6 +504,16 @@ def _hidden_status(target: LintTarget) -> Iterator[Violation]:
             f"this last `{name}` makes the job succeed even if its program failed. Put `set -e` at the top."
         )
         yield Violation(last.line, message)
+
+
+@rule("own-folder", "warning")
+def _own_folder(target: LintTarget) -> Iterator[Violation]:
+    message = (
+        "sbatch runs a copy of the script, so this is Slurm's spool folder and not the script's own. "
+        "Write the path from $SLURM_SUBMIT_DIR, the folder of submission."
+    )
+    for line in lookup_lines(target.script):
+        yield Violation(line, message)
 
 
 @rule("no-nv", "warning")

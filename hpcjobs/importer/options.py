@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import re
+import signal
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -171,6 +172,17 @@ def parse_node_range(text: str) -> tuple[int, int] | None:
         return None
     sizes = [int(n) * (1024 if unit else 1) for n, unit in re.findall(r"(?:^|[-,])([0-9]+)([kKmM]?)", text)]
     return sizes[0], max(sizes)
+
+
+def parse_signal(text: str) -> str | None:
+    """The value of --signal as NAME@SECONDS. A number with no name stays. Slurm's default time is 60."""
+    match = re.fullmatch(r"(?:[BR]{1,2}:)?(?:SIG)?([A-Z0-9]{1,9})(?:@([0-9]{1,5}))?", text.upper())
+    if not match or int(match[2] or 0) > 0xFFFF:
+        return None
+    names = {str(each.value): each.name.removeprefix("SIG") for each in signal.Signals}
+    name = names.get(match[1], match[1])
+    is_known = f"SIG{name}" in signal.Signals.__members__ or name.isdecimal()
+    return f"{name}@{int(match[2] or 60)}" if is_known else None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,12 @@
-"""Arrange the runs that must start into Slurm arrays, and work out each array's dependencies."""
+"""Arrange the runs that must start into Slurm arrays, and work out each array's dependencies.
+
+No dependency asks for success: Slurm may call the job of a done run failed, and judges a task that it has
+forgotten by its whole array. The node checks the upstream runs' records instead.
+"""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +17,9 @@ from .runs import Plan
 
 DEFAULT_MAX_ARRAY = 1001
 MAX_GROUPS = 1000  # Each group adds two lines to a script, and Slurm refuses a script above 4 MB.
+MAX_TASKS_NAMED = 20  # A run that needs more tasks of one array waits for the whole of it.
+MAX_ARRAYS_FOR_A_TABLE = 10  # Beyond that, rows with several parents wait for whole arrays.
+PARENT = re.compile(r"(?<=:)[^_?]+")  # An array's name in a dependency.
 Row = tuple[Group, int | None]
 
 
@@ -38,6 +46,10 @@ class Array:
     table: RunTable
     indices: list[int]
     dependencies: tuple[str, ...]
+
+    @property
+    def parents(self) -> set[str]:
+        return {name for dependency in self.dependencies for name in PARENT.findall(dependency)}
 
 
 @dataclass(frozen=True)
@@ -71,9 +83,7 @@ def arrays(plan: Plan, live: Mapping[Run, str], rules: ArrayRules) -> list[Array
             continue
         sizes = {array.name: len(array.indices) for array in found}
         known = {} if rules.is_capped else tasks
-        needs = {
-            run: _dependencies(plan, run, known, sizes) for g, s in rows if (run := g.run(s)) in starting
-        }
+        needs = {run: _parents(plan, run, known, sizes) for g, s in rows if (run := g.run(s)) in starting}
         # The first layout also lists the runs that need not start, so its script equals that of `render`.
         layouts = [list(tables(rows, rules.size))]
         pack = rows[0][0].job.pack.size
@@ -111,39 +121,28 @@ def _packed_layout(
 ) -> tuple[list[list[RunTable]], dict[Run, list[str]]]:
     """The layout and the dependencies for packed runs.
 
-    Rows are numbered without gaps. They wait for whole upstream arrays with `afterany`, so that one seed's
-    failed upstream run does not block the rest of its pack.
+    Rows are numbered without gaps, and wait for whole upstream arrays.
     """
     starting = [(group, seed) for group, seed in rows if group.run(seed) in needs]
     step = min(size(len(starting) - 1), MAX_GROUPS)
     layout = [RunTable(dict(enumerate(starting[i : i + step]))) for i in range(0, len(starting), step)]
-    parents = {need.partition(":")[2].split("_")[0] for each in needs.values() for need in each}
-    shared = [f"afterany:{parent}" for parent in sorted(parents)]
-    return [layout], dict.fromkeys(needs, shared)
+    return [layout], dict.fromkeys(needs, _whole_arrays(task for each in needs.values() for task in each))
 
 
-def _may_fail(group: Group, up: Group) -> bool:
-    """Whether Slurm should start the group even if the task of `up` fails.
-
-    A pack's exit status says nothing about a single run in it, so the supervisor checks that run's record.
-    """
-    return up.job.name in group.optional_upstream or up.job.pack.size > 1
+def _whole_arrays(tasks: Iterable[str]) -> list[str]:
+    return sorted({task.split("_")[0] for task in tasks})
 
 
-def _dependencies(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, int]) -> list[str]:
-    """The run's dependencies, such as `afterok:ARRAY_INDEX`, or `afterok:ARRAY` if it needs every task."""
-    group = plan.groups[run]
-    if not group.upstream:
+def _parents(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, int]) -> list[str]:
+    """What the run waits for: tasks, as ARRAY_INDEX, and whole arrays. What they wait for is left out."""
+    if not plan.groups[run].upstream:
         return []
-    parents = {tasks[up]: _may_fail(group, plan.groups[up]) for up in plan.upstream(run) if up in tasks}
+    awaited = [up for up in plan.upstream(run) if up in tasks]
+    implied = {above for up in awaited for above in plan.upstream(up)} if len(awaited) > 1 else set()
+    parents = dict.fromkeys(tasks[up] for up in awaited if up not in implied)
     counts = Counter(task.split("_")[0] for task in parents)
-    whole = {array for array, count in counts.items() if count == sizes.get(array) and count > 1}
-    dependencies = []
-    for task, may_fail in parents.items():
-        array = task.split("_")[0]
-        kind = "afterany" if may_fail else "afterok"
-        dependencies.append(f"{kind}:{array if array in whole else task}")
-    return list(dict.fromkeys(dependencies))
+    whole = {array for array, n in counts.items() if n > MAX_TASKS_NAMED or 1 < n == sizes.get(array)}
+    return list(dict.fromkeys(array if (array := task.split("_")[0]) in whole else task for task in parents))
 
 
 def tables(rows: Sequence[Row], size: Callable[[int], int]) -> Iterator[RunTable]:
@@ -195,11 +194,20 @@ def _split(
 
 
 def by_dependency(rows: Mapping[int, Sequence[str]]) -> dict[tuple[str, ...], list[int]]:
-    """Group indices by their dependencies. Waiting for the task of the same index becomes `aftercorr`."""
+    """Group indices by their dependencies."""
+    found = _by_dependency(rows)
+    if len(found) > MAX_ARRAYS_FOR_A_TABLE:
+        found = _by_dependency({i: _whole_arrays(tasks) if tasks[1:] else tasks for i, tasks in rows.items()})
+    return found
+
+
+def _by_dependency(rows: Mapping[int, Sequence[str]]) -> dict[tuple[str, ...], list[int]]:
     shared = set.intersection(*map(set, rows.values())) if rows else set()
     found: dict[tuple[str, ...], list[int]] = {}
-    for index, needs in rows.items():
-        aligned = {n for n in needs if n.startswith("afterok:") and n.endswith(f"_{index}")} - shared
-        words = (f"aftercorr:{n.partition(':')[2].split('_')[0]}" if n in aligned else n for n in needs)
-        found.setdefault(tuple(sorted(words)), []).append(index)
+    for index, tasks in rows.items():
+        words = sorted(f"afterany:{task}" for task in tasks)
+        # Slurm takes either `?` (or) or `,` (and), so only a sole parent can be followed seed by seed.
+        if len(tasks) == 1 and tasks[0].endswith(f"_{index}") and not shared:
+            words = ["aftercorr:{0}?afterany:{0}".format(*_whole_arrays(tasks))]
+        found.setdefault(tuple(words), []).append(index)
     return found

@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..config.jobs import Job
@@ -20,6 +20,7 @@ from ..records.formats import Gate, GroupSpec
 from ..records.layout import Run
 from ..records.run_files import gate_variable
 from ..records.shell_names import named_files, named_variables
+from .ordering import upstream_first
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,10 @@ class Group:
     gate: Gate | None = None
     effective_params: frozenset[str] = frozenset()  # Each JOB.PARAMETER with an effect, here or upstream.
     recorded: GroupSpec | None = None
+    depth: int = field(init=False)  # How many stages lie above it.
 
-    @cached_property
-    def depth(self) -> int:
-        return max((up.depth + 1 for up in self.upstream), default=0)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depth", max((up.depth + 1 for up in self.upstream), default=0))
 
     @cached_property
     def optional_upstream(self) -> list[str]:
@@ -158,15 +159,8 @@ def is_from_gate(part: str | Variable) -> bool:
 def with_upstream(*targets: Group) -> list[Group]:
     """The groups and all that they need, upstream first."""
     ordered: dict[tuple[str, str], Group] = {}
-
-    def visit(group: Group) -> None:
-        if (group.job.name, group.name) not in ordered:
-            for up in group.upstream:
-                visit(up)
-            ordered[group.job.name, group.name] = group
-
-    for target in targets:
-        visit(target)
+    for group in upstream_first(targets, lambda group: group.upstream):
+        ordered.setdefault((group.job.name, group.name), group)
     return list(ordered.values())
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 from ..config.jobs import Job
 from ..config.params import RESERVED, Param, Value
 from ..config.project import Config
-from ..config.text import OUT, PYTHON, SEED, Placeholder, Text, Variable, as_written, join
+from ..config.text import MAX_VALUE_BYTES, OUT, PYTHON, SEED, Placeholder, Text, Variable, as_written, join
 from ..errors import InputError, suggest
 from ..records.layout import format_seeds, run_name
 from ..records.run_files import out_variable
@@ -27,6 +27,10 @@ from .groups import (
     negated_flags,
     with_upstream,
 )
+
+MAX_PARAM_DEPTH = 50
+MAX_FILLED_BYTES = 8_000_000  # For all the placeholders of one job.
+Need = tuple[Job, str]  # A job that must be resolved first, and where it is named.
 
 
 def resolve(
@@ -57,7 +61,7 @@ def check_jobs(config: Config) -> None:
 
 
 class _Resolver:
-    """Resolves a job and, recursively, the jobs that it needs.
+    """Resolves a job and the jobs that it needs.
 
     A `lenient` resolver only checks names and cycles, so it accepts parameters that have no value yet.
     """
@@ -83,29 +87,39 @@ class _Resolver:
         self.lenient = lenient
         self.groups: dict[str, Group] = {}
         # What is being resolved, outermost first. A repeated entry would be a cycle.
-        self.job_stack: list[str] = []
+        self.building: dict[str, Generator[Need, None, Group]] = {}
         self.param_stack: list[str] = []
         # For the variable behind each `{{ JOB.out }}`: that job, and where the placeholder is written.
         self.producers: dict[Variable, tuple[str, str]] = {}
         self.used: dict[str, dict[str, str]] = {}  # By job, the overrides that it has taken.
         self.read: set[str] = set()  # The parameters that were looked up, to tell which have an effect.
+        # Each parameter's value and what that read, since one may be named many times over.
+        self.known: dict[tuple[str, int, str], tuple[ResolvedValue | None, set[str]]] = {}
+        self.filled_bytes: dict[str, int] = {}
 
     @property
     def current(self) -> str:
         """The name of the job that is being built."""
-        return self.job_stack[-1]
+        return next(reversed(self.building))
 
-    def group(self, job: Job, where: str = "") -> Group:
-        if job.name in self.job_stack:
-            cycle = " -> ".join([*self.job_stack[self.job_stack.index(job.name) :], job.name])
+    def group(self, job: Job) -> Group:
+        """A job's `build` pauses for each job that it needs, so a pipeline may have any number of stages."""
+        self.begin(job, "")
+        while self.building:
+            try:
+                self.begin(*next(self.building[self.current]))
+            except StopIteration as built:
+                name, _ = self.building.popitem()
+                self.groups[name] = self.pin(built.value)
+        return self.groups[job.name]
+
+    def begin(self, job: Job, where: str) -> None:
+        if job.name in self.building:
+            names = list(self.building)
+            cycle = " -> ".join([*names[names.index(job.name) :], job.name])
             raise InputError(f"{where}: the jobs need each other: {cycle}. Remove one of these needs.")
         if job.name not in self.groups:
-            self.job_stack.append(job.name)
-            self.groups[job.name] = self.pin(
-                self.build(job if self.lenient else self.config.job_for_site(job))
-            )
-            self.job_stack.pop()
-        return self.groups[job.name]
+            self.building[job.name] = self.build(job if self.lenient else self.config.job_for_site(job))
 
     def pin(self, group: Group) -> Group:
         spec = self.config.pinned.get(group.job.name)
@@ -121,7 +135,7 @@ class _Resolver:
             recorded=spec,
         )
 
-    def build(self, job: Job) -> Group:
+    def build(self, job: Job) -> Generator[Need, None, Group]:
         used = self.used[job.name] = {}
         self.read = set()
         values = {name: self.value(job, param) for name, param in job.params.items()}
@@ -151,7 +165,7 @@ class _Resolver:
             *env.values(),
             *(t for word in command for s in word if isinstance(s, Substitution) for t in s.words),
         ]
-        upstream = self.upstream(job, texts)
+        upstream = yield from self.upstream(job, texts)
         identity = {n: v for n, v in values.items() if self.is_identity(job, job.params[n], v)}
         identity |= self.foreign_params(job, upstream)
         params = {name: value.scalar if value else None for name, value in identity.items()}
@@ -203,27 +217,26 @@ class _Resolver:
         self.producers[variable] = (name, where)
         return variable
 
-    def upstream(self, job: Job, texts: list[Text]) -> tuple[Group, ...]:
+    def upstream(self, job: Job, texts: list[Text]) -> Generator[Need, None, tuple[Group, ...]]:
         """A job needs what `needs` names, and every job whose folder it uses."""
         needs = {node.text(): node.where for node in job.named_needs}
         needs |= dict(self.producers[part] for text in texts for part in text if part in self.producers)
-        groups = tuple(
-            self.group(self.config.job(name, where), where) for name, where in sorted(needs.items())
-        )
+        for name, where in sorted(needs.items()):
+            yield self.config.job(name, where), where
         if len({out_variable(name) for name in needs}) < len(needs):
             raise InputError(
                 f"{job.where}: {job.name} needs jobs whose names differ only in case, - or _. Rename one."
             )
-        return groups
+        return tuple(self.groups[name] for name in sorted(needs))
 
     def foreign_params(self, job: Job, upstream: tuple[Group, ...]) -> dict[str, ResolvedValue | None]:
         """Parameters read from jobs that are not upstream. They must enter this job's own identity."""
-        covered = {job.name, *(group.job.name for group in with_upstream(*upstream))}
+        covered = cache(lambda: {job.name, *(group.job.name for group in with_upstream(*upstream))})
         found: dict[str, ResolvedValue | None] = {}
         for name in job.placeholders(with_params=False):
             owner, _, key = name.rpartition(".")
             other = self.config.jobs.get(owner)
-            if other and owner not in covered and key in other.params:
+            if other and key in other.params and owner not in covered():
                 value = self.value(other, other.params[key])
                 if self.is_identity(other, other.params[key], value):
                     found[name] = value
@@ -241,15 +254,34 @@ class _Resolver:
     def value(self, job: Job, param: Param) -> ResolvedValue | None:
         """The parameter's value, or None if it is unset or its `when` does not hold."""
         key = f"{job.name}.{param.name}"
-        if key in self.param_stack:
-            cycle = " -> ".join([*self.param_stack[self.param_stack.index(key) :], key])
-            where = next(part.where for part in (param.derive, param.when, param.default, job) if part)
-            raise InputError(f"{where}: {cycle} refers to itself.")
-        self.param_stack.append(key)
-        self.read.add(key)
-        filled = self.choose_value(job, param, key) if self.applies(job, param) else None
-        self.param_stack.pop()
+        entry = self.current, id(job), key  # The site may have changed the job's resources.
+        if entry not in self.known:
+            self.check_nesting(job, param, key)
+            self.param_stack.append(key)
+            outer, self.read = self.read, {key}
+            try:
+                filled = self.choose_value(job, param, key) if self.applies(job, param) else None
+                self.known[entry] = filled, self.read
+            finally:
+                self.param_stack.pop()
+                self.read = outer
+        filled, read = self.known[entry]
+        self.read |= read
         return filled
+
+    def check_nesting(self, job: Job, param: Param, key: str) -> None:
+        if key in self.param_stack:
+            problem = " -> ".join([*self.param_stack[self.param_stack.index(key) :], key])
+            problem += " refers to itself."
+        elif len(self.param_stack) > MAX_PARAM_DEPTH:
+            problem = (
+                f"{self.param_stack[0]} reaches {key} through more than {MAX_PARAM_DEPTH} parameters. "
+                "Declare each after those that it names."
+            )
+        else:
+            return
+        where = next(part.where for part in (param.derive, param.when, param.default, job) if part)
+        raise InputError(f"{where}: {problem}")
 
     def evaluator(self, job: Job) -> ParamEvaluator:
         return ParamEvaluator(job, partial(self.value, job), partial(self.fill, job))
@@ -290,9 +322,27 @@ class _Resolver:
         parts: list[str | Variable] = []
         for part in value.template:
             parts.extend(
-                self.lookup(job, part.name, value.where).text if isinstance(part, Placeholder) else [part]
+                self.substitute(job, part.name, value.where).text if isinstance(part, Placeholder) else [part]
             )
-        return ResolvedValue(join(parts), value.where, value.number)
+        text = join(parts)
+        if _size(text) > MAX_VALUE_BYTES:
+            what = self.param_stack[-1] if self.param_stack else "this value"
+            raise InputError(
+                f"{value.where}: {what} comes to more than {MAX_VALUE_BYTES:,} bytes, the most for one "
+                "argument or variable. Shorten it, or put the text in a file and pass its path."
+            )
+        return ResolvedValue(text, value.where, value.number)
+
+    def substitute(self, job: Job, name: str, where: str) -> ResolvedValue:
+        """As `lookup`, with a limit on the total, so that a small file cannot fill the memory."""
+        value = self.lookup(job, name, where)
+        total = self.filled_bytes[self.current] = self.filled_bytes.get(self.current, 0) + _size(value.text)
+        if total > MAX_FILLED_BYTES:
+            raise InputError(
+                f"{where}: the placeholders of {self.current} come to more than {MAX_FILLED_BYTES:,} bytes. "
+                "Put the long text in a file, and pass its path."
+            )
+        return value
 
     def lookup(self, job: Job, name: str, where: str) -> ResolvedValue:
         """The value of the placeholder `name`, as written in `job`."""
@@ -340,7 +390,7 @@ class _Resolver:
                 )
                 yield Substitution(part.name, tuple((folder, f"/{run_name(seed)}") for seed in self.seeds))
             elif isinstance(part, Placeholder):
-                filled = self.lookup(job, part.name, word.where)
+                filled = self.substitute(job, part.name, word.where)
                 is_whole = type(filled.number) is int and filled.text in ((SEED,), (str(filled.number),))
                 yield Substitution(part.name, (filled.text,), is_whole or self.lenient)
             else:
@@ -358,6 +408,10 @@ class _Resolver:
         if is_anchored or (param and param.type == "path"):
             return filled
         return replace(filled, text=join((OUT, "/", *filled.text)))
+
+
+def _size(text: Text) -> int:
+    return len(as_written(text).encode(errors="replace"))
 
 
 @lru_cache(1024)

@@ -23,6 +23,7 @@ from .resolving import resolve
 
 MAX_POINTS = 10_000
 MAX_RUNS = 100_000
+MAX_RUNS_WITH_UPSTREAM = 1_000_000
 
 
 def command_line_values(config: Config, job: Job, key: str, text: str) -> list[str]:
@@ -61,6 +62,7 @@ def expand_sweep(
         _refuse_same_identity(groups.setdefault(group.name, group), group)
     if not groups:
         raise InputError(f"{sweep.label}: `exclude` leaves no point. Remove an exclusion.")
+    _check_pipeline_size(job, with_upstream(*groups.values()), len(seeds))
     _refuse_unused_keys(config, included, list(groups.values()))
     return list(groups.values())
 
@@ -101,9 +103,18 @@ def _check_size(sweep: Sweep, points: int, seeds: int) -> None:
         raise _located(
             InputError(
                 f"the sweep has {points:,} points and {points * seeds:,} runs, but the most at once are "
-                f"{MAX_POINTS:,} points and {MAX_RUNS:,} runs. Narrow it, or use `random`."
+                f"{MAX_POINTS:,} points and {MAX_RUNS:,} runs. Narrow it, or draw fewer with `random`."
             ),
             sweep.label,
+        )
+
+
+def _check_pipeline_size(job: Job, stages: Sequence[Group], seeds: int) -> None:
+    runs = sum(seeds if stage.job.seeded else 1 for stage in stages)
+    if runs > MAX_RUNS_WITH_UPSTREAM:
+        raise InputError(
+            f"{job.name} and the jobs that it needs come to {runs:,} runs, but the most at once are "
+            f"{MAX_RUNS_WITH_UPSTREAM:,}. Ask for fewer seeds or points."
         )
 
 
@@ -239,11 +250,12 @@ def _unknown_key_advice(key: str, job: Job, known: list[str]) -> str:
 
 def reachable_jobs(config: Config, job: Job) -> list[Job]:
     """The job, then every job that it needs or refers to, directly or indirectly."""
-    found = [job]
+    found, seen = [job], {job.name}
     for other in found:
         names = other.placeholders(with_params=True)
         for name in [node.text() for node in other.named_needs] + [name.rpartition(".")[0] for name in names]:
-            if name in config.jobs and all(name != known.name for known in found):
+            if name in config.jobs and name not in seen:
+                seen.add(name)
                 found.append(config.jobs[name])
     return found
 

@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Iterator
 
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+
 
 def temporary_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.urandom(6).hex()}")

@@ -21,6 +21,7 @@ from .atomic import atomic_write
 from .layout import Run
 
 FORMAT = 1
+FAILED_AT_EXIT = "failed-at-exit"  # The cause of an end that `accept` can turn into a done one.
 # Fields that format 1 stores under another name.
 _STORED_NAMES = {"process_start_time": "born", "optional_upstream": "excusable"}
 Record = TypeVar("Record")
@@ -90,6 +91,14 @@ class Submission(NamedTuple):
     earlier_seeds: Optional[Dict[str, List[int]]] = None
     definition: Optional[Dict[str, str]] = None
     on_recorded: bool = False  # It was made with --recorded.
+    cluster: Optional[str] = None  # Where that may not be the login node's own.
+    records: Optional[str] = None  # Where its jobs write, even if this record is copied or moved.
+
+
+class Notice(NamedTuple):
+    """The runs that a notice will count, each as [job, group, seed]. It is removed once that is sent."""
+
+    runs: List[Tuple[str, str, Optional[int]]]
 
 
 class Aliases(NamedTuple):
@@ -136,6 +145,7 @@ class AttemptStart(NamedTuple):
     logs: Dict[str, int]
     restarts: Dict[str, int]
     asked: Dict[str, Any]
+    cluster: Optional[str] = None
 
 
 class AttemptEnd(NamedTuple):
@@ -143,7 +153,8 @@ class AttemptEnd(NamedTuple):
 
     `file_time` is the end of a done run by the clock of its folder's file server, which may differ.
     `content` is a digest of all that a done run made but its logs, if there was time to hash that.
-    `manifests` has the id of each output outside the run's folder.
+    `manifests` has the id of each output outside the run's folder. `may_have_saved` is false if the command
+    took no warning and wrote little but its log.
     """
 
     state: str
@@ -155,6 +166,7 @@ class AttemptEnd(NamedTuple):
     file_time: float = 0
     content: str = ""
     manifests: Optional[Dict[str, str]] = None
+    may_have_saved: bool = True
 
 
 class InputSnapshot(NamedTuple):

@@ -43,7 +43,7 @@ def names_in(folder: Path) -> List[str]:
 def files_and_links(folder: Path) -> Iterator[Path]:
     """Every file and link below a folder. Links are not followed."""
     for parent, subfolders, names in os.walk(folder):
-        links = [name for name in subfolders if Path(parent, name).is_symlink()]
+        links = [name for name in subfolders if os.path.islink(os.path.join(parent, name))]
         yield from (Path(parent, name) for name in sorted(names + links))
 
 
@@ -82,6 +82,9 @@ class Layout:
 
     def manifest(self, name: str) -> Path:
         return self.records / ".contents" / "manifests" / f"{name}.json"
+
+    def notice(self, token: str) -> Path:
+        return self.records / ".notices" / f"{token}.json"
 
     def known_hashes(self, name: str) -> Path:
         return self.records / ".contents" / "hashes" / f"{name}.json"

@@ -1,7 +1,9 @@
 """Whether the Slurm task or the process behind a run still exists. `status` and the node both ask here."""
 
 import contextlib
+import re
 import time
+from functools import lru_cache
 from typing import Collection, Dict, List, Mapping, NamedTuple, Optional
 
 from .. import slurm
@@ -17,6 +19,7 @@ class JobRef(NamedTuple):
 
     Until Slurm has confirmed a submission there is no `slurm_id`, and the process is the submitter.
     `is_overtaken` means that another submission has started an attempt since this one was made.
+    `has_failed` means that its attempt has, so that it matters only if Slurm has requeued it.
     """
 
     token: str
@@ -33,6 +36,8 @@ class JobRef(NamedTuple):
     logs: Mapping[str, int]
     refusal: Optional[str] = None
     is_overtaken: bool = False
+    cluster: Optional[str] = None
+    has_failed: bool = False
 
 
 class Liveness(NamedTuple):
@@ -57,6 +62,7 @@ def attempt_ref(start: AttemptStart) -> JobRef:
         task=int(start.slurm_id.split("_")[1]) if start.slurm_id else 0,
         has_attempt=True,
         logs=start.logs,
+        cluster=start.cluster,
     )
 
 
@@ -66,15 +72,49 @@ def attempt_liveness(start: AttemptStart) -> Liveness:
     return SchedulerSnapshot([ref], start.slurm_id and start.slurm_id.split("_")[0]).liveness(ref)
 
 
+@lru_cache(1024)  # All the tasks of an array have the same comment.
+def token_in(comment: str) -> Optional[str]:
+    """A site's wrapper may add words of its own."""
+    match = re.search(COMMENT + r"(\w+)", comment)
+    return match[1] if match else None
+
+
 def _is_ours(task: slurm.Task, ref: JobRef) -> bool:
     """Slurm uses an id again after a wrap. Accounting may not keep the comment."""
-    if task.comment.startswith(COMMENT):
-        return task.comment == COMMENT + ref.token
-    return task.name == ref.slurm_name
+    token = token_in(task.comment)
+    return token == ref.token if token else task.name == ref.slurm_name
+
+
+class ClusterSnapshot:
+    """What one `squeue` and one `sacct` said of some jobs on one cluster."""
+
+    def __init__(self, cluster: Optional[str], refs: Collection[JobRef], only_array: Optional[str]) -> None:
+        self.queue: Dict[str, slurm.Task] = {}
+        self.history: Dict[str, List[slurm.Task]] = {}
+        self.error = ""
+        try:
+            if only_array:
+                self.queue = slurm.array_queue(only_array, cluster)
+            elif refs:
+                self.queue = slurm.queue((ref.user for ref in refs), cluster)
+        except slurm.Unreachable as error:
+            self.error = str(error)
+        else:
+            forgotten = {r.slurm_id for r in refs if r.slurm_id and not (r.has_failed or self.queued(r))}
+            with contextlib.suppress(slurm.Unreachable):
+                self.history = slurm.history((task.split("_")[0] for task in forgotten), cluster)
+        known = {task.id.split("_")[0]: task for tasks in self.history.values() for task in tasks}
+        arrays = ((ref, known.get((ref.slurm_id or "").split("_")[0])) for ref in refs if known)
+        self.accounted = {ref.token for ref, task in arrays if task and _is_ours(task, ref)}
+        self.arrays = {token_in(task.comment): task.id.split("_")[0] for task in self.queue.values()}
+
+    def queued(self, ref: JobRef) -> Optional[slurm.Task]:
+        task = self.queue.get(ref.slurm_id or "")
+        return task if task and _is_ours(task, ref) else None
 
 
 class SchedulerSnapshot:
-    """What one `squeue`, one `sacct` and the process table said of some jobs at one moment."""
+    """What Slurm and the process table said of some jobs at one moment."""
 
     def __init__(self, refs: Collection[JobRef], only_array: Optional[str] = None) -> None:
         self.tokens = {ref.token for ref in refs}
@@ -82,40 +122,31 @@ class SchedulerSnapshot:
         # Processes are checked before the queue, so a submitter that exits in between has left its job there.
         owners = {(ref.host, ref.pid, ref.process_start_time) for ref in refs if not ref.slurm_id}
         self.processes = {owner: is_alive(*owner) if owner[1] else False for owner in owners}
-        self.queue: Dict[str, slurm.Task] = {}
-        self.history: Dict[str, List[slurm.Task]] = {}
-        self.slurm_error = ""
-        submitted = [ref for ref in refs if ref.on_slurm and not ref.refusal]
-        try:
-            self.queue = (
-                slurm.array_queue(only_array) if only_array else slurm.queue(r.user for r in submitted)
-            )
-        except slurm.Unreachable as error:
-            self.slurm_error = str(error)
-        else:
-            forgotten = {ref.slurm_id for ref in submitted if ref.slurm_id and not self.queued(ref)}
-            with contextlib.suppress(slurm.Unreachable):
-                self.history = slurm.history(task.split("_")[0] for task in forgotten)
-        self.arrays = {task.comment: task.id.split("_")[0] for task in self.queue.values()}
+        submitted: Dict[Optional[str], List[JobRef]] = {}
+        for ref in refs:
+            if ref.on_slurm and not ref.refusal:
+                submitted.setdefault(ref.cluster, []).append(ref)
+        self.clusters = {name: ClusterSnapshot(name, own, only_array) for name, own in submitted.items()}
+        self.not_asked = ClusterSnapshot(None, [], None)
+
+    def cluster(self, ref: JobRef) -> ClusterSnapshot:
+        return self.clusters.get(ref.cluster, self.not_asked)
 
     def with_slurm_id(self, ref: JobRef) -> JobRef:
         """Find the job of a submitter that was killed, or timed out, before it could record the id."""
-        array = self.arrays.get(COMMENT + ref.token)
-        if array and not ref.slurm_id:
-            return ref._replace(slurm_id=f"{array}_{ref.task}")
-        return ref
+        array = None if ref.slurm_id else self.cluster(ref).arrays.get(ref.token)
+        return ref._replace(slurm_id=f"{array}_{ref.task}") if array else ref
 
     def queued(self, ref: JobRef) -> Optional[slurm.Task]:
-        task = self.queue.get(ref.slurm_id or "")
-        return task if task and _is_ours(task, ref) else None
+        return self.cluster(ref).queued(ref)
 
     def liveness(self, ref: JobRef) -> Liveness:
         if ref.refusal:
             return Liveness("gone")
         if ref.token not in self.tokens:  # It was submitted after this snapshot.
             return Liveness("live")
-        if ref.on_slurm and self.slurm_error:
-            return Liveness("unknown", why=self.slurm_error)
+        if ref.on_slurm and self.cluster(ref).error:
+            return Liveness("unknown", why=self.cluster(ref).error)
         if not ref.slurm_id:
             return self._of_process(ref)
         task = self.queued(ref)
@@ -124,15 +155,18 @@ class SchedulerSnapshot:
         return self._from_accounting(ref, ref.slurm_id)
 
     def _from_accounting(self, ref: JobRef, slurm_id: str) -> Liveness:
-        entries = [task for task in self.history.get(slurm_id, []) if _is_ours(task, ref)]
+        entries = [task for task in self.cluster(ref).history.get(slurm_id, []) if _is_ours(task, ref)]
         if not entries:
             if ref.user != self.user:  # Sites may hide other users' jobs.
                 return Liveness("unknown", why=f"it is {ref.user}'s, and Slurm does not show it")
+            if not ref.has_attempt and ref.token in self.cluster(ref).accounted:
+                # Accounting has its array, but gives no row to a task that is cancelled while pending.
+                return Liveness("gone", slurm.Task(slurm_id, ref.slurm_name, "CANCELLED"))
             return Liveness("gone")
         last = entries[-1]
         if not last.live:
             return Liveness("gone", last)
-        if slurm_id in self.queue:  # The id is another job's by now.
+        if slurm_id in self.cluster(ref).queue:  # The id is another job's by now.
             return Liveness("gone")
         return Liveness("unknown", why=f"the queue does not list it, but accounting has it as {last.state}")
 

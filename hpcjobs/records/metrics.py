@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any, Collection, Mapping, NamedTuple, Optional, Tuple, Union
@@ -10,6 +11,7 @@ from typing import Any, Collection, Mapping, NamedTuple, Optional, Tuple, Union
 from .rows import Episodes, Rows, Score, as_columns, is_rows, without_totals
 from .values import find_name, is_boolean, is_number, to_number
 
+MEMORY_PER_BYTE = 10  # What parsed JSON may take.
 SUFFIXES = ("mean", "last", "final", "percent")
 COUNTS = ("episodes", "n_episodes", "num_episodes")
 _RATE_NAME = re.compile(
@@ -36,10 +38,16 @@ class MetricLocation(NamedTuple):
         return Rows(self.holder, self.key, known_tasks) if isinstance(self.holder[self.key], list) else None
 
 
-def read_result(path: Union[Path, str]) -> Mapping[str, Any]:
+def read_result(path: Union[Path, str], memory_mb: int = 0) -> Mapping[str, Any]:
+    """`memory_mb` is a job's limit, if there is one. Slurm kills what goes beyond it, with no MemoryError."""
     try:
         with open(path, "rb", buffering=0) as stream:
+            needed_mb = os.fstat(stream.fileno()).st_size * MEMORY_PER_BYTE >> 20 if memory_mb else 0
+            if needed_mb > memory_mb:
+                raise Unreadable(f"{path} is too large for this job's memory. Give it `mem: {needed_mb}M`")
             result = json.loads(stream.readall())
+    except MemoryError:
+        raise Unreadable(f"{path} is too large for the memory here. Keep the bulk in another file") from None
     except OSError as error:
         raise Unreadable(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

@@ -4,13 +4,14 @@ import functools
 import json
 import os
 import re
+import shutil
 import stat
 import string
 from pathlib import Path
 from typing import Any, Callable, Dict, Generic, List, Optional, Tuple, TypeVar, Union
 
 from .advice import command_line
-from .atomic import atomic_write, fsync
+from .atomic import atomic_path, atomic_write, fsync
 from .contents import Contents, Ignored
 from .fingerprints import has_stamp, stamp
 from .formats import (
@@ -22,6 +23,7 @@ from .formats import (
     load,
     upstream_runs,
 )
+from .json_stream import checked_pieces
 from .layout import Layout, Run, run_label
 
 CLEANED = ".hpcjobs-cleaned"
@@ -119,6 +121,10 @@ class RunFiles:
     def end(self, attempt: int) -> Optional[AttemptEnd]:
         return load(AttemptEnd, self.layout.attempt(self.run, attempt) / "end.json")
 
+    def last_word(self, attempt: int) -> Optional[AttemptEnd]:
+        """Its end or, if it was killed while the program saved, why Slurm had told it to stop."""
+        return self.end(attempt) or load(AttemptEnd, self.layout.attempt(self.run, attempt) / "stopping.json")
+
     def upstream_start_times(self, upstream: Dict[str, int]) -> Dict[str, float]:
         """When each upstream attempt started. A run whose records are removed counts from 1 again."""
         folders = {run_label(up): self.layout.attempt(up, upstream[run_label(up)]) for up in self.upstream}
@@ -127,7 +133,7 @@ class RunFiles:
 
     def is_cleaned(self) -> bool:
         """Its result is kept, but files that a later job might read are gone."""
-        return (self.out / CLEANED).exists()
+        return os.path.lexists(self.out / CLEANED)
 
     def missing_outputs(self, end: AttemptEnd, contents: Contents) -> List[Path]:
         """Outputs that have been removed or, outside the run's folder, replaced by other content."""
@@ -168,17 +174,22 @@ class RunFiles:
         return kept, file_time
 
     def keep_result(self, path: Path, attempt: int, is_elsewhere: bool, secrets: List[str]) -> None:
+        """The supervisor shares the job's memory, so it never holds the whole file."""
+        # Programs often save their settings with the result. A short or numeric secret could match a score.
+        masked = [json.dumps(s)[1:-1] for s in secrets if len(s) >= 8 and not re.fullmatch(r"[\d.e-]+", s)]
+        kept = self.layout.attempt(self.run, attempt) / "result.json"
+        kept.parent.mkdir(parents=True, exist_ok=True)
         try:
-            data = path.read_bytes()
-            json.loads(data)
+            with atomic_path(kept) as draft, draft.open("wb") as stream:
+                for piece in checked_pieces(path):
+                    for secret in masked:
+                        piece = piece.replace(secret, "...")
+                    stream.write(piece.encode(errors="surrogatepass"))
         except (ValueError, IsADirectoryError) as error:
             raise Failure("bad-result", f"{path} is not whole JSON: {error}") from None
-        # Programs often save their settings with the result. A short or numeric secret could match a score.
-        for value in (value for value in secrets if len(value) >= 8 and not re.fullmatch(r"[\d.e-]+", value)):
-            data = data.replace(json.dumps(value)[1:-1].encode(), b"...")
-        atomic_write(self.layout.attempt(self.run, attempt) / "result.json", data)
         if is_elsewhere:
-            atomic_write(self.out / path.name, data)
+            with atomic_path(self.out / path.name) as draft:
+                shutil.copyfile(kept, draft)
 
 
 def is_written(path: Union[Path, str]) -> bool:

@@ -154,7 +154,9 @@ def _last_result(files: RunFiles, built_on: InputSnapshot) -> Any:
     result, number = None, built_on.first
     while files.layout.attempt(files.run, number).exists():
         with contextlib.suppress(OSError, ValueError, RecursionError):
-            result = json.loads((files.layout.attempt(files.run, number) / "result.json").read_bytes())
+            path = files.layout.attempt(files.run, number) / "result.json"
+            # Only eval-rollout's are of interest. A user's own may be too large to parse.
+            result = json.loads(path.read_bytes()) if path.stat().st_size < 16 << 20 else None
         number += 1
     return result
 

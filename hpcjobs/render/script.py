@@ -27,6 +27,8 @@ from .supervisor import supervisor_zipapp
 from .table import format_table
 
 TEMPLATES = data_folder("templates")
+# With no count of tasks, these programs fill the allocation with copies, and sbatch refuses these options.
+_NEEDS_TASK_COUNT = re.compile(r"\b(srun|mpirun|mpiexec|gpus-per-task|tres-per-task)\b")
 
 
 def log_folder(config: Config) -> str:
@@ -117,7 +119,11 @@ class Renderer:
         config, group, job = self.config, merger.group, merger.group.job
         resources, container = config.allocation(job, len(table.rows)), job.container
         settings = [config.root, *filter(None, [config.records]), *job.path_settings]
+        users_text = self.users_text(job)
         asked = sbatch_options(resources, config.site, config.account)
+        # Even --ntasks=1 sets $SLURM_NTASKS, which makes Lightning train on one device.
+        if resources.controls("ntasks") and not _NEEDS_TASK_COUNT.search(" ".join([users_text, *asked])):
+            asked.pop("ntasks", None)
         lines = {name: format_directive(name, value) for name, value in asked.items()}
         gpu_lines = [
             lines.pop(name) for name, value in asked.items() if "gpus" in conflicting_options(name, value)
@@ -128,7 +134,6 @@ class Renderer:
                 raise InputError(
                     f"{job.env[name].where}: Apptainer would drop the CR of CR LF in {name}. Remove it."
                 )
-        users_text = self.users_text(job)
         return {
             "job": job.name,
             "seeded": job.seeded,

@@ -53,6 +53,7 @@ def _supervisor_config(table: RunTable, grace: int, is_shared: bool) -> Supervis
         at_once=job.pack.limited_to(len(table.rows)).at_once,
         others_may_read=is_shared,
         settings=job.settings or None,
+        signal=job.signal.name if job.signal else None,
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from ..plan.ordering import upstream_first
 from ..records.contents import some_names
 from ..records.layout import Run
 from ..records.usage import GATE, IMAGE, PACKAGE, SETTING, VARIABLE, WHOLE, key_name, key_of, split_key
@@ -58,17 +59,23 @@ class LineageReader:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.comparer = catalog.comparer
-        self._of_run = cache(self._read)
+        self._of_run: dict[Run, Origins] = {}
         self._history = cache(self._read_history)
 
     def origins(self, record: RunRecord) -> Origins:
-        return self._of_run(record.run)
+        if record.run not in self._of_run:
+            for run in upstream_first([record.run], self._unread_upstream):
+                self._of_run[run] = self._read(run)
+        return self._of_run[record.run]
+
+    def _unread_upstream(self, run: Run) -> list[Run]:
+        return [up for up in self.catalog.record(run).files.upstream if up not in self._of_run]
 
     def _read(self, run: Run) -> Origins:
         record = self.catalog.record(run)
         # A failed run has no effect on a run whose gate fell back from it.
         own = [self.catalog.origin(record)] if record.is_done else []
-        return frozenset(own).union(*map(self._of_run, record.files.upstream))
+        return frozenset(own).union(*(self._of_run[up] for up in record.files.upstream))
 
     def unlike(self, ours: Origins, theirs: Origins, contested: Sequence[JobKey]) -> list[JobKey]:
         return [

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..config.project import Config
 from ..errors import InputError
+from ..plan.ordering import upstream_first
 from ..records.contents import some_names
 from ..records.formats import GateDecision
 from ..records.layout import Run
@@ -91,10 +92,14 @@ def _read_group(
 
 def _has_failed(state: RunState, upstream: Mapping[Run, RunState]) -> bool:
     """Whether the seed failed. That includes a failed upstream run and a closed gate."""
-    if state.state != "skipped":
-        return state.state == "failed" and state.cause != "not-submitted"
-    return state.is_gate_closed or any(
-        _has_failed(upstream[up], upstream) for up in state.record.files.upstream
+
+    def blockers(run: Run) -> list[Run]:
+        return upstream[run].record.files.upstream if upstream[run].state == "skipped" else []
+
+    above = upstream_first(state.record.files.upstream, blockers) if state.state == "skipped" else []
+    return any(
+        each.is_gate_closed or (each.state == "failed" and each.cause != "not-submitted")
+        for each in (state, *map(upstream.__getitem__, above))
     )
 
 

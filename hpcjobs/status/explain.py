@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from .. import causes
 from ..config.units import format_megabytes, format_seconds
@@ -38,28 +38,62 @@ _NOT_IN_THE_LOG = (
     "wait-timeout",
     "path-in-use",
     "shared-checkpoint",
+    "project-moved",
 )
+# Times, sizes, addresses and process ids differ between seeds that fail in the same way.
+_NUMBER = re.compile(r"0x[0-9a-f]+|-?[0-9][0-9.]*(e[+-][0-9]+)?( ?([KMGT]i?B|bytes))?")
+_WIDTH_COMPARED = 200
 
 
-def explain(state: RunState, label: Mapping[str, str], secrets: Collection[str]) -> Iterator[str]:
-    """`label` has the parameters that set this run's group apart. `secrets` are values to mask."""
-    return (spelt_out(redact(line, secrets)) for line in _lines(state, label))
+def explain(
+    state: RunState, label: Mapping[str, str], secrets: Collection[str], alike: Sequence[RunState] = ()
+) -> Iterator[str]:
+    """`label` has the parameters that set this run's group apart. `secrets` are values to mask.
+
+    The commands in the fix cover the runs in `alike` too.
+    """
+    seeds = list(dict.fromkeys(each.record.run.seed for each in (state, *alike)))
+    return (spelt_out(redact(line, secrets)) for line in _lines(state, label, seeds))
 
 
-def _lines(state: RunState, label: Mapping[str, str]) -> Iterator[str]:
-    cause = causes.find_cause(state.cause or "")
-    if state.detail:
-        yield f"{'Now' if state.state in LIVE else 'Cause'}: {state.detail}"
-    if cause and cause.name not in _NOT_IN_THE_LOG:
-        yield from _evidence(state)
+def group_alike(states: Sequence[RunState]) -> list[list[RunState]]:
+    """Put together the seeds of a group that have the same problem."""
+    groups: dict[object, list[RunState]] = {}
+    for state in states:
+        has_problem = (state.cause or state.outdated) and state.state not in LIVE
+        groups.setdefault(_problem(state) if has_problem else state.record.run, []).append(state)
+    return list(groups.values())
+
+
+def _problem(state: RunState) -> tuple[object, ...]:
+    run = state.record.run
+    detail = re.sub(rf"\bseed[ _]{run.seed}\b", "seed", state.detail)
+    shown: Sequence[str] = ()
+    if state.cause and state.cause not in _NOT_IN_THE_LOG:
+        tail = _program_output(state)
+        if finding := _finding(state, tail):
+            shown = finding.lines[-1:]
+        elif state.cause in ("error", "killed"):
+            shown = causes.last_error(tail)
+    error = tuple(_NUMBER.sub("0", line)[:_WIDTH_COMPARED] for line in shown)
+    return run.job, run.group, state.state, state.cause, state.outdated, detail, error
+
+
+def _lines(state: RunState, label: Mapping[str, str], seeds: Sequence[int | None]) -> Iterator[str]:
+    cause, detail = causes.find_cause(state.cause or ""), state.detail
+    if state.cause == "hang" and (finding := causes.diagnose_hang(log_tail(state.log_files))):
+        cause, detail = finding.cause, f"{detail}: {finding.cause.summary}"
+    if detail:
+        yield f"{'Now' if state.state in LIVE else 'Cause'}: {detail}"
+    yield from _evidence(state)
     if state.outdated:
         yield f"Outdated: {describe_changes(state.outdated, state.record.run.job)} changed since it was used"
     yield from _differences(state)
     if cause:
-        yield "Fix: " + _with_commands(cause.fix, state, label)
+        yield "Fix: " + _with_commands(_fix_for(cause, state), state, label, seeds)
     elif state.outdated and state.state == "done":
         fix = "To run it again: {submit} --redo. If the change is harmless: {accept}"
-        yield "Fix: " + _with_commands(fix, state, label)
+        yield "Fix: " + _with_commands(fix, state, label, seeds)
     yield from (f"Accepted {line}" for line in acceptance_lines(state.record))
     decision = state.record.provenance().get("gate") if not state.is_gate_closed else None
     if isinstance(decision, dict):
@@ -72,8 +106,14 @@ def _lines(state: RunState, label: Mapping[str, str]) -> Iterator[str]:
         yield f"Processes: {state.record.stacks()}"
 
 
-def _with_commands(fix: str, state: RunState, label: Mapping[str, str]) -> str:
-    spec, seeds = state.record.files.spec, [state.record.run.seed]
+def _fix_for(cause: causes.Cause, state: RunState) -> str:
+    # A run that never started has no provenance, and may have a container.
+    provenance = state.record.provenance()
+    return cause.host_fix if cause.host_fix and provenance and not provenance.get("image") else cause.fix
+
+
+def _with_commands(fix: str, state: RunState, label: Mapping[str, str], seeds: Sequence[int | None]) -> str:
+    spec = state.record.files.spec
     picked = {key.removeprefix(f"{spec.job}."): text for key, text in identifying(spec).items()}
     commands = {
         f"{{{verb}}}": command_line(verb, spec, seeds, {**picked, **label}) for verb in ("retry", "accept")
@@ -113,22 +153,31 @@ def acceptance_lines(record: RunRecord) -> Iterator[str]:
 
 
 def _evidence(state: RunState) -> Iterator[str]:
-    tail = "".join(
-        line for line in log_tail(state.log_files).splitlines(True) if not line.startswith(OWN_LINE)
-    )
-    findings = [
-        f
-        for f in (causes.diagnose(tail), causes.diagnose_slurmstepd(tail))
-        if f and f.cause.name == state.cause
-    ]
-    lines = findings[0].lines if findings else causes.log_excerpt(tail)
+    if not causes.find_cause(state.cause or "") or state.cause in _NOT_IN_THE_LOG:
+        return
+    tail = _program_output(state)
+    finding = _finding(state, tail)
+    lines = finding.lines if finding else causes.log_excerpt(tail)
     if lines:
-        yield "The log shows it:" if findings else "The log ends:"
+        yield "The log shows it:" if finding else "The log ends:"
         yield from ("    " + "".join(c if c.isprintable() else " " for c in line) for line in lines)
 
 
+def _program_output(state: RunState) -> str:
+    lines = log_tail(state.log_files).splitlines(True)
+    return "".join(line for line in lines if not line.startswith(OWN_LINE))
+
+
+def _finding(state: RunState, tail: str) -> causes.Diagnosis | None:
+    """The lines that show the run's cause or, for a hang, what it was waiting for."""
+    if state.cause == "hang":
+        return causes.diagnose_hang(tail)
+    findings = (causes.diagnose(tail), causes.diagnose_slurmstepd(tail))
+    return next((finding for finding in findings if finding and finding.cause.name == state.cause), None)
+
+
 def _earlier_attempts(state: RunState) -> Iterator[str]:
-    ends = [end for _, end in state.record.history()[:-1]]
+    ends = [state.record.files.last_word(number) for number in range(1, state.record.attempts)]
     if ends:
         words = [
             (end.cause or end.state).replace("cancelled", "stopped") if end else "cut off" for end in ends

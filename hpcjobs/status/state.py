@@ -90,6 +90,7 @@ class RunState(NamedTuple):
     last: JobRef | None = None
     logs: Mapping[str, int] = MappingProxyType({})
     outdated: tuple[Change, ...] = ()  # Only `ChangeFinder.mark` fills it in.
+    is_held: bool = False
 
     @property
     def with_cause(self) -> str:
@@ -163,6 +164,10 @@ def job_refs(record: RunRecord) -> list[JobRef]:
     refs = [_row_ref(record, row)._replace(is_overtaken=True) for row in record.overtaken_rows]
     refs += [_row_ref(record, row) for row in record.open_rows]
     if not record.is_unfinished:
+        has_failed = not record.is_done and record.end and record.end.state == "failed"
+        start = record.start if has_failed else None
+        if start and start.slurm_id and not record.is_packed(start.token):
+            return [attempt_ref(start)._replace(has_failed=True), *refs]
         return refs
     if record.start:
         return [attempt_ref(record.start), *refs]
@@ -187,4 +192,5 @@ def _row_ref(record: RunRecord, row: Row) -> JobRef:
         has_attempt=False,
         logs=record.row_logs(row),
         refusal=submission.refusal,
+        cluster=submission.cluster,
     )

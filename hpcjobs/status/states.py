@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Sequence
 
+from ..plan.ordering import upstream_first
 from ..records.contents import some_names
 from ..records.formats import Failure, Outcome
 from ..records.layout import Layout, Run, run_label
@@ -24,17 +25,8 @@ Progress = Callable[[Sequence[RunState]], None]
 
 def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     """The states of these runs and of all that they depend on, upstream first."""
-    records: dict[Run, RunRecord] = {}
-
-    def visit(run: Run) -> None:
-        if run not in records:
-            record = catalog.record(run)
-            for up in record.files.upstream:
-                visit(up)
-            records[run] = record
-
-    for run in runs:
-        visit(run)
+    ordered = upstream_first(runs, lambda run: catalog.record(run).files.upstream)
+    records = {run: catalog.record(run) for run in ordered}
     refs = {run: job_refs(record) for run, record in records.items() if not record.is_indexed_done}
     undecided = {
         run: [ref for ref in found if not records[run].outcome(ref.token)] for run, found in refs.items()
@@ -89,6 +81,15 @@ def _state(
     ended: list[tuple[JobRef, Outcome]] = []
     for ref in map(scheduler.with_slurm_id, refs):
         outcome, liveness = record.outcome(ref.token), scheduler.liveness(ref)
+        if ref.has_failed:
+            task = scheduler.queued(ref)
+            if task and task.live and task.state != "COMPLETING" and not outcome:
+                live.append((ref, liveness))
+            elif not (task or outcome or scheduler.cluster(ref).error):
+                record.record_outcome(ref.token, Outcome("passed", None, "Slurm has forgotten its job"))
+            elif outcome:
+                ended.append((ref, outcome))
+            continue
         if outcome and outcome.cause == "lost" and (task := scheduler.queued(ref)) and task.live:
             outcome, liveness = None, Liveness("live", task)
         if outcome is None and liveness.kind != "gone":
@@ -129,6 +130,8 @@ def _live(record: RunRecord, live: list[tuple[JobRef, Liveness]], upstream: list
     refs = tuple(ref for ref, _ in live)
 
     def state(name: str, detail: str, cause: str | None = None) -> RunState:
+        if original := record.copied_from(ref.token):
+            detail = "; ".join(filter(None, [detail, f"this is a copy, and the job writes to {original}"]))
         return RunState(record, name, cause, detail, liveness.kind != "unknown", refs, ref)
 
     may_wait = not ref.has_attempt and (
@@ -144,13 +147,16 @@ def _live(record: RunRecord, live: list[tuple[JobRef, Liveness]], upstream: list
         return state("running", liveness.task.waiting if liveness.task else liveness.why)
     if not ref.has_attempt and (blocked := _blocked(record, upstream, liveness)):
         return state("skipped", blocked.detail, blocked.cause)
+    if liveness.task and liveness.task.held:
+        return state("pending", liveness.task.waiting)._replace(is_held=True)
     waits_for = next((f"waiting for {up.record.run.job}" for up in upstream if up.state in LIVE), "")
     restart = f"after {record.end.cause}: " if record.end and record.end.state == "interrupted" else ""
     in_queue = (
         (liveness.task.waiting or "waiting for its turn in the pack") if liveness.task else "waiting to start"
     )
     reason = liveness.why or waits_for or in_queue
-    return state("pending", restart.replace("cancelled", "an interruption") + reason)
+    restart = restart.replace("cancelled", "an interruption").replace("preempted", "a preemption")
+    return state("pending", restart + reason)
 
 
 def failed_upstream(record: RunRecord, upstream: list[RunState]) -> list[RunState]:
@@ -185,12 +191,19 @@ def _find_outcome(record: RunRecord, ref: JobRef, liveness: Liveness, upstream: 
         outcome = Outcome("failed", "not-submitted", ref.refusal or "the submission did not reach Slurm")
         if ref.refusal or time.time() - ref.time < SECONDS_IN_FLIGHT:
             return outcome
+    elif (place := record.written_elsewhere(ref.token)) and not _was_cancelled(liveness):
+        detail = f"the project was copied or moved while this was live, so its job wrote to {place}"
+        return Outcome("failed", "project-moved", detail)  # Not recorded, since those files may yet follow.
     elif not ref.has_attempt and (blocked := _blocked(record, upstream, liveness)):
         outcome = blocked
     else:
         outcome = _outcome_from_slurm(record, ref, liveness)
     record.record_outcome(ref.token, outcome)
     return outcome
+
+
+def _was_cancelled(liveness: Liveness) -> bool:
+    return bool(liveness.task and liveness.task.state == "CANCELLED")
 
 
 def _outcome_from_slurm(record: RunRecord, ref: JobRef, liveness: Liveness) -> Outcome:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -237,6 +238,22 @@ class RunRecord:
         """The pack's log, where Slurm writes why it ended the task."""
         array, _, index = task.partition("_")
         return {str(self.layout.log(self.run.job, array, f"pack{index}", "err")): 0}
+
+    def written_elsewhere(self, token: str) -> str | None:
+        """The records folder that this submission's jobs write to, if that is not this one."""
+        place = next((row.submission.records for row in self.rows if row.submission.token == token), None)
+        if place in (None, str(self.layout.records)):
+            return None
+        with contextlib.suppress(OSError):
+            if os.path.samefile(str(place), self.layout.records):
+                return None
+        return place
+
+    def copied_from(self, token: str) -> str | None:
+        """The same, if the submission's record is still there: this folder was copied, and not moved."""
+        place = self.written_elsewhere(token)
+        record = self.layout.submission(self.run.job, token).relative_to(self.layout.records) if place else ""
+        return place if place and os.path.exists(Path(place, record)) else None
 
     def is_packed(self, token: str) -> bool:
         return any(row.submission.token == token and row.submission.pack > 1 for row in self.rows)

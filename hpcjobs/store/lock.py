@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..records.atomic import temporary_name
+from ..records.atomic import NO_SPACE, temporary_name
 from ..records.claims import create_claim
 from ..records.formats import load
 from ..records.layout import Layout
@@ -31,11 +31,21 @@ class Holder(NamedTuple):
 
 
 @contextlib.contextmanager
-def submit_lock(layout: Layout) -> Iterator[None]:
-    layout.make_folders()
+def submit_lock(layout: Layout, frees_space: bool = False) -> Iterator[None]:
+    """One that `frees_space` waits its turn, but goes on without the lock if there is no room for one."""
     folder, me = layout.records / ".lock", Holder(**this_process())
+
+    def may_go_on() -> bool:
+        try:
+            layout.make_folders()
+            return create_claim(folder, "holder.json", me)
+        except OSError as error:
+            if not frees_space or error.errno not in NO_SPACE:
+                raise
+            return not folder.exists() or _is_abandoned(folder, load(Holder, folder / "holder.json"))
+
     announce_at = time.monotonic() + 3
-    while not create_claim(folder, "holder.json", me):
+    while not may_go_on():
         holder = load(Holder, folder / "holder.json")
         if _is_abandoned(folder, holder):
             _release(folder, holder)

@@ -32,8 +32,10 @@ def array_indices(planned: List[int]) -> List[int]:
     if count == high - low + 1:
         return list(range(low, high + 1))
     job = os.environ["SLURM_ARRAY_JOB_ID"]
-    reply = _reply("squeue", "-h", "-r", "-t", "all", "-j", job, "-o", "%i")
-    found = {int(index) for index in re.findall(rf"^{job}_(\d+)$", reply, re.MULTILINE)}
+    reply = _reply("squeue", "-h", "-t", "all", "-j", job, "-o", "%i")
+    found = {
+        int(task.partition("_")[2]) for ids in reply.split() if "_" in ids for task in slurm.expand_ids(ids)
+    }
     if not found and (low, high, count) == (min(planned), max(planned), len(planned)):
         return planned
     return sorted(found | {own})
@@ -46,6 +48,22 @@ def may_requeue(task_id: str) -> bool:
     except slurm.Unreachable:
         return True
     return task is not None and task.state == "RUNNING"
+
+
+def is_preempted(task: str) -> bool:
+    """A preemption may send the time limit's warning, or TERM to the job's steps alone."""
+    return bool(re.match(r"\s*\d{4}-", _reply("squeue", "-h", "-t", "all", "-j", task, "-O", "PreemptTime")))
+
+
+def seconds_left(task: str) -> Optional[int]:
+    match = re.match(r"\s*(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", _reply("squeue", "-h", "-j", task, "-o", "%L"))
+    return match and sum(int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1)))
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("", 0))
+        return int(listener.getsockname()[1])
 
 
 def allocated_nodes() -> List[str]:
@@ -90,13 +108,13 @@ def kills_whole_job_for_memory() -> bool:
 
 
 def oom_kills() -> int:
-    """How many processes the kernel has killed for memory in our cgroup (v2 or v1)."""
+    """How many processes the kernel has killed for memory in our job's cgroup (v2), or our step's (v1)."""
     for line in proc_file(os.getpid(), "cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if "memory" in controllers.split(","):
             counters = Path(f"/sys/fs/cgroup/memory{group}/memory.oom_control")
         else:
-            counters = Path(f"/sys/fs/cgroup{group}/memory.events")
+            counters = Path(f"/sys/fs/cgroup{group.partition('/step_')[0]}/memory.events")
         with contextlib.suppress(OSError):
             for count in re.findall(r"^oom_kill (\d+)", counters.read_text(), re.MULTILINE):
                 return int(count)
@@ -115,6 +133,11 @@ def requeue(task: str, new_memory_mb: Optional[int], delay: int = 0) -> Optional
             time.sleep(pause)
     # The task cannot start again until this process has exited, so no hold is needed for these updates.
     if new_memory_mb:
-        _reply("scontrol", "update", f"JobId={task}", f"MinMemoryNode={new_memory_mb}")
-    _reply("scontrol", "update", f"JobId={task}", f"StartTime=now+{delay}")
+        try:
+            slurm.ask("scontrol", "update", f"JobId={task}", f"MinMemoryNode={new_memory_mb}")
+        except slurm.Unreachable as error:
+            _reply("scancel", task)  # It would only run out of memory again.
+            return f"{new_memory_mb}M of memory was refused ({error})"
+    # Slurm replaces a start time that has passed by one in two minutes.
+    _reply("scontrol", "update", f"JobId={task}", f"StartTime=now+{max(delay, 3)}")
     return None

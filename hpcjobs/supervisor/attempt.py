@@ -1,27 +1,25 @@
 """One attempt at a run: record its provenance, run the job, and find out how it ended."""
 
 import contextlib
-import errno
 import os
 import signal
 import time
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
-from ..records.atomic import atomic_write
+from ..records.atomic import NO_SPACE, atomic_write
 from ..records.code import VERSION_FILE, checkpoints_written, code_files, code_version
 from ..records.contents import Contents, Ignored
 from ..records.fingerprints import digest, stamp
 from ..records.formats import (
+    FAILED_AT_EXIT,
     AttemptEnd,
     AttemptStart,
     Failure,
     Gate,
     GateDecision,
-    Outcome,
     Submission,
     Usage,
-    load,
     load_fields,
     save,
 )
@@ -36,9 +34,10 @@ from ..records.staleness import (
     upstream_attempts,
 )
 from ..records.usage import accepted_versions
-from .allocation import kills_whole_job_for_memory, node_memory_mb, oom_kills
+from .allocation import is_preempted, kills_whole_job_for_memory, node_memory_mb, oom_kills
 from .environment import job_command, job_variables, node_folders, values_to_mask
-from .monitor import Exit, Limits, LogScanner, MonitorPlugin, ProcessMonitor, Signals, log
+from .log_scanner import LogScanner
+from .monitor import Exit, Limits, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import end_all, with_variable
 from .readiness import contents_until_signal, decide_gate
@@ -51,6 +50,8 @@ from .run_folder import (
 )
 from .table import SupervisorConfig
 from .usage import UsageRecorder
+from .warning import TimeWarning
+from .watchers import CancelWatcher, ResultWatcher, StopWatcher
 from .working_folder import working_folder
 
 # How much of its outputs a run hashes as it ends, which takes about 1% of its time. Beyond that, they
@@ -60,7 +61,7 @@ BYTES_HASHED_PER_SECOND = 2 << 20
 
 
 def storage_failure(error: OSError) -> Failure:
-    return Failure("disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "error", str(error))
+    return Failure("disk-full" if error.errno in NO_SPACE else "error", str(error))
 
 
 def more_memory(config: SupervisorConfig, now: Optional[int]) -> Optional[int]:
@@ -87,6 +88,8 @@ class Attempt:
         self.secrets: List[str] = []
         self.usage: Optional[Usage] = None
         self.has_hidden_failure = False  # A program in an imported script failed, and the script went on.
+        self.has_failed_at_exit = self.step_ran_out_of_memory = False
+        self.stopped_by_slurm: Optional[Failure] = None
         self.index_fields: Tuple[str, ...] = ()  # What a done run adds to the name of its index entry.
 
     def run(
@@ -120,15 +123,34 @@ class Attempt:
             kills = oom_kills()
             ended = self.execute(signals, start, resumes, contents)
             peak = ended.peak_mb
-            self.check_exit(ended, start, oom_kills() > kills)
-            outputs, file_time = self.files.finish(self.number, leftover, self.secrets)
-            end = AttemptEnd("done", None, "", time.time(), peak, outputs, file_time)
-            end = self.with_contents(end, start, contents_until_signal(self.layout, signals))
+            failure = self.find_failure(ended, start, oom_kills() > kills, signals)
+            if failure:
+                end = self.failed_end(failure, start, leftover, peak, signals)
+                return end._replace(may_have_saved=ended.may_have_saved)
+            end = self.done_end(start, leftover, peak, signals)
             self.prepare_index(start, end, provenance, signals)
         except (Failure, OSError) as error:
             failure = error if isinstance(error, Failure) else storage_failure(error)
             end = AttemptEnd(failure.state, failure.cause, failure.detail, time.time(), peak)
         return end
+
+    def done_end(self, start: AttemptStart, leftover: str, peak: int, signals: Signals) -> AttemptEnd:
+        """Raises Failure unless the outputs and the result are whole."""
+        outputs, file_time = self.files.finish(self.number, leftover, self.secrets)
+        end = AttemptEnd("done", None, "", time.time(), peak, outputs, file_time)
+        return self.with_contents(end, start, contents_until_signal(self.layout, signals))
+
+    def failed_end(
+        self, failure: Failure, start: AttemptStart, leftover: str, peak: int, signals: Signals
+    ) -> AttemptEnd:
+        """If it failed only on its way out, the end has all that `accept` needs to call it done."""
+        if self.has_failed_at_exit and failure.cause in ("hang", "killed"):
+            with contextlib.suppress(Failure):
+                name = os.path.basename(self.files.expand(str(self.files.spec.result)))
+                detail = f"{name} is whole, but then, at exit: {failure.detail}"
+                end = self.done_end(start, leftover, peak, signals)
+                return end._replace(state="failed", cause=FAILED_AT_EXIT, detail=detail)
+        return AttemptEnd(failure.state, failure.cause, failure.detail, time.time(), peak)
 
     def with_contents(self, end: AttemptEnd, start: AttemptStart, contents: Contents) -> AttemptEnd:
         """The end with digests of what the run made, so that making the same again changes nothing."""
@@ -208,7 +230,7 @@ class Attempt:
             stack.callback(remove_tree, str(recorder.hook.folder))
             recorder.begin(self.script, self.config, self.submission)
             ended = self.run_command(signals, start, resumes, env, recorder)
-            is_done = (ended.why, ended.status) == ("exited", 0)
+            is_done = (ended.why, ended.status) == ("exited", 0) or self.has_failed_at_exit
             try:
                 self.usage = recorder.end(is_done)
             except OSError:  # The command's own failure says more.
@@ -225,19 +247,29 @@ class Attempt:
         recorder: MonitorPlugin,
     ) -> Exit:
         layout, config = self.layout, self.config
-        limits = Limits(config.watchdog, config.grace, self.memory_guard(start), config.restarts > 0)
         shared_copy = layout.script(self.files.run.job, digest(self.script.read_bytes()))
+        warning = TimeWarning(config, shared_copy, env["HPCJOBS_PROGRESS"])
+        is_warned = config.restarts or config.signal
+        limits = Limits(
+            config.watchdog, config.grace, self.memory_guard(start), warning if is_warned else None
+        )
         with node_folders(env, config):
             launcher = (
                 MultiNodeLauncher(shared_copy, config, env, signals) if config.launcher else MonitorPlugin()
             )
             cancel_cannot_signal = self.submission.pack > 1 or not self.submission.on_slurm
             logs = LogScanner(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
-            plugins = [launcher, logs, recorder, *([CancelWatcher(self)] if cancel_cannot_signal else [])]
+            result, stop = ResultWatcher(self.files), StopWatcher(start.slurm_id or "", self.folder)
+            plugins = [*([stop] if start.slurm_id else []), launcher, logs, recorder, result]
+            if cancel_cannot_signal:
+                plugins.append(CancelWatcher(self.files, self.number, self.submission.token))
             monitor = ProcessMonitor(signals, self.folder, self.files.out, limits, plugins)
             ended = monitor.run(job_command(self.script), env)
             self.has_hidden_failure = Path(env["HPCJOBS_TMP"], "failed").exists()
+        self.stopped_by_slurm = stop.failure
+        self.has_failed_at_exit = result.is_last_work(ended, monitor)
         logs.scan()
+        self.step_ran_out_of_memory = logs.step_ran_out_of_memory
         logs.scan_whole(str(self.folder / "progress"))
         if logs.foreign_checkpoint:
             detail = f"Lightning loaded {logs.foreign_checkpoint}, which may be another run's"
@@ -261,50 +293,34 @@ class Attempt:
             return (int(memory * 0.92) << 20) - (leader.memory // self.config.at_once if leader else 0)
         return None
 
-    def check_exit(self, ended: Exit, start: AttemptStart, oom_killed: bool) -> None:
-        """Raise a Failure, unless the command ran to its end and exited 0."""
-        if ended.why == "exited" and ended.status == 0:
-            return
+    def find_failure(
+        self, ended: Exit, start: AttemptStart, oom_killed: bool, signals: Signals
+    ) -> Optional[Failure]:
+        """None if the command ran to its end and exited 0."""
+        if self.stopped_by_slurm and ended.why == "stopped":
+            return self.stopped_by_slurm
+        is_done = ended.why == "exited" and ended.status == 0
+        may_be_preempted = ended.had_steps if is_done else ended.why != "stop-requested"
+        if start.slurm_id and may_be_preempted and is_preempted(start.slurm_id):
+            return Failure("preempted", "it was preempted", "interrupted" if signals.stopped() else "failed")
+        if is_done:
+            return None
         # Without Slurm, or in a pack, the cgroup is shared with other work.
         is_alone = start.slurm_id and self.config.at_once == 1
-        was_killed = oom_killed and ended.why == "exited" and (is_alone or ended.status == 137)
-        if was_killed or ended.why == "memory":
-            raise Failure("out-of-memory", "the command ran out of memory")
-        cause, detail, state = describe_exit(ended, self.config, bool(start.slurm_id))
+        was_killed = self.step_ran_out_of_memory or (oom_killed and (is_alone or ended.status == 137))
+        if (was_killed and ended.why == "exited") or ended.why == "memory":
+            return Failure("out-of-memory", "the command ran out of memory")
+        cause, detail, state = describe_exit(ended, self.config)
         if cause == "error" and self.has_hidden_failure:
-            detail = "a program in the script failed. If that is harmless, write `|| true` after it"
-        raise Failure(cause, detail, state)
+            detail = f"a program in the script failed with status {ended.status}"
+            detail += ". If that is harmless, write `|| true` after it"
+        return Failure(cause, detail, state)
 
 
-class CancelWatcher(MonitorPlugin):
-    """`cancel` cannot signal one run of a pack, or of a script under bash, so this polls for the
-    outcome that it records.
-    """
-
-    def __init__(self, attempt: Attempt) -> None:
-        run, token = attempt.files.run, attempt.submission.token
-        self.paths = [
-            attempt.layout.outcome(run, number, token) for number in (attempt.number - 1, attempt.number)
-        ]
-        self.next_poll = time.monotonic() + 2
-
-    def poll(self, monitor: ProcessMonitor) -> Optional[str]:
-        if time.monotonic() < self.next_poll:
-            return None
-        self.next_poll = time.monotonic() + 2
-        outcomes = (load(Outcome, path) for path in self.paths)
-        return (
-            "stop-requested"
-            if any(outcome and outcome.state == "cancelled" for outcome in outcomes)
-            else None
-        )
-
-
-def describe_exit(ended: Exit, config: SupervisorConfig, on_slurm: bool) -> Tuple[str, str, str]:
+def describe_exit(ended: Exit, config: SupervisorConfig) -> Tuple[str, str, str]:
     """The cause, the detail and the state."""
     if ended.why == "stopped":
-        # TERM alone does not tell a cancellation from a preemption. Slurm knows, and `status` asks.
-        return "cancelled", "stopped by a signal", "interrupted" if on_slurm else "cancelled"
+        return "cancelled", "stopped by a signal", "cancelled"
     if ended.why == "stop-requested":
         return "cancelled", "cancelled with hpcjobs cancel", "cancelled"
     if ended.why == "time-limit":

@@ -15,7 +15,8 @@ from ..records.run_files import RunFiles, is_written
 from ..records.staleness import upstream_attempts
 from .attempt import describe_exit
 from .environment import job_command, job_variables, node_folders, values_to_mask
-from .monitor import STOP_SIGNALS, Limits, LogScanner, MonitorPlugin, ProcessMonitor, Signals, log
+from .log_scanner import LogScanner
+from .monitor import STOP_SIGNALS, Limits, MonitorPlugin, ProcessMonitor, Signals, log
 from .multi_node import MultiNodeLauncher
 from .process_tree import descendants, end_all
 from .readiness import NotYet, check_upstream, decide_gate
@@ -106,7 +107,7 @@ class DiagnosticRun:
 
     def trial(self, env: Dict[str, str]) -> int:
         """Run each script of the request in turn: the probe, then for `preflight` the job itself."""
-        signals, limits = Signals(), Limits(None, self.config.grace, None, False)
+        signals, limits = Signals(), Limits(None, self.config.grace, None, None)
         ended: Dict[str, Any] = {"passed": True, "detail": ""}
         for name in self.request["scripts"]:
             own, script = dict(env), self.folder / name
@@ -136,7 +137,7 @@ class DiagnosticRun:
                 "script": name,
                 "passed": passed,
                 "finished": outcome.why == "exited",
-                "detail": "" if passed else describe_exit(outcome, config, False)[1],
+                "detail": "" if passed else describe_exit(outcome, config)[1],
                 "began": began,
                 "seconds": time.time() - began,
                 "peak_mb": outcome.peak_mb,

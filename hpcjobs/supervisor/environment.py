@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pkgutil
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Dict, Iterable, Iterator, List, Optional
@@ -11,6 +12,7 @@ from ..records.formats import GateDecision
 from ..records.layout import remove_tree
 from ..records.run_files import RunFiles
 from ..records.secrets import declared_in, read_secrets, secret_values
+from .allocation import array_task
 from .table import SupervisorConfig, allotted_cpus
 
 # Mounting the host's copy of these would hide the image's own.
@@ -21,6 +23,7 @@ JOB_FILES = {
     name: pkgutil.get_data("hpcjobs", name)
     for name in (
         "supervisor/job_files/job.sh",
+        "supervisor/job_files/own_task.sh",
         "supervisor/job_files/sitecustomize.py",
         "supervisor/job_files/report_usage.py",
         "supervisor/job_files/loopback.py",
@@ -93,6 +96,19 @@ def job_variables(
     return env
 
 
+def _keep_commands_to_own_task(env: Dict[str, str], job_files: Path) -> None:
+    task = array_task()
+    if task and env.get("SLURM_JOB_ID") == task.partition("_")[0]:
+        (job_files / "own_task.sh").chmod(0o700)
+        (job_files / "bin").mkdir()
+        for name in ("scontrol", "scancel"):
+            real = shutil.which(name)
+            if real:
+                (job_files / "bin" / name).symlink_to(job_files / "own_task.sh")
+                (job_files / "bin" / f"{name}.real").symlink_to(os.path.abspath(real))
+        env.update(HPCJOBS_TASK=task, PATH=f"{job_files}/bin:{env.get('PATH', os.defpath)}")
+
+
 @contextlib.contextmanager
 def node_folders(env: Dict[str, str], config: SupervisorConfig) -> Iterator[None]:
     """Make the attempt's temporary folders on this node, name them in `env`, and remove them afterwards."""
@@ -102,6 +118,7 @@ def node_folders(env: Dict[str, str], config: SupervisorConfig) -> Iterator[None
         os.mkdir(Path(folders[0], ".hpcjobs"))
         for name, content in JOB_FILES.items():
             Path(folders[0], ".hpcjobs", os.path.basename(name)).write_bytes(content or b"")
+        _keep_commands_to_own_task(env, Path(folders[0], ".hpcjobs"))
         if config.launcher == "ray":
             # Ray's sockets go in here, and a socket's path may have 107 bytes. All nodes use one name.
             folders.append(env.setdefault("HPCJOBS_RAY_TMP", "/tmp/ray-" + os.urandom(6).hex()))

@@ -21,6 +21,7 @@ from .pack import PackSupervisor
 from .process_tree import adopt_orphans
 from .run import RunSupervisor
 from .table import SupervisorConfig, TableRow, read_table
+from .warning import warn_steps_here
 
 TABLE_DESCRIPTOR = 3  # templates/entry.sh.j2 passes the run table on this file descriptor.
 RENDER_AGAIN = "Render it again with the seeds that you want."
@@ -46,6 +47,8 @@ def register(
         rows=[(i, s.group, seed, layout.attempts(Run(job, s.group, seed))) for i, (s, seed) in rows.items()],
         pack=pack,
         overrides={spec.group: spec.overrides for spec, _ in rows.values()},
+        cluster=os.environ.get("SLURM_CLUSTER_NAME") if on_slurm else None,
+        records=str(layout.records),
         **this_process(),
     )
     save(path, submission, replace=False)
@@ -76,6 +79,8 @@ def row_at(index: int, rows: Dict[int, TableRow]) -> TableRow:
 def run_script(script: Path, table: bytes, options: Dict[str, str]) -> int:
     env = os.environ
     config, rows = read_table(table)
+    if "--warn" in options:
+        return warn_steps_here(options["--warn"])
     adopt_orphans()
     if "--worker" in options:
         return run_worker_node(script, config, options["--worker"])
@@ -138,7 +143,8 @@ def run_rows(
 def main(arguments: List[str]) -> int:
     """Takes the script's path, then `--token T` from `hpcjobs submit`, and `--row N` without Slurm.
 
-    `--worker RANK` is for the further nodes of a job, and `--diagnostic FOLDER` for a shell or a trial.
+    `--worker RANK` and `--warn SIGNAL` are for the further nodes of a job, and `--diagnostic FOLDER` for
+    a shell or a trial.
     """
     with open(TABLE_DESCRIPTOR, "rb") as stream:
         table = stream.read()

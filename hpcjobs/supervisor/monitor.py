@@ -1,4 +1,4 @@
-"""Run the job's command: pass on Slurm's signals, notice a hang, scan its log, and end all its processes."""
+"""Run the job's command: pass on Slurm's signals, notice a hang, and end all its processes."""
 
 import contextlib
 import os
@@ -11,14 +11,17 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional
 
 from ..records.fingerprints import stamp
 from ..records.processes import Process, output_of, proc_file, process
-from .process_tree import descendants, end_all, kill_all, listeners, send, wait_for_none
+from .image_mount import protect_mounts
+from .process_tree import descendants, end_all, has_srun, kill_all, send, step_processes, wait_for_none
+from .warning import TimeWarning
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 SECONDS_TO_SAVE = 20
+SMALLEST_CHECKPOINT = 1 << 15  # In bytes. A Python that only starts writes less.
 
 
 def log(message: str) -> None:
@@ -35,6 +38,12 @@ def log_sizes() -> Dict[str, int]:
             if stat.S_ISREG(info.st_mode):
                 sizes[os.environ.get(variable) or os.readlink(f"/proc/self/fd/{descriptor}")] = info.st_size
     return sizes
+
+
+def bytes_written() -> int:
+    """By this process and its ended children, to anything but the logs."""
+    match = re.search(r"^wchar: (\d+)", proc_file(os.getpid(), "io"), re.MULTILINE)
+    return int(match.group(1)) - sum(log_sizes().values()) if match else 0
 
 
 class Signals:
@@ -74,15 +83,17 @@ class Exit(NamedTuple):
     why: str
     status: int
     peak_mb: int
+    had_steps: bool  # It was seen to call srun.
+    may_have_saved: bool
 
 
 class Limits(NamedTuple):
-    """`memory` is in bytes. `warns` is whether the command gets SIGUSR1 before the time limit."""
+    """`memory` is in bytes. With no `warning`, the command is not told that the time limit is near."""
 
     watchdog: Optional[int]
     grace: int
     memory: Optional[int]
-    warns: bool
+    warning: Optional[TimeWarning]
 
 
 class MonitorPlugin:
@@ -101,7 +112,7 @@ class MonitorPlugin:
         return False
 
     def warn(self) -> None:
-        """Called when the command has been sent SIGUSR1."""
+        """Called when the command has been warned."""
 
     def finish(self, monitor: "ProcessMonitor", why: str) -> str:
         """Called when the command has ended, or is about to be stopped. It may return a better `why`."""
@@ -117,10 +128,10 @@ class ProcessMonitor:
         self.signals = signals
         self.attempt = attempt
         self.out = out
-        self.watchdog, self.grace, self.memory_limit, self.warns = limits
+        self.watchdog, self.grace, self.memory_limit, self.warning = limits
         self.status: Optional[int] = None
         self.failed_status = 0  # The exit status of a plugin's process, where that decides the outcome.
-        self.warned = False
+        self.warned = self.had_steps = False
         self.peak = 0
         self.began = self.last_activity = time.monotonic()
         self.next_poll = self.began + 0.2
@@ -130,6 +141,7 @@ class ProcessMonitor:
         self.plugin_statuses = {pid: None for plugin in self.plugins for pid in plugin.start()}
         # In a session of its own, so that Ctrl-C reaches the supervisor alone.
         self.child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
+        written = bytes_written()
         why = self.wait()
         for plugin in self.plugins:
             why = plugin.finish(self, why)
@@ -137,7 +149,9 @@ class ProcessMonitor:
         if self.plugin_statuses and not wait_for_none(descendants, SECONDS_TO_SAVE + 5):
             end_all(descendants, 2)
         self.reap()
-        return Exit(why, self.failed_status or (137 if self.status is None else self.status), self.peak >> 20)
+        status = self.failed_status or (137 if self.status is None else self.status)
+        may_have_saved = self.warned or self.had_steps or bytes_written() - written > SMALLEST_CHECKPOINT
+        return Exit(why, status, self.peak >> 20, self.had_steps, may_have_saved)
 
     def reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
@@ -152,7 +166,13 @@ class ProcessMonitor:
                     self.plugin_statuses[pid] = code
 
     def command_processes(self) -> List[Process]:
-        return descendants(self.plugin_statuses)
+        return self.with_steps(descendants(self.plugin_statuses))
+
+    def with_steps(self, tree: List[Process]) -> List[Process]:
+        if not has_srun(tree):
+            return tree
+        self.had_steps = True
+        return tree + step_processes(str(self.attempt / "progress"))
 
     def wait(self) -> str:
         while True:
@@ -169,7 +189,7 @@ class ProcessMonitor:
                 return "time-limit" if self.warned else "exited"
             if near_limit and self.signals.since(signal.SIGUSR1) > self.grace * 0.75:
                 return "time-limit"
-            if near_limit and self.warns and not self.warned:
+            if near_limit and not self.warned:
                 self.warn()
             for plugin in self.plugins:
                 why = plugin.poll(self)
@@ -177,7 +197,9 @@ class ProcessMonitor:
                     return why
             if time.monotonic() >= self.next_poll:
                 self.next_poll = time.monotonic() + self.poll_interval()
-                self.sample_memory()
+                tree = self.with_steps(descendants())
+                self.sample_memory(tree)
+                protect_mounts(tree)
                 if self.is_hung():
                     return "hang"
             pause = self.memory_pause()
@@ -185,8 +207,8 @@ class ProcessMonitor:
                 return "memory"
             self.signals.pause(pause)
 
-    def sample_memory(self) -> int:
-        used = sum(entry.memory for entry in descendants())
+    def sample_memory(self, tree: List[Process]) -> int:
+        used = sum(entry.memory for entry in tree)
         self.peak = max(self.peak, used)
         return used
 
@@ -197,14 +219,13 @@ class ProcessMonitor:
         if time.monotonic() < self.began + 0.02:  # The script has not even reached the command.
             return 0.02
         began, myself = time.monotonic(), process(os.getpid())
-        room = self.memory_limit - self.sample_memory() - (myself.memory if myself else 0)
+        used = self.sample_memory(self.with_steps(descendants()))
+        room = self.memory_limit - used - (myself.memory if myself else 0)
         return max(min(0.5, room / 4e9), 10 * (time.monotonic() - began)) if room > 0 else None
 
     def warn(self) -> None:
-        found = listeners(self.command_processes(), signal.SIGUSR1)
-        if found:
-            log("the time limit is near: sending SIGUSR1")
-            send(found, signal.SIGUSR1)
+        if self.warning and self.warning.send(descendants(self.plugin_statuses)):
+            log(f"the time limit is near: sent {self.warning.signal.name}")
             self.warned = True
             for plugin in self.plugins:
                 plugin.warn()
@@ -268,51 +289,3 @@ class ProcessMonitor:
                 self.command_processes,
                 SECONDS_TO_SAVE if why in ("stopped", "stop-requested") else min(5, self.grace * 0.15),
             )
-
-
-PIECE_BYTES = 1 << 20
-OVERLAP_BYTES = 8192  # A secret or a line may lie across two pieces.
-# On Slurm, Lightning saves this file in default_root_dir when warned, and loads any that it finds there.
-RESTORED = re.compile(rb"Restoring states from the checkpoint path at (.*hpc_ckpt_\d+\.ckpt)")
-
-
-class LogScanner(MonitorPlugin):
-    """Reads what the command logs, to mask secrets and to notice that it loaded another run's checkpoint.
-
-    The login node may not know a secret's value, so the value is overwritten in the log itself.
-    """
-
-    def __init__(self, secrets: List[str], may_load: Callable[[str], bool] = lambda _: True) -> None:
-        self.secrets = [os.fsencode(value) for value in secrets]
-        self.may_load = may_load
-        self.positions = log_sizes()
-        self.starts = dict(self.positions)
-        self.foreign_checkpoint = ""
-
-    def poll(self, monitor: ProcessMonitor) -> Optional[str]:
-        self.scan(most_bytes=64 * PIECE_BYTES)
-        return "shared-checkpoint" if self.foreign_checkpoint else None
-
-    def scan(self, most_bytes: int = 1 << 62) -> None:
-        for path, size in log_sizes().items():
-            if size > self.positions.get(path, size):
-                with contextlib.suppress(OSError):
-                    self.scan_file(path, min(size, self.positions[path] + most_bytes))
-
-    def scan_whole(self, path: str) -> None:
-        self.starts[path] = self.positions[path] = 0
-        with contextlib.suppress(OSError):
-            self.scan_file(path, os.path.getsize(path))
-
-    def scan_file(self, path: str, end: int) -> None:
-        with open(path, "r+b", buffering=0) as stream:
-            for place in range(self.positions[path], end, PIECE_BYTES):
-                start = max(self.starts[path], place - OVERLAP_BYTES)
-                data = os.pread(stream.fileno(), min(end, place + PIECE_BYTES) - start, start)
-                for secret in self.secrets:
-                    for match in re.finditer(re.escape(secret), data):
-                        os.pwrite(stream.fileno(), b"*" * len(secret), start + match.start())
-                for name in map(os.fsdecode, RESTORED.findall(data)):
-                    if not self.may_load(name):
-                        self.foreign_checkpoint = name
-        self.positions[path] = end

@@ -12,21 +12,18 @@ import time
 from pathlib import Path
 from typing import Dict, List, Optional
 
-from .allocation import address_seen_by, allocated_nodes
+from .allocation import address_seen_by, allocated_nodes, free_port
 from .environment import job_command, node_folders
 from .monitor import Limits, MonitorPlugin, ProcessMonitor, Signals, log, log_sizes
-from .table import SupervisorConfig
+from .table import SupervisorConfig, allotted_gpus, allotted_nodes
+from .warning import TimeWarning
 
 LOOPBACK = "127.0.0.1"
 SECONDS_TO_NOTICE_A_LOSS = 3
 # How torchrun reports that its first worker to fail was killed, as opposed to one that raised an error.
 KILLED_WORKER = rb"failed \(exitcode: (-9|-15|75)\) local_rank"
-
-
-def free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("", 0))
-        return int(listener.getsockname()[1])
+# What the job asked for in all. srun would ask the same for a step on one node.
+WHOLE_JOB_REQUEST = re.compile(r"SLURM_(GPUS|(GPUS|NTASKS|CPUS|TRES)_PER_\w+|(GPU|TRES)_BIND)")
 
 
 class MultiNodeLauncher(MonitorPlugin):
@@ -39,19 +36,19 @@ class MultiNodeLauncher(MonitorPlugin):
         self.signals = signals
         self.workers: List["subprocess.Popen[bytes]"] = []
         self.logs = log_sizes()
-        nodes = allocated_nodes()
-        self.hosts = nodes[1 : config.nodes] if len(nodes) >= config.nodes else []
+        nodes, self.count, gpus = allocated_nodes(), allotted_nodes(config), allotted_gpus(config)
+        self.hosts = nodes[1 : self.count] if len(nodes) >= self.count else []
         address, port = address_seen_by(self.hosts[0]) if self.hosts else LOOPBACK, str(free_port())
-        env.update(HPCJOBS_NODES=str(config.nodes), HPCJOBS_NODE_RANK="0", HPCJOBS_GPUS=str(config.gpus))
+        env.update(HPCJOBS_NODES=str(self.count), HPCJOBS_NODE_RANK="0", HPCJOBS_GPUS=str(gpus))
         if config.launcher == "ray":
             env.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(32).hex())
             env.update(RAY_ADDRESS=f"{address}:{port}", RAY_USAGE_STATS_ENABLED="0")
             if address == LOOPBACK:  # Whatever its name says, this keeps Ray off the network on Linux too.
                 env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         else:
-            env.update(PET_NNODES=str(config.nodes), PET_NODE_RANK="0")
+            env.update(PET_NNODES=str(self.count), PET_NODE_RANK="0")
             env.update(PET_MASTER_ADDR=address, PET_MASTER_PORT=port, MASTER_ADDR=address, MASTER_PORT=port)
-            env.setdefault("PET_NPROC_PER_NODE", str(config.gpus or 1))
+            env.setdefault("PET_NPROC_PER_NODE", str(gpus or 1))
             if address == LOOPBACK:  # The script's hook does the same for the rendezvous itself.
                 env["PET_LOCAL_ADDR"] = LOOPBACK
                 if sys.platform == "linux":
@@ -59,16 +56,16 @@ class MultiNodeLauncher(MonitorPlugin):
                     env.setdefault("NCCL_SOCKET_IFNAME", "lo")
 
     def start(self) -> List[int]:
-        for rank in range(1, self.config.nodes):
+        request = {name: value for name, value in self.env.items() if WHOLE_JOB_REQUEST.fullmatch(name)}
+        env = {name: value for name, value in self.env.items() if not (self.hosts and name in request)}
+        for rank in range(1, self.count):
             command = ["bash", str(self.script), "--worker", str(rank)]
             if self.hosts:
-                # srun does not inherit --cpus-per-task in Slurm 22.05 and 23.02.
-                place = [f"--nodelist={self.hosts[rank - 1]}", f"--cpus-per-task={self.env['HPCJOBS_CPUS']}"]
+                place = [f"--nodelist={self.hosts[rank - 1]}", "--whole", "--cpu-bind=none"]
+                command[:0] = ["env", *map("=".join, request.items())]
                 command[:0] = ["srun", "--quiet", "--nodes=1", "--ntasks=1", "--export=ALL", *place]
             self.workers.append(
-                subprocess.Popen(
-                    command, env=self.env, stdin=subprocess.PIPE, bufsize=0, start_new_session=True
-                )
+                subprocess.Popen(command, env=env, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
             )
         return [worker.pid for worker in self.workers]
 
@@ -161,12 +158,16 @@ class StdinWatcher(MonitorPlugin):
 def run_worker_node(script: Path, config: SupervisorConfig, rank: str) -> int:
     """A worker inherits the first node's variables. It keeps no records, and reports by its exit status."""
     env, signals = dict(os.environ, HPCJOBS_NODE_RANK=rank), Signals()
+    gpus = str(allotted_gpus(config))  # With --gpus, nodes may differ.
     if config.launcher == "torchrun":
         env["PET_NODE_RANK"] = rank
+        if env["PET_NPROC_PER_NODE"] == env["HPCJOBS_GPUS"]:
+            env["PET_NPROC_PER_NODE"] = gpus
+    env["HPCJOBS_GPUS"] = gpus
     with node_folders(env, config):
         folder = Path(env["HPCJOBS_TMP"])
         monitor = ProcessMonitor(
-            signals, folder, folder, Limits(None, config.grace, None, True), [StdinWatcher()]
+            signals, folder, folder, Limits(None, config.grace, None, TimeWarning(config)), [StdinWatcher()]
         )
         ended = monitor.run(job_command(script), env)
     if ended.why in ("stop-requested", "time-limit"):

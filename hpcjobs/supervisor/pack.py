@@ -1,14 +1,16 @@
 """Several runs in one allocation. Each has a supervisor of its own, forked from this one."""
 
+import math
 import os
 import signal
+import time
 import traceback
 from pathlib import Path
-from typing import Dict, List, Tuple
+from typing import Dict, List, Optional, Tuple
 
 from ..records.formats import Failure, Submission
 from ..records.run_files import RunFiles
-from .allocation import memory_mb, requeue
+from .allocation import free_port, memory_mb, requeue, seconds_left
 from .attempt import more_memory
 from .monitor import Signals, log
 from .process_tree import adopt_orphans, descendants, end_all
@@ -27,6 +29,9 @@ class PackSupervisor:
         self.waiting: List[Tuple[int, RunSupervisor]] = tasks
         self.running: Dict[int, RunSupervisor] = {}
         self.unfinished: List[RunSupervisor] = []
+        self.began: Dict[int, float] = {}
+        self.longest = 0.0  # Of the runs that this allocation has finished.
+        self.deadline: Optional[float] = None
         self.needs_memory = False
         self.has_failed = False
 
@@ -57,9 +62,15 @@ class PackSupervisor:
     def start(self, index: int, task: RunSupervisor, signals: Signals) -> None:
         if task.is_finished():
             return
+        task.is_late = len(self.began) >= self.config.at_once
+        if task.is_late and not self.has_time_for(task):
+            self.unfinished.append(task)
+            return
+        if self.config.at_once > 1:  # Programs would otherwise work one port out from the job's id.
+            os.environ.update(dict.fromkeys(["MASTER_PORT", "PET_MASTER_PORT"], str(free_port())))
         pid = os.fork()
         if pid:
-            self.running[pid] = task
+            self.running[pid], self.began[pid] = task, time.monotonic()
             return
         status = 1
         try:
@@ -73,6 +84,14 @@ class PackSupervisor:
         finally:
             os._exit(status)
 
+    def has_time_for(self, task: RunSupervisor) -> bool:
+        """Whether it should end before the warning, judging by the runs before it."""
+        if self.deadline is None:
+            left = seconds_left(str(task.slurm_id))
+            self.deadline = math.inf if left is None else time.monotonic() + left
+        left_now = self.deadline - time.monotonic()
+        return left_now >= min(self.config.time_limit or math.inf, self.longest + self.config.grace)
+
     def reap(self) -> None:
         for pid in list(self.running):
             ended, status = os.waitpid(pid, os.WNOHANG)
@@ -81,6 +100,7 @@ class PackSupervisor:
             task, code = self.running.pop(pid), os.WEXITSTATUS(status) if os.WIFEXITED(status) else 1
             if code in (NEEDS_TIME, NEEDS_MEMORY):
                 self.unfinished.append(task)
+            self.longest = max(self.longest, time.monotonic() - self.began[pid])
             self.needs_memory |= code == NEEDS_MEMORY
             self.has_failed |= code != 0
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 import time
@@ -11,6 +12,7 @@ from typing import (
     Dict,
     Iterable,
     List,
+    Optional,
 )
 
 from ..records.processes import Process, all_processes, proc_file
@@ -46,13 +48,35 @@ def descendants(without: Container[int] = ()) -> List[Process]:
 
 
 def _read_descendants(without: Container[int]) -> List[Process]:
+    table = all_processes()
+    return _with_descendants([p for p in table if p.parent == os.getpid() and p.pid not in without], table)
+
+
+def _with_descendants(roots: List[Process], table: List[Process]) -> List[Process]:
     children: Dict[int, List[Process]] = {}
-    for entry in all_processes():
+    for entry in table:
         children.setdefault(entry.parent, []).append(entry)
-    found = [entry for entry in children.pop(os.getpid(), []) if entry.pid not in without]
+    found = list(roots)
     for entry in found:
         found.extend(children.pop(entry.pid, []))
     return found
+
+
+def has_srun(tree: List[Process]) -> bool:
+    return any(entry.name == "srun" for entry in tree)
+
+
+def step_processes(progress: str) -> List[Process]:
+    """What `srun` has started on this node for the attempt with that progress file. Slurm is their parent."""
+    own = {name: os.environ.get(name) for name in ("SLURM_JOB_ID", "SLURMD_NODENAME")}
+    table, members = all_processes(), {}
+    for entry in table:
+        env = dict(pair.partition("=")[::2] for pair in proc_file(entry.pid, "environ").split("\0"))
+        is_step = "SLURM_STEP_ID" in env and env["SLURM_STEP_ID"] != os.environ.get("SLURM_STEP_ID")
+        is_ours = env.get("HPCJOBS_PROGRESS", progress) == progress  # `srun --export=NONE` drops it.
+        if is_step and is_ours and all(env.get(name) == value for name, value in own.items()):
+            members[entry.pid] = entry
+    return _with_descendants([entry for entry in members.values() if entry.parent not in members], table)
 
 
 def with_variable(variable: str) -> List[Process]:
@@ -67,6 +91,12 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
 
 
+def signal_mask(entry: Process, field: str) -> Optional[int]:
+    """`SigCgt` has the signals that it catches, and `SigBlk` those that it blocks. Bit 0 is signal 1."""
+    match = re.search(rf"^{field}:\s*(\w+)", proc_file(entry.pid, "status"), re.MULTILINE)
+    return int(match.group(1), 16) if match else None
+
+
 def send(entries: Iterable[Process], number: int) -> None:
     for entry in entries:
         with contextlib.suppress(OSError):
@@ -74,32 +104,8 @@ def send(entries: Iterable[Process], number: int) -> None:
 
 
 def programs(entries: List[Process]) -> List[Process]:
-    """Without the container's own processes, which must outlast the program while it saves."""
-    return [entry for entry in entries if entry.name not in RUNTIME_NAMES + FUSE_NAMES]
-
-
-def catches(entry: Process, number: int) -> bool:
-    """Whether the process has a handler for this signal in particular.
-
-    Programs in Go, and a shell with an EXIT trap, catch every signal. They are told by catching SIGVTALRM.
-    """
-    for line in proc_file(entry.pid, "status").splitlines():
-        if line.startswith("SigCgt:"):
-            caught = int(line.split()[1], 16)
-            return bool(caught & 1 << (number - 1)) and not caught & 1 << (signal.SIGVTALRM - 1)
-    return False
-
-
-def listeners(tree: List[Process], number: int) -> List[Process]:
-    """The topmost processes that handle a signal. It would kill those that do not."""
-    found, covered = [], set()
-    for entry in tree:
-        if entry.parent in covered:
-            covered.add(entry.pid)
-        elif catches(entry, number):
-            covered.add(entry.pid)
-            found.append(entry)
-    return found
+    """Without srun and the container's own processes, which must outlast the program while it saves."""
+    return [entry for entry in entries if entry.name not in ("srun", *RUNTIME_NAMES, *FUSE_NAMES)]
 
 
 def wait_for_none(find: Callable[[], List[Process]], seconds: float) -> bool:

@@ -1,5 +1,6 @@
 """Whether a run can start: its upstream runs, its inputs, the files that it waits for, and its gate."""
 
+import os
 import signal
 import time
 from pathlib import Path
@@ -50,7 +51,8 @@ def is_running(files: RunFiles, up: Run, attempt: int, me: AttemptStart) -> bool
     if not start or (end and end.state != "interrupted"):
         return False
     if start.slurm_id:
-        return attempt_liveness(start).kind == "live"
+        kind = attempt_liveness(start).kind  # Another user's job may be hidden, and so unknown.
+        return kind == "live" or (kind == "unknown" and not last_outcomes(files, up, attempt))
     return attempt_state(files.layout, up, attempt, me) == "running"
 
 
@@ -99,11 +101,11 @@ def check_done(files: RunFiles, up: Run, attempt: int, contents: Contents) -> No
         if their_files.is_cleaned():
             raise Failure("upstream-missing", f"{label} was cleaned. Run: {files.command('submit')}")
         if is_stale(their_files, upstream_attempts(their_files), contents):
-            raise Failure("upstream-failed", f"{label} is stale. {advice}", "skipped")
+            raise Failure("upstream-failed", f"{label} is stale", "skipped")
     elif "gate-closed" in (end and end.cause, outcomes.get("skipped")):
         raise Failure("gate-closed", f"{label} is behind a closed gate", "skipped")
     elif attempt or outcomes or was_asked_for(files, up):
-        raise Failure("upstream-failed", f"{label} is not done. {advice}", "skipped")
+        raise Failure("upstream-failed", f"{label} is not done", "skipped")
     else:
         raise Failure("upstream-missing", f"{label} has not run. {advice}")
 
@@ -136,7 +138,8 @@ def check_inputs(files: RunFiles) -> None:
 
 def gate_score(path: Path, metric: str, up: Run) -> float:
     try:
-        return read_score(read_result(path), metric).value
+        memory = os.environ.get("SLURM_MEM_PER_NODE", "")
+        return read_score(read_result(path, int(memory) if memory.isdecimal() else 0), metric).value
     except Unreadable as error:
         raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, but {error}") from None
 

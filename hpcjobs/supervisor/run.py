@@ -1,5 +1,6 @@
 """Supervise one run: claim it, make an attempt, and decide whether to try again."""
 
+import os
 import signal
 import time
 from pathlib import Path
@@ -16,11 +17,11 @@ from .allocation import array_task, may_requeue, memory_mb, requeue
 from .attempt import Attempt, more_memory
 from .monitor import Signals, log, log_sizes
 from .readiness import NotYet, check_inputs, check_upstream, contents_until_signal, is_stale
-from .table import SupervisorConfig, allotted_cpus
+from .restarts import reason_to_stop, restart_kind
+from .table import SupervisorConfig, allotted_cpus, allotted_gpus, allotted_nodes
 
 SECONDS_FOR_AN_ATTEMPT_TO_END = 300
 SECONDS_TO_WAIT_ON_A_NODE = 15
-RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
 # A run in a pack must not requeue its neighbours, so it asks for another allocation by these exit statuses.
 NEEDS_TIME = 75
 NEEDS_MEMORY = 76
@@ -47,6 +48,7 @@ class RunSupervisor:
         self.run = files.run
         self.slurm_id = array_task() if submission.on_slurm else None
         self.is_packed = bool(self.slurm_id and submission.pack > 1)
+        self.is_late = False  # Other runs of its pack have had this allocation before it.
         before = [n for _, group, seed, n in submission.rows if (group, seed) == self.run[1:]]
         # With --force, the number of attempts that the run had when it was submitted. Those do not count.
         self.forced_after = before[0] if before and submission.force else -1
@@ -59,12 +61,12 @@ class RunSupervisor:
                 return self.record_outcome(failure)
             attempt = Attempt(self.script, self.config, self.submission, self.files, number)
             end = attempt.run(start, upstream, failed_upstream, self.forced_after, signals)
-            again, memory = self.may_restart(end, start, signals)
-            attempt.record_end(end._replace(state="interrupted") if again else end)
+            end, again, memory = self.after(end, number, start, signals)
+            attempt.record_end(end)
             log(f"{run_label(self.run)}: " + (end.detail or "done") + (". Trying again" if again else ""))
             if not again:
                 return 0 if end.state == "done" else 1
-            if self.is_packed and (memory or signal.SIGUSR1 in signals.seen):
+            if self.is_packed and (memory or signal.SIGUSR1 in signals.seen or end.cause == "preempted"):
                 return NEEDS_MEMORY if memory else NEEDS_TIME
             if self.slurm_id and not self.is_packed:
                 refusal = requeue(self.slurm_id, memory)
@@ -147,6 +149,7 @@ class RunSupervisor:
                 upstream = upstream_attempts(self.files)
                 contents = contents_until_signal(self.layout, signals)
                 self.check_not_done(last, upstream, contents)
+                self.check_requeue(last, start)
                 failed_upstream = check_upstream(self.files, upstream, start, contents)
                 check_inputs(self.files)
                 if create_claim(self.layout.attempt(self.run, last + 1), "start.json", start):
@@ -161,17 +164,18 @@ class RunSupervisor:
         earlier = load(AttemptStart, self.layout.attempt(self.run, last) / "start.json")
         restarts: Dict[str, int] = {}
         if earlier and earlier.token == self.submission.token:
-            end, restarts = self.files.end(last), dict(earlier.restarts)
-            kind = restart_kind(end.cause if end else None)
+            restarts = dict(earlier.restarts)
+            kind = restart_kind(self.config, earlier, self.files.last_word(last))
             restarts[kind] = restarts.get(kind, 0) + 1
         memory = memory_mb() if self.slurm_id else None
         asked = {
             "seconds": self.config.time_limit,
             "mem_mb": memory and memory // self.config.at_once,
             "cpus": allotted_cpus(self.config),
-            "gpus": self.config.gpus,
-            "nodes": self.config.nodes,
+            "gpus": allotted_gpus(self.config),
+            "nodes": allotted_nodes(self.config),
             "at_once": self.config.at_once,
+            "is_late": self.is_late,
         }
         return AttemptStart(
             token=self.submission.token,
@@ -180,6 +184,7 @@ class RunSupervisor:
             logs=log_sizes(),
             restarts=restarts,
             asked=asked,
+            cluster=self.submission.cluster and os.environ.get("SLURM_CLUSTER_NAME"),
             **this_process(),
         )
 
@@ -190,26 +195,35 @@ class RunSupervisor:
         if not is_stale(files, upstream, contents) and not files.missing_outputs(end, contents):
             raise NothingToDo(f"already done, in {files.out}")
 
-    def may_restart(
-        self, end: AttemptEnd, start: AttemptStart, signals: Signals
-    ) -> Tuple[bool, Optional[int]]:
-        """Whether to try again, and with how much memory if that must change."""
-        kind = restart_kind(end.cause)
-        limits = dict.fromkeys(RESTARTED, self.config.restarts)
-        limits.update(hang=min(self.config.restarts, 2), error=self.config.retries)
-        if not self.config.resumes:  # It would only run into the same limit again.
-            limits["time-limit"] = 0
-        if end.state != "failed" or start.restarts.get(kind, 0) >= limits.get(kind, 0):
-            return False, None
-        if kind == "out-of-memory":
+    def check_requeue(self, last: int, start: AttemptStart) -> None:
+        """Raise if this task is back in vain: its program has requeued it, or it got no more memory."""
+        earlier = load(AttemptStart, self.layout.attempt(self.run, last) / "start.json")
+        end = self.files.last_word(last)
+        if not (earlier and end and earlier.token == start.token and end.state == "interrupted"):
+            return
+        if end.cause in ("time-limit", "cancelled"):
+            failure = reason_to_stop(self.config, self.script, self.files, last, earlier, end)
+            if failure:
+                raise failure
+        memory = start.asked["mem_mb"]
+        if end.cause == "out-of-memory" and memory and memory <= earlier.asked["mem_mb"]:
+            raise Failure("out-of-memory", f"{end.detail}, and Slurm gave it no more than {memory}M again")
+
+    def after(
+        self, end: AttemptEnd, number: int, start: AttemptStart, signals: Signals
+    ) -> Tuple[AttemptEnd, bool, Optional[int]]:
+        """The end to record, whether to ask for another attempt, and its memory if that must change."""
+        if end.state != "failed":
+            return end, False, None
+        failure = reason_to_stop(self.config, self.script, self.files, number, start, end)
+        if not failure and end.cause == "out-of-memory":
             memory = more_memory(self.config, start.asked["mem_mb"])
-            return memory is not None, memory
-        if signals.stopped():
-            return False, None
-        return self.may_requeue(), None
-
-
-def restart_kind(cause: Optional[str]) -> str:
-    if cause in RESTARTED:
-        return str(cause)
-    return "error" if cause in ("error", "killed", "missing-output", "bad-result") else "other"
+            return end._replace(state="interrupted") if memory else end, bool(memory), memory
+        if self.slurm_id and (signals.stopped() or not self.may_requeue()):
+            # Slurm is ending the job, which may be what broke the command. It may also requeue it.
+            cause = end.cause if end.cause in ("time-limit", "preempted") else "cancelled"
+            return end._replace(state="interrupted", cause=cause), False, None
+        if failure:
+            return end._replace(cause=failure.cause, detail=failure.detail), False, None
+        again = not signals.stopped()
+        return end._replace(state="interrupted") if again else end, again, None

@@ -11,7 +11,7 @@ from typing import Dict, Optional
 from ..records.claims import claim_path
 from ..records.contents import Contents, hash_file
 from ..records.fingerprints import CURVES, LITTER, LOGS, digest, has_stamp, list_files, matcher, stamp
-from ..records.formats import AttemptStart, InputSnapshot, PathClaim, load, save
+from ..records.formats import FAILED_AT_EXIT, AttemptStart, InputSnapshot, PathClaim, load, save
 from ..records.layout import ELSEWHERE, WORKING_FOLDER, Run, files_and_links, names_in
 from ..records.run_files import RunFiles
 from ..records.staleness import redone_upstream, upstream_contents
@@ -27,6 +27,7 @@ PROGRAM_FAILURES = (
     "missing-output",
     "bad-result",
     "shared-checkpoint",
+    FAILED_AT_EXIT,
 )
 _SETTINGS_DUMP = re.compile(
     r"(args|config|cfg|params|opts|options|settings|meta|command)\w*\.(json|ya?ml|txt|toml)$"

@@ -7,6 +7,7 @@ row is an array index. The table needs no version: a script names the one superv
 
 import json
 import os
+import re
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from ..records.formats import EMPTY_SPEC, GroupSpec
@@ -19,7 +20,8 @@ TableRow = Tuple[GroupSpec, Optional[int]]
 class SupervisorConfig(NamedTuple):
     """None of this is part of a run's identity.
 
-    `time_limit` is in seconds, and 0 where it is left to Slurm. SIGUSR1 comes `grace` seconds before it.
+    `time_limit` is in seconds, and 0 where it is left to Slurm. SIGUSR1 comes `grace` seconds before it,
+    and is passed on as `signal`, if the job names one.
     `launcher` is "ray", "torchrun" or None.
     `environment_digest` covers the job's `env`, `setup`, `modules` and rendering together, as version 0.1.0
     recorded them. `settings` has them one by one.
@@ -45,6 +47,7 @@ class SupervisorConfig(NamedTuple):
     at_once: int = 1
     others_may_read: bool = False
     settings: Optional[Dict[str, str]] = None
+    signal: Optional[str] = None
 
 
 def read_table(text: bytes) -> Tuple[SupervisorConfig, Dict[int, TableRow]]:
@@ -68,5 +71,25 @@ def _numbers(span: str) -> List[int]:
 
 
 def allotted_cpus(config: SupervisorConfig) -> int:
-    given = os.environ.get("HPCJOBS_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return int(given) if given.isdecimal() else config.cpus
+    """For one task, whichever option of sbatch asked for them. With a launcher, a node has one task."""
+    tasks = _first_number("SLURM_TASKS_PER_NODE") if _first_number("SLURM_NTASKS") else 1
+    whole = _first_number("SLURM_CPUS_ON_NODE")
+    if config.launcher and tasks > 1:
+        return whole or config.cpus
+    return _first_number("HPCJOBS_CPUS", "SLURM_CPUS_PER_TASK") or whole // (tasks or 1) or config.cpus
+
+
+def allotted_gpus(config: SupervisorConfig) -> int:
+    """On this node, whichever option of sbatch asked for them."""
+    return _first_number("SLURM_GPUS_ON_NODE") or config.gpus
+
+
+def allotted_nodes(config: SupervisorConfig) -> int:
+    """Under bare `bash`, the nodes are processes on this machine."""
+    return ("SLURM_ARRAY_JOB_ID" in os.environ and _first_number("SLURM_JOB_NUM_NODES")) or config.nodes
+
+
+def _first_number(*variables: str) -> int:
+    """Slurm writes a count for each node, such as `4(x2),3`."""
+    matches = (re.match(r"[0-9]+", os.environ.get(name, "")) for name in variables)
+    return next((int(match.group()) for match in matches if match), 0)

@@ -3,15 +3,19 @@
 A program that stops exits with status 75, which asks the supervisor to run it again.
 """
 
+import mmap
 import os
 import signal
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
 
 from .progress import say
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM)
+_TORCH_SIGNALS = "torch.utils.data._utils.signal_handling"
 _STOPPED = "stopped by a signal; run the same command to continue"
 
 
@@ -30,9 +34,12 @@ class Interruption:
     def __enter__(self) -> "Interruption":
         self._pid = os.getpid()
         self._previous_handlers = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
+        self._cleanup = ExitStack()
+        self._cleanup.enter_context(_loaders_outlast_sigterm())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._cleanup.close()
         if self._received and kind is None:
             # The handlers stay, because a second signal must not cut short the closing of files.
             say(_STOPPED)
@@ -46,6 +53,31 @@ class Interruption:
             # A forked worker inherits this handler, and its pool would wait for ever for it to terminate.
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
+        elif number == signal.SIGTERM and _TORCH_SIGNALS in sys.modules:
+            # A worker that was not forked in the block dies now, and torch would raise that during the save.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+@contextmanager
+def _loaders_outlast_sigterm() -> Iterator[None]:
+    """Slurm sends SIGTERM to every process. A DataLoader's workers must serve until the loop can save."""
+    module = sys.modules.get(_TORCH_SIGNALS)
+    set_handlers = getattr(module, "_set_worker_signal_handlers", None)
+    if not module or not set_handlers:
+        yield
+        return
+    has_left = mmap.mmap(-1, 1)  # Shared with forked workers.
+
+    def set_worker_handlers() -> None:
+        set_handlers()
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0) if has_left[0] else None)
+
+    vars(module)["_set_worker_signal_handlers"] = set_worker_handlers
+    try:
+        yield
+    finally:
+        has_left[0] = 1
+        vars(module)["_set_worker_signal_handlers"] = set_handlers
 
 
 def exit_on_signals() -> None:

@@ -90,7 +90,7 @@ def test_advice_repeats_the_seeds_and_the_parameters(lab):
     first = lab.refuses("submit", "score", *asked, "--no-deps").partition("first: hpcjobs ")[2]
     assert shlex.split(first) == ["submit", "fit", *asked]
     assert "again: hpcjobs retry fit --seeds 3-4 lr=a,b" in lab("submit", "fit", *asked, status=1).stderr
-    assert "hpcjobs retry fit --seeds 3 lr=a,b" in lab("explain").stdout
+    assert "hpcjobs retry fit --seeds 3-4 lr=a,b" in lab("explain").stdout
     lab.configure(BATCHES.replace("test -e ok;", ""))
     assert lab.refuses("retry").partition("definition: hpcjobs ")[2] == first
 

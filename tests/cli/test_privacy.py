@@ -14,7 +14,7 @@ from lab import Lab
 
 import hpcjobs
 from hpcjobs.records.secrets import redact
-from hpcjobs.supervisor import monitor
+from hpcjobs.supervisor import log_scanner
 
 KEY = "madeup1111" * 4
 
@@ -101,12 +101,12 @@ def test_ordinary_lines_of_a_log_are_shown_as_they_are():
 
 def test_a_secret_is_masked_wherever_it_lies_in_a_growing_log(tmp_path, monkeypatch):
     chance, path = random.Random(0), tmp_path / "log"
-    monkeypatch.setattr(monitor, "PIECE_BYTES", 7)
-    monkeypatch.setattr(monitor, "log_sizes", lambda: {str(path): path.stat().st_size})
+    monkeypatch.setattr(log_scanner, "PIECE_BYTES", 7)
+    monkeypatch.setattr(log_scanner, "log_sizes", lambda: {str(path): path.stat().st_size})
     for _ in range(50):
         path.write_bytes(b"")
         scan, text = (
-            monitor.LogScanner(["SEKRET111"]),
+            log_scanner.LogScanner(["SEKRET111"]),
             "".join(chance.choices(["SEKRET111", "ab", "\n"], k=20)),
         )
         for start in range(0, len(text), size := chance.randint(1, 30)):

@@ -19,6 +19,16 @@ from testbed.user import PlainUser
 
 @pytest.fixture(scope="session")
 def cluster() -> Iterator[Cluster]:
+    yield from running_cluster(needs.current_slurm())
+
+
+@pytest.fixture(scope="module")
+def old_cluster() -> Iterator[Cluster]:
+    """The system's own Slurm, which on Debian 12 is 22.05."""
+    yield from running_cluster(None)
+
+
+def running_cluster(slurm: Path | None) -> Iterator[Cluster]:
     needs.programs("slurmctld", "slurmd", "slurmdbd", "sbatch", "munged", "mariadbd", "setpriv")
     needs.lmod()
     user = PlainUser.find()
@@ -34,7 +44,7 @@ def cluster() -> Iterator[Cluster]:
         root = Path(tempfile.mkdtemp(prefix="hpcjobs-cluster-", dir="/tmp"))
         if not os.environ.get("HPCJOBS_TEST_KEEP"):
             cleanup.callback(shutil.rmtree, root, ignore_errors=True)
-        cluster = Cluster(root, user)
+        cluster = Cluster(root, user, slurm)
         cleanup.callback(cluster.stop)
         cluster.start()
         yield cluster

@@ -39,7 +39,7 @@ def test_the_example_runs_a_labs_program_and_collect_finds_it(lab, cluster, imag
         "HPCJOBS_NATIVE_LIBS": f"{scratch}/native",
         "HPCJOBS_CA_BUNDLE": f"{scratch}/ca-bundle.crt",
     }
-    env = mine | {"PATH": "/usr/bin:/bin", "PYTHONPATH": "/host"}
+    env = mine | {"PATH": f"{cluster.environment['REAL_SLURM']}:/usr/bin:/bin", "PYTHONPATH": "/host"}
     job = lab.run(["sbatch", "--parsable", "eval_h16_rollout.sbatch"], env=env).stdout.strip()
     asked = lab.run(["scontrol", "show", "job", job]).stdout
     for word in (

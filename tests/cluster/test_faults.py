@@ -204,9 +204,9 @@ def test_10_a_killed_submitter_leaves_no_orphan_and_no_double(lab, cluster, mome
     lab.pipeline()
     hold = lab.flag("hold_fit_0")
     # Held, because a task that has started leaves its id in its own record.
-    submits = '/usr/bin/sbatch --hold "$@"' if moment == "after" else ""
+    submits = '$REAL_SLURM/sbatch --hold "$@"' if moment == "after" else ""
     script = (
-        f'#!/bin/bash\n[[ $* == *--test-only* ]] && exec /usr/bin/sbatch "$@"\n{submits}\nkill -9 $PPID\n'
+        f'#!/bin/bash\n[[ $* == *--test-only* ]] && exec $REAL_SLURM/sbatch "$@"\n{submits}\nkill -9 $PPID\n'
     )
     lab.write("bin/sbatch", script).chmod(0o755)
     env = {"PATH": f"{lab.folder}/bin:{cluster.environment['PATH']}"}
@@ -226,7 +226,7 @@ def test_11_submits_at_once_queue_each_seed_once(lab, cluster):
     lab.pipeline()
     holds = [lab.flag(f"hold_fit_{seed}") for seed in range(3)]
     # A slow controller keeps each submit between its look at the queue and its sbatch.
-    lab.write("bin/sbatch", '#!/bin/bash\nsleep 1\nexec /usr/bin/sbatch "$@"\n').chmod(0o755)
+    lab.write("bin/sbatch", '#!/bin/bash\nsleep 1\nexec $REAL_SLURM/sbatch "$@"\n').chmod(0o755)
     env = {"PATH": f"{lab.folder}/bin:{cluster.environment['PATH']}"}
     submits = [lab.spawn("submit", "score", "--seeds", "0-2", env=env) for _ in range(3)]
     assert [submit.wait() for submit in submits] == [0, 0, 0]

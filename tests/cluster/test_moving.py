@@ -21,7 +21,7 @@ json.dump({"_held_out": score}, open(flags["--out"], "w"))
 # What names one job, and what every job of ours adds.
 OWN = re.compile(
     r"HPCJOBS_|SLURM(?!_ARRAY_TASK_ID|_CPUS_PER_TASK|_MEM)|(APPTAINER|SINGULARITY)_|PYTHON(UNBUFFERED|FAULTHANDLER)"
-    r"|PROJECT_DIR|SHLVL|OLDPWD|_$|CUDA_VISIBLE|GPU_DEVICE|ROCR_VISIBLE|ZE_AFF|PS1|PROMPT_COMMAND"
+    r"|PROJECT_DIR|SHLVL|OLDPWD|_$|CUDA_VISIBLE|GPU_DEVICE|ROCR_VISIBLE|ZE_AFF|PS1|PROMPT_COMMAND|BASH_FUNC_"
 )
 ASKED = (
     r"\b(?:Account|Partition|TimeLimit|NumNodes|NumCPUs|NumTasks|CPUs/Task|MinMemory\w+|TresPer\w+|Nice)=\S+"
@@ -35,17 +35,21 @@ def asked(lab, job):
 def seen(lab, seed):
     path = lab.folder / f"runs/h16/seed_{seed}/online_rollout.json.seen"
     *call, env = json.loads(path.read_text())
-    return call, {
-        name: re.sub(r"rollout_\d+", "", value) for name, value in env.items() if not OWN.match(name)
+    env |= {
+        name: "a folder of the job's" for name in ("XDG_RUNTIME_DIR", "MESA_SHADER_CACHE_DIR") if name in env
     }
+    return call, {name: value for name, value in env.items() if not OWN.match(name)}
 
 
 def test_a_labs_script_is_imported_linted_submitted_and_collected(lab, cluster, image):
     shutil.copy(CHECKOUT / "tests/importer/eval_h16_rollout.sbatch", lab.folder)
     scratch = lab.folder / "scratch"
     lab.write("online_rollout.py", PROGRAM)
-    for name in ("scratch/ca-bundle.crt", "scratch/containers/.keep", "outputs/hpc/logs/.keep"):
-        lab.write(name, "")
+    for name in ("scratch/containers", "scratch/native-libs", "outputs/hpc/logs"):
+        lab.write(f"{name}/.keep", "")
+    lab.write("scratch/ca-bundle.crt", "")
+    lab.write("scratch/render-libs/lib/libvulkan_lvp.so", "")
+    lab.write("scratch/render-libs/share/vulkan/icd.d/lvp_icd.x86_64.json", "{}")
     for seed, successes in enumerate((62, 70, 58)):
         lab.write(f"runs/h16/seed_{seed}/best.pt", str(successes))
     (scratch / "containers/pytorch.sif").symlink_to(image.sif)
@@ -62,8 +66,11 @@ def test_a_labs_script_is_imported_linted_submitted_and_collected(lab, cluster, 
     assert (group["seeds"], group["expected"]) == ({"0": 0.62, "1": 0.7, "2": 0.58}, 3)
     assert asked(lab, lab.one("eval_h16_rollout", 1)["slurm_id"]) == request
     assert seen(lab, 1)[0] == call
-    added = {("PYTHONNOUSERSITE", "1"), ("PYTHONPATH", str(lab.attempt("eval_h16_rollout", 1) / "hook"))}
-    assert set(seen(lab, 1)[1].items()) ^ set(env.items()) == added
+    assert seen(lab, 1)[1] == env | {
+        "PYTHONNOUSERSITE": "1",
+        "PYTHONPATH": str(lab.attempt("eval_h16_rollout", 1) / "hook"),
+        "PATH": f"{scratch}/envs/maniskill/bin:{env['PATH']}",
+    }
     lab("render", "eval_h16_rollout", "--seeds", "0-2", "-o", "rendered.sbatch")
     assert lab("lint", "--strict", "rendered.sbatch").stdout == ""
 

@@ -105,3 +105,19 @@ def test_a_pack_does_not_take_up_a_seed_that_was_cancelled_and_has_failed_elsewh
     hold.unlink()
     cluster.wait_idle()
     assert (states(lab, "fit"), lab.starts("fit", 1)) == (["done", "failed"], 1)
+
+
+def test_runs_at_once_get_a_port_each_and_a_late_one_waits_for_the_next_allocation(lab, cluster):
+    packed(lab, "{size: 3, at_once: 2}")
+    lab.write("step.sh", 'echo $MASTER_PORT ${SLURM_RESTART_COUNT:-0} > "seen_$2"' + STEP)
+    holds = [lab.flag(f"hold_fit_{seed}") for seed in (0, 1)]
+    lab("submit", "fit", "--seeds", "0-2")
+    lab.until(lambda: lab.starts("fit", 0) and lab.starts("fit", 1))
+    lab.run(["scontrol", "update", f"JobId={lab.one('fit')['slurm_id']}", "TimeLimit=2"])
+    for hold in holds:
+        hold.unlink()
+    cluster.wait_idle()
+    seen = [(lab.folder / f"seen_{seed}").read_text().split() for seed in range(3)]
+    assert seen[0][0] != seen[1][0]
+    assert [restarts for _, restarts in seen] == ["0", "0", "1"]
+    assert [(run["state"], run["attempts"]) for run in lab.runs()] == [("done", 1)] * 3

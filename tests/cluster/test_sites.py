@@ -26,7 +26,7 @@ def test_what_slurm_would_queue_for_ever_is_refused_with_no_site_file(lab, clust
 
 
 def test_passed_options_reach_slurm_where_sbatch_passes_on_no_environment(lab, cluster):
-    wrapper = '#!/bin/bash\nexec /usr/bin/sbatch "${@/--export=ALL/--export=NONE}"\n'
+    wrapper = '#!/bin/bash\nPATH=${PATH#*:} exec sbatch "${@/--export=ALL/--export=NONE}"\n'
     lab.write("bin/sbatch", wrapper).chmod(0o755)
     lab.write("sub/folder", "")
     lab.write("hpcjobs.local.yaml", "root: mine")
@@ -40,6 +40,31 @@ def test_passed_options_reach_slurm_where_sbatch_passes_on_no_environment(lab, c
     lab.run(["bash", "-c", "cd sub && hpcjobs submit a --wait"], env=env)
     assert (lab.out("a") / "seen").read_text() == "300 n2 \n"
     assert lab.out("a").is_relative_to(lab.folder / "mine")
+
+
+STRICT_SBATCH = """\
+#!/bin/bash
+if grep -qe '--mem' -e '--time=00:0' -e '--time=00:1[0-4]' <<<"$* $(grep -hs '^#SBATCH' -- "$@")"; then
+  echo "sbatch: error: ask for no memory, and for 15 minutes or more" >&2
+  exit 1
+fi
+PATH=${PATH#*:} exec sbatch "${@/#--comment=*/--comment=from-the-site}"
+"""
+
+
+def test_a_strict_sites_wrapper_takes_our_jobs_and_doctor_sees_it_replace_the_comment(lab, cluster):
+    lab.write("bin/sbatch", STRICT_SBATCH).chmod(0o755)
+    lab.write("site.yaml", "{whole_nodes: {cpus: 4}, fixed_mem: true, min_time: 15m}")
+    command = "echo $SLURM_JOB_ID > {{ out }}/job"
+    lab.configure(f"site: site.yaml\njobs: {{a: {{command: '{command}', resources: {{time: 2m}}}}}}")
+    lab.env["PATH"] = f"{lab.folder}/bin:{cluster.environment['PATH']}"
+    report = lab("doctor", "--on-node", status=1).stdout
+    assert "FAIL  a: comment" in report
+    assert 'the job has "from-the-site"' in report
+    assert report.count("FAIL") == 1
+    lab("submit", "a", "--seeds", "0-2", "--wait")
+    jobs = [path.read_text() for path in lab.folder.glob("outputs/hpc/runs/a/*/seed_*/job")]
+    assert (len(jobs), len(set(jobs))) == (3, 1)
 
 
 def test_values_arrive_as_typed_through_singularity(lab, image):
@@ -58,6 +83,7 @@ def test_doctor_passes_on_a_node_and_names_what_is_wrong(lab, cluster, contained
     report = lab("doctor", "--on-node").stdout
     for check in ("slurm", "free space", "a: request", "a: environment", "a: rendering", "a: certificates"):
         assert f"PASS  {check}" in report
+    assert "PASS  a: comment" in report
     contained({"command": "x"}, account="nobody", modules=["apptainer/9"])
     report = lab("doctor", status=1).stdout
     assert "FAIL  a: request" in report

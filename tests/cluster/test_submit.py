@@ -121,7 +121,7 @@ def test_status_asks_slurm_once_at_most_and_not_at_all_when_finished(lab, cluste
     lab.pipeline()
     for name in ("squeue", "sacct"):
         lab.write(
-            f"spy/{name}", f'#!/bin/sh\necho {name} >> {lab.folder}/calls\nexec /usr/bin/{name} "$@"\n'
+            f"spy/{name}", f'#!/bin/sh\necho {name} >> {lab.folder}/calls\nexec $REAL_SLURM/{name} "$@"\n'
         ).chmod(0o755)
     calls = lab.write("calls", "")
 
@@ -196,7 +196,7 @@ def test_a_loop_over_submitit_jobs_asks_slurm_once_and_they_can_be_pickled(lab, 
         from hpcjobs.dispatch import submitit_jobs
         jobs = hpcjobs.Project().submit("a", range(5)).jobs
         submitit_jobs.SECONDS_BETWEEN_POLLS, asked, queue = 600, [], slurm.queue
-        slurm.queue = lambda users: asked.append(users) or queue(users)
+        slurm.queue = lambda *args: asked.append(args) or queue(*args)
         print(any(job.done() for job in jobs), len(asked))
         for job in pickle.loads(pickle.dumps(jobs)):
             job.cancel()
@@ -276,8 +276,8 @@ def test_a_banner_that_is_not_utf8_and_an_sbatch_that_is_killed_lose_no_job(lab,
     lab.pipeline()
     env = {"PATH": f"{lab.folder}/bin:{cluster.environment['PATH']}"}
     scripts = [
-        "printf 'R\\351seau\\n' | tee /dev/fd/2; sleep 0.2; exec /usr/bin/sbatch \"$@\"",
-        '/usr/bin/sbatch "$@" >/dev/null; kill -9 $$',
+        "printf 'R\\351seau\\n' | tee /dev/fd/2; sleep 0.2; exec $REAL_SLURM/sbatch \"$@\"",
+        '$REAL_SLURM/sbatch "$@" >/dev/null; kill -9 $$',
     ]
     for seed, script in enumerate(scripts):
         lab.write("bin/sbatch", f"#!/bin/bash\n{script}\n").chmod(0o755)
@@ -299,7 +299,7 @@ def test_a_job_that_the_queue_leaves_out_once_is_not_lost(lab, cluster):
 def test_a_queued_task_is_seen_and_cancelled_after_another_has_tried_its_run(lab, cluster):
     lab.pipeline()
     lab.flag("fail_fit_0")
-    lab.write("bin/sbatch", '#!/bin/sh\nexec /usr/bin/sbatch --hold "$@"\n').chmod(0o755)
+    lab.write("bin/sbatch", '#!/bin/sh\nexec $REAL_SLURM/sbatch --hold "$@"\n').chmod(0o755)
     lab("submit", "fit", env={"PATH": f"{lab.folder}/bin:{cluster.environment['PATH']}"})
     lab("render", "fit", "-o", "fit.sbatch")
     lab.run(["sbatch", "--wait", "fit.sbatch"], status=1)

@@ -33,6 +33,7 @@ GPU_SHARES = [
     ("nibi", "3g.40gb", f"{SLICE}3g.40gb:1", 6, 124),
     ("rorqual", "{vram: 16G, count: 2}", "h100:2", 32, 248),
     ("narval", "vram=16G", "a100_3g.20gb:1", 6, 62),
+    ("narval", "4g.20gb", "a100_4g.20gb:1", 6, 62),
     ("narval", "1", "1", 12, 124),
 ]
 

@@ -56,6 +56,21 @@ def test_a_script_that_divides_its_work_anew_runs_again(lab):
     assert (lab.folder / "ran").read_text() == "1\n2\n"
 
 
+def test_each_list_of_arguments_has_its_runs_and_a_retry_keeps_them(lab):
+    lab.configure("")
+    lab.write("a.sh", '#!/bin/bash\n[[ ! -e fail ]] || exit 1\nprintf "<%s>" "$#" "$@" >> ran\n')
+    awkward = ["it's a,b", "", "{{ seed }} $(id)", "--lr", "x=1"]
+    flag = lab.write("fail", "")
+    lab("submit", "a.sh", "--", *awkward, status=1)
+    flag.unlink()
+    lab("retry")
+    for words in ([], ["lift"], ["lift"]):
+        lab("submit", "a.sh", *words)
+    assert (lab.folder / "ran").read_text() == "".join(f"<{w}>" for w in [5, *awkward, 0, 1, "lift"])
+    assert len(lab.runs("a.sh", "arguments=lift")) == 1
+    assert KEY not in lab.refuses("submit", "a.sh", "--", "--api-key", KEY)
+
+
 def test_bad_input(lab):
     lab.pipeline()
     lab("render", "fit", "-o", "fit.sbatch")

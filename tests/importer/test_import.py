@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +18,7 @@ from hpcjobs.importer.convert import import_script
 KEY = "0123456789abcdef" * 2 + "01234567"
 # What every job adds, and what bash keeps for itself.
 ADDED = ("HPCJOBS_", "APPTAINER", "SLURM_", "PYTHONUNBUFFERED", "PYTHONFAULTHANDLER", "PROJECT_DIR")
-ADDED += ("SHLVL", "_", "OLDPWD", "PYTHONNOUSERSITE", "PS1")
+ADDED += ("SHLVL", "_", "OLDPWD", "PYTHONNOUSERSITE", "PS1", "SBATCH_SCRIPT_FILE")
 SHOW = f"""#!{sys.executable} -IS
 import json, os, sys
 with open(os.environ["SEEN"], "a") as stream:
@@ -233,8 +234,113 @@ def test_the_labs_script_keeps_its_comments_and_finds_its_result(lab):
         job["params"][job["result"].strip("{ }")]["default"]
         == "{{ runs }}/seed_{{ seed }}/online_rollout.json"
     )
-    assert "kept as shell, in `setup`: lines 18, 36-38" in done.stderr
+    assert job["container"]["render_libs"] == "$SCRATCH/render-libs"
+    assert "kept as shell, in `setup`: line 18." in done.stderr
+    by_hand = (CHECKOUT / "examples/eval_h16_rollout/hpcjobs.yaml").read_text()
+    ours, theirs = ([x for x in t.splitlines() if not x.lstrip().startswith("#")] for t in (text, by_hand))
+    assert len(ours) <= 1.3 * len(theirs)
     assert "hpcjobs submit eval_h16_rollout --seeds 0-2" in done.stderr
+
+
+def test_doctor_checks_the_files_of_the_labs_script(here):
+    here("import", Path(__file__).with_name("eval_h16_rollout.sbatch"))
+    here.env["SCRATCH"] = str(here.folder / "scratch")
+    said = here("doctor", status=None).stdout
+    for name in ("online_rollout.py does not exist", "pytorch.sif does not exist", "runs/h16/seed_0/best.pt"):
+        assert name in said
+    for name in ("online_rollout.py", "scratch/containers/pytorch.sif", "runs/h16/seed_0/best.pt"):
+        here.write(name, "")
+    said = here("doctor", status=None).stdout
+    assert "online_rollout.py" not in said
+    assert "best.pt" not in said
+    assert re.search(r"FAIL.*scratch/(envs|render-libs|native-libs|ca-bundle)", said), said
+
+
+def test_exports_are_env_and_a_list_of_variables_leaves_the_container(here):
+    body = """
+ROOT=/h/$USER
+CACHE=cache-$SLURM_JOB_ID
+mkdir -p "$CACHE"
+export OMP_NUM_THREADS=1
+export HDF5_USE_FILE_LOCKING=FALSE
+VARS="C=$USER,LIBS=$ROOT/lib"
+apptainer exec --env "$VARS" a.sif show"""
+    here.write("s.sh", f"#!/bin/bash{body}\n")
+    job = yaml.load(import_script(here.folder / "s.sh", None, None, False).text, yaml.BaseLoader)["s"]
+    assert job["container"] == {"image": "a.sif"}
+    assert {"OMP_NUM_THREADS", "HDF5_USE_FILE_LOCKING"} <= job["env"].keys()
+    here("submit", "s")
+    assert (
+        seen(here)[0][2].items() >= {"C": "someone", "LIBS": "/h/someone/lib", "OMP_NUM_THREADS": "1"}.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "params", "expected"),
+    [
+        ('TASK=$1\nshow "$TASK" ${2:-500}', {"task": "a b"}, ["a b", "500"]),
+        ('f() { show "$1"; }\nf "x$2" # $3', {"arg2": "$(id)"}, ["x$(id)"]),
+        ('A=$1\nshift\nshow "$A" "$@"', {"a": "1", "arguments": "--lr *"}, ["1", "--lr", "*"]),
+        ('while getopts n: o; do show "$OPTARG"; done', {"arguments": "-n 3"}, ["3"]),
+        ("echo a b | awk '{print $2}' | xargs show", {}, ["b"]),
+    ],
+)
+def test_arguments_become_parameters(here, body, params, expected):
+    script = here.write("s.sh", f"#!/bin/bash\n{body}\n")
+    imported = import_script(script, None, None, False)
+    assert ("params:" in imported.text) == bool(params)
+    hpcjobs.Project().submit("s", params=params)
+    assert seen(here)[0][0] == expected
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    ['cd "$(dirname "$0")"', "cd ${BASH_SOURCE[0]%/*}", 'F=$(readlink -f "$0")\ncd "$(dirname "$F")"'],
+)
+def test_a_script_finds_its_own_folder(here, monkeypatch, lookup):
+    script = here.write("scripts/s.sh", f"#!/bin/bash\n{lookup}\nshow\n")
+    monkeypatch.chdir(here.folder / "sub")
+    import_script(script, None, None, False)
+    for job in ("s", "../scripts/s.sh"):
+        hpcjobs.Project().submit(job)
+        assert seen(here)[0][1] == str(script.parent)
+
+
+@pytest.mark.parametrize(
+    ("directive", "key", "value"),
+    [
+        ("--signal=B:USR2@90", "signal", "USR2@90"),
+        ("--signal=R:sigterm", "signal", "TERM@60"),
+        ("--signal=2@300", "signal", "INT@300"),
+        ("--signal=40@30", "signal", "USR1@30"),
+        ("-M other", "resources", {"sbatch": {"clusters": "other"}}),
+        ("-n1", "resources", {"ntasks": 1}),
+        ("-w n1,n2", "resources", {"ntasks": False, "sbatch": {"nodelist": "n1,n2", "nodes": False}}),
+        ("--threads-per-core=1", "resources", {"sbatch": {"threads-per-core": 1, "nodes": False}}),
+        ("--dependency=singleton", "restarts", 0),
+    ],
+)
+def test_a_directive_becomes_a_key(here, directive, key, value):
+    script = here.write("s.sh", f"#!/bin/bash\n#SBATCH {directive}\nshow\n")
+    imported = import_script(script, None, None, True)
+    found = yaml.safe_load(imported.text)["s"][key]
+    assert found.items() >= value.items() if isinstance(value, dict) else found == value
+    assert any("singleton is not kept" in note for note in imported.notes) == ("singleton" in directive)
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "\"+env.TRACKER_API_KEY='${TRACKER_API_KEY}'\"",
+        '"api_key=\\"$TRACKER_API_KEY\\""',
+        "'api_key='\"$TRACKER_API_KEY\"",
+        "\"--token='$(cat ~/.tracker/token)'\"",
+        "\"{'api_key': '${TRACKER_API_KEY:?}'}\"",
+    ],
+)
+def test_a_variable_in_nested_quotes_is_no_written_secret(here, word):
+    script = here.write("s.sh", f"#!/bin/bash\nshow {word}\n")
+    assert word in import_script(script, None, None, True).text
 
 
 @pytest.mark.parametrize(

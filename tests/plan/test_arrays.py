@@ -59,12 +59,17 @@ def test_the_index_is_the_seed_where_it_can_be(target):
 
 
 def test_aligned_rows_share_an_array_and_others_are_split_by_parent():
-    rows = {0: ["7_0", "8_0"], 1: ["7_0", "8_1"], 2: ["7_0", "9_0"], 3: ["7_0"]}
-    assert by_dependency({index: [f"afterok:{task}" for task in tasks] for index, tasks in rows.items()}) == {
-        ("aftercorr:8", "afterok:7_0"): [0, 1],
-        ("afterok:7_0", "afterok:9_0"): [2],
-        ("afterok:7_0",): [3],
+    rows = {0: ["8_0"], 1: ["8_1"], 2: ["7_2", "9_0"], 3: ["7_0"], 4: ["7_0"]}
+    assert by_dependency(rows) == {
+        ("aftercorr:8?afterany:8",): [0, 1],
+        ("afterany:7_2", "afterany:9_0"): [2],
+        ("afterany:7_0",): [3, 4],
     }
+
+
+def test_many_rows_with_several_parents_wait_for_whole_arrays():
+    rows = {index: [f"7_{index}", f"8_{index}"] for index in range(11)}
+    assert by_dependency(rows) == {("afterany:7", "afterany:8"): list(range(11))}
 
 
 def laid_out(folder, job, seeds, config="", size=1001, is_capped=False, **params):
@@ -83,15 +88,13 @@ def shapes(*args, **options):
 def test_the_points_of_a_sweep_share_an_array_for_each_job(tmp_path):
     assert shapes(tmp_path, "eval-rollout", "0-2", h="1,4,16") == [
         (1,),
-        (9, "afterok:A0_0"),
-        (9, "aftercorr:A1", "afterok:A0_0"),
+        (9, "afterany:A0_0"),
+        (9, "aftercorr:A1?afterany:A1"),
     ]
 
 
 def test_few_points_on_many_shared_runs_follow_their_parents(tmp_path):
-    assert (
-        shapes(tmp_path, "eval-rollout", "0-99", k="1,2")[2:] == [(100, "aftercorr:A1", "afterok:A0_0")] * 2
-    )
+    assert shapes(tmp_path, "eval-rollout", "0-99", k="1,2")[2:] == [(100, "aftercorr:A1?afterany:A1")] * 2
 
 
 def test_under_a_cap_each_array_waits_for_all_before_it(tmp_path):
@@ -102,7 +105,7 @@ def test_under_a_cap_each_array_waits_for_all_before_it(tmp_path):
     ]
 
 
-def test_in_any_sweep_each_run_starts_once_and_waits_for_exactly_its_upstream(tmp_path):
+def test_in_any_sweep_each_run_starts_once_and_waits_for_all_its_upstream(tmp_path):
     config = """jobs:
       a: {command: 'x {{ flags }}', params: {p: 0}}
       b: {command: 'x {{ flags }}', params: {q: 0}, needs: a}
@@ -115,18 +118,21 @@ def test_in_any_sweep_each_run_starts_once_and_waits_for_exactly_its_upstream(tm
         plan, found = laid_out(
             tmp_path, "c", chance.sample(range(30), chance.randint(1, 7)), config, size, **values
         )
-        tasks = {}
+        tasks, behind = {}, {}
         for array in found:
             assert max(array.indices) < size
             for index in array.indices:
                 awaited = set()
-                for kind, _, task in (need.partition(":") for need in array.dependencies):
+                for kind, _, task in (need.partition("?")[0].partition(":") for need in array.dependencies):
                     task += f"_{index}" * (kind == "aftercorr")
                     awaited |= (
                         {tasks[task]}
                         if "_" in task
                         else {r for t, r in tasks.items() if t.startswith(task + "_")}
                     )
-                assert awaited == set(plan.upstream(array.table.run(index)))
+                run = array.table.run(index)
+                behind[run] = awaited.union(*(behind[up] for up in awaited))
+                assert behind[run] >= set(plan.upstream(run))
+                assert awaited == set(plan.upstream(run)) or len(plan.upstream(run)) > 1
             tasks |= {f"{array.name}_{index}": array.table.run(index) for index in array.indices}
         assert sorted(tasks.values(), key=str) == sorted(plan.start, key=str)

@@ -241,3 +241,19 @@ def test_the_readmes_script_is_what_its_config_renders(lab):
     lab.configure(blocks["yaml"])
     rendered = iter(lab("render", "fit", "--seeds", "0-2").stdout.splitlines())
     assert all(line in rendered for line in blocks["bash"].splitlines() if line.strip() != "...")
+
+
+@pytest.mark.parametrize(
+    ("job", "expected"),
+    [
+        ("command: python fit.py", []),
+        ("command: srun python fit.py", ["--ntasks=1"]),
+        ("command: x, resources: {ntasks: 2}", ["--ntasks=2"]),
+        ("command: x, resources: {sbatch: {gpus-per-task: 1}}", ["--ntasks=1"]),
+        ("command: x, resources: {nodes: 2}", ["--ntasks-per-node=1"]),
+    ],
+)
+def test_a_job_asks_for_tasks_only_if_it_needs_them(lab, job, expected):
+    lab.configure(f"jobs:\n  a: {{{job}}}\n")
+    lines = lab("render", "a", "--site", "slurm").stdout.splitlines()
+    assert [line.split()[1] for line in lines if line.startswith("#SBATCH --ntasks")] == expected

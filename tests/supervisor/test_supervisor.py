@@ -111,7 +111,7 @@ def test_secrets_read_back_however_they_are_written():
 @pytest.mark.parametrize(
     ("cgroup", "file"),
     [
-        ("0::/job_1/step_batch", "/job_1/step_batch/memory.events"),
+        ("0::/job_1/step_batch", "/job_1/memory.events"),
         ("4:memory:/job_1", "/memory/job_1/memory.oom_control"),
     ],
 )

@@ -12,9 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from hpcjobs.slurm import expand_ids
 from testbed.daemons import Daemons
 from testbed.layout import ACCOUNT, NAME, NODES, Layout, Settings, has_accounting
-from testbed.needs import LMOD_INIT, SYSTEM_PATH
+from testbed.needs import LMOD_INIT
 from testbed.processes import kill_jobs, stop_group
 from testbed.user import PlainUser
 
@@ -26,8 +27,8 @@ Environment = Mapping[str, str | os.PathLike[str]]
 class Cluster:
     """Two nodes of 8 CPUs and 128000 MB, with the partitions `cpu` and `urgent`; `urgent` preempts."""
 
-    def __init__(self, root: Path, user: PlainUser) -> None:
-        self._layout = Layout(root, user)
+    def __init__(self, root: Path, user: PlainUser, slurm: Path | None) -> None:
+        self._layout = Layout(root, user, slurm)
         self._daemons = Daemons(self._layout)
         self._changes: Settings = {}
         self._children: list[subprocess.Popen[str]] = []
@@ -35,13 +36,14 @@ class Cluster:
         self.home = self._layout.home
         self.logs = self._layout.logs
         self.environment = {
-            "PATH": f"{Path(sys.executable).parent}:{SYSTEM_PATH}",
+            "PATH": f"{Path(sys.executable).parent}:{self._layout.path}",
             "HOME": str(self.home),
             "USER": user.name,
             "LOGNAME": user.name,
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
             "SLURM_CONF": str(self._layout.slurm_conf),
+            "REAL_SLURM": f"{slurm or '/usr'}/bin",  # For tests that wrap its commands.
             "MODULEPATH": str(self._layout.modules),
             # These correct OpenBLAS on processors where its own choice of kernel gives wrong results.
             **{key: value for key, value in os.environ.items() if key.startswith("OPENBLAS_")},
@@ -102,8 +104,8 @@ class Cluster:
 
     def queue(self) -> dict[str, str]:
         """The state of each unfinished job or array task, by its id."""
-        rows = self.run(["squeue", "--noheader", "--array", "--format=%i %T"]).stdout.splitlines()
-        return dict(row.split() for row in rows)
+        reply = self.run(["squeue", "--noheader", "--format=%i %T"], env={"SLURM_BITSTR_LEN": "0"}).stdout
+        return {task: state for ids, state in map(str.split, reply.splitlines()) for task in expand_ids(ids)}
 
     def wait_idle(self, timeout: float = 120) -> None:
         self.wait_until(lambda: not self.queue(), timeout=timeout, what="an empty queue")
@@ -177,6 +179,27 @@ class Cluster:
             # This is refused where the node has already come back by registering.
             self.run(["scontrol", "update", f"NodeName={name}", "State=RESUME"], check=False)
             self._wait_for_nodes()
+
+    @contextmanager
+    def second_cluster(self, name: str) -> Iterator[Path]:
+        """Another controller and its nodes, on the same accounting. Yields its slurm.conf."""
+        root = Path(tempfile.mkdtemp(dir=self._layout.root))
+        layout = Layout(root, self._layout.user, self._layout.slurm)
+        layout.munge_socket = self._layout.munge_socket
+        layout.ports["slurmdbd"] = self._layout.ports["slurmdbd"]
+        layout.create()
+        layout.write_slurm_conf({"ClusterName": name})
+        self._sacctmgr("add", "cluster", name)
+        self._sacctmgr("add", "account", ACCOUNT, f"Cluster={name}")
+        self._sacctmgr("add", "user", self.user, f"Cluster={name}", f"DefaultAccount={ACCOUNT}")
+        daemons = Daemons(layout)
+        try:
+            daemons.start("slurmctld", *NODES)
+            self._wait_for_success(["sinfo", f"--clusters={name}"])
+            yield layout.slurm_conf
+        finally:
+            daemons.stop_all()
+            kill_jobs({"SLURM_CONF": str(layout.slurm_conf)})
 
     # Starting and stopping
 

@@ -3,7 +3,6 @@
 import subprocess
 
 from testbed.layout import NODES, Layout
-from testbed.needs import SYSTEM_PATH
 from testbed.processes import stop_group
 
 
@@ -11,6 +10,7 @@ class Daemons:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._running: dict[str, subprocess.Popen[bytes]] = {}
+        stepd = ["-d", f"{layout.slurm}/bin/slurmstepd"] if layout.slurm else []
         self._commands = {
             "munge": [
                 "munged",
@@ -32,7 +32,7 @@ class Daemons:
             ],
             "slurmdbd": ["slurmdbd", "-D"],
             "slurmctld": ["slurmctld", "-D"],
-            **{node: ["slurmd", "-D", "-N", node] for node in NODES},
+            **{node: ["slurmd", "-D", "-N", node, *stepd] for node in NODES},
         }
 
     def start(self, *names: str) -> None:
@@ -44,7 +44,7 @@ class Daemons:
                     # KILL, because a stalled controller would never act on TERM.
                     self._layout.user.command(*self._commands[name], parent_death_signal="KILL"),
                     cwd=self._layout.root,
-                    env={"PATH": SYSTEM_PATH, "SLURM_CONF": str(self._layout.slurm_conf)},
+                    env={"PATH": self._layout.path, "SLURM_CONF": str(self._layout.slurm_conf)},
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

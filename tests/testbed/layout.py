@@ -4,9 +4,9 @@ import os
 import secrets
 import socket
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path
 
+from testbed.needs import SYSTEM_PATH
 from testbed.user import PlainUser
 
 NAME = "testbed"
@@ -23,7 +23,11 @@ Settings = Mapping[str, object]
 
 
 class Layout:
-    def __init__(self, root: Path, user: PlainUser) -> None:
+    """`slurm` is the prefix of a Slurm to use instead of the system's."""
+
+    def __init__(self, root: Path, user: PlainUser, slurm: Path | None) -> None:
+        self.slurm = slurm
+        self.path = f"{slurm}/bin:{SYSTEM_PATH}" if slurm else SYSTEM_PATH
         self.root = root
         self.user = user
         self.ports = _free_ports("slurmctld", "slurmdbd", "mariadb", *NODES)
@@ -45,6 +49,9 @@ class Layout:
         _write(self.munge_key, secrets.token_hex(64), mode=0o600)
         _write(self.root / "slurmdbd.conf", _lines(self._slurmdbd_settings()), mode=0o600)
         self.write_slurm_conf({})
+        if self.slurm:
+            _write(self.root / "cgroup.conf", "CgroupPlugin=disabled\n")
+        _write(self.root / "mail", f'#!/bin/sh\necho "$*" >> {self.logs}/mail\n', mode=0o755)
         self._write_devices()
         self._write_modules()
         self.root.chmod(0o755)
@@ -72,6 +79,7 @@ class Layout:
     def _slurm_settings(self) -> Settings:
         return {
             "ClusterName": NAME,
+            "PluginDir": self.slurm and self.slurm / "plugins",
             "SlurmctldHost": f"{HOST}(127.0.0.1)",
             "SlurmctldPort": self.ports["slurmctld"],
             "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
@@ -85,7 +93,7 @@ class Layout:
             "SlurmdPidFile": self.root / "%n.pid",
             "SlurmctldLogFile": self.logs / "slurmctld.log",
             "SlurmdLogFile": self.logs / "%n.log",
-            "MailProg": "/bin/true",
+            "MailProg": self.root / "mail",
             "MpiDefault": "none",
             # Without root there are no cgroups, so memory is enforced by polling.
             "ProctrackType": "proctrack/linuxproc",
@@ -103,7 +111,7 @@ class Layout:
             "PreemptType": "preempt/partition_prio",
             "PreemptMode": "REQUEUE",
             "KillWait": 5,
-            "ReturnToService": 2,
+            "ReturnToService": 1,
             "MaxArraySize": 1001,
             "MaxJobCount": 50000,
             "AccountingStorageType": "accounting_storage/slurmdbd",
@@ -117,6 +125,7 @@ class Layout:
 
     def _slurmdbd_settings(self) -> Settings:
         return {
+            "PluginDir": self.slurm and self.slurm / "plugins",
             "DbdHost": HOST,
             "DbdAddr": "127.0.0.1",
             "DbdPort": self.ports["slurmdbd"],
@@ -165,7 +174,18 @@ def _write(path: Path, text: str, mode: int = 0o644) -> None:
 
 
 def _free_ports(*names: str) -> dict[str, int]:
-    # All stay bound until the last is chosen, so that no two are the same.
-    with ExitStack() as stack:
-        servers = {name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in names}
-        return {name: server.getsockname()[1] for name, server in servers.items()}
+    """Below the ports that Linux gives to outgoing connections, which could take one while a daemon is down.
+
+    Each of pytest's workers has a thousand of its own.
+    """
+    first = 20_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 12 * 1000
+    free = filter(_is_free, secrets.SystemRandom().sample(range(first, first + 1000), 1000))
+    return {name: next(free) for name in names}
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True

@@ -28,6 +28,10 @@ def chromium() -> str:
     return found
 
 
+def current_slurm() -> Path:
+    return _named_by("HPCJOBS_TEST_SLURM")
+
+
 def apptainer() -> Path:
     return _named_by("HPCJOBS_TEST_APPTAINER")
 

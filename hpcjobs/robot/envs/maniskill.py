@@ -46,7 +46,7 @@ _MODULES_WITH_MATERIALS = (
 )
 _find_component = sapien.Entity.find_component_by_type
 
-_DOWNLOAD_GPU_PHYSICS = 'python -c "import sapien; sapien.physx.enable_gpu()"'
+_PHYSX_RELEASES = "https://github.com/sapien-sim/physx-precompiled/releases/download"
 
 
 class _NullVisual:
@@ -327,6 +327,8 @@ def check_sim_backend(asked: str) -> None:
         # SAPIEN would download it here, with no time-out and no lock against the other seeds.
         if not library.exists():
             raise InputError(
-                f"--sim-backend {asked} needs {library}. Fetch it on the login node: {_DOWNLOAD_GPU_PHYSICS}"
+                f"--sim-backend {asked} needs {library}. Fetch it on the login node: "
+                f"curl -fLO {_PHYSX_RELEASES}/{library.parent.name}/linux-so.zip && "
+                f"python3 -m zipfile -e linux-so.zip {library.parent}"
             )
     say(f"sim backend: {backend}{' (auto)' if asked == 'auto' else ''}")
