@@ -20,6 +20,7 @@ from ..dispatch.slurm_backend import SbatchRefused
 from ..errors import InputError
 from ..plan.groups import Group
 from ..plan.resolving import resolve
+from ..records.shell_names import without_comments
 from .checks import CheckResult, add_probe, comment_result, probe_results, task_names, try_check
 from .job import diagnostic_job, environment_only
 
@@ -82,7 +83,7 @@ def _environment_key(group: Group, on_node: bool) -> str:
 def _check_programs(config: Config, job: Job) -> Iterator[CheckResult]:
     """Look for the FILE of `python FILE`, unless the job may make it first or run it in another folder."""
     command = " ".join(spelling(word.template) for word in job.command)
-    code = re.sub(r"(?m)(^|\s)#.*", "", f"{job.setup.text() if job.setup else ''}\n{command}")
+    code = without_comments(f"{job.setup.text() if job.setup else ''}\n{command}")
     moves = r"\b(cd|pushd|source|eval|git|tar|unzip|cp|rsync|ssh)\s|(?m:^\s*\. )|--(pwd|cwd|chdir)\b"
     if job.template or re.search(moves, code):
         return

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import re
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 from ..config.project import Config
 from ..errors import InputError
+from ..records.processes import output_of
 
 log = logging.getLogger("hpcjobs")
 
@@ -38,7 +37,7 @@ def torch_to_install(config: Config, venv: Path) -> list[str]:
     ]
     if found and "+" in found[0]:  # A build from another index is the user's own choice.
         return []
-    report = _nvidia_smi()
+    report = output_of(["nvidia-smi"]) or ""  # A login node with a driver usually has the nodes'.
     shown = re.search(r"CUDA (?:\w+ )?Version *: *(\d+)", report)
     cuda = config.site.cuda or (int(shown[1]) if shown else None)
     gpus = report if config.site.is_local else _gpu_names(config)
@@ -75,15 +74,6 @@ def torch_to_install(config: Config, venv: Path) -> list[str]:
 
 def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]
-
-
-def _nvidia_smi() -> str:
-    """What the driver of this machine reports. A login node that has one usually has the nodes'."""
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        return subprocess.check_output(
-            ["nvidia-smi"], stderr=subprocess.DEVNULL, text=True, errors="replace", timeout=30
-        )
-    return ""
 
 
 def _gpu_names(config: Config) -> str:
