@@ -72,6 +72,8 @@ python:
 	$(BIN)/python -m pip install --quiet --editable '.[robot]'
 	@touch $@
 
+# The tests use only the packer of openpi-client, which would otherwise take numpy back to version 1.
 .venv/.dev: .venv/.robot
 	$(BIN)/python -m pip install --quiet --editable '.[robot,dev]'
+	$(BIN)/python -m pip install --quiet --no-deps openpi-client
 	@touch $@

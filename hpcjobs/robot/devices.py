@@ -1,9 +1,8 @@
 """Chooses or checks the torch device. It never falls back from CUDA to the CPU silently."""
 
+import importlib.util
 import os
 import re
-
-import torch
 
 from ..training.progress import say
 from .program import InputError
@@ -12,7 +11,13 @@ _GPUS_OF_THE_JOB = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 
 
 def choose_device(asked: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", asked):
+        raise InputError(f'unknown --device "{asked}". Use auto, cpu, cuda or cuda:N.')
+    if not importlib.util.find_spec("torch"):  # The policy uses another library, such as JAX.
+        return asked if asked != "auto" else "cuda" if _has_slurm_gpu() else "cpu"
     if asked == "auto":
+        import torch
+
         device = "cuda" if torch.cuda.is_available() else "cpu"
         if device == "cpu" and _has_slurm_gpu():
             raise InputError(
@@ -20,8 +25,6 @@ def choose_device(asked: str) -> str:
             )
         say(f"device: {device} (auto)")
         return device
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", asked):
-        raise InputError(f'unknown --device "{asked}". Use auto, cpu, cuda or cuda:N.')
     if asked != "cpu":
         require_cuda("--device", asked, instead="cpu")
     say(f"device: {asked}")
@@ -29,6 +32,8 @@ def choose_device(asked: str) -> str:
 
 
 def require_cuda(flag: str, asked: str, instead: str) -> None:
+    import torch
+
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if int(asked.partition(":")[2] or 0) >= count:
         raise InputError(
@@ -44,6 +49,8 @@ def _has_slurm_gpu() -> bool:
 
 
 def _why_no_cuda() -> str:
+    import torch
+
     seen = f"torch {torch.__version__} sees 0 CUDA devices"
     try:
         # is_available() hides the reason: a build without CUDA, an old driver, or none in the container.

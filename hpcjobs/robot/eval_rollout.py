@@ -1,5 +1,6 @@
-"""Evaluate a chunked policy by online rollout in ManiSkill, from held-out starts and from the dataset's."""
+"""Evaluate a policy by online rollout, in ManiSkill, Gymnasium, Meta-World or a simulator of your own."""
 
+from ..training import Preflight
 from . import program
 from .options import Parser, options_of
 from .settings import EvalSettings
@@ -11,10 +12,14 @@ def parser() -> Parser:
 
 def main() -> None:
     settings = EvalSettings(**vars(parser().values()))
-    with program.importing("torch", "mani_skill", "h5py"):
+    with program.importing(*settings.choices.packages, *(["h5py"] if settings.dataset else [])):
         from .evaluation.run import evaluate
+        from .evaluation.setup_checks import check_setup
 
-    evaluate(settings)
+    if preflight := Preflight():
+        check_setup(settings, preflight)
+    else:
+        evaluate(settings)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Only the standard library is imported here, so that `--help` works in any Python
 """
 
 import argparse
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
@@ -14,7 +15,15 @@ from typing import Any, NoReturn, get_args, get_origin
 from .program import InputError, suggest
 
 REQUIRED: Any = MISSING
-_JOB_TYPES = {int: "int", float: "float", str: "str", bool: "bool", Path: "path", tuple: "list"}
+_JOB_TYPES = {
+    int: "int",
+    float: "float",
+    str: "str",
+    bool: "bool",
+    Path: "path",
+    tuple: "list",
+    dict: "mapping",
+}
 
 
 @dataclass(frozen=True)
@@ -36,8 +45,12 @@ class Option:
     """Whether the value is part of a run's identity. With "unless default", only another value is."""
     job_default: str | None = None
     """The job's default, where it is a template such as `{{ train.out }}`."""
+    job_type: str | None = None
+    """The job's type, where that does not follow from `type`."""
 
     def parse(self, flag: str, text: str) -> Any:
+        if get_origin(self.type) is dict:
+            return _parse_mapping(text)
         if get_origin(self.type) is not tuple:
             return self._parse_one(self.type, flag, text)
         items = [item.strip() for item in text.split(",") if item.strip()]
@@ -49,7 +62,7 @@ class Option:
         """Return the option as an entry of a job's `params`."""
         default = list(self.default) if isinstance(self.default, tuple) else self.default
         entry = {
-            "type": _JOB_TYPES[get_origin(self.type) or self.type],
+            "type": self.job_type or _JOB_TYPES[get_origin(self.type) or self.type],
             "default": self.job_default or default,
         }
         if self.type in (int, float):
@@ -104,6 +117,16 @@ class Option:
         if self.above is not None:
             return f"above {self.above}" if self.max is None else f"above {self.above} and at most {self.max}"
         return f"of at least {self.min or 0}" if self.max is None else f"from {self.min or 0} to {self.max}"
+
+
+def _parse_mapping(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("""expected a JSON object, like '{"key": "value"}'""")
+    return value
 
 
 def option(default: Any, help: str, **details: Any) -> Any:

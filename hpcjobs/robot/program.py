@@ -10,8 +10,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from ..records.atomic import atomic_write
+from ..rollout_names import install_advice
 from ..training import signals
 from ..training.checkpoints import file_sha256
 from ..training.progress import say
@@ -47,15 +49,23 @@ def importing(*packages: str) -> Iterator[None]:
     and at exit.
     """
     if missing := [package for package in packages if importlib.util.find_spec(package) is None]:
-        raise InputError(
-            f"{sys.executable} has no {', '.join(missing)}. In hpcjobs' checkout: pip install '.[robot]'"
-        )
+        raise InputError(f"{sys.executable} has no {', '.join(missing)}. {install_advice(missing)}")
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+def import_users_module(name: str, setting: str) -> ModuleType:
+    """Import from the working folder too. `setting` says where the user has named the module."""
+    if os.getcwd() not in sys.path[:1]:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except (ImportError, SyntaxError) as error:
+        raise InputError(f"{setting}: {first_line(error)}. Make it importable from {os.getcwd()}.") from error
 
 
 def run(main: Callable[[], None]) -> None:

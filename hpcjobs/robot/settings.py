@@ -11,7 +11,9 @@ import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from ..rollout_names import RolloutChoices, is_pattern
 from .options import REQUIRED, option, options_of
 from .program import InputError
 
@@ -27,6 +29,7 @@ _MAX_SEED = 2**63 - 1
 _ALGORITHM_DEFAULTS = {"grpo": {"lr": 1e-5, "noise": 0.05}, "ppo": {"lr": 3e-4, "noise": 0.5}}
 _BANDIT, _DIFFICULTY, _PHASES = (f"curriculum == '{name}'" for name in ("bandit", "difficulty", "phases"))
 _ASYNC = "mode == 'async'"
+_RGB = "obs_mode == 'rgb'"
 
 
 def _by_algorithm(name: str) -> str:
@@ -55,26 +58,80 @@ class TrainSettings:
     steps: int = option(3000, "updates; 0 gives an untrained policy", min=0)
     batch_size: int = option(128, "chunks in an update", min=1)
     lr: float = option(0.002, "the peak learning rate", above=0)
+    obs_mode: str = option(
+        "state", "state, or rgb to learn from pictures", choices=("state", "rgb"), identity="unless default"
+    )
+    cameras: tuple[str, ...] = option(("base_camera",), "rgb: the cameras, separated by commas", when=_RGB)
+    image_size: int = option(64, "rgb: the width and height of a picture", min=16, max=512, when=_RGB)
+    checkpoint_every: int = option(
+        0, "also keep checkpoints/step_N.pt at this interval; 0 is never", min=0, identity="unless default"
+    )
     device: str = option("auto", "auto, cpu, cuda or cuda:N", identity=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings:
-    checkpoint: Path = option(
-        REQUIRED,
-        "written by train, or whatever --policy loads",
+    checkpoint: str | None = option(
+        None,
+        "written by train, or whatever --policy loads; with a *, the best of all that match",
         metavar="FILE",
+        job_type="path",
         job_default="{{ train.out }}/best.pt",
     )
-    dataset: Path = option(REQUIRED, _DATASET, metavar="PATH", job_default="{{ train.dataset }}")
+    dataset: Path | None = option(None, _DATASET, metavar="PATH", job_default="{{ train.dataset }}")
     out: Path = option(REQUIRED, "the result, as JSON", metavar="FILE")
-    tasks: tuple[str, ...] | None = option(None, _TASKS, job_default="{{ train.tasks }}")
-    policy: str | None = option(None, "module:factory, importable from the working folder")
+    tasks: tuple[str, ...] | None = option(
+        None,
+        "PushCube, gym:ID, metaworld:NAME or MODULE:NAME, separated by commas (default: the dataset's)",
+        job_default="{{ train.tasks }}",
+    )
+    policy: str | None = option(
+        None,
+        "module:factory, maniskill:ppo, maniskill:sac, maniskill:bc, openpi://HOST:PORT or vla-eval://HOST:PORT",
+    )
+    env_kwargs: dict[str, Any] | None = option(
+        None, "arguments of the tasks", metavar="JSON", identity="unless default"
+    )
+    instruction: str | None = option(
+        None, "what the policy is told, in place of the task's own", identity="unless default"
+    )
+    control_mode: str | None = option(
+        None, "ManiSkill's, for a policy that does not give one", identity="unless default"
+    )
+    success: str = option(
+        "auto",
+        "outside ManiSkill: auto, info.KEY, terminated, truncated, return>=N or none",
+        identity="unless default",
+    )
+    execute: int = option(
+        0, "actions taken from each chunk; 0 is all, or 1 with --ensemble", min=0, identity="unless default"
+    )
+    ensemble: float | None = option(
+        None,
+        "blend overlapping chunks, with this decay of the newer ones' weights",
+        min=-10,
+        max=10,
+        identity="unless default",
+    )
+    observation_keys: dict[str, Any] | None = option(
+        None, "for a server: each of its keys, and what goes there", metavar="JSON", identity="unless default"
+    )
+    image_size: str | None = option(None, "for a server: such as 224 or 320x240", identity="unless default")
+    server_timeout: int = option(300, "seconds that a server may take for one answer", min=1, identity=False)
+    split: str = option(
+        "held_out", "held_out or validation", choices=("held_out", "validation"), identity="unless default"
+    )
+    validation_starts: int = option(
+        100, "starts on which the best of several checkpoints is chosen", min=1, identity="unless default"
+    )
+    shards: int = option(
+        1, "array tasks for each seed, under hpcjobs submit", min=1, max=1000, identity=False
+    )
     seed: int = option(0, "for a policy that samples; the starts do not depend on it", min=0)
     max_groups: int = option(100, "starts, spread evenly over the tasks", min=1)
     k: int = option(1, "rollouts from each start", min=1)
     max_episode_steps: int = option(
-        0, "steps in an episode; 0 is the dataset's limit", min=0, identity="unless default"
+        0, "steps in an episode; 0 is the dataset's or the task's limit", min=0, identity="unless default"
     )
     stop_at_success: bool = option(
         False, "end each episode at its first success; changes success_at_end", identity="unless default"
@@ -99,6 +156,30 @@ class EvalSettings:
         "auto", "physx_cpu (which auto means), physx_cuda or physx_cuda:N", identity=False
     )
     render_backend: str = option("auto", "auto, cpu, cuda, cuda:N or none", identity=False)
+
+    def __post_init__(self) -> None:
+        try:
+            self.choices.check()
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+    @property
+    def choices(self) -> RolloutChoices:
+        return RolloutChoices(
+            policy=self.policy,
+            checkpoint=self.checkpoint,
+            has_dataset=bool(self.dataset),
+            tasks=self.tasks or (),
+            env_kwargs=self.env_kwargs or {},
+            control_mode=self.control_mode,
+            success=self.success,
+            observation_keys=self.observation_keys or {},
+            image_size=self.image_size,
+        )
+
+    @property
+    def compares_checkpoints(self) -> bool:
+        return is_pattern(self.checkpoint)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,6 +47,13 @@ def evaluate(dataset, checkpoint, tmp_path):
     return lambda *words, **values: Program("eval_rollout", *words, **{**defaults, **values})
 
 
+@pytest.fixture
+def walk(tmp_path):
+    """Starts a small evaluation in a lab's own simulator, which writes result.json in the test's folder."""
+    defaults = {"tasks": "simulators:walk", "policy": "simulators:Homing", "max_groups": 12, "device": "cpu"}
+    return lambda **values: Program("eval_rollout", **{**defaults, "out": tmp_path / "result.json", **values})
+
+
 @pytest.fixture(scope="session")
 def lavapipe():
     """The environment in which Vulkan draws on the CPU."""

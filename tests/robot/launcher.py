@@ -18,12 +18,17 @@ PATIENCE_S = 300
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["hpcjobs.robot.evaluation.run", "hpcjobs.robot.bc.training", "torch._dynamo"]
+    [
+        "hpcjobs.robot.evaluation.run",
+        "hpcjobs.robot.evaluation.maniskill_simulation",
+        "hpcjobs.robot.bc.training",
+        "torch._dynamo",
+    ]
 )
 
 
 def flags(**values):
-    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
 
 
 def read_json(path):

@@ -117,3 +117,22 @@ class WrongSizedCamera(NoCameras):
 
 def nothing(checkpoint, device):
     return None
+
+
+class Remembering(Spy):
+    history = 2
+
+
+class Wrist(Spy):
+    obs_mode = "rgb+depth+segmentation"
+    cameras = {"hand_camera": (32, 24)}  # noqa: RUF012
+
+
+def miswired(checkpoint, device):
+    """Our own checkpoint, with x and z swapped and y flipped."""
+    from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
+
+    policy = ClonedPolicy(load_checkpoint(checkpoint), checkpoint, device)
+    act = policy.act
+    policy.act = lambda seen: act(seen)[..., [2, 1, 0, 3]] * torch.tensor([1, -1, 1, 1])
+    return policy

@@ -6,9 +6,8 @@ pytest.importorskip("torch")
 pytest.importorskip("h5py")
 
 from hpcjobs.robot.data.dataset import Demo, TaskDemos
-from hpcjobs.robot.envs.tasks import Start, Task
+from hpcjobs.robot.envs.tasks import SeenStarts, Start, Task
 from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, groups_to_check, plan_groups
-from hpcjobs.robot.policies.network import SeenStarts
 
 
 def demos(name, seeds):

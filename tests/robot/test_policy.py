@@ -40,9 +40,17 @@ def test_a_policy_sees_what_maniskill_itself_would_show(evaluate, lavapipe, tmp_
 
 
 def test_the_example_in_the_manual_works(evaluate, tmp_path):
-    manual = (HERE.parents[1] / "docs/robot.md").read_text()
+    manual = (HERE.parents[1] / "docs/evaluate.md").read_text()
     (tmp_path / "pusher.py").write_text(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
-    evaluate(policy="pusher:Pusher", tasks="PushCube", max_groups=4, max_episode_steps=0, cwd=tmp_path).wait()
+    evaluate(
+        policy="pusher:Pusher",
+        tasks="PushCube",
+        max_groups=4,
+        max_episode_steps=0,
+        dataset=None,
+        checkpoint=None,
+        cwd=tmp_path,
+    ).wait()
     assert read_json(tmp_path / "result.json")["_held_out"]["pass1"] == 1
 
 

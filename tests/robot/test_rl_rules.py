@@ -17,7 +17,7 @@ from hpcjobs.robot.data.dataset import read_dataset
 from hpcjobs.robot.envs.pool import EnvWorker
 from hpcjobs.robot.envs.scene import Scene
 from hpcjobs.robot.envs.tasks import Start, Task
-from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, held_out_seeds
+from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED, held_out_seeds, validation_seeds
 from hpcjobs.robot.policies.network import ChunkNetwork, NetworkLayout, load_checkpoint
 from hpcjobs.robot.rl import objectives
 from hpcjobs.robot.rl.learners import Grpo, Hyperparameters, Ppo
@@ -31,7 +31,6 @@ from hpcjobs.robot.rl.rollouts import (
     run_group_with,
     state_and_action_sizes,
 )
-from hpcjobs.robot.rl.scoring import validation_seeds
 from hpcjobs.robot.rl.starts import StartSampler
 from hpcjobs.robot.rl.trainer import PolicySelector
 from hpcjobs.training import Lesson

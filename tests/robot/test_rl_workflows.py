@@ -1,6 +1,5 @@
 """The `rl` job, the shipped examples and the benchmark, through `hpcjobs submit` on this machine."""
 
-import shutil
 import sys
 
 import pytest
@@ -12,12 +11,6 @@ from hpcjobs.request import open_project
 from hpcjobs.robot.rl.__main__ import parser
 
 SMALL = ["groups=2", "mini_batch=2", "k=2", "max_groups=2", "validation_starts=0", "workers=1"]
-
-
-def example(lab, name):
-    for path in (CHECKOUT / "examples" / name).glob("*.*"):
-        shutil.copy(path, lab.folder)
-    lab.write("hpcjobs.local.yaml", "site: local")
 
 
 def test_the_job_has_the_programs_flags_and_defaults(lab):
@@ -51,7 +44,7 @@ def test_a_diverged_seed_has_the_cause_nan_loss(lab, dataset):
 
 
 def test_gated_rl_goes_from_demonstrations_to_a_verdict_and_falls_back(lab):
-    example(lab, "gated_rl")
+    lab.copy_example("gated_rl")
     small = ["eval-rollout.max_groups=4", "rl.max_groups=4", "rl.updates=1", "rl.groups=2", "rl.k=2"]
     lab("submit", "verdict", "baseline.level=0", "rl.validation_starts=2", *small)
     baseline = lab.out("baseline")
@@ -72,7 +65,7 @@ def test_gated_rl_goes_from_demonstrations_to_a_verdict_and_falls_back(lab):
 
 def test_async_grpo_keeps_its_bound_and_weighs_its_tasks(lab, dataset, checkpoint):
     pytest.importorskip("ray")
-    example(lab, "async_grpo")
+    lab.copy_example("async_grpo")
     # One node needs no launcher: the program starts its own Ray.
     config = lab.folder / "hpcjobs.yaml"
     config.write_text(config.read_text().replace("ray: true", "ray: false"))
@@ -84,7 +77,7 @@ def test_async_grpo_keeps_its_bound_and_weighs_its_tasks(lab, dataset, checkpoin
 
 
 def test_adaptive_difficulty_raises_the_level_of_a_task_that_goes_well(lab, dataset, checkpoint):
-    example(lab, "adaptive_difficulty")
+    lab.copy_example("adaptive_difficulty")
     given = [f"dataset={dataset}", f"warm_start={checkpoint}", "tasks=PushCube", "curve_starts=1"]
     lab("submit", "rl", *given, "updates=3", "difficulty_window=2", "noise=0.02", *SMALL)
     rows = updates(lab.out("rl"))
@@ -93,7 +86,7 @@ def test_adaptive_difficulty_raises_the_level_of_a_task_that_goes_well(lab, data
 
 
 def test_phases_go_forward_and_each_checkpoint_is_pushed(lab, dataset):
-    example(lab, "phases")
+    lab.copy_example("phases")
     quick = ["phase_thresholds=[0,0]", "phase_episodes=8", "phase_window=4", "updates=5"]
     lab("submit", "rl", f"dataset={dataset}", *quick, *SMALL)
     assert [row["phases/phase"] for row in updates(lab.out("rl"))] == [1, 2, 2, 3, 3]

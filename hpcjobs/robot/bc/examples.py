@@ -1,4 +1,4 @@
-"""Turns demonstrations into examples: a state, and the h actions that followed it."""
+"""Turns demonstrations into examples: an observation, and the h actions that followed it."""
 
 import hashlib
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ class DemoEpisode:
     demo: Demo
     states: Array
     actions: Array
+    pictures: Array | None = None
+    """For a vision policy: at each step, the cameras' pictures with their channels joined."""
 
 
 @dataclass(frozen=True)
@@ -31,22 +33,26 @@ class Examples:
     actions: torch.Tensor
     chunk_rows: torch.Tensor
     """For each input, the h rows of `actions` that follow it."""
+    pictures: torch.Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def take(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.inputs[rows], self.actions[self.chunk_rows[rows]]
+    def take(self, rows: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """Return the network's arguments, and the chunks that it should give."""
+        pictures = [] if self.pictures is None else [self.pictures[rows].to(self.inputs.device)]
+        return [self.inputs[rows], *pictures], self.actions[self.chunk_rows[rows]]
 
 
 def load_episodes(dataset: Sequence[TaskDemos]) -> list[DemoEpisode]:
     progress = Progress(sum(len(part.demos) for part in dataset), "demonstrations loaded")
-    episodes: list[DemoEpisode] = []
-    for part in dataset:
-        first = len(episodes)
-        for episode in _episodes(part, progress):
-            episodes.append(episode)
-            _check(episode, same_task=episodes[first], any_task=episodes[0])
+    return checked_episodes([episode for part in dataset for episode in _episodes(part, progress)])
+
+
+def checked_episodes(episodes: list[DemoEpisode]) -> list[DemoEpisode]:
+    firsts: dict[str, DemoEpisode] = {}
+    for episode in episodes:
+        _check(episode, same_task=firsts.setdefault(episode.task, episode), any_task=episodes[0])
     return episodes
 
 
@@ -70,13 +76,18 @@ def make_examples(episodes: Sequence[DemoEpisode], layout: NetworkLayout, device
         first += steps
     inputs = [layout.encode(episode.task, episode.states) for episode in episodes]
     actions = [episode.actions for episode in episodes]
-    return Examples(*(torch.tensor(np.concatenate(part), device=device) for part in (inputs, actions, rows)))
+    states, taken, chunks = (torch.tensor(np.concatenate(x), device=device) for x in (inputs, actions, rows))
+    # These stay on the host, since they may not fit a GPU slice.
+    pictures = [episode.pictures for episode in episodes if episode.pictures is not None]
+    return Examples(states, taken, chunks, torch.from_numpy(np.concatenate(pictures)) if pictures else None)
 
 
 def episodes_digest(episodes: Sequence[DemoEpisode]) -> str:
     content = hashlib.sha256()
     for episode in episodes:
         content.update(episode.task.encode() + episode.states.tobytes() + episode.actions.tobytes())
+        if episode.pictures is not None:
+            content.update(episode.pictures.tobytes())
     return content.hexdigest()
 
 
@@ -95,10 +106,11 @@ def _episodes(part: TaskDemos, progress: Progress) -> list[DemoEpisode]:
         if states is None:
             if replayer is None:
                 with program.importing("mani_skill"):
-                    from .replay import Replayer
+                    from ..data.replay import Replayer
+                    from ..envs.scene import Scene, StartChecker
 
                 say(f"{demo.file} has no state observations: replaying it")
-                replayer = Replayer(part.task)
+                replayer = Replayer(Scene(part.task), StartChecker(part.task))
             was_fast = not replayer.differed
             states = replayer.observations(demo, trajectory)
             if was_fast and replayer.differed:

@@ -13,16 +13,16 @@ from ...training import Interruption
 from ...training.progress import Progress, say
 from ..data.dataset import read_dataset
 from ..devices import choose_device
+from ..envs.tasks import SeenStarts
 from ..policies.network import (
     Checkpoint,
-    ChunkNetwork,
     NetworkLayout,
-    SeenStarts,
+    VisionLayout,
     read_tensors,
     save_checkpoint,
     write_tensors,
 )
-from ..program import RobotError, make_folder, write_json, write_text
+from ..program import RobotError, importing, make_folder, write_json, write_text
 from ..settings import TrainSettings
 from .examples import DemoEpisode, Examples, episodes_digest, load_episodes, make_examples, split_episodes
 
@@ -48,7 +48,7 @@ class _Trainer:
     def __init__(self, settings: TrainSettings, data: _TrainingData, device: str) -> None:
         self._settings, self._data = settings, data
         torch.manual_seed(settings.seed)
-        self._network = ChunkNetwork(data.layout).to(device)
+        self._network = data.layout.network().to(device)
         self._network.fit_scales(data.training.inputs)
         self._optimizer = torch.optim.AdamW(self._network.parameters(), weight_decay=0.01, fused=True)
         self._batches = torch.Generator().manual_seed(settings.seed)
@@ -106,18 +106,18 @@ class _Trainer:
 
     def _loss(self, examples: Examples, rows: torch.Tensor) -> torch.Tensor:
         inputs, actions = examples.take(rows)
-        return torch.nn.functional.l1_loss(self._network(inputs), actions)
+        return torch.nn.functional.l1_loss(self._network(*inputs), actions)
 
     @torch.no_grad()
     def _mean_loss(self, examples: Examples, limit: int) -> float:
+        limit = limit if examples.pictures is None else limit // 16
         return float(self._loss(examples, torch.arange(0, len(examples), math.ceil(len(examples) / limit))))
 
 
 def train(settings: TrainSettings) -> None:
     # Threads change the order of sums, and so the result. This network is too small to gain much from them.
     torch.set_num_threads(1)
-    device = choose_device(settings.device)
-    data = _load_data(settings, device)
+    device, data = _load_data(settings)
     make_folder(settings.out)
     trainer = _Trainer(settings, data, device)
     recipe = _recipe(settings, data, device)
@@ -127,19 +127,34 @@ def train(settings: TrainSettings) -> None:
     save_checkpoint(settings.out / "final.pt", trainer.checkpoint(best=False))
     write_json(settings.out / "train.json", {**_scores(trainer, data.is_validated), **recipe})
     (settings.out / _RESUME).unlink(missing_ok=True)
+    if settings.obs_mode == "rgb":
+        from .frames import remove_frames
+
+        remove_frames(settings.out)
     say(f"{settings.out / 'best.pt'}: val_loss {trainer.best['val_loss']:.4f} at step {trainer.best['step']}")
 
 
-def _load_data(settings: TrainSettings, device: str) -> _TrainingData:
+def _load_data(settings: TrainSettings) -> tuple[str, _TrainingData]:
+    """Also returns the device, which can be chosen only after the workers that draw are forked."""
     dataset = read_dataset(settings.dataset, settings.tasks)
-    episodes = load_episodes(dataset)
+    cameras = dict.fromkeys(settings.cameras, (settings.image_size, settings.image_size))
+    if settings.obs_mode == "rgb":
+        with importing("mani_skill"):
+            from .frames import start_drawing
+
+        with start_drawing(cameras, settings.out) as drawer:
+            device, episodes = choose_device(settings.device), drawer.episodes(dataset)
+    else:
+        device, episodes = choose_device(settings.device), load_episodes(dataset)
     training, validation = split_episodes(episodes)
     say(f"{len(dataset)} tasks: {len(training)} episodes for training, {len(validation)} for validation")
     if not validation:
         say("no task has a second start to validate on, so the training loss picks best.pt")
     sizes = {episode.task: episode.states.shape[1] for episode in episodes}
     layout = NetworkLayout(sizes, episodes[0].actions.shape[1], settings.h)
-    return _TrainingData(
+    if settings.obs_mode == "rgb":
+        layout = VisionLayout(**asdict(layout), cameras=cameras)
+    return device, _TrainingData(
         layout,
         dataset[0].task.control_mode,
         make_examples(training, layout, device),
@@ -161,9 +176,12 @@ def _seen_starts(task: str, training: Sequence[DemoEpisode], validation: Sequenc
 
 def _recipe(settings: TrainSettings, data: _TrainingData, device: str) -> dict[str, Any]:
     """Return the settings that decide the result. The dataset is hashed, since a node may stage a copy."""
+    unused = ["dataset", "out", *([] if settings.checkpoint_every else ["checkpoint_every"])]
+    if settings.obs_mode == "state":
+        unused += ["obs_mode", "cameras", "image_size"]
     return {
         "version": FORMAT_VERSION,
-        **{name: value for name, value in asdict(settings).items() if name not in ("dataset", "out")},
+        **{name: value for name, value in asdict(settings).items() if name not in unused},
         "tasks": ",".join(data.layout.state_sizes),
         "device": device,
         "control_mode": data.control_mode,
@@ -179,8 +197,8 @@ def _resume_or_start(trainer: _Trainer, out: Path, recipe: dict[str, Any]) -> No
         return
     if (out / _RESUME).exists():
         say(f"{out / _RESUME} is damaged or from other settings: starting again")
-    for name in _OUTPUTS:
-        (out / name).unlink(missing_ok=True)
+    for path in (*(out / name for name in _OUTPUTS), *out.glob("checkpoints/step_*.pt")):
+        path.unlink(missing_ok=True)
     trainer.validate()
 
 
@@ -191,6 +209,12 @@ def _learn(trainer: _Trainer, settings: TrainSettings, recipe: dict[str, Any]) -
         while trainer.step < settings.steps:
             trainer.update()
             progress.advance()
+            every = settings.checkpoint_every
+            if every and (trainer.step % every == 0 or trainer.step == settings.steps):
+                make_folder(settings.out / "checkpoints")
+                save_checkpoint(
+                    settings.out / f"checkpoints/step_{trainer.step}.pt", trainer.checkpoint(best=False)
+                )
             if due := trainer.step % interval == 0 or trainer.step == settings.steps:
                 trainer.validate()
                 _write_best_and_curve(trainer, settings.out)

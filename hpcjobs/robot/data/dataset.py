@@ -56,7 +56,9 @@ class Trajectory:
     observations: Array | None
     """Flat state observations, if they were recorded."""
     env_states: Tree | None
-    """Simulator states. They are read only if there are no observations."""
+    """Simulator states. They are read only on request, or if there are no observations."""
+    has_succeeded: bool | None = None
+    """Whether it did at any step, or None if the recording does not say."""
 
 
 def read_dataset(path: Path, names: Sequence[str] | None = None) -> list[TaskDemos]:
@@ -71,15 +73,16 @@ def read_dataset(path: Path, names: Sequence[str] | None = None) -> list[TaskDem
     return list(map(_merge, parts))
 
 
-def read_trajectory(demo: Demo) -> Trajectory:
+def read_trajectory(demo: Demo, with_states: bool = False) -> Trajectory:
     with _opened(demo.file) as file:
         group = file[demo.key]
         if not isinstance(group["actions"], h5py.Dataset):
             raise InputError(f"{demo.file}: the actions are of several robots. Only one is supported.")
         observations = _state_observations(group.get("obs"), demo.obs_mode)
-        needs_states = observations is None and "env_states" in group
+        needs_states = (with_states or observations is None) and "env_states" in group
         states = map_leaves(lambda leaf: leaf[()], group["env_states"]) if needs_states else None
-        return Trajectory(group["actions"][()].astype(np.float32), observations, states)
+        has_succeeded = bool(group["success"][()].any()) if "success" in group else None
+        return Trajectory(group["actions"][()].astype(np.float32), observations, states, has_succeeded)
 
 
 def read_frames(demo: Demo, cameras: Sequence[str]) -> tuple[Start, dict[str, Array]]:

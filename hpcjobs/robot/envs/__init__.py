@@ -1,1 +1,1 @@
-"""The simulator, and the pool of worker processes that evaluation, RL and recording step it in."""
+"""The simulators, and the worker processes that evaluation, RL and recording step them in."""

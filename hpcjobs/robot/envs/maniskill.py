@@ -97,11 +97,18 @@ def make_env(task: Task, **options: Any) -> Any:
     with mock.patch.object(download_asset, "prompt_yes_no", refuse_download):
         try:
             return _registration(task).make(**arguments)
-        except (AssertionError, TypeError) as error:
+        except (AssertionError, TypeError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "registered agents" not in str(error):
+                raise
             raise InputError(
                 f"ManiSkill {VERSION} cannot build {task.name} with control mode {task.control_mode} and "
-                f"{dict(task.env_kwargs)}: {first_line(error)}. Check the .json beside the dataset's .h5."
+                f"{dict(task.env_kwargs)}: {first_line(error).rstrip('.')}. Check those, in the settings "
+                "or in the .json beside the dataset's .h5."
             ) from error
+
+
+def task_names() -> list[str]:
+    return list(REGISTERED_ENVS)
 
 
 def episode_steps(task: Task) -> int:

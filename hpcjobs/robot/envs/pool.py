@@ -1,29 +1,26 @@
 """The pool of environment workers, and the stepping of a batch of episodes on the CPU or the GPU."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
 from ...training.progress import Progress, touch_progress
 from ..data.dataset import Demo
 from ..program import InputError
-from .processes import WorkerProcess, fork_workers, fork_workers_after, map_in_order
-from .renderer import RenderConfig, RenderedObservation, Renderer
+from .processes import SlotWorkers, WorkerProcess, fork_workers, fork_workers_after, map_in_order
+from .renderer import RenderConfig, Renderer
 from .scene import Scene, StartChecker
-from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree, flatten, map_leaves
+from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree, View, flatten, map_leaves
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 Arguments = ParamSpec("Arguments")
 
 _START_TOLERANCE = 1e-3
-# Requests go to a worker in bundles, because a chunk on the fast path takes only milliseconds.
-_BUNDLE = 32
 
 
 @dataclass(frozen=True)
@@ -101,15 +98,15 @@ class EnvWorker:
         return any(scene.task == task and scene.differed for scene in self._scenes.values())
 
     def outside_state(self, task: Task) -> list[str]:
-        return self._checker_for(task).outside_state
+        return self.start_checker(task).outside_state
 
     def can_reproduce(self, task: Task, demo: Demo) -> bool:
-        return self._checker_for(task).can_reproduce(demo)
+        return self.start_checker(task).can_reproduce(demo)
 
     def cameras(self, config: RenderConfig) -> list[str]:
         return self._renderer_for(config).cameras
 
-    def view(self, request: tuple[RenderConfig, int, EnvState]) -> RenderedObservation:
+    def view(self, request: tuple[RenderConfig, int, EnvState]) -> View:
         config, seed, env_state = request
         return self._renderer_for(config).view(seed, env_state)
 
@@ -117,7 +114,7 @@ class EnvWorker:
         config, video = request
         self._renderer_for(config).record_video(video.seed, video.states, video.path)
 
-    def _checker_for(self, task: Task) -> StartChecker:
+    def start_checker(self, task: Task) -> StartChecker:
         if task.name not in self._checkers:
             self._checkers[task.name] = StartChecker(task)
         return self._checkers[task.name]
@@ -183,11 +180,11 @@ class EnvPool:
             slot: ResetRequest(slot, task, [start], "physx_cpu", fast, slot in checked)
             for slot, start in enumerate(starts)
         }
-        return [env_state for (env_state,) in self._in_slots(EnvWorker.reset, requests)]
+        return [env_state for (env_state,) in self._slots.call(EnvWorker.reset, requests)]
 
     def advance(self, chunks: Array, running: Sequence[int], options: StepOptions) -> list[ChunkResult]:
         requests = {slot: (slot, chunks[slot, None], options) for slot in running}
-        return [chunk_result for (chunk_result,) in self._in_slots(EnvWorker.advance, requests)]
+        return [chunk_result for (chunk_result,) in self._slots.call(EnvWorker.advance, requests)]
 
     def initial_states(self, task: Task, starts: Sequence[Start], checked: Collection[int]) -> list[EnvState]:
         """Like `reset`, for episodes that will run elsewhere, so that each worker needs only one scene."""
@@ -196,7 +193,7 @@ class EnvPool:
             number: ResetRequest(0, task, [start], "physx_cpu", fast, number in checked)
             for number, start in enumerate(starts)
         }
-        return [env_state for (env_state,) in self._in_slots(EnvWorker.reset, requests)]
+        return [env_state for (env_state,) in self._slots.call(EnvWorker.reset, requests)]
 
     def falls_back(self, task: Task) -> bool:
         """Return whether a scene has just left the fast path. If so, the whole task takes the plain one."""
@@ -220,35 +217,16 @@ class EnvPool:
         """Return all of the task's cameras, including those that the policy does not use."""
         return self.call(EnvWorker.cameras, config)
 
-    def view(
-        self, config: RenderConfig, seeds: Sequence[int], env_states: Sequence[EnvState]
-    ) -> list[RenderedObservation]:
+    def view(self, config: RenderConfig, seeds: Sequence[int], env_states: Sequence[EnvState]) -> list[View]:
         requests = [(config, seed, env_state) for seed, env_state in zip(seeds, env_states, strict=True)]
         return list(self.map(EnvWorker.view, requests))
 
     def record_videos(self, config: RenderConfig, videos: Sequence[VideoRequest]) -> None:
         list(self.map(EnvWorker.record_video, [(config, video) for video in videos]))
 
-    def _in_slots(
-        self, function: Callable[[EnvWorker, Request], Reply], requests: Mapping[int, Request]
-    ) -> list[Reply]:
-        """Send each request to the worker that owns its slot, and return the replies in order."""
-        count = len(self.workers)
-        shares = [[slot for slot in requests if slot % count == number] for number in range(count)]
-        bundles = [
-            share[first : first + _BUNDLE]
-            for first in range(0, max(map(len, shares)), _BUNDLE)
-            for share in shares
-        ]
-        calls = [(function, [requests[slot] for slot in bundle]) for bundle in bundles]
-        replies = list(self.map(_each, calls))
-        by_slot = dict(zip(chain(*bundles), chain(*replies), strict=True))
-        return [by_slot[slot] for slot in requests]
-
-
-def _each(worker: EnvWorker, call: tuple[Callable[[EnvWorker, Any], Any], Sequence[Any]]) -> list[Any]:
-    function, requests = call
-    return [function(worker, request) for request in requests]
+    @property
+    def _slots(self) -> SlotWorkers[EnvWorker]:
+        return SlotWorkers(self.workers, self.heartbeat)
 
 
 @dataclass
@@ -303,7 +281,7 @@ def _with_flags_of(clean: EnvState, env_state: EnvState) -> EnvState:
 
 
 @dataclass(frozen=True)
-class Simulator:
+class PhysicsWorkers:
     """The CPU pool, and GPU physics if that was asked for."""
 
     pool: EnvPool
@@ -322,13 +300,13 @@ def start_pool(workers: int) -> Iterator[EnvPool]:
 
 
 @contextmanager
-def start_simulator(
+def start_physics(
     sim_backend: str, workers: int, progress: Progress, load: Callable[[], object] | None = None
-) -> Iterator[Simulator]:
+) -> Iterator[PhysicsWorkers]:
     """Fork a pool, and one more worker for GPU physics. `load` imports user code that may register tasks."""
     on_gpu = sim_backend != "physx_cpu"
     count = workers + 1 if on_gpu else workers
     forking = fork_workers_after(load, EnvWorker(), count) if load else fork_workers(EnvWorker(), count)
     with forking as processes:
         pool = EnvPool(processes[:workers], progress.heartbeat)
-        yield Simulator(pool, BatchedPhysics(processes[-1], sim_backend, pool) if on_gpu else None)
+        yield PhysicsWorkers(pool, BatchedPhysics(processes[-1], sim_backend, pool) if on_gpu else None)

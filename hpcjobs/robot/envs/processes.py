@@ -7,12 +7,12 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
-
-import torch
 
 from ...training import signals
 from ..program import InputError, RobotError
@@ -22,6 +22,8 @@ Item = TypeVar("Item")
 Reply = TypeVar("Reply")
 Arguments = ParamSpec("Arguments")
 
+# Requests go to a worker in bundles, because a chunk on the fast path takes only milliseconds.
+_BUNDLE = 32
 _PR_SET_PDEATHSIG = 1
 _PARENTS_SIGNALS = (*signals.STOP_SIGNALS, signal.SIGINT)
 
@@ -131,6 +133,8 @@ def fork_workers_after(
 
 def _has_generators(_: None) -> bool:
     """Whether `fork_rng` works here. ManiSkill calls it at every reset, even on physx_cpu."""
+    if not (torch := sys.modules.get("torch")):
+        return True
     try:
         with torch.random.fork_rng():
             return True
@@ -154,10 +158,42 @@ def map_in_order(
         yield reply
 
 
+@dataclass(frozen=True)
+class SlotWorkers(Generic[State]):
+    """Workers that keep something for each numbered slot. `heartbeat` is called after each reply."""
+
+    workers: Sequence[WorkerProcess[State]]
+    heartbeat: Callable[[], None]
+
+    def call(self, function: Callable[[State, Item], Reply], requests: Mapping[int, Item]) -> list[Reply]:
+        """Send each request to the worker that owns its slot, and return the replies in order."""
+        count = len(self.workers)
+        shares = [[slot for slot in requests if slot % count == number] for number in range(count)]
+        bundles = [
+            share[first : first + _BUNDLE]
+            for first in range(0, max(map(len, shares)), _BUNDLE)
+            for share in shares
+        ]
+        replies = []
+        for reply in map_in_order(
+            self.workers, _each, [(function, [requests[s] for s in b]) for b in bundles]
+        ):
+            self.heartbeat()
+            replies += reply
+        by_slot = dict(zip(chain(*bundles), replies, strict=True))
+        return [by_slot[slot] for slot in requests]
+
+
+def _each(state: Any, call: tuple[Callable[[Any, Any], Any], Sequence[Any]]) -> list[Any]:
+    function, requests = call
+    return [function(state, request) for request in requests]
+
+
 def _serve(state: object, pipe: Connection, parents_end: Connection, parent: int) -> None:
     parents_end.close()
     _tie_to_parent(parent)
-    torch.set_num_threads(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
     with suppress(EOFError, OSError):
         while True:
             function, args, kwargs = pipe.recv()

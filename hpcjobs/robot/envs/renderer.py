@@ -22,7 +22,7 @@ from ..devices import require_cuda
 from ..program import InputError, suggest
 from . import maniskill
 from .fast import why_unsupported
-from .tasks import Array, EnvState, ObservationSpec, Task, Tree, flatten, map_leaves
+from .tasks import Array, EnvState, ObservationSpec, Task, Tree, View, flatten, map_leaves
 
 _VIDEO_SIZE = 256
 
@@ -32,12 +32,6 @@ class RenderConfig:
     task: Task
     obs_spec: ObservationSpec
     render_backend: str
-
-
-@dataclass(frozen=True)
-class RenderedObservation:
-    state: Array
-    images: dict[str, Array]
 
 
 class Renderer:
@@ -55,15 +49,26 @@ class Renderer:
         is_known = why_unsupported(config.task.name, self._env) is None
         self._rebuilds = not is_known and maniskill.builds_at_random(self._env)
 
-    def view(self, seed: int, env_state: EnvState) -> RenderedObservation:
+    def view(self, seed: int, env_state: EnvState) -> View:
         self._set_state(seed, env_state.state)
-        seen = self._env.get_obs()
-        images = {name: _picture(seen["sensor_data"][name]["rgb"]) for name in self.config.obs_spec.cameras}
+        spec, sensors = self.config.obs_spec, self._env.scene.sensors
+        # ManiSkill would draw all of the task's cameras.
+        with mock.patch.dict(sensors, {name: sensors[name] for name in spec.cameras}, clear=True):
+            seen = self._env.get_obs()
         state = env_state.observation
-        if self.config.obs_spec.obs_mode == "rgb":
+        if "state" not in spec.obs_mode:
             # Take the keys from this scene, but the values from the physics, which knows the contacts.
             state = {"agent": state["agent"], "extra": {key: state["extra"][key] for key in seen["extra"]}}
-        return RenderedObservation(flatten(state), images)
+        pictures = {
+            "images" if kind == "rgb" else kind: {
+                n: _picture(own[kind]) for n, own in seen["sensor_data"].items()
+            }
+            for kind in spec.pictures
+        }
+        params = map_leaves(_picture, seen["sensor_param"])
+        return View(
+            flatten(state), state, camera_params=params, instruction=env_state.instruction, **pictures
+        )
 
     def record_video(self, seed: int, states: Sequence[Tree], path: Path) -> None:
         frames = np.stack(list(self._frames(seed, states)))
@@ -93,7 +98,7 @@ def _build(config: RenderConfig, sensor_configs: dict[str, Any]) -> Any:
         maniskill.open_software_renderer()
     return maniskill.make_env(
         config.task,
-        obs_mode="rgb" if config.obs_spec.cameras else "none",
+        obs_mode="+".join(config.obs_spec.pictures) or "none",
         sim_backend="physx_cpu",
         render_backend=config.render_backend,
         sensor_configs=sensor_configs,
@@ -104,10 +109,10 @@ def _build(config: RenderConfig, sensor_configs: dict[str, Any]) -> Any:
 def _check_cameras(config: RenderConfig, env: Any) -> None:
     for name in config.obs_spec.cameras:
         if name not in env.scene.sensors:
-            raise InputError(
-                f'{config.task.name} has no camera "{name}" for the policy. '
-                f"{suggest(name, env.scene.sensors)}"
-            )
+            advice = suggest(name, env.scene.sensors)
+            if re.search("hand|wrist", name) and env.agent.uid == "panda":
+                advice = "For one on the wrist, called hand_camera: env_kwargs='{robot_uids: panda_wristcam}'"
+            raise InputError(f'{config.task.name} has no camera "{name}" for the policy. {advice}')
 
 
 def _picture(batch: torch.Tensor) -> Array:

@@ -12,10 +12,7 @@ from ..data.dataset import Demo
 from . import maniskill
 from .fast import FastScene, why_unsupported
 from .maniskill import BatchedScene, PlainScene
-from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree
-
-# A checked episode costs about six fast ones.
-CHECK_EVERY = 100
+from .tasks import CHECK_EVERY, Array, ChunkResult, EnvState, Start, Task, Tree
 
 Reply = TypeVar("Reply")
 

@@ -15,6 +15,9 @@ Array: TypeAlias = NDArray[Any]
 Tree: TypeAlias = dict[str, Any]
 """Nested dictionaries of arrays, as ManiSkill gives states and observations."""
 
+# How often an episode of the fast path is repeated on the plain one, which costs about six fast ones.
+CHECK_EVERY = 100
+
 _INSTRUCTIONS = {
     "PushCube-v1": "push the cube onto the target",
     "PullCube-v1": "pull the cube onto the target",
@@ -28,13 +31,14 @@ _INSTRUCTIONS = {
 class Task:
     name: str
     control_mode: str
+    """Empty outside ManiSkill."""
     max_episode_steps: int | None = None
-    """None stands for the limit that ManiSkill registers."""
+    """None stands for the simulator's own limit."""
     env_kwargs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def instruction(self) -> str:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _unversioned(self.name)).lower()
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _unversioned(re.split("[:/]", self.name)[-1])).lower()
         return _INSTRUCTIONS.get(self.name, words)
 
 
@@ -58,6 +62,33 @@ class ObservationSpec:
     obs_mode: str
     cameras: dict[str, tuple[int, int] | None]
     """Width and height, or None for the task's own size."""
+
+    @property
+    def pictures(self) -> list[str]:
+        """The kinds of picture that each camera gives, such as "rgb" and "depth"."""
+        return [part for part in self.obs_mode.split("+") if part != "state"]
+
+
+@dataclass(frozen=True)
+class View:
+    """The simulator's part of a policy's `Observation`."""
+
+    state: Array
+    named_state: Tree
+    images: dict[str, Array] = field(default_factory=dict)
+    depth: dict[str, Array] = field(default_factory=dict)
+    segmentation: dict[str, Array] = field(default_factory=dict)
+    camera_params: Tree = field(default_factory=dict)
+    instruction: str | None = None
+
+
+@dataclass(frozen=True)
+class SeenStarts:
+    """The starts of one task that a checkpoint was trained or validated on."""
+
+    seeds: list[int]
+    training: list[str]
+    validation: list[str]
 
 
 @dataclass(frozen=True)

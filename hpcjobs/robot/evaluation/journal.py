@@ -95,9 +95,6 @@ class Journal:
     def discard_task(self, task: str) -> None:
         self._write(task)
 
-    def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
-
     def _write(self, entry: _Entry) -> None:
         with self._path.open("a") as file:
             file.write(json.dumps(entry) + "\n")

@@ -1,113 +1,52 @@
 """The rollout loop, which alternates between the policy and the simulator."""
 
-import hashlib
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
-
-from ..envs import maniskill
-from ..envs.pool import Simulator, StepOptions
-from ..envs.renderer import RenderConfig, RenderedObservation
-from ..envs.tasks import Array, ChunkResult, EnvState, Task, Tree, flatten
 from ..policies.loading import CheckedPolicy
-from ..policy import Observation
+from ..settings import EvalSettings
 from .groups import EvalGroup
-
-
-@dataclass(frozen=True)
-class Rollout:
-    """One episode to run: the `number`th of its group."""
-
-    group: EvalGroup
-    number: int
-    checked: bool = False
-    """Whether to repeat it on the plain path, and compare."""
-
-
-@dataclass(frozen=True)
-class RolloutResult:
-    rollout: Rollout
-    success: Array
-    """The success flag after each step."""
-    states: list[Tree]
-    """The first state and, with `keep_states`, the state after each step."""
-    final_state: Tree
+from .schedule import ActionChooser, Histories, Schedule
+from .simulation import Batch, Rollout, Simulation
 
 
 @dataclass(frozen=True)
 class RolloutRunner:
-    simulator: Simulator
+    simulation: Simulation
     policy: CheckedPolicy
-    render_backend: str
-    seed: int
+    schedule: Schedule
+    settings: EvalSettings
 
-    def render_config(self, task: Task) -> RenderConfig:
-        return RenderConfig(task, self.policy.obs_spec, self.render_backend)
+    def dry_run(self, group: EvalGroup) -> tuple[int, ...]:
+        """Ask the policy for one chunk, so that a task that cannot work fails early. Returns its shape."""
+        batch, histories = self._begin([Rollout(group, 0)], for_videos=False)
+        chunks = self.policy.act(histories.observations([0], step=0), batch.action_size)
+        ActionChooser(self.schedule, self.policy.name).choose(chunks, step=0)
+        self.simulation.falls_back(group.task)
+        return chunks.shape[1:]
 
-    def dry_run(self, group: EvalGroup) -> None:
-        """Ask the policy for one chunk and discard it, so that a task that cannot work fails early."""
-        env_states = self.simulator.pool.reset(group.task, [group.start])
-        observations = self._observe([Rollout(group, 0)], env_states, step=0)
-        self.policy.reset(observations)
-        self.policy.act(observations, self.simulator.pool.action_size())
-        self.simulator.pool.falls_back(group.task)
-
-    def run_batch(self, rollouts: Sequence[Rollout], options: StepOptions) -> list[RolloutResult]:
-        """Run every episode to the step limit, as ManiSkill does, unless `options` end it at a success."""
-        task = rollouts[0].group.task
-        physics = self.simulator.physics(task)
-        checked = {number for number, rollout in enumerate(rollouts) if rollout.checked}
-        firsts = physics.reset(task, [rollout.group.start for rollout in rollouts], checked)
-        action_size = self.simulator.pool.action_size()
-        limit = maniskill.episode_steps(task)
-        chunk_results: list[list[ChunkResult]] = [[] for _ in rollouts]
-        observations = self._observe(rollouts, firsts, step=0)
-        self.policy.reset(observations)
+    def run_batch(self, rollouts: Sequence[Rollout], for_videos: bool) -> Batch:
+        """Play the episodes, which are of one task, to their ends."""
+        batch, histories = self._begin(rollouts, for_videos)
+        chooser = ActionChooser(self.schedule, self.policy.name)
+        limit = rollouts[0].group.task.max_episode_steps or sys.maxsize
         running, step = list(range(len(rollouts))), 0
         while True:
-            chunks = self.policy.act(observations, action_size)[:, : limit - step]
-            step += chunks.shape[1]
-            for number, chunk_result in zip(running, physics.advance(chunks, running, options), strict=True):
-                chunk_results[number].append(chunk_result)
-            if options.until_success:
-                running = [number for number in running if not chunk_results[number][-1].success[-1]]
-            if step == limit or not running:
-                return list(map(_result, rollouts, firsts, chunk_results))
-            # The policy gets the same episodes in every call, so a finished one keeps its last observation.
-            observations = [replace(observation, step=step) for observation in observations]
-            env_states = [chunk_results[number][-1].end for number in running]
-            seen = self._observe([rollouts[number] for number in running], env_states, step)
-            for number, observation in zip(running, seen, strict=True):
-                observations[number] = observation
+            chunks = self.policy.act(histories.observations(set(running), step), batch.action_size)
+            actions = chooser.choose(chunks, step)[:, : limit - step]
+            if step + actions.shape[1] == limit:
+                batch.step(actions, running)
+                return batch
+            for piece in self.schedule.pieces(actions):
+                running, step = batch.step(piece, running), step + piece.shape[1]
+                if not running:
+                    return batch
+                histories.add(running, batch.view(running), step)
 
-    def _observe(
-        self, rollouts: Sequence[Rollout], env_states: Sequence[EnvState], step: int
-    ) -> list[Observation]:
-        task = rollouts[0].group.task
-        if self.policy.obs_spec.cameras:
-            seeds = [rollout.group.start.seed for rollout in rollouts]
-            views = self.simulator.pool.view(self.render_config(task), seeds, env_states)
-        else:
-            views = [RenderedObservation(flatten(env_state.observation), {}) for env_state in env_states]
-        return [
-            Observation(
-                task.name,
-                env_state.instruction or task.instruction,
-                step,
-                self._policy_seed(rollout),
-                view.state,
-                view.images,
-            )
-            for rollout, env_state, view in zip(rollouts, env_states, views, strict=True)
-        ]
-
-    def _policy_seed(self, rollout: Rollout) -> int:
-        name = repr((self.seed, *rollout.group.key, rollout.number))
-        return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4], "big")
-
-
-def _result(rollout: Rollout, first: EnvState, chunk_results: Sequence[ChunkResult]) -> RolloutResult:
-    success = np.concatenate([chunk_result.success for chunk_result in chunk_results])
-    states = [first.state, *(state for chunk_result in chunk_results for state in chunk_result.states)]
-    return RolloutResult(rollout, success, states, chunk_results[-1].end.state)
+    def _begin(self, rollouts: Sequence[Rollout], for_videos: bool) -> tuple[Batch, Histories]:
+        batch, everyone = self.simulation.start(rollouts, for_videos), range(len(rollouts))
+        histories = Histories(rollouts, self.schedule.history, self.settings)
+        histories.add(everyone, batch.view(everyone), step=0)
+        self.policy.reset(histories.observations(everyone, step=0))
+        return batch, histories

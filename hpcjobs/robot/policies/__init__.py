@@ -1,1 +1,1 @@
-"""The built-in network, and the loading of users' policies. The protocol is in hpcjobs.robot.policy."""
+"""Our networks, ManiSkill's baselines, clients of servers, and the loading of users' policies."""

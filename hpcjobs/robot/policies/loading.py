@@ -1,50 +1,128 @@
-"""Imports a user's policy, and checks any policy against the protocol."""
+"""Finds the policy that the settings name, and checks any policy against the protocol."""
 
-import importlib
+import contextlib
 import os
 import random
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from ..envs.tasks import Array, ObservationSpec
+from ...rollout_names import BASELINES, is_served
+from ..envs.tasks import Array, ObservationSpec, SeenStarts
 from ..policy import Observation, Policy
-from ..program import InputError, first_line, suggest
+from ..program import InputError, fingerprint, import_users_module, suggest
+from ..settings import EvalSettings
 
-_OBS_MODES = ("state", "rgb", "state+rgb")
+_OBS_MODES = ("state", "rgb", "depth", "segmentation")
+
+
+@dataclass(frozen=True)
+class PolicySource:
+    """A policy that has yet to be loaded on a device. Only a checkpoint of ours tells `tasks` and `seen`."""
+
+    name: str
+    load: Callable[[str], Policy]
+    checkpoint: str | None
+    checkpoint_digest: str | None
+    code_digest: str | None = None
+    tasks: Sequence[str] = ()
+    seen: Mapping[str, SeenStarts] = field(default_factory=dict)
+
+
+def find_policy(settings: EvalSettings, checkpoint: str | None) -> PolicySource:
+    name = settings.policy
+    is_file = checkpoint and (name in (None, *BASELINES) or os.path.exists(checkpoint))
+    digest = _checkpoint_digest(Path(str(checkpoint))) if is_file else None
+    if name is None:
+        from .network import ClonedPolicy, load_checkpoint
+
+        path = Path(str(checkpoint))
+        saved = load_checkpoint(path)
+        return PolicySource(
+            str(path),
+            lambda device: ClonedPolicy(saved, path, device),
+            checkpoint,
+            digest,
+            tasks=list(saved.layout.state_sizes),
+            seen=saved.starts,
+        )
+    if name in BASELINES:
+        from .baselines import BaselinePolicy
+
+        return PolicySource(
+            name, lambda device: BaselinePolicy(name, Path(str(checkpoint)), device), checkpoint, digest
+        )
+    if is_served(name):
+        from .served import connect_policy, steady_name
+
+        return PolicySource(steady_name(name), lambda _: connect_policy(settings), checkpoint, digest)
+    factory, file = import_factory(name), sys.modules[name.partition(":")[0]].__file__
+    code_digest = fingerprint(Path(file)) if file else None
+    return PolicySource(name, lambda device: factory(checkpoint, device), checkpoint, digest, code_digest)
+
+
+def _checkpoint_digest(path: Path) -> str:
+    try:
+        return fingerprint(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check --checkpoint, or train it first.") from error
+
+
+def import_factory(spec: str) -> Callable[[str | None, str], Policy]:
+    module_name, _, name = spec.partition(":")
+    module = import_users_module(module_name, f"--policy {spec}")
+    factories: dict[str, Callable[[str | None, str], Policy]] = {
+        key: value for key, value in vars(module).items() if callable(value)
+    }
+    if name not in factories:
+        raise InputError(
+            f'--policy {spec}: {module.__file__} has no factory "{name}". {suggest(name, factories)}'
+        )
+    return factories[name]
 
 
 class CheckedPolicy:
     """Wraps a policy, so that a wrong shape or a NaN becomes an error and not a low score."""
 
     def __init__(self, policy: Policy, name: str) -> None:
-        self._policy, self.name = policy, name
-        for member in ("obs_mode", "control_mode", "reset", "act"):
+        self._policy: Any = policy
+        self.name = name
+        for member in ("obs_mode", "act"):
             if not hasattr(policy, member):
                 raise InputError(f"{name}: the policy has no `{member}`. See hpcjobs.robot.policy.Policy.")
-        if policy.obs_mode not in _OBS_MODES:
-            raise InputError(f'{name}: unknown obs_mode "{policy.obs_mode}". Use {", ".join(_OBS_MODES)}.')
-        self.control_mode = policy.control_mode
-        self.obs_spec = ObservationSpec(
-            policy.obs_mode, {} if policy.obs_mode == "state" else self._cameras()
-        )
+        parts = str(policy.obs_mode).split("+")
+        if not set(parts) <= set(_OBS_MODES):
+            raise InputError(
+                f'{name}: unknown obs_mode "{policy.obs_mode}". Use {", ".join(_OBS_MODES)}, or several '
+                "joined by +."
+            )
+        self.obs_spec = ObservationSpec(policy.obs_mode, {} if parts == ["state"] else self._cameras())
+        self.control_mode: str | None = getattr(policy, "control_mode", None)
+        # Anything but a number is the policy's own business, such as a list of its past observations.
+        history = getattr(policy, "history", None)
+        self.history = max(1, int(history)) if isinstance(history, int | np.integer) else 1
 
     def reset(self, observations: Sequence[Observation]) -> None:
         # This makes a policy that samples from the global generators repeatable after an interruption.
         seed_generators(observations[0].seed)
-        self._policy.reset(observations)
+        if hasattr(self._policy, "reset"):
+            self._policy.reset(observations)
 
     def act(self, observations: Sequence[Observation], action_size: int) -> Array:
-        with torch.no_grad():
+        torch = sys.modules.get("torch")
+        with torch.no_grad() if torch else contextlib.nullcontext():
             chunks = self._to_array(self._policy.act(observations))
-        where = f"on {observations[0].task} at step {observations[0].step}"
+        where = f"on {observations[0].task} at step {max(seen.step for seen in observations)}"
         if chunks.ndim != 3 or not chunks.size or chunks.shape[::2] != (len(observations), action_size):
+            mode = f"For {self.control_mode}, return" if self.control_mode else "Return"
+            advice = ", or correct control_mode" if self.control_mode and chunks.ndim == 3 else ""
             raise InputError(
-                f"{self.name}: the actions {where} have the shape {chunks.shape}. For {self.control_mode}, "
-                f"return (episodes, h, action size) = ({len(observations)}, h, {action_size})."
+                f"{self.name}: the actions {where} have the shape {chunks.shape}. {mode} "
+                f"(episodes, h, action size) = ({len(observations)}, h, {action_size}){advice}."
             )
         if not np.isfinite(chunks).all():
             raise InputError(
@@ -52,10 +130,16 @@ class CheckedPolicy:
             )
         return chunks
 
+    def close(self) -> None:
+        """Also lets go of the policy, so that the next checkpoint has its memory."""
+        policy, self._policy = self._policy, None
+        if callable(getattr(policy, "close", None)):
+            policy.close()
+
     def _to_array(self, chunks: Any) -> Array:
         try:
-            return np.asarray(
-                chunks.detach().float().cpu() if torch.is_tensor(chunks) else chunks, np.float32
+            return np.array(
+                chunks.detach().float().cpu().numpy() if hasattr(chunks, "detach") else chunks, np.float32
             )
         except (TypeError, ValueError) as error:
             raise InputError(
@@ -78,30 +162,8 @@ class CheckedPolicy:
 def seed_generators(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    torch.manual_seed(seed % 2**32)
-
-
-def import_factory(spec: str) -> Callable[[str, str], Policy]:
-    module_name, _, name = spec.partition(":")
-    if not all(part.isidentifier() for part in (*module_name.split("."), name)):
-        raise InputError(
-            f'--policy "{spec}" is not module:factory. For make() in lab/net.py, use lab.net:make.'
-        )
-    sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-    except (ImportError, SyntaxError) as error:
-        raise InputError(
-            f"--policy {spec}: {first_line(error)}. Make it importable from {os.getcwd()}."
-        ) from error
-    factories: dict[str, Callable[[str, str], Policy]] = {
-        key: value for key, value in vars(module).items() if callable(value)
-    }
-    if name not in factories:
-        raise InputError(
-            f'--policy {spec}: {module.__file__} has no factory "{name}". {suggest(name, factories)}'
-        )
-    return factories[name]
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed % 2**32)
 
 
 def _is_size(size: object) -> bool:

@@ -1,9 +1,9 @@
-"""The built-in policy: an MLP from a task's state to a chunk of actions, and its checkpoint file."""
+"""The built-in policies, from a state or from pictures to a chunk of actions, and their checkpoint file."""
 
 import io
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ...records.atomic import atomic_write
-from ..envs.tasks import Array
+from ..envs.tasks import Array, SeenStarts
 from ..policy import Observation
 from ..program import InputError
 
@@ -20,7 +20,9 @@ from ..program import InputError
 _LEAST_SCALE = 0.03
 
 FORMAT = "hpcjobs.robot.checkpoint"
-FORMAT_VERSION = 1
+# Version 2 added vision policies. One that sees only state is still written as 1, which any release loads.
+FORMAT_VERSION = 2
+_KEYPOINTS = 32
 
 
 @dataclass(frozen=True)
@@ -46,19 +48,32 @@ class NetworkLayout:
         inputs[:, self.columns(task)] = np.insert(states, 0, 1.0, axis=1)
         return inputs
 
+    def network(self) -> "ChunkNetwork":
+        return ChunkNetwork(self)
+
+
+@dataclass(frozen=True)
+class VisionLayout(NetworkLayout):
+    """The states are what ManiSkill gives along with images. `cameras` have a width and a height."""
+
+    cameras: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def network(self) -> "VisionNetwork":
+        return VisionNetwork(self)
+
 
 class ChunkNetwork(nn.Module):
     centres: torch.Tensor
     scales: torch.Tensor
 
-    def __init__(self, layout: NetworkLayout) -> None:
+    def __init__(self, layout: NetworkLayout, features: int = 0) -> None:
         super().__init__()
         self.layout = layout
         self._task_flags = [layout.columns(task).start for task in layout.state_sizes]
         self.register_buffer("centres", torch.zeros(len(layout.state_sizes), layout.input_size))
         self.register_buffer("scales", torch.ones(layout.input_size))
         self.layers = nn.Sequential(
-            *(nn.Linear(layout.input_size, layout.width), nn.GELU()),
+            *(nn.Linear(layout.input_size + features, layout.width), nn.GELU()),
             *(nn.Linear(layout.width, layout.width), nn.GELU()),
             *(nn.Linear(layout.width, layout.width), nn.GELU()),
             nn.Linear(layout.width, layout.h * layout.action_size),
@@ -73,19 +88,40 @@ class ChunkNetwork(nn.Module):
             self.centres[index, columns] = states.mean(dim=0)
             self.scales[columns] = states.std(dim=0, correction=0).clamp(min=_LEAST_SCALE)
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+    def forward(self, inputs: torch.Tensor, *features: torch.Tensor) -> torch.Tensor:
         centres = self.centres[inputs[:, self._task_flags].argmax(dim=1)]
-        outputs: torch.Tensor = self.layers((inputs - centres) / self.scales)
+        outputs: torch.Tensor = self.layers(torch.cat([(inputs - centres) / self.scales, *features], dim=1))
         return outputs.view(-1, self.layout.h, self.layout.action_size)
 
 
-@dataclass(frozen=True)
-class SeenStarts:
-    """The starts of one task that a checkpoint was trained or validated on."""
+class VisionNetwork(ChunkNetwork):
+    """Adds where in each camera's picture some learnt keypoints are (a spatial softmax, Levine et al. 2016).
 
-    seeds: list[int]
-    training: list[str]
-    validation: list[str]
+    Positions are what a reach depends on, and so few numbers leave little room to memorise the pictures.
+    """
+
+    def __init__(self, layout: VisionLayout) -> None:
+        super().__init__(layout, features=2 * _KEYPOINTS * len(layout.cameras))
+        self.encoders = nn.ModuleList(
+            nn.Sequential(
+                *(nn.Conv2d(3, 16, 4, stride=2, padding=1), nn.ReLU()),
+                *(nn.Conv2d(16, 32, 4, stride=2, padding=1), nn.ReLU()),
+                nn.Conv2d(32, _KEYPOINTS, 1),
+            )
+            for _ in layout.cameras
+        )
+
+    def forward(self, inputs: torch.Tensor, *pictures: torch.Tensor) -> torch.Tensor:
+        """It takes one tensor of pictures: uint8 of shape (batch, height, width, 3 for each camera)."""
+        by_camera = (pictures[0].permute(0, 3, 1, 2) / 64.0 - 2).split(3, dim=1)
+        maps = (encoder(own) for encoder, own in zip(self.encoders, by_camera, strict=True))
+        return super().forward(inputs, *map(_keypoints, maps))
+
+
+def _keypoints(maps: torch.Tensor) -> torch.Tensor:
+    weights = (4 * maps).flatten(2).softmax(dim=2).view(maps.shape)
+    rows, columns = (torch.linspace(-4, 4, size, device=maps.device) for size in maps.shape[2:])
+    return torch.cat([weights.sum(dim=3) @ rows, weights.sum(dim=2) @ columns], dim=1)
 
 
 @dataclass(frozen=True)
@@ -100,7 +136,7 @@ class Checkpoint:
     step: int
 
     def network(self) -> ChunkNetwork:
-        network = ChunkNetwork(self.layout)
+        network = self.layout.network()
         network.load_state_dict(self.weights)
         return network
 
@@ -124,7 +160,8 @@ def read_tensors(path: Path) -> dict[str, Any] | None:
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    write_tensors(path, {"format": FORMAT, "version": FORMAT_VERSION, **asdict(checkpoint)})
+    version = FORMAT_VERSION if isinstance(checkpoint.layout, VisionLayout) else 1
+    write_tensors(path, {"format": FORMAT, "version": version, **asdict(checkpoint)})
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -132,22 +169,24 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if content is None or content.pop("format", None) != FORMAT:
         raise InputError(
             f"{path}: truncated, or not a checkpoint of hpcjobs.robot.train. Copy or train it again, or load "
-            "your own with --policy module:factory."
+            "another with --policy: maniskill:ppo, maniskill:sac, maniskill:bc or module:factory."
         )
-    if (version := content.pop("version")) != FORMAT_VERSION:
+    if (version := content.pop("version")) > FORMAT_VERSION:
         raise InputError(f"{path}: format version {version}, but this is {FORMAT_VERSION}. Upgrade hpcjobs.")
     starts = {task: SeenStarts(**seen) for task, seen in content.pop("starts").items()}
-    return Checkpoint(layout=NetworkLayout(**content.pop("layout")), starts=starts, **content)
+    sizes = content.pop("layout")
+    layout = VisionLayout(**sizes) if "cameras" in sizes else NetworkLayout(**sizes)
+    return Checkpoint(layout=layout, starts=starts, **content)
 
 
 class ClonedPolicy:
     """Runs a checkpoint through the `Policy` protocol."""
 
-    obs_mode = "state"
-
     def __init__(self, checkpoint: Checkpoint, path: Path, device: str) -> None:
         torch.set_num_threads(1)
         self.control_mode = checkpoint.control_mode
+        self.cameras = checkpoint.layout.cameras if isinstance(checkpoint.layout, VisionLayout) else {}
+        self.obs_mode = "rgb" if self.cameras else "state"
         self._path, self._device, self._layout = path, device, checkpoint.layout
         self._network = checkpoint.network().to(device).eval()
 
@@ -166,6 +205,14 @@ class ClonedPolicy:
 
     @torch.inference_mode()
     def act(self, observations: Sequence[Observation]) -> torch.Tensor:
-        inputs = self._layout.encode(observations[0].task, np.stack([seen.state for seen in observations]))
+        inputs = [self._layout.encode(observations[0].task, np.stack([seen.state for seen in observations]))]
+        if self.cameras:
+            inputs.append(
+                np.stack([np.dstack([seen.images[n] for n in self.cameras]) for seen in observations])
+            )
         # One row at a time: a matmul rounds differently for each batch size, and contacts amplify that.
-        return torch.cat([self._network(torch.tensor(row[None], device=self._device)) for row in inputs])
+        rows = (
+            [torch.tensor(part[None], device=self._device) for part in row]
+            for row in zip(*inputs, strict=True)
+        )
+        return torch.cat([self._network(*row) for row in rows])

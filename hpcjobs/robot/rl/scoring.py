@@ -6,13 +6,12 @@ The scores during training use no noise and no random draws, so they do not chan
 import json
 import math
 from collections.abc import Callable, Collection, Sequence
-from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 from ...training.progress import say, warn
 from ..envs.processes import WorkerProcess
-from ..evaluation.groups import held_out_seeds
+from ..evaluation.groups import held_out_seeds, validation_seeds
 from ..evaluation.run import evaluate
 from ..policies.network import Checkpoint, save_checkpoint
 from ..program import write_json
@@ -20,14 +19,7 @@ from ..settings import EvalSettings, RlSettings
 from .rollouts import ActionSampler, Episode, GroupCollector, has_fast_path
 from .trainer import FORMAT_VERSION, Outcomes, Trainer
 
-# Far above the held-out seeds, which are above those of training, and below numpy's limit of 2**32.
-FIRST_VALIDATION_SEED = 4_000_000_000
-
 _RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"
-
-
-def validation_seeds(used: Collection[int], number: int) -> list[int]:
-    return list(islice((seed for seed in count(FIRST_VALIDATION_SEED) if seed not in used), number))
 
 
 def validate(trainer: Trainer, collector: GroupCollector, starts: int) -> dict[str, float]:
@@ -142,7 +134,7 @@ def _eval_settings(
 ) -> EvalSettings:
     # All on the CPU, like the rollouts that the policy learned from.
     return EvalSettings(
-        checkpoint=checkpoint,
+        checkpoint=str(checkpoint),
         dataset=settings.dataset,
         out=out,
         tasks=tasks,

@@ -6,9 +6,8 @@ import numpy as np
 
 from ...training import AdaptiveDifficulty, Bandit, Curriculum, Lesson, Phases
 from ..data.dataset import Demo, TaskDemos, read_trajectory
-from ..envs.tasks import Start
+from ..envs.tasks import SeenStarts, Start
 from ..evaluation.groups import FIRST_HELD_OUT_SEED
-from ..policies.network import SeenStarts
 from ..program import InputError
 from ..settings import RlSettings
 from .rollouts import DemoPrefix, GroupRequest

@@ -16,6 +16,7 @@ from ..evaluation.groups import plan_groups
 from ..policies.network import (
     Checkpoint,
     NetworkLayout,
+    VisionLayout,
     load_checkpoint,
     read_tensors,
     save_checkpoint,
@@ -254,6 +255,10 @@ def _load_warm_start(settings: RlSettings) -> Checkpoint | None:
     if not settings.warm_start.is_file():
         raise InputError(f"{settings.warm_start}: no such file. Give --warm-start the best.pt of `train`.")
     warm = load_checkpoint(settings.warm_start)
+    if isinstance(warm.layout, VisionLayout):
+        raise InputError(
+            f"{settings.warm_start} sees pictures, and RL learns from state. Train it from state."
+        )
     if not all(tensor.isfinite().all() for tensor in warm.weights.values()):
         raise InputError(f"{settings.warm_start} holds NaN or infinity. Train it again.")
     return warm

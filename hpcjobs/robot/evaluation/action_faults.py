@@ -1,0 +1,65 @@
+"""Compares a policy's actions with recorded ones, and names the usual mistakes of a set-up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..envs.tasks import Array
+
+_ALIKE, _UNLIKE = 0.8, 0.5  # Correlations.
+_SCALE_TOLERANCE = 1.6
+_STILL = 1e-3  # A standard deviation below which a number counts as constant.
+
+
+@dataclass(frozen=True)
+class ActionComparison:
+    """`error` is the mean distance from the recording. Always giving the mean action would have `spread`."""
+
+    error: float
+    spread: float
+    faults: list[str]
+
+    @property
+    def is_near(self) -> bool:
+        return not self.faults and self.error <= max(0.7 * self.spread, _STILL)
+
+
+def compare_actions(given: Array, recorded: Array) -> ActionComparison:
+    """Both have the shape (steps, action size)."""
+    given, recorded = given.astype(float), recorded.astype(float)
+    moves = recorded.std(axis=0) > _STILL
+    standard = [(each - each.mean(axis=0)) / np.maximum(each.std(axis=0), 1e-9) for each in (given, recorded)]
+    likeness = (
+        standard[0].T @ standard[1] / len(given) * moves
+    )  # From each given number to each recorded one.
+    faults = []
+    for index in range(given.shape[1]):
+        other = int(np.abs(likeness[index]).argmax())
+        if other != index and abs(likeness[index, other]) > _ALIKE and _is_misplaced(likeness, index, other):
+            faults.append(f"wrong order: its action[{index}] is the recording's action[{other}]")
+        elif fault := _fault(given[:, index], recorded[:, index], likeness[index, index]):
+            faults.append(fault.format(f"action[{index}]"))
+    spread = np.abs(recorded - recorded.mean(axis=0)).mean()
+    return ActionComparison(float(np.abs(given - recorded).mean()), float(spread), faults)
+
+
+def _is_misplaced(likeness: Array, index: int, other: int) -> bool:
+    """Joints often move together, so the other number must also be missing from its own place."""
+    own, theirs = abs(likeness[index, index]), abs(likeness[other, other])
+    return bool(max(own, theirs) < max(_UNLIKE, abs(likeness[index, other]) - 0.15))
+
+
+def _fault(given: Array, recorded: Array, likeness: float) -> str | None:
+    if recorded.std() <= _STILL:  # Such as a gripper that stays closed.
+        level = recorded.mean()
+        if abs(level) < 0.1 or given.std() > 0.2 * abs(given.mean()):
+            return None
+        ratio = given.mean() / level
+    elif abs(likeness) > _ALIKE:
+        ratio = np.sign(likeness) * given.std() / recorded.std()
+    else:
+        return None
+    is_scaled = not 1 / _SCALE_TOLERANCE < abs(ratio) < _SCALE_TOLERANCE
+    if ratio < 0:
+        return "flipped sign: {} is " + (f"{ratio:.2g} times" if is_scaled else "minus") + " the recording's"
+    return f"wrong scale: {{}} is {ratio:.2g} times the recording's" if is_scaled else None

@@ -1,0 +1,56 @@
+"""The examples for other simulators, through `hpcjobs submit` on this machine."""
+
+import os
+
+import numpy as np
+import pytest
+from robot.launcher import read_json
+
+
+def test_the_history_policy_balances_and_its_return_can_be_the_metric(lab):
+    lab.copy_example("history_policy")
+    lab("submit", "eval-rollout", "max_groups=6", "success=return>=475,none")
+    assert {job for job, _ in lab.states()} == {"eval-rollout"}
+    scores = {(group["metric"], group["mean"], *group["tasks"]) for group in lab.groups("--strict")}
+    assert scores == {("_held_out.pass1", 1, "gym:CartPole-v1"), ("_held_out.return", 500, "gym:CartPole-v1")}
+
+
+@pytest.mark.filterwarnings("ignore:Constant")
+def test_meta_worlds_experts_score_what_its_own_loop_gives(lab):
+    from metaworld.env_dict import ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE, MT10_V3
+    from metaworld.policies import ENV_POLICY_MAP
+
+    starts = int(os.environ.get("HPCJOBS_TEST_STARTS", 2))
+    lab.copy_example("metaworld")
+    lab("submit", "eval-rollout", f"max_groups={10 * starts}")
+    result = read_json(lab.out("eval-rollout") / "online_rollout.json")
+    for episode in result["_episodes"]:
+        name = episode["task"].removeprefix("metaworld:")
+        env = ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE[f"{name}-goal-observable"](seed=episode["start_seed"])
+        observation, expert, rewards, info = env.reset()[0], ENV_POLICY_MAP[name](), [], {"success": 0}
+        while len(rewards) < 500 and not info["success"]:
+            observation, reward, _, _, info = env.step(expert.get_action(observation))
+            rewards.append(reward)
+        assert (episode["steps"], episode["success_once"]) == (len(rewards), info["success"])
+        assert episode["return"] == pytest.approx(sum(rewards), rel=1e-12)
+    (group,) = lab.groups()
+    assert set(group["tasks"]) == {f"metaworld:{name}" for name in MT10_V3} and group["mean"] >= 0.85
+    assert len({episode["final_state"] for episode in result["_episodes"]}) == 10 * starts
+
+
+def test_meta_world_is_filmed_with_no_display(walk, tmp_path):
+    import imageio.v3
+
+    values = {
+        "policy": "simulators:constant",
+        "checkpoint": "1_0_0_0",
+        "max_groups": 1,
+        "max_episode_steps": 8,
+    }
+    walk(tasks="metaworld:reach", video=1, env={"DISPLAY": ""}, **values).wait()
+    frames = imageio.v3.imread(next((tmp_path / "videos").iterdir())).astype(int)
+    assert (
+        frames.shape == (9, 256, 256, 3)
+        and frames[0].std() > 20
+        and np.abs(frames[0] - frames[-1]).max() > 50
+    )
