@@ -542,7 +542,7 @@ class Project:
 
     def _submitted(self, result: SubmitResult) -> Submitted:
         return Submitted(
-            [state.public() for state in self._states_now(result.plan.runs)], result.backend.jobs()
+            [state.public() for state in self._states_now(result.plan.whole_runs)], result.backend.jobs()
         )
 
     def _states_now(self, runs: Sequence[Run]) -> list[RunState]:
@@ -560,4 +560,4 @@ def _one_run(request: SubmitRequest) -> tuple[Group, int | None]:
     group, seeds = request.targets[0]
     if len(request.targets) > 1 or (len(seeds) > 1 and group.job.seeded):
         raise InputError("this command takes one run. Give one seed, and one value for each parameter.")
-    return group, seeds[0]
+    return next(iter(group.shards), group), seeds[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -42,6 +43,8 @@ def read_seeds(seeds: Seeds) -> tuple[int, ...] | None:
 
 def as_text(values: Mapping[str, object] | None) -> dict[str, str]:
     def spell(value: object) -> str:
+        if isinstance(value, Mapping):
+            return json.dumps(dict(value), default=str)
         if isinstance(value, list | tuple):
             return ",".join(map(spell, value))
         return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -113,6 +113,12 @@ class Lab:
         self.configure(PIPELINE + extra)
         self.write("step.sh", STEP)
 
+    def copy_example(self, name):
+        for path in (CHECKOUT / "examples" / name).glob("*.*"):
+            self.write(path.name, path.read_text())
+        if not self.cluster:
+            self.write("hpcjobs.local.yaml", "site: local")
+
     def flag(self, name):
         return self.write(f"flags/{name}", "")
 

@@ -136,6 +136,12 @@ E0102 03:04:05.100000 7 cuda_executor.cc:1] failed to allocate 9GiB from device:
 
 # Long messages are cut short, and paths and numbers are made up.
 PROGRAM = {
+    "server-hang": ["error: the policy server openpi://127.0.0.1:8000 gave no answer in 300 s\n"],
+    "server-lost": [
+        "error: lost the policy server vla-eval://gpu3:8000: no close frame received or sent\n"
+        "[server] ConnectionResetError: [Errno 104] Connection reset by peer\n"
+    ],
+    "server-error": ["error: the policy server openpi://gpu3:8000 reported an error: KeyError: 'prompt'\n"],
     "physx-buffers": [
         OVERFLOW,
         PHYSX

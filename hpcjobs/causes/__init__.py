@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from hpcjobs.causes import environment, hardware, log, slurm, table
-from hpcjobs.causes.log import last_error, log_excerpt
+from hpcjobs.causes.log import SERVER_LINE, last_error, log_excerpt
 from hpcjobs.causes.rules import Cause, Rule
 
 __all__ = [
+    "SERVER_LINE",
     "Cause",
     "Diagnosis",
     "diagnose",

@@ -17,6 +17,8 @@ _MAX_DISTANCE = 20  # An error that is followed by more ordinary lines than this
 # From Slurm 25.05 a timestamp replaces slurmstepd's name. A progress bar may come first on the same line.
 STEPD = r"(slurmstepd[\w.-]{0,64}:|\[[0-9][0-9T:.+ -]{8,40}\]) error: "
 
+SERVER_LINE = "[server] "
+
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Ranks, as `srun --label` and torch give them, and the indent of two kinds of message.
@@ -109,8 +111,11 @@ def split(text: str) -> list[str]:
 
 
 def last_attempt(text: str) -> list[str]:
-    """The lines of the last attempt only. A requeued job appends to the same log."""
-    lines = split(text)
+    """The lines of the last attempt only. A requeued job appends to the same log.
+
+    Those of the job's server are left out, since they come in between and after the command's own.
+    """
+    lines = [line for line in split(text) if not line.startswith(SERVER_LINE.rstrip())]
     starts = [number for number, line in enumerate(lines) if _NEW_ATTEMPT.search(line)]
     return lines[starts[-1] + 1 :] if starts else lines
 

@@ -135,7 +135,7 @@ RULES = (
         "that `setup` activates). Then: {retry}",
         r"ModuleNotFoundError: No module named",
         r"python[0-9.]{0,5}: No module named",
-        r"checkout: pip install '\.\[robot\]'",
+        r"checkout: pip install '\.\[[a-z,]{1,50}\]'",
         r"^ModuleNotFoundError\(.No module named",
         host_fix="Install it, on the login node, for the Python that the job uses (that of `venv` or "
         "`conda`, or the one that `setup` activates). Then: {retry}",

@@ -7,14 +7,21 @@ A pattern is searched for in one line. Write `.{0,200}` and never `.*`, so that 
 first rule that matches wins, so put specific rules before general ones.
 """
 
-from hpcjobs.causes import environment, hardware, libraries, programs, simulators
+from hpcjobs.causes import environment, hardware, libraries, programs, servers, simulators
 from hpcjobs.causes.rules import Cause, rules
 from hpcjobs.causes.slurm import SBATCH, STEPD
 
 __all__ = ["CAUSES", "HANG", "PROGRAM", "SBATCH", "STEPD"]
 
 # The final error of a program.
-PROGRAM = (*simulators.RULES, *hardware.RULES, *libraries.RULES, *environment.RULES, *programs.RULES)
+PROGRAM = (
+    *servers.RULES,
+    *simulators.RULES,
+    *hardware.RULES,
+    *libraries.RULES,
+    *environment.RULES,
+    *programs.RULES,
+)
 
 # A frame in the stacks that Python prints when the watchdog ends it.
 HANG = (
@@ -113,6 +120,27 @@ _FROM_RECORDS = (
         "upstream-failed",
         "a run that it needs did not succeed",
         "Use `hpcjobs explain` on that run. `hpcjobs retry` on it also runs what waited behind it.",
+    ),
+    Cause(
+        "shard-failed",
+        "one of its shards is not done, so there was nothing whole to merge",
+        "This runs only the shards that are missing: {retry}",
+    ),
+    Cause(
+        "server-start",
+        "the job's server did not start",
+        "`hpcjobs logs` has its lines, marked [server]. It must stay in the foreground and listen on "
+        "{{ port }}. If it is only slow, raise `server.timeout`. Then: {retry}",
+    ),
+    Cause(
+        "server-died",
+        "the job's server ended before the command did, more often than `restarts` allows",
+        "`hpcjobs logs` has its lines, marked [server]. It shares the job's memory and GPU. Then: {retry}",
+    ),
+    Cause(
+        "server-exposed",
+        "the job's server listened where other machines could reach it, so it was stopped",
+        "Give it the address 127.0.0.1, often by --host, in `server.command`. Then: {retry}",
     ),
     Cause(
         "gate-closed",

@@ -53,15 +53,17 @@ class Tail:
         self.current = ""
 
     def print(self, states: Sequence[RunState]) -> None:
+        from ..records.layout import shard_label
         from . import tables
 
         labels = tables.labels_of(states)
         titles: dict[str, str] = {}
-        for state in states:
+        for whole, state in ((run, part) for run in states for part in (*run.shards, run)):
+            shard = "" if state is whole else f" {shard_label(state.record.run.group)}"
             earlier = state.record.history() if self.lines is None else []
             paths = [path for start, _ in earlier if start for path in start.logs] + list(state.log_files)
             for path in filter(os.path.isfile, paths):  # Under bare bash, seeds share a log.
-                titles.setdefault(path, tables.title(state, labels[tables.key_of(state)]))
+                titles.setdefault(path, tables.title(whole, labels[tables.key_of(whole)]) + shard)
         for path, title in titles.items():
             self.print_new(path, f"==> {title}: {path} <==")
 
@@ -94,7 +96,8 @@ class Tail:
             if time.monotonic() >= next_poll:
                 states = project.refresh(states)
                 next_poll = time.monotonic() + poll_interval(time.monotonic() - began)
-            for state in states:  # A log that appears now is printed from its start.
+            # A log that appears now is printed from its start.
+            for state in (state for whole in states for state in (*whole.shards, whole)):
                 for path in filter(os.path.isfile, state.log_files):
                     self.positions.setdefault(path, 0)
             self.print(states)

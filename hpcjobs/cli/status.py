@@ -80,7 +80,11 @@ def explain(words: tuple[str, ...], seeds: str | None) -> None:
     project = options.project()
     states = require_states(project, words, seeds)
     labels = tables.labels_of(states)
-    with_cause = [state for state in states if state.cause or state.outdated] if seeds is None else []
+    with_cause = (
+        [state for state in states if state.cause or state.outdated or tables.has_failed(state)]
+        if seeds is None
+        else []
+    )
     shown = group_alike(sorted(with_cause or states, key=lambda state: state.state != "failed"))
     for position, (state, *alike) in enumerate(shown[:MOST_EXPLAINED]):
         label = labels[tables.key_of(state)]

@@ -84,7 +84,7 @@ def table(states: Sequence[RunState]) -> list[str]:
                 format_seeds(state.record.run.seed for state in bucket) or "-",
                 first.state if first.verified else f"{first.state}?",
                 "-" if elapsed is None else format_seconds(elapsed),
-                str(max(state.record.attempts for state in bucket)),
+                str(max(state.attempts for state in bucket)),
                 _note(bucket),
             ]
         )
@@ -103,7 +103,7 @@ def advice(states: Sequence[RunState]) -> Iterator[str]:
     """What to type next."""
     if not all(state.verified for state in states):
         yield "? marks the last known state, which could not be checked just now."
-    failed = [state for state in states if state.state == "failed"]
+    failed = [state for state in states if has_failed(state)]
     behind = [state for state in states if state.state in ("stale", "skipped") and not state.is_gate_closed]
     for own in _by_job(failed):
         yield f"To see why: {_command('explain', own)}    To run again: {_command('retry', own)}"
@@ -115,6 +115,10 @@ def advice(states: Sequence[RunState]) -> Iterator[str]:
         yield f"To see what changed: {explain}    If it is harmless: {accept}"
     if any(state.outdated and state.state == "done" for state in states):
         yield "To run what is outdated again, submit it with --redo."
+
+
+def has_failed(state: RunState) -> bool:
+    return state.state == "failed" or (state.state in LIVE and any(s.state == "failed" for s in state.shards))
 
 
 def _has_own_change(state: RunState) -> bool:
@@ -197,15 +201,15 @@ def preview(prepared: PreparedSubmit) -> Iterator[str]:
 
 
 def _plan_table(plan: Plan) -> Iterator[str]:
-    seeds: dict[tuple[str, str], list[list[Run]]] = {run[:2]: [[], [], []] for run in plan.runs}
+    seeds: dict[tuple[str, str], list[list[Run]]] = {run[:2]: [[], [], []] for run in plan.whole_runs}
     for place, runs in enumerate((plan.start, plan.live, plan.done)):
-        for run in runs:
+        for run in (run for run in runs if run[:2] in seeds):
             seeds[run[:2]][place].append(run)
-    groups = {run[:2]: plan.groups[run] for run in plan.runs}
+    groups = {run[:2]: plan.groups[run] for run in plan.whole_runs}
     labels = distinguishing_labels({key: group.params for key, group in groups.items()})
     rows = [["job", "start", "live", "done", "nodes", "gpu", "cpus", "mem", "time"]]
     for key, group in groups.items():
-        asked = group.job.resources
+        asked = next(iter(group.shards), group).job.resources
         rows.append(
             [
                 f"{key[0]} {format_label(labels[key])}".strip(),

@@ -10,6 +10,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from ..errors import InputError, suggest
@@ -22,26 +23,31 @@ from .resources import PACK_KEYS, RESOURCES_SCHEMA, Pack, Resources, read_pack, 
 from .sections import (
     CONTAINER_KEYS,
     GATE_KEYS,
+    SERVER_JOB_KEYS,
+    SERVER_KEYS,
     WAIT_KEYS,
     Container,
     GateConfig,
     HydraOverride,
     PathSetting,
+    ServerConfig,
     WaitFor,
     WarningSignal,
     read_container,
     read_gate,
     read_hydra,
     read_path_setting,
+    read_server,
     read_signal,
     read_wait_for,
 )
-from .text import placeholder_names, spelling
+from .text import as_written, placeholder_names, spelling
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
 ENVIRONMENTS = ("venv", "conda")
 # Raise it when a change to the programs in hpcjobs.robot changes their results. Their runs are then outdated.
 ROBOT_RESULTS_VERSION = 1
+_MAPPING_PARAMS = ("env_kwargs", "observation_keys")  # Those of the built-in jobs.
 
 
 @dataclass(frozen=True)
@@ -174,7 +180,8 @@ class Job:
         metadata=_key(
             _read_params,
             "Each with its default, or in the long form.",
-            with_values(any_of(SCALARS, with_keys(PARAM_KEYS))),
+            with_values(any_of(SCALARS, with_keys(PARAM_KEYS)))
+            | {"properties": dict.fromkeys(_MAPPING_PARAMS, any_of(SCALAR, {"type": "object"}))},
             inherits=True,
         ),
     )
@@ -235,6 +242,14 @@ class Job:
     torchrun: bool = field(
         default=False,
         metadata=_key(_read_switch, "Run the command on every node, with torchrun's variables."),
+    )
+    server: ServerConfig | None = field(
+        default=None,
+        metadata=_key(
+            read_server,
+            "A command that runs beside the job's own, and listens on {{ port }}.",
+            any_of(SCALARS, with_keys(SERVER_KEYS)),
+        ),
     )
     pack: Pack = field(
         default_factory=Pack,
@@ -348,9 +363,23 @@ class Job:
         if self.wait_for:
             values += self.wait_for.paths
         values += [value for override in self.hydra for value, _ in override.items]
+        if self.server_job:
+            values += [*self.server_job.command, *self.server_job.env.values()]
         if with_params:
             values += [param.default for param in self.params.values()]
         return [name for value in values if value for name in placeholder_names(value.template)]
+
+    @cached_property
+    def server_job(self) -> Job | None:
+        """The server as a job. It runs where the job does, unless it names a venv, conda or container."""
+        if not self.server:
+            return None
+        fields = self.server.fields
+        container = self.container and replace(self.container, render="none")
+        base = replace(self, server=None, template=None, hydra=(), container=container)
+        if fields.keys() & {"container", *ENVIRONMENTS}:
+            base = replace(base, container=None, venv=None, conda=None, setup=None)
+        return apply_keys(base, {key: fields[key] for key in SERVER_JOB_KEYS if key in fields}, is_own=True)
 
     @property
     def named_needs(self) -> list[YamlNode]:
@@ -392,6 +421,10 @@ class Job:
         texts["setup"] = "\n".join(filter(None, map(str.strip, lines)))
         if self.container and self.container.render == "software-unlit":
             texts["render"] = self.container.render
+        if server := self.server_job:
+            paths = (as_written(setting.text) for setting in server.path_settings if setting.fixed)
+            own = [server.definition["command"], *paths, *sorted(map(str, server.settings.items()))]
+            texts["server"] = "\n".join(own)
         if "hpcjobs.robot." in self.definition["command"]:
             texts["hpcjobs.robot"] = str(ROBOT_RESULTS_VERSION)
         return {
@@ -446,6 +479,12 @@ def read_job(name: str, node: YamlNode, base: Job) -> Job:
         node.fail(f"{name} needs both a `hydra` section and {{{{ hydra }}}} in its command, or neither.")
     if job.container and job.container.is_software and "HPCJOBS_RENDER" in job.env:
         node.fail(f"{name} is drawn as `container.render` says. Take HPCJOBS_RENDER out of `env`.")
+    if job.server_job:
+        if job.ray or job.torchrun or "port" in job.params:
+            node.fail(
+                f"{name} cannot have `server` with `ray`, `torchrun` or a parameter `port`. Remove one."
+            )
+        _refuse_secrets_in_command(job.server_job)
     _refuse_secrets_in_command(job)
     _check_expressions(job)
     return job

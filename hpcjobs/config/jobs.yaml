@@ -23,6 +23,10 @@ train:
     steps: {type: int, default: 3000, min: 0}
     batch_size: {type: int, default: 128, min: 1}
     lr: {type: float, default: 0.002, above: 0}
+    obs_mode: {type: str, default: state, choices: [state, rgb], identity: {unless: state}}
+    cameras: {type: list, default: [base_camera], when: obs_mode == 'rgb'}
+    image_size: {type: int, default: 64, min: 16, max: 512, when: obs_mode == 'rgb'}
+    checkpoint_every: {type: int, default: 0, min: 0, identity: {unless: 0}}
     device: {type: str, default: auto, identity: false}
   inputs: ["{{ dataset }}"]
   outputs: [best.pt, final.pt]
@@ -39,6 +43,18 @@ eval-rollout:
     dataset: {type: path, default: '{{ train.dataset }}'}
     tasks: {type: list, default: '{{ train.tasks }}'}
     policy: {type: str, default: null}
+    env_kwargs: {type: mapping, default: null, identity: {unless: null}}
+    instruction: {type: str, default: null, identity: {unless: null}}
+    control_mode: {type: str, default: null, identity: {unless: null}}
+    success: {type: str, default: auto, identity: {unless: auto}}
+    execute: {type: int, default: 0, min: 0, identity: {unless: 0}}
+    ensemble: {type: float, default: null, min: -10, max: 10, identity: {unless: null}}
+    observation_keys: {type: mapping, default: null, identity: {unless: null}}
+    image_size: {type: str, default: null, identity: {unless: null}}
+    server_timeout: {type: int, default: 300, min: 1, identity: false}
+    split: {type: str, default: held_out, choices: [held_out, validation], identity: {unless: held_out}}
+    validation_starts: {type: int, default: 100, min: 1, identity: {unless: 100}}
+    shards: {type: int, default: 1, min: 1, max: 1000, identity: false}
     max_groups: {type: int, default: 100, min: 1}
     k: {type: int, default: 1, min: 1}
     max_episode_steps: {type: int, default: 0, min: 0, identity: {unless: 0}}

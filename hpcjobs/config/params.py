@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import json
 import math
 import operator
 import re
@@ -11,12 +12,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InputError, suggest
-from .document import SCALAR, SCALARS, YamlNode, any_of, with_keys
+from .document import SCALAR, SCALARS, YamlNode, any_of, parse_document, with_keys
 from .text import Template, parse_template
 from .units import parse_switch
 
 Scalar = int | float | bool | str
-TYPES = ("int", "float", "bool", "str", "path", "list")
+TYPES = ("int", "float", "bool", "str", "path", "list", "mapping")
 IF_FALSE = ("omit", "negate")
 RESERVED = ("seed", "out", "outs", "python", "flags", "hydra")
 _BOUNDS = {
@@ -27,7 +28,7 @@ _BOUNDS = {
 }
 PARAM_KEYS = {
     "type": {"enum": list(TYPES)},
-    "default": SCALARS,
+    "default": any_of(SCALARS, {"type": "object"}),
     "identity": any_of(SCALAR, with_keys({"unless": SCALARS})),
     "choices": SCALARS,
     "when": SCALAR,
@@ -68,7 +69,7 @@ class Param:
     def parse(self, text: str, where: str) -> Value | None:
         """Returns None if the text leaves the parameter unset. Raises ValueError if it is not allowed."""
         if text == "" and self.type != "str":
-            if self.type in ("path", "list") or self.default is None:
+            if self.type in ("path", "list", "mapping") or self.default is None:
                 return None
             raise ValueError("needs a value.")
         if self.choices and read_scalar(text) not in map(read_scalar, self.choices):
@@ -79,6 +80,8 @@ class Param:
             return self._number(text, where)
         if self.type == "list":
             text = ",".join(item.strip() for item in text.removeprefix("[").removesuffix("]").split(","))
+        if self.type == "mapping":
+            text = mapping_text(text)
         return Value(parse_template(text, is_path=self.type == "path"), where)
 
     def _number(self, text: str, where: str) -> Value:
@@ -109,13 +112,43 @@ def read_scalar(text: str) -> Scalar:
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
+def mapping_text(source: str | YamlNode) -> str:
+    """A mapping in YAML or JSON, as JSON with sorted keys, so that every spelling of it is the same run."""
+    try:
+        node = parse_document(source, "it") if isinstance(source, str) else source
+    except InputError:
+        node = YamlNode(None, "")
+    # Without a space after the colon, YAML takes a whole pair for a key.
+    if not isinstance(node.value, dict) or any(
+        n.value is None and re.search("[:=]", k) for k, n in node.value.items()
+    ):
+        raise ValueError(
+            "write it as a mapping, like '{key: value, other: 2}', with a space after each colon."
+        )
+    return json.dumps(_plain(node), sort_keys=True, ensure_ascii=False)
+
+
+def _plain(node: YamlNode) -> object:
+    if isinstance(node.value, dict):
+        return {key: _plain(child) for key, child in node.value.items()}
+    if isinstance(node.value, list):
+        return list(map(_plain, node.value))
+    if node.value is None or node.quoted:
+        return node.value
+    scalar = read_scalar(node.value)
+    return float(scalar) if type(scalar) is int and not node.value.lstrip("+-").isdecimal() else scalar
+
+
 def read_param(name: str, node: YamlNode, base: Param | None = None) -> Param:
     """`base` is the built-in parameter that `node` adjusts."""
     if not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII) or name in RESERVED:
         node.fail(
             f'"{name}" cannot name a parameter. Use letters, digits, _ and -, but not {", ".join(RESERVED)}.'
         )
-    fields = node.mapping(PARAM_KEYS) if isinstance(node.value, dict) else {"default": node}
+    is_long_form = isinstance(node.value, dict) and (
+        not base or base.type != "mapping" or "default" in node.value
+    )
+    fields = node.mapping(PARAM_KEYS) if is_long_form else {"default": node}
     default = fields.get("default")
     is_number = (not default or default.value is None) and fields.keys() & {"derive", *_BOUNDS}
     param = base or Param(name, "float" if is_number else _type_of(default), None, required=True)
@@ -175,12 +208,19 @@ def _read_default(param: Param, node: YamlNode) -> Value | None:
         return None
     if param.type == "list":
         node = replace(node, value=",".join(item.text() for item in node.items()))
+    elif param.type == "mapping" and isinstance(node.value, dict):
+        try:
+            node = replace(node, value=mapping_text(node))
+        except ValueError as error:
+            node.fail(f"{node.name}: {error}")
     return node.parse(lambda text: param.parse(text, node.where))
 
 
 def _type_of(default: YamlNode | None) -> str:
     if default and isinstance(default.value, list):
         return "list"
+    if default and isinstance(default.value, dict):
+        return "mapping"
     if not default or default.quoted or not isinstance(default.value, str):
         return "str"
     # `lr: 1` must also accept lr=0.5, so a number implies float. Only `type: int` gives an int.

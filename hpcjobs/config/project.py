@@ -50,6 +50,7 @@ from .units import parse_switch, parse_word
 FILE = "hpcjobs.yaml"
 LOCAL_FILE = "hpcjobs.local.yaml"
 DEFAULT_ROOT = "outputs/hpc"
+BUILT_IN = "the built-in jobs"  # In place of a file's name, where an error cites one of their lines.
 PROJECT_KEYS = {
     "site": described(SCALAR, "auto, local, slurm, a known cluster such as fir, or a site file."),
     "account": described(SCALAR, "Slurm's account."),
@@ -294,7 +295,7 @@ def _read(path: Path) -> YamlNode:
 
 
 def _read_jobs(shared: Mapping[str, YamlNode], own: Mapping[str, YamlNode]) -> dict[str, Job]:
-    built_in = read_packaged("jobs.yaml", "the built-in jobs").mapping()
+    built_in = read_packaged("jobs.yaml", BUILT_IN).mapping()
     jobs = {name: apply_keys(read_job(name, n, Job()), shared, False) for name, n in built_in.items()}
     blank = apply_keys(Job(), shared, is_own=False)
     for name, node in own.items():

@@ -1,4 +1,4 @@
-"""The `gate`, `wait_for`, `hydra`, `signal` and `container` sections of a job."""
+"""The `gate`, `wait_for`, `hydra`, `signal`, `container` and `server` sections of a job."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ..errors import suggest
-from .document import SCALAR, SCALARS, YamlNode, with_values
+from .document import SCALAR, SCALARS, YamlNode, any_of, with_keys, with_values
 from .params import Expression, Value, read_expression, read_value
 from .text import Text, parse_path
 from .units import parse_seconds
@@ -218,3 +218,35 @@ def read_signal(node: YamlNode) -> WarningSignal:
     if match[1] in ("KILL", "STOP"):
         node.fail(f"no program can catch {match[1]}, so it would be no warning. Use USR1, USR2 or TERM.")
     return WarningSignal(f"SIG{match[1]}", int(match[2]) if match[2] else None)
+
+
+DEFAULT_SERVER_SECONDS = 900
+# These mean for the server what they mean for a job.
+SERVER_JOB_KEYS = {
+    "command": SCALARS,
+    "env": with_values(SCALAR),
+    "modules": SCALARS,
+    **dict.fromkeys(("setup", "venv", "conda"), SCALAR),
+    "container": any_of({"const": "none"}, with_keys(CONTAINER_KEYS)),
+}
+SERVER_KEYS = {**SERVER_JOB_KEYS, "timeout": SCALAR, "health": SCALAR}
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    """It may take `timeout` seconds to listen and, with `health`, to answer that path of HTTP with 200."""
+
+    fields: Mapping[str, YamlNode]
+    timeout: int
+    health: str | None
+
+
+def read_server(node: YamlNode) -> ServerConfig:
+    fields = node.fields(SERVER_KEYS) if isinstance(node.value, dict) else {"command": node}
+    if "command" not in fields:
+        node.fail("server needs `command`, which must listen on {{ port }}.")
+    health = fields["health"].text() if "health" in fields else None
+    if health is not None and not re.fullmatch(r"/[!-~]*", health):
+        fields["health"].fail("health is a path on the server, like /healthz.")
+    timeout = fields["timeout"].parse(parse_seconds) if "timeout" in fields else DEFAULT_SERVER_SECONDS
+    return ServerConfig(fields, timeout, health)

@@ -41,6 +41,7 @@ Part = TypeVar("Part", Variable, Placeholder | Variable)
 SEED = Variable("HPCJOBS_SEED", "{{ seed }}")
 OUT = Variable("HPCJOBS_OUT", "{{ out }}")
 PYTHON = Variable("HPCJOBS_PYTHON", "{{ python }}")
+PORT = Variable("HPCJOBS_PORT", "{{ port }}")
 
 
 def parse_template(source: str, *, is_path: bool = False, strict: bool = False) -> Template:

@@ -140,6 +140,8 @@ class _Builder:
         wanted = [] if self.options.bare else requirements("robot")
         if any(job.ray for job in self.config.jobs.values()):
             wanted += requirements("ray")
+        if any(job.server for job in self.config.jobs.values()):
+            wanted += requirements("servers")
         wanted += self.options.packages
         have, sources = record.get("packages"), _source_digest()
         names_torch = any(re.match(r"torch\b(?![-_])", name) for name in self.options.packages)

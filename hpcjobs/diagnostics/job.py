@@ -74,7 +74,7 @@ def environment_only(config: Config, job: Job, paths: Sequence[Path] = ()) -> Gr
     params = {name: param for name, param in job.params.items() if name in wanted}
     bare = replace(job, command=words_as_command(["true"], job.where), is_shell=False, env=env, params=params)
     bare = replace(bare, needs=(), outputs=(), result=None, gate=None, wait_for=None, rules=(), hydra=())
-    bare = replace(bare, inputs=words_as_command([str(path) for path in paths], job.where))
+    bare = replace(bare, server=None, inputs=words_as_command([str(path) for path in paths], job.where))
     return resolve(replace(config, jobs={job.name: bare}), job.name, {})
 
 

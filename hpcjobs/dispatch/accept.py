@@ -24,7 +24,7 @@ from ..records.usage import FILE, INPUT, PACKAGE, Versions, key_name, key_of, sp
 from ..status.changes import ChangeFinder
 from ..status.select import Selection, all_runs, marked_states, select
 from ..status.state import LIVE, UNHASHED, Change, RunState
-from ..status.states import get_states
+from ..status.states import and_shards, get_states
 from ..store.catalog import Catalog, RunRecord
 from ..store.lock import submit_lock
 from ..store.versions import Origin
@@ -73,6 +73,7 @@ def accept(config: Config, request: AcceptRequest) -> dict[Run, Acceptance]:
         matcher = _match_definitions(config, request)
         catalog = Catalog(config.layout, matcher.specs.values(), math.inf)
         runs = request.runs or select(config, catalog, request.selection)
+        runs = [*and_shards(catalog, (run for run in runs if not catalog.record(run).is_done)), *runs]
         unchecked = list(_unchecked(config, Catalog(config.layout, matcher.specs.values()), runs))
         found = _accept_changes(config, catalog, runs, {run.job for run in request.runs})
         for run, key in unchecked:

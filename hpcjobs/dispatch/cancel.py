@@ -17,7 +17,7 @@ from ..records.liveness import JobRef
 from ..records.processes import is_alive, this_process
 from ..status.select import Selection, select, with_downstream
 from ..status.state import RunState, job_refs
-from ..status.states import get_states
+from ..status.states import and_shards, get_states
 from ..store.catalog import Catalog, RunRecord
 
 
@@ -25,9 +25,9 @@ def cancel(config: Config, selection: Selection, force: bool = False) -> list[Ru
     """`force` marks runs as cancelled even where nothing can confirm that they have stopped."""
     catalog = Catalog(config.layout)
     runs = select(config, catalog, selection)
-    states = get_states(catalog, with_downstream(catalog, runs))
+    states = get_states(catalog, and_shards(catalog, with_downstream(catalog, runs)))
     user = this_process()["user"]
-    chosen = {run for run in runs if any(ref.user == user for ref in states[run].live)}
+    chosen = {run for run in and_shards(catalog, runs) if any(ref.user == user for ref in states[run].live)}
     for run, state in states.items():
         if state.live and state.state != "running" and not chosen.isdisjoint(state.record.files.upstream):
             chosen.add(run)

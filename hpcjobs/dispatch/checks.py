@@ -28,18 +28,18 @@ from ..records.layout import Layout, Run, run_label
 from ..records.owner import check_root
 from ..records.run_files import RunFiles, names_inside
 from ..records.secrets import read_secrets
+from ..rollout_names import EXTRAS, install_advice
 from ..status.state import LIVE, RunState
 from .command_size import check_command_size
 from .robot_wheels import why_not_installable
 
 log = logging.getLogger("hpcjobs")
 ICD = "share/vulkan/icd.d/lvp_icd.x86_64.json"
-_ROBOT_EXTRA = ("torch", "mani_skill", "h5py")
 
 
 def check_plan(config: Config, plan: Plan) -> None:
     groups = Counter(plan.groups[run] for run in plan.start)
-    for job in {group.job.name: group.job for group in groups}.values():
+    for job in {(group.job.name, group.job.requires): group.job for group in groups}.values():
         check_environment(config, job)
     requests = {(group.job.name, group.job.resources): group.job for group in groups}
     _check_one_kind_of_login_node(config.site, list(requests.values()))
@@ -77,6 +77,9 @@ def check_owner(layout: Layout, claim: bool = False) -> None:
 def check_environment(config: Config, job: Job) -> None:
     for check in (_check_container, _check_venv, _check_python_modules, _check_secrets):
         check(config, job)
+    if job.server_job:
+        _check_container(config, job.server_job)
+        _check_venv(config, job.server_job)
 
 
 def check_request(config: Config, job: Job) -> None:
@@ -225,9 +228,7 @@ def _check_python_modules(config: Config, job: Job) -> None:
         missing = [name for name in job.requires if importlib.util.find_spec(name.split(".")[0]) is None]
         python = "this Python"
     if missing:
-        fix = "Install that."
-        if set(missing) <= set(_ROBOT_EXTRA):
-            fix = "Install the robot extra: pip install '.[robot]', in hpcjobs' checkout."
+        fix = install_advice(missing) if set(missing) <= EXTRAS.keys() else "Install that."
         if "mani_skill" in missing and not job.container:
             fix = why_not_installable() or fix
         raise InputError(f"{job.name} needs {' and '.join(missing)}, which {python} does not have. {fix}")

@@ -23,7 +23,7 @@ from ..records.processes import this_process
 from ..records.run_files import CLEANED
 from ..status.select import Selection, all_runs, select
 from ..status.state import RunState
-from ..status.states import get_states
+from ..status.states import shown_states
 from ..store.catalog import Catalog, RunRecord
 from ..store.lock import submit_lock
 from .checks import check_owner
@@ -64,7 +64,7 @@ class CleanPlan:
 def plan_clean(config: Config, selection: Selection) -> CleanPlan:
     check_owner(config.layout)
     catalog, recorded, found = Catalog(config.layout), GroupResolver(config), CleanPlan(config, selection)
-    states, user = get_states(catalog, all_runs(catalog)), this_process()["user"]
+    states, user = shown_states(catalog, all_runs(catalog)), this_process()["user"]
     live = [state.record for state in states.values() if state.live]
     resumable = [state.record for state in states.values() if _can_resume(config, state)]
     for_live, for_resumable = _needed(live, states), _needed(resumable, states)
@@ -75,13 +75,15 @@ def plan_clean(config: Config, selection: Selection) -> CleanPlan:
         elif record.start and record.start.user != user:
             reason = OTHERS
         else:
-            removable, reason = _of_run(states[run], user, selection)
-            if removable.files and not selection.job and run in for_resumable:
+            own, reason = _of_run(states[run], user, selection)
+            shards = (_of_run(shard, user, selection)[0] for shard in states[run].shards)
+            removable = [each for each in (own, *shards) if each.files]
+            if removable and not selection.job and run in for_resumable:
                 reason = RESUMABLE
-            elif removable.files and not selection.job and not _can_repeat(recorded, record):
+            elif removable and not selection.job and not _can_repeat(recorded, record):
                 reason = UNREPEATABLE
-            elif removable.files:
-                found.removable.append(removable)
+            else:
+                found.removable.extend(removable)
         if reason:
             found.kept.setdefault(reason, []).append(run)
     if selection == Selection():
@@ -90,13 +92,13 @@ def plan_clean(config: Config, selection: Selection) -> CleanPlan:
         spare -= {submission.snapshot for submission in submissions if submission.user != user}
         spare -= {row.submission.snapshot for record in (*live, *resumable) for row in record.rows}
         snapshots = (_of_snapshot(config.layout, name) for name in sorted(filter(None, spare)))
-        found.removable.extend(removable for removable in snapshots if removable.files)
+        found.removable.extend(snapshot for snapshot in snapshots if snapshot.files)
     return found
 
 
 def _can_resume(config: Config, state: RunState) -> bool:
     record, job = state.record, config.jobs.get(state.record.run.job)
-    has_stopped = state.state in ("failed", "cancelled") and bool(record.attempts) and not record.is_done
+    has_stopped = state.state in ("failed", "cancelled") and bool(state.attempts) and not record.is_done
     return has_stopped and (not job or job.resumes) and not record.files.is_cleaned()
 
 

@@ -19,7 +19,7 @@ from ..plan.runs import Plan, describe_runs
 from ..records.advice import shell_word
 from ..records.contents import some_names
 from ..records.formats import Aliases, GroupSpec
-from ..records.layout import Run
+from ..records.layout import Run, whole_run
 from ..records.values import show
 from ..status.select import matches
 from ..status.state import LIVE
@@ -94,7 +94,7 @@ def report_edited_jobs(config: Config, catalog: Catalog, plan: Plan) -> None:
     """Say so if runs start only because their job was edited or renamed."""
     known = catalog.jobs()
     fresh: dict[str, list[Group]] = {}
-    for group in dict.fromkeys(plan.groups[run] for run in plan.start):
+    for group in dict.fromkeys(plan.groups[run] for run in plan.start if whole_run(run) == run):
         if not catalog.layout.spec(group.job.name, group.name).exists():
             fresh.setdefault(group.job.name, []).append(group)
     aliases = config.aliases() if fresh and known else Aliases({}, {})

@@ -18,6 +18,7 @@ from ..config.project import Config
 from ..plan.runs import Plan
 from ..records.formats import Outcome
 from ..records.layout import Run, run_label
+from ..status.shards import with_shards
 from ..status.state import LIVE, RunState
 from ..status.states import Progress, get_states, wait_until_ended
 from ..store.catalog import Catalog, RunRecord
@@ -41,7 +42,9 @@ class LocalBackend:
 
     def wait(self, plan: Plan, progress: Progress) -> list[RunState]:
         LocalRunner(self.config, plan, self.arrays, progress).run()
-        states = wait_until_ended(self.config.layout, plan.runs, progress)  # Another process may have some.
+        states = wait_until_ended(
+            self.config.layout, plan.whole_runs, progress
+        )  # Another process may have some.
         if self.arrays:
             run_command(self.config, states)
         return states
@@ -138,9 +141,13 @@ class LocalRunner:
         began, shown = time.monotonic(), self.plan.runs
         unsettled = [run for run in shown if run not in self.states or self.states[run].state in LIVE]
         self.states |= get_states(Catalog(self.layout), [*unsettled, *self.waiting])
-        self.progress([self.states[run] for run in shown])
+        self.progress([self.shown_state(run) for run in self.plan.whole_runs])
         self.sort_waiting()
         self.next_poll = time.monotonic() + 10 * (time.monotonic() - began)
+
+    def shown_state(self, run: Run) -> RunState:
+        shards = [self.states[shard] for shard in self.states[run].record.shards if shard in self.states]
+        return with_shards(self.states[run], shards) if shards else self.states[run]
 
     def sort_waiting(self) -> None:
         self.ready = {}

@@ -12,12 +12,12 @@ from ..records.advice import command_line, picking
 from ..records.code import checkpoints_written
 from ..records.fingerprints import LITTER, LOGS, list_files, matcher
 from ..records.formats import Failure
-from ..records.layout import Run
+from ..records.layout import Run, whole_run
 from ..records.staleness import UNCHECKED, find_staleness, upstream_attempts
 from ..records.usage import FILE, split_key
 from ..status.changes import ChangeFinder, conflict_changes
 from ..status.state import ALL_CODE_COUNTS, LIVE, Change, RunState, describe_changes
-from ..status.states import CODE_CHANGED
+from ..status.states import CODE_CHANGED, and_shards
 from ..store.catalog import Catalog, RunRecord
 from ..store.syntax import syntax_digest
 
@@ -35,6 +35,9 @@ def runs_to_redo(
             continue
         if not record.is_done and run not in starting:
             continue
+        whole = whole_run(run)
+        if whole != run and (states[whole].record.is_done and whole not in starting):
+            continue  # The merged run has recorded what its shards used.
         if changes := _own_changes(finder, record):
             redo.add(run)
             if _has_work(finder, state, group.job.resumes):
@@ -112,7 +115,7 @@ def _error(
     for run, changes in at_stake.items():
         by_cause.setdefault((run.job, describe_changes(changes), states[run].record.is_done), []).append(run)
     for (_, names, is_done), runs in by_cause.items():
-        seconds = sum(_seconds(states[run].record) for run in runs)
+        seconds = sum(_seconds(catalog.record(run)) for run in set(and_shards(catalog, runs)))
         unfinished = "" if is_done else ", unfinished"
         lines.append(f"  {describe_runs(runs)} ({_duration(seconds)} of work{unfinished}): {names}")
     if any(catalog.origin(states[run].record).is_assumed(c.key) for run in at_stake for c in at_stake[run]):
@@ -126,7 +129,7 @@ def _error(
         command = command_line("accept", plan.groups[own[0]].spec, [run.seed for run in own], shared)
         resume = "" if all(states[run].record.is_done for run in own) else ", so that they can resume"
         choices.append(f"To keep those of {job}{resume}, if the change is harmless: {command}")
-    may_use_recorded = all(run not in wanted and states[run].state == "done" for run in at_stake)
+    may_use_recorded = all(whole_run(run) not in wanted and states[run].state == "done" for run in at_stake)
     if may_use_recorded:
         choices.append("To build on them as they are, add --recorded.")
     return OutdatedError("\n".join(lines + choices), at_stake, may_use_recorded)

@@ -13,7 +13,7 @@ from ..config.project import Config
 from ..errors import InputError, suggest
 from ..plan.runs import describe_runs
 from ..records.formats import load_fields, save
-from ..records.layout import Layout, names_in
+from ..records.layout import Layout, names_in, shard_of
 from ..records.run_files import out_variable
 from ..status.select import with_downstream
 from ..status.states import get_states
@@ -35,6 +35,12 @@ def check_renaming(config: Config, catalog: Catalog, old: str, new: str) -> None
 def rename_job(layout: Layout, catalog: Catalog, old: str, new: str) -> None:
     """The records move last, so that a renaming that was cut off can be repeated."""
     runs = with_downstream(catalog, catalog.runs(old))
+    runs += [
+        r
+        for job in {run.job for run in runs}
+        for r in catalog.runs(job, with_shards=True)
+        if shard_of(r.group)
+    ]
     files = [layout.spec(*key) for key in {run[:2] for run in runs}]
     files += [layout.record(run) / "basis.json" for run in runs]
     files += [path for job in {run.job for run in runs} for path in layout.submissions(job).glob("*.json")]

@@ -16,8 +16,8 @@ from ..plan.runs import describe_runs
 from ..records.advice import command_line
 from ..records.secrets import is_secret
 from ..status.select import Selection, select, with_downstream
-from ..status.state import UNSUCCESSFUL
-from ..status.states import get_states
+from ..status.state import LIVE, UNSUCCESSFUL
+from ..status.states import shown_states
 from ..store.catalog import Catalog, RunRecord
 from .recorded import recorded_upstream
 from .submit import SubmitRequest
@@ -31,11 +31,12 @@ def retry_request(
     """New resources go to the named job; with none named, to the runs that themselves failed."""
     catalog = Catalog(config.layout)
     picked = select(config, catalog, selection)
-    states = get_states(catalog, with_downstream(catalog, picked))
+    states = shown_states(catalog, with_downstream(catalog, picked))
     chosen = {
         run
         for run in picked
-        if states[run].state in (*UNSUCCESSFUL, "stale") and not states[run].is_gate_closed
+        if (states[run].state in (*UNSUCCESSFUL, "stale") and not states[run].is_gate_closed)
+        or (states[run].state in LIVE and any(shard.state in UNSUCCESSFUL for shard in states[run].shards))
     }
     for run, state in states.items():
         if state.state in ("skipped", "cancelled") and not chosen.isdisjoint(state.record.files.upstream):

@@ -77,6 +77,8 @@ def render_files(request: SubmitRequest, output: Path, all_stages: bool) -> dict
 
 
 def _render(config: Config, plan: Plan, max_running: int | None) -> tuple[dict[RunTable, str], list[Array]]:
+    if sharded := next((group for group in plan.groups.values() if group.shards), None):
+        raise InputError(f"only `submit` runs {sharded.job.name} in shards. To render it, set shards=1.")
     root = config.folder / DEFAULT_ROOT  # Any will do, and the real one may need a variable.
     check_outputs_differ(Layout(config.folder, root, root), plan, {})
     scripts, names = ScriptBuilder(config), (f"${{id{number}}}" for number in itertools.count())

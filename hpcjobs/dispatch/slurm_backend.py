@@ -110,7 +110,7 @@ class SlurmBackend:
         live = (ref for run in plan.live for ref in states[run].live if ref.cluster == cluster)
         arrays = {ref.slurm_id.split("_")[0] for ref in live if ref.slurm_id}
         arrays |= {self.slurm_ids[a.submission.token] for a in self.sent if a.submission.cluster == cluster}
-        path = notice.record_notice(self.config, plan.runs)
+        path = notice.record_notice(self.config, plan.whole_runs)
         command = notice.sbatch_command(self.config, self.config.notify, path, last.job, arrays, cluster)
         try:
             reply = call_sbatch(command, job_environment(self.config, last.job))
@@ -122,7 +122,7 @@ class SlurmBackend:
             log.warning("The runs go on, but expect no notice. Slurm refused its job: %s.%s", refused, fix)
 
     def wait(self, plan: Plan, progress: Progress) -> list[RunState]:
-        return wait_until_ended(self.layout, plan.runs, progress)
+        return wait_until_ended(self.layout, plan.whole_runs, progress)
 
     def jobs(self) -> list[submitit.Job[Any]]:
         from .submitit_jobs import SlurmRunJob, make_jobs

@@ -99,6 +99,7 @@ def make_submissions(
             on_recorded=any(up.recorded for up in array.table.groups[0].upstream),
             cluster=clusters.get(runs[array.indices[0]]),
             records=str(config.layout.records),
+            shards=len(array.table.groups[0].shards),
             **this_process(),
         )
         submissions.append(ArraySubmission(job, text(array.table), submission, array.dependencies))

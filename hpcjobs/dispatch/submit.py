@@ -9,6 +9,7 @@ from functools import cache
 
 from ..config.project import Config
 from ..errors import Error, InputError
+from ..plan.groups import Group
 from ..plan.runs import KnownStates, Plan, Targets, describe_runs, make_plan, runs_of
 from ..records.layout import Run, run_label
 from ..records.run_files import is_written, names_inside
@@ -83,6 +84,7 @@ def prepare(request: SubmitRequest) -> PreparedSubmit:
         took_gate_fallback=cache(lambda run: _took_gate_fallback(states, run)),
         is_cleaned=cache(lambda run: states[run].record.files.is_cleaned()),
     )
+    _check_shard_counts(groups, states)
     wanted = {group.run(seed) for group, seeds in request.targets for seed in seeds}
     finder = ChangeFinder(config, catalog, {run.job for run in wanted})
     plan = make_plan(groups, wanted, known, request.force, request.deps)
@@ -100,6 +102,16 @@ def prepare(request: SubmitRequest) -> PreparedSubmit:
     stale = _becoming_stale(catalog, plan, [run for run in plan.start if states[run].record.is_done])
     arrays = make_submissions(config, catalog, plan, states, request.max_running)
     return PreparedSubmit(plan, states, arrays, stale, sum(_core_seconds(config, array) for array in arrays))
+
+
+def _check_shard_counts(groups: Mapping[Run, Group], states: Mapping[Run, RunState]) -> None:
+    for run, group in groups.items():
+        record = states[run].record
+        if group.shards and states[run].live and len(record.shards) not in (0, len(group.shards)):
+            raise InputError(
+                f"{run_label(run)} is live in {len(record.shards)} shards. Wait for it, or: "
+                f"{record.files.command('cancel')}"
+            )
 
 
 def _core_seconds(config: Config, array: ArraySubmission) -> int:

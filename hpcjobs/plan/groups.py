@@ -14,6 +14,7 @@ from functools import cached_property
 
 from ..config.jobs import Job
 from ..config.params import Param, Scalar, Value
+from ..config.sections import VARIABLES
 from ..config.text import OUT, Text, Variable, as_written, join, to_string_template
 from ..errors import InputError
 from ..records.formats import Gate, GroupSpec
@@ -58,6 +59,9 @@ class Group:
     upstream ones as JOB.PARAMETER, and `overrides` those that the user gave. `awaited` holds the paths of
     `wait_for`, and `gathered` the seeds that an unseeded job combines. A group with `recorded` is from
     an earlier submission, whose definition may be gone. Its runs can be read, but never started.
+
+    `server` is the group of the job's server. With `shards`, those groups do the work, and this one's runs
+    merge theirs. They are no part of its identity, so its `spec` does not name them.
     """
 
     job: Job
@@ -76,10 +80,14 @@ class Group:
     gate: Gate | None = None
     effective_params: frozenset[str] = frozenset()  # Each JOB.PARAMETER with an effect, here or upstream.
     recorded: GroupSpec | None = None
+    server: Group | None = None
+    shards: tuple[Group, ...] = ()
     depth: int = field(init=False)  # How many stages lie above it.
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "depth", max((up.depth + 1 for up in self.upstream), default=0))
+        object.__setattr__(
+            self, "depth", max((up.depth + 1 for up in (*self.upstream, *self.shards)), default=0)
+        )
 
     @cached_property
     def optional_upstream(self) -> list[str]:
@@ -97,9 +105,10 @@ class Group:
         return any(stage.job.name == job for stage in with_upstream(self))
 
     def needs(self, seed: int | None) -> list[tuple[Group, int | None]]:
-        """The direct upstream runs of this seed's run."""
+        """The direct upstream runs of this seed's run, and its shards."""
         seeds: Sequence[int | None] = [seed] if self.job.seeded else self.gathered
-        return [(up, s) for up in self.upstream for s in (seeds if up.job.seeded else [None])]
+        above = [(up, s) for up in self.upstream for s in (seeds if up.job.seeded else [None])]
+        return above + [(shard, seed) for shard in self.shards]
 
     def run(self, seed: int | None) -> Run:
         return Run(self.job.name, self.name, seed if self.job.seeded else None)
@@ -117,7 +126,7 @@ class Group:
             return self.recorded
         shell = self._shell_text()
         # An input counts by its content, wherever a variable has put it.
-        known = [*self.env, *self.job.secrets]
+        known = [*self.env, *(self.server.env if self.server else ()), *self.job.secrets]
         known += [part.name for path in self.inputs for part in path.text if isinstance(part, Variable)]
         paths = [v.text for name, v in self.values.items() if v and self.job.params[name].type == "path"]
         return GroupSpec(
@@ -149,6 +158,13 @@ class Group:
             for word in self.command
         )
         texts = [node.text() for node in (self.job.template, self.job.setup) if node]
+        if server := self.server:
+            images = [
+                path
+                for path in server.job.path_settings
+                if path.fixed and path.variable == VARIABLES["image"]
+            ]
+            texts += [server._shell_text(), *(to_string_template(image.text) for image in images)]
         return "\n".join([*texts, *(" " + as_written(text) for text in self.env.values()), " ".join(words)])
 
 

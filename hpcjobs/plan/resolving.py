@@ -9,11 +9,23 @@ from functools import cache, lru_cache, partial
 from ..config.jobs import Job
 from ..config.params import RESERVED, Param, Value
 from ..config.project import Config
-from ..config.text import MAX_VALUE_BYTES, OUT, PYTHON, SEED, Placeholder, Text, Variable, as_written, join
+from ..config.text import (
+    MAX_VALUE_BYTES,
+    OUT,
+    PORT,
+    PYTHON,
+    SEED,
+    Placeholder,
+    Text,
+    Variable,
+    as_written,
+    join,
+)
 from ..errors import InputError, suggest
 from ..records.layout import format_seeds, run_name
 from ..records.run_files import out_variable
 from ..records.secrets import is_secret, written_secrets
+from . import rollouts
 from .evaluation import ParamEvaluator, gate_branches, gate_value, path_per_branch, resolve_gate
 from .groups import (
     Group,
@@ -119,6 +131,8 @@ class _Resolver:
             cycle = " -> ".join([*names[names.index(job.name) :], job.name])
             raise InputError(f"{where}: the jobs need each other: {cycle}. Remove one of these needs.")
         if job.name not in self.groups:
+            if rollouts.is_rollout(job):
+                job = rollouts.without_unusable_defaults(job, self.overrides)
             self.building[job.name] = self.build(job if self.lenient else self.config.job_for_site(job))
 
     def pin(self, group: Group) -> Group:
@@ -133,6 +147,7 @@ class _Resolver:
             upstream=tuple(up for up in group.upstream if up.recorded),
             gathered=tuple(spec.gathered),
             recorded=spec,
+            shards=(),
         )
 
     def build(self, job: Job) -> Generator[Need, None, Group]:
@@ -146,6 +161,12 @@ class _Resolver:
         self.read = passed  # From here on, reading a parameter gives it an effect.
         command = tuple(tuple(self.command_parts(job, word, values)) for word in job.command)
         env = {name: self.fill(job, value).text for name, value in job.env.items()}
+        server = job.server_job
+        server_words = server.command if server else ()
+        server_command = tuple(tuple(self.command_parts(job, word, values)) for word in server_words)
+        server_env = (
+            {name: self.fill(job, value).text for name, value in server.env.items()} if server else {}
+        )
         branches = gate_branches(job.gate, partial(self.fill, job))
         awaited = tuple(self.fill(job, value) for value in (job.wait_for.paths if job.wait_for else ()))
         outputs = tuple(self.output(job, value) for value in job.outputs)
@@ -156,15 +177,18 @@ class _Resolver:
         inputs = [path for value in job.inputs for path in path_per_branch(self.fill(job, value), branches)]
         if not self.lenient:
             refuse_secrets(job, values, env, command)
+            if server:
+                refuse_secrets(server, {}, server_env, server_command)
         for path in (*awaited, *outputs, result):
             if path and any(map(is_from_gate, path.text)):
                 raise InputError(f"{path.where}: this path cannot depend on the gate. Write it out.")
         texts = [value.text for value in (*values.values(), *inputs, *awaited, *outputs, result) if value]
         texts += [text for branch in branches for text in branch.values()]
-        texts += [
-            *env.values(),
-            *(t for word in command for s in word if isinstance(s, Substitution) for t in s.words),
-        ]
+        texts += [*env.values(), *server_env.values()]
+        slots = (
+            slot for word in (*command, *server_command) for slot in word if isinstance(slot, Substitution)
+        )
+        texts += [text for slot in slots for text in slot.words]
         upstream = yield from self.upstream(job, texts)
         identity = {n: v for n, v in values.items() if self.is_identity(job, job.params[n], v)}
         identity |= self.foreign_params(job, upstream)
@@ -182,7 +206,7 @@ class _Resolver:
         extra = {"gate": gate, "seeds": gathers and gathered, "negated": negated_flags(job, identity)}
         name = group_name(job, identity, upstream, extra)
         awaited = tuple(path for path in awaited if path.text)
-        return Group(
+        group = Group(
             job=job,
             name=self.aliases.get(f"{job.name}/{name}", name),
             values=values,
@@ -199,6 +223,14 @@ class _Resolver:
             gate=gate,
             effective_params=frozenset(effective).union(*(up.effective_params for up in upstream)),
         )
+        if server:
+            beside = replace(
+                group, job=server, values={}, command=server_command, env=server_env, result=None
+            )
+            group = replace(group, server=beside)
+        if rollouts.is_rollout(job) and not self.lenient and job.name not in self.config.pinned:
+            return rollouts.completed(group, self.config.folder)
+        return group
 
     def folder(self, other: Job, key: str, where: str) -> Variable:
         """The variable for another job's folder: one run's for `out`, and the whole group's for `outs`."""
@@ -356,6 +388,8 @@ class _Resolver:
             return ResolvedValue((OUT if other.name == self.current else self.folder(other, key, where),))
         if name == "python":
             return ResolvedValue((PYTHON,))
+        if name == "port" and "port" not in job.params and job.server:
+            return ResolvedValue((PORT,), number=0)
         if name == "seed":
             if not (job.seeded and self.config.jobs[self.current].seeded):
                 raise InputError(
@@ -391,7 +425,11 @@ class _Resolver:
                 yield Substitution(part.name, tuple((folder, f"/{run_name(seed)}") for seed in self.seeds))
             elif isinstance(part, Placeholder):
                 filled = self.substitute(job, part.name, word.where)
-                is_whole = type(filled.number) is int and filled.text in ((SEED,), (str(filled.number),))
+                is_whole = type(filled.number) is int and filled.text in (
+                    (SEED,),
+                    (PORT,),
+                    (str(filled.number),),
+                )
                 yield Substitution(part.name, (filled.text,), is_whole or self.lenient)
             else:
                 yield str(part)

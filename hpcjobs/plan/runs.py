@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..config.units import describe_seeds
 from ..errors import InputError
 from ..records.advice import command_line
-from ..records.layout import Run, run_label
+from ..records.layout import Run, run_label, whole_run
 from .groups import Group
 
 Targets = Sequence[tuple[Group, Sequence[int | None]]]
@@ -48,6 +48,11 @@ class Plan:
         needed = {*self.start, *self.done, *self.live}
         return [run for run in self.groups if run in needed]
 
+    @property
+    def whole_runs(self) -> list[Run]:
+        """Without the shards, which users see only as part of their run."""
+        return [run for run in self.runs if whole_run(run) == run]
+
     def upstream(self, run: Run) -> list[Run]:
         return [up.run(seed) for up, seed in self.groups[run].needs(run.seed)]
 
@@ -79,6 +84,7 @@ def make_plan(
     The runs in `redo` start afresh, and so does all that lies between them and the wanted ones.
     """
     forced = {*redo, *(wanted if force else ())}
+    forced |= {shard.run(run.seed) for run in forced for shard in groups[run].shards}
     plan = Plan(groups, forced=forced)
     for run in forced:
         if run in known.waiting or run in known.running:
@@ -109,7 +115,7 @@ def make_plan(
                     up for up in plan.upstream(run) if up in known.reusable and known.is_cleaned(up)
                 )
     forced.update(start.intersection(known.already_forced))
-    upstream_to_start = [run for run in groups if run in start and run not in wanted]
+    upstream_to_start = [run for run in groups if run in start and whole_run(run) not in wanted]
     if gone := next((run for run in upstream_to_start if groups[run].recorded), None):
         raise InputError(
             f"{run_label(gone)} would have to run again, and hpcjobs.yaml no longer defines it as it ran. "
@@ -139,7 +145,11 @@ def describe_runs(runs: Iterable[Run]) -> str:
     for job, own in jobs.items():
         seeds = {run.seed for run in own}
         words = [job] if seeds == {None} else [job, describe_seeds(seeds)]
-        if len(own) > len(seeds):
-            words.append(f"({len(own)} runs)")
+        wholes = set(map(whole_run, own))
+        counts = [f"{len(wholes)} runs"] if len(wholes) > len(seeds) else []
+        if shards := sum(run not in wholes for run in own):
+            counts.append(f"{shards} shards" if shards > 1 else "1 shard")
+        if counts:
+            words.append(f"({', '.join(counts)})")
         parts.append(" ".join(words))
     return "; ".join(parts)

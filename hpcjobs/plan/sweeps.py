@@ -5,6 +5,7 @@ A point is one combination of values. A request with no sweep is a sweep of one 
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import re
@@ -14,7 +15,7 @@ from functools import cache, partial
 
 from ..config.document import YamlNode
 from ..config.jobs import Job
-from ..config.params import Param, read_scalar
+from ..config.params import Param, mapping_text, read_scalar
 from ..config.project import Config
 from ..config.sweeps import Axis, Point, Sweep, split_values
 from ..errors import InputError, suggest
@@ -110,7 +111,7 @@ def _check_size(sweep: Sweep, points: int, seeds: int) -> None:
 
 
 def _check_pipeline_size(job: Job, stages: Sequence[Group], seeds: int) -> None:
-    runs = sum(seeds if stage.job.seeded else 1 for stage in stages)
+    runs = sum((seeds if stage.job.seeded else 1) * (1 + len(stage.shards)) for stage in stages)
     if runs > MAX_RUNS_WITH_UPSTREAM:
         raise InputError(
             f"{job.name} and the jobs that it needs come to {runs:,} runs, but the most at once are "
@@ -281,6 +282,9 @@ def is_same_value(one: object, other: object, is_text: bool = False) -> bool:
 def _comparable(value: object) -> str:
     """Make `{{seed}}` and `{{ seed }}`, `$USER` and `${USER}`, `[a, b]` and `a,b` compare equal."""
     text = "" if value is None else str(value)
+    if text.startswith("{") and not text.startswith("{{"):
+        with contextlib.suppress(ValueError):
+            text = mapping_text(text)
     if text.startswith("~/"):
         text = "$HOME" + text[1:]
     if "$" in text or "{{" in text or "," in text:

@@ -93,6 +93,7 @@ class Submission(NamedTuple):
     on_recorded: bool = False  # It was made with --recorded.
     cluster: Optional[str] = None  # Where that may not be the login node's own.
     records: Optional[str] = None  # Where its jobs write, even if this record is copied or moved.
+    shards: int = 0  # How many shards each of its runs merges.
 
 
 class Notice(NamedTuple):

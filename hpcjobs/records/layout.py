@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import re
 import shutil
 from pathlib import Path
-from typing import Iterable, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Union
+from typing import Iterable, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
 SUPERVISOR_FOLDER = ".hpcjobs"  # In the project. It holds the zipapps that checked-in scripts name.
 
@@ -20,7 +21,32 @@ def run_name(seed: Optional[int]) -> str:
 
 
 def run_label(run: Run) -> str:
-    return run.job if run.seed is None else f"{run.job} seed {run.seed}"
+    label = run.job if run.seed is None else f"{run.job} seed {run.seed}"
+    return f"{label} {shard_label(run.group)}" if shard_of(run.group) else label
+
+
+def shard_name(group: str, number: int, count: int) -> str:
+    """A shard is a run of a group of its own. Any other group's name ends in a hash."""
+    return f"{group}.shard{number}of{count}"
+
+
+def shard_of(group: str) -> Optional[Tuple[int, int]]:
+    """The shard's number, from 1, and how many there are. None for a group that is no shard."""
+    match = re.search(r"\.shard(\d+)of(\d+)$", group) if ".shard" in group else None
+    return (int(match.group(1)), int(match.group(2))) if match else None
+
+
+def shard_label(group: str) -> str:
+    return "shard {} of {}".format(*shard_of(group) or (1, 1))
+
+
+def shard_runs(run: Run, count: int) -> List[Run]:
+    return [run._replace(group=shard_name(run.group, number, count)) for number in range(1, count + 1)]
+
+
+def whole_run(run: Run) -> Run:
+    """The run that a shard is part of. Any other run is its own."""
+    return run._replace(group=run.group.rpartition(".")[0]) if shard_of(run.group) else run
 
 
 def format_seeds(seeds: Iterable[Optional[int]]) -> str:

@@ -16,7 +16,13 @@ def script_kind(group: Group) -> Hashable:
     texts += [text for word in group.command for s in word if isinstance(s, Substitution) for text in s.words]
     # Apptainer drops the CR of CR LF from a variable, but not from the script's own text.
     is_alone = group.job.container and any("\r" in as_written(text) for text in texts)
-    return group.job.name, group.job.resources, group.gathered, group.name if is_alone else None
+    return (
+        group.job.name,
+        group.job.resources,
+        group.gathered,
+        len(group.shards),
+        group.name if is_alone else None,
+    )
 
 
 class Merger:

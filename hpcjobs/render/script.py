@@ -65,6 +65,13 @@ class Renderer:
             head = self.render_custom(job.template.text(), job.template.where, context)
         else:
             head = self.environment.get_template("job.sbatch.j2").render(context)
+        if job.server:
+            servers = RunTable(
+                {row: (group.server or group, seed) for row, (group, seed) in table.rows.items()}
+            )
+            head += self.environment.get_template("job.sbatch.j2").render(
+                self.context(servers) | {"is_server": True}
+            )
         entry = self.environment.get_template("entry.sh.j2").render(
             job=job.name,
             folder=SUPERVISOR_FOLDER,
@@ -156,6 +163,7 @@ class Renderer:
             "array_variables": _array_variables(job, users_text),
             "hides_user_site": "PYTHONUSERBASE" not in users_text and "PYTHONNOUSERSITE" not in users_text,
             "is_diagnostic": job.is_diagnostic,
+            "is_server": False,
             "points": {
                 each.name: " ".join(f"{name}={quote(texts[place])}" for name, texts in merger.values.items())
                 for place, each in enumerate(groups)

@@ -6,10 +6,11 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..config.jobs import Job
 from ..config.text import to_string_template
 from ..plan.arrays import RunTable
 from ..records.formats import EMPTY_SPEC, GroupSpec
-from ..supervisor.table import MERGED_FIELDS, SupervisorConfig
+from ..supervisor.table import MERGED_FIELDS, ServerSettings, SupervisorConfig
 
 LINE_WIDTH = 150
 
@@ -54,7 +55,16 @@ def _supervisor_config(table: RunTable, grace: int, is_shared: bool) -> Supervis
         others_may_read=is_shared,
         settings=job.settings or None,
         signal=job.signal.name if job.signal else None,
+        server=_server_settings(job),
+        shards=len(table.groups[0].shards),
     )
+
+
+def _server_settings(job: Job) -> dict[str, Any] | None:
+    if not job.server or not (server := job.server_job):
+        return None
+    paths = {path.variable: to_string_template(path.text) for path in server.path_settings if path.fixed}
+    return ServerSettings(job.server.timeout, job.server.health, bool(server.container), paths)._asdict()
 
 
 def _changed(fields: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, Any]:

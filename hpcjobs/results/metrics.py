@@ -24,6 +24,9 @@ from ..records.metrics import (
 from ..records.rows import Rows, Score, as_columns, average, episodes_of, is_rows
 from ..records.values import is_number, to_number
 
+# What `eval-rollout` is scored by. It has a later one only if it lacks the earlier.
+ROLLOUT_METRICS = ("_held_out.pass1", "_held_out.return", "_validation.pass1", "_validation.return")
+
 
 class SeedScores(NamedTuple):
     overall: Score
@@ -119,7 +122,7 @@ def _task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:
         name: value for name, value in result.items() if isinstance(value, dict) and not name.startswith("_")
     }
     nested = {name: f"{name}.{metric}" for name, value in tasks.items() if locate(value, metric)}
-    if nested or section == "_in_dist":  # A task's own figures are not in-distribution ones.
+    if nested or section in ("_in_dist", "_validation"):  # A task's own figures are held-out ones.
         return nested
     return {name: f"{name}.{key}" for name, value in tasks.items() if locate(value, key)}
 
@@ -127,14 +130,14 @@ def _task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:
 def _rollouts(result: Mapping[str, Any], metric: str) -> list[tuple[tuple[str, str], float]]:
     """Each episode's (task, start) and outcome, from the records of `eval-rollout`."""
     section, _, key = metric.rpartition(".")
-    task = section.removesuffix("._in_dist")
-    split = "in_dist" if section.endswith("_in_dist") else "held_out"
+    split = next((name for name in ("in_dist", "validation") if section.endswith(f"_{name}")), "held_out")
+    task = section.removesuffix(f"._{split}")
     field = "success_once" if key == "pass1" else key
     return [
         ((str(episode.get("task")), str(episode["start_seed"])), float(episode[field]))
         for episode in (result["_episodes"] if is_rows(result.get("_episodes")) else ())
         if episode.get("split") == split and (section.startswith("_") or episode.get("task") == task)
-        if split == "held_out" or episode.get("trained_on") is not False
+        if split != "in_dist" or episode.get("trained_on") is not False
         if episode.get("start_seed") is not None and episode.get(field) in (0, 1)
     ]
 

@@ -23,6 +23,7 @@ from ..store.catalog import Catalog
 from .groups import Result, ResultGroup, Seed, split_by_parameters, split_by_seed, with_parameter
 from .labels import distinguishing_labels, format_label
 from .lineage import JobKey, Lineage, LineageReader, Origins, contested_keys, key_names
+from .metrics import ROLLOUT_METRICS
 
 MADE_WITH = "made_with"  # The parameter that tells apart the rows of seeds that were made differently.
 
@@ -85,6 +86,8 @@ def _read_group(
         if state.cause == UNCHECKED
     ]
     metrics = [name for name in declared if name]
+    if ROLLOUT_METRICS[0] in metrics:
+        metrics += ROLLOUT_METRICS[1:]
     return ResultGroup(
         spec.job, spec.group, spec.params, results, missing, metrics, warnings[:1], waiting=waiting
     )

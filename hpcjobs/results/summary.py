@@ -20,10 +20,10 @@ from ..records.rows import EPISODES, STEPS, TOTAL_NAME, TRAINING_STEPS, Score, b
 from ..records.values import is_number, printable, to_number
 from .groups import Result, ResultGroup, Seed
 from .labels import format_label, similar_names
-from .metrics import SeedScores, is_fraction, is_percent, read_scores, result_warnings
+from .metrics import ROLLOUT_METRICS, SeedScores, is_fraction, is_percent, read_scores, result_warnings
 from .statistics import Estimate, estimate
 
-_DEFAULT_METRICS = ("_held_out.pass1", "success", "success_rate", "episodes.success")
+_DEFAULT_METRICS = (*ROLLOUT_METRICS, "success", "success_rate", "episodes.success")
 _NO_METRIC = "metric"
 # A log is short if it ends before this fraction of the steps of another.
 MIN_STEP_FRACTION = 0.9
@@ -81,7 +81,11 @@ class Summary:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.source.unlike, *self._window_notes()]
+        reasons = dict.fromkeys(
+            str(self.results[seed].meta.get("not_repeatable") or "") for seed in self.overall.scores
+        )
+        unrepeatable = [f"may not repeat: {printable(reason)}" for reason in reasons if reason]
+        return [*self.source.unlike, *self._window_notes(), *unrepeatable]
 
     def _window_notes(self) -> list[str]:
         """A note on which rows counted, if only the last episodes of training did."""

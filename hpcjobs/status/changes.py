@@ -80,6 +80,15 @@ class ChangeFinder:
             ):
                 is_own = record.attempts and not (state.state == "running" and not record.is_unfinished)
                 changes = self._own_changes(state) if is_own else ()
+                if not record.is_done or record.is_forced:
+                    begun = (
+                        shard
+                        for shard in state.shards
+                        if shard.record.attempts and not shard.record.is_forced
+                    )
+                    changes = tuple(
+                        dict.fromkeys([*changes, *(c for s in begun for c in self._own_changes(s))])
+                    )
                 changes += self._edited_command(record)
                 if record.files.upstream:
                     upstream = [marked[up] for up in record.files.upstream]

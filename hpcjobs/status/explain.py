@@ -11,6 +11,7 @@ from .. import causes
 from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
 from ..records.advice import command_line, identifying
+from ..records.layout import shard_label
 from ..records.secrets import redact
 from ..records.texts import is_private_name
 from ..records.usage import FILE, acceptances, split_key
@@ -39,7 +40,9 @@ _NOT_IN_THE_LOG = (
     "path-in-use",
     "shared-checkpoint",
     "project-moved",
+    "shard-failed",
 )
+_IN_THE_SERVERS_LOG = ("server-start", "server-died", "server-exposed")
 # Times, sizes, addresses and process ids differ between seeds that fail in the same way.
 _NUMBER = re.compile(r"0x[0-9a-f]+|-?[0-9][0-9.]*(e[+-][0-9]+)?( ?([KMGT]i?B|bytes))?")
 _WIDTH_COMPARED = 200
@@ -83,9 +86,16 @@ def _lines(state: RunState, label: Mapping[str, str], seeds: Sequence[int | None
     cause, detail = causes.find_cause(state.cause or ""), state.detail
     if state.cause == "hang" and (finding := causes.diagnose_hang(log_tail(state.log_files))):
         cause, detail = finding.cause, f"{detail}: {finding.cause.summary}"
+    elif state.cause in _IN_THE_SERVERS_LOG and (finding := causes.diagnose(_program_output(state))):
+        detail = f"{detail}: {finding.cause.summary}"
     if detail:
         yield f"{'Now' if state.state in LIVE else 'Cause'}: {detail}"
     yield from _evidence(state)
+    lost = next((shard for shard in state.shards if shard.state == "failed"), None)
+    if lost and state.state in LIVE:
+        yield f"Failed, {shard_label(lost.record.run.group)}: {lost.detail}"
+        yield from _evidence(lost)
+        cause = causes.find_cause(lost.cause or "")
     if state.outdated:
         yield f"Outdated: {describe_changes(state.outdated, state.record.run.job)} changed since it was used"
     yield from _differences(state)
@@ -99,7 +109,7 @@ def _lines(state: RunState, label: Mapping[str, str], seeds: Sequence[int | None
     if isinstance(decision, dict):
         yield f"The gate {'passed' if decision.get('passed') else 'fell back'}: {decision.get('why')}"
     yield from _earlier_attempts(state)
-    yield from _usage(state)
+    yield from _usage(max(state.shards, key=lambda shard: shard.elapsed or 0, default=state))
     if state.state not in ("done", "stale") and not state.is_gate_closed:
         yield from (f"Log: {path}" for path in state.log_files if state.record.attempts or state.logs)
     if state.record.stacks():
@@ -165,6 +175,9 @@ def _evidence(state: RunState) -> Iterator[str]:
 
 def _program_output(state: RunState) -> str:
     lines = log_tail(state.log_files).splitlines(True)
+    if state.cause in _IN_THE_SERVERS_LOG:
+        mark = causes.SERVER_LINE
+        return "".join(line.removeprefix(mark) for line in lines if line.startswith(mark))
     return "".join(line for line in lines if not line.startswith(OWN_LINE))
 
 

@@ -16,7 +16,7 @@ from ..records.layout import Run
 from ..store.catalog import Catalog
 from .changes import ChangeFinder
 from .state import RunState
-from .states import get_states
+from .states import shown_states
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ def matches(spec: GroupSpec, key: str, text: str) -> bool | None:
 
 
 def marked_states(config: Config, catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
-    """As `get_states`, with what is outdated marked."""
-    return ChangeFinder(config, catalog).mark(get_states(catalog, runs))
+    """As `shown_states`, with what is outdated marked."""
+    return ChangeFinder(config, catalog).mark(shown_states(catalog, runs))
 
 
 def states_of(config: Config, catalog: Catalog, selection: Selection) -> list[RunState]:

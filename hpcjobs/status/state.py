@@ -18,6 +18,8 @@ from ..store.catalog import Row, RunRecord
 LIVE = ("pending", "running")
 UNSUCCESSFUL = ("failed", "cancelled", "skipped")
 
+_SHARD_PROGRESS = re.compile(r"(\d+)/\d+ episodes \((\d+) in all shards\)")
+
 GONE, UNREADABLE, UNHASHED = "(gone)", "(unreadable)", "(copied or touched, and too large to hash here)"
 ALL_CODE_COUNTS = (
     "All of the project's code counts, since no Python reported what was read. "
@@ -91,6 +93,7 @@ class RunState(NamedTuple):
     logs: Mapping[str, int] = MappingProxyType({})
     outdated: tuple[Change, ...] = ()  # Only `ChangeFinder.mark` fills it in.
     is_held: bool = False
+    shards: tuple[RunState, ...] = ()  # Only `shown_states` fills it in.
 
     @property
     def with_cause(self) -> str:
@@ -128,6 +131,10 @@ class RunState(NamedTuple):
 
     @property
     def elapsed(self) -> float | None:
+        if self.shards:
+            return max(
+                (seconds for shard in self.shards if (seconds := shard.elapsed) is not None), default=None
+            )
         index_entry = self.record.index_entry
         if self.state == "done" and index_entry and index_entry.seconds.isdecimal():
             return int(index_entry.seconds)
@@ -139,7 +146,17 @@ class RunState(NamedTuple):
         return max(0, time.time() - start.time) if self.state == "running" else None
 
     @property
+    def attempts(self) -> int:
+        return max(state.record.attempts for state in (self, *self.shards))
+
+    @property
     def progress(self) -> str:
+        if self.shards and self.state in LIVE:
+            begun = (
+                shard.record for shard in self.shards if not shard.record.is_forced and shard.record.attempts
+            )
+            counts = list(filter(None, (_SHARD_PROGRESS.fullmatch(record.progress()) for record in begun)))
+            return f"{sum(int(count[1]) for count in counts)}/{counts[0][2]} episodes" if counts else ""
         return self.record.progress() if self.state == "running" and self.record.is_unfinished else ""
 
     def public(self) -> RunStatus:
@@ -151,7 +168,7 @@ class RunState(NamedTuple):
             state=self.state,
             dir=record.files.out,
             slurm_id=self.slurm_id,
-            attempts=record.attempts,
+            attempts=self.attempts,
             cause=self.cause,
             detail=self.detail,
             verified=self.verified,

@@ -15,6 +15,7 @@ from ..records.staleness import UNCHECKED, find_staleness, stat_digest
 from ..records.usage import key_name
 from ..store.catalog import Catalog, RunRecord
 from .logs import log_tail
+from .shards import with_shards
 from .state import LIVE, UNSUCCESSFUL, RunState, job_refs
 
 # An `sbatch` that timed out may still be taken up by the controller.
@@ -50,8 +51,21 @@ def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     return states
 
 
+def and_shards(catalog: Catalog, runs: Iterable[Run]) -> list[Run]:
+    return [each for run in runs for each in (*catalog.record(run).shards, run)]
+
+
+def shown_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
+    """As `get_states`, with the shards of a run folded into its state."""
+    states = get_states(catalog, runs)
+    if sharded := {run: shards for run, state in states.items() if (shards := state.record.shards)}:
+        own = get_states(catalog, [shard for shards in sharded.values() for shard in shards])
+        states |= {run: with_shards(states[run], [own[s] for s in shards]) for run, shards in sharded.items()}
+    return states
+
+
 def poll(layout: Layout, runs: Sequence[Run]) -> list[RunState]:
-    states = get_states(Catalog(layout), runs)
+    states = shown_states(Catalog(layout), runs)
     return [states[run] for run in runs]
 
 

@@ -24,7 +24,7 @@ from ..records.formats import (
     load_fields,
     save,
 )
-from ..records.layout import Layout, Run, names_in
+from ..records.layout import Layout, Run, names_in, shard_of, shard_runs
 from ..records.run_files import RunFiles, lazy
 from ..records.secrets import is_secret, redact
 from ..records.staleness import index_summary, provenance_digest
@@ -150,6 +150,12 @@ class RunRecord:
         own = (stored or {}).get(self.run.group)
         # `accept` may have given the group a parameter since.
         return self.files.spec.overrides if own is None else identifying(self.files.spec) | own
+
+    @property
+    def shards(self) -> list[Run]:
+        """The runs that its last submission merges."""
+        count = self.rows[-1].submission.shards if self.rows else 0
+        return shard_runs(self.run, count) if count else []
 
     @property
     def result_file(self) -> Path:
@@ -315,7 +321,7 @@ class Catalog:
             self._origins[shared if is_as_indexed else record] = found
         return found
 
-    def runs(self, job: str) -> list[Run]:
+    def runs(self, job: str, with_shards: bool = False) -> list[Run]:
         """In the order that their groups were first asked for."""
         rows, entries = self._job(job)
         seeds: dict[str, set[int | None]] = {}
@@ -323,8 +329,9 @@ class Catalog:
             seeds.setdefault(group, set()).add(seed)
         for group in sorted(set(names_in(self.layout.records / job)) - {"index", "scripts", "submissions"}):
             seeds.setdefault(group, set()).update(self._listed(job, group))
+        groups = (group for group in seeds if with_shards or not shard_of(group))
         return [
-            Run(job, g, seed) for g, found in seeds.items() for seed in sorted(found, key=lambda s: s or 0)
+            Run(job, group, seed) for group in groups for seed in sorted(seeds[group], key=lambda s: s or 0)
         ]
 
     def _listed(self, job: str, group: str) -> set[int | None]:

@@ -23,7 +23,7 @@ from ..records.formats import (
     load_fields,
     save,
 )
-from ..records.layout import Run, remove_tree
+from ..records.layout import Run, remove_tree, shard_runs
 from ..records.processes import output_of, process
 from ..records.run_files import RunFiles
 from ..records.staleness import (
@@ -48,6 +48,8 @@ from .run_folder import (
     leftover_result,
     prepare_folder,
 )
+from .server import running_server
+from .shards import inherit_acceptances, usage_of_shards
 from .table import SupervisorConfig
 from .usage import UsageRecorder
 from .warning import TimeWarning
@@ -219,7 +221,7 @@ class Attempt:
         )
 
     def execute(self, signals: Signals, start: AttemptStart, resumes: bool, contents: Contents) -> Exit:
-        env = job_variables(self.files, self.config, self.decision, self.folder, self.number)
+        env = job_variables(self.files, self.config, self.folder, self.number)
         self.secrets = values_to_mask(self.files, self.config, env)
         with contextlib.ExitStack() as stack:
             if self.submission.snapshot:
@@ -227,6 +229,10 @@ class Attempt:
                 folder = working_folder(self.files, snapshot, self.number - 1 if resumes else None)
                 env["HPCJOBS_CODE"] = str(stack.enter_context(folder))
             recorder = UsageRecorder(self.files, self.number, env, self.secrets, contents)
+            if self.config.shards:
+                shards = shard_runs(self.files.run, self.config.shards)
+                recorder.inherit(usage_of_shards(self.files, shards))
+                inherit_acceptances(self.files, shards, self.number)
             stack.callback(remove_tree, str(recorder.hook.folder))
             recorder.begin(self.script, self.config, self.submission)
             ended = self.run_command(signals, start, resumes, env, recorder)
@@ -253,14 +259,17 @@ class Attempt:
         limits = Limits(
             config.watchdog, config.grace, self.memory_guard(start), warning if is_warned else None
         )
-        with node_folders(env, config):
+        logs = LogScanner(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
+        with contextlib.ExitStack() as stack:
+            stack.callback(logs.scan)
+            server = stack.enter_context(running_server(self.script, config, self.files, env, signals))
+            stack.enter_context(node_folders(env, config))
             launcher = (
                 MultiNodeLauncher(shared_copy, config, env, signals) if config.launcher else MonitorPlugin()
             )
             cancel_cannot_signal = self.submission.pack > 1 or not self.submission.on_slurm
-            logs = LogScanner(self.secrets, lambda name: is_own_checkpoint(self.files, name, resumes))
             result, stop = ResultWatcher(self.files), StopWatcher(start.slurm_id or "", self.folder)
-            plugins = [*([stop] if start.slurm_id else []), launcher, logs, recorder, result]
+            plugins = [*([stop] if start.slurm_id else []), launcher, server, logs, recorder, result]
             if cancel_cannot_signal:
                 plugins.append(CancelWatcher(self.files, self.number, self.submission.token))
             monitor = ProcessMonitor(signals, self.folder, self.files.out, limits, plugins)
@@ -268,7 +277,6 @@ class Attempt:
             self.has_hidden_failure = Path(env["HPCJOBS_TMP"], "failed").exists()
         self.stopped_by_slurm = stop.failure
         self.has_failed_at_exit = result.is_last_work(ended, monitor)
-        logs.scan()
         self.step_ran_out_of_memory = logs.step_ran_out_of_memory
         logs.scan_whole(str(self.folder / "progress"))
         if logs.foreign_checkpoint:
@@ -308,7 +316,7 @@ class Attempt:
         # Without Slurm, or in a pack, the cgroup is shared with other work.
         is_alone = start.slurm_id and self.config.at_once == 1
         was_killed = self.step_ran_out_of_memory or (oom_killed and (is_alone or ended.status == 137))
-        if (was_killed and ended.why == "exited") or ended.why == "memory":
+        if (was_killed and ended.why in ("exited", "server-died")) or ended.why == "memory":
             return Failure("out-of-memory", "the command ran out of memory")
         cause, detail, state = describe_exit(ended, self.config)
         if cause == "error" and self.has_hidden_failure:
@@ -329,6 +337,8 @@ def describe_exit(ended: Exit, config: SupervisorConfig) -> Tuple[str, str, str]
         return "hang", f"no output and no heartbeat for {config.watchdog} s", "failed"
     if ended.why == "trial-over":
         return "hang", "it did not end in time", "failed"
+    if ended.why == "server-died":
+        return "server-died", "the server ended while the command ran", "failed"
     if ended.why == "worker-lost":
         return "worker-lost", "a worker or its node was lost", "failed"
     if ended.status == os.EX_TEMPFAIL:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 from ..records.contents import Contents
-from ..records.formats import AttemptStart, Failure, Gate, GateDecision, load_fields, save
+from ..records.formats import AttemptStart, Failure, Gate, load_fields, save
 from ..records.layout import run_name
 from ..records.run_files import RunFiles, is_written
 from ..records.staleness import upstream_attempts
@@ -20,6 +20,7 @@ from .monitor import STOP_SIGNALS, Limits, MonitorPlugin, ProcessMonitor, Signal
 from .multi_node import MultiNodeLauncher
 from .process_tree import descendants, end_all
 from .readiness import NotYet, check_upstream, decide_gate
+from .server import running_server
 from .table import SupervisorConfig
 
 # Shorter than this, a measured step time says more about warming up than about the job.
@@ -71,16 +72,17 @@ class DiagnosticRun:
     def run(self) -> int:
         self.files.out.mkdir(exist_ok=True)
         try:
-            env = job_variables(self.files, self.config, self.decision(), self.folder, 1)
+            self.apply_gate()
+            env = job_variables(self.files, self.config, self.folder, 1)
             return self.shell(env) if self.request["kind"] == "shell" else self.trial(env)
         except Failure as failure:
             log(failure.detail)
             save(self.folder / "end.json", {"passed": False, "detail": failure.detail})
             return 1
 
-    def decision(self) -> Optional[GateDecision]:
+    def apply_gate(self) -> None:
         if not self.files.spec.gate:
-            return None
+            return
         nobody = AttemptStart("", 0, "", "", 0, "", None, "", {}, {}, {})
         try:
             failed_upstream = check_upstream(
@@ -93,7 +95,6 @@ class DiagnosticRun:
         if not decision.passed and gate.otherwise is None:
             raise Failure("gate-closed", f"the gate is closed: {decision.why}")
         save(self.files.out / "gate.json", decision)
-        return decision
 
     def shell(self, env: Dict[str, str]) -> int:
         with node_folders(env, self.config):
@@ -115,21 +116,20 @@ class DiagnosticRun:
             if is_real:
                 own.update(HPCJOBS_PREFLIGHT=str(self.folder / "checks.jsonl"))
                 own.update(HPCJOBS_PREFLIGHT_STEPS=str(self.request["steps"]))
-            config = self.config if is_real else self.config._replace(launcher=None)
-            trial, began = (
-                TrialTimer(self.folder, self.request["steps"], self.request["seconds"]),
-                time.time(),
-            )
-            with node_folders(own, config):
+            config = self.config if is_real else self.config._replace(launcher=None, server=None)
+            logs, began = LogScanner(values_to_mask(self.files, config, own)), time.time()
+            with contextlib.ExitStack() as stack:
+                stack.callback(logs.scan)
+                server = stack.enter_context(running_server(script, config, self.files, own, signals))
+                stack.enter_context(node_folders(own, config))
+                trial = TrialTimer(self.folder, self.request["steps"], self.request["seconds"])
                 launcher = (
                     MultiNodeLauncher(script, config, own, signals) if config.launcher else MonitorPlugin()
                 )
-                logs = LogScanner(values_to_mask(self.files, config, own))
                 monitor = ProcessMonitor(
-                    signals, self.folder, self.files.out, limits, [launcher, trial, logs]
+                    signals, self.folder, self.files.out, limits, [launcher, server, trial, logs]
                 )
                 outcome = monitor.run(job_command(script), own)
-                logs.scan()
             passed = (outcome.why, outcome.status) == ("exited", 0) or (
                 outcome.why == "trial-over" and is_real
             )

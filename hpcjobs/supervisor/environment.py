@@ -6,15 +6,15 @@ import pkgutil
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Dict, Iterable, Iterator, List, Optional
+from typing import Dict, Iterable, Iterator, List, Mapping
 
-from ..records.formats import GateDecision
-from ..records.layout import remove_tree
-from ..records.run_files import RunFiles
+from ..records.layout import remove_tree, shard_of, shard_runs
+from ..records.run_files import RunFiles, gate_variable
 from ..records.secrets import declared_in, read_secrets, secret_values
-from .allocation import array_task
+from .allocation import array_task, free_port
 from .table import SupervisorConfig, allotted_cpus
 
+LOOPBACK = "127.0.0.1"
 # Mounting the host's copy of these would hide the image's own.
 SYSTEM_TREES = ("usr", "etc", "bin", "sbin", "lib", "lib64", "dev", "proc", "sys")
 SYSTEM_FOLDERS = ("/", "/opt", "/var", "/run", "/opt/conda")
@@ -27,6 +27,7 @@ JOB_FILES = {
         "supervisor/job_files/sitecustomize.py",
         "supervisor/job_files/report_usage.py",
         "supervisor/job_files/loopback.py",
+        "supervisor/job_files/server_loopback.py",
         "supervisor/job_files/ray_node.py",
         "lighting.py",
     )
@@ -46,8 +47,16 @@ def mounts(paths: Iterable[Path]) -> str:
     return "\n".join('type=bind,"src={0}","dst={0}"'.format(f.replace('"', '""')) for f in outermost)
 
 
-def container_paths() -> List[Path]:
-    env = os.environ
+def named_paths(files: RunFiles) -> List[Path]:
+    """Our own folders, and the paths that the run's config names."""
+    layout = files.layout
+    named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
+    chosen = (text for name, text in files.variables.items() if name.startswith(gate_variable("")))
+    named += [layout.project / text for text in chosen]
+    return [layout.project, layout.root, layout.records, *files.outside_outputs().values(), *named]
+
+
+def container_paths(env: Mapping[str, str]) -> List[Path]:
     paths = [env.get("HPCJOBS_RENDER_LIBS", ""), *env.get("HPCJOBS_NATIVE_LIBS", "").split(":")]
     venv = Path(env.get("HPCJOBS_CONTAINER_PYTHON", "python")).parent.parent
     return [Path(path) for path in paths if path] + ([venv] if (venv / "pyvenv.cfg").exists() else [])
@@ -67,9 +76,7 @@ def job_command(script: Path) -> List[str]:
     return ["bash", str(script), "--job"]
 
 
-def job_variables(
-    files: RunFiles, config: SupervisorConfig, decision: Optional[GateDecision], attempt: Path, number: int
-) -> Dict[str, str]:
+def job_variables(files: RunFiles, config: SupervisorConfig, attempt: Path, number: int) -> Dict[str, str]:
     layout = files.layout
     env = dict(os.environ, **files.variables)
     env.update(
@@ -84,15 +91,21 @@ def job_variables(
         PYTHONUNBUFFERED="1",
         PYTHONFAULTHANDLER="1",
     )
-    env.pop("HPCJOBS_HOOK", None)  # That of a job which has submitted this one.
+    for name in ("HPCJOBS_HOOK", "HPCJOBS_SHARD", "HPCJOBS_SHARD_OUTS"):
+        env.pop(name, None)  # That of a job which has submitted this one.
+    shard = shard_of(files.run.group)
+    if shard:
+        env["HPCJOBS_SHARD"] = "{}/{}".format(*shard)
+    if config.shards:
+        outs = (layout.out(shard) for shard in shard_runs(files.run, config.shards))
+        env["HPCJOBS_SHARD_OUTS"] = os.pathsep.join(os.path.relpath(out, files.out) for out in outs)
+    if config.server:
+        env["HPCJOBS_PORT"] = str(free_port())
     secrets = job_secrets(files, config)
     env.update(secrets)
     if config.container:
         env.update({"APPTAINERENV_" + name: value for name, value in secrets.items()})
-        named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
-        named += [layout.project / text for text in (decision.chosen.values() if decision else ())]
-        ours = [layout.project, layout.root, layout.records, *files.outside_outputs().values()]
-        env["HPCJOBS_SHARED_MOUNTS"] = mounts([*ours, *named, *container_paths()])
+        env["HPCJOBS_SHARED_MOUNTS"] = mounts([*named_paths(files), *container_paths(env)])
     return env
 
 

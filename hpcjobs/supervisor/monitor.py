@@ -118,6 +118,9 @@ class MonitorPlugin:
         """Called when the command has ended, or is about to be stopped. It may return a better `why`."""
         return why
 
+    def stop(self) -> None:
+        """Called when the command's processes are gone."""
+
 
 class ProcessMonitor:
     def __init__(
@@ -146,6 +149,8 @@ class ProcessMonitor:
         for plugin in self.plugins:
             why = plugin.finish(self, why)
         self.stop_processes(why)
+        for plugin in self.plugins:
+            plugin.stop()
         if self.plugin_statuses and not wait_for_none(descendants, SECONDS_TO_SAVE + 5):
             end_all(descendants, 2)
         self.reap()

@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import Dict, List, Optional
 
 from .allocation import address_seen_by, allocated_nodes, free_port
-from .environment import job_command, node_folders
+from .environment import LOOPBACK, job_command, node_folders
 from .monitor import Limits, MonitorPlugin, ProcessMonitor, Signals, log, log_sizes
 from .table import SupervisorConfig, allotted_gpus, allotted_nodes
 from .warning import TimeWarning
 
-LOOPBACK = "127.0.0.1"
 SECONDS_TO_NOTICE_A_LOSS = 3
 # How torchrun reports that its first worker to fail was killed, as opposed to one that raised an error.
 KILLED_WORKER = rb"failed \(exitcode: (-9|-15|75)\) local_rank"

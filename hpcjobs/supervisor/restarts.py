@@ -8,7 +8,7 @@ from ..records.run_files import RunFiles
 from .progress import lack_of_progress
 from .table import SupervisorConfig
 
-RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "unfinished")
+RESTARTED = ("time-limit", "hang", "out-of-memory", "worker-lost", "server-died", "unfinished")
 ERRORS = ("error", "killed", "missing-output", "bad-result", FAILED_AT_EXIT)
 # Slurm does not tell who has requeued a job. So many more than `restarts` must be the program's doing.
 REQUEUES_BY_OTHERS = 20
@@ -31,7 +31,7 @@ def restart_limit(config: SupervisorConfig, script: Path, kind: str) -> int:
     if kind == "requeued":
         return config.restarts + (0 if b"scontrol requeue" in script.read_bytes() else REQUEUES_BY_OTHERS)
     limits = dict.fromkeys(RESTARTED, config.restarts)
-    limits.update(hang=min(config.restarts, 2), error=config.retries)
+    limits.update(dict.fromkeys(("hang", "server-died"), min(config.restarts, 2)), error=config.retries)
     if not config.resumes:  # It would only run into the same limit again.
         limits["time-limit"] = 0
     return limits.get(kind, 0)

@@ -9,7 +9,7 @@ from typing import Dict, Optional, Tuple
 from ..records.claims import attempt_state, create_claim
 from ..records.contents import Contents
 from ..records.formats import AttemptEnd, AttemptStart, Failure, Outcome, Submission, WaitReason, load, save
-from ..records.layout import Run, names_in, run_label
+from ..records.layout import Run, names_in, run_label, shard_runs
 from ..records.processes import this_process
 from ..records.run_files import RunFiles
 from ..records.staleness import upstream_attempts
@@ -18,6 +18,7 @@ from .attempt import Attempt, more_memory
 from .monitor import Signals, log, log_sizes
 from .readiness import NotYet, check_inputs, check_upstream, contents_until_signal, is_stale
 from .restarts import reason_to_stop, restart_kind
+from .shards import check_shards
 from .table import SupervisorConfig, allotted_cpus, allotted_gpus, allotted_nodes
 
 SECONDS_FOR_AN_ATTEMPT_TO_END = 300
@@ -151,6 +152,7 @@ class RunSupervisor:
                 self.check_not_done(last, upstream, contents)
                 self.check_requeue(last, start)
                 failed_upstream = check_upstream(self.files, upstream, start, contents)
+                check_shards(self.files, shard_runs(self.run, self.config.shards), start, contents)
                 check_inputs(self.files)
                 if create_claim(self.layout.attempt(self.run, last + 1), "start.json", start):
                     return last + 1, start, upstream, failed_upstream

@@ -8,7 +8,7 @@ row is an array index. The table needs no version: a script names the one superv
 import json
 import os
 import re
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from ..records.formats import EMPTY_SPEC, GroupSpec
 
@@ -24,7 +24,8 @@ class SupervisorConfig(NamedTuple):
     and is passed on as `signal`, if the job names one.
     `launcher` is "ray", "torchrun" or None.
     `environment_digest` covers the job's `env`, `setup`, `modules` and rendering together, as version 0.1.0
-    recorded them. `settings` has them one by one.
+    recorded them. `settings` has them one by one. `server` has the fields of a `ServerSettings`.
+    With `shards`, each run only merges that many.
     """
 
     cpus: int
@@ -48,6 +49,17 @@ class SupervisorConfig(NamedTuple):
     others_may_read: bool = False
     settings: Optional[Dict[str, str]] = None
     signal: Optional[str] = None
+    server: Optional[Dict[str, Any]] = None
+    shards: int = 0
+
+
+class ServerSettings(NamedTuple):
+    """`paths` has the variables that name the server's own venv or container, such as HPCJOBS_VENV."""
+
+    timeout: int
+    health: Optional[str]
+    container: bool
+    paths: Dict[str, str]
 
 
 def read_table(text: bytes) -> Tuple[SupervisorConfig, Dict[int, TableRow]]:

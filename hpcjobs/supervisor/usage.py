@@ -80,7 +80,7 @@ class UsageRecorder(MonitorPlugin):
         self.all_code: Dict[str, str] = {}
         self.named: Dict[str, Optional[FileInfo]] = {}  # Those that no Python has reported, as they were.
         self.shell = ""  # The text of the job's script, and of the shell scripts that it names.
-        self.has_silent_python = False
+        self.has_silent_python = self.has_inherited = False
         self.data: Dict[Path, str] = {}  # What the `path` parameters name, with its stamp at the start.
         self.sites: Dict[Tuple[str, str], Optional[SitePackages]] = {}
         self.has_pythonpath_default = False
@@ -88,6 +88,10 @@ class UsageRecorder(MonitorPlugin):
         self.saved: Optional[Usage] = None
         paths = [self.layout.root, self.layout.records, *files.inputs().values()]
         self.left_out = path_prefixes([*paths, *files.outside_outputs().values()])
+
+    def inherit(self, usage: Usage) -> None:
+        """For a run that merges shards. They have read the files that the command names, and it will not."""
+        self.before, self.places, self.has_inherited = usage, dict(usage.places), True
 
     def begin(self, script: Path, config: SupervisorConfig, submission: Submission) -> None:
         """Note what is known before the command starts, and set HPCJOBS_HOOK in the job's variables."""
@@ -107,7 +111,7 @@ class UsageRecorder(MonitorPlugin):
             self.note_image(self.env.get("HPCJOBS_IMAGE", ""))
         self.shell = script.read_text("utf-8", "replace")
         self.note_variables(spec.named_variables)
-        for word in spec.named_files:
+        for word in () if self.has_inherited else spec.named_files:
             self.note_word(word, self.working)
         for path in self.path_parameters():
             self.data[path] = self.contents.stamp(path, self.files.ignored)
@@ -305,7 +309,9 @@ class UsageRecorder(MonitorPlugin):
 
     def assumed(self, is_done: bool) -> Dict[str, str]:
         """All of the project's code, if Python has not reported, or if code ran that cannot report."""
-        is_silent = self.has_silent_python or (is_done and self.has_run_silent_code())
+        is_silent = self.has_silent_python or (
+            is_done and not self.has_inherited and self.has_run_silent_code()
+        )
         if self.hook.has_reported() and not is_silent:
             return {}
         names = (name for name in self.all_code if not name.endswith(".json"))

@@ -57,6 +57,11 @@ class Preflight:
         else:
             self._record(check=name, passed=True, detail=str(check.detail))
 
+    def report(self, name: str, passed: bool | None, detail: str = "", fix: str = "") -> None:
+        """Record PASS or FAIL, or with None a check that could not be made. `fix` is shown for a FAIL."""
+        verdict = None if passed is None else bool(passed)
+        self._record(check=name, passed=verdict, detail=detail, fix=fix if verdict is False else "")
+
     def step(self, done: int, total: int) -> None:
         """Record that `done` steps are done, of the `total` that the real run has."""
         self._record(step=int(done), steps=int(total), time=time.time())

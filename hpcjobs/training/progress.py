@@ -62,15 +62,15 @@ class Progress:
     def advance(self, count: int = 1) -> None:
         self.done += count
         if self.done == self.total:
-            self._write()
+            self.write()
         else:
             self.heartbeat()
 
     def heartbeat(self) -> None:
         """Show the watchdog that work continues, although the count has not changed."""
         if time.monotonic() - self._written_at >= _WRITE_INTERVAL_S:
-            self._write()
+            self.write()
 
-    def _write(self) -> None:
+    def write(self) -> None:
         self._written_at = time.monotonic()
         write_progress(str(self))

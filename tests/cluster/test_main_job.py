@@ -41,3 +41,20 @@ def test_demos_train_eval_rollout_and_collect(lab, image):
     assert made["gpu_ids"]
     frame = imageio.imread(next((lab.out("eval-rollout") / "videos").iterdir()), index=0)
     assert colours.has_floor(frame, colours.LIT_FLOOR)
+
+
+@pytest.mark.robot
+def test_the_vision_example_learns_to_push(lab, image):
+    lab.copy_example("vision_policy")
+    lab.env |= {
+        "HPCJOBS_IMAGE": str(image.sandbox),
+        "HPCJOBS_CONTAINER_PYTHON": str(image.python),
+        "HPCJOBS_RENDER_LIBS": str(image.render_libs),
+        "APPTAINER_BIND": ",".join(map(str, image.binds)),
+    }
+    words = ["train.device=cpu", "device=cpu", "max_groups=40", "video=0", "steps=1000", "batch_size=32"]
+    lab("submit", "eval-rollout", *words, "--wait", timeout=800)
+    result = json.loads((lab.out("eval-rollout") / "online_rollout.json").read_text())
+    assert (result["_meta"]["obs_mode"], result["_meta"]["render"]) == ("rgb", "software")
+    assert result["_held_out"]["pass1"] >= 0.8
+    assert json.loads((lab.attempt("train") / "provenance.json").read_text())["gpu_ids"]

@@ -52,7 +52,9 @@ class _AttemptUsage:
 
 
 def usage_of(states: Sequence[RunState]) -> Usage:
-    attempts = [attempt for state in states for attempt in _attempt_usages(state)]
+    attempts = [
+        each for whole in states for state in (*whole.shards, whole) for each in _attempt_usages(state)
+    ]
     timed = [(attempt, attempt.seconds) for attempt in attempts if attempt.seconds is not None]
     return Usage(
         runs=len(states),

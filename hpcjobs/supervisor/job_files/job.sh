@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # A script sources this when the supervisor starts it with --job. It defines the functions that the
-# script's `job` may call, and then calls `job`. The files beside it run in the job's own Python.
+# script's `job` may call, and then calls `job` or `server`. The files beside it run in the job's own Python.
 
 hpcjobs_files=$HPCJOBS_TMP/.hpcjobs
 hpcjobs_hooks=$HPCJOBS_TMP/hooks
@@ -69,6 +69,16 @@ keep_rendezvous_on_loopback() {
   add_import_hook loopback.py torch.distributed "$@"
 }
 
+keep_server_on_loopback() {
+  add_import_hook server_loopback.py socket "$@"
+}
+
+mark_server_lines() {
+  local line
+  trap '' TERM # It ends when the server has written its last line.
+  while IFS= read -r line || [[ $line ]]; do printf '[server] %s\n' "$line"; done
+}
+
 # Returns on the first node when all nodes have joined. On the others it runs until the job ends.
 start_ray() {
   local ray_node=("$@" /bin/sh -c "$hpcjobs_report_usage"'; exec "$@"' sh)
@@ -85,6 +95,11 @@ start_ray() {
 }
 
 umask "${HPCJOBS_UMASK:-$(umask)}" && unset HPCJOBS_UMASK
+if [[ ${2:-} == server ]]; then
+  exec > >(mark_server_lines >&2) 2>&1
+  server
+  exit
+fi
 job
 # An imported script notes here the status of a program that failed, when the script then goes on.
 [[ ! -s $HPCJOBS_TMP/failed ]] || exit "$(tail -n 1 "$HPCJOBS_TMP/failed")"
