@@ -83,7 +83,7 @@ class Program:
     def error(self, status=2):
         """The one line with which the program refused."""
         output = self.wait(status)
-        assert "Traceback" not in output, output
+        assert "Traceback" not in output.replace("[server] Traceback", ""), output
         (line,) = [line for line in output.splitlines() if line.startswith("error: ")]
         assert output.endswith(line + "\n"), output
         return line

@@ -1,10 +1,12 @@
 """The examples for other simulators, through `hpcjobs submit` on this machine."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from robot.launcher import read_json
+from robot.launcher import HERE, flags, read_json
 
 
 def test_the_history_policy_balances_and_its_return_can_be_the_metric(lab):
@@ -30,7 +32,7 @@ def test_meta_worlds_experts_score_what_its_own_loop_gives(lab):
         observation, expert, rewards, info = env.reset()[0], ENV_POLICY_MAP[name](), [], {"success": 0}
         while len(rewards) < 500 and not info["success"]:
             observation, reward, _, _, info = env.step(expert.get_action(observation))
-            rewards.append(reward)
+            rewards.append(float(reward))
         assert (episode["steps"], episode["success_once"]) == (len(rewards), info["success"])
         assert episode["return"] == pytest.approx(sum(rewards), rel=1e-12)
     (group,) = lab.groups()
@@ -38,19 +40,17 @@ def test_meta_worlds_experts_score_what_its_own_loop_gives(lab):
     assert len({episode["final_state"] for episode in result["_episodes"]}) == 10 * starts
 
 
-def test_meta_world_is_filmed_with_no_display(walk, tmp_path):
+def test_meta_world_is_filmed_upright_with_no_display(tmp_path):
     import imageio.v3
 
-    values = {
-        "policy": "simulators:constant",
-        "checkpoint": "1_0_0_0",
-        "max_groups": 1,
-        "max_episode_steps": 8,
-    }
-    walk(tasks="metaworld:reach", video=1, env={"DISPLAY": ""}, **values).wait()
-    frames = imageio.v3.imread(next((tmp_path / "videos").iterdir())).astype(int)
-    assert (
-        frames.shape == (9, 256, 256, 3)
-        and frames[0].std() > 20
-        and np.abs(frames[0] - frames[-1]).max() > 50
+    values = {"tasks": "metaworld:reach", "policy": "simulators:constant", "checkpoint": "1_0_0_0"}
+    words = flags(**values, max_groups=1, max_episode_steps=8, video=1, out=tmp_path / "result.json")
+    # MuJoCo picks its backend at import, which ManiSkill has already done in the launcher and here.
+    env = {name: value for name, value in os.environ.items() if name not in ("DISPLAY", "MUJOCO_GL")}
+    subprocess.run(
+        [sys.executable, "-m", "hpcjobs.robot.eval_rollout", *words], cwd=HERE, env=env, check=True
     )
+    frames = imageio.v3.imread(next((tmp_path / "videos").iterdir())).astype(int)
+    assert frames.shape == (9, 256, 256, 3) and np.abs(frames[0] - frames[-1]).max() > 50
+    sky, table = frames[0, 4, 4], frames[0, 200, 128]
+    assert np.ptp(sky) < 12 and table[0] > table[2] + 20

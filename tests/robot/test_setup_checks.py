@@ -12,7 +12,8 @@ from hpcjobs.robot.evaluation.action_faults import compare_actions
 def checks(evaluate, tmp_path, **values):
     path = tmp_path / "checks.jsonl"
     path.unlink(missing_ok=True)
-    evaluate(**{"max_episode_steps": 0, **values}, env={"HPCJOBS_PREFLIGHT": path}).wait()
+    output = evaluate(**{"max_episode_steps": 0, **values}, env={"HPCJOBS_PREFLIGHT": path}).wait()
+    assert "plain path" not in output
     lines = map(json.loads, path.read_text().splitlines())
     return {line["check"]: line for line in lines if "check" in line}
 

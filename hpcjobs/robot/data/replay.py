@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..envs.pool import EnvWorker
+from ..envs.pool import REPLAY_SLOT, EnvWorker
 from ..envs.scene import Scene, StartChecker
 from ..envs.tasks import Array, EnvState, Task, flatten, row
 from ..program import InputError
@@ -52,5 +52,5 @@ class Replayer:
 def replay_states(worker: EnvWorker, request: tuple[Task, Demo]) -> list[EnvState]:
     """Replay in a worker. It takes the plain path, so that no earlier episode ever has to be done again."""
     task, demo = request
-    replayer = Replayer(worker.scene("replay", task, fast=False), worker.start_checker(task))
+    replayer = Replayer(worker.scene(REPLAY_SLOT, task, fast=False), worker.start_checker(task))
     return replayer.env_states(demo, read_trajectory(demo, with_states=True))

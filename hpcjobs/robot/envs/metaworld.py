@@ -10,6 +10,9 @@ from ..program import InputError, suggest
 from .tasks import Array
 
 _SIZE = (256, 256)
+# Meta-World mounts these upside down. Some policies were trained on that, and some on turned pictures.
+_CORNERS = ("corner", "corner2", "corner3", "corner4")
+_UPRIGHT = "_upright"
 
 
 def make(name: str) -> "MetaWorldSimulator":
@@ -23,7 +26,7 @@ class MetaWorldSimulator:
     action_size = 4
     max_episode_steps = 500
     fps = 80
-    cameras = ("corner", "corner2", "corner3", "corner4", "topview", "behindGripper", "gripperPOV")
+    cameras = (*(name + _UPRIGHT for name in _CORNERS), *_CORNERS, "topview", "behindGripper", "gripperPOV")
 
     def __init__(self, name: str) -> None:
         self.instruction = name.removesuffix("-v3").replace("-", " ")
@@ -53,9 +56,9 @@ class MetaWorldSimulator:
                     f"MuJoCo cannot draw here ({error}). Install OSMesa (Debian's libosmesa6), or on a whole "
                     "GPU set MUJOCO_GL to egl in `env`."
                 ) from error
-        self._renderers[size].update_scene(self._env.data, camera)
+        self._renderers[size].update_scene(self._env.data, camera.removesuffix(_UPRIGHT))
         picture: Array = self._renderers[size].render()
-        return picture
+        return picture[::-1, ::-1] if camera.endswith(_UPRIGHT) else picture
 
     def close(self) -> None:
         while self._renderers:

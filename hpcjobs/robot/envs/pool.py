@@ -21,6 +21,7 @@ Reply = TypeVar("Reply")
 Arguments = ParamSpec("Arguments")
 
 _START_TOLERANCE = 1e-3
+REPLAY_SLOT = "replay"  # Its scene is always plain, which says nothing about the task.
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,8 @@ class EnvWorker:
         return self._scenes[0].action_size
 
     def is_plain(self, task: Task) -> bool:
-        return any(scene.task == task and not scene.fast for scene in self._scenes.values())
+        scenes = (scene for slot, scene in self._scenes.items() if slot != REPLAY_SLOT)
+        return any(scene.task == task and not scene.fast for scene in scenes)
 
     def differed(self, task: Task) -> bool:
         """Whether a check in one of the task's scenes has found the fast path to be wrong."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..envs.tasks import Array
 
-_ALIKE, _UNLIKE = 0.8, 0.5  # Correlations.
+_ALIKE, _OPPOSED = 0.8, -0.5  # Correlations.
+_BETTER_FIT = 0.35  # A share of the variance.
 _SCALE_TOLERANCE = 1.6
 _STILL = 1e-3  # A standard deviation below which a number counts as constant.
 
@@ -29,13 +30,12 @@ def compare_actions(given: Array, recorded: Array) -> ActionComparison:
     given, recorded = given.astype(float), recorded.astype(float)
     moves = recorded.std(axis=0) > _STILL
     standard = [(each - each.mean(axis=0)) / np.maximum(each.std(axis=0), 1e-9) for each in (given, recorded)]
-    likeness = (
-        standard[0].T @ standard[1] / len(given) * moves
-    )  # From each given number to each recorded one.
+    # The correlation of each given number with each recorded one.
+    likeness = standard[0].T @ standard[1] / len(given) * moves
     faults = []
     for index in range(given.shape[1]):
         other = int(np.abs(likeness[index]).argmax())
-        if other != index and abs(likeness[index, other]) > _ALIKE and _is_misplaced(likeness, index, other):
+        if _is_misplaced(likeness, index, other):
             faults.append(f"wrong order: its action[{index}] is the recording's action[{other}]")
         elif fault := _fault(given[:, index], recorded[:, index], likeness[index, index]):
             faults.append(fault.format(f"action[{index}]"))
@@ -45,8 +45,8 @@ def compare_actions(given: Array, recorded: Array) -> ActionComparison:
 
 def _is_misplaced(likeness: Array, index: int, other: int) -> bool:
     """Joints often move together, so the other number must also be missing from its own place."""
-    own, theirs = abs(likeness[index, index]), abs(likeness[other, other])
-    return bool(max(own, theirs) < max(_UNLIKE, abs(likeness[index, other]) - 0.15))
+    in_place = max(likeness[index, index] ** 2, likeness[other, other] ** 2)
+    return bool(likeness[index, other] ** 2 > in_place + _BETTER_FIT)
 
 
 def _fault(given: Array, recorded: Array, likeness: float) -> str | None:
@@ -55,11 +55,11 @@ def _fault(given: Array, recorded: Array, likeness: float) -> str | None:
         if abs(level) < 0.1 or given.std() > 0.2 * abs(given.mean()):
             return None
         ratio = given.mean() / level
-    elif abs(likeness) > _ALIKE:
-        ratio = np.sign(likeness) * given.std() / recorded.std()
+        likeness = np.sign(ratio)
     else:
-        return None
-    is_scaled = not 1 / _SCALE_TOLERANCE < abs(ratio) < _SCALE_TOLERANCE
-    if ratio < 0:
+        ratio = np.sign(likeness) * given.std() / recorded.std()
+    # Noise widens a policy's actions and hedging narrows them, each by about the correlation.
+    is_scaled = abs(likeness) > _ALIKE and max(abs(ratio), 1 / abs(ratio)) * abs(likeness) > _SCALE_TOLERANCE
+    if likeness < _OPPOSED:
         return "flipped sign: {} is " + (f"{ratio:.2g} times" if is_scaled else "minus") + " the recording's"
     return f"wrong scale: {{}} is {ratio:.2g} times the recording's" if is_scaled else None
