@@ -972,6 +972,7 @@ def test_causes_are_well_formed() -> None:
             "{accept}",
             "{{ seed }",
             "{{ out }",
+            "{{ port }",
         }
         assert set(re.findall(r"hpcjobs (\w+)", cause.fix)) <= commands
 

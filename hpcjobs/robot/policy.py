@@ -46,12 +46,14 @@ class Policy(Protocol):
     `control_mode`: for ManiSkill, where no setting or dataset gives it.
     `cameras`: their names, or a mapping from name to (width, height). A policy that sees pictures needs it.
     `history`: how many consecutive steps it sees. By default 1.
-    `reset(observations)`: called when a batch of episodes of one task starts.
     `close()`: called when it is no longer needed.
     """
 
     obs_mode: str
     """One or more of "state", "rgb", "depth" and "segmentation", joined by "+"."""
+
+    def reset(self, observations: Sequence[Observation]) -> None:
+        """Start a batch of episodes of one task. A policy with no memory can leave it out."""
 
     def act(self, observations: Sequence[Observation]) -> Any:
         """Return an array or tensor of shape (episodes, h, action size).

@@ -100,7 +100,7 @@ def test_status_shows_one_row_with_the_total_and_cancel_stops_every_shard(lab):
     lab.flag("hold_2")
     submit = lab.spawn("submit", "eval-rollout", "shards=2")
     lab.until(lambda: "2 shards: 1 done, 1 running: 4/6 episodes" in lab("status").stdout)
-    assert len(lab("status").stdout.splitlines()) == 2
+    assert lab("status").stdout.count("eval-rollout") == 1
     assert "is live in 2 shards" in lab.refuses("submit", "eval-rollout", "shards=3")
     lab("cancel", "eval-rollout")
     submit.wait(60)

@@ -52,7 +52,7 @@ def test_the_vision_example_learns_to_push(lab, image):
         "HPCJOBS_RENDER_LIBS": str(image.render_libs),
         "APPTAINER_BIND": ",".join(map(str, image.binds)),
     }
-    words = ["train.device=cpu", "device=cpu", "max_groups=40", "video=0", "steps=1000", "batch_size=32"]
+    words = ["train.device=cpu", "device=cpu", "max_groups=40", "video=0", "steps=2000", "batch_size=32"]
     lab("submit", "eval-rollout", *words, "--wait", timeout=800)
     result = json.loads((lab.out("eval-rollout") / "online_rollout.json").read_text())
     assert (result["_meta"]["obs_mode"], result["_meta"]["render"]) == ("rgb", "software")

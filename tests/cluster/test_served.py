@@ -22,7 +22,9 @@ def test_the_served_example_in_shards_one_of_which_is_requeued(lab, cluster):
     lab.copy_example("served_policy")
     words = ["eval-rollout", "max_groups=6", "group_batch_size=2", "--cpus", "1", "--mem", "2G"]
     lab("submit", *words, "shards=2")
-    start = lab.until(lambda: next(lab.folder.glob("outputs/hpc/records/*/*shard1of2/*/*/start.json"), None))
+    start = lab.until(
+        lambda: next(lab.folder.glob("outputs/hpc/records/*/*shard1of2/*/attempt_1/start.json"), None)
+    )
     lab.until(lambda: servers_in(lab.folder))
     task = json.loads(start.read_text())["slurm_id"]
     lab.run(["scontrol", "requeue", task])

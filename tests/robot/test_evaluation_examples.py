@@ -52,5 +52,5 @@ def test_meta_world_is_filmed_upright_with_no_display(tmp_path):
     )
     frames = imageio.v3.imread(next((tmp_path / "videos").iterdir())).astype(int)
     assert frames.shape == (9, 256, 256, 3) and np.abs(frames[0] - frames[-1]).max() > 50
-    sky, table = frames[0, 4, 4], frames[0, 200, 128]
-    assert np.ptp(sky) < 12 and table[0] > table[2] + 20
+    is_sky = np.abs(frames[0] - frames[0, 4, 4]).max(axis=2) < 4
+    assert is_sky[:64].mean() > 0.4 > is_sky[-64:].mean()

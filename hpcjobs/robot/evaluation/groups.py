@@ -56,9 +56,10 @@ def plan_seeded_groups(
     recorded: Mapping[str, Collection[int]] | None = None,
 ) -> list[EvalGroup]:
     """Plan held-out or validation groups alone. `recorded` has the seeds of each task's dataset."""
+    flag = "--validation-starts or --max-groups" if split == VALIDATION else "--max-groups"
     return [
         group
-        for task, share in zip(tasks, _shares(starts, len(tasks)), strict=True)
+        for task, share in zip(tasks, _shares(starts, len(tasks), flag), strict=True)
         for group in _seeded_groups(
             task, split, share, seen.get(task.name), (recorded or {}).get(task.name, ())
         )
@@ -93,12 +94,10 @@ def groups_to_check(groups: Sequence[EvalGroup], every: int) -> set[tuple[str, s
     return keys
 
 
-def _shares(starts: int, tasks: int) -> list[int]:
+def _shares(starts: int, tasks: int, flag: str = "--max-groups") -> list[int]:
     share, spare = divmod(starts, tasks)
     if not share:
-        raise InputError(
-            f"{starts} starts cannot cover {tasks} tasks. Raise --max-groups or --validation-starts."
-        )
+        raise InputError(f"{flag} {starts} cannot cover {tasks} tasks. Raise it, or name fewer tasks.")
     return [share + 1] * spare + [share] * (tasks - spare)
 
 

@@ -98,6 +98,10 @@ class ManiSkillSimulation:
         options = StepOptions(for_videos, self._settings.stop_at_success)
         return ManiSkillBatch(self._physics, self.render_config(rollouts[0].group.task), rollouts, options)
 
+    def start_dry_run(self, rollout: Rollout) -> "ManiSkillBatch":
+        on_cpu = PhysicsWorkers(self.pool, batched=None)  # A GPU scene of this size would be used only once.
+        return ManiSkillBatch(on_cpu, self.render_config(rollout.group.task), [rollout], StepOptions())
+
     def falls_back(self, task: Task) -> bool:
         return self.pool.falls_back(task)
 

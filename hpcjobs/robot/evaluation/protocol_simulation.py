@@ -89,6 +89,9 @@ class ProtocolSimulation:
         self._reset(task, [rollout.group.start.seed for rollout in rollouts])
         return ProtocolBatch(self._workers, task, self._infos[task.name], self._spec, len(rollouts))
 
+    def start_dry_run(self, rollout: Rollout) -> "ProtocolBatch":
+        return self.start([rollout], for_videos=False)
+
     def falls_back(self, task: Task) -> bool:
         return False
 

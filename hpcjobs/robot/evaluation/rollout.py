@@ -20,7 +20,9 @@ class RolloutRunner:
 
     def dry_run(self, group: EvalGroup) -> tuple[int, ...]:
         """Ask the policy for one chunk, so that a task that cannot work fails early. Returns its shape."""
-        batch, histories = self._begin([Rollout(group, 0)], for_videos=False)
+        rollout = Rollout(group, 0)
+        batch = self.simulation.start_dry_run(rollout)
+        histories = self._begin(batch, [rollout])
         chunks = self.policy.act(histories.observations([0], step=0), batch.action_size)
         ActionChooser(self.schedule, self.policy.name).choose(chunks, step=0)
         self.simulation.falls_back(group.task)
@@ -28,7 +30,8 @@ class RolloutRunner:
 
     def run_batch(self, rollouts: Sequence[Rollout], for_videos: bool) -> Batch:
         """Play the episodes, which are of one task, to their ends."""
-        batch, histories = self._begin(rollouts, for_videos)
+        batch = self.simulation.start(rollouts, for_videos)
+        histories = self._begin(batch, rollouts)
         chooser = ActionChooser(self.schedule, self.policy.name)
         limit = rollouts[0].group.task.max_episode_steps or sys.maxsize
         running, step = list(range(len(rollouts))), 0
@@ -44,9 +47,9 @@ class RolloutRunner:
                     return batch
                 histories.add(running, batch.view(running), step)
 
-    def _begin(self, rollouts: Sequence[Rollout], for_videos: bool) -> tuple[Batch, Histories]:
-        batch, everyone = self.simulation.start(rollouts, for_videos), range(len(rollouts))
+    def _begin(self, batch: Batch, rollouts: Sequence[Rollout]) -> Histories:
+        everyone = range(len(rollouts))
         histories = Histories(rollouts, self.schedule.history, self.settings)
         histories.add(everyone, batch.view(everyone), step=0)
         self.policy.reset(histories.observations(everyone, step=0))
-        return batch, histories
+        return histories

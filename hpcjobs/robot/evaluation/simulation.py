@@ -56,6 +56,9 @@ class Simulation(Protocol):
 
     def start(self, rollouts: Sequence[Rollout], for_videos: bool) -> Batch: ...
 
+    def start_dry_run(self, rollout: Rollout) -> Batch:
+        """Start one episode that will take no step, as cheaply as can be."""
+
     def falls_back(self, task: Task) -> bool:
         """Return whether the task's episodes so far cannot be trusted, and must be played again."""
 

@@ -27,7 +27,7 @@ from .observation_keys import message_of, wanted_pictures
 
 
 def connect_policy(settings: EvalSettings) -> Policy:
-    return (OpenpiPolicy if str(settings.policy).startswith("openpi:") else VlaEvalPolicy)(settings)
+    return OpenpiPolicy(settings) if str(settings.policy).startswith("openpi:") else VlaEvalPolicy(settings)
 
 
 def steady_name(address: str) -> str:
@@ -38,7 +38,7 @@ def steady_name(address: str) -> str:
     return address
 
 
-class _ServedPolicy:
+class _ServedPolicy(Policy):
     """`array_keys` name the mark, data, dtype and shape of an array in a message."""
 
     array_keys: tuple[Any, ...]
