@@ -135,7 +135,7 @@ def _whole_arrays(tasks: Iterable[str]) -> list[str]:
 
 def _parents(plan: Plan, run: Run, tasks: Mapping[Run, str], sizes: Mapping[str, int]) -> list[str]:
     """What the run waits for: tasks, as ARRAY_INDEX, and whole arrays. What they wait for is left out."""
-    if not plan.groups[run].upstream:
+    if not (plan.groups[run].upstream or plan.groups[run].shards):
         return []
     awaited = [up for up in plan.upstream(run) if up in tasks]
     implied = {above for up in awaited for above in plan.upstream(up)} if len(awaited) > 1 else set()

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from cli.test_shards import CONFIG, SIMULATOR
 
 from hpcjobs.records.processes import all_processes, proc_file
 
@@ -38,6 +39,22 @@ def test_the_served_example_in_shards_one_of_which_is_requeued(lab, cluster):
     sharded = json.loads((Path(run["dir"]) / "online_rollout.json").read_text())
     lab("submit", *words, "shards=1", "--force", "--wait", timeout=600)
     assert json.loads((Path(run["dir"]) / "online_rollout.json").read_text()) == sharded
+
+
+@pytest.mark.robot
+def test_a_failed_shard_is_retried_while_another_still_runs(lab):
+    lab.configure(CONFIG)
+    lab.write("sim.py", SIMULATOR)
+    fail, hold = lab.flag("fail_1"), lab.flag("hold_2")
+    lab("submit", "eval-rollout", "shards=2", "--seeds", "0-1")
+    lab.until(lambda: ["1 failed (error), 1 running" in run["detail"] for run in lab.runs()] == [True] * 2)
+    fail.unlink()
+    lab("retry")
+    lab.until(lambda: ["1 done, 1 running" in run["detail"] for run in lab.runs()] == [True] * 2)
+    hold.unlink()
+    lab("status", "--watch")
+    (group,) = lab.groups("--strict")
+    assert (group["n"], group["mean"], lab.starts("shard", 1), lab.starts("shard", 2)) == (2, 2 / 6, 4, 2)
 
 
 def test_a_server_in_its_own_container_beside_a_job_with_none(lab, image):

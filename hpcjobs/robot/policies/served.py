@@ -38,7 +38,7 @@ def steady_name(address: str) -> str:
     return address
 
 
-class _ServedPolicy(Policy):
+class _ServedPolicy:
     """`array_keys` name the mark, data, dtype and shape of an array in a message."""
 
     array_keys: tuple[Any, ...]
@@ -159,6 +159,9 @@ class OpenpiPolicy(_ServedPolicy):
         super().__init__(settings)
         self._connection = self._connect()
         self._receive(self._connection)  # The server's metadata.
+
+    def reset(self, observations: Sequence[Observation]) -> None:
+        """The protocol has no message for it."""
 
     def act(self, observations: Sequence[Observation]) -> Array:
         replies = {}
