@@ -32,7 +32,7 @@ OBSERVATION_SOURCE = re.compile(
     r"instruction|task|step|seed|(?P<picture>images|depth|segmentation)\.(?P<camera>.+)"
     r"|state(?:\.(?P<part>[^\[]+))?(?:\[(?P<first>-?\d+)?:(?P<last>-?\d+)?\])?"
 )
-_MODULE = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
+_MODULE = r"[^\W\d]\w*(\.(?!py:)[^\W\d]\w*)*"  # net.py is the name of a file.
 # Arguments of an environment that have a setting of their own, or that the evaluation decides.
 _OWN_ENV_KWARGS = {
     "max_episode_steps": "Set max_episode_steps.",
@@ -45,6 +45,14 @@ _OWN_MANISKILL_KWARGS = {
     "sim_backend": "Set sim_backend.",
     "render_backend": "Set render_backend.",
 }
+
+
+class BadSetting(ValueError):
+    """The message has the fix. `name` is the setting to look at."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
 
 
 def simulator_of(task: str) -> str:
@@ -83,7 +91,9 @@ def parse_image_size(text: str) -> tuple[int, int]:
     """Width and height, from `224` or `320x240`."""
     match = re.fullmatch(r"([1-9]\d{0,3})(?:x([1-9]\d{0,3}))?", text)
     if not match:
-        raise ValueError(f'image_size is "{text}". Write one like 224, or a width and a height like 320x240.')
+        raise BadSetting(
+            "image_size", f'image_size is "{text}". Write one like 224, or a width and a height like 320x240.'
+        )
     return int(match[1]), int(match[2] or match[1])
 
 
@@ -115,79 +125,96 @@ class RolloutChoices:
         return [*needed, *(CLIENT_PACKAGES if is_served(self.policy) else ())]
 
     def check(self) -> None:
-        """Raises ValueError, with the fix."""
+        """Raises BadSetting."""
         self._check_tasks()
         self._check_policy()
         self._check_server()
         self._check_success()
         own = _OWN_ENV_KWARGS | (_OWN_MANISKILL_KWARGS if self.is_maniskill else {})
         for key in own.keys() & self.env_kwargs.keys():
-            raise ValueError(f"take {key} out of env_kwargs. {own[key]}")
+            raise BadSetting("env_kwargs", f"take {key} out of env_kwargs. {own[key]}")
 
     def _check_tasks(self) -> None:
         for task in self.tasks:
             if ":" in task and not re.fullmatch(rf"{_MODULE}:.+", task):
-                raise ValueError(
+                raise BadSetting(
+                    "tasks",
                     f'"{task}" is no task. Write one like PushCube, gym:CartPole-v1, metaworld:reach-v3 '
-                    "or MODULE:NAME."
+                    "or, for lab/sim.py, lab.sim:NAME.",
                 )
             if task.startswith(f"{MANISKILL}:"):
-                raise ValueError(f"write the task {task} as {task.partition(':')[2]}.")
+                raise BadSetting("tasks", f"write the task {task} as {task.partition(':')[2]}.")
         if self.is_maniskill and len(self.simulators) > 1:
-            raise ValueError("ManiSkill's tasks cannot share a run with another simulator's. Submit each.")
+            raise BadSetting(
+                "tasks", "ManiSkill's tasks cannot share a run with another simulator's. Submit each."
+            )
         if self.has_dataset and not self.is_maniskill:
-            raise ValueError(f"{self.tasks[0]} takes no dataset. Leave that empty: dataset=")
+            raise BadSetting("dataset", f"{self.tasks[0]} takes no dataset. Leave that empty: dataset=")
         if self.policy and not (self.tasks or self.has_dataset):
-            raise ValueError("with no dataset, name the tasks, like tasks=PushCube or tasks=gym:CartPole-v1.")
+            raise BadSetting(
+                "policy", "with no dataset, name the tasks, like tasks=PushCube or tasks=gym:CartPole-v1."
+            )
 
     def _check_policy(self) -> None:
         policy = self.policy
         if policy and policy.startswith(f"{MANISKILL}:") and policy not in BASELINES:
-            raise ValueError(f'there is no policy "{policy}". Choose from {", ".join(BASELINES)}.')
+            raise BadSetting("policy", f'there is no policy "{policy}". Choose from {", ".join(BASELINES)}.')
         if policy and is_own_policy(policy) and not re.fullmatch(rf"{_MODULE}:[^\W\d]\w*", policy):
-            raise ValueError(
-                f'the policy "{policy}" is not module:factory. For make() in lab/net.py, use lab.net:make.'
+            raise BadSetting(
+                "policy",
+                f'the policy "{policy}" is not module:factory. For make() in lab/net.py, use lab.net:make.',
             )
         if policy and not is_own_policy(policy) and not is_served(policy) and not self.checkpoint:
-            raise ValueError(f"{policy} needs the baseline's file: checkpoint=PATH.")
+            raise BadSetting("policy", f"{policy} needs the baseline's file: checkpoint=PATH.")
         if not (policy or self.checkpoint):
-            raise ValueError("name a checkpoint of `train`, or a policy like policy=module:factory.")
+            raise BadSetting(
+                "checkpoint", "name a checkpoint of `train`, or a policy like policy=module:factory."
+            )
         if not self.is_maniskill and not (is_own_policy(policy) or is_served(policy)):
-            raise ValueError(
+            raise BadSetting(
+                "tasks",
                 f"{policy or 'a checkpoint of `train`'} plays only ManiSkill's tasks. For {self.tasks[0]}, "
-                "name a policy like policy=module:factory."
+                "name a policy like policy=module:factory.",
             )
         if self.control_mode and not self.is_maniskill:
-            raise ValueError(f"{self.tasks[0]} has no control modes. Remove control_mode.")
+            raise BadSetting("control_mode", f"{self.tasks[0]} has no control modes. Remove control_mode.")
 
     def _check_server(self) -> None:
         if not self.policy or not is_served(self.policy):
             if self.observation_keys or self.image_size:
                 name = "observation_keys" if self.observation_keys else "image_size"
-                raise ValueError(f"{name} is for a policy behind a server. Remove it.")
+                raise BadSetting(name, f"{name} is for a policy behind a server. Remove it.")
             return
         address = SERVER_ADDRESS.fullmatch(self.policy)
         port = address["port"] if address else ""
         if port != "{{ port }}" and not (port.isdecimal() and 0 < int(port) < 65536):
-            raise ValueError(f'the policy "{self.policy}" is not openpi://HOST:PORT or vla-eval://HOST:PORT.')
+            raise BadSetting(
+                "policy", f'the policy "{self.policy}" is not openpi://HOST:PORT or vla-eval://HOST:PORT.'
+            )
         if is_pattern(self.checkpoint):
-            raise ValueError("a server loads one checkpoint. Sweep over them: checkpoint=A,B,C.")
+            raise BadSetting(
+                "checkpoint", "a server loads one checkpoint. Sweep over them: checkpoint=A,B,C."
+            )
         if self.is_maniskill and not (self.control_mode or self.has_dataset):
-            raise ValueError(
-                "a server does not tell its control mode. Set it, like control_mode=pd_ee_delta_pose."
+            raise BadSetting(
+                "policy",
+                "a server does not tell its control mode. Set it, like control_mode=pd_ee_delta_pose.",
             )
         if not self.observation_keys:
-            raise ValueError(
+            raise BadSetting(
+                "policy",
                 "say what the server is sent, like observation_keys="
-                "'{observation/image: images.base_camera, observation/state: state, prompt: instruction}'."
+                "'{observation/image: images.base_camera, observation/state: state, prompt: instruction}'.",
             )
         for source in observation_sources(self.observation_keys):
             if not (isinstance(source, str) and OBSERVATION_SOURCE.fullmatch(source)):
                 known = ["state", "instruction", "task", "step", "seed"]
                 close = difflib.get_close_matches(str(source), known, 1)
-                raise ValueError(
-                    f'observation_keys has "{source}". {f"Did you mean {close[0]}? " if close else ""}Use '
-                    f"{', '.join(known)}, state.NAME, images.CAMERA, depth.CAMERA or segmentation.CAMERA."
+                hint = f"Did you mean {close[0]}? " if close else ""
+                raise BadSetting(
+                    "observation_keys",
+                    f'observation_keys has "{"" if source is None else source}". {hint}Use '
+                    f"{', '.join(known)}, state.NAME, images.CAMERA, depth.CAMERA or segmentation.CAMERA.",
                 )
         if self.image_size:
             parse_image_size(self.image_size)
@@ -199,9 +226,10 @@ class RolloutChoices:
         except ValueError:
             is_valid = False
         if not is_valid:
-            raise ValueError(
+            raise BadSetting(
+                "success",
                 f'success is "{self.success}". Use auto, info.KEY, terminated, truncated, none, '
-                "or a level like 'return>=475'."
+                "or a level like 'return>=475'.",
             )
         if self.is_maniskill and self.success != "auto":
-            raise ValueError("ManiSkill's tasks have their own test of success. Remove success.")
+            raise BadSetting("success", "ManiSkill's tasks have their own test of success. Remove success.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from hpcjobs.causes import environment, hardware, log, slurm, table
-from hpcjobs.causes.log import SERVER_LINE, last_error, log_excerpt
+from hpcjobs.causes.log import SERVER_LINE, last_error, log_excerpt, stated_error
 from hpcjobs.causes.rules import Cause, Rule
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "find_cause",
     "last_error",
     "log_excerpt",
+    "stated_error",
 ]
 
 _FROM_SLURM = f"{log.STEPD}|srun: error: "

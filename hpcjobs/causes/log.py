@@ -191,6 +191,12 @@ def last_error(log_tail: str) -> tuple[str, ...]:
     return tuple(line for line in lines if not _is_noise(line) and not _PROGRESS_BAR.search(line))[-1:]
 
 
+def stated_error(log_tail: str) -> str | None:
+    """The message of a program whose last line is `error: ...`, as it is when one of ours refuses."""
+    line = "".join(last_error(log_tail))
+    return line.removeprefix("error: ") if line.startswith("error: ") else None
+
+
 def log_excerpt(log_tail: str) -> tuple[str, ...]:
     """The last traceback and what follows it, or else the last lines."""
     lines = _without_redraws(last_attempt(log_tail) or split(log_tail))

@@ -100,8 +100,10 @@ def _judge_trial(
     resumes = any(finding.verdict == "PASS" and "checkpoint" in finding.check for finding in own)
     if timing := project_time(reported or end["samples"], end["began"]):
         each, steps, total = timing
+        unit = str(reported[-1].get("unit", "step")) if reported else "step"
+        one = ("an " if unit.startswith(tuple("aeiou")) else "a ") + unit
         yield _against_the_limit(
-            diagnostic.job, total, f"{each:.3g} s a step, so {steps:,} steps take", resumes
+            diagnostic.job, total, f"{each:.3g} s {one}, so {steps:,} {unit}s take", resumes
         )
     elif end["finished"] and not (own or reported):
         yield _against_the_limit(diagnostic.job, end["seconds"], "the whole job took", resumes)

@@ -147,7 +147,9 @@ class LocalRunner:
 
     def shown_state(self, run: Run) -> RunState:
         shards = [self.states[shard] for shard in self.states[run].record.shards if shard in self.states]
-        return with_shards(self.states[run], shards) if shards else self.states[run]
+        state = with_shards(self.states[run], shards) if shards else self.states[run]
+        is_between_shards = state.state == "pending" and any(shard.state == "done" for shard in shards)
+        return state._replace(state="running") if is_between_shards else state
 
     def sort_waiting(self) -> None:
         self.ready = {}

@@ -18,7 +18,15 @@ from ..config.project import BUILT_IN
 from ..config.text import PORT, as_written, join, spelling
 from ..errors import InputError
 from ..records.layout import shard_name
-from ..rollout_names import MANISKILL, RolloutChoices, is_own_policy, is_pattern, is_served, simulator_of
+from ..rollout_names import (
+    MANISKILL,
+    BadSetting,
+    RolloutChoices,
+    is_own_policy,
+    is_pattern,
+    is_served,
+    simulator_of,
+)
 from .groups import Group, ResolvedValue
 
 SECONDS_TO_MERGE = 900
@@ -52,8 +60,10 @@ def completed(group: Group, project: Path) -> Group:
     choices, job = _choices(group), group.job
     try:
         choices.check()
-    except ValueError as error:
-        raise InputError(f"{job.name}: {error}") from None
+    except BadSetting as error:
+        value = group.values[error.name]
+        place = value.where if value and not value.where.startswith(BUILT_IN) else job.name
+        raise InputError(f"{place}: {error}") from None
     policy = group.values["policy"]
     if job.server and policy and is_served(choices.policy) and PORT not in policy.text:
         raise InputError(

@@ -146,10 +146,10 @@ def describe_runs(runs: Iterable[Run]) -> str:
         seeds = {run.seed for run in own}
         words = [job] if seeds == {None} else [job, describe_seeds(seeds)]
         wholes = set(map(whole_run, own))
-        counts = [f"{len(wholes)} runs"] if len(wholes) > len(seeds) else []
+        if len(wholes) > len(seeds):
+            words.append(f"({len(wholes)} runs)")
         if shards := sum(run not in wholes for run in own):
-            counts.append(f"{shards} shards" if shards > 1 else "1 shard")
-        if counts:
-            words.append(f"({', '.join(counts)})")
+            count = f"{shards} shards" if shards > 1 else "1 shard"
+            words = [count, "of", *words] if shards == len(own) else [*words, "with", count]
         parts.append(" ".join(words))
     return "; ".join(parts)

@@ -85,7 +85,19 @@ class Summary:
             str(self.results[seed].meta.get("not_repeatable") or "") for seed in self.overall.scores
         )
         unrepeatable = [f"may not repeat: {printable(reason)}" for reason in reasons if reason]
-        return [*self.source.unlike, *self._window_notes(), *unrepeatable]
+        return [*self.source.unlike, *self._window_notes(), *self._checkpoint_notes(), *unrepeatable]
+
+    def _checkpoint_notes(self) -> list[str]:
+        metas = (self.results[seed].meta for seed in self.overall.scores)
+        names = [
+            f"step {meta['checkpoint_step']}"
+            if meta["checkpoint_step"] is not None
+            else str(meta.get("checkpoint")).rpartition("/")[2]
+            for meta in metas
+            if "checkpoint_step" in meta
+        ]
+        chosen = printable(some_names(list(dict.fromkeys(names))))
+        return [f"scores each seed's best checkpoint on validation starts: {chosen}"] if names else []
 
     def _window_notes(self) -> list[str]:
         """A note on which rows counted, if only the last episodes of training did."""

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..rollout_names import RolloutChoices, is_pattern
+from ..rollout_names import BadSetting, RolloutChoices, is_pattern
 from .options import REQUIRED, option, options_of
 from .program import InputError
 
@@ -160,7 +160,7 @@ class EvalSettings:
     def __post_init__(self) -> None:
         try:
             self.choices.check()
-        except ValueError as error:
+        except BadSetting as error:
             raise InputError(str(error)) from None
 
     @property

@@ -117,6 +117,8 @@ def _lines(state: RunState, label: Mapping[str, str], seeds: Sequence[int | None
 
 
 def _fix_for(cause: causes.Cause, state: RunState) -> str:
+    if _states_its_error(state):
+        return "If a parameter is wrong, submit the job with the right one. After any other change: {retry}"
     # A run that never started has no provenance, and may have a container.
     provenance = state.record.provenance()
     return cause.host_fix if cause.host_fix and provenance and not provenance.get("image") else cause.fix
@@ -165,12 +167,20 @@ def acceptance_lines(record: RunRecord) -> Iterator[str]:
 def _evidence(state: RunState) -> Iterator[str]:
     if not causes.find_cause(state.cause or "") or state.cause in _NOT_IN_THE_LOG:
         return
+    if _states_its_error(state):
+        return
     tail = _program_output(state)
     finding = _finding(state, tail)
     lines = finding.lines if finding else causes.log_excerpt(tail)
     if lines:
         yield "The log shows it:" if finding else "The log ends:"
         yield from ("    " + "".join(c if c.isprintable() else " " for c in line) for line in lines)
+
+
+def _states_its_error(state: RunState) -> bool:
+    """Whether the run's detail is the program's own message, so that the log has nothing to add."""
+    stated = state.cause == "error" and causes.stated_error(_program_output(state))
+    return bool(stated and stated in state.detail)
 
 
 def _program_output(state: RunState) -> str:

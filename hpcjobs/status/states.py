@@ -315,5 +315,8 @@ def _unsuccessful(record: RunRecord) -> RunState:
         return state
     from .. import causes
 
-    finding = causes.diagnose(log_tail(state.log_files))
-    return state._replace(cause=finding.cause.name, detail=finding.cause.summary) if finding else state
+    tail = log_tail(state.log_files)
+    if finding := causes.diagnose(tail):
+        return state._replace(cause=finding.cause.name, detail=finding.cause.summary)
+    stated = end.cause == "error" and causes.stated_error(tail)
+    return state._replace(detail=f"{end.detail}: {stated}") if stated else state

@@ -62,9 +62,9 @@ class Preflight:
         verdict = None if passed is None else bool(passed)
         self._record(check=name, passed=verdict, detail=detail, fix=fix if verdict is False else "")
 
-    def step(self, done: int, total: int) -> None:
-        """Record that `done` steps are done, of the `total` that the real run has."""
-        self._record(step=int(done), steps=int(total), time=time.time())
+    def step(self, done: int, total: int, unit: str = "step") -> None:
+        """Record that `done` steps are done, of the `total` that the real run has. `unit` names one."""
+        self._record(step=int(done), steps=int(total), unit=unit, time=time.time())
 
     def check_curriculum(self, curriculum: Curriculum, *, reward: float = 1.0) -> None:
         """Check copies of the curriculum. `reward` is what a correct episode earns."""

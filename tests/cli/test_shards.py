@@ -74,6 +74,14 @@ def test_a_lost_shard_is_a_missing_seed_and_is_retried_alone(lab):
     assert (result(lab), starts(lab)) == (sharded, [1, 1, 2, 1])
 
 
+def test_a_refusal_on_the_node_is_shown_in_the_programs_own_words(lab):
+    words = "execute is 2, but sim:Policy gives only 1"
+    lab("submit", "eval-rollout", "execute=2", "shards=2", status=1)
+    assert words in lab.one("eval-rollout")["detail"]
+    explained = lab("explain").stdout
+    assert words in explained and "submit the job with the right one" in explained and "k: 1" not in explained
+
+
 def test_an_edit_to_what_the_shards_used_outdates_the_run(lab):
     lab("submit", "eval-rollout", "shards=2")
     lab.write("plot.py", "")

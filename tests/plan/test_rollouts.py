@@ -97,6 +97,7 @@ def test_a_mapping_survives_json_and_yaml(seed):
         ({"policy": "maniskill:ppo", "tasks": "PushCube"}, "needs the baseline's file"),
         ({"policy": "maniskill:ppo", "checkpoint": "c.pt"}, "name the tasks"),
         ({"policy": "net.py"}, "is not module:factory"),
+        ({"policy": "net.py:make"}, "use lab.net:make"),
         ({"tasks": "gym:CartPole-v1"}, "or a policy like"),
         ({"tasks": "gym:CartPole-v1,PushCube", "policy": "a:b"}, "cannot share a run"),
         ({"tasks": "gym:CartPole-v1", "policy": "a:b", "dataset": "d"}, "takes no dataset"),
@@ -117,6 +118,11 @@ def test_a_mapping_survives_json_and_yaml(seed):
 def test_what_cannot_work_is_refused_before_the_queue(lab, params, message):
     with pytest.raises(InputError, match=message.replace("?", r"\?")):
         groups(lab, **params)
+
+
+def test_a_refusal_names_the_line_of_the_setting(lab):
+    with pytest.raises(InputError, match=r"hpcjobs\.yaml:\d+: there is no policy"):
+        groups(lab, "jobs: {eval-rollout: {params: {policy: 'maniskill:td3'}}}")
 
 
 def test_a_job_with_its_own_server_must_use_its_port(lab):

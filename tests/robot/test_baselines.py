@@ -90,4 +90,5 @@ def test_the_example_finds_the_best_checkpoint_of_ppo(lab, dataset):
     assert list(lab.states()) == [("eval-rollout", 0)]
     result = read_json(lab.out("eval-rollout") / "online_rollout.json")
     assert (result["_meta"]["checkpoint_step"], result["_checkpoints"][0]["pass1"]) == (26, 0)
-    assert lab.groups()[0]["mean"] == result["_held_out"]["pass1"] > 0
+    (group,) = lab.groups("--strict")
+    assert group["mean"] == result["_held_out"]["pass1"] > 0 and group["notes"][0].endswith(": step 26")

@@ -23,7 +23,7 @@ def test_a_right_set_up_passes_through_the_command(lab, dataset, checkpoint):
     words = [f"dataset={dataset}", f"checkpoint={checkpoint}", "tasks=PushCube", "device=cpu"]
     output = lab("preflight", "eval-rollout", *words).stdout
     assert "PASS  the dataset's actions, PushCube-v1: 8 of 8" in output
-    assert "PASS  the policy's actions, PushCube-v1" in output and "100 steps take" in output
+    assert "PASS  the policy's actions, PushCube-v1" in output and "100 episodes take" in output
 
 
 def test_a_wrong_order_a_flipped_sign_and_too_few_steps_are_named(evaluate, tmp_path):

@@ -145,6 +145,7 @@ def test_pictures_in_an_observation_become_cameras_and_composite_actions_are_spl
         ({"tasks": "simulators:old"}, "step must return"),
         ({"success": "info.succes"}, 'Did you mean "success"?'),
         ({"success": "info.distance"}, "not true or false"),
+        ({"policy": "json:JSONDecoder"}, "JSONDecoder.__init__ must take two arguments"),
         ({"policy": "simulators:Deep"}, "only ManiSkill's tasks give"),
         ({"policy": "simulators:Looking", "tasks": "gym:Pendulum-v1"}, 'no camera "top"'),
         ({"env_kwargs": "wind=0"}, "expected a JSON object"),

@@ -24,7 +24,7 @@ def check_setup(settings: EvalSettings, preflight: Preflight) -> None:
         h, size = shapes[groups[0].task.name]
         taken = runner.schedule.execute or h
         preflight.report(
-            "policy", True, f"gives chunks of {h} actions of {size} numbers, and {taken} are taken"
+            "policy", True, f"gives chunks of shape ({h}, {size}), and is asked again after {taken}"
         )
         if settings.dataset:
             from .dataset_checks import check_against_dataset
@@ -36,9 +36,9 @@ def check_setup(settings: EvalSettings, preflight: Preflight) -> None:
         file = Path(f"{settings.out}.partial")
         journal, progress = evaluator.journal(runner, source, own, file), evaluator.progress
         progress.total = sum(len(plans[split][1]) for split in splits) * settings.k
-        preflight.step(0, progress.total)
+        preflight.step(0, progress.total, "episode")
         for _ in islice(play(runner, own, journal, progress, file.parent), preflight.steps):
-            preflight.step(progress.done, progress.total)
+            preflight.step(progress.done, progress.total, "episode")
         resumed = evaluator.journal(runner, source, own, file).records
         detail = f"a second attempt finds {len(resumed)} of the {len(journal.records)} episodes so far"
         preflight.report("checkpoint of the episodes", resumed == journal.records, detail)

@@ -1,6 +1,7 @@
 """Finds the policy that the settings name, and checks any policy against the protocol."""
 
 import contextlib
+import inspect
 import os
 import random
 import sys
@@ -82,6 +83,14 @@ def import_factory(spec: str) -> Callable[[str | None, str], Policy]:
         raise InputError(
             f'--policy {spec}: {module.__file__} has no factory "{name}". {suggest(name, factories)}'
         )
+    try:
+        with contextlib.suppress(ValueError):  # Compiled code may have no signature.
+            inspect.signature(factories[name]).bind(None, "cpu")
+    except TypeError:
+        taker = f"{name}.__init__" if inspect.isclass(factories[name]) else name
+        raise InputError(
+            f"--policy {spec}: {taker} must take two arguments: checkpoint and device."
+        ) from None
     return factories[name]
 
 
