@@ -27,7 +27,10 @@ EXTRAS = {
 SERVER_ADDRESS = re.compile(
     r"(?P<protocol>openpi|vla-eval)://(?P<host>\[[0-9a-f:]+\]|[\w.-]+):(?P<port>.+?)/?"
 )
-SUCCESS_TEST = re.compile(r"auto|none|terminated|truncated|info\.(?P<key>.+)|return *>= *(?P<level>\S+)")
+SUCCESS_TEST = re.compile(
+    r"auto|none|terminated|truncated|return *>= *(?P<level>\S+)"
+    r"|info\.(?P<key>[^<>=]*[^<>= ])(?: *(?P<sign>[<>])= *(?P<bound>\S+))?"
+)
 OBSERVATION_SOURCE = re.compile(
     r"instruction|task|step|seed|(?P<picture>images|depth|segmentation)\.(?P<camera>.+)"
     r"|state(?:\.(?P<part>[^\[]+))?(?:\[(?P<first>-?\d+)?:(?P<last>-?\d+)?\])?"
@@ -193,7 +196,8 @@ class RolloutChoices:
             )
         if is_pattern(self.checkpoint):
             raise BadSetting(
-                "checkpoint", "a server loads one checkpoint. Sweep over them: checkpoint=A,B,C."
+                "checkpoint",
+                "a server loads one checkpoint. With `server:`, sweep over them: checkpoint=A,B,C.",
             )
         if self.is_maniskill and not (self.control_mode or self.has_dataset):
             raise BadSetting(
@@ -222,14 +226,14 @@ class RolloutChoices:
     def _check_success(self) -> None:
         match = SUCCESS_TEST.fullmatch(self.success)
         try:
-            is_valid = match and math.isfinite(float(match["level"] or 0))
+            is_valid = match and math.isfinite(float(match["level"] or match["bound"] or 0))
         except ValueError:
             is_valid = False
         if not is_valid:
             raise BadSetting(
                 "success",
                 f'success is "{self.success}". Use auto, info.KEY, terminated, truncated, none, '
-                "or a level like 'return>=475'.",
+                "or a level like 'return>=475' or 'info.coverage>=0.9'.",
             )
         if self.is_maniskill and self.success != "auto":
             raise BadSetting("success", "ManiSkill's tasks have their own test of success. Remove success.")

@@ -193,7 +193,7 @@ def last_error(log_tail: str) -> tuple[str, ...]:
 
 def stated_error(log_tail: str) -> str | None:
     """The message of a program whose last line is `error: ...`, as it is when one of ours refuses."""
-    line = "".join(last_error(log_tail))
+    line = next((line for line in reversed(last_attempt(log_tail)) if not _is_noise(line)), "")
     return line.removeprefix("error: ") if line.startswith("error: ") else None
 
 

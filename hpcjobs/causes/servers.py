@@ -20,8 +20,8 @@ RULES = (
     *rules(
         "server-error",
         "the policy server answered with an error",
-        "A KeyError means that `observation_keys` lacks a key that the server reads. Mend the cause, and "
-        "submit it again.",
+        "`hpcjobs logs` has its traceback, marked [server]. If it misses a key, add that to "
+        "`observation_keys` and submit the job again. Otherwise mend the server. Then: {retry}",
         r"^error: the policy server .{1,300} reported an error: ",
     ),
 )

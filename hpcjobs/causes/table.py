@@ -129,8 +129,9 @@ _FROM_RECORDS = (
     Cause(
         "server-start",
         "the job's server did not start",
-        "`hpcjobs logs` has its lines, marked [server]. It must stay in the foreground and listen on "
-        "{{ port }}. If it is only slow, raise `server.timeout`. Then: {retry}",
+        "`hpcjobs logs` has its lines, marked [server]. It must have its packages (see `server.venv`), stay "
+        "in the foreground and listen on {{ port }}. If it is only slow, raise `server.timeout`. "
+        "Then: {retry}",
     ),
     Cause(
         "server-died",

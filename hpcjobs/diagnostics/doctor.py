@@ -110,7 +110,8 @@ def _check_paths(config: Config, job: Job) -> Iterator[CheckResult]:
     for value in (*group.inputs, *values):
         with contextlib.suppress(ValueError):  # It needs a variable that only a run has.
             path = expand(value.text, {**os.environ, SEED.name: "0"})
-            if value.text not in written and "://" not in path and not os.path.exists(config.folder / path):
+            is_plain = "://" not in path and "*" not in path
+            if value.text not in written and is_plain and not os.path.exists(config.folder / path):
                 missing[path] = None
     if missing:
         yield CheckResult("SKIP", "paths", f"not here yet, so a run cannot read them: {', '.join(missing)}")

@@ -61,7 +61,7 @@ def check_plan(config: Config, plan: Plan) -> None:
             _expand(files, value)
         for value in group.inputs:
             path = _expand(files, value)
-            if not path.exists():
+            if not (path.exists() or files.matches(to_string_template(value.text))):
                 raise InputError(
                     f"{value.where}: {path} does not exist, and {run_label(run)} needs it. Correct the path."
                 )

@@ -165,7 +165,10 @@ def _snapshot(config: Config, plan: Plan) -> str | None:
         files = RunFiles(config.layout, group.spec, run.seed)
         for path in files.outside_outputs().values():  # A folder must exist to be linked.
             path.parent.mkdir(parents=True, exist_ok=True)
-        live |= {*files.outside_outputs().values(), *map(files.resolve, group.spec.inputs)}
+        live |= {
+            *files.outside_outputs().values(),
+            *(Path(os.path.normpath(p)) for p in files.inputs().values()),
+        }
     secrets = filter(None, (job.secrets_file for job in config.jobs.values()))
     with contextlib.suppress(InputError):
         live.update(Path(os.path.normpath(config.folder / config.value(setting))) for setting in secrets)

@@ -124,7 +124,7 @@ class Group:
         """The group as it is stored in group.json."""
         if self.recorded:
             return self.recorded
-        shell = self._shell_text()
+        shell = self.shell_text()
         # An input counts by its content, wherever a variable has put it.
         known = [*self.env, *(self.server.env if self.server else ()), *self.job.secrets]
         known += [part.name for path in self.inputs for part in path.text if isinstance(part, Variable)]
@@ -151,7 +151,7 @@ class Group:
             named_variables=named_variables(shell, known),
         )
 
-    def _shell_text(self) -> str:
+    def shell_text(self) -> str:
         """All that the job's script runs or sets, near enough to find the names in it."""
         words = (
             "".join(p if isinstance(p, str) else " ".join(map(to_string_template, p.words)) for p in word)
@@ -164,7 +164,7 @@ class Group:
                 for path in server.job.path_settings
                 if path.fixed and path.variable == VARIABLES["image"]
             ]
-            texts += [server._shell_text(), *(to_string_template(image.text) for image in images)]
+            texts += [server.shell_text(), *(to_string_template(image.text) for image in images)]
         return "\n".join([*texts, *(" " + as_written(text) for text in self.env.values()), " ".join(words)])
 
 

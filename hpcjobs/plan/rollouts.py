@@ -5,18 +5,17 @@ A served policy needs no `train`, Gymnasium no ManiSkill, and a checkpoint may b
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ..config.jobs import Job
 from ..config.project import BUILT_IN
-from ..config.text import PORT, as_written, join, spelling
-from ..errors import InputError
+from ..config.text import PORT, as_written, spelling, to_string_template
+from ..errors import InputError, suggest
 from ..records.layout import shard_name
 from ..rollout_names import (
     MANISKILL,
@@ -27,15 +26,20 @@ from ..rollout_names import (
     is_served,
     simulator_of,
 )
-from .groups import Group, ResolvedValue
+from .groups import Group, ResolvedValue, with_upstream
 
 SECONDS_TO_MERGE = 900
+_VERSION = re.compile(r"-v\d+$")
 # A checkpoint like this is a file, so its absence is a mistake. Another may be a name, like lerobot/pi0.
 _LIKE_A_PATH = re.compile(r"(/|\.\.?/).*|.*(/|\.(pt|pth|ckpt|zip|safetensors|pkl|npz|npy|bin|onnx|tar|h5))")
 
 
 def is_rollout(job: Job) -> bool:
-    return job.command[0].where.startswith(BUILT_IN) and "shards" in job.params
+    return _is_built_in(job) and "shards" in job.params
+
+
+def _is_built_in(job: Job) -> bool:
+    return bool(job.command) and job.command[0].where.startswith(BUILT_IN)
 
 
 def without_unusable_defaults(job: Job, overrides: Mapping[str, str]) -> Job:
@@ -64,22 +68,14 @@ def completed(group: Group, project: Path) -> Group:
         value = group.values[error.name]
         place = value.where if value and not value.where.startswith(BUILT_IN) else job.name
         raise InputError(f"{place}: {error}") from None
-    policy = group.values["policy"]
-    if job.server and policy and is_served(choices.policy) and PORT not in policy.text:
-        raise InputError(
-            f"{policy.where}: the job starts its own server, on a free port. Write the policy as "
-            f"{as_written(policy.text).partition(':')[0]}://127.0.0.1:{{{{ port }}}}"
-        )
+    if group.server:
+        _check_server(group, group.server)
+    _check_tasks_are_recorded(group)
     if job.requires == ("torch", "mani_skill"):
         job = replace(job, requires=tuple(choices.packages))
     checkpoint = group.values["checkpoint"]
-    inputs = [
-        found
-        for path in group.inputs
-        for found in (
-            _files(path, choices, project) if checkpoint and path.text == checkpoint.text else [path]
-        )
-    ]
+    is_name = checkpoint and not _is_on_disk(checkpoint, choices, project)
+    inputs = [path for path in group.inputs if not (is_name and checkpoint and path.text == checkpoint.text)]
     return _in_shards(replace(group, job=job, inputs=tuple(inputs)))
 
 
@@ -98,24 +94,51 @@ def _choices(group: Group) -> RolloutChoices:
     )
 
 
-def _files(checkpoint: ResolvedValue, choices: RolloutChoices, project: Path) -> Iterator[ResolvedValue]:
-    """The inputs that a checkpoint stands for. Only the disk can tell, so planning looks at it here."""
-    text, first = as_written(checkpoint.text), checkpoint.text[0]
-    is_literal = checkpoint.text == (text,)
-    if is_pattern(text) and is_literal:
-        found = sorted(glob.glob("*".join(map(glob.escape, text.split("*"))), root_dir=project))
-        yield from (replace(checkpoint, text=(name,)) for name in found or [text])
-    elif is_pattern(text):  # It differs by seed, so the folder before the first wildcard stands for it.
-        place = next(n for n, part in enumerate(checkpoint.text) if isinstance(part, str) and "*" in part)
-        folder = str(checkpoint.text[place]).partition("*")[0].rpartition("/")
-        if folder[1]:
-            yield replace(checkpoint, text=join((*checkpoint.text[:place], folder[0])))
-    elif not (is_own_policy(choices.policy) or is_served(choices.policy)) or not isinstance(first, str):
-        yield checkpoint
-    elif "://" not in text:
-        exists = os.path.lexists(project / text.partition("/")[0])
-        if exists or not is_literal or _LIKE_A_PATH.fullmatch(text):
-            yield checkpoint
+def _is_on_disk(checkpoint: ResolvedValue, choices: RolloutChoices, project: Path) -> bool:
+    """Otherwise it is a name that only the policy understands. To tell, planning looks at the disk here."""
+    text = as_written(checkpoint.text)
+    if is_pattern(text) or not (is_own_policy(choices.policy) or is_served(choices.policy)):
+        return True
+    if isinstance(checkpoint.text[0], str) and "://" in text:
+        return False
+    is_literal, first_folder = checkpoint.text == (text,), project / text.partition("/")[0]
+    return not is_literal or bool(_LIKE_A_PATH.fullmatch(text)) or os.path.lexists(first_folder)
+
+
+def _check_server(group: Group, server: Group) -> None:
+    policy, checkpoint = group.values["policy"], group.values["checkpoint"]
+    if not policy or not is_served(as_written(policy.text)):
+        return
+    if PORT not in policy.text:
+        raise InputError(
+            f"{policy.where}: the job starts its own server, on a free port. Write the policy as "
+            f"{as_written(policy.text).partition(':')[0]}://127.0.0.1:{{{{ port }}}}"
+        )
+    if (
+        checkpoint
+        and to_string_template(checkpoint.text) not in server.shell_text()
+        and not any(as_written(checkpoint.text) in as_written(text) for text in server.env.values())
+    ):
+        raise InputError(
+            f"{checkpoint.where}: the server is never told of this checkpoint. Put {{{{ checkpoint }}}} in "
+            "server.command, or leave checkpoint= empty."
+        )
+
+
+def _check_tasks_are_recorded(group: Group) -> None:
+    """Otherwise `demos` and `train` would run before the mistake shows."""
+    tasks, dataset = group.values["tasks"], group.values["dataset"]
+    demos = next((up for up in with_upstream(group) if up.job.name == "demos" and _is_built_in(up.job)), None)
+    recorded = demos and demos.values.get("tasks")
+    if not (tasks and dataset and recorded) or as_written(dataset.text) != "{{ demos.out }}":
+        return
+    known, asked = (as_written(value.text).split(",") for value in (recorded, tasks))
+    for task in asked:
+        if _VERSION.sub("", task) not in (_VERSION.sub("", name) for name in known):
+            raise InputError(
+                f'{tasks.where}: unknown task "{task}" in the dataset of `demos`. {suggest(task, known)} '
+                f"For another task of ManiSkill, leave dataset= empty. For Gymnasium's, write gym:{task}."
+            )
 
 
 def _in_shards(group: Group) -> Group:

@@ -1,6 +1,7 @@
 """A run's own paths: what it reads, and what it must write."""
 
 import functools
+import glob
 import json
 import os
 import re
@@ -84,7 +85,19 @@ class RunFiles:
             raise Failure("missing-input", f"${error.args[0]} is not set, and {text} needs it") from None
 
     def inputs(self) -> Dict[str, Path]:
-        return {name: self.layout.project / self.expand(name) for name in self.spec.inputs}
+        """By their declared names. One with a `*` stands for what matches it now, if anything does."""
+        found: Dict[str, Path] = {}
+        for name in self.spec.inputs:
+            found.update(self.matches(name) or {name: self.layout.project / self.expand(name)})
+        return found
+
+    def matches(self, name: str) -> Dict[str, Path]:
+        if "*" not in name or name in self.spec.awaited:
+            return {}
+        pieces = [glob.escape(self.expand(piece)) for piece in name.split("*")]
+        pattern = os.path.join(glob.escape(str(self.layout.project)), "*".join(pieces))
+        paths = sorted(filter(os.path.exists, glob.glob(pattern)))
+        return {self.layout.name_of(path): Path(path) for path in paths}
 
     def outputs(self) -> Dict[str, Path]:
         """The outputs and the result, by their declared names, which stay valid if the project moves."""

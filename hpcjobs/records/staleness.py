@@ -97,20 +97,21 @@ def changed_inputs(files: RunFiles, built_on: InputSnapshot, contents: Contents)
     """By the inputs' declared names."""
     accepted = accepted_versions(files.layout, files.run, built_on.first) if files.spec.inputs else {}
     found = {
-        name: _input_change(files, built_on, name, accepted.get(key_of(INPUT, name), set()), contents)
-        for name in files.spec.inputs
+        name: _input_change(files, built_on, name, path, accepted.get(key_of(INPUT, name), set()), contents)
+        for name, path in files.inputs().items()
     }
     return {name: change for name, change in found.items() if change}
 
 
 def _input_change(
-    files: RunFiles, built_on: InputSnapshot, name: str, accepted: Set[str], contents: Contents
+    files: RunFiles, built_on: InputSnapshot, name: str, path: Path, accepted: Set[str], contents: Contents
 ) -> Optional[Staleness]:
-    path, own = files.layout.project / files.expand(name), (built_on.manifests or {}).get(name)
-    top = files.layout.name_of(path)
+    own, top = (built_on.manifests or {}).get(name), files.layout.name_of(path)
     differences = [contents.since(old, path, files.ignored) for old in filter(None, [own, *accepted])]
     if any(found is None or not any(found) for found in differences):
         return None
+    if not own and name not in files.spec.inputs:  # A further match of a pattern.
+        return Staleness("input-changed", f"{top} is new")
     if not own and _is_as_before(files, built_on, name, path, contents):
         return None
     for found in differences:

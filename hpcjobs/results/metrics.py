@@ -8,9 +8,10 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..records.contents import some_names
 from ..records.metrics import (
     COUNTS,
     Unreadable,
@@ -22,7 +23,7 @@ from ..records.metrics import (
     split_metric,
 )
 from ..records.rows import Rows, Score, as_columns, average, episodes_of, is_rows
-from ..records.values import is_number, to_number
+from ..records.values import is_number, printable, to_number
 
 # What `eval-rollout` is scored by. It has a later one only if it lacks the earlier.
 ROLLOUT_METRICS = ("_held_out.pass1", "_held_out.return", "_validation.pass1", "_validation.return")
@@ -111,6 +112,26 @@ def _with_episode_count(rows: Rows, score: Score) -> Score:
     if len(rows.counted) > 1 or not is_rate(rows.key):
         return score
     return score._replace(episodes=counted_episodes(rows.column(COUNTS)[rows.counted[0]], score.value))
+
+
+def rollout_notes(metas: Sequence[Mapping[str, Any]]) -> list[str]:
+    """What a reader of a score of `eval-rollout` should know, from the `_meta` of each seed."""
+    notes = []
+    if chosen := dict.fromkeys(_checkpoint_name(meta) for meta in metas if "checkpoint_step" in meta):
+        notes.append(f"scores each seed's best checkpoint on validation starts: {some_names(list(chosen))}")
+    lists = (meta["no_success_test"] for meta in metas if isinstance(meta.get("no_success_test"), list))
+    if unjudged := dict.fromkeys(str(task) for tasks in lists for task in tasks):
+        notes.append(
+            f"has no success over all tasks, for want of a test in {some_names(list(unjudged))}. "
+            "For one of the others: --metric TASK.pass1"
+        )
+    reasons = dict.fromkeys(str(meta["not_repeatable"]) for meta in metas if meta.get("not_repeatable"))
+    return list(map(printable, [*notes, *(f"may not repeat: {reason}" for reason in reasons)]))
+
+
+def _checkpoint_name(meta: Mapping[str, Any]) -> str:
+    step = meta["checkpoint_step"]
+    return str(meta.get("checkpoint")).rpartition("/")[2] if step is None else f"step {step}"
 
 
 def _task_metrics(result: Mapping[str, Any], metric: str) -> dict[str, str]:

@@ -20,7 +20,15 @@ from ..records.rows import EPISODES, STEPS, TOTAL_NAME, TRAINING_STEPS, Score, b
 from ..records.values import is_number, printable, to_number
 from .groups import Result, ResultGroup, Seed
 from .labels import format_label, similar_names
-from .metrics import ROLLOUT_METRICS, SeedScores, is_fraction, is_percent, read_scores, result_warnings
+from .metrics import (
+    ROLLOUT_METRICS,
+    SeedScores,
+    is_fraction,
+    is_percent,
+    read_scores,
+    result_warnings,
+    rollout_notes,
+)
 from .statistics import Estimate, estimate
 
 _DEFAULT_METRICS = (*ROLLOUT_METRICS, "success", "success_rate", "episodes.success")
@@ -81,23 +89,8 @@ class Summary:
 
     @property
     def notes(self) -> list[str]:
-        reasons = dict.fromkeys(
-            str(self.results[seed].meta.get("not_repeatable") or "") for seed in self.overall.scores
-        )
-        unrepeatable = [f"may not repeat: {printable(reason)}" for reason in reasons if reason]
-        return [*self.source.unlike, *self._window_notes(), *self._checkpoint_notes(), *unrepeatable]
-
-    def _checkpoint_notes(self) -> list[str]:
-        metas = (self.results[seed].meta for seed in self.overall.scores)
-        names = [
-            f"step {meta['checkpoint_step']}"
-            if meta["checkpoint_step"] is not None
-            else str(meta.get("checkpoint")).rpartition("/")[2]
-            for meta in metas
-            if "checkpoint_step" in meta
-        ]
-        chosen = printable(some_names(list(dict.fromkeys(names))))
-        return [f"scores each seed's best checkpoint on validation starts: {chosen}"] if names else []
+        metas = [self.results[seed].meta for seed in self.overall.scores]
+        return [*self.source.unlike, *self._window_notes(), *rollout_notes(metas)]
 
     def _window_notes(self) -> list[str]:
         """A note on which rows counted, if only the last episodes of training did."""

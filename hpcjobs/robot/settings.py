@@ -100,7 +100,7 @@ class EvalSettings:
     )
     success: str = option(
         "auto",
-        "outside ManiSkill: auto, info.KEY, terminated, truncated, return>=N or none",
+        "outside ManiSkill: auto, info.KEY, info.KEY>=N, terminated, truncated, return>=N or none",
         identity="unless default",
     )
     execute: int = option(

@@ -316,7 +316,10 @@ def _unsuccessful(record: RunRecord) -> RunState:
     from .. import causes
 
     tail = log_tail(state.log_files)
+    stated = causes.stated_error(tail) if end.cause == "error" else None
     if finding := causes.diagnose(tail):
-        return state._replace(cause=finding.cause.name, detail=finding.cause.summary)
-    stated = end.cause == "error" and causes.stated_error(tail)
+        name = finding.cause.name
+        return state._replace(
+            cause=name, detail=stated if stated and name == "server-error" else finding.cause.summary
+        )
     return state._replace(detail=f"{end.detail}: {stated}") if stated else state

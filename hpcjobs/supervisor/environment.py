@@ -50,7 +50,8 @@ def mounts(paths: Iterable[Path]) -> str:
 def named_paths(files: RunFiles) -> List[Path]:
     """Our own folders, and the paths that the run's config names."""
     layout = files.layout
-    named = [layout.project / files.expand(text) for text in files.spec.paths + files.spec.inputs]
+    named = [layout.project / files.expand(text) for text in files.spec.paths]
+    named += files.inputs().values()
     chosen = (text for name, text in files.variables.items() if name.startswith(gate_variable("")))
     named += [layout.project / text for text in chosen]
     return [layout.project, layout.root, layout.records, *files.outside_outputs().values(), *named]

@@ -1,6 +1,7 @@
 """`shards=N`, on this machine, with a simulator that needs only numpy."""
 
 import json
+import shutil
 
 import pytest
 
@@ -80,6 +81,18 @@ def test_a_refusal_on_the_node_is_shown_in_the_programs_own_words(lab):
     assert words in lab.one("eval-rollout")["detail"]
     explained = lab("explain").stdout
     assert words in explained and "submit the job with the right one" in explained and "k: 1" not in explained
+
+
+def test_a_further_checkpoint_makes_the_best_one_stale_and_a_log_beside_it_does_not(lab):
+    first = lab.write("runs [a]/0/$1.pt", "x")
+    lab("submit", "eval-rollout", "checkpoint=runs [a]/{{ seed }}/*.pt", "validation_starts=2", "shards=2")
+    lab.write("runs [a]/0/train.log", "x")
+    assert lab.one("eval-rollout")["state"] == "done"
+    shutil.copy2(first, first.with_name("2.pt"))
+    run = lab.one("eval-rollout")
+    assert (run["state"], run["detail"]) == ("stale", "runs [a]/0/2.pt is new")
+    lab("retry")
+    assert [point["step"] for point in result(lab)["_checkpoints"]] == [1, 2]
 
 
 def test_an_edit_to_what_the_shards_used_outdates_the_run(lab):

@@ -33,8 +33,13 @@ def groups(lab, config="", **params):
         (OWN | {"checkpoint": "gs://bucket/model.pt"}, [], "torch mani_skill", []),
         (OWN | {"checkpoint": "absent/best.pt"}, [], "torch mani_skill", ["absent/best.pt"]),
         (OWN | {"checkpoint": "runs/typo"}, [], "torch mani_skill", ["runs/typo"]),
-        (OWN | {"checkpoint": "runs/*.pt"}, [], "torch mani_skill", ["runs/1.pt"]),
-        (OWN | {"checkpoint": "runs/{{ seed }}/a_*/p.pt"}, [], "torch mani_skill", ["runs/{{ seed }}"]),
+        (OWN | {"checkpoint": "runs/*.pt"}, [], "torch mani_skill", ["runs/*.pt"]),
+        (
+            OWN | {"checkpoint": "runs/{{ seed }}/a_*/p.pt"},
+            [],
+            "torch mani_skill",
+            ["runs/{{ seed }}/a_*/p.pt"],
+        ),
         ({"checkpoint": "{{ train.out }}/checkpoints/*.pt"}, ["demos", "train"], "torch mani_skill", []),
         ({"policy": "maniskill:ppo", "checkpoint": "c", "tasks": "PushCube"}, [], "torch mani_skill", ["c"]),
         (SERVED | KEYS, [], "torch mani_skill websockets msgpack", []),
@@ -102,6 +107,7 @@ def test_a_mapping_survives_json_and_yaml(seed):
         ({"tasks": "gym:CartPole-v1,PushCube", "policy": "a:b"}, "cannot share a run"),
         ({"tasks": "gym:CartPole-v1", "policy": "a:b", "dataset": "d"}, "takes no dataset"),
         ({"tasks": "gym:CartPole-v1", "policy": "a:b", "success": "return>=high"}, "like 'return>=475'"),
+        ({"tasks": "FetchReach-v4"}, "write gym:FetchReach-v4"),
         ({"success": "terminated"}, "their own test of success"),
         ({"env_kwargs": "{control_mode: pd_joint_pos}"}, "take control_mode out of env_kwargs"),
         ({"env_kwargs": "robot_uids=panda"}, "write it as a mapping"),
@@ -128,3 +134,12 @@ def test_a_refusal_names_the_line_of_the_setting(lab):
 def test_a_job_with_its_own_server_must_use_its_port(lab):
     with pytest.raises(InputError, match=r"openpi://127\.0\.0\.1:\{\{ port \}\}"):
         groups(lab, "jobs: {eval-rollout: {server: 'serve {{ port }}'}}", **SERVED, **KEYS)
+
+
+def test_a_server_must_be_told_of_the_checkpoint(lab):
+    values = SERVED | KEYS | {"policy": "openpi://127.0.0.1:{{ port }}", "checkpoint": "./a b/$USER"}
+    config = "jobs: {eval-rollout: {server: {command: 'serve {{ port }} %s', env: {MODEL: '%s'}}}}"
+    for places in (("{{ checkpoint }}", "x"), ("x", "{{ checkpoint }}")):
+        assert groups(lab, config % places, **values)[0].server
+    with pytest.raises(InputError, match="never told of this checkpoint"):
+        groups(lab, config % ("other", "x"), **values)

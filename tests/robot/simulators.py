@@ -26,9 +26,8 @@ class Walk:
         self.steps += 1
         distance = np.linalg.norm(self.place)
         stepped = {"place": self.place, "clock": {"steps": self.steps}}, -distance, distance > 1.25, False
-        return (
-            stepped if self.name == "old" else (*stepped, {"success": distance < 0.05, "distance": distance})
-        )
+        info = {} if self.name == "untested" else {"success": distance < 0.05, "distance": distance}
+        return stepped if self.name == "old" else (*stepped, info)
 
     def render(self, camera, size):
         if "DRAWN" in os.environ:

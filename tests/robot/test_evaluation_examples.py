@@ -17,6 +17,15 @@ def test_the_history_policy_balances_and_its_return_can_be_the_metric(lab):
     assert scores == {("_held_out.pass1", 1, "gym:CartPole-v1"), ("_held_out.return", 500, "gym:CartPole-v1")}
 
 
+def test_collect_says_which_task_has_no_test_of_success(lab):
+    lab.configure("")
+    lab.write("simulators.py", (HERE / "simulators.py").read_text())
+    words = ["policy=simulators:constant", "checkpoint=0_0", "tasks=simulators:walk,simulators:untested"]
+    lab("submit", "eval-rollout", *words, "max_groups=2")
+    (group,) = lab.groups()
+    assert group["metric"] == "_held_out.return" and "a test in simulators:untested" in group["notes"][0]
+
+
 @pytest.mark.filterwarnings("ignore:Constant")
 def test_meta_worlds_experts_score_what_its_own_loop_gives(lab):
     from metaworld.env_dict import ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE, MT10_V3

@@ -6,6 +6,7 @@ import os
 import pytest
 from robot.launcher import read_json
 
+from hpcjobs.causes import stated_error
 from hpcjobs.robot.evaluation.checkpoints import find_checkpoints
 
 GAINS = {"ckpt_9.pt": 0, "ckpt_100.pt": 1.7, "ckpt_20.pt": 0.5, "final_ckpt.pt": -1}
@@ -82,6 +83,12 @@ def test_the_best_checkpoint_is_chosen_on_validation_starts_and_reported_on_held
     assert files_in(tmp_path / "merged") == files_in(tmp_path / "whole")
 
 
+def test_a_checkpoint_that_cannot_be_loaded_is_named(walk, pattern):
+    pattern.with_name("ckpt_50.pt").write_text("cut")
+    output = walk(checkpoint=pattern, validation_starts=1).wait(1)
+    assert "ckpt_50.pt: ValueError: could not convert" in stated_error(output)
+
+
 def test_a_pattern_that_matches_nothing_says_what_is_there(walk, pattern):
     assert "holds ckpt_100.pt, ckpt_20.pt" in walk(checkpoint=pattern.with_name("step_*.pt")).error()
 
@@ -95,6 +102,7 @@ def test_a_pattern_that_matches_nothing_says_what_is_there(walk, pattern):
         ("*.ckpt", "epoch=3-step=1200-loss=0.25.ckpt", 1200),
         ("*.ckpt", "epoch=0050-test_mean_score=0.969.ckpt", 50),
         ("*.zip", "rl_model_5000_steps.zip", 5000),
+        ("step_2*00.pt", "step_25000.pt", 25000),
         ("*.pt", "model_50k.pt", 50000),
     ],
 )

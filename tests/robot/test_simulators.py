@@ -104,6 +104,32 @@ def test_gymnasium_needs_neither_maniskill_nor_torch(tmp_path):
     assert 8 < read_json(tmp_path / "r")["_held_out"]["return"] < 11
 
 
+def test_nothing_of_one_episode_reaches_the_next():
+    import gymnasium
+
+    from hpcjobs.robot.envs.gym import GymSimulator
+
+    class Counting(gymnasium.Env):
+        observation_space, action_space, resets = (
+            gymnasium.spaces.Discrete(9),
+            gymnasium.spaces.Discrete(2),
+            0,
+        )
+
+        def reset(self, seed):
+            self.resets += 1
+            return self.resets, {}
+
+    simulator = GymSimulator(Counting)
+    assert [simulator.reset(0) for _ in range(3)] == [1, 1, 1]
+
+
+def test_a_level_of_a_number_in_info_is_a_test_of_success(walk, tmp_path):
+    walk(out=tmp_path / "own").wait()
+    walk(success="info.distance<=0.05").wait()
+    assert read_json(tmp_path / "result.json")["_episodes"] == read_json(tmp_path / "own")["_episodes"]
+
+
 def test_pictures_in_an_observation_become_cameras_and_composite_actions_are_split():
     import gymnasium
     from gymnasium import spaces
@@ -123,17 +149,17 @@ def test_pictures_in_an_observation_become_cameras_and_composite_actions_are_spl
                 {},
             )
 
-    simulator = GymSimulator(Arm())
+    simulator = GymSimulator(Arm)
     assert (simulator.cameras, simulator.action_size) == (["pixels"], 3)
     observation, reward, *_ = simulator.step(np.float32([1, 0.5, -0.5]))
-    assert (observation["pose"].tolist(), observation["pixels"], reward) == ([[0.5], [-0.5]], {}, 1)
+    assert (observation["pose"].tolist(), list(observation), reward) == ([[0.5], [-0.5]], ["pose"], 1)
     assert simulator.render("pixels", (3, 2)).tolist() == np.full((2, 3, 3), 9).tolist()
 
 
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"tasks": "gym:CartPol-v1"}, "Did you mean: `CartPole`?"),
+        ({"tasks": "gym:CartPol-v1"}, 'Did you mean "CartPole-v1"?'),
         ({"tasks": "gym:CartPole-v1", "env_kwargs": '{"g": 1}'}, "does not take its env_kwargs"),
         (
             {"tasks": "gym:CartPole-v1", "policy": "simulators:constant", "checkpoint": 0.5},

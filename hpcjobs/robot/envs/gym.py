@@ -1,10 +1,12 @@
 """Gymnasium's environments as simulators: `--tasks gym:ID`."""
 
+import difflib
 import importlib
 import importlib.util
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -27,28 +29,34 @@ def make(name: str, **env_kwargs: Any) -> "GymSimulator":
         if module:
             importlib.import_module(module)
         # The evaluation counts the steps itself, so that its limit can be above the registered one.
-        env = gymnasium.make(env_id, max_episode_steps=sys.maxsize, **env_kwargs)
+        return GymSimulator(partial(gymnasium.make, env_id, max_episode_steps=sys.maxsize, **env_kwargs))
     except (gymnasium.error.Error, ImportError) as error:
         advice = "" if module else " If a package registers it, write gym:PACKAGE:ID."
+        close = difflib.get_close_matches(env_id, gymnasium.registry, 1)
+        if close and isinstance(error, gymnasium.error.UnregisteredEnv):
+            raise InputError(f'gym:{name} is not registered. Did you mean "{close[0]}"?{advice}') from error
         raise InputError(f"gym:{name}: {first_line(error).rstrip('.')}.{advice}") from error
-    return GymSimulator(env)
 
 
 class GymSimulator:
     """Pictures in an observation become cameras, and so does the environment's own `render`."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        self._env = env
+    def __init__(self, make_env: Callable[[], gymnasium.Env[Any, Any]]) -> None:
+        self._make_env, self._is_used = make_env, False
+        env = self._env = self._new_env()
         self._pictures: dict[str, Array] = {}
         self.action_size = _size(env.action_space)
         self.max_episode_steps = gymnasium.spec(env.spec.id).max_episode_steps if env.spec else None
         self.fps = env.metadata.get("render_fps", 30)
-        can_render = "rgb_array" in env.metadata.get("render_modes", ())
-        if can_render:
-            env.unwrapped.render_mode = "rgb_array"
+        can_render = env.unwrapped.render_mode == "rgb_array"
         self.cameras = [*([RENDER] if can_render else []), *_picture_names(env.observation_space)]
 
     def reset(self, seed: int) -> Any:
+        # Some environments keep a trace of the last episode: PushT goes on drawing its last action.
+        if self._is_used:
+            self._env.close()
+            self._env = self._new_env()
+        self._is_used = True
         return self._without_pictures(self._env.reset(seed=seed)[0], self._env.observation_space)
 
     def step(self, action: Array) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
@@ -72,16 +80,23 @@ class GymSimulator:
     def close(self) -> None:
         self._env.close()
 
+    def _new_env(self) -> gymnasium.Env[Any, Any]:
+        env = self._make_env()
+        if "rgb_array" in env.metadata.get("render_modes", ()):
+            env.unwrapped.render_mode = "rgb_array"
+        return env
+
     def _without_pictures(self, observation: Any, space: spaces.Space[Any], name: str = "") -> Any:
         if _is_picture(space):
             self._pictures[name or "observation"] = observation
             return {}
         if not (parts := _parts(space)):
             return observation
-        return {
-            str(key): self._without_pictures(observation[key], part, f"{name}.{key}".lstrip("."))
+        rest = {
+            key: self._without_pictures(observation[key], part, f"{name}.{key}".lstrip("."))
             for key, part in parts.items()
         }
+        return {str(key): value for key, value in rest.items() if not _is_picture(parts[key])}
 
 
 def _parts(space: spaces.Space[Any]) -> dict[Any, spaces.Space[Any]]:

@@ -76,8 +76,8 @@ class _Episode:
 
     def __post_init__(self) -> None:
         match = SUCCESS_TEST.fullmatch(self.request.success)
-        self._key: str | None = match["key"] if match else None
-        self._level: str | None = match["level"] if match else None
+        assert match, "the settings have checked it"
+        self._key, self._level, self._sign, self._bound = match.group("key", "level", "sign", "bound")
         # Some simulators draw from the global generators, which the episodes of a worker share.
         random.seed(self.request.seed)
         np.random.seed(self.request.seed)
@@ -116,10 +116,12 @@ class _Episode:
         self.info_keys.update(map(str, info))
         keys = () if test == "none" else [self._key] if self._key else _USUAL_SUCCESS_KEYS
         value = next((info[key] for key in keys if key in info), None)
+        if self._bound and isinstance(value, float | int | np.number | np.ndarray):
+            value = value >= float(self._bound) if self._sign == ">" else value <= float(self._bound)
         if value is not None and (np.size(value) != 1 or np.ravel(value)[0] not in (0, 1)):
             raise InputError(
                 f"{self.request.task.name} reports its success as {value!r}, which is not true or false. "
-                "Choose another test with --success."
+                "Choose another test of success, such as 'info.KEY>=0.9'."
             )
         return None if value is None else bool(np.ravel(value)[0])
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import digits
 from typing import Any
 
 from ...records.atomic import atomic_path
@@ -37,7 +38,8 @@ def find_checkpoints(pattern: str) -> list[Candidate]:
         folder = next(parent for parent in Path(pieces[0] + "x").parents if parent.is_dir())
         names = ", ".join(sorted(os.listdir(folder))[:8]) or "nothing"
         raise InputError(f"no checkpoint matches {pattern}. {folder} holds {names}. Correct the pattern.")
-    first, last = len(pieces[0]), len(pieces[-1])
+    # Digits that touch a wildcard belong to its number, as in step_*000.pt.
+    first, last = len(pieces[0].rstrip(digits)), len(pieces[-1].lstrip(digits))
     found = [Candidate(path, _step_in(path[first : len(path) - last])) for path in distinct.values()]
     return sorted(found, key=lambda each: (each.step is None, each.step or 0, each.path))
 

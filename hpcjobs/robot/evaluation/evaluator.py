@@ -1,6 +1,7 @@
 """Scores a checkpoint on one set of starts: loads the policy, plans the groups, and resumes their journal."""
 
 import os
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
@@ -12,7 +13,8 @@ from ...rollout_names import SIMULATOR_PACKAGES, is_own_policy, is_served
 from ...training.progress import Progress, say
 from ..devices import choose_device
 from ..policies.loading import CheckedPolicy, PolicySource, find_policy, import_factory, seed_generators
-from ..program import InputError, make_folder
+from ..policy import Policy
+from ..program import InputError, RobotError, first_line, make_folder
 from ..settings import EvalSettings
 from .episodes import play
 from .groups import HELD_OUT, IN_DIST, VALIDATION, EvalGroup
@@ -35,7 +37,7 @@ class Evaluator:
     @contextmanager
     def loaded(self, source: PolicySource) -> Iterator[RolloutRunner]:
         seed_generators(self.settings.seed)
-        with closing(CheckedPolicy(source.load(self.device), source.name)) as policy:
+        with closing(CheckedPolicy(self._load(source), source.name)) as policy:
             self.simulation.prepare(policy)
             yield RolloutRunner(self.simulation, policy, Schedule.of(policy, self.settings), self.settings)
 
@@ -89,6 +91,16 @@ class Evaluator:
             resume_key.append([meta.get("render"), meta["cameras"]])
         make_folder(file.parent)
         return Journal(file, resume_key, self.code)
+
+    def _load(self, source: PolicySource) -> Policy:
+        try:
+            return source.load(self.device)
+        except Exception as error:
+            if isinstance(error, RobotError) or not self.settings.compares_checkpoints:
+                raise
+            traceback.print_exc()  # It is of the user's code, but would not tell which of many files it was.
+            reason = f"{type(error).__name__}: {first_line(error)}"
+            raise RobotError(f"could not load {source.checkpoint}: {reason}") from None
 
     def _recipe(self, runner: RolloutRunner, source: PolicySource) -> dict[str, Any]:
         """Return what decides the records, besides the groups. Later settings are there only if used."""

@@ -53,6 +53,9 @@ def summarise(
         own = [record for record in records if record.task == task]
         nested = {f"_{split}": figures(own, split) for split in splits}
         tasks[task] = nested.pop(f"_{HELD_OUT}", {}) | nested
+    judged = {record.task for record in records if record.success_once is not None}
+    if 0 < len(judged) < len(tasks):
+        meta = {**meta, "no_success_test": [task for task in tasks if task not in judged]}
     return {
         **{f"_{split}": figures(records, split) for split in splits},
         **tasks,

@@ -127,6 +127,11 @@ class CheckedPolicy:
             chunks = self._to_array(self._policy.act(observations))
         where = f"on {observations[0].task} at step {max(seen.step for seen in observations)}"
         if chunks.ndim != 3 or not chunks.size or chunks.shape[::2] != (len(observations), action_size):
+            if is_served(self.name):
+                raise InputError(
+                    f"{self.name}: the actions {where} have the shape {chunks.shape[1:]}. Make it send "
+                    f"(h, {action_size}){', or correct control_mode' if self.control_mode else ''}."
+                )
             mode = f"For {self.control_mode}, return" if self.control_mode else "Return"
             advice = ", or correct control_mode" if self.control_mode and chunks.ndim == 3 else ""
             raise InputError(
