@@ -191,7 +191,7 @@ def test_the_api_returns_submitit_jobs(lab):
 def test_a_loop_over_submitit_jobs_asks_slurm_once_and_they_can_be_pickled(lab, cluster):
     lab.configure("jobs: {a: {command: sleep 600, resources: {mem: 200M}}}")
     program = """
-        import pickle, hpcjobs
+        import pickle, time, hpcjobs
         from hpcjobs import slurm
         from hpcjobs.dispatch import submitit_jobs
         jobs = hpcjobs.Project().submit("a", range(5)).jobs
@@ -200,7 +200,10 @@ def test_a_loop_over_submitit_jobs_asks_slurm_once_and_they_can_be_pickled(lab, 
         print(any(job.done() for job in jobs), len(asked))
         for job in pickle.loads(pickle.dumps(jobs)):
             job.cancel()
-        print(all(job.done(force_check=True) for job in jobs))
+        deadline = time.monotonic() + 60  # A task that has just started takes a moment to end.
+        while not all(job.done(force_check=True) for job in jobs) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        print(all(job.done() for job in jobs))
     """
     assert lab.run([sys.executable, lab.write("drive.py", program)]).stdout == "False 1\nTrue\n"
     cluster.wait_idle()

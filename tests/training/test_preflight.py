@@ -34,7 +34,7 @@ def test_checks_and_steps_are_recorded_and_a_failure_does_not_stop_the_rest(reco
         {"check": "data", "passed": True, "detail": "12 episodes"},
     ]
     assert step.pop("time") > 1e9
-    assert step == {"step": 1, "steps": 10}
+    assert step == {"step": 1, "steps": 10, "unit": "step"}
 
 
 def test_the_number_of_steps(recorded, monkeypatch):
