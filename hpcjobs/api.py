@@ -380,7 +380,8 @@ class Project:
         from .results.summary import summarise
 
         with self._source(files, group_by) as source:
-            return summarise(groups_of(source, self._selection(job, seeds, params), stale), _as_list(metric))
+            metrics = _as_list(metric)
+            return summarise(groups_of(source, self._selection(job, seeds, params), metrics, stale), metrics)
 
     def check_summaries(self, summaries: Sequence[Summary], strict: bool) -> None:
         """Log their warnings. With `strict`, raise if there is one, or if a seed is missing."""

@@ -98,8 +98,8 @@ _FROM_RECORDS = (
     ),
     Cause(
         "bad-result",
-        "the result file is not valid JSON",
-        "Make the command write whole JSON to the `result` file, then: {retry}",
+        "the result file is not whole",
+        "Make the command write whole JSON, or a whole log, to the `result` file, then: {retry}",
     ),
     Cause(
         "missing-input",

@@ -45,6 +45,7 @@ from .text import as_written, placeholder_names, spelling
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
 ENVIRONMENTS = ("venv", "conda")
+WORKDIRS = ("project", "out")
 # Raise it when a change to the programs in hpcjobs.robot changes their results. Their runs are then outdated.
 ROBOT_RESULTS_VERSION = 1
 _MAPPING_PARAMS = ("env_kwargs", "observation_keys")  # Those of the built-in jobs.
@@ -108,6 +109,14 @@ def _read_command(node: YamlNode) -> tuple[Value, ...]:
 
 def _read_watchdog(node: YamlNode) -> int | None:
     return None if node.text().lower() in ("none", "off", "false") else node.parse(parse_seconds)
+
+
+def _read_workdir(node: YamlNode) -> str:
+    if node.text() not in WORKDIRS:
+        node.fail(
+            "`workdir` is `project`, or `out` for the run's own folder. For another, `cd` in the command."
+        )
+    return node.text()
 
 
 def _read_secrets(node: YamlNode) -> tuple[str, ...]:
@@ -201,7 +210,9 @@ class Job:
     outputs: tuple[Value, ...] = field(
         default=(), metadata=_key(_read_paths, "Files that must be written, or the run has failed.", SCALARS)
     )
-    result: Value | None = field(default=None, metadata=_key(_read_path, "The JSON file that collect reads."))
+    result: Value | None = field(
+        default=None, metadata=_key(_read_path, "The file or log that collect reads.")
+    )
     metric: str | None = field(default=None, metadata=_key(YamlNode.text, "collect's default key."))
     average_seeds: bool = field(
         default=True,
@@ -317,6 +328,15 @@ class Job:
     )
     snapshot: bool = field(
         default=False, metadata=_key(_read_switch, "Run the code as it was at submission.", top_level=True)
+    )
+    workdir: str = field(
+        default="project",
+        metadata=_key(
+            _read_workdir,
+            "out: the command runs in the run's own folder, on the code as it was at submission.",
+            {"enum": list(WORKDIRS)},
+            top_level=True,
+        ),
     )
     ignore: tuple[str, ...] = field(
         default=(),
@@ -469,6 +489,8 @@ def read_job(name: str, node: YamlNode, base: Job) -> Job:
     job = apply_keys(replace(base, name=name, where=node.where), node.fields(JOB_KEYS), is_own=True)
     if not job.command:
         node.fail(f"the command of {name} is empty.")
+    if job.workdir == "out":  # The snapshot is what puts the code there.
+        job = replace(job, snapshot=True)
     if job.ray and job.torchrun:
         node.fail(f"{name} has both `ray` and `torchrun`. Keep one.")
     if (job.ray or job.torchrun) and not job.resources.controls("nodes"):

@@ -34,7 +34,8 @@ def preflight(
 ) -> Iterator[CheckResult]:
     """If the trial may overwrite files, `confirm` first gets a warning, and whether the job has runs."""
     _check(config, group, seed)
-    if "out" not in group.job.placeholders(with_params=True) and not group.outputs and not group.result:
+    knows_out = "out" in group.job.placeholders(with_params=True) or group.job.workdir == "out"
+    if not (knows_out or group.outputs or group.result):
         risk = f"{group.job.name} is not given {{{{ out }}}}, so the trial writes wherever the real run does."
         confirm(risk, bool(Catalog(config.layout).runs(group.job.name)))
     with diagnostic_job(config, group, seed) as diagnostic:

@@ -16,10 +16,10 @@ from ..errors import Error
 from ..plan.groups import HASH_DIGITS
 from ..records.atomic import NO_SPACE
 from ..records.code import VERSION_FILE
-from ..records.fingerprints import CURVES
 from ..records.formats import Failure
 from ..records.layout import ELSEWHERE, Layout, Run, files_and_links
 from ..records.processes import this_process
+from ..records.result_files import is_curve_file
 from ..records.run_files import CLEANED
 from ..status.select import Selection, all_runs, select
 from ..status.state import RunState
@@ -127,7 +127,7 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Removable
     result, archive = files.spec.result, files.layout.archive(files.run)
     kept = [os.path.basename(result).replace("${HPCJOBS_SEED}", str(files.run.seed))] if result else []
     with contextlib.suppress(Failure):
-        kept += [files.resolve(result).name] if result else []
+        kept += [files.resolve(result).name, *(path.name for path in files.result_paths())] if result else []
 
     def is_runs(time: float) -> bool:
         return any(began <= time <= ended for began, ended in periods)
@@ -145,7 +145,7 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Removable
     has_change_times = any(is_runs(info.st_ctime) for info in entries.values())
     found, reason = {}, ""
     for path, info in entries.items():
-        if path.name in (*kept, CLEANED, CURVES):
+        if path.name in (*kept, CLEANED) or is_curve_file(path):
             continue
         if archive in path.parents and path.relative_to(archive).parts[1:2] == (ELSEWHERE,):
             why_not = "" if selection.job and selection.seeds else REPLACED

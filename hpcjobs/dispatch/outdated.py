@@ -69,12 +69,12 @@ def _has_work(finder: ChangeFinder, state: RunState, resumes: bool) -> bool:
         if found and found.cause != UNCHECKED:
             return False
     places = [files.out, files.layout.work(files.run)]
-    result = None  # That of a failed attempt does not count for the next.
+    results = []  # That of a failed attempt does not count for the next.
     with contextlib.suppress(Failure):
         places += files.outside_outputs().values()
-        result = files.resolve(files.spec.result) if files.spec.result else None
+        results = files.result_paths()
     return bool(_checkpoint_in_project(record)) or any(
-        info.size and place / name != result
+        info.size and place / name not in results
         for place in places
         for name, info in list_files(place, matcher(LITTER + LOGS)).files.items()
     )

@@ -91,12 +91,14 @@ class RunJob(Job[Any]):
         )
 
     def results(self) -> list[Any]:
-        """The job's `result` file, parsed; None if it declares none."""
+        """The job's `result` file, parsed, or the paths of the logs that it names. None if it declares none."""
         error = self.exception()
         if error:
             raise error
-        file = self._poller.state(self._run).record.result_file
-        return [json.loads(file.read_bytes()) if file.exists() else None]
+        record = self._poller.state(self._run).record
+        if record.result_file.exists():
+            return [json.loads(record.result_file.read_bytes())]
+        return [record.files.kept_logs(record.attempts) or None]
 
 
 class SlurmRunJob(RunJob, SlurmJob[Any]):

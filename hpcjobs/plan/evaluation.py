@@ -171,11 +171,24 @@ def path_per_branch(path: ResolvedValue, branches: Sequence[Branch]) -> list[Res
     return found
 
 
+# Event files, arrays, gzip, or what must be a folder. Any other name without a suffix may be a JSON file.
+_NO_TEXT_RESULT = re.compile(
+    r"(tfevents[^/]*|\.npz|\.gz|[/*]|/\.|^\{\{ out \}\}|/(runs?|logs?|tb|tensorboard|\w+_logs))$",
+    re.IGNORECASE,
+)
+
+
 def resolve_gate(job: Job, gate: GateConfig, fill: Fill, upstream: Sequence[Group]) -> formats.Gate:
     scored = next(up for up in upstream if up.job.name == gate.job.text())
     name, metric = scored.job.name, gate.metric or scored.job.metric
     if not scored.result:
         gate.job.fail(f"{name} has no `result` for the gate to read. Declare one.")
+    result = as_written(scored.result.text)
+    if _NO_TEXT_RESULT.search(result):
+        gate.job.fail(
+            f"a gate runs on the node, and reads only JSON, JSON Lines and CSV, but the result of {name} is "
+            f"{result.removeprefix('{{ out }}/')}. Have {name} write its score in one of those."
+        )
     if not metric:
         gate.job.fail(f"the gate needs `metric`, as {name} has none.")
     if scored.job.seeded and not job.seeded:

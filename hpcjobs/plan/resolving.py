@@ -20,6 +20,7 @@ from ..config.text import (
     Variable,
     as_written,
     join,
+    spelling,
 )
 from ..errors import InputError, suggest
 from ..records.layout import format_seeds, run_name
@@ -171,6 +172,11 @@ class _Resolver:
         awaited = tuple(self.fill(job, value) for value in (job.wait_for.paths if job.wait_for else ()))
         outputs = tuple(self.output(job, value) for value in job.outputs)
         result = self.output(job, job.result) if job.result else None
+        if job.result and result and "*" in spelling(job.result.template) and result.text[0] != OUT:
+            raise InputError(
+                f"{job.result.where}: outside the run's folder, a * could match another run's files. Have "
+                "the program write under {{ out }}, as `workdir: out` does, and give the path from there."
+            )
         for value in job.gate.values if job.gate else ():
             self.fill(job, value)
         effective, self.read = self.read, set()

@@ -1,50 +1,42 @@
 """Read one metric from one result. Gates, `collect`, `compare` and `report` all do it here."""
 
-import functools
 import json
 import math
 import os
-import re
 from pathlib import Path
-from typing import Any, Collection, Mapping, NamedTuple, Optional, Tuple, Union
+from typing import Any, Collection, Mapping, NamedTuple, Optional, Sequence, Union
 
-from .rows import Episodes, Rows, Score, as_columns, is_rows, without_totals
+from .columns import Scalars, as_columns, is_rows, without_totals
+from .metric_names import RowChoice, is_rate, row_choice, split_metric
+from .rows import Episodes, Rows, Score
+from .tables import Unreadable, join, parse_text
+from .trainer_formats import in_rows
 from .values import find_name, is_boolean, is_number, to_number
 
 MEMORY_PER_BYTE = 10  # What parsed JSON may take.
-SUFFIXES = ("mean", "last", "final", "percent")
+MEMORY_PER_TABLE_BYTE = 50
 COUNTS = ("episodes", "n_episodes", "num_episodes")
-_RATE_NAME = re.compile(
-    r"success|pass(@|_at_)?\d|accuracy|(?<![a-z])acc(?![a-z])"
-    r"|(win|solve|completion|collision|crash|fail|failure|error|violation)[_ -]?rate",
-    re.IGNORECASE,
-)
-_AMOUNT_NAME = re.compile(r"successes|(?<![a-z])(n|num|count|steps?|time|loss)(?![a-z])", re.IGNORECASE)
-
-
-class Unreadable(Exception):
-    """A seed has no value. The message says why."""
 
 
 class MetricLocation(NamedTuple):
-    """The mapping that holds a metric, its key there, and "mean" or "last" if its suffix asks for that."""
+    """The mapping that holds a metric, its key there, and the rows that its suffixes ask for."""
 
     holder: Mapping[str, Any]
     key: str
-    reduction: Optional[str]
+    choice: RowChoice = RowChoice()
 
     def rows(self, known_tasks: Collection[str] = ()) -> Optional[Rows]:
         """The metric as rows, or None if it is a single value."""
-        return Rows(self.holder, self.key, known_tasks) if isinstance(self.holder[self.key], list) else None
+        has_rows = isinstance(self.holder[self.key], (list, Scalars))
+        return Rows(self.holder, self.key, self.choice, known_tasks) if has_rows else None
 
 
 def read_result(path: Union[Path, str], memory_mb: int = 0) -> Mapping[str, Any]:
     """`memory_mb` is a job's limit, if there is one. Slurm kills what goes beyond it, with no MemoryError."""
     try:
         with open(path, "rb", buffering=0) as stream:
-            needed_mb = os.fstat(stream.fileno()).st_size * MEMORY_PER_BYTE >> 20 if memory_mb else 0
-            if needed_mb > memory_mb:
-                raise Unreadable(f"{path} is too large for this job's memory. Give it `mem: {needed_mb}M`")
+            if memory_mb:
+                _check_memory(path, os.fstat(stream.fileno()).st_size * MEMORY_PER_BYTE, memory_mb)
             result = json.loads(stream.readall())
     except MemoryError:
         raise Unreadable(f"{path} is too large for the memory here. Keep the bulk in another file") from None
@@ -52,7 +44,18 @@ def read_result(path: Union[Path, str], memory_mb: int = 0) -> Mapping[str, Any]
         raise Unreadable(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise Unreadable(f"{path} is not valid JSON: {error}") from None
-    return as_result(result)
+    return as_result(in_rows(result))
+
+
+def read_tables(paths: Sequence[Path], memory_mb: int) -> Mapping[str, Any]:
+    """Like `read_result`, for a run's files of JSON Lines or CSV. It is how a gate reads them."""
+    _check_memory(paths[0], sum(path.stat().st_size for path in paths) * MEMORY_PER_TABLE_BYTE, memory_mb)
+    return as_result(join([parse_text(path, path.read_text("utf-8-sig", "replace")) for path in paths]).data)
+
+
+def _check_memory(path: Union[Path, str], needed: int, memory_mb: int) -> None:
+    if 0 < memory_mb < needed >> 20:
+        raise Unreadable(f"{path} is too large for this job's memory. Give it `mem: {needed >> 20}M`")
 
 
 def as_result(data: Any) -> Mapping[str, Any]:
@@ -62,27 +65,17 @@ def as_result(data: Any) -> Mapping[str, Any]:
     return data if isinstance(data, dict) else {"value": data}
 
 
-@functools.lru_cache(None)
-def split_metric(metric: str) -> Tuple[str, Tuple[str, ...]]:
-    """Split "return:mean" into its key and its suffixes."""
-    name, _, suffix = metric.rpartition(":")
-    if not name or suffix not in SUFFIXES:
-        return metric, ()
-    key, earlier = split_metric(name)
-    return key, (*earlier, suffix)
-
-
 def locate(result: Mapping[str, Any], name: str) -> Optional[MetricLocation]:
     """Find a dotted name in nested mappings, whose keys may have dots of their own."""
     if name in result:
-        return MetricLocation(result, name, None)
+        return MetricLocation(result, name)
     for key, value in result.items():
         if name.startswith(f"{key}.") and (isinstance(value, dict) or is_rows(value)):
             found = locate(as_result(value), name[len(key) + 1 :])
             if found:
                 return found
     spelling = find_name(result, name)
-    return None if spelling is None else MetricLocation(result, spelling, None)
+    return None if spelling is None else MetricLocation(result, spelling)
 
 
 def find_metric(result: Mapping[str, Any], metric: str) -> Optional[MetricLocation]:
@@ -91,15 +84,7 @@ def find_metric(result: Mapping[str, Any], metric: str) -> Optional[MetricLocati
     if found or not suffixes:
         return found
     found = locate(result, key)
-    reduction = next((name for name in ("mean", "last") if name in suffixes), None)
-    return found._replace(reduction=reduction) if found else None
-
-
-@functools.lru_cache(None)
-def is_rate(metric: str) -> bool:
-    """Whether the name is that of a share of episodes, such as success_rate, and not of a count."""
-    name = metric.rpartition(".")[2]
-    return bool(_RATE_NAME.search(name)) and not _AMOUNT_NAME.search(name)
+    return found._replace(choice=row_choice(metric)) if found else None
 
 
 def read_score(
@@ -112,11 +97,13 @@ def read_score(
     found = find_metric(result, metric)
     if not found:
         raise Unreadable(f"its result has no {metric}")
-    holder, key, reduction = found
+    holder, key, choice = found
     try:
         rows = found.rows(known_tasks)
         if rows:
-            return rows.score(reduction, metric, until)
+            return rows.score(metric, until)
+        if choice.kind not in (None, "mean", "last") or choice.window > 1:
+            raise ValueError(f"is a single value, with no steps to choose from. Ask for {key}")
         value = to_number(holder[key])
     except ValueError as error:
         raise Unreadable(f"its {metric} {error}") from None

@@ -6,7 +6,6 @@ The rules are those of "Lists and rows" in docs/results.md.
 import copy
 import itertools
 import math
-import re
 import statistics
 from typing import (
     Any,
@@ -23,28 +22,28 @@ from typing import (
     Tuple,
 )
 
+from .columns import (
+    EPISODE_NUMBERS,
+    EPISODES,
+    MONITOR,
+    ROLLOUTS,
+    STARTS,
+    STEPS,
+    TASKS,
+    TOTAL_NAME,
+    TRAINING_STEPS,
+    Row,
+    Scalars,
+    base_name,
+    may_count_steps,
+)
+from .metric_names import RowChoice, is_lower_better
+from .restarts import last_pass, passes_of
 from .values import is_boolean, is_number, normalize_name, precision_of, printable, show, to_number
 
-# Column names, in lower case, by what the column holds. The first that a table has is used.
-STEPS = (
-    *("step", "global_step", "_step", "env_steps", "timestep", "timesteps", "total_timesteps"),
-    *("totalenvinteracts", "iteration", "training_iteration", "iter", "num_updates", "epoch"),
-)
-TRAINING_STEPS = (*STEPS, "total_steps")
-STARTS = ("start_seed", "episode_seed", "start_id")
-EPISODE_NUMBERS = ("episode", "episode_id", "episode_index", "episode_idx", "episode_ix")
-ROLLOUTS = ("rollout", "trial")
-EPISODES = (*EPISODE_NUMBERS, *ROLLOUTS, *STARTS)
-TASKS = ("task", "task_name", "task_id", "env_id", "env_name", "env")
-MONITOR = ("r", "l", "t")  # Stable-Baselines3's reward, length and time.
 LAST_EPISODES = 100
-# The name of a row that summarises the others, such as "Total", "macro avg" or "Mean (3 tasks)".
-TOTAL_NAME = re.compile(
-    r"(?:[a-z0-9]+[ _-](?!all))?(total|sum|mean|average|avg|median|std|stdev|overall|all)"
-    r"(?:[\W_]+[a-z0-9]+){0,2}\W*",
-    re.IGNORECASE,
-)
-Row = Mapping[str, Any]
+# Two steps count as the same if the lesser is this fraction of the greater.
+MIN_STEP_FRACTION = 0.9
 
 
 class Episodes(NamedTuple):
@@ -60,16 +59,28 @@ class Episodes(NamedTuple):
     starts: Optional[Dict[Tuple[str, str], float]] = None
 
 
-class Score(NamedTuple):
-    """One seed's value.
+class CountedRows(NamedTuple):
+    """Which rows made a score: `rows` of `total`, from step `first` to step `last`.
 
-    `step` is where its log was read. `window` is (counted, total) if the rows were episodes of training.
+    `kind` is "last", "step", "best", "training" or "all". If the log's steps start again, `reached` is the
+    furthest that they got before.
     """
+
+    kind: str
+    rows: int
+    total: int
+    first: Optional[float] = None
+    last: Optional[float] = None
+    reached: Optional[float] = None
+
+
+class Score(NamedTuple):
+    """One seed's value. `step` is where its log ends, unless a step was asked for."""
 
     value: float
     episodes: Optional[Episodes] = None
     step: Optional[float] = None
-    window: Optional[Tuple[int, int]] = None
+    counted: Optional[CountedRows] = None
 
 
 def average(values: Collection[float]) -> float:
@@ -92,47 +103,9 @@ def episodes_of(outcomes: Sequence[Tuple[Tuple[str, str], float]], is_named: boo
     return Episodes(len(outcomes), len(starts), spread, starts if is_named else None)
 
 
-def base_name(column: str) -> str:
-    """A column's name without the section that loggers put first, as in time/total_timesteps."""
-    return column.lower().rpartition("/")[2]
-
-
-def is_rows(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
-
-
-def as_columns(rows: Sequence[Row]) -> Dict[str, List[Any]]:
-    """Turn rows into columns. An absent key becomes "", like an empty cell. A written null stays None."""
-    flat = [flatten(row) for row in rows]
-    names = dict.fromkeys(name for row in flat for name in row)
-    return {name: [row.get(name, "") for row in flat] for name in names}
-
-
-def flatten(row: Row, prefix: str = "") -> Dict[str, Any]:
-    """Replace nested mappings with dotted keys."""
-    flat: Dict[str, Any] = {}
-    for key, value in row.items():
-        if isinstance(value, dict):
-            flat.update(flatten(value, f"{prefix}{key}."))
-        else:
-            flat[prefix + key] = value
-    return flat
-
-
-def without_totals(rows: List[Any], numeric_columns: Sequence[str] = EPISODES + STEPS) -> List[Any]:
-    """Drop rows that have a word like "mean" in a numeric column, and a last row that starts with "total".
-
-    A task may really have such a name, so `Rows` decides about the task column once the metric is known.
-    """
-
-    def is_total_row(row: Row) -> bool:
-        first_name, first_cell = next(iter(row.items()), ("", None))
-        if row is rows[-1] and show(first_cell).lower() == "total" and first_name.lower() not in TASKS:
-            return True
-        cells = (cell for name, cell in row.items() if name.lower() in numeric_columns)
-        return any(TOTAL_NAME.fullmatch(show(cell)) for cell in cells)
-
-    return [row for row in rows if not is_total_row(row)] or rows
+def _training_window(episodes: Sequence[object]) -> int:
+    """100 episodes, or a tenth of them if that is fewer."""
+    return min(LAST_EPISODES, math.ceil(len(episodes) / 10))
 
 
 def _equals_total(name: str, cell: Any, others: Sequence[Any], weights: Sequence[Sequence[Any]]) -> bool:
@@ -176,8 +149,10 @@ class Rows:
     sentence about the metric, like those of `to_number`.
     """
 
-    def __init__(self, holder: Row, key: str, known_tasks: Collection[str] = ()) -> None:
-        self.key = key
+    def __init__(self, holder: Row, key: str, choice: RowChoice, known_tasks: Collection[str] = ()) -> None:
+        self.key, self.choice = key, choice
+        self.is_log = isinstance(holder[key], Scalars)
+        holder = holder[key].as_columns(key) if self.is_log else holder
         self.values: List[Any] = holder[key]
         self.columns = {n: v for n, v in holder.items() if isinstance(v, list) and len(v) == len(self.values)}
         self._spellings = {base_name(name): name for name in self.columns if base_name(name) in STEPS}
@@ -191,11 +166,13 @@ class Rows:
         self.tasks = [""] * len(self.values)
         if self._names(TASKS):
             self.tasks = list(map(normalize_name, self.column(TASKS)))
-        self.steps = self.column(STEPS)
+        self.steps = self.column(STEPS) if self._names(STEPS) != [key] else self.column([])
         totals = set(self._total_rows(known_tasks))
         self.counted = [row for row in range(len(self.values)) if row not in totals]
         if self._names(EPISODE_NUMBERS + ROLLOUTS):
             self.counted = self._without_repeats(self.counted, list(self.columns))
+        self._find_other_steps()
+        self.reached = self._drop_replaced_rows()
         training_steps = self._training_steps()
         self.is_training = training_steps is not None
         if training_steps is not None:
@@ -216,13 +193,8 @@ class Rows:
             found[task].counted = rows
         return found
 
-    def score(
-        self, reduction: Optional[str], metric: str, until: Optional[Mapping[str, float]] = None
-    ) -> Score:
-        """Reduce the rows to one score. `reduction` is "mean", "last", or None to infer it from the rows.
-
-        `until` gives each task a step after which a log's rows are ignored.
-        """
+    def score(self, metric: str, until: Optional[Mapping[str, float]] = None) -> Score:
+        """Reduce the rows to one score. `until` gives each task a step after which its rows are ignored."""
         filled = self.with_values()
         if not filled:
             raise ValueError("is empty")
@@ -232,16 +204,93 @@ class Rows:
         filled = sorted([*filled, *self._trailing_nulls()])
         if until:
             filled = [r for r in filled if to_number(self.steps[r]) <= until.get(self.tasks[r], -math.inf)]
-        if reduction == "last":
+        kind = self.choice.kind
+        if kind == "step":
+            return self._at_chosen_steps(filled)._replace(step=None)
+        if kind in ("best", "max", "min"):
+            return self._best(filled, metric)
+        if self.choice.window:
+            return self._last_several(filled)
+        if kind == "last":
             rows, step = self._at_latest_step(filled) or self._last_written(filled)
-            return self._mean(rows, step)
+            return self._mean(rows, "last", step)
         if self.is_training:
-            return self._training_score(filled, use_all=reduction == "mean")
-        if reduction == "mean":
-            score = self._mean(self.counted)
+            return self._training_score(filled, use_all=kind == "mean")
+        if kind == "mean":
             is_log = self._steps_vary() and not self._names(EPISODES)
+            # A trainer writes other metrics on other rows, which are no gaps in this one.
+            score = self._mean(filled if is_log else self.counted, "all")
             return score._replace(episodes=None) if is_log else score
         return self._inferred_score(filled, metric)
+
+    def _by_step(self, filled: Sequence[int]) -> Iterator[List[List[int]]]:
+        """For each task, its rows at each step in order. Without steps, each row stands alone."""
+        has_steps = all(is_number(self.steps[row]) for row in filled) and not self.is_training
+        for rows in self._group_by_task(filled).values():
+            found: Dict[float, List[int]] = {}
+            for row in rows:
+                found.setdefault(to_number(self.steps[row]) if has_steps else row, []).append(row)
+            yield [found[step] for step in sorted(found)]
+
+    def _end(self, filled: Sequence[int]) -> Optional[float]:
+        """The step that the log of every task has reached."""
+        if not all(is_number(self.steps[row]) for row in filled):
+            return None
+        tasks = self._group_by_task(filled).values()
+        return min(max(to_number(self.steps[row]) for row in rows) for rows in tasks)
+
+    def _window_mean(self, rows: Sequence[int], kind: str, step: Optional[float]) -> Score:
+        """Evaluations at several steps are no episodes, and give no interval of their own."""
+        score = self._mean(rows, "training" if self.is_training and kind == "last" else kind, step)
+        return score if self.is_training or self._names(EPISODES) else score._replace(episodes=None)
+
+    def _last_several(self, filled: Sequence[int]) -> Score:
+        count, rows = self.choice.window, []
+        for steps in self._by_step(filled):
+            if len(steps) < count:
+                raise ValueError(f"needs {count} values, and has {len(steps)}")
+            rows += [row for same in steps[-count:] for row in same]
+        return self._window_mean(rows, "last", self._end(filled))
+
+    def _at_chosen_steps(self, filled: Sequence[int]) -> Score:
+        """The rows in a range of steps, or those nearest to one step. The log must reach that far."""
+        low, high, chosen = self.choice.steps[0], self.choice.steps[-1], []
+        if self._end(filled) is None:
+            raise ValueError("has no steps. Give each row a `step`")
+        for rows in self._group_by_task(filled).values():
+            steps = {row: to_number(self.steps[row]) for row in rows}
+            if max(steps.values()) < MIN_STEP_FRACTION * high:
+                raise ValueError(f"ends at step {max(steps.values()):.12g}")
+            nearest = min(steps.values(), key=lambda step: abs(step - high))
+            if low < high:
+                found = [row for row in rows if low <= steps[row] <= high]
+            elif abs(nearest - high) > (1 - MIN_STEP_FRACTION) * high:
+                found = []
+            elif self.is_training:
+                before = [row for row in rows if steps[row] <= nearest]
+                found = before[-_training_window(before) :]
+            else:
+                found = [row for row in rows if steps[row] == nearest]
+            if not found:
+                raise ValueError(f"has no value there. The nearest is at step {nearest:.12g}")
+            chosen += found
+        return self._window_mean(chosen, "step", None)
+
+    def _best(self, filled: Sequence[int], metric: str) -> Score:
+        """Each task's best step or, among episodes of training, its best stretch."""
+        is_lowest = is_lower_better(metric) if self.choice.kind == "best" else self.choice.kind == "min"
+        if is_lowest is None:
+            raise ValueError(f"could be best when high or low. Ask for {self.key}:max or {self.key}:min")
+        chosen: List[int] = []
+        for steps in self._by_step([row for row in filled if is_number(self.values[row])] or filled):
+            means = [average([to_number(self.values[row]) for row in rows]) for rows in steps]
+            width = _training_window(steps) if self.is_training else 1
+            if width > 1:
+                sums = [0.0, *itertools.accumulate(means)]
+                means = [end - start for start, end in zip(sums, sums[width:])]
+            first = means.index(min(means) if is_lowest else max(means))
+            chosen += [row for rows in steps[first : first + width] for row in rows]
+        return self._window_mean(chosen, "best", self._end(filled))
 
     def _inferred_score(self, filled: Sequence[int], metric: str) -> Score:
         """The mean of episodes or the end of a log. Rows that could be either are refused."""
@@ -252,24 +301,74 @@ class Rows:
         if self._steps_vary():
             # With one row for each episode, "step" may be the episode's length or a point in training.
             # It is taken as a length only if it is out of order.
-            is_row_per_episode = is_episodes or all(is_boolean(self.values[row]) for row in filled)
-            if self._names(EPISODES) and self._has_repeats(rows):
+            is_row_per_episode = is_episodes or self._has_outcomes(filled)
+            if self._names(EPISODES) and (self._has_repeats(rows) or self._counts_episodes()):
                 is_row_per_episode = False
             if latest and not is_row_per_episode:
                 rows, step = latest
             elif latest or not is_row_per_episode:
                 raise ValueError(self._ambiguity_message(metric, filled))
-        elif latest and self._names(["_step"]):  # Weights & Biases exports last values with their step.
+        elif latest and (self.is_log or self._names(["_step"])):  # W&B exports last values with their step.
             rows, step = latest
-        score = self._mean(rows, step)
+        score = self._mean(rows, "all" if step is None else "last", step)
         is_binary = score.episodes is not None and score.episodes.spread is None
-        if (is_episodes or is_binary) and not self._names(EPISODE_NUMBERS + ROLLOUTS):
+        if (is_episodes or is_binary or self.is_log) and not self._names(EPISODE_NUMBERS + ROLLOUTS):
             return score
         # Trainers often log their last step twice.
         unique = rows if step is None else self._without_repeats(rows, [*self._names(STEPS), self.key])
         if self._has_repeats(unique):
             raise ValueError(self._ambiguity_message(metric, rows))
-        return score if len(unique) == len(rows) else self._mean(unique, step)
+        return score if len(unique) == len(rows) else self._mean(unique, "last", step)
+
+    def _has_outcomes(self, rows: Sequence[int]) -> bool:
+        return all(is_boolean(self.values[row]) for row in rows)
+
+    def _counts_episodes(self) -> bool:
+        """Whether the episode's number is a counter in a log: it skips, while the steps rise evenly."""
+        numbers, steps = self._rising_column(EPISODE_NUMBERS), self._rising_column(STEPS)
+        gaps = {later - earlier for earlier, later in zip(steps, steps[1:])}
+        has_lengths = bool(self._names(["episode_length", "ep_len", "length"]))
+        skips = bool(numbers) and all(later - earlier > 1 for earlier, later in zip(numbers, numbers[1:]))
+        return skips and bool(gaps) and 0 not in gaps and (has_lengths or len(gaps) == 1 < len(steps) - 1)
+
+    def _find_other_steps(self) -> None:
+        """Take a column such as `n_updates` for the step, if it rises too steadily to hold lengths."""
+        if self._names(STEPS + EPISODES) or self._has_outcomes(self.with_values()):
+            return
+        for name in (name for name in self.columns if name != self.key and may_count_steps(name)):
+            steps = self._rising_column([name.lower()])
+            is_even = len({later - earlier for earlier, later in zip(steps, steps[1:])}) == 1
+            if len(set(steps)) >= (3 if is_even else 5) and len(set(steps)) > len(steps) / 2:
+                self._spellings["step"], self.steps = name, self.columns[name]
+                return
+
+    def _drop_replaced_rows(self) -> Optional[float]:
+        """Where the steps start again, later rows replace earlier ones. Returns how far those had got."""
+        filled, replaced, reached = self.with_values(), set(), []
+        is_log = self.is_log or not (self.choice.kind == "mean" or self._has_outcomes(filled))
+        if not is_log or not all(is_number(self.steps[row]) for row in filled):
+            return None
+        for rows in self._group_by_task(filled).values():
+            passes = passes_of([(to_number(self.steps[row]), row) for row in rows])
+            if len(passes) > 1 and (self.is_log or self._is_one_run(passes)):
+                replaced |= set(rows) - set(last_pass(passes, self.choice.furthest))
+                reached.append(max(own[-1][0] for own in passes[:-1]))
+        if replaced:
+            self.counted = [row for row in self.with_values() if row not in replaced]
+        return max(reached, default=None)
+
+    def _is_one_run(self, passes: Sequence[Sequence[Tuple[float, int]]]) -> bool:
+        """Whether these are a run and its restarts, and not unsorted rows, lengths, or several settings."""
+        steps = [{step for step, _ in own} for own in passes]
+        repeats = all(min(later) in set().union(*steps[:place]) for place, later in enumerate(steps) if place)
+        goes_on = sum(map(len, steps)) >= 5 * len(steps) and max(steps[-1]) == max(map(max, steps))
+        if min(map(len, steps)) < 2 or not (repeats or goes_on):
+            return False
+        for name in (name for name in self.columns if name != self.key):
+            cells = [{show(self.columns[name][row]) for _, row in own} for own in passes]
+            if max(map(len, cells)) == 1 < len(set().union(*cells)):
+                return False
+        return True
 
     def _names(self, wanted: Iterable[str]) -> List[str]:
         """The table's own spelling of each wanted column that it has."""
@@ -355,13 +454,11 @@ class Rows:
         return numbers if numbers == sorted(numbers) else []
 
     def _training_score(self, filled: Sequence[int], use_all: bool) -> Score:
-        """The mean of each task's last 100 episodes, or of its last tenth if that is fewer."""
         last: List[int] = []
         for rows in self._group_by_task(filled).values():
-            count = len(rows) if use_all else min(LAST_EPISODES, math.ceil(len(rows) / 10))
-            last += rows[-count:]
+            last += rows if use_all else rows[-_training_window(rows) :]
         step = to_number(self.steps[filled[-1]]) if is_number(self.steps[filled[-1]]) else None
-        return self._mean(last, step)._replace(window=(len(last), len(filled)))
+        return self._mean(last, "training", step)
 
     def _at_latest_step(self, filled: Sequence[int]) -> Optional[Tuple[List[int], float]]:
         """Each task's rows at its latest step, and the least such step. None if steps are out of order."""
@@ -432,7 +529,7 @@ class Rows:
             f"Ask for {metric}:mean if they are episodes, or {metric}:last for a log"
         )
 
-    def _mean(self, rows: Sequence[int], step: Optional[float] = None) -> Score:
+    def _mean(self, rows: Sequence[int], kind: str, step: Optional[float] = None) -> Score:
         numbers = []
         for row in rows:
             try:
@@ -440,12 +537,15 @@ class Rows:
             except ValueError as error:
                 where = f"in row {row + 1} " if len(self.values) > 1 else ""
                 raise ValueError(f"{where}{error}") from None
+        steps = [to_number(self.steps[row]) for row in rows if is_number(self.steps[row])]
+        span = min(steps, default=None), max(steps, default=None)
+        counted = CountedRows(kind, len(rows), len(self.with_values()), *span, self.reached)
         # A task's only row holds its rate and is not an episode, even if all the rates are 0 or 1.
         if len(numbers) == len(self._group_by_task(rows)):
-            return Score(average(numbers), None, step)
+            return Score(average(numbers), None, step, counted)
         # An episode's number groups its rollouts. It does not name a start that other seeds share.
         starts = self.column(STARTS + EPISODE_NUMBERS if self._names(ROLLOUTS) else STARTS)
         names = [normalize_name(starts[row]) for row in rows]
         keys = [(self.tasks[row], name or f"row {row}") for row, name in zip(rows, names)]
         is_named = bool(self._names(STARTS)) and all(names)
-        return Score(average(numbers), episodes_of(list(zip(keys, numbers)), is_named), step)
+        return Score(average(numbers), episodes_of(list(zip(keys, numbers)), is_named), step, counted)

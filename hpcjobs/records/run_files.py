@@ -2,7 +2,6 @@
 
 import functools
 import glob
-import json
 import os
 import re
 import shutil
@@ -24,8 +23,16 @@ from .formats import (
     load,
     upstream_runs,
 )
-from .json_stream import checked_pieces
-from .layout import Layout, Run, run_label
+from .layout import Layout, Run, files_and_links, run_label
+from .result_files import (
+    KEPT_JSON,
+    KEPT_LOGS,
+    fixed_part,
+    in_natural_order,
+    is_log_file,
+    keep_result,
+    matching_files,
+)
 
 CLEANED = ".hpcjobs-cleaned"
 Value = TypeVar("Value")
@@ -101,8 +108,27 @@ class RunFiles:
 
     def outputs(self) -> Dict[str, Path]:
         """The outputs and the result, by their declared names, which stay valid if the project moves."""
-        names = self.spec.outputs + ([self.spec.result] if self.spec.result else [])
-        return {name: self.resolve(name) for name in names}
+        names = [*self.spec.outputs, fixed_part(self.spec.result)]
+        return {name: self.resolve(name) for name in names if name}
+
+    def result_paths(self) -> List[Path]:
+        """The files of the result as they are now, oldest first."""
+        name = self.spec.result or ""
+        fixed = fixed_part(name)
+        return matching_files(self.resolve(fixed), self.expand(name[len(fixed) + 1 :])) if fixed else []
+
+    def result_stamp(self) -> str:
+        return "".join(map(stamp, self.result_paths()))
+
+    def kept_logs(self, attempt: int) -> List[Path]:
+        """The logs that are a finished attempt's result: its copies, or else those in the run's folder."""
+        folder = self.layout.attempt(self.run, attempt)
+        if (folder / KEPT_LOGS).is_dir():
+            return in_natural_order(list(files_and_links(folder / KEPT_LOGS)))
+        is_inside = (self.spec.result or "").startswith("${HPCJOBS_OUT}")
+        if not is_inside or (folder / KEPT_JSON).exists():
+            return []
+        return list(filter(is_log_file, self.result_paths()))
 
     def resolve(self, name: str) -> Path:
         return Path(os.path.normpath(self.layout.project / self.expand(name)))
@@ -177,32 +203,29 @@ class RunFiles:
                 raise Failure("missing-output", f"the command exited 0 but did not write {path}")
             if name in outside and built_on and has_stamp(path, built_on.before.get(name)):
                 raise Failure("missing-output", f"the command exited 0 but {path} is from before this run")
-            if name == self.spec.result and stamp(path) == leftover:
-                raise Failure("missing-output", f"the command exited 0 but {path} is a failed attempt's")
             fsync(path)
             if name not in outside or name != self.spec.result:
                 kept[name] = stamp(path) if name in outside else ""
         if self.spec.result:
-            self.keep_result(self.resolve(self.spec.result), attempt, self.spec.result in outside, secrets)
+            self._keep_result(self.spec.result, attempt, leftover, secrets)
         return kept, file_time
 
-    def keep_result(self, path: Path, attempt: int, is_elsewhere: bool, secrets: List[str]) -> None:
-        """The supervisor shares the job's memory, so it never holds the whole file."""
-        # Programs often save their settings with the result. A short or numeric secret could match a score.
-        masked = [json.dumps(s)[1:-1] for s in secrets if len(s) >= 8 and not re.fullmatch(r"[\d.e-]+", s)]
-        kept = self.layout.attempt(self.run, attempt) / "result.json"
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with atomic_path(kept) as draft, draft.open("wb") as stream:
-                for piece in checked_pieces(path):
-                    for secret in masked:
-                        piece = piece.replace(secret, "...")
-                    stream.write(piece.encode(errors="surrogatepass"))
-        except (ValueError, IsADirectoryError) as error:
-            raise Failure("bad-result", f"{path} is not whole JSON: {error}") from None
-        if is_elsewhere:
-            with atomic_path(self.out / path.name) as draft:
-                shutil.copyfile(kept, draft)
+    def _keep_result(self, name: str, attempt: int, leftover: str, secrets: List[str]) -> None:
+        paths, declared, folder = (
+            self.result_paths(),
+            self.resolve(name),
+            self.layout.attempt(self.run, attempt),
+        )
+        if not paths:
+            what = f"an event file in {declared}" if declared.is_dir() else declared
+            raise Failure("missing-output", f"the command exited 0 but did not write {what}")
+        if self.result_stamp() == leftover:
+            raise Failure("missing-output", f"the command exited 0 but {paths[-1]} is a failed attempt's")
+        is_elsewhere = name in self.outside_outputs()
+        keep_result(paths, self.resolve(fixed_part(name) or name), folder, secrets, is_safe=not is_elsewhere)
+        if is_elsewhere and (folder / KEPT_JSON).exists():
+            with atomic_path(self.out / declared.name) as draft:
+                shutil.copyfile(folder / KEPT_JSON, draft)
 
 
 def is_written(path: Union[Path, str]) -> bool:

@@ -11,6 +11,7 @@ from .contents import HASH, MTIME, Contents, hash_file, some_names
 from .fingerprints import FILES_IN_AN_OLD_STAMP, ITSELF, digest, file_info, list_files, stamp, stamp_of
 from .formats import AttemptEnd, InputSnapshot, Usage, load
 from .layout import run_label
+from .result_files import fixed_part
 from .run_files import RunFiles, is_written, names_inside
 from .usage import INPUT, Versions, accepted_versions, key_of
 
@@ -39,7 +40,7 @@ def stat_digest(files: RunFiles, upstream: Dict[str, int], contents: Contents) -
     """
     spec, layout = files.spec, files.layout
     inputs = [contents.stamp(path, files.ignored) for path in files.inputs().values()] if spec.inputs else []
-    out, inside = layout.out_text(files.run), names_inside((*spec.outputs, spec.result))
+    out, inside = layout.out_text(files.run), names_inside((*spec.outputs, fixed_part(spec.result)))
     if inside:
         outputs: List[Any] = [is_written(out + name) for name in inside]
     else:

@@ -27,7 +27,7 @@ def to_number(value: object) -> float:
     number = parse_decimal(value) if isinstance(value, str) else value
     number = float(number) if isinstance(number, Decimal) else number
     if not isinstance(number, (int, float)) or not abs(number) < LARGEST:
-        raise ValueError(f"is {json.dumps(value, ensure_ascii=False)[:40]}, not a finite number")
+        raise ValueError(f"is {json.dumps(value, ensure_ascii=False, default=str)[:40]}, not a finite number")
     return float(number)
 
 

@@ -57,6 +57,7 @@ def _supervisor_config(table: RunTable, grace: int, is_shared: bool) -> Supervis
         signal=job.signal.name if job.signal else None,
         server=_server_settings(job),
         shards=len(table.groups[0].shards),
+        works_in_out=job.workdir == "out",
     )
 
 

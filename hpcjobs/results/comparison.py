@@ -11,15 +11,15 @@ import numpy
 
 from ..errors import InputError
 from ..records.contents import some_names
-from ..records.metrics import split_metric
-from ..records.rows import Score
+from ..records.metric_names import is_lower_better, split_metric
+from ..records.rows import MIN_STEP_FRACTION, Score
 from ..records.values import printable, show, to_number
 from ..status.select import Selection
 from .external import FileSource
 from .formats import labels_of, warning_lines
 from .groups import Seed
 from .labels import format_label
-from .metrics import is_lower_better, logged_steps
+from .metrics import logged_steps
 from .significance import (
     ALPHA,
     Matrix,
@@ -37,7 +37,7 @@ from .significance import (
 )
 from .source import Source, groups_of
 from .statistics import Interval, clip_interval, pool_episodes, score_range
-from .summary import MIN_STEP_FRACTION, Summary, mixed_scales, mixed_scales_advice, summarise, summary_of
+from .summary import Summary, mixed_scales, mixed_scales_advice, summarise, summary_of
 
 UNDECIDED = "not enough evidence"
 
@@ -158,7 +158,7 @@ def _differing_traits(group: Summary, other: Summary) -> list[str]:
 def _pairs_to_compare(source: Source, request: CompareRequest) -> Sequence[tuple[Summary, Summary | float]]:
     if request.against and request.baseline is not None:
         raise InputError("--against and --baseline both say what to compare with. Keep one.")
-    groups = groups_of(source, request.picked)
+    groups = groups_of(source, request.picked, [request.metric] if request.metric else [])
     if not groups:
         raise InputError("no run matches. `hpcjobs collect` lists the groups.")
     picked = summarise(groups, [request.metric] if request.metric else [])
@@ -196,13 +196,13 @@ def _pair_with_references(
     # `h=16 lr=0.1 --against h=1` means the h=1 that has that lr too, if there is one.
     replaced = {"group", *(key.rpartition(".")[2] for key in against.params)}
     kept = {key: text for key, text in selection.params.items() if key.rpartition(".")[2] not in replaced}
-    groups = []
+    groups, metrics = [], [picked[0].metric]
     if kept and against.job in (None, picked[0].job):
-        groups = groups_of(source, Selection(job, selection.seeds, {**kept, **against.params}))
-    groups = groups or groups_of(source, Selection(job, selection.seeds, against.params))
+        groups = groups_of(source, Selection(job, selection.seeds, {**kept, **against.params}), metrics)
+    groups = groups or groups_of(source, Selection(job, selection.seeds, against.params), metrics)
     if not groups:
         raise InputError("no run matches --against. `hpcjobs collect` lists the groups.")
-    references = summarise(groups, [picked[0].metric])
+    references = summarise(groups, metrics)
     taken = {(summary.job, summary.group) for summary in references}
     others = [summary for summary in picked if (summary.job, summary.group) not in taken]
     if not others:

@@ -14,23 +14,29 @@ from pathlib import Path
 
 from ..errors import InputError, suggest
 from ..plan.sweeps import has_param_value
-from ..records.metrics import Unreadable, as_result
-from ..records.rows import Row, as_columns, flatten, is_rows, without_totals
+from ..records.columns import Row, Scalars, as_columns, flatten, is_rows, without_totals
+from ..records.event_records import is_event_file
+from ..records.metrics import as_result
+from ..records.result_files import files_at, in_natural_order, is_log_file
 from ..records.staleness import UNLIT, saw_unlit_frames
+from ..records.tables import Unreadable
 from ..records.values import find_name, is_number, normalize_name, printable, to_number
 from ..status.select import Selection
-from .files import read_file
+from .events import lasting_name
+from .files import read_files
 from .groups import Result, ResultGroup, Seed, parse_parameter, split_by_parameters, suspected_parameters
 from .labels import format_label, similar_names
+from .metrics import DEFAULT_METRICS
 
 Label = tuple[tuple[str, str], ...]
+_SAME_RUN = "{} and {} would be the same run. Put {{seed}} or {{NAME}} in --from where they differ."
 
 
 @dataclass(frozen=True)
 class FileSource:
     """The options `--from` and `--group-by`."""
 
-    pattern: str
+    patterns: Sequence[str]
     group_by: Sequence[str] = ()
 
 
@@ -44,26 +50,37 @@ class _FileRun:
     rows: Sequence[Row] = ()
     error: str | None = None
     warning: str | None = None
+    logs: Sequence[Path] = ()
 
 
-def external_groups(files: FileSource, selection: Selection) -> list[ResultGroup]:
+def external_groups(files: FileSource, selection: Selection, metrics: Sequence[str]) -> list[ResultGroup]:
     if selection.job:
         raise InputError(
             f'--from takes no job, but "{selection.job}" was given. '
             "Remove it, or quote the pattern so that the shell leaves it alone."
         )
-    runs = [run for match in _find_files(files.pattern) for run in _read_runs(match, files.group_by)]
+    groups = [
+        group for pattern in files.patterns for group in _pattern_groups(pattern, files, selection, metrics)
+    ]
+    return _select_groups(groups, selection.params)
+
+
+def _pattern_groups(
+    pattern: str, files: FileSource, selection: Selection, metrics: Sequence[str]
+) -> list[ResultGroup]:
+    matches = _join_restarts(_find_files(pattern))
+    runs = [run for match in matches for run in _read_runs(match, files.group_by, metrics or DEFAULT_METRICS)]
     if all(run.error for run in runs):
-        raise InputError(f"{next(run.error for run in runs if run.path.is_file())}.")
+        raise InputError(f"{next((run for run in runs if run.logs), runs[0]).error}.")
     by_label: dict[Label, list[_FileRun]] = {}
     for run in sorted(_assign_unreadable(runs), key=_sort_key):
         by_label.setdefault(run.label, []).append(run)
     groups = [
         part
         for own in by_label.values()
-        for part in split_by_parameters(_build_group(files.pattern, own, selection))
+        for part in split_by_parameters(_build_group(pattern, own, selection))
     ]
-    return _select_groups(_warn_of_similar_names(groups), selection.params)
+    return _warn_of_similar_names(groups)
 
 
 def _assign_unreadable(runs: Sequence[_FileRun]) -> Iterator[_FileRun]:
@@ -92,14 +109,19 @@ def _sort_key(run: _FileRun) -> tuple[list[tuple[float, str]], int]:
     return [(to_number(text) if is_number(text) else 0, text) for _, text in run.label], run.seed or 0
 
 
-def _read_runs(match: _Match, group_by: Sequence[str]) -> Iterator[_FileRun]:
+def _read_runs(match: _Match, group_by: Sequence[str], metrics: Sequence[str]) -> Iterator[_FileRun]:
     label = tuple((name, text) for name, text in match.values.items() if name != "seed")
-    file_run = _FileRun(match.path, label, int(match.values["seed"]) if "seed" in match.values else None)
+    seed = int(match.values["seed"]) if "seed" in match.values else None
+    file_run = _FileRun(match.path, label, seed, logs=match.files)
     try:
-        content = read_file(match.path, group_by)
+        if not match.files and match.path.is_dir():
+            raise Unreadable(f"{match.path} is a folder with no event file. Name the result's file in it")
+        content = read_files(match.files or [match.path], metrics, group_by)
     except Unreadable as problem:
         yield replace(file_run, error=str(problem))
         return
+    if seed is None and len({path.parent for path in match.files}) > 1 and _begins_twice(content.data):
+        raise InputError(_SAME_RUN.format(match.files[0], match.files[-1]))
     if saw_unlit_frames(content.data):
         yield replace(file_run, error=f"{match.path} is stale: {UNLIT}. Evaluate it again")
         return
@@ -113,7 +135,13 @@ def _read_runs(match: _Match, group_by: Sequence[str]) -> Iterator[_FileRun]:
         parts.setdefault((label + own, seed), []).append(rest)
     for (own, seed), part in parts.items():
         kept = without_totals(part)
-        yield _FileRun(match.path, own, seed, kept, None, content.warning)
+        yield _FileRun(match.path, own, seed, kept, None, content.warning, match.files)
+
+
+def _begins_twice(data: object) -> bool:
+    """Two folders with no seed in their names may be two seeds, unless the second resumes the first."""
+    logs = [log.steps for log in data.values() if isinstance(log, Scalars)] if isinstance(data, dict) else []
+    return not logs or all(steps[0] in steps[1:] for steps in logs if steps)
 
 
 def _identify_row(file: _FileRun, row: Row, group_by: Sequence[str]) -> tuple[Label, Seed, Row]:
@@ -140,10 +168,7 @@ def _build_group(pattern: str, runs: Sequence[_FileRun], selection: Selection) -
     seeds: dict[Seed, _FileRun] = {}
     for run in (run for run in runs if selection.seeds is None or run.seed in selection.seeds):
         if run.seed in seeds:
-            raise InputError(
-                f"{seeds[run.seed].path} and {run.path} would be the same run. "
-                "Put {seed} or {NAME} in --from where they differ."
-            )
+            raise InputError(_SAME_RUN.format(seeds[run.seed].path, run.path))
         seeds[run.seed] = run
     missing: dict[Seed, str] = {s: "no result was found" for s in selection.seeds or () if s not in seeds}
     missing |= {seed: run.error for seed, run in seeds.items() if run.error}
@@ -153,12 +178,17 @@ def _build_group(pattern: str, runs: Sequence[_FileRun], selection: Selection) -
         job=pattern,
         name=format_label(dict(runs[0].label)),
         params={name: parse_parameter(text) for name, text in runs[0].label},
-        results={run.seed: Result(as_columns(run.rows) if is_table else run.rows[0]) for run in read},
+        results={run.seed: Result(_run_data(run.rows, is_table), logs=run.logs) for run in read},
         missing=missing,
         warnings=[*dict.fromkeys(f"is incomplete: {r.warning}" for r in read if r.warning)],
         possible_params=[*suspected_parameters([run.rows for run in read])],
         files={seed: run.path for seed, run in seeds.items()},
     )
+
+
+def _run_data(rows: Sequence[Row], is_table: bool) -> Row:
+    is_log = any(isinstance(value, Scalars) for value in rows[0].values())
+    return as_columns(rows) if is_table and not is_log else rows[0]
 
 
 def _warn_of_similar_names(groups: list[ResultGroup]) -> list[ResultGroup]:
@@ -187,10 +217,28 @@ _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}|\*")
 
 @dataclass(frozen=True)
 class _Match:
-    """A path, and the value of each placeholder. If a run left only its folder, the path does not exist."""
+    """A path, the value of each placeholder, and the run's files. It has none if it left only its folder."""
 
     path: Path
     values: dict[str, str]
+    files: Sequence[Path] = ()
+
+
+def _join_restarts(matches: Sequence[_Match]) -> list[_Match]:
+    """One match for the logs that a run wrote at each of its starts, or for each of its environments."""
+    runs: dict[object, list[_Match]] = {}
+    for match in matches:
+        path = match.path
+        kind = (
+            "events" if path.is_dir() or is_event_file(path) else re.sub(r".*(?=monitor.csv$)", "", path.name)
+        )
+        is_log = kind == "events" or is_log_file(path)
+        place = lasting_name(path if path.is_dir() else path.parent), kind
+        runs.setdefault((*match.values.items(), place if is_log else path), []).append(match)
+    return [
+        replace(own[-1], files=in_natural_order([path for match in own for path in match.files]))
+        for own in runs.values()
+    ]
 
 
 def _find_files(pattern: str) -> list[_Match]:
@@ -206,11 +254,11 @@ def _find_files(pattern: str) -> list[_Match]:
     matches = []
     for folder, values in _match_placeholders(str(Path(*parts[:depth]))):
         if not tail:
-            matches.append(_Match(folder, values))
+            matches.append(_Match(folder, values, files_at(folder)))
         elif folder.is_dir():
             paths = [folder / name for name in sorted(glob.glob(_as_glob(tail), root_dir=folder))]
-            matches += [_Match(path, values) for path in paths or [folder / tail]]
-    if not any(match.path.is_file() for match in matches):
+            matches += [_Match(path, values, files_at(path)) for path in paths or [folder / tail]]
+    if not any(match.path.exists() for match in matches):
         raise InputError(
             f"no file matches {pattern}. Give the path of one result file from this folder, in quotes, "
             "with {seed} and {NAME} for the parts that vary."

@@ -1,190 +1,122 @@
-"""Read a result file that some other program wrote: JSON, JSON Lines or CSV."""
+"""Read the files in which a program has left one run's results, in any of the formats that trainers write."""
 
 from __future__ import annotations
 
-import csv
-import io
-import json
-import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+import contextlib
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..records.metrics import Unreadable
-from ..records.rows import TASKS
-from ..records.values import AMBIGUOUS, is_number, normalize_number
+from ..records.columns import step_column
+from ..records.event_records import is_event_file
+from ..records.result_files import is_log_file
+from ..records.tables import FileContent, Unreadable, is_json, join, parse_text
+from .logs import NoPlainLog, open_bytes, read_events, read_long_log
 
+LONG_LOG = 2 << 20  # From this size on, a log is read line by line.
+MOST_TABLE_BYTES = 64 << 20  # What is read whole takes up to 50 times its size.
+MOST_JSON_BYTES = 256 << 20
+MOST_ARRAY_CELLS = 2_000_000
 # Tried in order unless there is a byte order mark. Latin-1 accepts any bytes, so the result never depends on
 # whether a detector such as chardet is installed.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
-_SEPARATORS = "\t;,|"
-# A comment, Stable-Baselines3's first line, Excel's "sep=;" or a Markdown fence.
-_COMMENT = re.compile(r"#([ {]|$)|sep=.?$|```")
-_CUT_OFF = "{path}:{line} is cut off, and was left out"
 
 
-@dataclass(frozen=True)
-class FileContent:
-    """A file's JSON value. A table becomes a list of objects, one for each row."""
+def read_files(
+    paths: Sequence[Path], metrics: Collection[str] = (), text_columns: Sequence[str] = ()
+) -> FileContent:
+    """One run's files, oldest first. Raises Unreadable.
 
-    data: Any
-    warning: str | None = None
+    A long log is sure to keep only `metrics`. Cells in `text_columns` stay as written.
+    """
+    with naming_errors(paths[-1]):
+        if pipes := [path for path in paths if path.is_fifo()]:  # Reading one would wait for ever.
+            raise Unreadable(f"{pipes[0]} is a pipe. Save the results in a file")
+        if all(map(is_event_file, paths)):
+            return read_events(paths, metrics)
+        # A run that was killed at once may have left an empty file.
+        paths = [path for path in paths if path.stat().st_size] or paths[-1:]
+        if paths[-1].suffix.lower() == ".npz":
+            return join([FileContent(read_arrays(path)) for path in paths])
+        if any(len(_head(path, LONG_LOG)) > LONG_LOG for path in paths):
+            with contextlib.suppress(NoPlainLog):
+                return read_long_log(paths, metrics, text_columns)
+        return join([_read_whole(path, text_columns) for path in paths])
 
 
-def read_file(path: Path, text_columns: Sequence[str] = ()) -> FileContent:
-    """Raises Unreadable. Cells in `text_columns` stay as written, even if they look like numbers."""
+@contextlib.contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
     try:
-        if path.is_fifo():  # Reading one would wait for ever.
-            raise Unreadable(f"{path} is a pipe. Save the results in a file")
-        data = path.read_bytes()
+        yield
+    except (EOFError, zlib.error) as error:
+        raise Unreadable(f"{path} is cut off or damaged: {error}") from None
     except OSError as error:
-        raise Unreadable(f"{path}: {error.strerror}") from None
+        raise Unreadable(f"{error.filename or path}: {error.strerror or error}") from None
+
+
+def _head(path: Path, most: int) -> bytes:
+    """One byte more than `most`, if there are that many."""
+    with open_bytes(path) as stream:
+        return stream.read(most + 1)
+
+
+def _read_whole(path: Path, text_columns: Sequence[str]) -> FileContent:
+    from bs4.dammit import UnicodeDammit  # Slow to import, and JSON results do not need it.
+
+    start = _head(path, 1024).decode(errors="ignore")
+    is_document = is_json(path, start) and not is_log_file(Path(path.name.removesuffix(".gz")))
+    most = MOST_JSON_BYTES if is_document else MOST_TABLE_BYTES
+    if path.stat().st_size > most or len(data := _head(path, most)) > most:
+        raise Unreadable(
+            f"{path} has over {most >> 20} MiB, which only a log with a row for each step may have. "
+            "Keep the rows that count in a smaller file"
+        )
     if not data:
         raise Unreadable(f"{path} is empty")
-    text = re.sub(r"\r+\n?", "\n", _decode(data)).rstrip("\x1a")  # DOS programs end a file with Ctrl-Z.
-    if not text.strip():
-        raise Unreadable(f"{path} is empty")
-    if "\0" in text.rstrip("\0"):
-        raise Unreadable(f"{path} is not text. Save it as JSON, JSON Lines or CSV")
-    suffix = path.suffix.lower()
-    looks_like_json = suffix not in (".csv", ".tsv") and text.lstrip()[0] in "{["
-    if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:
-        return _read_json(path, text)
-    return _read_table(path, text, text_columns)
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
+    return parse_text(path, text, text_columns)
 
 
-def _decode(data: bytes) -> str:
-    from bs4.dammit import UnicodeDammit  # Slow to import, and only --from needs it.
-
-    return UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
-
-
-def _read_json(path: Path, text: str) -> FileContent:
-    """One JSON value, or several in a row as in JSON Lines."""
-    decoder, space = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
-    values: list[Any] = []
-    position = len(text) - len(text.lstrip())
-    while position < len(text):
-        try:
-            value, end = decoder.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            if values and all(isinstance(v, dict) for v in values) and _is_cut_off(text[position:]):
-                return FileContent(values, _CUT_OFF.format(path=path, line=text.count("\n", 0, position) + 1))
-            raise Unreadable(
-                f"{path} is not valid JSON: {error}. "
-                "Mend it there: JSON has double quotes, no comments and no comma before a closing bracket"
-            ) from None
-        values.append(value)
-        position = gap.end() if (gap := space.match(text, end)) else end
-    return FileContent(values[0] if len(values) == 1 else values)
+def read_arrays(path: Path) -> Any:
+    """The arrays by name. A row of episodes for each step, as in evaluations.npz, becomes a table."""
+    arrays = _load_arrays(path)
+    step = step_column([name for name, array in arrays.items() if array.ndim == 1])
+    count = len(arrays[step]) if step else -1
+    tables = {name: array for name, array in arrays.items() if array.ndim == 2 and len(array) == count}
+    if not step or len({array.shape for array in tables.values()}) != 1:
+        return {name: array.tolist() for name, array in arrays.items() if array.ndim < 2}
+    cells = {name: array.tolist() for name, array in tables.items()}
+    return [
+        {step: at, "episode": episode, **{name: own[row][episode] for name, own in cells.items()}}
+        for row, at in enumerate(arrays[step].tolist())
+        for episode in range(next(iter(tables.values())).shape[1])
+    ]
 
 
-def _is_cut_off(rest: str) -> bool:
-    """Whether the rest is a last line that its writer did not finish, and not a complete but invalid one."""
-    return "\n" not in rest.rstrip() and not re.search(r"\} *\n", rest)
+def _load_arrays(path: Path) -> dict[str, Any]:
+    """Those of numbers or text. One of Python objects is a pickle, which could run any code."""
+    import numpy
 
-
-def _read_table(path: Path, text: str, text_columns: Sequence[str]) -> FileContent:
-    # csv.Sniffer and pandas often choose the wrong separator if a title stands above the header.
-    # The tab is always tried, because it leaves a table of one column whole.
-    separators = [separator for separator in _SEPARATORS if separator == "\t" or separator in text]
-    splits = {separator: _split_lines(path, text, separator) for separator in separators}
-    separator = max(splits, key=lambda separator: _separator_score(splits[separator]))
-    lines = splits[separator]
-    # Titles above the header have fewer cells than the table.
-    width = _usual_width(lines)
-    first = next((i for i, (_, cells) in enumerate(lines) if _can_be_header(cells, width)), 0)
-    if len(lines) < first + 2:
-        raise Unreadable(f"{path} has no rows below its header")
-    (header_line, header), *body = lines[first:]
-    _check_header(f"{path}:{header_line}", header)
-    warning = None
-    if len(body) > 1 and len(body[-1][1]) < len(header) and not text.endswith("\n"):
-        warning = _CUT_OFF.format(path=path, line=body.pop()[0])
-    rows = [_named_cells(f"{path}:{line}", header, cells) for line, cells in body if cells != header]
-    skipped = {name.casefold() for name in (*text_columns, *TASKS)}
-    _resolve_ambiguous_numbers(
-        rows, [name for name in header if name and name.casefold() not in skipped], separator
-    )
-    return FileContent(rows, warning)
-
-
-def _can_be_header(cells: Sequence[str], width: int) -> bool:
-    """Whether most cells are filled. pandas leaves only the first empty, above its index."""
-    return sum(map(bool, cells)) > width / 2 or (len(cells) == width and all(cells[1:]))
-
-
-def _split_lines(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
-    """The number and the cells of each line that is neither blank nor a comment."""
-    reader = csv.reader(io.StringIO(text.rstrip("\0")), delimiter=separator, skipinitialspace=True)
+    arrays, refused = {}, ""
     try:
-        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise Unreadable(f"{path}:{reader.line_num} is not valid CSV: {error}") from None
-    return [(number, cells) for number, cells in lines if any(cells) and not _COMMENT.match(cells[0])]
-
-
-def _usual_width(lines: Sequence[tuple[int, list[str]]]) -> int:
-    counts = Counter(len(cells) for _, cells in lines)
-    # Prefer a width that repeats, then one of several columns, then the commonest, then the widest.
-    return max(counts, key=lambda width: (counts[width] > 1, width > 1, counts[width], width), default=0)
-
-
-def _separator_score(lines: Sequence[tuple[int, list[str]]]) -> tuple[bool, int]:
-    """How well a separator splits the lines. A decimal comma scores low, since it splits no header."""
-    width = _usual_width(lines)
-    full = [cells for _, cells in lines if len(cells) == width]
-    has_header = width > 1 and not any(map(is_number, full[0]))
-    return has_header, len(full) if has_header or width == 1 else 0
-
-
-def _check_header(where: str, header: Sequence[str]) -> None:
-    if all(is_number(name) or not any(map(str.isalpha, name)) for name in header):
-        raise Unreadable(f"{where} has numbers where the header should be. Add a line that names the columns")
-    for name, count in Counter(filter(None, header)).items():
-        if count > 1:
-            raise Unreadable(f'{where} has {count} columns named "{name}". Rename one')
-
-
-def _named_cells(where: str, header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
-    if any(cells[len(header) :]):
-        raise Unreadable(
-            f"{where} has {len(cells)} cells, but the header has {len(header)}. "
-            "Quote cells that hold a separator"
-        )
-    return {name: cell for name, cell in zip_longest(header, cells, fillvalue="") if name}
-
-
-def _resolve_ambiguous_numbers(rows: Sequence[dict[str, str]], names: Sequence[str], separator: str) -> None:
-    """Rewrite cells like 1,234 or 1.234 to follow the decimal mark of their column, or else of the table."""
-    columns = {name: {row[name] for row in rows} for name in names}
-    numeric = [cells for cells in columns.values() if separator == ";" or not _may_be_lists(cells, len(rows))]
-    shared = _decimal_mark(cell for cells in numeric for cell in cells)
-    for name, cells in columns.items():
-        mark = _decimal_mark(cells) or (None if shared == separator else shared)
-        for row in rows:
-            if mark and AMBIGUOUS.fullmatch(text := normalize_number(row[name])):
-                row[name] = text.replace(",", ".") if mark in text else re.sub("[.,]", "", text)
-
-
-def _may_be_lists(cells: Collection[str], rows: int) -> bool:
-    """Whether the cells may be lists such as the layer sizes "64,64", whose commas are no decimal marks."""
-    if not all(re.fullmatch(r"[0-9]{1,9}(,[0-9]{1,9})*", cell) for cell in cells):
-        return False
-    sizes = [int(part) for cell in cells for part in cell.split(",")]
-    return len(cells) == 1 < rows or all(size and (size % 8 == 0 or size % 50 == 0) for size in sizes)
-
-
-def _decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark that the unambiguous numbers use, if they agree."""
-    marks = {
-        found[1]
-        for text in map(normalize_number, cells)
-        if (found := re.fullmatch(r"[+-]?[0-9., ]*([.,])[0-9]+(?:e[+-]?[0-9]+)?%?", text))
-        and text.count(found[1]) == 1
-        and not AMBIGUOUS.fullmatch(text)
-    }
-    return marks.pop() if len(marks) == 1 else None
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                name = member.filename.removesuffix(".npy")
+                if member.file_size > 8 * MOST_ARRAY_CELLS:
+                    refused = f"its array {name} has over {8 * MOST_ARRAY_CELLS >> 20} MiB"
+                    continue
+                try:
+                    with archive.open(member) as stream:
+                        arrays[name] = numpy.lib.format.read_array(stream, allow_pickle=False)
+                except (ValueError, MemoryError):
+                    refused = f"its array {name} is damaged, or is a pickle, which is never loaded"
+                if sum(array.size for array in arrays.values()) > MOST_ARRAY_CELLS:
+                    raise Unreadable(f"{path} has over {MOST_ARRAY_CELLS:,} numbers. Save the scores apart")
+    except (zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
+        raise Unreadable(f"{path} is not a whole .npz file: {error}") from None
+    plain = {name: array for name, array in arrays.items() if array.dtype.kind in "biufU"}
+    if refused and not any(array.ndim < 3 and not step_column([name]) for name, array in plain.items()):
+        raise Unreadable(f"{path}: {refused}. Save the scores as plain arrays of numbers")
+    return plain

@@ -15,8 +15,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..records.columns import (
+    EPISODES,
+    MONITOR,
+    STEPS,
+    TASKS,
+    TRAINING_STEPS,
+    Row,
+    Scalars,
+    base_name,
+    flatten,
+)
 from ..records.metrics import find_metric
-from ..records.rows import EPISODES, MONITOR, STEPS, TASKS, TRAINING_STEPS, Row, base_name, flatten
 from ..records.values import is_boolean, is_number, normalize_name, normalize_number
 from .labels import format_label
 from .lineage import Lineage
@@ -26,10 +36,14 @@ Seed = int | None
 
 
 class Result(NamedTuple):
-    """One seed's result. `outdated` names what has changed since the run used it."""
+    """One seed's result. `outdated` names what has changed since the run used it.
+
+    With `--from`, `logs` are the files that it was read from.
+    """
 
     data: Mapping[str, Any]
     outdated: Sequence[str] = ()
+    logs: Sequence[Path] = ()
 
     @property
     def backends(self) -> Mapping[str, object]:
@@ -144,7 +158,7 @@ def _settings(result: Result) -> dict[str, list[str]]:
             if _setting_name(name) in _KNOWN_PARAMETERS
         }
     for name, value in result.data.items():
-        if name.lower() in _KNOWN_PARAMETERS and not isinstance(value, dict):
+        if name.lower() in _KNOWN_PARAMETERS and not isinstance(value, dict | Scalars):
             found[name] = list(map(normalize_name, value if result.is_table else [value]))
     return found
 

@@ -1,4 +1,4 @@
-"""A result's metrics, their scores on each task, and what a metric's name tells about it.
+"""A result's metrics, and their scores on each task.
 
 The overall score comes from `records.metrics.read_score`, which gates use too.
 """
@@ -7,26 +7,26 @@ from __future__ import annotations
 
 import contextlib
 import math
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..records.columns import Scalars, as_columns, is_rows
 from ..records.contents import some_names
-from ..records.metrics import (
-    COUNTS,
-    Unreadable,
-    counted_episodes,
-    find_metric,
-    is_rate,
-    locate,
-    read_score,
-    split_metric,
-)
-from ..records.rows import Rows, Score, as_columns, average, episodes_of, is_rows
+from ..records.metric_names import is_rate, split_metric
+from ..records.metrics import COUNTS, counted_episodes, find_metric, locate, read_score
+from ..records.rows import Rows, Score, average, episodes_of
+from ..records.tables import Unreadable
 from ..records.values import is_number, printable, to_number
 
 # What `eval-rollout` is scored by. It has a later one only if it lacks the earlier.
 ROLLOUT_METRICS = ("_held_out.pass1", "_held_out.return", "_validation.pass1", "_validation.return")
+# A job with no `metric` is scored by the first of these that it has.
+DEFAULT_METRICS = (
+    *(*ROLLOUT_METRICS, "success", "success_rate", "episodes.success"),
+    *("overall.pc_success", "aggregated.pc_success"),  # LeRobot
+    *("eval/success_once", "eval/success_rate", "eval/success"),  # ManiSkill, Stable-Baselines3
+    *("eval/mean_reward", "rollout/ep_rew_mean", "charts/episodic_return"),  # Stable-Baselines3, CleanRL
+)
 
 
 class SeedScores(NamedTuple):
@@ -49,7 +49,7 @@ def metric_names(result: Mapping[str, Any], prefix: str = "", plain: bool = Fals
     for key, value in result.items():
         if isinstance(value, dict):
             yield from metric_names(value, f"{prefix}{key}.", plain)
-        elif isinstance(value, int | float):
+        elif isinstance(value, int | float | Scalars):
             yield prefix + key
         elif plain or key == "_episodes":
             continue
@@ -70,11 +70,11 @@ def read_scores(
     if metric[:1] != "_" and type(result.get(metric)) in (int, float):
         return SeedScores(overall, {})
     found = find_metric(result, metric)
-    if found and (table := found.rows(known_tasks)):
+    if found and not isinstance(found.holder[found.key], Scalars) and (table := found.rows(known_tasks)):
         for task, rows in table.by_task().items():
             if task:
                 with contextlib.suppress(ValueError):
-                    tasks[task] = _with_episode_count(rows, rows.score(found.reduction, metric, until))
+                    tasks[task] = _with_episode_count(rows, rows.score(metric, until))
         return SeedScores(overall, tasks)
     for task, name in _task_metrics(result, metric).items():
         with contextlib.suppress(Unreadable):
@@ -168,70 +168,3 @@ def _with_starts(score: Score, rollouts: list[tuple[tuple[str, str], float]]) ->
     if not rollouts or not math.isclose(average([o for _, o in rollouts]), score.value, abs_tol=5e-4):
         return score
     return score._replace(episodes=episodes_of(rollouts, is_named=True))
-
-
-# The words in a metric's name that tell whether lower or higher is better.
-_LOWER = re.compile(
-    r"loss(es)?|err(ors?)?|costs?|collisions?|crash(es)?|fail(ures?)?|violations?|regret|latency"
-    r"|perplexity|ppl|nll|mse|rmse|mae|wer|fid"
-)
-_HIGHER = re.compile(
-    r"success(es)?|pass|wins?|solved?|completion|acc(uracy)?|returns?|rewards?|rew|r|score"
-    r"|precision|recall|f|auc|auroc|m?iou|spl"
-)
-_FRACTION = re.compile(r"precision|recall|f|auc|auroc|m?iou|spl")
-# Words that do not change what is measured, as in loss_mean or success_at_end.
-_NEUTRAL = re.compile(
-    r"mean|avg|average|median|total|final|last|best|rate|pct|percent|once|at|end|top"
-    r"|val|valid|validation|test|train|eval"
-)
-# Words that reverse or change what is measured, as in collision_free or steps_to_success.
-_NEGATING = re.compile(r"no|non|not|neg|negative|without|free|inverse|to|until|before|first|std|var")
-
-
-def _name_words(metric: str) -> list[str]:
-    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", split_metric(metric)[0]).lower())
-
-
-def _quantity(metric: str) -> str:
-    """The word that says what is measured, such as "loss" in val_loss_mean, or "" if that is unclear."""
-    words = _name_words(metric)
-    if any(map(_NEGATING.fullmatch, words)):
-        return ""
-    nouns = [word for word in words if not _NEUTRAL.fullmatch(word)]
-    if nouns[-1:] == ["score"] and len(nouns) > 1:  # In fid_score, fid tells the direction.
-        return nouns[-2] if _LOWER.fullmatch(nouns[-2]) or _FRACTION.fullmatch(nouns[-2]) else "score"
-    is_reward_term = len(nouns) > 1 and nouns[0] in ("rew", "reward", "rewards")
-    if is_reward_term and nouns[-1] not in ("loss", "error"):
-        return ""  # A term of the reward, such as reward_collision, may have either sign.
-    return nouns[-1] if nouns else ""
-
-
-def is_lower_better(metric: str) -> bool | None:
-    """None if the name does not tell."""
-    quantity = _quantity(metric)
-    if _LOWER.fullmatch(quantity):
-        return True
-    return False if _HIGHER.fullmatch(quantity) else None
-
-
-def is_fraction(metric: str) -> bool:
-    """Whether the metric runs from 0 to 1, or to 100%."""
-    return is_rate(split_metric(metric)[0]) or bool(_FRACTION.fullmatch(_quantity(metric)))
-
-
-def is_percent(metric: str) -> bool:
-    return (
-        "%" in metric
-        or "percent" in split_metric(metric)[1]
-        or not {"pc", "pct", "percent"}.isdisjoint(_name_words(metric))
-    )
-
-
-def value_range(metric: str, values: Collection[float]) -> tuple[float, float]:
-    """The least and greatest possible value, going by the name unless the values contradict it."""
-    if min(values) < 0:
-        return -math.inf, math.inf
-    if (is_fraction(metric) or is_percent(metric)) and max(values) <= 100:
-        return (0, 100) if is_percent(metric) or max(values) > 1 else (0, 1)
-    return (0, math.inf) if is_lower_better(metric) else (-math.inf, math.inf)

@@ -13,23 +13,29 @@ from ..plan.ordering import upstream_first
 from ..records.contents import some_names
 from ..records.formats import GateDecision
 from ..records.layout import Run
-from ..records.metrics import Unreadable, read_result
+from ..records.metrics import as_result, read_result
 from ..records.staleness import UNCHECKED
+from ..records.tables import FileContent, Unreadable
 from ..records.usage import GATE, split_key
 from ..records.values import is_number, show, to_number
 from ..status.state import RunState, change_names
 from ..status.states import get_states
-from ..store.catalog import Catalog
+from ..store.catalog import Catalog, RunRecord
+from .files import read_files
 from .groups import Result, ResultGroup, Seed, split_by_parameters, split_by_seed, with_parameter
 from .labels import distinguishing_labels, format_label
 from .lineage import JobKey, Lineage, LineageReader, Origins, contested_keys, key_names
-from .metrics import ROLLOUT_METRICS
+from .metrics import DEFAULT_METRICS, ROLLOUT_METRICS
 
 MADE_WITH = "made_with"  # The parameter that tells apart the rows of seeds that were made differently.
 
 
 def recorded_groups(
-    config: Config, catalog: Catalog, states: Sequence[RunState], with_stale: bool = False
+    config: Config,
+    catalog: Catalog,
+    states: Sequence[RunState],
+    metrics: Sequence[str],
+    with_stale: bool = False,
 ) -> list[ResultGroup]:
     grouped: dict[tuple[str, str], list[RunState]] = {}
     for state in states:
@@ -38,12 +44,12 @@ def recorded_groups(
     if states and not scored:
         job = states[-1].record.run.job
         if job in config.jobs:
-            fix = "Name its JSON file in hpcjobs.yaml, and submit with --force."
+            fix = "Name its result file in hpcjobs.yaml, and submit with --force."
         else:
             fix = "Name its files with --from, or make a job of the script with `hpcjobs import`."
         raise InputError(f"{job} has no `result` to collect. {fix}")
     upstream = get_states(catalog, [state.record.run for state in states if state.state == "skipped"])
-    groups = [_read_group(config, members, upstream, with_stale) for members in scored]
+    groups = [_read_group(config, members, upstream, metrics, with_stale) for members in scored]
     parts = []
     for group in _split_by_lineage(LineageReader(catalog), groups, scored):
         if group.job in config.jobs and not config.jobs[group.job].average_seeds:
@@ -60,9 +66,18 @@ def have_results(states: Sequence[RunState]) -> bool:
 
 
 def _read_group(
-    config: Config, states: Sequence[RunState], upstream: Mapping[Run, RunState], with_stale: bool
+    config: Config,
+    states: Sequence[RunState],
+    upstream: Mapping[Run, RunState],
+    metrics: Sequence[str],
+    with_stale: bool,
 ) -> ResultGroup:
-    results, missing, waiting = {}, {}, set()
+    spec = states[0].record.files.spec
+    declared = [
+        *filter(None, [config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric])
+    ]
+    wanted = metrics or declared or DEFAULT_METRICS
+    results, missing, waiting, cut_off = {}, {}, set(), []
     for state in states:
         seed = state.record.run.seed
         is_stale = state.state == "stale" and state.record.is_done
@@ -75,22 +90,39 @@ def _read_group(
         if is_stale:
             outdated.insert(0, f"stale, as {state.detail.split('. If ')[0]}")
         try:
-            results[seed] = Result(read_result(state.record.result_text), outdated)
+            content = recorded_result(state.record, wanted)
+            results[seed] = Result(content.data, outdated)
+            cut_off += [f"is incomplete: {content.warning}"] if content.warning else []
         except Unreadable as error:
             missing[seed] = f"{error}. To make it again, submit that seed with --force"
-    spec = states[0].record.files.spec
-    declared = (config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric)
     warnings = [
         f"may be stale: {state.detail}. To check: {state.record.files.command('submit')}"
         for state in states
         if state.cause == UNCHECKED
     ]
-    metrics = [name for name in declared if name]
-    if ROLLOUT_METRICS[0] in metrics:
-        metrics += ROLLOUT_METRICS[1:]
+    if ROLLOUT_METRICS[0] in declared:
+        declared += ROLLOUT_METRICS[1:]
     return ResultGroup(
-        spec.job, spec.group, spec.params, results, missing, metrics, warnings[:1], waiting=waiting
+        spec.job,
+        spec.group,
+        spec.params,
+        results,
+        missing,
+        declared,
+        [*warnings[:1], *cut_off],
+        waiting=waiting,
     )
+
+
+def recorded_result(record: RunRecord, metrics: Sequence[str]) -> FileContent:
+    """Raises Unreadable."""
+    try:
+        return FileContent(read_result(record.result_text))
+    except Unreadable:
+        if not (logs := record.files.kept_logs(record.attempts)):
+            raise
+    content = read_files(logs, metrics)
+    return content._replace(data=as_result(content.data))
 
 
 def _has_failed(state: RunState, upstream: Mapping[Run, RunState]) -> bool:

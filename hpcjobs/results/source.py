@@ -18,7 +18,7 @@ Source = Config | FileSource
 
 
 def file_source(
-    pattern: str | PathLike[str] | None, group_by: str | Sequence[str] | None
+    pattern: str | PathLike[str] | Sequence[str] | None, group_by: str | Sequence[str] | None
 ) -> FileSource | None:
     """The source that `--from` and `--group-by` describe, or None if there is no pattern."""
     if group_by and pattern is None:
@@ -26,14 +26,20 @@ def file_source(
             "--group-by is for --from. A project's runs are grouped by their parameters already."
         )
     names = [group_by] if isinstance(group_by, str) else group_by or []
-    return None if pattern is None else FileSource(str(pattern), [*dict.fromkeys(names)])
+    if pattern is None:
+        return None
+    patterns = [str(pattern)] if isinstance(pattern, str | PathLike) else map(str, pattern)
+    return FileSource([*dict.fromkeys(patterns)], [*dict.fromkeys(names)])
 
 
-def groups_of(source: Source, selection: Selection, with_stale: bool = False) -> list[ResultGroup]:
+def groups_of(
+    source: Source, selection: Selection, metrics: Sequence[str], with_stale: bool = False
+) -> list[ResultGroup]:
+    """Of a long log, only `metrics` are kept, or else those that may be the default."""
     if isinstance(source, FileSource):
-        return external_groups(source, selection)
+        return external_groups(source, selection, metrics)
     catalog, params = Catalog(source.layout, budget=HASHING_FOR_RESULTS), dict(selection.params)
     label = params.pop(MADE_WITH, None)
     states = states_of(source, catalog, replace(selection, params=params))
-    groups = recorded_groups(source, catalog, states, with_stale)
+    groups = recorded_groups(source, catalog, states, metrics, with_stale)
     return [group for group in groups if label in (None, group.params.get(MADE_WITH))]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from scipy.special import stdtrit  # Much quicker to import than scipy.stats.
 
+from ..records.metric_names import value_range
 from ..records.rows import Score
-from .metrics import value_range
 
 Interval = tuple[float, float]
 Z95 = statistics.NormalDist().inv_cdf(0.975)

@@ -7,34 +7,33 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..config.units import describe_seeds
 from ..errors import Error, InputError, suggest
 from ..records.advice import shell_word
+from ..records.columns import EPISODES, MONITOR, STEPS, TOTAL_NAME, TRAINING_STEPS, base_name
 from ..records.contents import some_names
 from ..records.layout import format_seeds
-from ..records.metrics import Unreadable, split_metric
-from ..records.rows import EPISODES, STEPS, TOTAL_NAME, TRAINING_STEPS, Score, base_name
+from ..records.metric_names import SUFFIX_ADVICE, is_fraction, is_percent, split_metric
+from ..records.rows import MIN_STEP_FRACTION, Score
+from ..records.tables import Unreadable
 from ..records.values import is_number, printable, to_number
+from .counted import row_notes
 from .groups import Result, ResultGroup, Seed
 from .labels import format_label, similar_names
 from .metrics import (
-    ROLLOUT_METRICS,
+    DEFAULT_METRICS,
     SeedScores,
-    is_fraction,
-    is_percent,
     read_scores,
     result_warnings,
     rollout_notes,
 )
 from .statistics import Estimate, estimate
 
-_DEFAULT_METRICS = (*ROLLOUT_METRICS, "success", "success_rate", "episodes.success")
 _NO_METRIC = "metric"
-# A log is short if it ends before this fraction of the steps of another.
-MIN_STEP_FRACTION = 0.9
+_CLOCKS = ("wall time", "wall_time", "time", "timestamp", "_timestamp", "_runtime")
 
 
 @dataclass(frozen=True)
@@ -90,25 +89,11 @@ class Summary:
     @property
     def notes(self) -> list[str]:
         metas = [self.results[seed].meta for seed in self.overall.scores]
-        return [*self.source.unlike, *self._window_notes(), *rollout_notes(metas)]
-
-    def _window_notes(self) -> list[str]:
-        """A note on which rows counted, if only the last episodes of training did."""
-        windows = [score.window for score in self.overall.scores.values() if score.window]
-        if all(counted == total for counted, total in windows):
-            return []
-        counted = _format_range([counted for counted, _ in windows])
-        total = _format_range([total for _, total in windows])
-        return [f"the last {counted} of {total} training episodes count. For all, ask for {self.metric}:mean"]
+        return [*self.source.unlike, *row_notes(self.metric, self.overall.scores), *rollout_notes(metas)]
 
     @property
     def expected(self) -> int:
         return len(self.overall.scores) + len(self.missing)
-
-
-def _format_range(counts: Sequence[int]) -> str:
-    low, high = min(counts), max(counts)
-    return str(low) if low == high else f"{low} to {high}"
 
 
 def summarise(groups: Sequence[ResultGroup], metrics: Sequence[str]) -> list[Summary]:
@@ -168,18 +153,24 @@ def _metric_advice(metric: str, groups: Sequence[ResultGroup]) -> str:
     names = _metric_names(groups)
     if not names:
         return 'A result must hold a number, like {"success": 0.62}.'
-    endings = [name for name in names if name.endswith(f".{metric}")]
+    if ":" in metric and metric.rpartition(":")[0] in names:
+        return SUFFIX_ADVICE
+    endings = [name for name in names if name.endswith((f".{metric}", f"/{metric}"))]
     overall = [name for name in endings if name.startswith("_")] or endings
     return f"Write it in full: {', '.join(overall[:6])}." if endings else suggest(metric, set(names[:200]))
 
 
 def _default_metric(groups: Sequence[ResultGroup]) -> str:
     declared = [metric for group in groups for metric in group.declared]
-    for metric in declared or _DEFAULT_METRICS:
+    for metric in declared or DEFAULT_METRICS:
         if any(group.has_metric(metric) for group in groups):
             return metric
     names = _metric_names(groups, plain=True) or _metric_names(groups)
-    names = [name for name in names if base_name(name) not in STEPS + EPISODES] or names
+    if not declared and {*names} >= {*MONITOR}:
+        return "r"
+    if not declared and {*names} >= {"timesteps", "results"}:  # Stable-Baselines3's evaluations.npz.
+        return "successes" if "successes" in names else "results"
+    names = [name for name in names if base_name(name) not in STEPS + EPISODES + _CLOCKS] or names
     if declared or len(names) < 2:
         return (declared or names or [_NO_METRIC])[0]
     options = "--metric" if any(group.files for group in groups) else "--metric, or set `metric`"
@@ -200,6 +191,8 @@ def summary_of(
     known = {task for own in scores.values() for task in own.tasks if TOTAL_NAME.fullmatch(task)}
     if known:
         scores, missing = _read_seeds(group, metric, known, {})
+    if group.files:
+        scores |= _before_a_short_rerun(group, metric, known, scores)
     excluded = _excluded_seeds(group, metric, scores)
     if until:  # Read last, because a seed is excluded for where its whole log ends.
         scores = _read_seeds(group, metric, known, until)[0]
@@ -242,6 +235,23 @@ def _read_seeds(
         except Unreadable as error:
             missing[seed] = f"{error}{advice}"
     return scores, missing
+
+
+def _before_a_short_rerun(
+    group: ResultGroup, metric: str, known_tasks: Collection[str], scores: Mapping[Seed, SeedScores]
+) -> dict[Seed, SeedScores]:
+    """Where a seed's log starts again and stops short of the other seeds' end, its score from before that."""
+    end = max((own.overall.step or 0 for own in scores.values()), default=0)
+    short = [
+        seed
+        for seed, (overall, _) in scores.items()
+        if overall.step is not None and overall.counted and overall.counted.reached
+        if overall.step < MIN_STEP_FRACTION * end <= overall.counted.reached <= end / MIN_STEP_FRACTION
+    ]
+    if not short or not {"final", "last"}.isdisjoint(split_metric(metric)[1]):
+        return {}
+    rerun = replace(group, results={seed: group.results[seed] for seed in short})
+    return _read_seeds(rerun, f"{metric}:furthest", known_tasks, {})[0]
 
 
 def _on_task(scores: Mapping[Seed, SeedScores], task: str | None) -> dict[Seed, Score]:
@@ -338,7 +348,11 @@ def _seeds_with_other_tasks(scores: Mapping[Seed, SeedScores]) -> Iterator[tuple
 
 
 def _seeds_with_few_episodes(scores: Mapping[Seed, Score], where: str) -> Iterator[tuple[Seed, str]]:
-    played = {seed: s.episodes.played for seed, s in scores.items() if s.episodes and not s.window}
+    played = {
+        seed: s.episodes.played
+        for seed, s in scores.items()
+        if s.episodes and not (s.counted and s.counted.kind == "training")
+    }
     most = max(played.values(), default=0)
     for seed in (seed for seed, count in played.items() if count < most / 2):
         yield seed, f"it has {played[seed]} episodes{where}, and another seed has {most}"

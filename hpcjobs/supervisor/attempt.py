@@ -54,7 +54,7 @@ from .table import SupervisorConfig
 from .usage import UsageRecorder
 from .warning import TimeWarning
 from .watchers import CancelWatcher, ResultWatcher, StopWatcher
-from .working_folder import working_folder
+from .working_folder import code_in_own_folder, working_folder
 
 # How much of its outputs a run hashes as it ends, which takes about 1% of its time. Beyond that, they
 # count as new each time.
@@ -224,8 +224,10 @@ class Attempt:
         env = job_variables(self.files, self.config, self.folder, self.number)
         self.secrets = values_to_mask(self.files, self.config, env)
         with contextlib.ExitStack() as stack:
-            if self.submission.snapshot:
-                snapshot = self.layout.snapshots / self.submission.snapshot
+            snapshot = self.layout.snapshots / self.submission.snapshot if self.submission.snapshot else None
+            if self.config.works_in_out:
+                env["HPCJOBS_CODE"] = str(stack.enter_context(code_in_own_folder(self.files, snapshot)))
+            elif snapshot:
                 folder = working_folder(self.files, snapshot, self.number - 1 if resumes else None)
                 env["HPCJOBS_CODE"] = str(stack.enter_context(folder))
             recorder = UsageRecorder(self.files, self.number, env, self.secrets, contents)

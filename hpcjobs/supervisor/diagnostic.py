@@ -22,6 +22,7 @@ from .process_tree import descendants, end_all
 from .readiness import NotYet, check_upstream, decide_gate
 from .server import running_server
 from .table import SupervisorConfig
+from .working_folder import code_in_own_folder
 
 # Shorter than this, a measured step time says more about warming up than about the job.
 SECONDS_TO_MEASURE = 10
@@ -74,7 +75,10 @@ class DiagnosticRun:
         try:
             self.apply_gate()
             env = job_variables(self.files, self.config, self.folder, 1)
-            return self.shell(env) if self.request["kind"] == "shell" else self.trial(env)
+            with contextlib.ExitStack() as stack:
+                if self.config.works_in_out:
+                    env["HPCJOBS_CODE"] = str(stack.enter_context(code_in_own_folder(self.files, None)))
+                return self.shell(env) if self.request["kind"] == "shell" else self.trial(env)
         except Failure as failure:
             log(failure.detail)
             save(self.folder / "end.json", {"passed": False, "detail": failure.detail})

@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-from pathlib import Path
 from typing import Dict, Optional
 
 from ..records.claims import attempt_state
@@ -11,9 +10,12 @@ from ..records.contents import Contents
 from ..records.formats import AttemptStart, Failure, Gate, GateDecision, GroupSpec, Outcome, Submission, load
 from ..records.layout import Layout, Run, names_in, run_label
 from ..records.liveness import attempt_liveness
-from ..records.metrics import Unreadable, is_rate, read_result, read_score, split_metric
+from ..records.metric_names import is_rate, split_metric
+from ..records.metrics import read_result, read_score, read_tables
+from ..records.result_files import KEPT_JSON, TABLE_SUFFIXES
 from ..records.run_files import SCORE_VARIABLE, RunFiles, gate_variable
 from ..records.staleness import UNCHECKED, find_staleness, upstream_attempts
+from ..records.tables import Unreadable
 from .monitor import Signals
 
 SECONDS_TO_SETTLE = 5
@@ -136,10 +138,18 @@ def check_inputs(files: RunFiles) -> None:
             raise NotYet(f"waiting for {path} to stop changing", is_timed=True)
 
 
-def gate_score(path: Path, metric: str, up: Run) -> float:
+def gate_score(scored: RunFiles, metric: str) -> float:
+    up, memory = scored.run, os.environ.get("SLURM_MEM_PER_NODE", "")
+    attempt, memory_mb = scored.layout.attempts(up), int(memory) if memory.isdecimal() else 0
     try:
-        memory = os.environ.get("SLURM_MEM_PER_NODE", "")
-        return read_score(read_result(path, int(memory) if memory.isdecimal() else 0), metric).value
+        logs = scored.kept_logs(attempt)
+        if any(path.suffix.lower() not in TABLE_SUFFIXES for path in logs):
+            raise Unreadable(f"a gate reads only JSON, JSON Lines and CSV, and its result is {logs[0].name}")
+        if logs:
+            return read_score(read_tables(logs, memory_mb), metric).value
+        return read_score(
+            read_result(scored.layout.attempt(up, attempt) / KEPT_JSON, memory_mb), metric
+        ).value
     except Unreadable as error:
         raise Failure("bad-metric", f"the gate needs {metric} of {run_label(up)}, but {error}") from None
 
@@ -151,8 +161,10 @@ def decide_gate(gate: Gate, files: RunFiles, failed_upstream: Optional[Run]) -> 
         passed, why = False, f"{run_label(failed_upstream)} failed"
     else:
         up = next(run for run in files.upstream if run.job == gate.job)
-        folder = files.layout.attempt(up, files.layout.attempts(up))
-        value = gate_score(folder / "result.json", gate.metric, up)
+        scored = upstream_files(files, up)
+        if not scored:
+            raise Failure("upstream-missing", f"the records of {run_label(up)} are gone")
+        value = gate_score(scored, gate.metric)
         key, suffixes = split_metric(gate.metric)
         if is_rate(key) and "percent" not in suffixes and 0 < threshold < 1 < value:
             detail = f"{gate.metric} of {run_label(up)} is {value!r}, so give the gate's level in percent too"

@@ -186,15 +186,15 @@ def remove_emptied(folder: Path, top: Path) -> None:
 
 def leftover_result(files: RunFiles, attempt: int) -> str:
     """The stamp of the result that is there, if the attempt that wrote it then failed."""
-    path = files.resolve(files.spec.result) if files.spec.result else None
-    if not path or not path.is_file():
+    written = max((path.stat().st_mtime for path in files.result_paths()), default=None)
+    if written is None:
         return ""
     for number in range(attempt - 1, 0, -1):
         start = files.layout.attempt(files.run, number) / "start.json"
-        if start.exists() and start.stat().st_mtime <= path.stat().st_mtime:
+        if start.exists() and start.stat().st_mtime <= written:
             end = files.end(number)
-            return stamp(path) if end and end.cause in PROGRAM_FAILURES else ""
-    return stamp(path)
+            return files.result_stamp() if end and end.cause in PROGRAM_FAILURES else ""
+    return files.result_stamp()
 
 
 def is_own_checkpoint(files: RunFiles, name: str, resumes: bool) -> bool:

@@ -25,7 +25,7 @@ class SupervisorConfig(NamedTuple):
     `launcher` is "ray", "torchrun" or None.
     `environment_digest` covers the job's `env`, `setup`, `modules` and rendering together, as version 0.1.0
     recorded them. `settings` has them one by one. `server` has the fields of a `ServerSettings`.
-    With `shards`, each run only merges that many.
+    With `shards`, each run only merges that many. `works_in_out` is the job's `workdir: out`.
     """
 
     cpus: int
@@ -51,6 +51,7 @@ class SupervisorConfig(NamedTuple):
     signal: Optional[str] = None
     server: Optional[Dict[str, Any]] = None
     shards: int = 0
+    works_in_out: bool = False
 
 
 class ServerSettings(NamedTuple):

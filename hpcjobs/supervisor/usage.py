@@ -101,6 +101,8 @@ class UsageRecorder(MonitorPlugin):
         if config.secrets_file:
             self.left_out += path_prefixes([self.files.resolve(config.secrets_file)])
         self.snapshot = layout.snapshots / submission.snapshot if submission.snapshot else None
+        if config.works_in_out and not self.snapshot:  # The code was copied from the project itself.
+            self.snapshot = layout.project
         listed = load(CodeList, layout.manifest(submission.code)) if submission.code else None
         self.submitted = listed or self.submitted
         names = listed.hashes if listed else project_files(layout)

@@ -8,6 +8,7 @@ from typing import Optional
 
 from ..records.fingerprints import stamp
 from ..records.formats import AttemptEnd, Failure, Outcome, load, save
+from ..records.result_files import is_log_file
 from ..records.run_files import RunFiles
 from .allocation import is_preempted
 from .monitor import Exit, MonitorPlugin, ProcessMonitor, Signals
@@ -20,7 +21,9 @@ class ResultWatcher(MonitorPlugin):
     """Notes when the result is first written. A program may also write it now and then, as it goes."""
 
     def __init__(self, files: RunFiles) -> None:
-        self.path = files.resolve(files.spec.result) if files.spec.result else None
+        # A log grows all through the run, so it does not show that the work is done.
+        path = files.resolve(files.spec.result) if files.spec.result else None
+        self.path = path if path and not is_log_file(path) else None
         self.before = self.path and stamp(self.path)
         self.written_at: Optional[float] = None
         self.next_poll = 0.0
@@ -35,6 +38,8 @@ class ResultWatcher(MonitorPlugin):
         """Whether the command crashed, or fell silent, just after it first wrote the result."""
         has_crashed = ended.why == "exited" and ended.status - 128 in CRASH_SIGNALS
         if not (has_crashed or ended.why == "hang") or not self.path or stamp(self.path) == self.before:
+            return False
+        if not self.path.is_file():
             return False
         last_sign_of_life = time.monotonic() if has_crashed else monitor.last_activity
         return last_sign_of_life - (self.written_at or last_sign_of_life) < SECONDS_TO_EXIT

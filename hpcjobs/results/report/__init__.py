@@ -47,7 +47,7 @@ def write_report(
 
 def _title(source: Source, selection: Selection) -> str:
     seeds = f"seeds {format_seeds(selection.seeds)}" if selection.seeds else ""
-    whole = source.pattern if isinstance(source, FileSource) else source.layout.project.name
+    whole = ", ".join(source.patterns) if isinstance(source, FileSource) else source.layout.project.name
     words = [selection.job or whole, format_label(selection.params), seeds]
     return " ".join(filter(None, words))
 

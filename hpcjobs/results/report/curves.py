@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...records.columns import STEPS, flatten
 from ...records.fingerprints import CURVES
-from ...records.rows import STEPS, flatten
 from ...records.values import LARGEST
 
 MAX_BYTES = 4 << 20

@@ -93,7 +93,9 @@ def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str
     chosen = [states[run] for run in runs]
     # A job with no result still has curves, failures and costs.
     has_results = metrics or have_results(chosen)
-    summaries = _by_group(summarise(recorded_groups(config, catalog, chosen), metrics) if has_results else [])
+    summaries = _by_group(
+        summarise(recorded_groups(config, catalog, chosen, metrics), metrics) if has_results else []
+    )
     members: dict[GroupKey, list[RunState]] = {}
     for run, state in states.items():
         members.setdefault((run.job, run.group), []).append(state)
@@ -120,7 +122,7 @@ def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str
 
 
 def _external_groups(files: FileSource, selection: Selection, metrics: Sequence[str]) -> list[ReportGroup]:
-    found = external_groups(files, selection)
+    found = external_groups(files, selection, metrics)
     if not found:
         raise InputError("no file matches those parameters. Leave them out to report on all.")
     summaries = _by_group(summarise(found, metrics))

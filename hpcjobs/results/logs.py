@@ -1,0 +1,196 @@
+"""Read event files and long logs as a stream, so that memory does not grow with their size."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import itertools
+import json
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, cast
+
+from ..records.columns import EPISODES, MONITOR, NULL, STEPS, TASKS, Scalars, flatten, step_column
+from ..records.metric_names import split_metric
+from ..records.tables import COMMENT, CUT_OFF, FileContent, Unreadable, is_json, split_table
+from ..records.values import printable
+from .events import Point, Restart, event_points
+
+MOST_LOG_BYTES = 2 << 30
+MOST_VALUES = 5_000_000  # That one run keeps.
+FEW_VALUES = 100_000  # Up to here a log keeps every metric, and then only those that were asked for.
+LONGEST_LINE = 1 << 20
+
+
+class NoPlainLog(Exception):
+    """The file has tasks, seeds or episodes, or no steps, and so must be read whole."""
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def read_events(paths: Sequence[Path], metrics: Collection[str]) -> FileContent:
+    problems: list[str] = []
+    found = _collect(event_points(paths, problems), metrics, paths[-1])
+    if not found:
+        raise Unreadable(problems[0] if problems else f"{paths[-1]} holds no scalars yet")
+    return FileContent(found, problems[-1] if problems else None)
+
+
+def _collect(
+    points: Iterable[Point | Restart], metrics: Collection[str], path: Path, is_episodes: bool = False
+) -> dict[str, Scalars]:
+    wanted = {name.casefold() for metric in metrics for name in (metric, split_metric(metric)[0])}
+    found: dict[str, Scalars] = {}
+    count = 0
+    for point in points:
+        if isinstance(point, Restart):
+            for name in [point.name] if point.name else found:
+                found[name].forget_from(point.step)
+            continue
+        scalars = found.get(point.name) or found.setdefault(point.name, Scalars(is_episodes))
+        if scalars.is_skipped:
+            continue
+        scalars.steps.append(point.step)
+        scalars.values.append(point.value)
+        count += 1
+        if count % FEW_VALUES == 0 and len(found) > 1:
+            for name in (name for name in found if name.casefold() not in wanted):
+                found[name] = Scalars()
+                found[name].is_skipped = True
+        if count > MOST_VALUES:
+            raise Unreadable(
+                f"{path} has over {MOST_VALUES:,} values. Score a metric that is logged less often"
+            )
+    return found
+
+
+def log_rows(path: Path) -> Iterator[dict[str, Any] | int]:
+    """Each row of a UTF-8 log in JSON Lines or CSV, or the number of a line that cannot be read."""
+    too_long = f"{path} has over {MOST_LOG_BYTES >> 30} GiB. Have the program log less often"
+    if path.stat().st_size > MOST_LOG_BYTES:
+        raise Unreadable(too_long)
+    with io.TextIOWrapper(open_bytes(path), "utf-8-sig", "replace") as stream:
+
+        def lines() -> Iterator[str]:
+            size = 0
+            while line := stream.readline(LONGEST_LINE):
+                if (size := size + len(line)) > MOST_LOG_BYTES:
+                    raise Unreadable(too_long)
+                yield line
+
+        head = list(itertools.islice(rest := lines(), 20))
+        if not "".join(head).strip():
+            return
+        parse = _json_rows if is_json(path, "".join(head)) else _table_rows
+        yield from parse(path, head, rest)
+
+
+def _json_rows(path: Path, head: Sequence[str], rest: Iterable[str]) -> Iterator[dict[str, Any] | int]:
+    for number, line in enumerate(itertools.chain(head, rest), 1):
+        try:
+            row = json.loads(line)
+            yield (flatten(row) if line.count("{") > 1 else row) if isinstance(row, dict) else number
+        except (ValueError, RecursionError):
+            if line.strip():
+                yield number
+
+
+def _table_rows(path: Path, head: Sequence[str], rest: Iterable[str]) -> Iterator[dict[str, Any] | int]:
+    separator, ((header_line, header), *_) = split_table(path, "".join(head))
+    body = (line.replace("\0", "") for line in itertools.chain(head[header_line:], rest))
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if len(cells) == len(header) and cells != header:
+                yield {
+                    name: _number_or_text(cell)
+                    for name, cell in zip(header, cells, strict=True)
+                    if name and cell
+                }
+            elif any(cells) and cells != header and not COMMENT.match(cells[0]):
+                yield header_line + reader.line_num
+    except csv.Error as error:
+        raise Unreadable(f"{path}:{header_line + reader.line_num} is not valid CSV: {error}") from None
+
+
+def _number_or_text(cell: str) -> float | str:
+    try:
+        return float(cell)
+    except ValueError:
+        return cell
+
+
+def read_long_log(
+    paths: Sequence[Path], metrics: Collection[str], text_columns: Sequence[str]
+) -> FileContent:
+    """Raises NoPlainLog unless each row is a step of one run, or an episode in one monitor file."""
+    first = next(log_rows(paths[0]), 0)
+    is_monitor = isinstance(first, dict) and first.keys() >= {*MONITOR}
+    if isinstance(first, int) or (is_monitor and len(paths) > 1):
+        raise NoPlainLog
+    names = {*TASKS, *EPISODES, "seed", *map(str.lower, text_columns)}
+    constants, problems = dict(first), list[str]()
+    points = _row_points(_whole_rows(paths, problems), is_monitor, constants, names, paths[-1])
+    found = _collect(points, metrics, paths[-1], is_monitor)
+    if not found:
+        raise NoPlainLog
+    settings = {name: value for name, value in constants.items() if name.lower() in names}
+    return FileContent(found | settings, problems[-1] if problems else None)
+
+
+def _whole_rows(paths: Sequence[Path], problems: list[str]) -> Iterator[dict[str, Any]]:
+    """Only a file's last line may be unreadable."""
+    for path in paths:
+        bad_line = 0
+        for row in log_rows(path):
+            if bad_line:
+                raise Unreadable(f"{path}:{bad_line} is no whole row. Mend that line, or remove it")
+            if isinstance(row, int):
+                bad_line = row
+            else:
+                yield row
+        if bad_line and path == paths[-1]:
+            problems.append(CUT_OFF.format(path=path, line=bad_line))
+
+
+def _row_points(
+    rows: Iterable[dict[str, Any]], is_monitor: bool, constants: dict[str, Any], names: set[str], path: Path
+) -> Iterator[Point]:
+    """`constants` is left with the columns that never change. Those in `names` must be among them."""
+    axis, step, known = None, 0.0, set(constants)
+    seen: set[str] = set()  # The metrics that have had a number.
+    for number, row in enumerate(rows):
+        axis = axis or step_column(row)
+        before, at = step, row.get("l" if is_monitor else axis or "")
+        if not isinstance(at, int | float) or not abs(at) < 1e18:
+            if axis or number > 100:
+                raise NoPlainLog
+            continue
+        step = step + at if is_monitor else at
+        for name in [name for name, value in constants.items() if row.get(name, value) != value]:
+            del constants[name]
+            if name.lower() in names:
+                raise NoPlainLog
+            if step < before and name != axis:
+                shown = printable(name)
+                raise Unreadable(
+                    f"{path} has rows that differ in {shown}. Add --group-by {shown}, or split it"
+                )
+        if not known.issuperset(row):
+            if any(name.lower() in names for name in row.keys() - known):
+                raise NoPlainLog
+            known.update(row)
+        for name, value in row.items():
+            if name == axis or name.lower() in STEPS:
+                continue
+            if isinstance(value, int | float):
+                seen.add(name)
+                yield Point(name, step, value if abs(value) < 1e300 else math.nan)
+            elif name in seen and isinstance(value, str) and value:
+                raise NoPlainLog  # Such as "62%", which only the reader of whole tables knows.
+            elif name in seen and value is None:
+                yield Point(name, step, NULL)
