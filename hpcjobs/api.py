@@ -21,6 +21,7 @@ from .request import (
     SweepSource,
     as_text,
     open_project,
+    picked,
     recorded_request,
     script_arguments,
     selection,
@@ -39,12 +40,14 @@ if TYPE_CHECKING:
     from .diagnostics.checks import CheckResult
     from .dispatch.accept import Acceptance
     from .dispatch.clean import CleanPlan
+    from .dispatch.remove import Removal
     from .dispatch.submit import PreparedSubmit, SubmitRequest, SubmitResult
     from .importer.convert import Imported
     from .importer.lint import Finding as LintFinding
     from .plan.groups import Group
     from .records.layout import Run
     from .results.comparison import Comparison
+    from .results.overview import Overview
     from .results.source import Source
     from .results.summary import Summary
 
@@ -53,6 +56,7 @@ log = logging.getLogger("hpcjobs")
 Params = Mapping[str, object] | None
 Names = str | Sequence[str] | None
 JobName = str | os.PathLike[str]  # A job's name, or the path of an sbatch script.
+JobNames = JobName | int | Sequence[JobName | int] | None  # Also the names and numbers of experiments.
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,8 @@ class Project:
         deps: bool = True,
         redo: bool = False,
         recorded: bool = False,
+        name: str | None = None,
+        note: str | None = None,
     ) -> Submitted:
         """Start the runs, and what they need, unless done or live. A local site always waits.
 
@@ -145,6 +151,8 @@ class Project:
             deps=deps,
             redo=redo,
             recorded=recorded,
+            name=name,
+            note=note,
             allow_script=True,
         )
         return self._submitted(self.start(request, wait))
@@ -191,7 +199,7 @@ class Project:
 
     def collect(
         self,
-        job: JobName | None = None,
+        job: JobNames = None,
         seeds: Seeds = None,
         params: Params = None,
         *,
@@ -199,7 +207,7 @@ class Project:
         by_task: bool = False,
         strict: bool = False,
         stale: bool = False,
-        files: str | None = None,
+        files: Names = None,
         group_by: Names = None,
     ) -> pandas.DataFrame:
         """A row for each group and metric: its parameters, its summary, and each seed's value.
@@ -223,7 +231,7 @@ class Project:
         baseline: float | None = None,
         metric: str | None = None,
         lower_is_better: bool | None = None,
-        files: str | None = None,
+        files: Names = None,
         group_by: Names = None,
     ) -> pandas.DataFrame:
         """A row for each comparison: the difference, its interval and the verdict."""
@@ -237,24 +245,26 @@ class Project:
 
     def report(
         self,
-        job: JobName | None = None,
+        job: JobNames = None,
         seeds: Seeds = None,
         params: Params = None,
         *,
         output: str | os.PathLike[str] = "report.html",
         plots: str | os.PathLike[str] | None = None,
         metric: Names = None,
-        files: str | None = None,
+        files: Names = None,
         group_by: Names = None,
+        curves: Names = None,
+        labels: Names = None,
+        spread: str = "std",
     ) -> list[Path]:
         """Write one HTML page, and its plots as PDF and PNG in `plots`. Returns the files, page first."""
-        from .results.report import write_report
+        from .results.report import ReportOptions, write_report
 
         with self._source(files, group_by) as source:
-            chosen = self._selection(job, seeds, params)
-            return write_report(
-                source, chosen, Path(output), _as_list(metric), Path(plots) if plots else None
-            )
+            chosen = self._selection(job, seeds, params, source)
+            options = ReportOptions(_as_list(metric), _as_list(curves), _as_list(labels), spread)
+            return write_report(source, chosen, Path(output), options, Path(plots) if plots else None)
 
     # Starting and stopping runs
 
@@ -339,17 +349,47 @@ class Project:
         with self._errors_and_umask():
             return remove_files(plan)
 
+    def plan_removal(self, jobs: JobNames, params: Params) -> Removal:
+        from .dispatch.remove import plan_removal
+
+        with self._errors_and_umask() as config:
+            return plan_removal(config, self._selection(jobs, None, params))
+
+    def remove(self, plan: Removal) -> None:
+        from .dispatch.remove import remove
+
+        with self._errors_and_umask():
+            remove(plan)
+
     # States and results
 
-    def states(self, job: JobName | None, seeds: Seeds, params: Params) -> list[RunState]:
+    def states(self, job: JobNames, seeds: Seeds, params: Params) -> list[RunState]:
+        with self._errors_and_umask() as config:
+            return self._states_in(Catalog(config.layout), self._selection(job, seeds, params))
+
+    def _states_in(self, catalog: Catalog, chosen: Selection) -> list[RunState]:
+        config = self.config
+        # An edit to a script is a change too.
+        if any(name not in config.jobs for name in catalog.jobs()):
+            from .importer.as_is import with_recorded_scripts
+
+            config = with_recorded_scripts(config, None)
+        return states_of(config, catalog, chosen)
+
+    def overviews(self, jobs: JobNames, params: Params) -> list[Overview]:
+        from .results.overview import overviews
+
         with self._errors_and_umask() as config:
             catalog = Catalog(config.layout)
-            # An edit to a script is a change too.
-            if any(name not in config.jobs for name in catalog.jobs()):
-                from .importer.as_is import with_recorded_scripts
+            return overviews(config, catalog, self._states_in(catalog, self._selection(jobs, None, params)))
 
-                config = with_recorded_scripts(config, None)
-            return states_of(config, catalog, self._selection(job, seeds, params))
+    def differences(self, jobs: JobNames, params: Params) -> list[str]:
+        from .results.differences import difference_lines
+
+        with self._errors_and_umask() as config:
+            catalog, chosen = Catalog(config.layout), self._selection(jobs, None, params)
+            runs = sorted(select(config, catalog, chosen), key=lambda run: chosen.place(*run[:2]))
+            return list(difference_lines(catalog, runs, config.secret_values))
 
     def refresh(self, states: Sequence[RunState]) -> list[RunState]:
         with self._errors_and_umask() as config:
@@ -368,11 +408,11 @@ class Project:
 
     def summaries(
         self,
-        job: JobName | None,
+        job: JobNames,
         seeds: Seeds,
         params: Params,
         metric: Names,
-        files: str | None,
+        files: Names,
         group_by: Names,
         stale: bool = False,
     ) -> list[Summary]:
@@ -381,7 +421,9 @@ class Project:
 
         with self._source(files, group_by) as source:
             metrics = _as_list(metric)
-            return summarise(groups_of(source, self._selection(job, seeds, params), metrics, stale), metrics)
+            return summarise(
+                groups_of(source, self._selection(job, seeds, params, source), metrics, stale), metrics
+            )
 
     def check_summaries(self, summaries: Sequence[Summary], strict: bool) -> None:
         """Log their warnings. With `strict`, raise if there is one, or if a seed is missing."""
@@ -403,14 +445,16 @@ class Project:
         baseline: float | str | None,
         metric: str | None,
         lower_is_better: bool | None,
-        files: str | None,
+        files: Names,
         group_by: Names,
     ) -> list[Comparison]:
         from .results.comparison import CompareRequest, compare
 
         with self._source(files, group_by) as source:
-            chosen = self._selection(job, seeds, params)
-            reference = self._selection(against_job, None, against) if against or against_job else None
+            chosen = self._selection(job, seeds, params, source)
+            reference = (
+                self._selection(against_job, None, against, source) if against or against_job else None
+            )
             return compare(source, CompareRequest(chosen, metric, reference, baseline, lower_is_better))
 
     def check_comparisons(self, comparisons: Sequence[Comparison]) -> None:
@@ -521,7 +565,7 @@ class Project:
             yield self.config
 
     @contextlib.contextmanager
-    def _source(self, files: str | None, group_by: Names) -> Iterator[Source]:
+    def _source(self, files: Names, group_by: Names) -> Iterator[Source]:
         """Results that were made elsewhere need no hpcjobs.yaml."""
         from .results.source import file_source
 
@@ -532,14 +576,13 @@ class Project:
             with self._errors_and_umask() as config:
                 yield config
 
-    def _selection(self, job: JobName | None, seeds: Seeds, params: Params) -> Selection:
-        """A script's path stands for the job made of it. No job's name has a dot or a slash."""
-        name = os.fspath(job) if job else None
-        if name and ("." in name or "/" in name):
-            from .importer.naming import script_job_name
-
-            name = script_job_name(self.config.folder, name)
-        return selection(name, seeds, params)
+    def _selection(
+        self, job: JobNames, seeds: Seeds, params: Params, source: Source | None = None
+    ) -> Selection:
+        words = [str(word) for word in (job if isinstance(job, list | tuple) else [job]) if word]
+        if not words or (source and not isinstance(source, Config)):
+            return selection(" ".join(words) or None, seeds, params)
+        return picked(self.config, words, seeds, params)
 
     def _submitted(self, result: SubmitResult) -> Submitted:
         return Submitted(

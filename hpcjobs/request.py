@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,9 @@ from .config.text import as_written
 from .config.units import parse_seeds
 from .errors import InputError, suggest
 from .plan.resolving import check_jobs
+from .records.secrets import redact
 from .status.select import Selection
+from .store.catalog import Catalog
 
 if TYPE_CHECKING:
     from .dispatch.submit import SubmitRequest
@@ -119,6 +122,8 @@ def submit_request(
     deps: bool = True,
     redo: bool = False,
     arguments: Sequence[str] = (),
+    name: str | None = None,
+    note: str | None = None,
 ) -> SubmitRequest:
     """What is given here wins over the sweep's file. `arguments` are for a script that runs as it is.
 
@@ -159,8 +164,49 @@ def submit_request(
         for value in filter(None, (group.values.get(ALL_ARGUMENTS) for group in groups)):
             check_quoting(target, as_written(value.text))
     return SubmitRequest(
-        config, [(group, chosen) for group in groups], force, deps, max_running or stored.max_running, redo
+        config,
+        [(group, chosen) for group in groups],
+        force,
+        deps,
+        max_running or stored.max_running,
+        redo,
+        *_name_and_note(config, name, note),
     )
+
+
+def _name_and_note(config: Config, name: str | None, note: str | None) -> tuple[str | None, str | None]:
+    name, note = (text and " ".join(text.split()) for text in (name, note))
+    for option, text, most in (("--name", name, 60), ("--note", note, 1000)):
+        if text and (len(text) > most or not text.isprintable()):
+            raise InputError(f"{option} takes up to {most:,} printable characters.")
+        if text and redact(text, config.secret_values) != text:
+            raise InputError(f"{option} seems to hold a secret, which would be stored. Leave that out.")
+    if name and re.fullmatch(r"#?[0-9]+", name):
+        raise InputError(f'--name: "{name}" would be taken for the number of an experiment. Add a letter.')
+    return name, note
+
+
+def picked(
+    config: Config, words: Sequence[str], seeds: Seeds, params: Mapping[str, object] | None
+) -> Selection:
+    """Each word is a job, an experiment's name or number, or the path of a script that was submitted."""
+    only: list[tuple[str, str | None]] = []
+    catalog = Catalog(config.layout)
+    for word in words:
+        is_job = word in config.jobs and (config.layout.records / word).exists()
+        if found := [] if is_job else catalog.experiments.find(word):
+            only += found
+        elif re.fullmatch(r"#?[0-9]+", word):
+            raise InputError(f"no experiment has the number {word}. `hpcjobs list` shows them.")
+        elif "." in word or "/" in word:  # No job's name has either.
+            from .importer.naming import script_job_name
+
+            only.append((script_job_name(config.folder, word), None))
+        else:
+            only.append((word, None))
+    jobs = {job for job, _ in only}
+    job = jobs.pop() if len(jobs) == 1 else None
+    return replace(selection(job, seeds, params), only=() if only == [(job, None)] else only)
 
 
 def recorded_request(
@@ -176,14 +222,14 @@ def recorded_request(
         )
     given = {full_key(config, config.job(job), key): text for key, text in as_text(params).items()}
     own = {key: text for key, text in given.items() if key.startswith(f"{job}.")}
-    picked = {key: text for key, text in given.items() if key not in own}
+    upstream = {key: text for key, text in given.items() if key not in own}
     # `outline` takes one value for each key. Only a path's can change which jobs are needed.
     paths = {
         key: text for key, text in own.items() if config.jobs[job].params[key[len(job) + 1 :]].type == "path"
     }
     requests = [
         submit_request(replace(config, pinned=pinned), job, done, own, **options)
-        for pinned, done in recorded_bases(config, job, paths, picked, read_seeds(seeds))
+        for pinned, done in recorded_bases(config, job, paths, upstream, read_seeds(seeds))
     ]
     targets = [target for request in requests for target in request.targets]
     return replace(requests[0], config=config, targets=targets, force=requests[0].force or requests[0].redo)

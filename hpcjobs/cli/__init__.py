@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..errors import Error, plain_errors, suggest
-from . import diagnostics, files, logs, results, status, submit
+from . import diagnostics, experiments, files, logs, results, status, submit
 from .options import config_option, printable
 
 COMMANDS = (
@@ -27,6 +27,9 @@ COMMANDS = (
     results.collect,
     results.compare,
     results.report,
+    experiments.list_,
+    experiments.diff,
+    experiments.rm,
     submit.clean,
     diagnostics.doctor,
     diagnostics.preflight,

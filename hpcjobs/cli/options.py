@@ -53,9 +53,11 @@ def resource_options(command: Command) -> Command:
     return command
 
 
-def run_arguments(job_is_required: bool = False) -> Callable[[Command], Command]:
+def run_arguments(job_is_required: bool = False, several: bool = False) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
-        metavar = "JOB [KEY=VALUE]..." if job_is_required else "[JOB] [KEY=VALUE]..."
+        metavar = (
+            "JOB [KEY=VALUE]..." if job_is_required else f"[JOB]{'...' if several else ''} [KEY=VALUE]..."
+        )
         text = "Like 0-2, 1,5,9351 or 0-8:2. By default, " + ("0." if job_is_required else "all.")
         command = click.option("--seeds", "--seed", "seeds", metavar="LIST", help=text)(
             config_option(command)
@@ -63,6 +65,13 @@ def run_arguments(job_is_required: bool = False) -> Callable[[Command], Command]
         return click.argument("words", nargs=-1, metavar=metavar, shell_complete=_complete)(command)
 
     return decorate
+
+
+def experiment_arguments(command: Command) -> Command:
+    metavar = "[JOB|NAME|NUMBER]... [KEY=VALUE]..."
+    return click.argument("words", nargs=-1, metavar=metavar, shell_complete=_complete)(
+        config_option(command)
+    )
 
 
 def job_argument(command: Command) -> Command:
@@ -99,6 +108,11 @@ def printable(message: str) -> str:
     return spelt_out(redact(message))
 
 
+def print_text(text: str) -> None:
+    # A name that is not UTF-8 reaches Python as lone surrogates.
+    click.echo(text.encode(errors="backslashreplace"), nl=False)
+
+
 def coloured(text: str, colour: str) -> str:
     """click drops the colour where the output is no terminal."""
     return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour)
@@ -129,6 +143,12 @@ def split_words(words: Sequence[str]) -> tuple[str | None, dict[str, str]]:
             raise InputError(f"{key} is given twice. Keep one.")
         params[key] = value
     return job, params
+
+
+def split_jobs(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """For commands that take several jobs or experiments."""
+    count = next((place for place, word in enumerate(words) if "=" in word), len(words))
+    return list(words[:count]), split_words(words[count:])[1]
 
 
 def sweep_options(command: Command) -> Command:

@@ -72,7 +72,7 @@ def explain(words: tuple[str, ...], seeds: str | None) -> None:
       hpcjobs explain train --seeds 1
     """
     from ..records.layout import format_seeds
-    from ..results.labels import format_label
+    from ..results.labels import format_label, picking_labels
     from ..status.explain import explain as lines_for
     from ..status.explain import group_alike
     from . import tables
@@ -80,6 +80,7 @@ def explain(words: tuple[str, ...], seeds: str | None) -> None:
     project = options.project()
     states = require_states(project, words, seeds)
     labels = tables.labels_of(states)
+    picking = picking_labels({tables.key_of(state): state.record.files.spec.params for state in states})
     with_cause = (
         [state for state in states if state.cause or state.outdated or tables.has_failed(state)]
         if seeds is None
@@ -97,7 +98,7 @@ def explain(words: tuple[str, ...], seeds: str | None) -> None:
             click.echo(f"{group} seeds {listed}: {state.with_cause}, shown for seed {run.seed}")
         else:
             click.echo(f"{tables.title(state, label)}: {state.with_cause}")
-        for line in lines_for(state, label, project.config.secret_values, alike):
+        for line in lines_for(state, picking[tables.key_of(state)], project.config.secret_values, alike):
             click.echo(f"  {line}")
     if hidden := sum(map(len, shown[MOST_EXPLAINED:])):
         click.echo(f"\n{hidden} more are not shown. Pick them with --seeds.", err=True)

@@ -82,10 +82,12 @@ def _start(project: Project, request: SubmitRequest, wait: bool, dry_run: bool) 
 @click.option(
     "--recorded", is_flag=True, help="Run on every upstream run that is done, over all sweeps, and make none."
 )
+@click.option("--name", metavar="TEXT", help="What tables call these runs. It is no part of their identity.")
+@click.option("--note", metavar="TEXT", help="A remark, which `list` and the report show.")
 @options.site_option
 @options.resource_options
 def submit(
-    words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, no_deps: bool, **flags: bool
+    words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, no_deps: bool, **flags: object
 ) -> None:
     """Start a job, and whatever it needs that is not done. JOB may be an sbatch script.
 
@@ -177,16 +179,6 @@ def cancel(words: tuple[str, ...], seeds: str | None, force: bool) -> None:
     click.echo(f"Cancelled {describe_runs(runs)}." if runs else "No such run of yours is live.", err=True)
 
 
-def _size(count: float) -> str:
-    if count < 1024:
-        return f"{count:.0f} B"
-    for unit in ("KiB", "MiB", "GiB"):
-        count /= 1024
-        if count < 1024:
-            return f"{count:.1f} {unit}"
-    return f"{count / 1024:.1f} TiB"
-
-
 @click.command()
 @options.run_arguments()
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
@@ -201,6 +193,7 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
     Example:
       hpcjobs clean train h=4
     """
+    from ..config.units import format_bytes
     from ..plan.runs import describe_runs
 
     project = options.project()
@@ -216,7 +209,7 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
         what = (
             f"{describe_runs(item.run for item in items if item.run)} ({key[1]})" if key else "code snapshots"
         )
-        click.echo(f"{_size(sum(item.size for item in items)):>10}  {what}")
+        click.echo(f"{format_bytes(sum(item.size for item in items)):>10}  {what}")
         names = [path.relative_to(item.top) for item in items for path in item.files]
         listed = names if dry_run else names[:MOST_LISTED]
         for name in listed:
@@ -227,5 +220,5 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
         return
     if not yes and not sys.stdin.isatty():
         raise InputError("there is no terminal to ask on. Add --yes to remove these.")
-    if yes or click.confirm(f"Remove {_size(sum(item.size for item in removable))}?", err=True):
-        click.echo(f"Removed {_size(project.clean(plan))}.", err=True)
+    if yes or click.confirm(f"Remove {format_bytes(sum(item.size for item in removable))}?", err=True):
+        click.echo(f"Removed {format_bytes(project.clean(plan))}.", err=True)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import shutil
 import sys
-import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -19,9 +17,21 @@ from ..plan.runs import Plan, describe_runs
 from ..records.advice import command_line, picking
 from ..records.layout import Run, format_seeds
 from ..records.secrets import redact
-from ..results.labels import GroupKey, align_columns, distinguishing_labels, format_label
+from ..results.labels import (
+    LABEL_WIDTH,
+    Described,
+    Label,
+    align_columns,
+    differing_params,
+    fit_columns,
+    format_label,
+    short_labels,
+    terminal_width,
+    wrapped,
+)
 from ..status.state import LIVE, RunState, describe_changes
 from ..status.states import CODE_CHANGED
+from ..store.experiments import GroupKey
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -32,8 +42,13 @@ if TYPE_CHECKING:
 _COLOURS = {"done": "green", "failed": "red", "running": "cyan", "stale": "yellow", "skipped": "yellow"}
 
 
-def labels_of(states: Sequence[RunState]) -> dict[GroupKey, dict[str, str]]:
-    return distinguishing_labels({state.record.run[:2]: state.record.files.spec.params for state in states})
+def _described(states: Sequence[RunState]) -> dict[GroupKey, Described]:
+    records = {state.record.run[:2]: state.record for state in states}
+    return {key: Described(record.files.spec.params, record.experiment) for key, record in records.items()}
+
+
+def labels_of(states: Sequence[RunState]) -> Mapping[GroupKey, Label]:
+    return short_labels(_described(states)).of
 
 
 def key_of(state: RunState) -> GroupKey:
@@ -67,7 +82,9 @@ def _note(bucket: Sequence[RunState]) -> str:
 
 def table(states: Sequence[RunState]) -> list[str]:
     """One row for the seeds of a group that are in the same state."""
-    labels = labels_of(states)
+    jobs = dict.fromkeys(state.record.run.job for state in states)
+    room = terminal_width() - 42 - max(map(len, jobs), default=0)
+    labels = short_labels(_described(states), min(LABEL_WIDTH, max(24, room)))
     rows = [["job", "seeds", "state", "elapsed", "attempts", ""]]
     for bucket in _buckets(states):
         first = bucket[0]
@@ -80,23 +97,21 @@ def table(states: Sequence[RunState]) -> list[str]:
         elapsed = max((seconds for state in timed if (seconds := state.elapsed) is not None), default=None)
         rows.append(
             [
-                f"{first.record.run.job} {format_label(labels[key_of(first)])}".strip(),
-                format_seeds(state.record.run.seed for state in bucket) or "-",
+                f"{first.record.run.job} {format_label(labels.of[key_of(first)])}".strip(),
+                _seeds(bucket),
                 first.state if first.verified else f"{first.state}?",
                 "-" if elapsed is None else format_seconds(elapsed),
                 str(max(state.attempts for state in bucket)),
                 _note(bucket),
             ]
         )
-    lines, width = list(align_columns(rows)), shutil.get_terminal_size((0, 0)).columns
-    if not width or all(len(line) <= width for line in lines):
-        return lines
-    # On a narrow terminal each note goes below its row.
-    wrap = textwrap.TextWrapper(
-        width, initial_indent="  ", subsequent_indent="  ", break_long_words=False
-    ).wrap
-    bare = align_columns([row[:-1] for row in rows])
-    return [line for head, row in zip(bare, rows, strict=True) for line in (head, *wrap(row[-1]))]
+    usual = (f"{job}, {text}" for job in jobs for text in labels.usual_line(job))
+    return [*fit_columns(rows), *(line for text in usual for line in wrapped(text))]
+
+
+def _seeds(bucket: Sequence[RunState]) -> str:
+    listed = format_seeds(state.record.run.seed for state in bucket) or "-"
+    return listed if len(listed) <= 24 else f"{listed[:12].rpartition(',')[0]},… ({len(bucket):,})"
 
 
 def advice(states: Sequence[RunState]) -> Iterator[str]:
@@ -206,7 +221,7 @@ def _plan_table(plan: Plan) -> Iterator[str]:
         for run in (run for run in runs if run[:2] in seeds):
             seeds[run[:2]][place].append(run)
     groups = {run[:2]: plan.groups[run] for run in plan.whole_runs}
-    labels = distinguishing_labels({key: group.params for key, group in groups.items()})
+    labels = differing_params({key: group.params for key, group in groups.items()})
     rows = [["job", "start", "live", "done", "nodes", "gpu", "cpus", "mem", "time"]]
     for key, group in groups.items():
         asked = next(iter(group.shards), group).job.resources

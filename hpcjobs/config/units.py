@@ -91,3 +91,13 @@ def parse_word(text: str) -> str:
     if not re.fullmatch(r"\w[\w.,+:@/-]*", text, re.ASCII):
         raise ValueError(f'"{text}" must be one word of letters, digits and . _ - + : / @')
     return text
+
+
+def format_bytes(count: float) -> str:
+    if count < 1024:
+        return f"{count:.0f} B"
+    for unit in ("KiB", "MiB", "GiB"):
+        count /= 1024
+        if count < 1024:
+            return f"{count:.1f} {unit}"
+    return f"{count / 1024:.1f} TiB"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..config.project import Config
 from ..errors import InputError
+from ..plan.groups import HASH_DIGITS
 from ..plan.sweeps import full_key
 from ..records.contents import manifest_id, some_names
 from ..records.formats import FAILED_AT_EXIT, Acceptances, Failure, load, save
@@ -128,6 +129,12 @@ def _rename(config: Config, request: AcceptRequest) -> dict[Run, Acceptance]:
 def _match_definitions(config: Config, request: AcceptRequest) -> DefinitionMatcher:
     catalog, selection = Catalog(config.layout), request.selection
     given = {_full_name(config, selection.job, key): text for key, text in selection.params.items()}
+    if len(selection.only) > 1:
+        raise InputError(
+            "that name stands for several experiments. Accept each by its number, or name the job."
+        )
+    if selection.only and (group := selection.only[0][1]):
+        given["group"] = group[-HASH_DIGITS:]
     matcher = DefinitionMatcher(config, catalog, given, config.aliases())
     if request.runs:
         return matcher

@@ -67,7 +67,7 @@ def plan_clean(config: Config, selection: Selection) -> CleanPlan:
     states, user = shown_states(catalog, all_runs(catalog)), this_process()["user"]
     live = [state.record for state in states.values() if state.live]
     resumable = [state.record for state in states.values() if _can_resume(config, state)]
-    for_live, for_resumable = _needed(live, states), _needed(resumable, states)
+    for_live, for_resumable = needed_by(live, states), needed_by(resumable, states)
     for run in select(config, catalog, selection):
         record = states[run].record
         if run in for_live:
@@ -109,7 +109,7 @@ def _can_repeat(recorded: GroupResolver, record: RunRecord) -> bool:
         return False
 
 
-def _needed(records: Sequence[RunRecord], every: Collection[Run]) -> set[Run]:
+def needed_by(records: Sequence[RunRecord], every: Collection[Run]) -> set[Run]:
     """These runs, and those whose folders they read."""
     needed = {run for record in records for run in (record.run, *record.files.upstream)}
     # A run may also name another's folder by its path, as in checkpoint=...

@@ -12,7 +12,7 @@ from typing import Any
 from ..config.project import Config
 from ..errors import InputError, suggest
 from ..plan.runs import describe_runs
-from ..records.formats import load_fields, save
+from ..records.formats import ExperimentList, load, load_fields, save
 from ..records.layout import Layout, names_in, shard_of
 from ..records.run_files import out_variable
 from ..status.select import with_downstream
@@ -46,6 +46,11 @@ def rename_job(layout: Layout, catalog: Catalog, old: str, new: str) -> None:
     files += [path for job in {run.job for run in runs} for path in layout.submissions(job).glob("*.json")]
     files += [layout.aliases, *layout.path_claims("").glob("*/*/writer.json")]
     _rewrite(files, old, new)
+    if listed := load(ExperimentList, layout.experiments):
+        groups = {
+            re.sub(rf"^{re.escape(old)}/", f"{new}/", key): entry for key, entry in listed.groups.items()
+        }
+        save(layout.experiments, listed._replace(groups=groups))
     # A checkpoint may hold the path of its run's folder, so the old path goes on working.
     if (layout.runs / old).is_dir() and not (layout.runs / old).is_symlink():
         _merge(layout.runs / old, layout.runs / new)

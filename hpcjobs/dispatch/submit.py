@@ -34,7 +34,7 @@ log = logging.getLogger("hpcjobs")
 class SubmitRequest:
     """`config` is the project's, with the job added if that is a user's sbatch script.
 
-    `redo` starts afresh what is outdated.
+    `redo` starts afresh what is outdated. `name` and `note` are for the targets, also if those are done.
     """
 
     config: Config
@@ -43,6 +43,8 @@ class SubmitRequest:
     deps: bool = True
     max_running: int | None = None
     redo: bool = False
+    name: str | None = None
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,9 @@ def submit(request: SubmitRequest, wait: bool, progress: Progress) -> SubmitResu
         # These wait behind an upstream run that has failed or is about to be redone.
         stop([states[run] for run in plan.start if states[run].live], "replaced by a new submission")
         record_intent(config, plan, prepared.arrays)
+        if request.name is not None or request.note is not None:
+            keys = [(group.job.name, group.name) for group, _ in request.targets]
+            Catalog(layout).experiments.describe(keys, name=request.name, note=request.note)
         backend.submit(prepared.arrays)
     backend.request_notice(plan, states)
     final_states = backend.wait(plan, progress) if wait or config.site.is_local else None

@@ -91,7 +91,7 @@ class RunJob(Job[Any]):
         )
 
     def results(self) -> list[Any]:
-        """The job's `result` file, parsed, or the paths of the logs that it names. None if it declares none."""
+        """The job's `result`: parsed if it is JSON, or else the paths of its logs. None if it has none."""
         error = self.exception()
         if error:
             raise error

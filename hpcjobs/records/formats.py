@@ -113,6 +113,13 @@ class Aliases(NamedTuple):
     definitions: Dict[str, Dict[str, str]]
 
 
+class ExperimentList(NamedTuple):
+    """`groups` maps from JOB/GROUP to its `number`, `name` and `note`, each of which may be absent."""
+
+    groups: Dict[str, Dict[str, Any]]
+    last_number: int
+
+
 class RootOwner(NamedTuple):
     """The records that describe the run folders under a root. `root` tells a copy of it from the original."""
 

@@ -100,6 +100,7 @@ class Layout:
         self.diagnostics = root / "diagnostics"
         self.texts = records / ".contents" / "texts"
         self.aliases = records / ".aliases.json"
+        self.experiments = records / ".experiments.json"
 
     def name_of(self, path: Union[Path, str]) -> str:
         """A path inside the project is stored without the project's own, so that the project can move."""

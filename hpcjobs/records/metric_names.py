@@ -97,6 +97,14 @@ def _quantity(metric: str) -> str:
     return nouns[-1] if nouns else ""
 
 
+def kind_of(metric: str) -> str:
+    """What is measured, in one word for all the ways that trainers spell it. If that is unclear, its key."""
+    quantity = _quantity(metric)
+    synonyms = {"success": "success(es)?|pass|solved?", "return": "returns?|rewards?|rew|r"}
+    word = next((word for word, spellings in synonyms.items() if re.fullmatch(spellings, quantity)), quantity)
+    return word or split_metric(metric)[0]
+
+
 def is_lower_better(metric: str) -> Optional[bool]:
     """None if the name does not tell."""
     quantity = _quantity(metric)

@@ -16,9 +16,9 @@ from ..records.rows import MIN_STEP_FRACTION, Score
 from ..records.values import printable, show, to_number
 from ..status.select import Selection
 from .external import FileSource
-from .formats import labels_of, warning_lines
+from .formats import warning_lines
 from .groups import Seed
-from .labels import format_label
+from .labels import differing_params, format_label
 from .metrics import logged_steps
 from .significance import (
     ALPHA,
@@ -177,8 +177,15 @@ def _pairs_to_compare(source: Source, request: CompareRequest) -> Sequence[tuple
     )
 
 
+def _differing_params(summaries: Sequence[Summary]) -> list[dict[str, str]]:
+    return list(differing_params({(s.job, s.group): s.params for s in summaries}).values())
+
+
 def _against_example(summaries: Sequence[Summary]) -> str:
-    label = max(labels_of(summaries), key=len)
+    labels = _differing_params(summaries)
+    label, experiment = max(labels, key=len), summaries[0].source.experiment
+    if experiment and (len(label) > 2 or labels.count(label) > 1):
+        return f"--against {experiment.number}, by its number in `hpcjobs list`"
     return " ".join(f"--against {shlex.quote(format_label({k: v}))}" for k, v in label.items())
 
 
@@ -197,9 +204,11 @@ def _pair_with_references(
     replaced = {"group", *(key.rpartition(".")[2] for key in against.params)}
     kept = {key: text for key, text in selection.params.items() if key.rpartition(".")[2] not in replaced}
     groups, metrics = [], [picked[0].metric]
-    if kept and against.job in (None, picked[0].job):
+    if kept and against.job in (None, picked[0].job) and not against.only:
         groups = groups_of(source, Selection(job, selection.seeds, {**kept, **against.params}), metrics)
-    groups = groups or groups_of(source, Selection(job, selection.seeds, against.params), metrics)
+    groups = groups or groups_of(
+        source, Selection(job, selection.seeds, against.params, against.only), metrics
+    )
     if not groups:
         raise InputError("no run matches --against. `hpcjobs collect` lists the groups.")
     references = summarise(groups, metrics)
@@ -214,7 +223,9 @@ def _matching_reference(summary: Summary, references: Sequence[Summary]) -> Summ
     """The reference that agrees with this group in the parameters that tell the references apart."""
     own = {name: show(value) for name, value in summary.params.items()}
     matching = [
-        r for r, label in zip(references, labels_of(references), strict=True) if label.items() <= own.items()
+        r
+        for r, label in zip(references, _differing_params(references), strict=True)
+        if label.items() <= own.items()
     ]
     if len(matching) != 1:
         raise InputError(
@@ -256,6 +267,19 @@ def _compare_pair(group: Summary, against: Summary | float, lower_is_better: boo
         tasks=_across_tasks(group, other, bool(lower_is_better)),
         worst_case=_worst_case(comparison, sides, difference) if test else None,
     )
+
+
+def chance_of_difference(one: Summary, other: Summary, lower_is_better: bool) -> float:
+    """The p-value that a verdict rests on, for two scores as they stand. With no test, it is 1."""
+    comparison = Comparison(one, other, lower_is_better)
+    sides = [list(side.overall.scores.values()) for side in comparison.sides]
+    difference, test, _ = _test_difference(comparison, sides)
+    if not test:
+        # Seeds that agree exactly show no noise. That is no reason to take 0% for the equal of 100%.
+        is_plain = difference and min(map(len, sides)) > 1 and not (one.failed or other.failed)
+        return 0 if is_plain else 1
+    worst = _worst_case(comparison, sides, difference)
+    return max(test.p, worst.p if worst else 0)
 
 
 def _replayed_variance(scores: Sequence[Score]) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import struct
 from collections import Counter
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..records.event_records import FOOTER, HEADER, BrokenRecord, small_records
 from ..records.tables import Unreadable
+from .labels import shared_length
 
 # What trainers add to a folder's name each time that they start: a date, a time, a counter, or a node.
 _EACH_START = re.compile(
@@ -56,8 +56,7 @@ def event_points(paths: Sequence[Path], problems: list[str]) -> Iterator[Point |
             if isinstance(point, Point)
         }
         owners.update(tag for _, tag in tags)
-    parts = [Path(name).parts for name in folders.values()]
-    shared = len(list(itertools.takewhile(lambda same: len(set(same)) == 1, zip(*parts, strict=False))))
+    shared = shared_length([Path(name).parts for name in folders.values()])
     ordered, last_steps = sorted(paths, key=_start_time), dict[str, float]()
     for path in ordered:
         own: list[str] = []

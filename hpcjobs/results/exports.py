@@ -10,18 +10,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..records.values import printable
+from ..store.experiments import GroupKey
 from .formats import (
+    described,
     format_interval,
     format_number,
     has_before,
     has_outdated,
     labels_of,
     missing_lines,
-    note_lines,
     seed_name,
     seeds_of,
+    titled_notes,
     titles_of,
 )
+from .labels import Label, full_labels
 from .summary import Series, Summary
 
 FIGURES = ("mean", "std", "ci_low", "ci_high")
@@ -59,9 +62,12 @@ class TableRow:
         return [found.mean, found.std, *(found.ci or (None, None))]
 
 
-def table_rows(summaries: Sequence[Summary], by_task: bool) -> list[TableRow]:
+def table_rows(
+    summaries: Sequence[Summary], by_task: bool, labels: Mapping[GroupKey, Label]
+) -> list[TableRow]:
     rows = []
-    for summary, label in zip(summaries, labels_of(summaries), strict=True):
+    for summary in summaries:
+        label = labels[summary.job, summary.group]
         if by_task:
             rows += [TableRow(summary, label, task, series) for task, series in summary.tasks.items()]
         rows.append(TableRow(summary, label, "all tasks", summary.overall))
@@ -78,7 +84,7 @@ def _parameter_names(rows: Sequence[TableRow]) -> list[str]:
 
 
 def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
-    rows, seeds = table_rows(summaries, by_task), seeds_of(summaries)
+    rows, seeds = table_rows(summaries, by_task, full_labels(described(summaries))), seeds_of(summaries)
     table: list[Column] = [("job", [row.summary.job for row in rows])]
     table += [(column_name(name), [row.label.get(name) for row in rows]) for name in _parameter_names(rows)]
     table.append(("metric", [row.summary.metric for row in rows]))
@@ -96,7 +102,7 @@ def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
         table.append(("notes", ["; ".join(row.summary.notes) for row in rows]))
     if has_outdated(summaries):
         table.append(("outdated", ["; ".join(row.summary.outdated) for row in rows]))
-    return "".join(_csv_line(cells) for cells in _lines(table, len(rows)))
+    return "".join(csv_line(cells) for cells in _lines(table, len(rows)))
 
 
 def _lines(table: Sequence[Column], row_count: int) -> list[list[Any]]:
@@ -105,7 +111,7 @@ def _lines(table: Sequence[Column], row_count: int) -> list[list[Any]]:
     return [[heading for heading, _ in table], *rows]
 
 
-def _csv_line(row: Sequence[Any]) -> str:
+def csv_line(row: Sequence[Any]) -> str:
     # The writer quotes a cell only for the characters of its own line ending, so give it both.
     text = io.StringIO()
     csv.writer(text, lineterminator="\r\n").writerow(map(_escape_formula, row))
@@ -121,7 +127,7 @@ def _escape_formula(cell: object) -> object:
 
 def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]], list[list[str]]]:
     """The lines of a table for a paper, header first, in two halves: text, which is escaped, and numbers."""
-    rows = table_rows(summaries, by_task)
+    rows = table_rows(summaries, by_task, labels_of(summaries).of)
     has_metrics = len({summary.metric for summary in summaries}) > 1
     texts: list[Column] = []
     if len({summary.job for summary in summaries}) > 1:
@@ -151,37 +157,38 @@ def _each_seed(row: TableRow) -> str:
 
 
 def _footnotes(summaries: Sequence[Summary]) -> Iterator[str]:
-    titled = zip(titles_of(summaries), summaries, strict=True)
-    notes = (f"{title}: {text}" for title, summary in titled for text in note_lines(summary))
-    yield from dict.fromkeys(notes)
+    labels = labels_of(summaries)
+    yield from (f"{job}, {line}" for job in labels.usual for line in labels.usual_line(job))
+    for title, note in titled_notes(summaries, titles_of(summaries)):
+        yield f"{title}: {note}" if title else note
 
 
-def _escape_markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", printable(text).replace("&", "&amp;").replace("<", "&lt;"))
 
 
 def as_markdown(summaries: Sequence[Summary], by_task: bool = False) -> str:
     texts, figures = _grid(summaries, by_task)
-    figures[0] = [_escape_markdown(name) for name in figures[0]]
-    rows = [[*map(_escape_markdown, text), *rest] for text, rest in zip(texts, figures, strict=True)]
+    figures[0] = [escape_markdown(name) for name in figures[0]]
+    rows = [[*map(escape_markdown, text), *rest] for text, rest in zip(texts, figures, strict=True)]
     rows.insert(1, ["---"] * len(texts[0]) + ["---:"] * (len(figures[0]) - 2) + ["---"] * 2)
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    notes = "".join(f"- {_escape_markdown(note)}\n" for note in _footnotes(summaries))
+    notes = "".join(f"- {escape_markdown(note)}\n" for note in _footnotes(summaries))
     return f"{table}\n{notes}" if notes else table
 
 
-def _escape_latex(text: str) -> str:
+def escape_latex(text: str) -> str:
     return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(char, char) for char in printable(text)))
 
 
 def as_latex(summaries: Sequence[Summary], by_task: bool = False) -> str:
     texts, figures = _grid(summaries, by_task)
     figures = [
-        [_escape_latex(name) for name in figures[0]],
+        [escape_latex(name) for name in figures[0]],
         *([re.sub(r"(?<!e)-(?=[0-9])", "$-$", cell) for cell in row] for row in figures[1:]),
     ]
     header, *rows = (
-        " & ".join([*map(_escape_latex, text), *rest]) + r" \\"
+        " & ".join([*map(escape_latex, text), *rest]) + r" \\"
         for text, rest in zip(texts, figures, strict=True)
     )
     start = [

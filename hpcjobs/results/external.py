@@ -245,6 +245,8 @@ def _find_files(pattern: str) -> list[_Match]:
     """The files that match, and the expected file of each matching folder that has none."""
     if re.search(r"[{}\0]", _PLACEHOLDER.sub("", pattern)):
         raise InputError(f"--from {pattern}: only a name goes between braces, like seed_{{seed}}.")
+    if not pattern:
+        raise InputError("no file matches an empty --from. Give the path of a result file.")
     if "**" in pattern:
         raise InputError(f"--from {pattern}: ** does not search subfolders. Write */ for each level.")
     parts = Path(os.path.expanduser(pattern)).parts

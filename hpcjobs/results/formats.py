@@ -8,8 +8,20 @@ from typing import Any
 
 from ..records.contents import some_names
 from ..records.values import printable
+from ..store.experiments import GroupKey
 from .groups import Seed
-from .labels import align_columns, distinguishing_labels, format_label
+from .labels import (
+    LABEL_WIDTH,
+    Described,
+    Label,
+    ShortLabels,
+    align_columns,
+    fit_columns,
+    format_label,
+    short_labels,
+    terminal_width,
+    wrapped,
+)
 from .statistics import Interval
 from .summary import Series, Summary
 
@@ -30,10 +42,12 @@ def seed_name(seed: Seed) -> str:
     return "shared" if seed is None else str(seed)
 
 
-def labels_of(summaries: Sequence[Summary]) -> list[dict[str, str]]:
-    """For each summary, the parameters that tell its group from the others of its job."""
-    labels = distinguishing_labels({(s.job, s.group): s.params for s in summaries})
-    return [labels[s.job, s.group] for s in summaries]
+def described(summaries: Sequence[Summary]) -> dict[GroupKey, Described]:
+    return {(s.job, s.group): Described(s.params, s.source.experiment) for s in summaries}
+
+
+def labels_of(summaries: Sequence[Summary], width: int = LABEL_WIDTH) -> ShortLabels:
+    return short_labels(described(summaries), width)
 
 
 def seeds_of(summaries: Sequence[Summary]) -> list[Seed]:
@@ -50,44 +64,58 @@ def has_outdated(summaries: Sequence[Summary]) -> bool:
 
 
 def as_table(summaries: Sequence[Summary], by_task: bool = False) -> str:
-    """One table for each sweep, or for each group if there is only one or `by_task` is set."""
-    sections: dict[tuple[str, str], list[tuple[Summary, dict[str, str]]]] = {}
-    for summary, label in zip(summaries, labels_of(summaries), strict=True):
-        sections.setdefault((summary.job, summary.metric), []).append((summary, label))
-    blocks: list[Iterator[str]] = []
-    for members in sections.values():
-        # Groups that differ only in the job's definition get a table each.
-        is_sweep = len(members) > 1 and any(label.keys() & s.params.keys() for s, label in members)
-        if by_task or not is_sweep:
-            blocks += [_group_table(summary, format_label(label)) for summary, label in members]
+    """One table for each job and metric, or for each group if there is only one or `by_task` is set."""
+    labels = labels_of(summaries, min(LABEL_WIDTH, max(24, terminal_width() - 44)))
+    sections: dict[tuple[str, str], list[tuple[Summary, Label]]] = {}
+    for summary in summaries:
+        own = summary, labels.of[summary.job, summary.group]
+        sections.setdefault((summary.job, summary.metric), []).append(own)
+    blocks: list[list[str]] = []
+    for (job, _), members in sections.items():
+        if by_task or len(members) == 1:
+            blocks += [[*_group_table(summary, format_label(label))] for summary, label in members]
         else:
-            blocks.append(_sweep_table(members))
-    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+            blocks.append([*_sweep_table(members)])
+        blocks[-1] += [line for text in labels.usual_line(job) for line in wrapped(text)]
+    return "\n\n".join(map("\n".join, blocks)) + "\n"
 
 
-def _sweep_table(members: Sequence[tuple[Summary, dict[str, str]]]) -> Iterator[str]:
-    """A row for each group."""
+def _fits(rows: Sequence[Sequence[str]]) -> bool:
+    return max(map(len, align_columns(rows))) <= terminal_width()
+
+
+def _sweep_table(members: Sequence[tuple[Summary, Label]]) -> Iterator[str]:
+    """A row for each group. If the seeds' columns do not fit, their values follow the table."""
     summaries = [summary for summary, _ in members]
-    found, expected = sum(s.overall.estimate.n for s in summaries), sum(s.expected for s in summaries)
-    yield f"{summaries[0].job}: {summaries[0].metric}, {len(members)} groups, {found} of {expected} seeds"
+    runs = [summary for summary in summaries if not summary.is_mean_over_tasks]
+    found, expected = sum(s.overall.estimate.n for s in runs), sum(s.expected for s in runs)
+    yield from wrapped(
+        f"{runs[0].job}: {printable(runs[0].metric)}, {len(runs)} groups, {found} of {expected} seeds"
+    )
     names = list(dict.fromkeys(name for _, label in members for name in label))
-    seeds = seeds_of(summaries)
-    shown = seeds if len(seeds) <= MAX_SEED_COLUMNS else []
     before = ["before"] if has_before(summaries) else []
-    each = [f"seed {seed_name(seed)}" for seed in shown]
-    rows = [[*names, "seeds", *before, *each, "mean", "std", "95% interval"]]
-    for summary, label in members:
-        count = f"{summary.overall.estimate.n}/{summary.expected}"
-        texts = [printable(label.get(name, "-")) for name in names]
-        earlier = [format_number(summary.overall.mean_before)] if before else []
-        rows.append([*texts, count, *earlier, *_figures(summary.overall, shown)])
-    numbers = range(len(names), len(rows[0]) - 1)
-    if has_outdated(summaries):
-        marks = [printable(f"outdated: {s.outdated_mark}") if s.outdated else "" for s in summaries]
-        rows = [[*row, mark] for row, mark in zip(rows, ["", *marks], strict=True)]
-    yield from align_columns(rows, right=numbers)
-    for summary, label in members:
-        yield from (f"{format_label(label)}: {line}" for line in _notes(summary, list_seeds=not shown))
+
+    def table(shown: Sequence[Seed]) -> list[list[str]]:
+        each = [f"seed {seed_name(seed)}" for seed in shown]
+        rows = [[*names, "seeds", *before, *each, "mean", "std", "95% interval"]]
+        for summary, label in members:
+            count = f"{summary.overall.estimate.n}/{summary.expected}"
+            texts = [printable(label.get(name, "-")) for name in names]
+            earlier = [format_number(summary.overall.mean_before)] if before else []
+            rows.append([*texts, count, *earlier, *_figures(summary.overall, shown)])
+        return rows
+
+    seeds = seeds_of(summaries)
+    shown = seeds if len(seeds) <= MAX_SEED_COLUMNS and _fits(table(seeds)) else []
+    rows = table(shown)
+    marks = [printable(f"outdated: {s.outdated_mark}") if s.outdated else "" for s in summaries]
+    marked = [[*row, mark] for row, mark in zip(rows, ["", *marks], strict=True)]
+    yield from fit_columns(marked, right=range(len(names), len(rows[0]) - 1))
+    titles = [format_label(label) for _, label in members]
+    for summary, title in zip(summaries, titles, strict=True) if not shown else ():
+        yield from (f"{title}: {line}" for line in _seed_lines(summary, len(title) + 2))
+    for title, note in titled_notes(summaries, titles):
+        yield from wrapped(f"{title}: {note}" if title else note)
 
 
 def _figures(series: Series, seeds: Sequence[Seed]) -> list[str]:
@@ -104,25 +132,48 @@ def _group_table(summary: Summary, label: str) -> Iterator[str]:
     """A row for each task."""
     title = f"{summary.job} {label}".strip()
     mark = f", outdated: {printable(summary.outdated_mark)}" if summary.outdated else ""
-    yield f"{title}: {summary.metric}, {summary.overall.estimate.n} of {summary.expected} seeds{mark}"
-    shown = seeds_of([summary]) if summary.expected <= MAX_SEED_COLUMNS else []
-    rows = [["", *(f"seed {seed_name(seed)}" for seed in shown), "mean", "std", "95% interval"]]
-    rows += [[printable(task), *_figures(series, shown)] for task, series in summary.tasks.items()]
-    rows.append(["all tasks" if summary.tasks else summary.metric, *_figures(summary.overall, shown)])
-    if summary.overall.before:
-        rows.append(["before training", *_figures(summary.overall.before, shown)])
+    counts = f"{summary.overall.estimate.n} of {summary.expected} seeds"
+    yield from wrapped(f"{title}: {printable(summary.metric)}, {counts}{mark}")
+
+    def table(shown: Sequence[Seed]) -> list[list[str]]:
+        rows = [["", *(f"seed {seed_name(seed)}" for seed in shown), "mean", "std", "95% interval"]]
+        rows += [[printable(task), *_figures(series, shown)] for task, series in summary.tasks.items()]
+        rows.append(
+            ["all tasks" if summary.tasks else printable(summary.metric), *_figures(summary.overall, shown)]
+        )
+        if summary.overall.before:
+            rows.append(["before training", *_figures(summary.overall.before, shown)])
+        return rows
+
+    seeds = seeds_of([summary])
+    shown = seeds if len(seeds) <= MAX_SEED_COLUMNS and _fits(table(seeds)) else []
+    rows = table(shown)
     yield from align_columns(rows, right=range(1, len(rows[0]) - 1))
-    yield from _notes(summary, list_seeds=not shown)
+    yield from [] if shown else _seed_lines(summary, 0)
+    yield from (line for note in note_lines(summary) for line in wrapped(note))
 
 
-def _notes(summary: Summary, list_seeds: bool) -> Iterator[str]:
-    if list_seeds:
-        pairs = [
-            f"{seed_name(seed)}: {format_number(score.value)}"
-            for seed, score in summary.overall.scores.items()
-        ]
-        yield from ("  ".join(pairs[first : first + 8]) for first in range(0, len(pairs), 8))
-    yield from note_lines(summary)
+def _seed_lines(summary: Summary, indent: int) -> Iterator[str]:
+    pairs = [
+        f"{seed_name(seed)}: {format_number(score.value)}" for seed, score in summary.overall.scores.items()
+    ]
+    count = max(1, min(8, (terminal_width() - indent) // (max(map(len, pairs), default=0) + 2)))
+    return ("  ".join(pairs[first : first + count]) for first in range(0, len(pairs), count))
+
+
+def titled_notes(summaries: Sequence[Summary], titles: Sequence[str]) -> list[tuple[str, str]]:
+    """Each note with its group's title. One that holds for every group with a score comes once, with none."""
+    scored = [
+        summary.notes for summary in summaries if summary.overall.scores and not summary.is_mean_over_tasks
+    ]
+    shared = [note for note in scored[0] if all(note in notes for notes in scored)] if scored else []
+    own = (
+        (title, note)
+        for summary, title in zip(summaries, titles, strict=True)
+        for note in note_lines(summary)
+        if note not in shared
+    )
+    return [*(("", note) for note in shared), *dict.fromkeys(own)]
 
 
 def note_lines(summary: Summary) -> list[str]:
@@ -134,8 +185,8 @@ def missing_lines(summary: Summary) -> list[str]:
 
 
 def titles_of(summaries: Sequence[Summary]) -> list[str]:
-    labels = zip(summaries, labels_of(summaries), strict=True)
-    return [f"{summary.job} {format_label(label)}".strip() for summary, label in labels]
+    labels = labels_of(summaries).of
+    return [f"{s.job} {format_label(labels[s.job, s.group])}".strip() for s in summaries]
 
 
 def warning_lines(summaries: Sequence[Summary]) -> list[str]:
@@ -163,6 +214,7 @@ def group_fields(summary: Summary) -> dict[str, Any]:
     return {
         "job": summary.job,
         "group": summary.group,
+        "name": summary.source.described.name,
         "params": summary.params,
         "metric": summary.metric,
         "expected": summary.expected,

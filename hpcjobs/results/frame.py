@@ -9,7 +9,8 @@ import pandas
 
 from .comparison import Comparison
 from .exports import FIGURES, column_name, table_rows
-from .formats import has_before, has_outdated, seed_name
+from .formats import described, has_before, has_outdated, seed_name
+from .labels import full_labels
 from .summary import Summary
 from .verdicts import comparison_fields
 
@@ -23,16 +24,19 @@ def warn(lines: Iterable[str]) -> None:
 
 def as_frame(summaries: Sequence[Summary], by_task: bool = False) -> pandas.DataFrame:
     params, figures, seeds = [], [], []
-    rows = table_rows(summaries, by_task)
+    rows = table_rows(summaries, by_task, full_labels(described(summaries)))
     for row in rows:
         summary, scores = row.summary, row.series.scores
         own = {column_name(name): value for name, value in summary.params.items()}
-        params.append({"job": summary.job} | own | ({"task": row.task} if by_task else {}))
+        edits = {name: text for name, text in row.label.items() if name not in summary.params}
+        params.append({"job": summary.job} | edits | own | ({"task": row.task} if by_task else {}))
         figures.append([summary.metric, len(scores), summary.expected, *row.figures, [*summary.missing]])
         seeds.append({f"seed_{seed_name(seed)}": score.value for seed, score in scores.items()})
     summary_columns = pandas.DataFrame(figures, columns=_FIELDS).astype(dict.fromkeys(FIGURES, float))
     if has_before(summaries):
         summary_columns["mean_before"] = pandas.Series([row.series.mean_before for row in rows], dtype=float)
+    if any(summary.notes for summary in summaries):
+        summary_columns["notes"] = pandas.Series([row.summary.notes for row in rows], dtype=object)
     if has_outdated(summaries):
         summary_columns["outdated"] = pandas.Series([row.summary.outdated for row in rows], dtype=object)
     return pandas.concat(

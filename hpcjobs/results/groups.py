@@ -28,7 +28,8 @@ from ..records.columns import (
 )
 from ..records.metrics import find_metric
 from ..records.values import is_boolean, is_number, normalize_name, normalize_number
-from .labels import format_label
+from ..store.experiments import Experiment
+from .labels import Described, format_label
 from .lineage import Lineage
 from .metrics import meta_of, metric_names
 
@@ -84,6 +85,11 @@ class ResultGroup:
     possible_params: Sequence[str] = ()
     lineage: Lineage | None = None
     unlike: Sequence[str] = ()
+    experiment: Experiment | None = None
+
+    @property
+    def described(self) -> Described:
+        return Described(self.params, self.experiment)
 
     def metric_names(self, plain: bool = False) -> list[str]:
         found = (name for result in self.results.values() for name in metric_names(result.data, plain=plain))

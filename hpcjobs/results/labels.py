@@ -1,14 +1,43 @@
-"""Short labels that tell a job's groups apart. `status` imports this module, so it must stay light."""
+"""Labels that tell a job's groups apart. `status` imports this module, so it must stay light."""
 
 from __future__ import annotations
 
+import itertools
+import re
+import shutil
+import textwrap
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..plan.groups import HASH_DIGITS
 from ..records.values import printable, show
+from ..store.experiments import Experiment, GroupKey
 
-GroupKey = tuple[str, str]  # A job and one of its groups.
+Label = dict[str, str]
+EXPERIMENT = (
+    "experiment"  # In a label, the key of a name, of a number, or of a text that stands for all of it.
+)
+UNNAMED = "unnamed"
+LABEL_WIDTH = 56
+VALUE_WIDTH = 32
+PIPE_WIDTH = 120
+
+
+class Described(NamedTuple):
+    """What a label is made from. Results from `--from` have no experiment."""
+
+    params: Mapping[str, Any]
+    experiment: Experiment | None = None
+
+    @property
+    def name(self) -> str:
+        return self.experiment.name if self.experiment else ""
+
+    @property
+    def number(self) -> str:
+        return f"#{self.experiment.number}" if self.experiment and self.experiment.number else ""
 
 
 def similar_names(names: Iterable[str]) -> Iterator[list[str]]:
@@ -19,28 +48,183 @@ def similar_names(names: Iterable[str]) -> Iterator[list[str]]:
     return (found for found in alike.values() if len(found) > 1)
 
 
-def distinguishing_labels(groups: Mapping[GroupKey, Mapping[str, Any]]) -> dict[GroupKey, dict[str, str]]:
-    """For each (job, group), the parameters that differ among that job's groups.
+def _by_job(keys: Iterable[GroupKey]) -> Iterable[list[GroupKey]]:
+    jobs: dict[str, list[GroupKey]] = {}
+    for key in keys:
+        jobs.setdefault(key[0], []).append(key)
+    return jobs.values()
 
-    Groups with equal parameters have different definitions, and are told apart by their folder.
-    """
-    labels: dict[GroupKey, dict[str, str]] = {}
-    for job in dict.fromkeys(job for job, _ in groups):
-        siblings = {key: params for key, params in groups.items() if key[0] == job}
-        names = dict.fromkeys(name for params in siblings.values() for name in params)
-        differing = [name for name in names if len({show(p.get(name)) for p in siblings.values()}) > 1]
-        own = {
-            key: {n: show(params[n]) for n in differing if n in params} for key, params in siblings.items()
-        }
-        is_ambiguous = len({tuple(label.items()) for label in own.values()}) < len(own)
-        labels |= {
-            key: label | ({"group": key[1][-12:]} if is_ambiguous else {}) for key, label in own.items()
-        }
+
+def differing_params(groups: Mapping[GroupKey, Mapping[str, Any]]) -> dict[GroupKey, Label]:
+    """For each group, the parameters that differ among its job's groups."""
+    labels: dict[GroupKey, Label] = {}
+    for keys in _by_job(groups):
+        names = dict.fromkeys(name for key in keys for name in groups[key])
+        differing = [name for name in names if len({show(groups[key].get(name)) for key in keys}) > 1]
+        labels |= {key: {n: show(groups[key][n]) for n in differing if n in groups[key]} for key in keys}
     return labels
 
 
+def _ambiguous(labels: Mapping[GroupKey, Label]) -> list[GroupKey]:
+    counts = Counter((key[0], *label.items()) for key, label in labels.items())
+    return [key for key, label in labels.items() if counts[(key[0], *label.items())] > 1]
+
+
+def picking_labels(groups: Mapping[GroupKey, Mapping[str, Any]]) -> dict[GroupKey, Label]:
+    """The KEY=VALUE words with which a suggested command picks each group."""
+    labels = differing_params(groups)
+    jobs = {job for job, _ in _ambiguous(labels)}
+    return {
+        key: own | ({"group": key[1][-HASH_DIGITS:]} if key[0] in jobs else {}) for key, own in labels.items()
+    }
+
+
+def differences(groups: Mapping[GroupKey, Described]) -> dict[GroupKey, Label]:
+    """The parameters that differ among a job's groups, and the edits of its definition."""
+    sizes = Counter(job for job, _ in groups)
+    traits = {
+        key: {**params, **{n: text for n, text in experiment.edits.items() if n not in params}}
+        if experiment and sizes[key[0]] > 1
+        else params
+        for key, (params, experiment) in groups.items()
+    }
+    return differing_params(traits)
+
+
+def _numbered(labels: dict[GroupKey, Label], groups: Mapping[GroupKey, Described]) -> dict[GroupKey, Label]:
+    """Groups that nothing else tells apart get their number."""
+    for key in _ambiguous(labels):
+        text = f"{groups[key].number} {labels[key].get(EXPERIMENT, '')}".strip()
+        labels[key] = {EXPERIMENT: "", **labels[key]} | {EXPERIMENT: text} if text else labels[key]
+    return labels
+
+
+def full_labels(groups: Mapping[GroupKey, Described]) -> dict[GroupKey, Label]:
+    """For programs: each group's name, and all that differs among its job's groups."""
+    labels = differences(groups)
+    return _numbered(
+        {k: ({EXPERIMENT: g.name} if g.name else {}) | labels[k] for k, g in groups.items()}, groups
+    )
+
+
+class ShortLabels(NamedTuple):
+    """`usual` has, by job, the values that a label leaves out because most groups share them."""
+
+    of: Mapping[GroupKey, Label]
+    usual: Mapping[str, Label]
+
+    def usual_line(self, job: str) -> list[str]:
+        usual = self.usual.get(job)
+        return [f"unless a row says otherwise: {format_label(usual)}"] if usual else []
+
+
+def short_labels(groups: Mapping[GroupKey, Described], width: int = LABEL_WIDTH) -> ShortLabels:
+    """For people: a group's name, or else what differs. If that is too long, only what is unusual."""
+    every, labels, usual = differences(groups), dict[GroupKey, Label](), {}
+    for keys in _by_job(groups):
+        own = {key: every[key] for key in keys}
+        if not groups[keys[0]].experiment:
+            labels |= own
+            continue
+        own = _readable(own)
+        by_name: dict[str, list[GroupKey]] = {}
+        for key in keys:
+            by_name.setdefault(groups[key].name, []).append(key)
+        unnamed = by_name.pop("", [])
+        is_long = any(len(format_label(own[key])) > width for key in unnamed)
+        if is_long:
+            own_usual = usual[keys[0][0]] = _usual_values(list(own.values()))
+            for key in unnamed:
+                unusual = {name: own[key].get(name, "") for name in {**own[key], **own_usual}}
+                unusual = {name: text for name, text in unusual.items() if text != own_usual.get(name, "")}
+                labels[key] = {EXPERIMENT: _fitted(unusual, width, groups[key].number) or "usual values"}
+        else:
+            labels |= {
+                key: {EXPERIMENT: format_label(own[key]) or UNNAMED} if by_name else own[key]
+                for key in unnamed
+            }
+        for name, alike in by_name.items():
+            for key, label in differing_params({key: own[key] for key in alike}).items():
+                rest = _fitted(label, max(20, width - len(name)), groups[key].number)
+                labels[key] = {EXPERIMENT: f"{name} {rest}".strip()}
+    return ShortLabels(_numbered({key: labels[key] for key in groups}, groups), usual)
+
+
+def _usual_values(labels: Sequence[Label]) -> Label:
+    names = dict.fromkeys(name for label in labels for name in label)
+    commonest = {
+        name: Counter(label.get(name, "") for label in labels).most_common(1)[0][0] for name in names
+    }
+    return {name: text for name, text in commonest.items() if text}
+
+
+def _fitted(label: Label, width: int, number: str) -> str:
+    """As many parameters as fit. The number then leads to the rest, through `diff`."""
+    words = [format_label({name: text}) for name, text in label.items()]
+    if len(" ".join(words)) <= width:
+        return " ".join(words)
+    kept = next((n for n in range(len(words), 0, -1) if len(" ".join(words[:n])) <= width - 14), 1)
+    more = [f"+{len(words) - kept} more"] if kept < len(words) else []
+    return " ".join(filter(None, [number, *words[:kept], *more]))
+
+
+def _readable(labels: Mapping[GroupKey, Label]) -> dict[GroupKey, Label]:
+    names = dict.fromkeys(name for label in labels.values() for name in label)
+    short = {name: _short_values({label.get(name, "") for label in labels.values()}) for name in names}
+    return {key: {name: short[name][text] for name, text in label.items()} for key, label in labels.items()}
+
+
+def _short_values(values: set[str]) -> dict[str, str]:
+    """With no placeholders, no hashes of groups, and of long paths only the part that differs."""
+    plain = {value: _without_codes(value) for value in values}
+    paths = [text.split("/") for text in plain.values() if "/" in text]
+    if max(map(len, plain.values())) > VALUE_WIDTH and paths:
+        shared = shared_length([parts[:-1] for parts in paths])
+        plain = {
+            v: "…/" + text.split("/", shared)[-1] if shared and "/" in text else text
+            for v, text in plain.items()
+        }
+    half = VALUE_WIDTH // 2
+    return {
+        value: text if len(text) <= VALUE_WIDTH + 8 else f"{text[:half]}…{text[-half:]}"
+        for value, text in plain.items()
+    }
+
+
+def shared_length(paths: Sequence[Sequence[str]]) -> int:
+    """How many leading parts they all have in common."""
+    return len(list(itertools.takewhile(lambda same: len(set(same)) == 1, zip(*paths, strict=False))))
+
+
+def _without_codes(value: str) -> str:
+    value = re.sub(r"\{\{ ([\w.-]+?)(\.outs?)? \}\}", lambda found: f"<{found[1]}>", value)
+    return re.sub(rf"(?:_|/)[0-9a-f]{{{HASH_DIGITS}}}(?=/(seed_|shared|work/)|/?$)", "", value)
+
+
 def format_label(label: Mapping[str, str]) -> str:
-    return " ".join(f"{name}={printable(value)}" for name, value in label.items())
+    return " ".join(
+        printable(value) if name == EXPERIMENT else f"{name}={printable(value)}"
+        for name, value in label.items()
+    )
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size((PIPE_WIDTH, 0)).columns
+
+
+def wrapped(text: str, indent: str = "") -> list[str]:
+    """Paths stay whole, so that they can be copied."""
+    width = terminal_width()
+    if len(indent + text) <= width:
+        return [indent + text] if text else []
+    return textwrap.wrap(
+        text,
+        width,
+        initial_indent=indent,
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def align_columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> Iterator[str]:
@@ -51,3 +235,13 @@ def align_columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> Ite
             c.rjust(w) if i in right else c.ljust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))
         )
         yield "  ".join(cells).rstrip()
+
+
+def fit_columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> list[str]:
+    """The last column is a remark. If the table is too wide for the terminal, each goes below its row."""
+    lines = list(align_columns(rows, right))
+    if max(map(len, lines)) <= terminal_width():
+        return lines
+    bare = align_columns([row[:-1] for row in rows], right)
+    remarks = [[], *(wrapped(row[-1], "  ") for row in rows[1:])]
+    return [line for head, below in zip(bare, remarks, strict=True) for line in (head, *below)]

@@ -23,7 +23,7 @@ from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord
 from .files import read_files
 from .groups import Result, ResultGroup, Seed, split_by_parameters, split_by_seed, with_parameter
-from .labels import distinguishing_labels, format_label
+from .labels import format_label, short_labels
 from .lineage import JobKey, Lineage, LineageReader, Origins, contested_keys, key_names
 from .metrics import DEFAULT_METRICS, ROLLOUT_METRICS
 
@@ -111,6 +111,7 @@ def _read_group(
         declared,
         [*warnings[:1], *cut_off],
         waiting=waiting,
+        experiment=states[0].record.experiment,
     )
 
 
@@ -192,7 +193,7 @@ def _with_differences(
     reader: LineageReader, rows: Sequence[ResultGroup], keys: Sequence[JobKey]
 ) -> list[ResultGroup]:
     """For each key, a row is checked against the first row of its job that used it."""
-    labels = distinguishing_labels({(row.job, row.name): row.params for row in rows})
+    labels = short_labels({(row.job, row.name): row.described for row in rows}).of
     references: dict[str, list[tuple[ResultGroup, Origins]]] = {}
     seen: dict[str, set[JobKey]] = {}
     checked = []

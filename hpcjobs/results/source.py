@@ -42,4 +42,5 @@ def groups_of(
     label = params.pop(MADE_WITH, None)
     states = states_of(source, catalog, replace(selection, params=params))
     groups = recorded_groups(source, catalog, states, metrics, with_stale)
+    groups.sort(key=lambda group: selection.place(group.job, group.name.rpartition("/")[2]))
     return [group for group in groups if label in (None, group.params.get(MADE_WITH))]

@@ -36,6 +36,10 @@ _NO_METRIC = "metric"
 _CLOCKS = ("wall time", "wall_time", "time", "timestamp", "_timestamp", "_runtime")
 
 
+class SeveralMetrics(InputError):
+    """No metric was named, and none is the obvious one."""
+
+
 @dataclass(frozen=True)
 class Series:
     """One metric over seeds. `before` is the same before training, if every result has `_before`."""
@@ -65,6 +69,7 @@ class Summary:
     missing: Mapping[Seed, str]
     warnings: Sequence[str]
     source: ResultGroup = field(repr=False)
+    is_mean_over_tasks: bool = False  # It was made from the summaries of several groups.
 
     @property
     def results(self) -> Mapping[Seed, Result]:
@@ -88,6 +93,8 @@ class Summary:
 
     @property
     def notes(self) -> list[str]:
+        if self.is_mean_over_tasks:
+            return []
         metas = [self.results[seed].meta for seed in self.overall.scores]
         return [*self.source.unlike, *row_notes(self.metric, self.overall.scores), *rollout_notes(metas)]
 
@@ -174,7 +181,9 @@ def _default_metric(groups: Sequence[ResultGroup]) -> str:
     if declared or len(names) < 2:
         return (declared or names or [_NO_METRIC])[0]
     options = "--metric" if any(group.files for group in groups) else "--metric, or set `metric`"
-    raise InputError(f"{groups[0].job} has several metrics. Choose with {options}: {', '.join(names[:20])}.")
+    raise SeveralMetrics(
+        f"{groups[0].job} has several metrics. Choose with {options}: {', '.join(names[:20])}."
+    )
 
 
 def _group_metric(group: ResultGroup, usual: str) -> str:

@@ -8,9 +8,10 @@ from dataclasses import asdict
 from typing import Any
 
 from ..records.values import printable
+from ..store.experiments import GroupKey
 from .comparison import UNDECIDED, Comparison
-from .formats import format_interval, format_number, group_fields, note_lines
-from .labels import GroupKey, align_columns, distinguishing_labels, format_label
+from .formats import format_interval, format_number, group_fields, labels_of, note_lines, titled_notes
+from .labels import align_columns, format_label
 from .significance import ALPHA, MAX_SEEDS, mcnemar
 from .statistics import Interval
 from .summary import Summary
@@ -44,9 +45,7 @@ def as_json(comparisons: Sequence[Comparison]) -> str:
 
 
 def as_table(comparisons: Sequence[Comparison]) -> str:
-    labels = distinguishing_labels(
-        {(s.job, s.group): s.params for comparison in comparisons for s in comparison.sides}
-    )
+    labels = labels_of([side for comparison in comparisons for side in comparison.sides]).of
     has_jobs = len({job for job, _ in labels}) > 1
     names = {}
     for (job, group), label in labels.items():
@@ -67,7 +66,12 @@ def _block(comparison: Comparison, names: Mapping[GroupKey, str], tests: int) ->
         direction = ", lower is better" if comparison.lower_is_better else ", higher is better"
     yield f"{ours} against {theirs}: {comparison.group.metric}{direction}"
     rows = [[names[side.job, side.group], _seeds_text(side)] for side in comparison.sides]
-    rows += [[names[side.job, side.group], line] for side in comparison.sides for line in note_lines(side)]
+    titles = [names[side.job, side.group] for side in comparison.sides]
+    rows += (
+        [[title or "both", line] for title, line in titled_notes(comparison.sides, titles)]
+        if len(titles) > 1
+        else [[titles[0], line] for line in note_lines(comparison.group)]
+    )
     yield from (f"  {line}" for line in align_columns([*rows, *_findings(comparison, tests)]))
     yield _verdict(comparison, ours, theirs)
 

@@ -16,6 +16,7 @@ from ..records.secrets import redact
 from ..records.texts import is_private_name
 from ..records.usage import FILE, acceptances, split_key
 from ..store.catalog import Catalog, RunRecord
+from ..store.versions import Origin
 from .changes import conflict_changes
 from .logs import OWN_LINE, log_tail
 from .state import ALL_CODE_COUNTS, LIVE, RunState, describe_changes
@@ -147,15 +148,23 @@ def _differences(state: RunState) -> Iterator[str]:
     for change in files[:MOST_DIFFS]:
         name = split_key(change.key)[1]
         comparer.paths[change.new] = str(catalog.layout.project / name)
-        old, new = (comparer.text(origin, name, version) for version in (change.old, change.new))
-        if old is None or new is None or is_private_name(name):
-            continue
-        before, after = (text.decode(errors="replace").splitlines() for text in (old, new))
-        lines = list(difflib.unified_diff(before, after, n=1, lineterm=""))[2:]
-        yield f"In {name}:"
-        yield from (f"    {line[:200]}" for line in lines[:MOST_DIFF_LINES])
-        if len(lines) > MOST_DIFF_LINES:
-            yield f"    and {len(lines) - MOST_DIFF_LINES:,} more lines"
+        if lines := file_diff(catalog, name, (origin, change.old), (origin, change.new)):
+            yield f"In {name}:"
+            yield from (f"    {line}" for line in lines)
+
+
+def file_diff(catalog: Catalog, name: str, *versions: tuple[Origin, str]) -> list[str]:
+    """Between two versions of a file, if both are still to be had."""
+    old, new = (catalog.comparer.text(origin, name, version) for origin, version in versions)
+    if old is None or new is None or is_private_name(name):
+        return []
+    return [line[:200] for line in diff_lines(old.decode(errors="replace"), new.decode(errors="replace"))]
+
+
+def diff_lines(old: str, new: str) -> list[str]:
+    lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=1, lineterm=""))[2:]
+    more = [f"and {len(lines) - MOST_DIFF_LINES:,} more lines"] if len(lines) > MOST_DIFF_LINES else []
+    return [*lines[:MOST_DIFF_LINES], *more]
 
 
 def acceptance_lines(record: RunRecord) -> Iterator[str]:

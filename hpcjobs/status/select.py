@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -21,9 +21,17 @@ from .states import shown_states
 
 @dataclass(frozen=True)
 class Selection:
+    """`only` has jobs and groups in the order of the user's words. A group of None is any of that job's."""
+
     job: str | None = None
     seeds: Collection[int] | None = None
     params: Mapping[str, str] = field(default_factory=dict)
+    only: Sequence[tuple[str, str | None]] = ()
+
+    def place(self, job: str, group: str) -> int:
+        """Where the group comes in `only`. It is the length of that if the group is not in it."""
+        places = (i for i, (own, name) in enumerate(self.only) if own == job and name in (None, group))
+        return next(places, len(self.only))
 
 
 def all_runs(catalog: Catalog) -> list[Run]:
@@ -32,9 +40,15 @@ def all_runs(catalog: Catalog) -> list[Run]:
 
 def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
     job, seeds = selection.job, selection.seeds
-    if job and job not in config.jobs and job not in catalog.jobs():
-        raise InputError(f'unknown job "{job}". {suggest(job, {*config.jobs, *catalog.jobs()})}')
-    runs = catalog.runs(job) if job else all_runs(catalog)
+    for name in filter(None, [job, *(name for name, _ in selection.only)]):
+        if name not in config.jobs and name not in catalog.jobs():
+            known = {*config.jobs, *catalog.jobs(), *catalog.experiments.names()}
+            raise InputError(f'unknown job "{name}". {suggest(name, known)}')
+    if selection.only:
+        wanted, jobs = set(selection.only), dict.fromkeys(name for name, _ in selection.only)
+        runs = [r for name in jobs for r in catalog.runs(name) if r[:2] in wanted or (name, None) in wanted]
+    else:
+        runs = catalog.runs(job) if job else all_runs(catalog)
     specs = {key: catalog.spec(*key) for key in dict.fromkeys(run[:2] for run in runs)}
     chosen = set(specs)
     for key, text in selection.params.items():
@@ -45,9 +59,15 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
         if not any(answers.values()):
             values = split_values(text)
             answers = {n: any(matches(s, key, v) for v in values) for n, s in specs.items()}
-        chosen &= {name for name, answer in answers.items() if answer}
+        # Of several jobs that were named, one that lacks the parameter keeps all its groups.
+        having = {name[0] for name, answer in answers.items() if answer is not None}
+        chosen &= {
+            name for name, answer in answers.items() if answer or (selection.only and name[0] not in having)
+        }
     # Seeds pick an unseeded run only when its job is named: all seeds share it.
-    picked = (r for r in runs if seeds is None or r.seed in seeds or (job and r.seed is None))
+    picked = (
+        r for r in runs if seeds is None or r.seed in seeds or ((job or selection.only) and r.seed is None)
+    )
     groups = {key: list(members) for key, members in groupby(picked, itemgetter(0, 1)) if key in chosen}
     return [run for key in sorted(groups, key=_order(specs).__getitem__) for run in groups[key]]
 

@@ -29,6 +29,7 @@ from ..records.run_files import RunFiles, lazy
 from ..records.secrets import is_secret, redact
 from ..records.staleness import index_summary, provenance_digest
 from ..records.usage import Versions, accepted_versions, load_usage, usage_before
+from .experiments import Experiment, ExperimentIndex
 from .versions import Origin, VersionComparer, origin_of
 
 # How many bytes of changed inputs a command may hash on the login node.
@@ -66,8 +67,10 @@ class RunRecord:
         files: RunFiles,
         rows: list[Row],
         index_entry: IndexEntry | None,
+        experiments: ExperimentIndex,
         may_exist: Callable[[Run], bool] = lambda _: True,
     ) -> None:
+        self._experiments = experiments
         self._may_exist = may_exist
         self.files = files
         self.layout = files.layout
@@ -76,7 +79,11 @@ class RunRecord:
         self.index_entry = index_entry if index_entry and index_entry.state == "done" else None
 
     def reread(self) -> RunRecord:
-        return RunRecord(self.files, self.rows, None)
+        return RunRecord(self.files, self.rows, None, self._experiments)
+
+    @property
+    def experiment(self) -> Experiment:
+        return self._experiments.get(self.run.job, self.run.group)
 
     def sibling_groups(self) -> list[GroupSpec]:
         """All recorded groups of this run's job."""
@@ -277,6 +284,8 @@ class Catalog:
         self.layout = layout
         self.contents = Contents(layout, budget)
         self.comparer = VersionComparer(self.contents)
+        self.experiments = ExperimentIndex(self)
+        self._submissions: dict[str, list[Submission]] = {}
         self._origins: dict[object, Origin] = {}
         self._specs = {(spec.job, spec.group): spec for spec in specs}
         self._jobs: dict[str, tuple[dict[Run, list[Row]], dict[Run, IndexEntry]]] = {}
@@ -303,7 +312,7 @@ class Catalog:
             rows, entries = self._job(run.job)
             files = RunFiles(self.layout, self.spec(run.job, run.group), run.seed)
             record = self._records[run] = RunRecord(
-                files, rows.get(run, []), entries.get(run), self._is_listed
+                files, rows.get(run, []), entries.get(run), self.experiments, self._is_listed
             )
         return record
 
@@ -349,11 +358,19 @@ class Catalog:
             self._jobs[job] = self._rows(job), self._index_entries(job)
         return self._jobs[job]
 
+    def submissions(self, job: str) -> list[Submission]:
+        """Oldest first."""
+        if job not in self._submissions:
+            folder = self.layout.submissions(job)
+            loaded = (
+                load(Submission, folder / name) for name in names_in(folder) if not name.startswith(".")
+            )
+            self._submissions[job] = sorted(filter(None, loaded), key=lambda submission: submission.time)
+        return self._submissions[job]
+
     def _rows(self, job: str) -> dict[Run, list[Row]]:
-        folder = self.layout.submissions(job)
-        loaded = (load(Submission, folder / name) for name in names_in(folder) if not name.startswith("."))
         rows: dict[Run, list[Row]] = {}
-        for submission in sorted(filter(None, loaded), key=lambda s: s.time):
+        for submission in self.submissions(job):
             for index, group, seed, attempts in submission.rows:
                 rows.setdefault(Run(job, group, seed), []).append(Row(submission, index, attempts))
             for group, seeds in (submission.earlier_seeds or {}).items():

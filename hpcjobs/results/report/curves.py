@@ -1,113 +1,224 @@
-"""Read learning curves from files that may be huge, damaged or still being written."""
+"""Read a run's learning curves from logs that may be huge, damaged or still being written."""
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...records.columns import STEPS, flatten
-from ...records.fingerprints import CURVES
-from ...records.values import LARGEST
+from ...records.columns import EPISODES, MONITOR, STEPS, TASKS, Row, base_name, is_rows, step_column
+from ...records.event_records import is_event_file
+from ...records.metrics import as_result
+from ...records.result_files import in_natural_order
+from ...records.tables import Unreadable
+from ...records.values import LARGEST, is_number, to_number
+from ..events import Restart, event_points, lasting_name
+from ..files import LONG_LOG, naming_errors, read_files
+from ..logs import log_rows
 
-MAX_BYTES = 4 << 20
-WINDOWS = 128
 MAX_POINTS = 600
-_NOT_METRICS = (*STEPS, "version", "seed", "time", "timestamp", "_timestamp", "_runtime")
+MAX_LINES = 2000  # Of one run.
+_NOT_METRICS = {
+    *STEPS,
+    *EPISODES,
+    "version",
+    "seed",
+    "time",
+    "timestamp",
+    "_timestamp",
+    "_runtime",
+    "wall time",
+}
 
 Point = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Curves:
-    """One run's curves, by metric. A value that is not finite is NaN, which leaves a gap in the line."""
+class Line:
+    """A value that is not finite is NaN, which leaves a gap. With `is_thinned`, points are means."""
 
     axis: str
-    lines: Mapping[str, Sequence[Point]]
+    points: Sequence[Point]
+    is_thinned: bool = False
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One run's lines, by metric."""
+
+    lines: Mapping[str, Line]
     notes: Sequence[str]
 
 
-def read_curves(folder: Path) -> Curves | None:
-    path = folder / CURVES
-    try:
-        if not path.is_file():
-            return None
-        size = path.stat().st_size
-        texts = [text for text in _read_lines(path, size) if text.strip()]
-    except OSError as error:
-        return Curves("line", {}, [f"{CURVES} cannot be read: {error.strerror}"])
-    rows = [row for row in map(_parse, texts) if row is not None]
-    axis = next((key for key in STEPS if any(key in row for row in rows)), "line")
-    # In a sample, a line's number can only be estimated.
-    lines = _by_metric(rows, axis, scale=max(1, size / MAX_BYTES))
-    gaps = sum(math.isnan(value) for points in lines.values() for _, value in points)
-    counts = {
-        "unreadable lines left out": len(texts) - len(rows),
-        "values that are NaN or infinite": gaps,
-        "lines with no step left out": sum(axis not in row for row in rows) if axis != "line" else 0,
+class _Thinner:
+    """One metric's values, averaged within stretches of steps that widen as they become too many."""
+
+    def __init__(self) -> None:
+        self.width = 0.0
+        self.stretches: dict[
+            float, list[float]
+        ] = {}  # The start, the count, and the sums of steps and values.
+        self.starts = self.since_start = 0
+        self.last_step = -math.inf
+
+    def add(self, step: float, value: float) -> None:
+        if step < self.last_step:
+            self.start_again()
+        self.last_step = step
+        self.since_start += 1
+        key = step // self.width if self.width else step
+        stretch = self.stretches.get(key)
+        # A resumed run repeats steps, and the later values count. So does a number after a NaN.
+        if stretch is None or stretch[0] != self.starts or math.isnan(stretch[3]):
+            self.stretches[key] = [self.starts, 1, step, value]
+            if len(self.stretches) > MAX_POINTS:
+                self._widen()
+        elif not math.isnan(value):
+            stretch[1:] = stretch[1] + 1, stretch[2] + step, stretch[3] + value
+
+    def start_again(self) -> None:
+        self.starts += 1
+        self.since_start = 0
+
+    def forget_from(self, step: float) -> None:
+        self.stretches = {key: own for key, own in self.stretches.items() if own[2] / own[1] < step}
+
+    def _widen(self) -> None:
+        steps = [steps / count for _, count, steps, _ in self.stretches.values()]
+        # Powers of two give every seed the same stretches, and let two of them merge exactly.
+        self.width = max(
+            2 * self.width, 2.0 ** math.ceil(math.log2(max((max(steps) - min(steps)) / MAX_POINTS, 1e-9)))
+        )
+        merged: dict[float, list[float]] = {}
+        for step, stretch in zip(steps, self.stretches.values(), strict=True):
+            other = merged.setdefault(step // self.width, stretch)
+            if math.isnan(other[3]):
+                other[:] = stretch
+            elif other is not stretch and not math.isnan(stretch[3]):
+                other[:] = (
+                    max(other[0], stretch[0]),
+                    *(a + b for a, b in zip(other[1:], stretch[1:], strict=True)),
+                )
+        self.stretches = merged
+
+    def line(self, axis: str) -> Line:
+        points = sorted((steps / count, total / count) for _, count, steps, total in self.stretches.values())
+        if self.since_start > 1:  # What an earlier start had logged beyond this one's end is void.
+            points = [point for point in points if point[0] <= self.last_step + 1e-9 * abs(self.last_step)]
+        return Line(axis, points, bool(self.width))
+
+
+@dataclass
+class _Reader:
+    """Reads one log, which may be several files."""
+
+    metrics: dict[str, _Thinner] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    axis: str = ""
+
+    def add(self, name: str, step: float, value: float) -> None:
+        if not abs(value) < LARGEST:
+            self.counts["values that are NaN or infinite"] += 1
+            value = math.nan
+        thinner = self.metrics.get(name)
+        if thinner is None and len(self.metrics) >= MAX_LINES:
+            self.counts[f"values left out, as there are over {MAX_LINES:,} metrics"] += 1
+        else:
+            (thinner or self.metrics.setdefault(name, _Thinner())).add(step, value)
+
+    def read_events(self, paths: Sequence[Path]) -> None:
+        self.axis = "step"
+        for point in event_points(paths, []):
+            if not isinstance(point, Restart):
+                self.add(*point)
+            else:
+                for name in [point.name] if point.name else self.metrics:
+                    self.metrics[name].forget_from(point.step)
+
+    def read_rows(self, rows: Iterable[Row | int]) -> None:
+        column, step, skipped, task_column = None, 0.0, set[str](), None
+        known: set[str] = set()
+        for number, row in enumerate(rows, 1):
+            if isinstance(row, int):
+                self.counts["unreadable lines left out"] += 1
+                continue
+            if not known.issuperset(row):
+                known.update(row)
+                skipped = {name for name in known if name.lower() in _NOT_METRICS or base_name(name) in STEPS}
+                task_column = next((name for name in row if name.lower() in TASKS), task_column)
+                if not column and (column := "l" if known >= {*MONITOR} else step_column(known)):
+                    self.metrics.clear()  # Earlier rows, such as one of settings, have no step.
+                skipped |= {"t"} if column == "l" else set()
+            at = _as_number(row.get(column)) if column else number
+            if at is None or not abs(at) < LARGEST:
+                self.counts["lines with no step left out"] += 1
+                continue
+            step = step + at if column == "l" else at
+            task = row.get(task_column) if task_column else None
+            suffix = f" ({task})" if isinstance(task, str) and task and not task.isdecimal() else ""
+            for name, cell in row.items():
+                value = cell if type(cell) is float else _as_number(cell)
+                if name not in skipped and (value is not None or cell is None):  # JSON has null for NaN.
+                    self.add(name + suffix, step, math.nan if value is None else value)
+        self.axis = "line" if not column else "step" if column == "l" or "step" in column.lower() else column
+
+
+def _as_number(cell: object) -> float | None:
+    if isinstance(cell, int | float):
+        return float(cell) if abs(cell) < LARGEST else math.nan
+    return to_number(cell) if isinstance(cell, str) and cell and is_number(cell) else None
+
+
+def read_curves(paths: Sequence[Path], table: Mapping[str, Any] | None = None) -> Curves | None:
+    """`table` is a result that has been read already. Of logs that share a metric, the first counts."""
+    logs: dict[tuple[str, str], list[Path]] = {}
+    for path in filter(Path.is_file, dict.fromkeys(paths)):
+        kind = re.sub(r".*(?=monitor\.csv$)", "", path.name)
+        logs.setdefault(("", "") if is_event_file(path) else (lasting_name(path.parent), kind), []).append(
+            path
+        )
+    readers, notes = [], []
+    if table:
+        readers.append(_Reader())
+        readers[0].read_rows(
+            dict(zip(table, cells, strict=True)) for cells in zip(*table.values(), strict=True)
+        )
+    for own in map(in_natural_order, logs.values()):
+        readers.append(_Reader())
+        try:
+            with naming_errors(own[-1]):
+                readers[-1].read_events(own) if is_event_file(own[0]) else readers[-1].read_rows(_rows(own))
+        except Unreadable as error:
+            notes.append(str(error))
+    lines: dict[str, Line] = {}
+    for reader in readers:
+        # An ending with no steps, such as a table of episodes, is no curve beside a real log.
+        if reader.axis != "line" or all(each.axis in ("line", "") for each in readers):
+            lines |= {
+                name: own.line(reader.axis or "step")
+                for name, own in reader.metrics.items()
+                if name not in lines
+            }
+    notes += [
+        f"{what}: {count:,}" for what, count in sum((each.counts for each in readers), Counter[str]()).items()
+    ]
+    lines = {
+        name: line for name, line in lines.items() if any(math.isfinite(value) for _, value in line.points)
     }
-    notes = [f"{what}: {count}" for what, count in counts.items() if count]
-    if size > MAX_BYTES:
-        notes.append(f"sampled evenly from {size / 2**20:.0f} MiB")
-    return Curves(axis, {name: _downsample(points) for name, points in lines.items()}, notes)
+    return Curves(lines, notes) if readers else None
 
 
-def _read_lines(path: Path, size: int) -> Iterator[bytes]:
-    """All the lines of a small file, or those in evenly spaced windows of a large one."""
-    with path.open("rb") as stream:
-        if size <= MAX_BYTES:
-            yield from stream.read(MAX_BYTES).splitlines()
-            return
-        width = MAX_BYTES // WINDOWS
-        for window in range(WINDOWS):
-            stream.seek((size - width) * window // (WINDOWS - 1))
-            lines = stream.read(width).splitlines()
-            # A window's first and last lines are cut, except at the ends of the file.
-            if window > 0:
-                lines = lines[1:]
-            if window < WINDOWS - 1:
-                lines = lines[:-1]
-            yield from lines
-
-
-def _parse(text: bytes) -> dict[str, float] | None:
-    try:
-        row = json.loads(text)
-        return dict(_numbers(row)) if isinstance(row, dict) else None
-    except (ValueError, RecursionError):
-        return None
-
-
-def _numbers(row: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
-    for name, value in flatten(row).items():
-        if value is None:  # JSON writers put null for NaN.
-            yield name, math.nan
-        elif isinstance(value, int | float):
-            yield name, float(value) if abs(value) < LARGEST else math.nan
-
-
-def _by_metric(rows: Sequence[Mapping[str, float]], axis: str, scale: float) -> dict[str, list[Point]]:
-    lines: dict[str, dict[float, float]] = {}
-    for position, row in enumerate(rows, 1):
-        step = position * scale if axis == "line" else row.get(axis, math.nan)
-        for name, value in row.items():
-            if name not in _NOT_METRICS and not math.isnan(step):
-                # A resumed run repeats steps, and the later value counts.
-                lines.setdefault(name, {})[step] = value
-    return {name: sorted(points.items()) for name, points in lines.items()}
-
-
-def _downsample(points: Sequence[Point]) -> Sequence[Point]:
-    """Keep the least and greatest point of each bucket, so that a spike still shows."""
-    if len(points) <= MAX_POINTS:
-        return points
-    width = math.ceil(2 * len(points) / MAX_POINTS)
-    kept = dict([points[0], points[-1]])
-    for first in range(0, len(points), width):
-        bucket = points[first : first + width]
-        finite = sorted((p for p in bucket if not math.isnan(p[1])), key=lambda p: p[1]) or bucket
-        kept.update([finite[0], finite[-1]])
-    return sorted(kept.items())
+def _rows(paths: Sequence[Path]) -> Iterator[Row | int]:
+    """Lines of JSON are read one by one, so that a damaged one costs no more than itself."""
+    suffix, size = paths[0].suffix.lower(), sum(path.stat().st_size for path in paths)
+    are_monitors = len(paths) > 1 and paths[0].name.endswith("monitor.csv")
+    if suffix in (".jsonl", ".ndjson") or (size > LONG_LOG and suffix != ".npz" and not are_monitors):
+        for path in paths:
+            yield from log_rows(path)
+    elif size and is_rows(data := read_files(paths).data):
+        table = as_result(data)
+        yield from (dict(zip(table, cells, strict=True)) for cells in zip(*table.values(), strict=True))

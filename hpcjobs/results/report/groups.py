@@ -2,39 +2,71 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ...config.project import Config
 from ...errors import InputError
+from ...records.columns import MONITOR, Scalars, step_column
+from ...records.fingerprints import CURVES
+from ...records.formats import Failure
+from ...records.layout import files_and_links
+from ...records.result_files import is_curve_file, is_log_file
 from ...records.values import LARGEST, show
 from ...status.select import Selection, marked_states, select
 from ...status.state import RunState
 from ...store.catalog import HASHING_FOR_RESULTS, Catalog
+from ...store.experiments import GroupKey
 from ..external import FileSource, external_groups
-from ..groups import Seed
-from ..labels import GroupKey, distinguishing_labels, format_label
+from ..groups import ResultGroup, Seed
+from ..labels import EXPERIMENT, Described, format_label, picking_labels, short_labels
+from ..methods import job_titles
 from ..recorded import have_results, recorded_groups
 from ..source import Source
-from ..summary import Summary, summarise
+from ..summary import SeveralMetrics, Summary, summarise
 
+log = logging.getLogger("hpcjobs")
 Label = Mapping[str, str]
 
 
 @dataclass(frozen=True)
+class ReportOptions:
+    """`curves` are the metrics to draw. The curves of the jobs in `overlaid` share their figures."""
+
+    metrics: Sequence[str] = ()
+    curves: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    spread: str = "std"
+    overlaid: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class RunFolder:
-    """Where one run keeps its curves and videos. A run made elsewhere has no state."""
+    """A run's videos are under `path`. Its curves are in `logs`, and in `table` if its result is one.
+
+    A run made elsewhere has no state, and no folder if it shares that with other runs.
+    """
 
     seed: Seed
-    path: Path
+    path: Path | None
+    logs: Sequence[Path]
     state: str | None = None
+    table: Mapping[str, Any] | None = None
 
     @property
     def is_unfinished(self) -> bool:
         return self.state not in (None, "done")
+
+    @property
+    def is_sound(self) -> bool:
+        return self.state in (None, "done", "running")
 
 
 @dataclass(frozen=True)
@@ -46,16 +78,19 @@ class ReportGroup:
     """
 
     job: str
+    key: GroupKey
+    described: Described
     label: Label
     summaries: Sequence[Summary]
     folders: Sequence[RunFolder]
     full_label: Label = field(default_factory=dict)
     states: Sequence[RunState] = ()
     files: Mapping[Seed, Path] = field(default_factory=dict)
+    usual: Sequence[str] = ()  # What the labels of its job leave out.
 
     @property
     def expected(self) -> int:
-        return self.summaries[0].expected if self.summaries else len(self.states)
+        return self.summaries[0].expected if self.summaries else len(self.folders)
 
     @property
     def short_title(self) -> str:
@@ -79,8 +114,9 @@ def report_groups(
         groups = _external_groups(source, selection, metrics)
     else:
         groups = _recorded_groups(source, selection, metrics)
-    jobs = reversed(dict.fromkeys(group.job for group in groups))
-    groups.sort(key=lambda group: _sort_key(group.label))
+    stages = [group.job for group in (groups if isinstance(source, FileSource) else reversed(groups))]
+    jobs = dict.fromkeys([*(job for job, _ in selection.only if job in stages), *stages])
+    groups.sort(key=lambda group: (selection.place(group.job, group.key[1]), _sort_key(group.label)))
     return {job: [group for group in groups if group.job == job] for job in jobs}
 
 
@@ -94,14 +130,16 @@ def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str
     # A job with no result still has curves, failures and costs.
     has_results = metrics or have_results(chosen)
     summaries = _by_group(
-        summarise(recorded_groups(config, catalog, chosen, metrics), metrics) if has_results else []
+        _summaries(recorded_groups(config, catalog, chosen, metrics), metrics) if has_results else []
     )
     members: dict[GroupKey, list[RunState]] = {}
     for run, state in states.items():
         members.setdefault((run.job, run.group), []).append(state)
     jobs = dict.fromkeys(job for job, _ in members)
-    labels = _labels(catalog, members)
-    full_labels = _labels(catalog, [*members, *((job, r.group) for job in jobs for r in catalog.runs(job))])
+    described = {key: Described(catalog.spec(*key).params, catalog.experiments.get(*key)) for key in members}
+    labels = short_labels(described)
+    recorded_keys = [*members, *(run[:2] for job in jobs for run in catalog.runs(job))]
+    full_labels = picking_labels({key: catalog.spec(*key).params for key in recorded_keys})
     subgroups: dict[GroupKey, list[list[Summary]]] = {}
     for (job, name), found in summaries.items():
         subgroups.setdefault((job, name.rpartition("/")[2]), []).append(found)
@@ -114,29 +152,104 @@ def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str
             remaining = [state for state in remaining if state.record.run.seed not in seeds]
             recorded = catalog.spec(*key).params
             from_results = {n: show(v) for s in found for n, v in s.params.items() if n not in recorded}
-            folders = [RunFolder(s.record.run.seed, s.record.files.out, s.state) for s in own]
             groups.append(
-                ReportGroup(key[0], labels[key] | from_results, found, folders, full_labels[key], own)
+                ReportGroup(
+                    job=key[0],
+                    key=(key[0], found[0].group) if found else key,
+                    described=found[0].source.described if found else described[key],
+                    label=labels.of[key] | from_results,
+                    summaries=found,
+                    folders=list(map(_recorded_folder, own)),
+                    full_label=full_labels[key],
+                    states=own,
+                    usual=labels.usual_line(key[0]),
+                )
             )
     return groups
+
+
+def _curve_files(folder: Path) -> list[Path]:
+    """With `workdir: out`, a live run's folder has links to the project's files, which are not its own."""
+    found = [
+        path
+        for path in files_and_links(folder)
+        if is_curve_file(path) and "wandb" not in path.parts[len(folder.parts) :]
+    ]
+    return sorted(
+        (path for path in found if path.name == CURVES or not path.is_symlink()),
+        key=lambda path: path.name != CURVES,
+    )
+
+
+def _recorded_folder(state: RunState) -> RunFolder:
+    record, files = state.record, state.record.files
+    logs = [path for folder in (files.out, files.layout.work(files.run)) for path in _curve_files(folder)]
+    with contextlib.suppress(Failure):
+        # A file outside the run's folder may be another run's by now.
+        is_own = state.state == "running" or not files.outside_outputs()
+        results = list(filter(is_log_file, files.result_paths())) if is_own else []
+        logs += results or (files.kept_logs(record.attempts) if record.is_done else [])
+    return RunFolder(record.run.seed, files.out, logs, state.state)
 
 
 def _external_groups(files: FileSource, selection: Selection, metrics: Sequence[str]) -> list[ReportGroup]:
     found = external_groups(files, selection, metrics)
     if not found:
         raise InputError("no file matches those parameters. Leave them out to report on all.")
-    summaries = _by_group(summarise(found, metrics))
-    labels = distinguishing_labels({(group.job, group.name): group.params for group in found})
-    # Curves and videos in a folder that several runs share cannot be given to any of them.
-    owners = Counter(path.parent for group in found for path in group.files.values())
-    groups = []
-    for group in found:
-        key = group.job, group.name
-        folders = [
-            RunFolder(seed, path.parent) for seed, path in group.files.items() if owners[path.parent] == 1
-        ]
-        groups.append(ReportGroup("results", labels[key], summaries[key], folders, files=group.files))
-    return groups
+    summaries = _by_group(_summaries(found, metrics))
+    labels = short_labels({(group.job, group.name): group.described for group in found}).of
+    titles = job_titles(files.patterns) if len(files.patterns) > 1 else {files.patterns[0]: "results"}
+    owners = Counter(_folder_of(path) for group in found for path in group.files.values())
+    return [
+        ReportGroup(
+            job=re.sub(r"[^\w-]+", "_", titles[group.job]),
+            key=(key := (group.job, group.name)),
+            described=group.described,
+            label=labels[key],
+            summaries=summaries.get(key, []),
+            folders=[_external_folder(group, seed, owners) for seed in group.files],
+            files=group.files,
+        )
+        for group in found
+    ]
+
+
+def _folder_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def _external_folder(group: ResultGroup, seed: Seed, owners: Mapping[Path, int]) -> RunFolder:
+    """Curves and videos in a folder that several runs share cannot be given to any of them."""
+    path, result = group.files[seed], group.results.get(seed)
+    folder = _folder_of(path) if owners[_folder_of(path)] == 1 else None
+    # Only a folder that the pattern names for each run is searched in depth.
+    is_runs = "{" in group.job.rpartition("/")[0] or path.is_dir()
+    beside = (
+        []
+        if not folder
+        else _curve_files(folder)
+        if is_runs
+        else list(filter(is_curve_file, folder.glob("*")))
+    )
+    logs = result.logs if result else ()
+    if result and result.is_table and (step_column(result.data) or result.data.keys() >= {*MONITOR}):
+        return RunFolder(seed, folder, [path for path in beside if path not in logs], table=result.data)
+    is_streamed = result and any(isinstance(value, Scalars) for value in result.data.values())
+    return RunFolder(seed, folder, [*(logs if is_streamed else ()), *beside])
+
+
+def _summaries(groups: Sequence[ResultGroup], metrics: Sequence[str]) -> list[Summary]:
+    """Logs with no obvious score still have curves, so a job's table is then left out."""
+    if metrics:
+        return summarise(groups, metrics)
+    found = []
+    for job in dict.fromkeys(group.job for group in groups):
+        own = [group for group in groups if group.job == job]
+        try:
+            found += summarise(own, [])
+        except SeveralMetrics as error:
+            log.warning("%s", error)
+    return found
 
 
 def _by_group(summaries: Iterable[Summary]) -> dict[GroupKey, list[Summary]]:
@@ -144,10 +257,6 @@ def _by_group(summaries: Iterable[Summary]) -> dict[GroupKey, list[Summary]]:
     for summary in summaries:
         found.setdefault((summary.job, summary.group), []).append(summary)
     return found
-
-
-def _labels(catalog: Catalog, keys: Iterable[GroupKey]) -> dict[GroupKey, dict[str, str]]:
-    return distinguishing_labels({key: catalog.spec(*key).params for key in keys})
 
 
 def _as_number(text: str) -> float | None:
@@ -167,7 +276,7 @@ def swept_values(groups: Sequence[ReportGroup]) -> dict[float, str] | None:
         return None
     texts = [text for group in groups for text in group.label.values()]
     values = {value: text for text in texts if (value := _as_number(text)) is not None}
-    return values if len(values) == len(groups) > 1 and "group" not in groups[0].label else None
+    return values if len(values) == len(groups) > 1 and EXPERIMENT not in groups[0].label else None
 
 
 @dataclass(frozen=True)

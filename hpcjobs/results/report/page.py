@@ -7,13 +7,14 @@ import importlib.metadata
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...config.units import format_megabytes, format_seconds
 from ...render.script import template_environment
-from ..formats import format_interval, format_number
-from .groups import ReportGroup, ScoreTable, score_tables
-from .plots import LearningCurves, Plot, learning_curves, overall_plot, task_plot
+from ..formats import format_interval, format_number, titled_notes
+from .curve_plots import learning_curves
+from .groups import ReportGroup, ReportOptions, ScoreTable, score_tables
+from .plots import Plot, overall_plot, task_plot
 from .sections import (
     MAX_VIDEO_BYTES,
     MAX_VIDEOS,
@@ -38,13 +39,22 @@ class _Section:
     overall: Plot | None
     by_task: Plot | None
 
+    @property
+    def notes(self) -> list[str]:
+        """All but those on missing seeds, which have a list of their own."""
+        groups, summaries = zip(*self.scores.rows, strict=True)
+        found = titled_notes([replace(s, missing={}) for s in summaries], [group.title for group in groups])
+        return [*groups[0].usual, *(f"{title}: {note}" if title else note for title, note in found)]
 
-def build_page(title: str, jobs: Mapping[str, Sequence[ReportGroup]], secrets: Sequence[str]) -> Page:
+
+def build_page(
+    title: str, jobs: Mapping[str, Sequence[ReportGroup]], options: ReportOptions, secrets: Sequence[str]
+) -> Page:
     groups = [group for members in jobs.values() for group in members]
     states = [state for group in groups for state in group.states]
     scores = [found for job, members in jobs.items() for found in score_tables(job, members)]
     sections = [_Section(found, overall_plot(found), task_plot(found)) for found in scores]
-    learning: list[LearningCurves] = list(filter(None, (learning_curves(*item) for item in jobs.items())))
+    learning = learning_curves(jobs, options)
     html = _render(
         title=title,
         written=format_time(time.time()),

@@ -1,4 +1,4 @@
-"""The report's plots: each seed as a dot beside the mean and its interval, and learning curves."""
+"""The report's plots: each seed as a dot beside the mean and its interval."""
 
 from __future__ import annotations
 
@@ -17,13 +17,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, LogLocator
 from matplotlib.transforms import ScaledTranslation
 
 from ...records.contents import some_names
 from ..summary import Series
-from .curves import Curves, read_curves
-from .groups import ReportGroup, ScoreTable, swept_values
+from .groups import ScoreTable, swept_values
 
 PAGE_WIDTH = 6.75  # Inches: the text of a two-column paper.
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -72,7 +70,7 @@ def _glyphs() -> frozenset[int]:
     return frozenset(FT2Font(font_manager.findfont("DejaVu Sans")).get_charmap())
 
 
-def _fit_text(text: str, width: int = 40, max_lines: int = 3) -> str:
+def fit_text(text: str, width: int = 40, max_lines: int = 3) -> str:
     """Wrap the text, and escape what the font cannot draw. If it is too long, its middle is cut."""
     plain = "".join(c if c.isprintable() and ord(c) in _glyphs() else ascii(c)[1:-1] for c in text)
     lines = textwrap.wrap(plain, width, break_on_hyphens=False)
@@ -81,7 +79,7 @@ def _fit_text(text: str, width: int = 40, max_lines: int = 3) -> str:
     return "\n".join(lines)
 
 
-def _panel_grid(
+def panel_grid(
     count: int, columns: int, size: tuple[float, float], **sharing: Any
 ) -> tuple[Figure, list[Axes]]:
     """A figure with `count` panels. `size` is that of one row of panels, in inches."""
@@ -155,7 +153,7 @@ def _scores_figure(scores: ScoreTable, by_title: Mapping[str, Sequence[_Row]]) -
     return _rows_figure(by_title, scores.metric)
 
 
-def _column_count(count: int) -> int:
+def column_count(count: int) -> int:
     return 2 if count == 4 else 3
 
 
@@ -165,7 +163,7 @@ def _sweep_figure(
     """A panel for each title, with the swept parameter on the x axis."""
     is_narrow = len(by_title) == 1 and len(values) <= 5
     size = (PAGE_WIDTH / 2 if is_narrow else PAGE_WIDTH, 2.7 if len(by_title) <= 3 else 2.2)
-    figure, grid = _panel_grid(len(by_title), _column_count(len(by_title)), size, sharey=True)
+    figure, grid = panel_grid(len(by_title), column_count(len(by_title)), size, sharey=True)
     for axes, (title, rows) in zip(grid, by_title.items(), strict=True):
         _parameter_axis(axes, values, rows, MAX_TICKS if len(grid) == 1 else 4)
         means = [row.series.estimate.mean if row.series else None for row in rows]
@@ -173,13 +171,13 @@ def _sweep_figure(
         axes.plot(list(values), trend, color="#999999", linewidth=0.8)
         for value, row in zip(values, rows, strict=True):
             _draw_series(axes, value, row.series, vertical=True, spread=len(values) <= MAX_TICKS)
-        axes.set_title(_fit_text(title, 30))
+        axes.set_title(fit_text(title, 30))
         axes.grid(axis="y")
     if len(grid) == 1:
-        grid[0].set(xlabel=_fit_text(parameter), ylabel=_fit_text(metric, 34))
+        grid[0].set(xlabel=fit_text(parameter), ylabel=fit_text(metric, 34))
     else:
-        figure.supxlabel(_fit_text(parameter))
-        figure.supylabel(_fit_text(metric, 34))
+        figure.supxlabel(fit_text(parameter))
+        figure.supylabel(fit_text(metric, 34))
     _scores_legend(figure)
     return figure
 
@@ -203,27 +201,27 @@ def _parameter_axis(axes: Axes, values: Mapping[float, str], rows: Sequence[_Row
 
 def _rows_figure(by_title: Mapping[str, Sequence[_Row]], metric: str) -> Figure:
     """A panel for each title and a row for each group, which suits long labels and many groups."""
-    names = [_fit_text(row.name) for row in next(iter(by_title.values()))]
+    names = [fit_text(row.name) for row in next(iter(by_title.values()))]
     row_height = 0.12 + 0.13 * max(name.count("\n") + 1 for name in names)
     # A PNG of more than 100 inches takes gigabytes to draw.
-    max_height = 100 / math.ceil(len(by_title) / _column_count(len(by_title)))
+    max_height = 100 / math.ceil(len(by_title) / column_count(len(by_title)))
     height = min(0.9 + row_height * len(names), max_height)
-    figure, grid = _panel_grid(len(by_title), _column_count(len(by_title)), (PAGE_WIDTH, height), sharex=True)
+    figure, grid = panel_grid(len(by_title), column_count(len(by_title)), (PAGE_WIDTH, height), sharex=True)
     for position, (axes, (title, rows)) in enumerate(zip(grid, by_title.items(), strict=True)):
         for at, row in enumerate(rows):
             _draw_series(axes, at, row.series, vertical=False, spread=True)
             beside = axes.get_yaxis_transform()
             axes.text(1.02, at, f"n={row.count}", transform=beside, va="center", color="#555555", size=7)
-        is_leftmost = position % _column_count(len(grid)) == 0
+        is_leftmost = position % column_count(len(grid)) == 0
         axes.set_yticks(range(len(rows)), names if is_leftmost else [""] * len(rows))
-        axes.set(ylim=(len(rows) - 0.5, -0.7), title=_fit_text(title, 20))
+        axes.set(ylim=(len(rows) - 0.5, -0.7), title=fit_text(title, 20))
         axes.tick_params(labelbottom=True, labeltop=len(rows) > 20)
         axes.locator_params(axis="x", nbins=8 if len(grid) == 1 else 3)
         axes.grid(axis="x")
     if len(grid) == 1:
-        grid[0].set_xlabel(_fit_text(metric, 60))
+        grid[0].set_xlabel(fit_text(metric, 60))
     else:
-        figure.supxlabel(_fit_text(metric, 60))
+        figure.supxlabel(fit_text(metric, 60))
     _scores_legend(figure)
     return figure
 
@@ -257,88 +255,3 @@ def _jitter(values: Sequence[float], spread: bool) -> Iterator[tuple[float, Sequ
 def _scores_legend(figure: Figure) -> None:
     marks = [Line2D([], [], linestyle="none", **_SEED_STYLE), Line2D([], [], **_MEAN_STYLE)]
     figure.legend(marks, ["one seed", "mean, 95% interval"], loc="outside upper right", ncols=2)
-
-
-MAX_METRICS = 9
-
-
-@dataclass(frozen=True)
-class LearningCurves:
-    job: str
-    plots: Sequence[Plot]
-    notes: Sequence[str]
-
-
-@dataclass(frozen=True)
-class _GroupCurves:
-    group: ReportGroup
-    runs: Sequence[Curves]
-
-
-def learning_curves(job: str, groups: Sequence[ReportGroup]) -> LearningCurves | None:
-    """A job's plots, with a panel for each metric, a colour for each group and a line for each seed."""
-    by_axis: dict[str, list[_GroupCurves]] = {}
-    notes = []
-    for group in groups:
-        read = [(folder, curves) for folder in group.folders if (curves := read_curves(folder.path))]
-        for folder, curves in read:
-            remarks = [f"the run is {folder.state}"] if folder.is_unfinished else []
-            remarks += curves.notes
-            if remarks:
-                notes.append(f"{group.run_title(folder.seed)}: {'; '.join(remarks)}")
-        for axis in dict.fromkeys(curves.axis for _, curves in read if curves.lines):
-            runs = [curves for _, curves in read if curves.lines and curves.axis == axis]
-            by_axis.setdefault(axis, []).append(_GroupCurves(group, runs))
-    # More groups than colours could not be told apart in one figure.
-    size = len(COLOURS)
-    pages = [own[first : first + size] for own in by_axis.values() for first in range(0, len(own), size)]
-    plots = [
-        _curves_plot(f"{job}-curves-{number}" if len(pages) > 1 else f"{job}-curves", page)
-        for number, page in enumerate(pages, 1)
-    ]
-    return LearningCurves(job, plots, notes) if plots or notes else None
-
-
-def _curves_plot(name: str, groups: Sequence[_GroupCurves]) -> Plot:
-    metrics = list(dict.fromkeys(m for curves in groups for run in curves.runs for m in run.lines))
-    shown = metrics[:MAX_METRICS]
-    titles = [f"{_fit_text(b.group.short_title)} (n={len(b.runs)}/{b.group.expected})" for b in groups]
-    figure, grid = _panel_grid(len(shown), _column_count(len(shown)), (PAGE_WIDTH, 2.1))
-    for axes, metric in zip(grid, shown, strict=True):
-        _curves_panel(axes, metric, groups)
-    _curves_legend(figure, titles)
-    caption = "Each line is one seed, unsmoothed. n is seeds with a curve / seeds asked for."
-    if len(shown) < len(metrics):
-        caption += f" The first {len(shown)} of {len(metrics)} metrics."
-    return Plot(name, caption, figure)
-
-
-def _curves_panel(axes: Axes, metric: str, groups: Sequence[_GroupCurves]) -> None:
-    finite: list[float] = []
-    for curves, colour in zip(groups, COLOURS, strict=False):
-        for points in filter(None, (run.lines.get(metric) for run in curves.runs)):
-            steps, values = zip(*points, strict=True)
-            finite += filter(math.isfinite, values)
-            marker = "." if len(points) < 12 else ""  # A lone point draws no line.
-            axes.plot(steps, values, color=colour, linewidth=0.9, alpha=0.8, marker=marker, markersize=3)
-    if "loss" in metric.lower() and finite and 0 < 20 * min(finite) < max(finite):
-        axes.set_yscale("log")
-        if max(finite) < 1000 * min(finite):
-            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        axes.yaxis.set_major_formatter("{x:g}")  # The default writes formulas, which are turned off.
-        axes.minorticks_off()
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.locator_params(axis="x", nbins=5, integer=True)
-    axes.set(xlabel=groups[0].runs[0].axis, ylabel=_fit_text(metric, 26))
-    axes.grid()
-
-
-def _curves_legend(figure: Figure, titles: Sequence[str]) -> None:
-    lines = [line for title in titles for line in title.split("\n")]
-    columns = max(1, min(len(titles), 4, 105 // (max(map(len, lines)) + 8)))
-    marks = [Line2D([], [], color=colour) for colour in COLOURS[: len(titles)]]
-    legend = figure.legend(marks, ["-"] * len(titles), loc="outside upper center", ncols=columns)
-    # Set afterwards, because some releases of matplotlib drop a label that starts with an underscore.
-    for text, title in zip(legend.get_texts(), titles, strict=True):
-        text.set_text(title)
-    figure.set_figheight(figure.get_figheight() + 0.1 + 0.17 * math.ceil(len(lines) / columns))

@@ -191,7 +191,7 @@ def _external_provenance(group: ReportGroup) -> GroupProvenance:
     files: dict[str, list[int | None]] = {}
     for seed, path in group.files.items():
         files.setdefault(str(path), []).append(seed)
-    params = {name: show(value) for name, value in group.summaries[0].params.items()}
+    params = {name: show(value) for name, value in group.described.params.items()}
     read = {path: format_seeds(seeds) for path, seeds in files.items()}
     return GroupProvenance(group.title, str(Path.cwd()), params, {"files": read})
 
@@ -212,8 +212,11 @@ def _recorded_provenance(group: ReportGroup) -> GroupProvenance:
     folder = files.out.parent
     if "..." in files.spec.params.values():  # An old group's name may hold the secret that is masked there.
         folder = folder.with_name(f"...{files.run.group[-12:]}")
+    experiment = group.states[0].record.experiment
+    if experiment.note:
+        found = {"note": {experiment.note: [state.record.run.seed for state in group.states]}, **found}
     return GroupProvenance(
-        group.title,
+        f"#{experiment.number} {group.title.replace(f' #{experiment.number} ', ' ')}",
         str(folder),
         {name: show(value) for name, value in files.spec.params.items() if value is not None},
         {
@@ -279,7 +282,7 @@ def _video_files(group: ReportGroup, run: RunFolder) -> list[tuple[str, Path]]:
     title = group.run_title(run.seed)
     if run.is_unfinished:
         title += f" ({run.state})"
-    walk = os.walk(run.path / "videos")
+    walk = os.walk(run.path / "videos") if run.path else ()
     paths = (Path(folder, name) for folder, _, names in walk for name in names if not name.startswith("."))
     return [(title, path) for path in sorted(paths) if path.suffix in (".mp4", ".webm")]
 
