@@ -28,6 +28,8 @@ def pytest_configure() -> None:
             os.environ.setdefault(variable, str(path))
     # No test may reach a Slurm that this machine has. The test cluster names its own file.
     os.environ["SLURM_CONF"] = os.devnull
+    # Or tables would be laid out for the terminal that the tests were started from.
+    os.environ["COLUMNS"] = "200"
     # Each local run starts python3, and a version manager's shim would add a tenth of a second to that.
     os.environ["PATH"] = f"{sys.base_prefix}/bin{os.pathsep}{os.environ['PATH']}"
     # There are more workers than cores, so a thread that spins while it waits takes another test's time.

@@ -31,13 +31,13 @@ from ..results.labels import (
 )
 from ..status.state import LIVE, RunState, describe_changes
 from ..status.states import CODE_CHANGED
-from ..store.experiments import GroupKey
 
 if TYPE_CHECKING:
     from rich.live import Live
     from rich.text import Text
 
     from ..dispatch.submit import PreparedSubmit
+    from ..store.experiments import GroupKey
 
 _COLOURS = {"done": "green", "failed": "red", "running": "cyan", "stale": "yellow", "skipped": "yellow"}
 

@@ -108,14 +108,13 @@ def full_labels(groups: Mapping[GroupKey, Described]) -> dict[GroupKey, Label]:
 
 
 class ShortLabels(NamedTuple):
-    """`usual` has, by job, the values that a label leaves out because most groups share them."""
+    """`usual` says, by job, which values the labels leave out because most groups share them."""
 
     of: Mapping[GroupKey, Label]
-    usual: Mapping[str, Label]
+    usual: Mapping[str, str]
 
     def usual_line(self, job: str) -> list[str]:
-        usual = self.usual.get(job)
-        return [f"unless a row says otherwise: {format_label(usual)}"] if usual else []
+        return [self.usual[job]] if job in self.usual else []
 
 
 def short_labels(groups: Mapping[GroupKey, Described], width: int = LABEL_WIDTH) -> ShortLabels:
@@ -133,7 +132,10 @@ def short_labels(groups: Mapping[GroupKey, Described], width: int = LABEL_WIDTH)
         unnamed = by_name.pop("", [])
         is_long = any(len(format_label(own[key])) > width for key in unnamed)
         if is_long:
-            own_usual = usual[keys[0][0]] = _usual_values(list(own.values()))
+            own_usual = _usual_values(list(own.values()))
+            if own_usual:
+                exception = "has a name or says" if by_name else "says"
+                usual[keys[0][0]] = f"unless a row {exception} otherwise: {format_label(own_usual)}"
             for key in unnamed:
                 unusual = {name: own[key].get(name, "") for name in {**own[key], **own_usual}}
                 unusual = {name: text for name, text in unusual.items() if text != own_usual.get(name, "")}
@@ -212,10 +214,10 @@ def terminal_width() -> int:
     return shutil.get_terminal_size((PIPE_WIDTH, 0)).columns
 
 
-def wrapped(text: str, indent: str = "") -> list[str]:
-    """Paths stay whole, so that they can be copied."""
-    width = terminal_width()
-    if len(indent + text) <= width:
+def wrapped(text: str, indent: str = "", width: int = 0) -> list[str]:
+    """Paths stay whole, to be copied. In a pipe all the text does, unless there is a `width`."""
+    width = width or shutil.get_terminal_size((0, 0)).columns
+    if not width or len(indent + text) <= width:
         return [indent + text] if text else []
     return textwrap.wrap(
         text,
@@ -243,5 +245,5 @@ def fit_columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> list[
     if max(map(len, lines)) <= terminal_width():
         return lines
     bare = align_columns([row[:-1] for row in rows], right)
-    remarks = [[], *(wrapped(row[-1], "  ") for row in rows[1:])]
+    remarks = [[], *(wrapped(row[-1], "  ", terminal_width()) for row in rows[1:])]
     return [line for head, below in zip(bare, remarks, strict=True) for line in (head, *below)]

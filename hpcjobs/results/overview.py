@@ -33,10 +33,6 @@ class Overview:
     summaries: Sequence[Summary]
     size: int
 
-    @property
-    def described(self) -> Described:
-        return Described(self.states[0].record.files.spec.params, self.experiment)
-
 
 def overviews(config: Config, catalog: Catalog, states: Sequence[RunState]) -> list[Overview]:
     """Oldest first."""
@@ -78,8 +74,13 @@ def _size(layout: Layout, states: Sequence[RunState]) -> int:
 def as_lines(found: Sequence[Overview]) -> Iterator[str]:
     """A table for each job."""
     width = min(LABEL_WIDTH, max(24, terminal_width() - 56))
-    labels = short_labels({overview.experiment.key: overview.described for overview in found}, width)
-    for place, job in enumerate(dict.fromkeys(overview.experiment.job for overview in found)):
+    # Against all the groups of their jobs, so that one that is shown alone is still known by its label.
+    catalog, jobs = found[0].experiment.index.catalog, dict.fromkeys(each.experiment.job for each in found)
+    specs = (spec for job in jobs for spec in catalog.specs(job))
+    labels = short_labels(
+        {spec[:2]: Described(spec.params, catalog.experiments.get(*spec[:2])) for spec in specs}, width
+    )
+    for place, job in enumerate(jobs):
         own = [overview for overview in found if overview.experiment.job == job]
         metrics = Counter(s.metric for overview in own for s in overview.summaries if s.overall.scores)
         metric = max(metrics, key=metrics.__getitem__, default="")
@@ -127,7 +128,7 @@ def overview_fields(overview: Overview) -> dict[str, Any]:
         "name": experiment.name,
         "note": experiment.note,
         "submitted": experiment.time or None,
-        "params": overview.described.params,
+        "params": overview.states[0].record.files.spec.params,
         "seeds": format_seeds(state.record.run.seed for state in overview.states),
         "states": Counter(state.state for state in overview.states),
         "metric": only and only.metric,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -73,8 +74,14 @@ def select(config: Config, catalog: Catalog, selection: Selection) -> list[Run]:
 
 
 def _order(specs: Mapping[tuple[str, str], GroupSpec]) -> dict[tuple[str, str], list[tuple[int, float]]]:
-    """Sort keys for groups, by their parameters: numbers by size, other values in order of submission."""
+    """Sort keys for groups, by their parameters: numbers by size, other values in order of submission.
+
+    If many parameters differ, the groups are no sweep but a history, and keep their order of submission.
+    """
     firsts: dict[tuple[str, ...], int] = {}
+    values = {(spec.job, name, str(value)) for spec in specs.values() for name, value in spec.params.items()}
+    counts = Counter((job, name) for job, name, _ in values)
+    differing = Counter(job for (job, _), count in counts.items() if count > 1)
 
     def rank(job: str, name: str, value: object) -> tuple[int, float]:
         if isinstance(value, int | float) and not isinstance(value, bool):
@@ -82,7 +89,10 @@ def _order(specs: Mapping[tuple[str, str], GroupSpec]) -> dict[tuple[str, str], 
         return 1, firsts.setdefault((job, name, str(value)), len(firsts))
 
     return {
-        key: [rank("", "", spec.job), *(rank(spec.job, *pair) for pair in spec.params.items())]
+        key: [
+            rank("", "", spec.job),
+            *(rank(spec.job, *pair) for pair in spec.params.items() if differing[spec.job] < 4),
+        ]
         for key, spec in specs.items()
     }
 

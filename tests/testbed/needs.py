@@ -28,6 +28,13 @@ def chromium() -> str:
     return found
 
 
+def pdflatex() -> str:
+    found = shutil.which("pdflatex")
+    if not found or not shutil.which("pdftotext"):
+        pytest.skip(f"LaTeX or Poppler not installed; {REMEDY}")
+    return found
+
+
 def current_slurm() -> Path:
     return _named_by("HPCJOBS_TEST_SLURM")
 

@@ -108,7 +108,11 @@ def _by_interest(groups: Sequence[_GroupCurves]) -> list[str]:
     lines: dict[str, list[Line]] = {}
     for name, line in (item for group in groups for _, curves in group.runs for item in curves.lines.items()):
         lines.setdefault(name, []).append(line)
-    flat = {name for name, own in lines.items() if all(len({v for _, v in line.points}) < 2 for line in own)}
+    flat = {
+        name
+        for name, own in lines.items()
+        if all(len({f"{v:.9g}" for _, v in line.points}) < 2 for line in own)
+    }
     clocks = {
         name
         for name in lines
@@ -122,6 +126,7 @@ def _by_interest(groups: Sequence[_GroupCurves]) -> list[str]:
     losses = [name for name in rest if "loss" in base_name(name) and name not in flat]
     returns = [name for name in rest if re.search("return|rew|^r$", base_name(name)) and name not in flat]
     first = list(dict.fromkeys([*(name for name in scores if name in lines), *successes]))
+    first[1:] = [name for name in first[1:] if name not in flat]
     return list(dict.fromkeys([*first[:3], *losses[:3], *returns[:2], *rest]))
 
 
@@ -191,7 +196,7 @@ def _figure(
     counts: dict[str, set[int]] = {}
     members: dict[str, list[ReportGroup]] = {}
     every: list[Line] = []
-    has_strays = False
+    has_strays, tasks = False, {panel.task for panel in panels}
     for axes, panel in zip(grid, panels, strict=True):
         values = []
         for group in (group for group in groups if group.task == panel.task):
@@ -207,7 +212,7 @@ def _figure(
         _set_axes(axes, panel, values)
         axes.set(
             ylabel=fit_text(relabel(panel.metric), 26),
-            title=fit_text(relabel(panel.task), 30) if has_tasks else "",
+            title=fit_text(relabel(panel.task), 30) if len(tasks) > 1 else "",
         )
     _legend(
         figure,
@@ -217,6 +222,8 @@ def _figure(
             if name in counts
         },
     )
+    if has_tasks and len(tasks) == 1:
+        figure.legends[0].set_title(fit_text(relabel(panels[0].task)), {"weight": "bold"})
     band = "± one standard deviation" if spread == "std" else "with its 95% interval"
     caption = f"The mean over seeds at each step, {band}. n is seeds in the mean / seeds asked for."
     caption += (

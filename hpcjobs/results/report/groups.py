@@ -267,6 +267,8 @@ def _as_number(text: str) -> float | None:
 
 
 def _sort_key(label: Label) -> list[tuple[float, str]]:
+    if EXPERIMENT in label:
+        return []
     return [(math.inf if (n := _as_number(value)) is None else n, value) for value in label.values()]
 
 
