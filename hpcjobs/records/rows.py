@@ -1,6 +1,6 @@
 """Reduce a list of values to one score: the mean of episodes, the end of a log, or the end of training.
 
-The rules are those of "Lists and rows" in docs/results.md.
+The rules are those of "Which rows count" in docs/logs.md.
 """
 
 import copy

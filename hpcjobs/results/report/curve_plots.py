@@ -223,7 +223,7 @@ def _figure(
         },
     )
     if has_tasks and len(tasks) == 1:
-        figure.legends[0].set_title(fit_text(relabel(panels[0].task)), {"weight": "bold"})
+        figure.legends[0].set_title(fit_text(relabel(panels[0].task)))
     band = "± one standard deviation" if spread == "std" else "with its 95% interval"
     caption = f"The mean over seeds at each step, {band}. n is seeds in the mean / seeds asked for."
     caption += (
