@@ -84,7 +84,8 @@ _FROM_RECORDS = (
     Cause(
         "missing-output",
         "the command exited 0 but did not write one of its outputs",
-        "Make the command write it, or correct `outputs` or `result`. Then: {retry}",
+        "Make the command write it, or correct `outputs` or `result`. If it writes under its working "
+        "folder, set `workdir: out`. Then: {retry}",
     ),
     Cause(
         "path-in-use",

@@ -13,6 +13,8 @@ from submitit.core.utils import FailedJobError, JobPaths
 
 from ..errors import Error
 from ..records.layout import Layout, Run, run_label
+from ..records.result_files import TABLE_SUFFIXES
+from ..records.tables import parse_files
 from ..status.state import LIVE, RunState
 from ..status.states import get_states
 from ..store.catalog import Catalog
@@ -91,14 +93,17 @@ class RunJob(Job[Any]):
         )
 
     def results(self) -> list[Any]:
-        """The job's `result`: parsed if it is JSON, or else the paths of its logs. None if it has none."""
+        """The job's `result`: parsed if it is text, or else the paths of its files. None if it has none."""
         error = self.exception()
         if error:
             raise error
         record = self._poller.state(self._run).record
         if record.result_file.exists():
             return [json.loads(record.result_file.read_bytes())]
-        return [record.files.kept_logs(record.attempts) or None]
+        logs = record.files.kept_logs(record.attempts)
+        if logs and all(path.suffix.lower() in TABLE_SUFFIXES for path in logs):
+            return [parse_files(logs).data]
+        return [logs or None]
 
 
 class SlurmRunJob(RunJob, SlurmJob[Any]):

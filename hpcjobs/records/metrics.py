@@ -9,7 +9,7 @@ from typing import Any, Collection, Mapping, NamedTuple, Optional, Sequence, Uni
 from .columns import Scalars, as_columns, is_rows, without_totals
 from .metric_names import RowChoice, is_rate, row_choice, split_metric
 from .rows import Episodes, Rows, Score
-from .tables import Unreadable, join, parse_text
+from .tables import Unreadable, parse_files
 from .trainer_formats import in_rows
 from .values import find_name, is_boolean, is_number, to_number
 
@@ -50,7 +50,7 @@ def read_result(path: Union[Path, str], memory_mb: int = 0) -> Mapping[str, Any]
 def read_tables(paths: Sequence[Path], memory_mb: int) -> Mapping[str, Any]:
     """Like `read_result`, for a run's files of JSON Lines or CSV. It is how a gate reads them."""
     _check_memory(paths[0], sum(path.stat().st_size for path in paths) * MEMORY_PER_TABLE_BYTE, memory_mb)
-    return as_result(join([parse_text(path, path.read_text("utf-8-sig", "replace")) for path in paths]).data)
+    return as_result(parse_files(paths).data)
 
 
 def _check_memory(path: Union[Path, str], needed: int, memory_mb: int) -> None:

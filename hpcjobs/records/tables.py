@@ -49,6 +49,11 @@ def parse_text(path: Path, text: str, text_columns: Sequence[str] = ()) -> FileC
     return _read_table(path, text, text_columns)._replace(began=float(began[1]) if began else 0)
 
 
+def parse_files(paths: Sequence[Path]) -> FileContent:
+    """What a program has written, in UTF-8."""
+    return join([parse_text(path, path.read_text("utf-8-sig", "replace")) for path in paths])
+
+
 def is_json(path: Path, text: str) -> bool:
     suffix = Path(re.sub(r"\.gz$", "", path.name.lower())).suffix
     if suffix in (".csv", ".tsv"):
