@@ -79,7 +79,7 @@ def test_runs_of_an_earlier_definition_stay_as_their_own_group(lab):
     assert "cannot be retried" in lab.refuses("retry")
     lab("submit", "score")
     assert [group["expected"] for group in lab.groups()] == [2, 1]
-    assert lab("collect").stdout.count("group=") == 2
+    assert [line.split()[0] for line in lab("collect").stdout.splitlines()[1:4]] == ["version", "none", "2"]
 
 
 def test_a_result_elsewhere_must_be_written_by_this_run(lab):

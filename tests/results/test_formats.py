@@ -98,13 +98,13 @@ def test_text_stays_text_in_csv(awkward):
 
 def test_text_stays_text_in_markdown(awkward):
     page = MarkdownIt("commonmark").enable("table").render(awkward("md"))
-    assert set(re.findall(r"<(\w+)", page)) == {"table", "thead", "tbody", "tr", "th", "td"}
+    assert set(re.findall(r"<(\w+)", page)) == {"table", "thead", "tbody", "tr", "th", "td", "ul", "li"}
     cells = [html.unescape(cell) for cell in re.findall("<td[^>]*>(.*)</td>", page)]
     assert set(cells[::7]) == set(TEXTS) <= set(cells[1::7])
 
 
 def test_text_stays_text_in_latex(awkward):
-    rows = awkward("latex").splitlines()[5:-2]
+    rows = awkward("latex").partition("\\bottomrule")[0].splitlines()[5:]
     assert {row.split(" & ")[0] for row in rows} == {
         r"\textless{}script\textgreater{}x\textless{}/script\textgreater{}",
         "=cmd()",

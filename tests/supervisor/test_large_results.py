@@ -8,7 +8,8 @@ import pytest
 
 from hpcjobs.records import json_stream
 from hpcjobs.records.formats import EMPTY_SPEC, Failure
-from hpcjobs.records.layout import Layout, Run
+from hpcjobs.records.layout import Layout
+from hpcjobs.records.result_files import keep_result
 from hpcjobs.records.run_files import RunFiles
 from hpcjobs.supervisor.readiness import gate_score
 
@@ -48,11 +49,10 @@ def test_it_accepts_what_json_accepts_wherever_the_pieces_end(tmp_path, monkeypa
 
 def test_the_kept_copy_is_whole_and_masked_and_takes_less_memory_than_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(json_stream, "PIECE_LENGTH", 10_000)
-    files = RunFiles(Layout(tmp_path, tmp_path, tmp_path), EMPTY_SPEC._replace(job="j", group="g"), 0)
-    path, kept = tmp_path / "r.json", files.layout.attempt(files.run, 1) / "result.json"
+    path, kept = tmp_path / "r.json", tmp_path / "attempt/result.json"
     path.write_text(json.dumps({"episodes": [{"key": "top,secret", "return": i} for i in range(40_000)]}))
     tracemalloc.start()
-    files.keep_result(path, 1, False, ["top,secret"])
+    keep_result([path], path, kept.parent, ["top,secret"], is_safe=True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < path.stat().st_size / 2
@@ -71,21 +71,22 @@ def test_the_kept_copy_is_whole_and_masked_and_takes_less_memory_than_the_file(t
 def test_a_bad_result_is_named_and_not_kept(tmp_path, monkeypatch, text, message):
     monkeypatch.setattr(json_stream, "PIECE_LENGTH", 20 if len(text) < 2000 else 1 << 20)
     monkeypatch.setattr(json_stream, "LONGEST_STRING", 100)
-    files = RunFiles(Layout(tmp_path, tmp_path, tmp_path), EMPTY_SPEC._replace(job="j", group="g"), 0)
     (tmp_path / "r.json").write_text(text)
     with pytest.raises(Failure) as raised:
-        files.keep_result(tmp_path / "r.json", 1, False, [])
+        keep_result([tmp_path / "r.json"], tmp_path, tmp_path / "attempt", [], is_safe=True)
     assert raised.value.cause == "bad-result"
     assert message in raised.value.detail
-    assert not list(files.layout.attempt(files.run, 1).iterdir())
+    assert not list((tmp_path / "attempt").iterdir())
 
 
 def test_a_gate_says_how_much_memory_a_large_result_needs(tmp_path, monkeypatch):
-    path = tmp_path / "r.json"
+    files = RunFiles(Layout(tmp_path, tmp_path, tmp_path), EMPTY_SPEC._replace(job="j", group="g"), 0)
+    path = files.layout.attempt(files.run, 1) / "result.json"
+    path.parent.mkdir(parents=True)
     path.write_text('{"success": 0.5}'.ljust(1 << 20))
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "9")
     with pytest.raises(Failure) as raised:
-        gate_score(path, "success", Run("j", "g", 0))
+        gate_score(files, "success")
     assert "`mem: 10M`" in raised.value.detail
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "10")
-    assert gate_score(path, "success", Run("j", "g", 0)) == 0.5
+    assert gate_score(files, "success") == 0.5
