@@ -58,3 +58,22 @@ def test_the_hosts_user_packages_stay_out_of_a_container(lab, image):
     for job, status in (("a", 1), ("b", 0)):
         lab("submit", job, "--wait", status=status, env={"PYTHONUSERBASE": str(lab.folder / "local")})
     assert "No module named 'stale_copy'" in lab("explain", "a").stdout
+
+
+def test_runs_in_a_container_work_in_their_own_folders_and_can_be_removed(lab, contained):
+    job = {"command": "python p.py {{ seed }} {{ lr }}", "params": {"lr": 1}, "resources": {"mem": "300M"}}
+    contained(job | {"workdir": "out", "inputs": ["data"], "result": "runs/*/log.csv"})
+    lab.write("data/base", "10")
+    lab.write(
+        "p.py",
+        """
+        import os, sys, time
+        os.makedirs(f"runs/{int(time.time())}")
+        score = int(open("data/base").read()) * int(sys.argv[2]) + int(sys.argv[1])
+        open(f"runs/{os.listdir('runs')[0]}/log.csv", "w").write(f"step,reward\\n1,0\\n2,{score}\\n")
+        """,
+    )
+    lab("submit", "a", "--seeds", "0-1", "lr=1,2", "--wait")
+    assert [group["seeds"] for group in lab.groups("--strict")] == [{"0": 10, "1": 11}, {"0": 20, "1": 21}]
+    lab("rm", "a", "lr=1", "--yes")
+    assert [(run["params"]["lr"], run["state"]) for run in lab.runs()] == [(2, "done")] * 2
