@@ -417,13 +417,15 @@ class Project:
         stale: bool = False,
     ) -> list[Summary]:
         from .results.source import groups_of
-        from .results.summary import summarise
+        from .results.summary import require_every_job, summarise
 
         with self._source(files, group_by) as source:
-            metrics = _as_list(metric)
-            return summarise(
-                groups_of(source, self._selection(job, seeds, params, source), metrics, stale), metrics
-            )
+            metrics, chosen = _as_list(metric), self._selection(job, seeds, params, source)
+            groups = groups_of(source, chosen, metrics, stale)
+            summaries = summarise(groups, metrics)
+            if metrics and (chosen.only or files):
+                require_every_job(groups, summaries, metrics[0])
+            return summaries
 
     def check_summaries(self, summaries: Sequence[Summary], strict: bool) -> None:
         """Log their warnings. With `strict`, raise if there is one, or if a seed is missing."""

@@ -183,6 +183,8 @@ def _name_and_note(config: Config, name: str | None, note: str | None) -> tuple[
             raise InputError(f"{option} seems to hold a secret, which would be stored. Leave that out.")
     if name and re.fullmatch(r"#?[0-9]+", name):
         raise InputError(f'--name: "{name}" would be taken for the number of an experiment. Add a letter.')
+    if name and "=" in name:
+        raise InputError(f'--name: "{name}" would be taken for KEY=VALUE. Leave out the equals sign.')
     return name, note
 
 

@@ -130,7 +130,14 @@ def resources() -> dict[str, str]:
     }
 
 
+def _refuse_empty(words: Sequence[str]) -> None:
+    """As from `rm "$NAME"` with no such variable. It must not pick every run."""
+    if not all(word.strip() for word in words):
+        raise InputError("an argument is empty. Name a job there, or leave it out.")
+
+
 def split_words(words: Sequence[str]) -> tuple[str | None, dict[str, str]]:
+    _refuse_empty(words)
     job = words[0] if words and "=" not in words[0] else None
     params: dict[str, str] = {}
     for word in words if job is None else words[1:]:
@@ -147,6 +154,7 @@ def split_words(words: Sequence[str]) -> tuple[str | None, dict[str, str]]:
 
 def split_jobs(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """For commands that take several jobs or experiments."""
+    _refuse_empty(words)
     count = next((place for place, word in enumerate(words) if "=" in word), len(words))
     return list(words[:count]), split_words(words[count:])[1]
 

@@ -67,7 +67,9 @@ def _check_unneeded(catalog: Catalog, runs: Sequence[Run], states: Mapping[Run, 
     users = {row.submission.user for run in runs for row in states[run].record.rows} - {user}
     if users:
         raise InputError(f"nothing was removed, as {min(users)} has submitted some of these runs.")
-    if below := [run for run in with_downstream(catalog, runs) if run not in chosen]:
+    others = {run[:2]: state.record for run, state in states.items() if run not in chosen}.values()
+    readers = [record.run for record in others if not chosen.isdisjoint(needed_by([record], chosen))]
+    if below := [run for run in with_downstream(catalog, [*runs, *readers]) if run not in chosen]:
         raise InputError(
             f"nothing was removed, as other runs were built on it: {describe_runs(below)}. "
             f"To remove them too: hpcjobs rm {numbers([*runs, *below])}\n"

@@ -178,17 +178,21 @@ _NO_TEXT_RESULT = re.compile(
 )
 
 
-def resolve_gate(job: Job, gate: GateConfig, fill: Fill, upstream: Sequence[Group]) -> formats.Gate:
-    scored = next(up for up in upstream if up.job.name == gate.job.text())
-    name, metric = scored.job.name, gate.metric or scored.job.metric
-    if not scored.result:
-        gate.job.fail(f"{name} has no `result` for the gate to read. Declare one.")
-    result = as_written(scored.result.text)
+def check_gate_format(gate: GateConfig, upstream: Sequence[Group]) -> None:
+    name = gate.job.text()
+    result = next((as_written(up.result.text) for up in upstream if up.job.name == name and up.result), "")
     if _NO_TEXT_RESULT.search(result):
         gate.job.fail(
             f"a gate runs on the node, and reads only JSON, JSON Lines and CSV, but the result of {name} is "
             f"{result.removeprefix('{{ out }}/')}. Have {name} write its score in one of those."
         )
+
+
+def resolve_gate(job: Job, gate: GateConfig, fill: Fill, upstream: Sequence[Group]) -> formats.Gate:
+    scored = next(up for up in upstream if up.job.name == gate.job.text())
+    name, metric = scored.job.name, gate.metric or scored.job.metric
+    if not scored.result:
+        gate.job.fail(f"{name} has no `result` for the gate to read. Declare one.")
     if not metric:
         gate.job.fail(f"the gate needs `metric`, as {name} has none.")
     if scored.job.seeded and not job.seeded:

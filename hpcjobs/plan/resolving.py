@@ -27,7 +27,14 @@ from ..records.layout import format_seeds, run_name
 from ..records.run_files import out_variable
 from ..records.secrets import is_secret, written_secrets
 from . import rollouts
-from .evaluation import ParamEvaluator, gate_branches, gate_value, path_per_branch, resolve_gate
+from .evaluation import (
+    ParamEvaluator,
+    check_gate_format,
+    gate_branches,
+    gate_value,
+    path_per_branch,
+    resolve_gate,
+)
 from .groups import (
     Group,
     ResolvedValue,
@@ -209,6 +216,8 @@ class _Resolver:
         if gathers:
             params.setdefault("seeds", format_seeds(gathered))
         gate = resolve_gate(job, job.gate, partial(self.fill, job), upstream) if job.gate else None
+        if job.gate and not self.lenient:
+            check_gate_format(job.gate, upstream)
         extra = {"gate": gate, "seeds": gathers and gathered, "negated": negated_flags(job, identity)}
         name = group_name(job, identity, upstream, extra)
         awaited = tuple(path for path in awaited if path.text)

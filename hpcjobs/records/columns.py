@@ -47,14 +47,18 @@ class Scalars:
             self.steps.pop()
             self.values.pop()
 
-    def as_columns(self, key: str) -> Dict[str, List[Any]]:
+    def as_columns(self, key: str, first: int) -> Dict[str, List[Any]]:
+        """From the value at index `first` on."""
         if self.is_skipped:
             raise ValueError("is one of many in a long log. Ask for it with --metric")
+        steps, values = list(self.steps[first:]), [None if v == NULL else v for v in self.values[first:]]
+        if len(steps) > 1 and not any(steps):  # They were logged with no step.
+            return {key: values}
         # CleanRL numbers the episodes of its final evaluation as if they were steps.
-        if key == "eval/episodic_return" and self.steps == array("d", range(len(self.steps))):
-            return {"episode": list(self.steps), key: list(self.values)}
-        episodes = {"episode": list(range(len(self.steps)))} if self.is_episodes else {}
-        return {"step": list(self.steps), **episodes, key: [None if v == NULL else v for v in self.values]}
+        if key == "eval/episodic_return" and steps == list(range(len(steps))):
+            return {"episode": steps, key: values}
+        episodes = {"episode": list(range(len(steps)))} if self.is_episodes else {}
+        return {"step": steps, **episodes, key: values}
 
 
 def step_column(names: Collection[str]) -> Optional[str]:

@@ -1,8 +1,24 @@
-"""Logs whose steps start again, as they do when a run resumes from a checkpoint or begins anew."""
+"""A run that was started several times: which files belong together, and which rows still count."""
 
+import re
+from pathlib import Path
 from typing import List, Sequence, Tuple
 
+# What trainers add to a folder's name each time that they start: a date, a time, a counter, or a node.
+_EACH_START = re.compile(
+    r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[A-Za-z-]*\d*|(?<![\d.])(1\d{9}|20\d\d[-_.]?[01]\d[-_.]?[0-3]\d)"
+    r"([-_T /.]?\d\d[-_:.]?\d\d([-_:.]?\d\d)?)?(?!\d)|(?<=/)(version|[A-Z][A-Z\d]+|Recurrent\w+)_\d+(?=/)"
+)
+
 Entry = Tuple[float, int]  # A step and its row.
+
+
+def lasting_name(path: Path) -> str:
+    """The path without what changes when a run resumes, as in runs/ppo__1700000000.
+
+    The monitor files of parallel environments, such as 0.monitor.csv, have one such name too.
+    """
+    return re.sub(r"/\d+\.(?=monitor\.csv/$)", "/", _EACH_START.sub("", f"/{path}/"))
 
 
 def passes_of(entries: Sequence[Entry]) -> List[List[Entry]]:

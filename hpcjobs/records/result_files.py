@@ -16,6 +16,7 @@ from .fingerprints import CURVES
 from .formats import Failure
 from .json_stream import PIECE_LENGTH, checked_pieces
 from .layout import files_and_links
+from .restarts import lasting_name
 
 KEPT_JSON = "result.json"
 KEPT_LOGS = "result"
@@ -77,6 +78,8 @@ def keep_result(
     # Programs often save their settings with the result. A short or numeric secret could match a score.
     masked = [json.dumps(s)[1:-1] for s in secrets if len(s) >= 8 and not re.fullmatch(r"[\d.e-]+", s)]
     if not is_log_file(paths[-1]):
+        if len(set(map(lasting_name, paths))) > 1:
+            raise Failure("bad-result", f"`result` matches both {paths[0]} and {paths[-1]}")
         try:
             _write(attempt / KEPT_JSON, _masked(checked_pieces(paths[-1]), masked))
         except ValueError as error:

@@ -42,6 +42,7 @@ from .restarts import last_pass, passes_of
 from .values import is_boolean, is_number, normalize_name, precision_of, printable, show, to_number
 
 LAST_EPISODES = 100
+LOG_END = 50_000  # How many values of a long log are looked at, where only its end counts.
 # Two steps count as the same if the lesser is this fraction of the greater.
 MIN_STEP_FRACTION = 0.9
 
@@ -151,8 +152,12 @@ class Rows:
 
     def __init__(self, holder: Row, key: str, choice: RowChoice, known_tasks: Collection[str] = ()) -> None:
         self.key, self.choice = key, choice
-        self.is_log = isinstance(holder[key], Scalars)
-        holder = holder[key].as_columns(key) if self.is_log else holder
+        self.is_log, self.unread = False, 0
+        if isinstance(holder[key], Scalars):
+            if choice.kind in (None, "last") and not choice.furthest:
+                self.unread = max(0, len(holder[key].values) - LOG_END - 100 * choice.window)
+            holder = holder[key].as_columns(key, self.unread)
+            self.is_log = "step" in holder
         self.values: List[Any] = holder[key]
         self.columns = {n: v for n, v in holder.items() if isinstance(v, list) and len(v) == len(self.values)}
         self._spellings = {base_name(name): name for name in self.columns if base_name(name) in STEPS}
@@ -344,12 +349,17 @@ class Rows:
 
     def _drop_replaced_rows(self) -> Optional[float]:
         """Where the steps start again, later rows replace earlier ones. Returns how far those had got."""
-        filled, replaced, reached = self.with_values(), set(), []
-        is_log = self.is_log or not (self.choice.kind == "mean" or self._has_outcomes(filled))
+        filled, reached = self.with_values(), []
+        replaced: Set[int] = set()
+        is_episodes = self.choice.kind == "mean" and self._names(EPISODES) and not self._has_repeats(filled)
+        is_log = self.is_log or not (is_episodes or self._has_outcomes(filled))
         if not is_log or not all(is_number(self.steps[row]) for row in filled):
             return None
         for rows in self._group_by_task(filled).values():
             passes = passes_of([(to_number(self.steps[row]), row) for row in rows])
+            # Lightning's `validate` and `add_hparams` log once more at step 0, after the training.
+            if len(passes) > 1 and passes[-1][-1][0] == 0 and len(passes[-2]) > 1:
+                replaced.update(row for _, row in passes.pop())
             if len(passes) > 1 and (self.is_log or self._is_one_run(passes)):
                 replaced |= set(rows) - set(last_pass(passes, self.choice.furthest))
                 reached.append(max(own[-1][0] for own in passes[:-1]))
@@ -525,7 +535,7 @@ class Rows:
         name = min(separating, key=lambda name: is_number(self.columns[name][rows[0]]), default=None)
         grouping = f"If {printable(name)} is a parameter, add --group-by {printable(name)}. " if name else ""
         return (
-            f"has {len(self.values)} values. {grouping}"
+            f"has {len(self.with_values())} values. {grouping}"
             f"Ask for {metric}:mean if they are episodes, or {metric}:last for a log"
         )
 
@@ -539,7 +549,7 @@ class Rows:
                 raise ValueError(f"{where}{error}") from None
         steps = [to_number(self.steps[row]) for row in rows if is_number(self.steps[row])]
         span = min(steps, default=None), max(steps, default=None)
-        counted = CountedRows(kind, len(rows), len(self.with_values()), *span, self.reached)
+        counted = CountedRows(kind, len(rows), self.unread + len(self.with_values()), *span, self.reached)
         # A task's only row holds its rate and is not an episode, even if all the rates are 0 or 1.
         if len(numbers) == len(self._group_by_task(rows)):
             return Score(average(numbers), None, step, counted)

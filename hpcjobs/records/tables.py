@@ -1,15 +1,18 @@
 """Parse JSON, JSON Lines or CSV. Gates do it on the node, so this uses only the standard library."""
 
+import contextlib
 import csv
+import heapq
 import io
 import json
 import re
 from collections import Counter
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, Collection, Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Collection, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
-from .columns import MONITOR, TASKS, is_rows
+from .columns import EPISODES, MONITOR, TASKS, is_rows, step_column
+from .restarts import lasting_name
 from .trainer_formats import in_rows
 from .values import AMBIGUOUS, is_number, normalize_number, to_number
 
@@ -45,13 +48,19 @@ def parse_text(path: Path, text: str, text_columns: Sequence[str] = ()) -> FileC
     if is_json(path, text):
         content = _read_json(path, text)
         return content._replace(data=in_rows(content.data))
-    began = re.match(r'#.*"t_start": ([0-9]+\.?[0-9]*)', text)
-    return _read_table(path, text, text_columns)._replace(began=float(began[1]) if began else 0)
+    return _read_table(path, text, text_columns)._replace(began=monitor_start(text))
 
 
 def parse_files(paths: Sequence[Path]) -> FileContent:
     """What a program has written, in UTF-8."""
+    check_one_log(paths)
     return join([parse_text(path, path.read_text("utf-8-sig", "replace")) for path in paths])
+
+
+def check_one_log(paths: Sequence[Path]) -> None:
+    others = [path for path in paths if lasting_name(path) != lasting_name(paths[0])]
+    if others:
+        raise Unreadable(f"{paths[0]} and {others[0]} are different logs. Let the pattern match only one")
 
 
 def is_json(path: Path, text: str) -> bool:
@@ -65,32 +74,73 @@ def join(contents: Sequence[FileContent]) -> FileContent:
     """One run's files, oldest first, as one table. If they are no tables, the last counts."""
     if len(contents) == 1 or not all(is_rows(content.data) for content in contents):
         return contents[-1]
-    timed = [(content.began, row) for content in contents for row in content.data]
-    # Each parallel environment has a monitor file of its own.
-    if all(row.keys() >= {*MONITOR} and is_number(row["t"]) for _, row in timed):
-        timed.sort(key=lambda pair: pair[0] + to_number(pair[1]["t"]))
-    return FileContent([row for _, row in timed], contents[-1].warning)
+    rows = [row for content in contents for row in content.data]
+    if all(row.keys() >= {*MONITOR} and is_number(row["t"]) for row in rows):
+        rows = list(merge_monitors([(content.began, content.data) for content in contents]))
+    return FileContent(rows, contents[-1].warning)
+
+
+def monitor_start(text: str) -> float:
+    found = re.match(r'#.*"t_start": ([0-9]+\.?[0-9]*)', text)
+    return float(found[1]) if found else 0
+
+
+def merge_monitors(monitors: Sequence[Tuple[float, Iterable[Dict[str, Any]]]]) -> Iterator[Dict[str, Any]]:
+    """The episodes of parallel environments in order of time, given each file's start and rows."""
+
+    def timed(
+        began: float, rows: Iterable[Dict[str, Any]]
+    ) -> Iterator[Tuple[Tuple[int, float], Dict[str, Any]]]:
+        resumed, before = 0, 0.0
+        for row in rows:
+            seconds = to_number(row["t"]) if is_number(row.get("t")) else before
+            resumed += seconds < before  # A run that appends counts its seconds from 0 again.
+            before = seconds
+            yield (resumed, began + seconds), row
+
+    return (
+        row for _, row in heapq.merge(*(timed(*monitor) for monitor in monitors), key=lambda pair: pair[0])
+    )
 
 
 def _read_json(path: Path, text: str) -> FileContent:
     """One JSON value, or several in a row as in JSON Lines."""
     decoder, space = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
     values: List[Any] = []
-    position = len(text) - len(text.lstrip())
+    position, warning = len(text) - len(text.lstrip()), None
     while position < len(text):
         try:
             value, end = decoder.raw_decode(text, position)
+            values.append(value)
         except (ValueError, RecursionError) as error:
-            if values and all(isinstance(v, dict) for v in values) and _is_cut_off(text[position:]):
-                return FileContent(values, CUT_OFF.format(path=path, line=text.count("\n", 0, position) + 1))
-            raise Unreadable(
-                f"{path} is not valid JSON: {error}. "
-                "Mend it there: JSON has double quotes, no comments and no comma before a closing bracket"
-            ) from None
-        values.append(value)
+            has_rows, cut_off = (
+                is_rows(values),
+                CUT_OFF.format(path=path, line=text.count("\n", 0, position) + 1),
+            )
+            if has_rows and _is_cut_off(text[position:]):
+                return FileContent(values, cut_off)
+            line = text[position:].partition("\n")[0]
+            appended = row_after_cut(line)
+            # In a log, a run that was killed and resumed leaves such a line in the middle.
+            if not (has_rows and step_column(values[-1]) and (appended or not line.rstrip().endswith("}"))):
+                raise Unreadable(
+                    f"{path} is not valid JSON: {error}. "
+                    "Mend it there: JSON has double quotes, no comments and no comma before a closing bracket"
+                ) from None
+            values += [appended] if appended else []
+            warning, end = warning if appended else cut_off, position + len(line)
         gap = space.match(text, end)
         position = gap.end() if gap else end
-    return FileContent(values[0] if len(values) == 1 else values)
+    return FileContent(values[0] if len(values) == 1 else values, warning)
+
+
+def row_after_cut(line: str) -> Optional[Dict[str, Any]]:
+    """The row that a resumed run has appended to an unfinished line."""
+    for start in [found.start() for found in re.finditer(r'(?<=.)\{"', line)][:50]:
+        with contextlib.suppress(ValueError, RecursionError):
+            row = json.loads(line[start:])
+            return dict(row) if step_column(row) else None
+    return None
 
 
 def _is_cut_off(rest: str) -> bool:
@@ -120,7 +170,15 @@ def _read_table(path: Path, text: str, text_columns: Sequence[str]) -> FileConte
     warning = None
     if len(body) > 1 and len(body[-1][1]) < len(header) and not text.endswith("\n"):
         warning = CUT_OFF.format(path=path, line=body.pop()[0])
-    rows = [named_cells(f"{path}:{line}", header, cells) for line, cells in body if cells != header]
+    # A run that was killed in the middle of a line, and resumed, leaves two rows in one.
+    joined = [line for line in body[:-1] if any(line[1][len(header) :])]
+    is_log = step_column(header) and not {name.lower() for name in header} & {*EPISODES, *TASKS}
+    if is_log and 0 < len(joined) <= max(1, len(body) // 100):
+        body, warning = (
+            [line for line in body if line not in joined],
+            CUT_OFF.format(path=path, line=joined[0][0]),
+        )
+    rows = [_named_cells(f"{path}:{line}", header, cells) for line, cells in body if cells != header]
     skipped = {name.casefold() for name in (*text_columns, *TASKS)}
     _resolve_ambiguous_numbers(
         rows, [name for name in header if name and name.casefold() not in skipped], separator
@@ -165,7 +223,7 @@ def _check_header(where: str, header: Sequence[str]) -> None:
             raise Unreadable(f'{where} has {count} columns named "{name}". Rename one')
 
 
-def named_cells(where: str, header: Sequence[str], cells: Sequence[str]) -> Dict[str, str]:
+def _named_cells(where: str, header: Sequence[str], cells: Sequence[str]) -> Dict[str, str]:
     if any(cells[len(header) :]):
         raise Unreadable(
             f"{where} has {len(cells)} cells, but the header has {len(header)}. "

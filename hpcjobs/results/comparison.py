@@ -26,6 +26,7 @@ from .significance import (
     Pairing,
     Significance,
     difference_from_baseline,
+    difference_from_one_seed,
     difference_of_groups,
     holm,
     iqm,
@@ -274,6 +275,8 @@ def chance_of_difference(one: Summary, other: Summary, lower_is_better: bool) ->
     comparison = Comparison(one, other, lower_is_better)
     sides = [list(side.overall.scores.values()) for side in comparison.sides]
     difference, test, _ = _test_difference(comparison, sides)
+    if not test and not (one.failed or other.failed):
+        test = difference_from_one_seed(*sorted(sides, key=len))
     if not test:
         # Seeds that agree exactly show no noise. That is no reason to take 0% for the equal of 100%.
         is_plain = difference and min(map(len, sides)) > 1 and not (one.failed or other.failed)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,14 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..records.event_records import FOOTER, HEADER, BrokenRecord, small_records
+from ..records.restarts import lasting_name
 from ..records.tables import Unreadable
 from .labels import shared_length
-
-# What trainers add to a folder's name each time that they start: a date, a time, a counter, or a node.
-_EACH_START = re.compile(
-    r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[A-Za-z-]*\d*|(?<![\d.])(1\d{9}|20\d\d[-_.]?[01]\d[-_.]?[0-3]\d)"
-    r"([-_T /.]?\d\d[-_:.]?\d\d([-_:.]?\d\d)?)?(?!\d)|(?<=/)(version|[A-Z][A-Z\d]+|Recurrent\w+)_\d+(?=/)"
-)
 
 
 class Point(NamedTuple):
@@ -34,11 +28,6 @@ class Restart(NamedTuple):
 
     step: float
     name: str | None = None
-
-
-def lasting_name(folder: Path) -> str:
-    """The folder's path without what changes when a run resumes, as in runs/ppo__1700000000."""
-    return _EACH_START.sub("", f"/{folder}/")
 
 
 def event_points(paths: Sequence[Path], problems: list[str]) -> Iterator[Point | Restart]:

@@ -45,6 +45,13 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
 }
+# pdflatex has no Greek letters or subscripts in text, and robot policies have names like π₀.
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho - sigma tau upsilon "
+    "phi chi psi omega"
+)
+_LATEX |= {chr(0x3B1 + n): rf"\ensuremath{{\{name}}}" for n, name in enumerate(_GREEK.split()) if name != "-"}
+_LATEX |= {chr(0x2080 + digit): rf"\textsubscript{{{digit}}}" for digit in range(10)}
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from ..plan.sweeps import has_param_value
 from ..records.columns import Row, Scalars, as_columns, flatten, is_rows, without_totals
 from ..records.event_records import is_event_file
 from ..records.metrics import as_result
+from ..records.restarts import lasting_name
 from ..records.result_files import files_at, in_natural_order, is_log_file
 from ..records.staleness import UNLIT, saw_unlit_frames
 from ..records.tables import Unreadable
 from ..records.values import find_name, is_number, normalize_name, printable, to_number
 from ..status.select import Selection
-from .events import lasting_name
 from .files import read_files
 from .groups import Result, ResultGroup, Seed, parse_parameter, split_by_parameters, suspected_parameters
 from .labels import format_label, similar_names
@@ -229,12 +229,9 @@ def _join_restarts(matches: Sequence[_Match]) -> list[_Match]:
     runs: dict[object, list[_Match]] = {}
     for match in matches:
         path = match.path
-        kind = (
-            "events" if path.is_dir() or is_event_file(path) else re.sub(r".*(?=monitor.csv$)", "", path.name)
-        )
-        is_log = kind == "events" or is_log_file(path)
-        place = lasting_name(path if path.is_dir() else path.parent), kind
-        runs.setdefault((*match.values.items(), place if is_log else path), []).append(match)
+        folder = path if path.is_dir() else path.parent if is_event_file(path) else None
+        place = lasting_name(folder or path) if folder or is_log_file(path) else path
+        runs.setdefault((*match.values.items(), place), []).append(match)
     return [
         replace(own[-1], files=in_natural_order([path for match in own for path in match.files]))
         for own in runs.values()

@@ -12,7 +12,7 @@ from typing import Any
 from ..records.columns import step_column
 from ..records.event_records import is_event_file
 from ..records.result_files import is_log_file
-from ..records.tables import FileContent, Unreadable, is_json, join, parse_text
+from ..records.tables import FileContent, Unreadable, check_one_log, is_json, join, parse_text
 from .logs import NoPlainLog, open_bytes, read_events, read_long_log
 
 LONG_LOG = 2 << 20  # From this size on, a log is read line by line.
@@ -36,11 +36,12 @@ def read_files(
             raise Unreadable(f"{pipes[0]} is a pipe. Save the results in a file")
         if all(map(is_event_file, paths)):
             return read_events(paths, metrics)
+        check_one_log(paths)
         # A run that was killed at once may have left an empty file.
         paths = [path for path in paths if path.stat().st_size] or paths[-1:]
         if paths[-1].suffix.lower() == ".npz":
             return join([FileContent(read_arrays(path)) for path in paths])
-        if any(len(_head(path, LONG_LOG)) > LONG_LOG for path in paths):
+        if sum(len(_head(path, LONG_LOG)) for path in paths) > LONG_LOG:
             with contextlib.suppress(NoPlainLog):
                 return read_long_log(paths, metrics, text_columns)
         return join([_read_whole(path, text_columns) for path in paths])

@@ -97,7 +97,8 @@ def _sweep_table(members: Sequence[tuple[Summary, Label]]) -> Iterator[str]:
 
     def table(shown: Sequence[Seed]) -> list[list[str]]:
         each = [f"seed {seed_name(seed)}" for seed in shown]
-        rows = [[*names, "seeds", *before, *each, "mean", "std", "95% interval"]]
+        headings = ["of seeds" if name == "seeds" else name for name in names]  # Those that it gathers.
+        rows = [[*headings, "seeds", *before, *each, "mean", "std", "95% interval"]]
         for summary, label in members:
             count = f"{summary.overall.estimate.n}/{summary.expected}"
             texts = [printable(label.get(name, "-")) for name in names]

@@ -138,7 +138,11 @@ def short_labels(groups: Mapping[GroupKey, Described], width: int = LABEL_WIDTH)
                 usual[keys[0][0]] = f"unless a row {exception} otherwise: {format_label(own_usual)}"
             for key in unnamed:
                 unusual = {name: own[key].get(name, "") for name in {**own[key], **own_usual}}
-                unusual = {name: text for name, text in unusual.items() if text != own_usual.get(name, "")}
+                unusual = {
+                    name: text or "(none)"
+                    for name, text in unusual.items()
+                    if text != own_usual.get(name, "")
+                }
                 labels[key] = {EXPERIMENT: _fitted(unusual, width, groups[key].number) or "usual values"}
         else:
             labels |= {

@@ -10,12 +10,22 @@ import json
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 from ..records.columns import EPISODES, MONITOR, NULL, STEPS, TASKS, Scalars, flatten, step_column
 from ..records.metric_names import split_metric
-from ..records.tables import COMMENT, CUT_OFF, FileContent, Unreadable, is_json, split_table
-from ..records.values import printable
+from ..records.tables import (
+    COMMENT,
+    CUT_OFF,
+    FileContent,
+    Unreadable,
+    is_json,
+    merge_monitors,
+    monitor_start,
+    row_after_cut,
+    split_table,
+)
+from ..records.values import is_number, printable
 from .events import Point, Restart, event_points
 
 MOST_LOG_BYTES = 2 << 30
@@ -26,6 +36,13 @@ LONGEST_LINE = 1 << 20
 
 class NoPlainLog(Exception):
     """The file has tasks, seeds or episodes, or no steps, and so must be read whole."""
+
+
+class BadLine(NamedTuple):
+    """`is_cut` says that it looks like what a killed writer leaves."""
+
+    number: int
+    is_cut: bool
 
 
 def open_bytes(path: Path) -> IO[bytes]:
@@ -40,10 +57,14 @@ def read_events(paths: Sequence[Path], metrics: Collection[str]) -> FileContent:
     return FileContent(found, problems[-1] if problems else None)
 
 
+def _keys(metrics: Collection[str]) -> set[str]:
+    return {name.casefold() for metric in metrics for name in (metric, split_metric(metric)[0])}
+
+
 def _collect(
     points: Iterable[Point | Restart], metrics: Collection[str], path: Path, is_episodes: bool = False
 ) -> dict[str, Scalars]:
-    wanted = {name.casefold() for metric in metrics for name in (metric, split_metric(metric)[0])}
+    wanted = _keys(metrics)
     found: dict[str, Scalars] = {}
     count = 0
     for point in points:
@@ -68,8 +89,8 @@ def _collect(
     return found
 
 
-def log_rows(path: Path) -> Iterator[dict[str, Any] | int]:
-    """Each row of a UTF-8 log in JSON Lines or CSV, or the number of a line that cannot be read."""
+def log_rows(path: Path) -> Iterator[dict[str, Any] | BadLine]:
+    """Each row of a UTF-8 log in JSON Lines or CSV."""
     too_long = f"{path} has over {MOST_LOG_BYTES >> 30} GiB. Have the program log less often"
     if path.stat().st_size > MOST_LOG_BYTES:
         raise Unreadable(too_long)
@@ -89,17 +110,23 @@ def log_rows(path: Path) -> Iterator[dict[str, Any] | int]:
         yield from parse(path, head, rest)
 
 
-def _json_rows(path: Path, head: Sequence[str], rest: Iterable[str]) -> Iterator[dict[str, Any] | int]:
+def _json_rows(path: Path, head: Sequence[str], rest: Iterable[str]) -> Iterator[dict[str, Any] | BadLine]:
     for number, line in enumerate(itertools.chain(head, rest), 1):
         try:
             row = json.loads(line)
-            yield (flatten(row) if line.count("{") > 1 else row) if isinstance(row, dict) else number
+            yield (
+                (flatten(row) if line.count("{") > 1 else row)
+                if isinstance(row, dict)
+                else BadLine(number, False)
+            )
         except (ValueError, RecursionError):
-            if line.strip():
-                yield number
+            if appended := row_after_cut(line):
+                yield flatten(appended)
+            elif line.strip():
+                yield BadLine(number, is_cut=not line.rstrip().endswith("}"))
 
 
-def _table_rows(path: Path, head: Sequence[str], rest: Iterable[str]) -> Iterator[dict[str, Any] | int]:
+def _table_rows(path: Path, head: Sequence[str], rest: Iterable[str]) -> Iterator[dict[str, Any] | BadLine]:
     separator, ((header_line, header), *_) = split_table(path, "".join(head))
     body = (line.replace("\0", "") for line in itertools.chain(head[header_line:], rest))
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
@@ -112,7 +139,7 @@ def _table_rows(path: Path, head: Sequence[str], rest: Iterable[str]) -> Iterato
                     if name and cell
                 }
             elif any(cells) and cells != header and not COMMENT.match(cells[0]):
-                yield header_line + reader.line_num
+                yield BadLine(header_line + reader.line_num, is_cut=len(cells) > len(header))
     except csv.Error as error:
         raise Unreadable(f"{path}:{header_line + reader.line_num} is not valid CSV: {error}") from None
 
@@ -127,14 +154,20 @@ def _number_or_text(cell: str) -> float | str:
 def read_long_log(
     paths: Sequence[Path], metrics: Collection[str], text_columns: Sequence[str]
 ) -> FileContent:
-    """Raises NoPlainLog unless each row is a step of one run, or an episode in one monitor file."""
-    first = next(log_rows(paths[0]), 0)
+    """Raises NoPlainLog unless each row is a step of one run, or an episode in a monitor file."""
+    first = next(log_rows(paths[0]), None)
     is_monitor = isinstance(first, dict) and first.keys() >= {*MONITOR}
-    if isinstance(first, int) or (is_monitor and len(paths) > 1):
+    if not isinstance(first, dict):
         raise NoPlainLog
     names = {*TASKS, *EPISODES, "seed", *map(str.lower, text_columns)}
-    constants, problems = dict(first), list[str]()
-    points = _row_points(_whole_rows(paths, problems), is_monitor, constants, names, paths[-1])
+    constants = {
+        name: value
+        for name, value in first.items()
+        if name.casefold() not in _keys(metrics) or name.lower() in names
+    }
+    problems: list[str] = []
+    each = [_whole_rows(path, problems, is_last=path == paths[-1]) for path in paths]
+    points = _row_points(in_order(paths, each, is_monitor), is_monitor, constants, names, paths[-1])
     found = _collect(points, metrics, paths[-1], is_monitor)
     if not found:
         raise NoPlainLog
@@ -142,19 +175,32 @@ def read_long_log(
     return FileContent(found | settings, problems[-1] if problems else None)
 
 
-def _whole_rows(paths: Sequence[Path], problems: list[str]) -> Iterator[dict[str, Any]]:
-    """Only a file's last line may be unreadable."""
+def in_order(
+    paths: Sequence[Path], rows: Sequence[Iterable[dict[str, Any]]], is_monitor: bool
+) -> Iterator[dict[str, Any]]:
+    """The rows of all of a run's files, given those of each."""
+    if not is_monitor or len(paths) == 1:
+        return itertools.chain(*rows)
+    starts = []
     for path in paths:
-        bad_line = 0
-        for row in log_rows(path):
-            if bad_line:
-                raise Unreadable(f"{path}:{bad_line} is no whole row. Mend that line, or remove it")
-            if isinstance(row, int):
-                bad_line = row
-            else:
-                yield row
-        if bad_line and path == paths[-1]:
-            problems.append(CUT_OFF.format(path=path, line=bad_line))
+        with open_bytes(path) as stream:
+            starts.append(monitor_start(stream.readline(LONGEST_LINE).decode(errors="replace")))
+    return merge_monitors(list(zip(starts, rows, strict=True)))
+
+
+def _whole_rows(path: Path, problems: list[str], is_last: bool) -> Iterator[dict[str, Any]]:
+    """Other damage than a cut is left to the reader of whole tables, which says more about it."""
+    bad, count = None, 0
+    for row in log_rows(path):
+        if bad:
+            if not bad.is_cut or (count := count + 1) > 100:
+                raise NoPlainLog
+            problems.append(CUT_OFF.format(path=path, line=bad.number))
+        bad = row if isinstance(row, BadLine) else None
+        if isinstance(row, dict):
+            yield row
+    if bad and is_last:
+        problems.append(CUT_OFF.format(path=path, line=bad.number))
 
 
 def _row_points(
@@ -163,6 +209,7 @@ def _row_points(
     """`constants` is left with the columns that never change. Those in `names` must be among them."""
     axis, step, known = None, 0.0, set(constants)
     seen: set[str] = set()  # The metrics that have had a number.
+    texts: set[str] = set()
     for number, row in enumerate(rows):
         axis = axis or step_column(row)
         before, at = step, row.get("l" if is_monitor else axis or "")
@@ -190,7 +237,9 @@ def _row_points(
             if isinstance(value, int | float):
                 seen.add(name)
                 yield Point(name, step, value if abs(value) < 1e300 else math.nan)
-            elif name in seen and isinstance(value, str) and value:
-                raise NoPlainLog  # Such as "62%", which only the reader of whole tables knows.
+            elif isinstance(value, str) and value and name not in texts:
+                if name in seen or is_number(value):
+                    raise NoPlainLog  # Such as "62%" or "0,62", which only the reader of whole tables knows.
+                texts.add(name)
             elif name in seen and value is None:
                 yield Point(name, step, NULL)

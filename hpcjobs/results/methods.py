@@ -122,7 +122,9 @@ class Relabelling:
             found = ((cut, _meant(option[:cut], known)) for cut in cuts)
             cut, names = next(((cut, names) for cut, names in found if names), (0, []))
             if len(names) != 1:
-                choices = ", ".join(f'"{printable(name)}"' for name in (names or [*methods, *known])[:20])
+                choices = ", ".join(
+                    f'"{printable(name)}"' for name in (names or [*{**methods, **known}])[:20]
+                )
                 problem = "could mean several" if names else "names no method, task or metric here"
                 raise InputError(f'--label "{option}" {problem}. Write OLD=NEW, with OLD one of: {choices}.')
             self.new[names[0]] = option[cut + 1 :] or names[0]

@@ -86,6 +86,10 @@ def as_lines(found: Sequence[Overview]) -> Iterator[str]:
         metric = max(metrics, key=metrics.__getitem__, default="")
         rows = [["#", "date", "experiment", "done", "score", "size", "note"]]
         rows += [_row(overview, format_label(labels.of[overview.experiment.key]), metric) for overview in own]
+        others = sum(max(len(row[column]) for row in rows) + 2 for column in (0, 1, 3, 4, 5))
+        room = max(12, terminal_width() - others)
+        for row in rows:
+            row[2] = row[2] if len(row[2]) <= room else row[2][: room - 1] + "…"
         yield from [""] if place else []
         yield f"{job}: {printable(metric)}" if metric else job
         yield from fit_columns(rows, right=range(3, 6))

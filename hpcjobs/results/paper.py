@@ -153,7 +153,7 @@ def _direction(metrics: Sequence[str], options: PaperOptions) -> bool | None:
 def _best_and_equals(
     column: Mapping[str, Summary], scales: Mapping[str, float], lower_is_better: bool
 ) -> set[str]:
-    """The best method, and each that `compare` could not tell from it."""
+    """The best method, and each that cannot be told from it."""
     cells = {name: cell for name, cell in column.items() if cell.overall.scores}
     if len({scales.get(cell.metric, 1) for cell in cells.values()}) > 1:
         cells = {name: _scaled(cell, scales.get(cell.metric, 1)) for name, cell in cells.items()}
@@ -165,7 +165,16 @@ def _best_and_equals(
     }
     best = max(means, key=means.__getitem__)
     others = [name for name in cells if name != best]
-    chances = holm([chance_of_difference(cells[name], cells[best], lower_is_better) for name in others])
+
+    def chance(name: str) -> float:
+        """One that another method beats is not the best either, however few seeds the best has."""
+        above = [other for other in others if means[other] > means[name]]
+        indirect = (
+            len(above) * chance_of_difference(cells[name], cells[other], lower_is_better) for other in above
+        )
+        return min([chance_of_difference(cells[name], cells[best], lower_is_better), *indirect])
+
+    chances = holm(list(map(chance, others)))
     return {best, *(name for name, p in zip(others, chances, strict=True) if p >= ALPHA)}
 
 
@@ -184,14 +193,16 @@ def _legend(
     spread = "mean ± standard deviation" if options.spread == "std" else "mean and 95% interval"
     seeds = usual_seed_count(rows)
     yield f"{spread} over {seeds} seed{'s' * (seeds != 1)}{', in percent' if options.percent else ''}"
-    if any(cell.overall.estimate.n != seeds or cell.missing for cell in cells):
-        yield "(2/3) marks a score from 2 of 3 seeds" + (
-            ". The mean is over the seeds that have every task" * has_mean
-        )
+    if marked := next((cell for cell in cells if cell.overall.estimate.n != seeds or cell.missing), None):
+        count, expected = marked.overall.estimate.n, marked.expected
+        mean = ". The mean is over the seeds that have every task" if has_mean else ""
+        yield f"({count}/{expected}) marks a score from {count} of {expected} seeds{mean}"
     if lower_is_better is None and len(rows) > 1:
         yield "nothing is bold until you add --higher-is-better or --lower-is-better"
     elif len(rows) > 1:
-        single = ", as with a single seed" if any(cell.overall.estimate.n == 1 for cell in cells) else ""
+        single = (
+            ". Two single seeds never can" if sum(cell.overall.estimate.n == 1 for cell in cells) > 1 else ""
+        )
         best = "lowest" if lower_is_better else "highest"
         yield f"bold: the {best}, and all that cannot be told from it at the 5% level{single}"
 

@@ -143,6 +143,16 @@ def difference_from_baseline(scores: Sequence[Score], baseline: float) -> Signif
     return _union(seeds, t_test(difference, [_between_episodes(pooled)]) if pooled else None)
 
 
+def difference_from_one_seed(single: Sequence[Score], several: Sequence[Score]) -> Significance | None:
+    """Whether one score lies outside the prediction interval of another method's seeds."""
+    if len(single) > 1 or len(several) < 2:
+        return None
+    mean = _between_seeds(several)
+    return t_test(
+        single[0].value - mean_score(several), [Variance(mean.value * (len(several) + 1), mean.dof)]
+    )
+
+
 def mcnemar(won: int, lost: int) -> float:
     """The p-value of McNemar's exact test."""
     return min(1.0, 2 * float(bdtr(min(won, lost), won + lost, 0.5))) if won + lost else 1.0

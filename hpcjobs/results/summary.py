@@ -115,6 +115,16 @@ def summarise(groups: Sequence[ResultGroup], metrics: Sequence[str]) -> list[Sum
     return summaries
 
 
+def require_every_job(groups: Sequence[ResultGroup], summaries: Sequence[Summary], metric: str) -> None:
+    """A job that was named must not drop out of a table for want of the metric."""
+    shown = {summary.job for summary in summaries}
+    if left_out := [group for group in groups if group.job not in shown]:
+        own = [group for group in left_out if group.job == left_out[0].job]
+        raise InputError(
+            f'no result of {own[0].job} has "{metric}". Add a --metric for it. {_metric_advice(metric, own)}'
+        )
+
+
 def _summarise_metric(groups: Sequence[ResultGroup], metric: str | None) -> list[Summary]:
     if metric and any(group.results for group in groups):
         jobs = {group.job for group in groups if group.has_metric(metric)}

@@ -91,6 +91,7 @@ def test_names_and_notes_are_no_part_of_identity_and_stay_text(lab, sac):
     ("words", "message"),
     [
         (["--name", "12"], "Add a letter"),
+        (["--name", "lr=0.5"], "equals sign"),
         (["--name", "x" * 61], "up to 60"),
         (["--name", "a\x1b[2J"], "printable"),
         (["--note", "key hf_" + "aB3" * 12], "secret"),
@@ -131,6 +132,7 @@ def test_rm_removes_one_group_of_an_array_and_leaves_no_trace(lab, sac):
     group = lab.out("sac", 0, "lr=0.2").parent.name
     (lab.out("sac", 0, "lr=0.2") / "link").symlink_to(lab.folder / "data")
     assert "Add --yes" in lab.refuses("rm", "2")
+    assert all("is empty" in lab.refuses(command, "", "--yes") for command in ("rm", "clean"))
     assert "name what to remove" in lab.refuses("rm", "--yes")
     assert "lr=0.2" in lab("rm", "2", "--dry-run").stdout and len(lab.runs()) == 6
     lab("rm", "sac", "lr=0.2", "--yes")
@@ -164,6 +166,13 @@ def test_rm_refuses_what_a_live_run_needs_or_another_was_built_on(lab):
     assert (lab.starts("fit", 0), lab.starts("score", 0)) == (1, 2)
     lab("rm", "1", "3", "--yes")
     assert numbers(lab) == [] and list((lab.folder / "outputs/hpc/runs").glob("[!.]*")) == []
+
+
+def test_rm_refuses_a_run_whose_file_another_names(lab, sac):
+    sac()
+    sac(f"encoder_checkpoint={lab.out('sac')}/r.json")
+    assert "hpcjobs rm 1 2" in lab.refuses("rm", "1", "--yes")
+    lab("rm", "2", "--yes")
 
 
 def test_rm_keeps_what_lies_outside_and_what_that_replaced(lab):

@@ -111,3 +111,17 @@ def test_success_and_loss_come_first_and_flat_lines_last(tmp_path):
     assert names[:2] == ["success", "value_loss"] and names[-1] == "gamma"
     done = invoke(tmp_path, ["report", "--from", "a/0.jsonl", "--curve", "value_los"])
     assert done.exit_code == 2 and 'Did you mean "value_loss"?' in done.stderr
+
+
+def test_monitors_of_training_and_evaluation_stay_apart_and_the_result_comes_first(tmp_path):
+    texts = {"a.csv": "step,success\n1,0.3\n", "metrics.jsonl": '{"step": 1, "success": 0.9}\n'}
+    texts |= {"train.monitor.csv": "r,l,t\n10,5,1\n", "eval/monitor.csv": "r,l,t\n100,5,1\n"}
+    (tmp_path / "eval").mkdir()
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    lines = curves.read_curves([tmp_path / name for name in texts]).lines
+    assert [lines[name].points for name in ("success", "train/r", "eval/r")] == [
+        [(1, 0.3)],
+        [(5, 10)],
+        [(5, 100)],
+    ]

@@ -252,7 +252,7 @@ def test_the_decisions_of_gates_are_shown(lab, browser):
     ]
     warnings = browser.text("#results")
     assert "picks made_with=the gate passed is one of 2 rows, as the seeds differ in the gate" in warnings
-    assert "gathers: gathers seeds that differ in the gate in picks" in warnings
+    assert "gathers seeds that differ in the gate in picks" in warnings
 
 
 def test_files_made_elsewhere_on_several_metrics(lab, browser):

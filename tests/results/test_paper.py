@@ -62,8 +62,10 @@ def bold(desk, *words):
         ("success", {"a": [0, 0, 0], "b": [1, 1, 1], "c": [1, 1, 1]}, [], ["b", "c"]),
         ("success", {"a": [0.1], "b": [0.9]}, [], ["a", "b"]),
         ("success", {"a": [0.5, 0.52, 0.48], "b": [0.9, 0.91, None, None, None]}, [], ["a", "b"]),
+        ("success", {"a": [0.05], "b": [0.88], "c": [0.9, 0.92, 0.88]}, [], ["b", "c"]),
+        ("success", {"a": [0.09, 0.1, 0.11], "b": [0.3, 0.31, 0.32], "c": [0.2, 0.5]}, [], ["b", "c"]),
     ],
-    ids=["lower", "unknown", "given", "no noise", "one seed", "survivors"],
+    ids=["lower", "unknown", "given", "no noise", "one seed", "survivors", "one against several", "beaten"],
 )
 def test_what_is_bold(desk, metric, scores, words, best):
     write(desk, {method: {"t": values} for method, values in scores.items()}, metric)
@@ -96,6 +98,7 @@ def test_several_patterns_share_a_table_only_if_they_measure_the_same(desk):
     assert "| ppo | 50.0 ± 0.0 | 70.0 ± 0.0 | 60.0 ± 0.0 |" in text and "| vla | **80.0 ± 0.0** |" in text
     assert r"vla: scored by pc\_success" in text
     unlike = ["collect", "--layout", "paper", "--from", "out/sac/{seed}.csv"]
+    assert "no result of out/sac" in desk.refuses(*unlike, "--metric", "eval/success_once", pattern=pattern)
     assert "unlike things" in desk.refuses(*unlike, pattern=pattern)
 
 
@@ -116,7 +119,7 @@ def test_jobs_are_rows_and_what_goes_with_a_task_splits_none(lab):
     assert "bc has another demos for each task" in lines
 
 
-TEXTS = ["a_b & 50% #1", "$x^2$ \\input{y}", "[a] <b> | c", "*d* -- ~e", "=cmd()"]
+TEXTS = ["a_b & 50% #1", "$x^2$ \\input{y}", "[a] <b> | c", "*d* -- ~e", "π₀", "=cmd()"]
 
 
 @pytest.fixture
@@ -144,7 +147,7 @@ def test_the_latex_compiles_and_shows_every_name(desk, awkward):
     text = subprocess.run(
         ["pdftotext", "-layout", "t.pdf", "-"], capture_output=True, text=True, check=True
     ).stdout
-    for piece in ("& 50% #1", "\\input{y}", "[a] <b> | c", "*d* --", "=cmd()", "1.50 ± 0.71"):
+    for piece in ("& 50% #1", "\\input{y}", "[a] <b> | c", "*d* --", "=cmd()", "π", "1.50 ± 0.71"):
         assert piece in text
 
 

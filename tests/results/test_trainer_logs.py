@@ -336,3 +336,32 @@ def test_a_file_for_each_task_also_gives_the_mean_over_tasks(desk):
         "| all tasks | 2/2 | 0.600 | 0.141 |"
         in desk("collect", "--format", "md", pattern="{m}/{task}.csv").stdout
     )
+
+
+@pytest.mark.parametrize("long_log", [100, files.LONG_LOG])
+def test_what_a_run_leaves_that_was_killed_and_appends(desk, monkeypatch, long_log):
+    monkeypatch.setattr(files, "LONG_LOG", long_log)
+    before, after = [(n, 0.1) for n in range(1, 9)], [(n, 0.62) for n in range(6, 12)]
+    for name, head, form in [
+        ("r.jsonl", "", '{{"step": {}, "success": {}}}\n'),
+        ("r.csv", "step,success\n", "{},{}\n"),
+    ]:
+        first, second = ("".join(form.format(*row) for row in rows) for rows in (before, after))
+        desk.write(name, head + first[:-3] + second)
+        assert only(desk, name)["mean"] == 0.62
+        desk.write(name, head + first + second)
+        assert only(desk, name, "success:mean")["mean"] == pytest.approx((5 * 0.1 + 6 * 0.62) / 11)
+    episodes = [f"10,5,{t}\n" for t in range(50)] + [f"100,5,{t}\n" for t in range(10)]
+    for name in ("0", "1", "eval"):
+        desk.write(f"s0/{name}.monitor.csv", '#{"t_start": 1700000000.5}\nr,l,t\n' + "".join(episodes))
+    assert "would be the same run" in desk.refuses("collect", pattern="s{seed}/*.monitor.csv")
+    (desk.folder / "s0/eval.monitor.csv").unlink()
+    assert only(desk, "s{seed}/*.monitor.csv")["mean"] == 100
+
+
+def test_values_with_no_step_and_a_validation_after_training(desk):
+    write_events(desk.folder / "a", [(0, 0.05), (0, 0.3), (0, 0.5)])
+    assert ":last for a log" in desk.refuses("collect", pattern="a")
+    assert only(desk, "a", "eval/success_once:last")["mean"] == 0.5
+    write_events(desk.folder / "b", [(10, 0.9), (20, 0.5), (0, 0.5)])
+    assert only(desk, "b", "eval/success_once:best")["mean"] == 0.9

@@ -237,6 +237,7 @@ def _figure(
 def _legend_title(name: str, counts: set[int], groups: Sequence[ReportGroup]) -> str:
     seeds = "-".join(map(str, sorted({min(counts), max(counts)})))
     mark = ", outdated" if any(summary.outdated for group in groups for summary in group.summaries) else ""
+    mark += ", running" if any(run.state == "running" for group in groups for run in group.folders) else ""
     return f"{fit_text(name)} (n={seeds}/{max(group.expected for group in groups)}{mark})"
 
 

@@ -13,12 +13,14 @@ from typing import Any
 from ...records.columns import EPISODES, MONITOR, STEPS, TASKS, Row, base_name, is_rows, step_column
 from ...records.event_records import is_event_file
 from ...records.metrics import as_result
+from ...records.restarts import lasting_name
 from ...records.result_files import in_natural_order
 from ...records.tables import Unreadable
 from ...records.values import LARGEST, is_number, to_number
-from ..events import Restart, event_points, lasting_name
+from ..events import Restart, event_points
 from ..files import LONG_LOG, naming_errors, read_files
-from ..logs import log_rows
+from ..labels import shared_length
+from ..logs import BadLine, in_order, log_rows
 
 MAX_POINTS = 600
 MAX_LINES = 2000  # Of one run.
@@ -59,15 +61,16 @@ class _Thinner:
 
     def __init__(self) -> None:
         self.width = 0.0
-        self.stretches: dict[
-            float, list[float]
-        ] = {}  # The start, the count, and the sums of steps and values.
+        # Each has the number of the start that wrote it, a count, and the sums of the steps and the values.
+        self.stretches: dict[float, list[float]] = {}
         self.starts = self.since_start = 0
         self.last_step = -math.inf
 
     def add(self, step: float, value: float) -> None:
+        if step == 0 < self.last_step:  # It may be a lone validation after training, and no new start.
+            return
         if step < self.last_step:
-            self.start_again()
+            self.starts, self.since_start = self.starts + 1, 0
         self.last_step = step
         self.since_start += 1
         key = step // self.width if self.width else step
@@ -79,10 +82,6 @@ class _Thinner:
                 self._widen()
         elif not math.isnan(value):
             stretch[1:] = stretch[1] + 1, stretch[2] + step, stretch[3] + value
-
-    def start_again(self) -> None:
-        self.starts += 1
-        self.since_start = 0
 
     def forget_from(self, step: float) -> None:
         self.stretches = {key: own for key, own in self.stretches.items() if own[2] / own[1] < step}
@@ -116,6 +115,7 @@ class _Thinner:
 class _Reader:
     """Reads one log, which may be several files."""
 
+    prefix: str = ""
     metrics: dict[str, _Thinner] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     axis: str = ""
@@ -139,11 +139,11 @@ class _Reader:
                 for name in [point.name] if point.name else self.metrics:
                     self.metrics[name].forget_from(point.step)
 
-    def read_rows(self, rows: Iterable[Row | int]) -> None:
+    def read_rows(self, rows: Iterable[Row | BadLine]) -> None:
         column, step, skipped, task_column = None, 0.0, set[str](), None
         known: set[str] = set()
         for number, row in enumerate(rows, 1):
-            if isinstance(row, int):
+            if isinstance(row, BadLine):
                 self.counts["unreadable lines left out"] += 1
                 continue
             if not known.issuperset(row):
@@ -174,51 +174,62 @@ def _as_number(cell: object) -> float | None:
 
 
 def read_curves(paths: Sequence[Path], table: Mapping[str, Any] | None = None) -> Curves | None:
-    """`table` is a result that has been read already. Of logs that share a metric, the first counts."""
-    logs: dict[tuple[str, str], list[Path]] = {}
+    """`table` is a result that has been read already, and comes first.
+
+    Trainers write the same metrics in several formats, so of logs that share a metric the first counts.
+    """
+    logs: dict[str, list[Path]] = {}
     for path in filter(Path.is_file, dict.fromkeys(paths)):
-        kind = re.sub(r".*(?=monitor\.csv$)", "", path.name)
-        logs.setdefault(("", "") if is_event_file(path) else (lasting_name(path.parent), kind), []).append(
-            path
-        )
-    readers, notes = [], []
+        logs.setdefault("" if is_event_file(path) else lasting_name(path), []).append(path)
+    readers, notes, prefixes = [], [], _prefixes(logs)
     if table:
         readers.append(_Reader())
-        readers[0].read_rows(
-            dict(zip(table, cells, strict=True)) for cells in zip(*table.values(), strict=True)
-        )
-    for own in map(in_natural_order, logs.values()):
-        readers.append(_Reader())
+        readers[0].read_rows(_table_rows(table))
+    for name, own in logs.items():
+        readers.append(reader := _Reader(prefixes.get(name, "")))
         try:
             with naming_errors(own[-1]):
-                readers[-1].read_events(own) if is_event_file(own[0]) else readers[-1].read_rows(_rows(own))
+                reader.read_rows(_rows(in_natural_order(own))) if name else reader.read_events(own)
         except Unreadable as error:
             notes.append(str(error))
+    # A file with no steps, such as a table of episodes, is no curve beside a real log.
+    stepped = [reader for reader in readers if reader.metrics and reader.axis != "line"]
     lines: dict[str, Line] = {}
-    for reader in readers:
-        # An ending with no steps, such as a table of episodes, is no curve beside a real log.
-        if reader.axis != "line" or all(each.axis in ("line", "") for each in readers):
-            lines |= {
-                name: own.line(reader.axis or "step")
-                for name, own in reader.metrics.items()
-                if name not in lines
-            }
-    notes += [
-        f"{what}: {count:,}" for what, count in sum((each.counts for each in readers), Counter[str]()).items()
-    ]
-    lines = {
-        name: line for name, line in lines.items() if any(math.isfinite(value) for _, value in line.points)
-    }
+    for reader in stepped or readers:
+        for name, thinner in reader.metrics.items():
+            line = thinner.line(reader.axis or "step")
+            if any(math.isfinite(value) for _, value in line.points):
+                lines.setdefault(reader.prefix + name, line)
+    counts = sum((reader.counts for reader in readers), Counter[str]())
+    notes += [f"{what}: {count:,}" for what, count in counts.items()]
     return Curves(lines, notes) if readers else None
 
 
-def _rows(paths: Sequence[Path]) -> Iterator[Row | int]:
+def _prefixes(names: Iterable[str]) -> dict[str, str]:
+    """Logs of one kind, such as train/monitor.csv and eval/monitor.csv, put their place before a metric."""
+    kinds: dict[str, dict[str, list[str]]] = {}
+    for name in filter(None, names):
+        *place, kind = re.sub(r"[._]?(?=monitor\.csv/$)", "/", name, count=1).strip("/").split("/")
+        kinds.setdefault(kind, {})[name] = list(filter(None, place))
+    return {
+        name: "".join(f"{part}/" for part in place[shared_length(list(places.values())) :])
+        for places in kinds.values()
+        for name, place in places.items()
+    }
+
+
+def _table_rows(table: Mapping[str, Any]) -> Iterator[Row]:
+    return (dict(zip(table, cells, strict=True)) for cells in zip(*table.values(), strict=True))
+
+
+def _rows(paths: Sequence[Path]) -> Iterable[Row | BadLine]:
     """Lines of JSON are read one by one, so that a damaged one costs no more than itself."""
     suffix, size = paths[0].suffix.lower(), sum(path.stat().st_size for path in paths)
-    are_monitors = len(paths) > 1 and paths[0].name.endswith("monitor.csv")
-    if suffix in (".jsonl", ".ndjson") or (size > LONG_LOG and suffix != ".npz" and not are_monitors):
-        for path in paths:
-            yield from log_rows(path)
-    elif size and is_rows(data := read_files(paths).data):
-        table = as_result(data)
-        yield from (dict(zip(table, cells, strict=True)) for cells in zip(*table.values(), strict=True))
+    if size > LONG_LOG and paths[0].name.endswith("monitor.csv"):
+        return in_order(
+            paths, [(row for row in log_rows(path) if isinstance(row, dict)) for path in paths], True
+        )
+    if suffix in (".jsonl", ".ndjson") or (size > LONG_LOG and suffix != ".npz"):
+        return (row for path in paths for row in log_rows(path))
+    data = read_files(paths).data if size else None
+    return _table_rows(as_result(data)) if is_rows(data) else ()

@@ -188,7 +188,7 @@ def _recorded_folder(state: RunState) -> RunFolder:
         # A file outside the run's folder may be another run's by now.
         is_own = state.state == "running" or not files.outside_outputs()
         results = list(filter(is_log_file, files.result_paths())) if is_own else []
-        logs += results or (files.kept_logs(record.attempts) if record.is_done else [])
+        logs[:0] = results or (files.kept_logs(record.attempts) if record.is_done else [])
     return RunFolder(record.run.seed, files.out, logs, state.state)
 
 
