@@ -37,10 +37,10 @@ class Scalars:
     was not asked for, and so was not kept.
     """
 
-    def __init__(self, is_episodes: bool = False) -> None:
+    def __init__(self, is_episodes: bool = False, is_skipped: bool = False) -> None:
         self.steps, self.values = array("d"), array("d")
         self.is_episodes = is_episodes
-        self.is_skipped = False
+        self.is_skipped = is_skipped
 
     def forget_from(self, step: float) -> None:
         while self.steps and self.steps[-1] >= step:

@@ -25,8 +25,8 @@ from ..records.tables import (
     row_after_cut,
     split_table,
 )
-from ..records.values import is_number, printable
-from .events import Point, Restart, event_points
+from ..records.values import is_number
+from .events import Restart, event_points
 
 MOST_LOG_BYTES = 2 << 30
 MOST_VALUES = 5_000_000  # That one run keeps.
@@ -49,44 +49,42 @@ def open_bytes(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
-def read_events(paths: Sequence[Path], metrics: Collection[str]) -> FileContent:
-    problems: list[str] = []
-    found = _collect(event_points(paths, problems), metrics, paths[-1])
-    if not found:
-        raise Unreadable(problems[0] if problems else f"{paths[-1]} holds no scalars yet")
-    return FileContent(found, problems[-1] if problems else None)
+class _Collector:
+    """Keeps a log's values. Once they are many, `skipped` has the metrics that nobody has asked for."""
 
+    def __init__(self, metrics: Collection[str], path: Path, is_episodes: bool = False) -> None:
+        self.wanted = {name.casefold() for metric in metrics for name in (metric, split_metric(metric)[0])}
+        self.path = path
+        self.is_episodes = is_episodes
+        self.found: dict[str, Scalars] = {}
+        self.skipped: set[str] = set()
+        self.count = 0
 
-def _keys(metrics: Collection[str]) -> set[str]:
-    return {name.casefold() for metric in metrics for name in (metric, split_metric(metric)[0])}
-
-
-def _collect(
-    points: Iterable[Point | Restart], metrics: Collection[str], path: Path, is_episodes: bool = False
-) -> dict[str, Scalars]:
-    wanted = _keys(metrics)
-    found: dict[str, Scalars] = {}
-    count = 0
-    for point in points:
-        if isinstance(point, Restart):
-            for name in [point.name] if point.name else found:
-                found[name].forget_from(point.step)
-            continue
-        scalars = found.get(point.name) or found.setdefault(point.name, Scalars(is_episodes))
-        if scalars.is_skipped:
-            continue
-        scalars.steps.append(point.step)
-        scalars.values.append(point.value)
-        count += 1
-        if count % FEW_VALUES == 0 and len(found) > 1:
-            for name in (name for name in found if name.casefold() not in wanted):
-                found[name] = Scalars()
-                found[name].is_skipped = True
-        if count > MOST_VALUES:
+    def add(self, name: str, step: float, value: float) -> None:
+        scalars = self.found.get(name) or self.found.setdefault(name, Scalars(self.is_episodes))
+        scalars.steps.append(step)
+        scalars.values.append(value)
+        self.count += 1
+        if self.count % FEW_VALUES == 0 and len(self.found) > 1:
+            self.skipped.update(name for name in self.found if name.casefold() not in self.wanted)
+            self.found.update({name: Scalars(is_skipped=True) for name in self.skipped})
+        if self.count > MOST_VALUES:
             raise Unreadable(
-                f"{path} has over {MOST_VALUES:,} values. Score a metric that is logged less often"
+                f"{self.path} has over {MOST_VALUES:,} values. Score a metric that is logged less often"
             )
-    return found
+
+
+def read_events(paths: Sequence[Path], metrics: Collection[str]) -> FileContent:
+    collector, problems = _Collector(metrics, paths[-1]), list[str]()
+    for point in event_points(paths, problems):
+        if isinstance(point, Restart):
+            for name in [point.name] if point.name else collector.found:
+                collector.found[name].forget_from(point.step)
+        elif point.name not in collector.skipped:
+            collector.add(*point)
+    if not collector.found:
+        raise Unreadable(problems[0] if problems else f"{paths[-1]} holds no scalars yet")
+    return FileContent(collector.found, problems[-1] if problems else None)
 
 
 def log_rows(path: Path) -> Iterator[dict[str, Any] | BadLine]:
@@ -159,20 +157,14 @@ def read_long_log(
     is_monitor = isinstance(first, dict) and first.keys() >= {*MONITOR}
     if not isinstance(first, dict):
         raise NoPlainLog
-    names = {*TASKS, *EPISODES, "seed", *map(str.lower, text_columns)}
-    constants = {
-        name: value
-        for name, value in first.items()
-        if name.casefold() not in _keys(metrics) or name.lower() in names
-    }
-    problems: list[str] = []
-    each = [_whole_rows(path, problems, is_last=path == paths[-1]) for path in paths]
-    points = _row_points(in_order(paths, each, is_monitor), is_monitor, constants, names, paths[-1])
-    found = _collect(points, metrics, paths[-1], is_monitor)
-    if not found:
+    collector, problems = _Collector(metrics, paths[-1], is_monitor), list[str]()
+    rows = in_order(
+        paths, [_whole_rows(path, problems, is_last=path == paths[-1]) for path in paths], is_monitor
+    )
+    settings = _collect_rows(rows, collector, {*TASKS, *EPISODES, "seed", *map(str.lower, text_columns)})
+    if not collector.found:
         raise NoPlainLog
-    settings = {name: value for name, value in constants.items() if name.lower() in names}
-    return FileContent(found | settings, problems[-1] if problems else None)
+    return FileContent(collector.found | settings, problems[-1] if problems else None)
 
 
 def in_order(
@@ -203,43 +195,42 @@ def _whole_rows(path: Path, problems: list[str], is_last: bool) -> Iterator[dict
         problems.append(CUT_OFF.format(path=path, line=bad.number))
 
 
-def _row_points(
-    rows: Iterable[dict[str, Any]], is_monitor: bool, constants: dict[str, Any], names: set[str], path: Path
-) -> Iterator[Point]:
-    """`constants` is left with the columns that never change. Those in `names` must be among them."""
-    axis, step, known = None, 0.0, set(constants)
-    seen: set[str] = set()  # The metrics that have had a number.
-    texts: set[str] = set()
+def _collect_rows(rows: Iterable[dict[str, Any]], collector: _Collector, fixed: set[str]) -> dict[str, Any]:
+    """The columns in `fixed`, such as the seed, must never change. Returns their values."""
+    axis, step = "l" if collector.is_episodes else None, 0.0
+    known: set[str] = set()
+    constants: dict[str, Any] = {}  # The columns that have not changed so far.
+    others: set[str] = set()  # Steps, and text.
     for number, row in enumerate(rows):
-        axis = axis or step_column(row)
-        before, at = step, row.get("l" if is_monitor else axis or "")
-        if not isinstance(at, int | float) or not abs(at) < 1e18:
+        if not known.issuperset(row):
+            axis = axis or step_column(row)
+            for name in row.keys() - known:
+                others.update(
+                    [name] if name.lower() in STEPS or (name == axis and not collector.is_episodes) else []
+                )
+                if name.lower() in fixed or name.casefold() not in collector.wanted:
+                    constants[name] = row[name]
+            known.update(row)
+        before, at = step, row.get(axis or "")
+        if not isinstance(at, (int, float)) or not abs(at) < 1e18:
             if axis or number > 100:
                 raise NoPlainLog
             continue
-        step = step + at if is_monitor else at
+        step = step + at if collector.is_episodes else at
         for name in [name for name, value in constants.items() if row.get(name, value) != value]:
             del constants[name]
-            if name.lower() in names:
+            # A column that changes just where the steps start again may be a parameter.
+            if name.lower() in fixed or (step < before):
                 raise NoPlainLog
-            if step < before and name != axis:
-                shown = printable(name)
-                raise Unreadable(
-                    f"{path} has rows that differ in {shown}. Add --group-by {shown}, or split it"
-                )
-        if not known.issuperset(row):
-            if any(name.lower() in names for name in row.keys() - known):
-                raise NoPlainLog
-            known.update(row)
         for name, value in row.items():
-            if name == axis or name.lower() in STEPS:
+            if name in others or name in collector.skipped:
                 continue
-            if isinstance(value, int | float):
-                seen.add(name)
-                yield Point(name, step, value if abs(value) < 1e300 else math.nan)
-            elif isinstance(value, str) and value and name not in texts:
-                if name in seen or is_number(value):
+            if isinstance(value, (int, float)):
+                collector.add(name, step, value if abs(value) < 1e300 else math.nan)
+            elif isinstance(value, str) and value:
+                if name in collector.found or is_number(value):
                     raise NoPlainLog  # Such as "62%" or "0,62", which only the reader of whole tables knows.
-                texts.add(name)
-            elif name in seen and value is None:
-                yield Point(name, step, NULL)
+                others.add(name)
+            elif value is None and name in collector.found:
+                collector.add(name, step, NULL)
+    return {name: value for name, value in constants.items() if name.lower() in fixed}
