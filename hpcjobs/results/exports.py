@@ -24,7 +24,7 @@ from .formats import (
     titled_notes,
     titles_of,
 )
-from .labels import Label, full_labels
+from .labels import Label, full_labels, heading
 from .summary import Series, Summary
 
 FIGURES = ("mean", "std", "ci_low", "ci_high")
@@ -86,14 +86,15 @@ def column_name(param: str) -> str:
     return f"params.{param}" if param in _RESERVED_COLUMNS or param.startswith("seed_") else param
 
 
-def _parameter_names(rows: Sequence[TableRow]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row.label))
+def _label_columns(rows: Sequence[TableRow], absent: str | None) -> list[Column]:
+    names = dict.fromkeys(name for row in rows for name in row.label)
+    return [(heading(name, names), [row.label.get(name, absent) for row in rows]) for name in names]
 
 
 def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
     rows, seeds = table_rows(summaries, by_task, full_labels(described(summaries))), seeds_of(summaries)
     table: list[Column] = [("job", [row.summary.job for row in rows])]
-    table += [(column_name(name), [row.label.get(name) for row in rows]) for name in _parameter_names(rows)]
+    table += [(column_name(name), cells) for name, cells in _label_columns(rows, None)]
     table.append(("metric", [row.summary.metric for row in rows]))
     if by_task:
         table.append(("task", [row.task for row in rows]))
@@ -115,7 +116,7 @@ def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
 def _lines(table: Sequence[Column], row_count: int) -> list[list[Any]]:
     """The header, and then the cells of each row."""
     rows = [[cells[index] for _, cells in table] for index in range(row_count)]
-    return [[heading for heading, _ in table], *rows]
+    return [[name for name, _ in table], *rows]
 
 
 def csv_line(row: Sequence[Any]) -> str:
@@ -139,7 +140,7 @@ def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]],
     texts: list[Column] = []
     if len({summary.job for summary in summaries}) > 1:
         texts.append(("job", [row.summary.job for row in rows]))
-    texts += [(name, [row.label.get(name, "-") for row in rows]) for name in _parameter_names(rows)]
+    texts += _label_columns(rows, "-")
     if has_metrics:
         texts.append(("metric", [row.summary.metric for row in rows]))
     if by_task:

@@ -18,6 +18,7 @@ from .labels import (
     align_columns,
     fit_columns,
     format_label,
+    heading,
     short_labels,
     terminal_width,
     wrapped,
@@ -97,7 +98,9 @@ def _sweep_table(members: Sequence[tuple[Summary, Label]]) -> Iterator[str]:
 
     def table(shown: Sequence[Seed]) -> list[list[str]]:
         each = [f"seed {seed_name(seed)}" for seed in shown]
-        headings = ["of seeds" if name == "seeds" else name for name in names]  # Those that it gathers.
+        headings = [
+            "of seeds" if name == "seeds" else heading(name, names) for name in names
+        ]  # Those that it gathers.
         rows = [[*headings, "seeds", *before, *each, "mean", "std", "95% interval"]]
         for summary, label in members:
             count = f"{summary.overall.estimate.n}/{summary.expected}"

@@ -10,7 +10,7 @@ import pandas
 from .comparison import Comparison
 from .exports import FIGURES, column_name, table_rows
 from .formats import described, has_before, has_outdated, seed_name
-from .labels import full_labels
+from .labels import full_labels, heading
 from .summary import Summary
 from .verdicts import comparison_fields
 
@@ -28,7 +28,11 @@ def as_frame(summaries: Sequence[Summary], by_task: bool = False) -> pandas.Data
     for row in rows:
         summary, scores = row.summary, row.series.scores
         own = {column_name(name): value for name, value in summary.params.items()}
-        edits = {name: text for name, text in row.label.items() if name not in summary.params}
+        edits = {
+            heading(name, summary.params): text
+            for name, text in row.label.items()
+            if name not in summary.params
+        }
         params.append({"job": summary.job} | edits | own | ({"task": row.task} if by_task else {}))
         figures.append([summary.metric, len(scores), summary.expected, *row.figures, [*summary.missing]])
         seeds.append({f"seed_{seed_name(seed)}": score.value for seed, score in scores.items()})

@@ -8,7 +8,7 @@ import shutil
 import textwrap
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..plan.groups import HASH_DIGITS
@@ -16,9 +16,8 @@ from ..records.values import printable, show
 from ..store.experiments import Experiment, GroupKey
 
 Label = dict[str, str]
-EXPERIMENT = (
-    "experiment"  # In a label, the key of a name, of a number, or of a text that stands for all of it.
-)
+# In a label, the key of a name, a number, or a text that stands for all of it. No parameter is called so.
+EXPERIMENT = "\0"
 UNNAMED = "unnamed"
 LABEL_WIDTH = 56
 VALUE_WIDTH = 32
@@ -212,6 +211,13 @@ def format_label(label: Mapping[str, str]) -> str:
         printable(value) if name == EXPERIMENT else f"{name}={printable(value)}"
         for name, value in label.items()
     )
+
+
+def heading(name: str, names: Collection[str]) -> str:
+    """Of a label's column, among the columns `names`."""
+    if name != EXPERIMENT:
+        return name
+    return "experiment_name" if "experiment" in names else "experiment"
 
 
 def terminal_width() -> int:

@@ -38,17 +38,16 @@ class Methods:
     notes: Sequence[str]
 
 
-def find_methods(groups: Mapping[GroupKey, Described]) -> Methods:
-    """Groups are one method if they differ only in their task, and in what goes with the task."""
+def find_methods(groups: Mapping[GroupKey, Described], tasks: Mapping[GroupKey, Collection[str]]) -> Methods:
+    """Groups are one method if they share no task, and differ only in that and in what goes with it."""
     traits, varying = _method_traits(groups)
-    first: dict[object, GroupKey] = {}
+    methods: dict[object, dict[GroupKey, set[str]]] = {}  # Each method's first group, and its tasks so far.
     leaders: dict[GroupKey, GroupKey] = {}
-    repeats: Counter[object] = Counter()
     for key, group in groups.items():
-        identity = key[0], group.name, *traits[key].items()
-        repeats[identity, task_of(group.params)] += 1
-        leaders[key] = first.setdefault((identity, repeats[identity, task_of(group.params)]), key)
-    labels = short_labels({key: Described(traits[key], groups[key].experiment) for key in first.values()})
+        alike = methods.setdefault((key[0], group.name, *traits[key].items()), {})
+        leaders[key] = next((first for first, own in alike.items() if own.isdisjoint(tasks[key])), key)
+        alike.setdefault(leaders[key], set()).update(tasks[key])
+    labels = short_labels({key: Described(traits[key], groups[key].experiment) for key in leaders.values()})
     titles = job_titles({job for job, _ in groups})
     names = {
         key: _method_name(groups[key], label, titles[key[0]], len(titles) > 1)

@@ -54,8 +54,13 @@ class PaperTable:
 
 def paper_tables(summaries: Sequence[Summary], options: PaperOptions) -> list[PaperTable]:
     """One table, or one for each metric if a group has several. Jobs may spell a metric differently."""
-    methods = find_methods(described(summaries))
-    tasks = [task for summary in summaries for task in _by_task(summary)]
+    by_group: dict[GroupKey, set[str]] = {}
+    for summary in summaries:
+        by_group.setdefault((summary.job, summary.group), set()).update(_by_task(summary))
+    methods, tasks = (
+        find_methods(described(summaries), by_group),
+        sorted(set[str]().union(*by_group.values())),
+    )
     relabel = Relabelling(options.labels, methods.aliases, [*tasks, *(s.metric for s in summaries), MEAN])
     has_several = max(Counter((s.job, s.group) for s in summaries).values()) > 1
     tables: dict[str, list[Summary]] = {}

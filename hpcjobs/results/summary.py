@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from ..config.units import describe_seeds
@@ -91,7 +92,7 @@ class Summary:
     def outdated_mark(self) -> str:
         return some_names(self.outdated, most=5)
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         if self.is_mean_over_tasks:
             return []

@@ -63,8 +63,10 @@ def with_task_means(summaries: Sequence[Summary]) -> list[Summary]:
     found = []
     for tasks in families.values():
         found += tasks
-        every = {task_of(s.params) for s in summaries if s.job == tasks[0].job}
-        if len(tasks) > 1 and len(tasks) == len(every):
+        # A mean that lacked one of the tasks could not be set beside the others.
+        if len(tasks) > 1 and len(tasks) == len(
+            {task_of(s.params) for s in summaries if s.job == tasks[0].job}
+        ):
             mean = mean_over_tasks(tasks)
             group = with_parameter(mean.source, str(task_parameter(mean.params)), "all tasks")
             found.append(replace(mean, group=group.name, params=group.params, source=group))

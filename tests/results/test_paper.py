@@ -156,3 +156,21 @@ def test_a_wide_table_fits_the_terminal(desk, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     text = paper(desk)
     assert max(map(len, text.splitlines())) <= 80 and text.count("0.150 ± 0.071") == 26
+
+
+def test_groups_that_share_a_task_are_two_rows_and_a_parameter_may_be_called_experiment(lab):
+    rows = 'for t in $(echo {{ tasks }} | tr + " "); do echo $t,0.5; done'
+    job = {
+        "command": f"(echo task,success; {rows}) > {{{{ out }}}}/r.csv; : {{{{ experiment }}}}",
+        "result": "r.csv",
+    }
+    lab.write(
+        "hpcjobs.yaml",
+        json.dumps({"site": "local", "jobs": {"a": job | {"params": {"tasks": "x", "experiment": "e"}}}}),
+    )
+    lab("submit", "a", "tasks=x,x+y")
+    lines = lab("collect", "--layout", "paper").stdout.splitlines()
+    assert [line.split()[0] for line in lines[1:4]] == ["method", "#1", "#2"]
+    lab("submit", "a", "experiment=f", "--name", "mine")
+    last = list(csv.DictReader(io.StringIO(lab("collect", "--format", "csv").stdout)))
+    assert {(row["experiment"], row["experiment_name"]) for row in last} == {("e", ""), ("f", "mine")}

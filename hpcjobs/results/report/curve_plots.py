@@ -18,7 +18,7 @@ from ...errors import InputError, suggest
 from ...records.columns import base_name
 from ...records.metric_names import is_rate, split_metric, value_range
 from ...records.rows import MIN_STEP_FRACTION
-from ..methods import Relabelling, find_methods, task_of
+from ..methods import Methods, Relabelling, find_methods, task_of
 from ..statistics import t95
 from .curves import MAX_POINTS, Curves, Line, read_curves
 from .groups import ReportGroup, ReportOptions, RunFolder
@@ -72,9 +72,7 @@ def learning_curves(
         sets.setdefault("-".join(options.overlaid) if job in options.overlaid else job, []).extend(
             jobs.get(job, ())
         )
-    methods = {
-        name: find_methods({group.key: group.described for group in own}) for name, own in sets.items()
-    }
+    methods = {name: _methods(own) for name, own in sets.items()}
     read = {
         name: [_read(group, methods[name].names[group.key]) for group in own] for name, own in sets.items()
     }
@@ -89,6 +87,11 @@ def learning_curves(
         for name, own in read.items()
     ]
     return [curves for curves in found if curves.plots or curves.notes]
+
+
+def _methods(groups: Sequence[ReportGroup]) -> Methods:
+    described = {group.key: group.described for group in groups}
+    return find_methods(described, {key: [task_of(own.params)] for key, own in described.items()})
 
 
 def _read(group: ReportGroup, method: str) -> _GroupCurves:

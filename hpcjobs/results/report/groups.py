@@ -26,7 +26,7 @@ from ...store.catalog import HASHING_FOR_RESULTS, Catalog
 from ...store.experiments import GroupKey
 from ..external import FileSource, external_groups
 from ..groups import ResultGroup, Seed
-from ..labels import EXPERIMENT, Described, format_label, picking_labels, short_labels
+from ..labels import EXPERIMENT, Described, format_label, heading, picking_labels, short_labels
 from ..methods import job_titles
 from ..recorded import have_results, recorded_groups
 from ..source import Source
@@ -293,6 +293,10 @@ class ScoreTable:
     @property
     def parameters(self) -> list[str]:
         return list(dict.fromkeys(name for group, _ in self.rows for name in group.label))
+
+    @property
+    def headings(self) -> list[str]:
+        return [heading(name, self.parameters) for name in self.parameters]
 
     @property
     def tasks(self) -> list[str]:
