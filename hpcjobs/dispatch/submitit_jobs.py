@@ -13,7 +13,7 @@ from submitit.core.utils import FailedJobError, JobPaths
 
 from ..errors import Error
 from ..records.layout import Layout, Run, run_label
-from ..records.result_files import TABLE_SUFFIXES
+from ..records.result_files import is_table_file
 from ..records.tables import parse_files
 from ..status.state import LIVE, RunState
 from ..status.states import get_states
@@ -101,7 +101,7 @@ class RunJob(Job[Any]):
         if record.result_file.exists():
             return [json.loads(record.result_file.read_bytes())]
         logs = record.files.kept_logs(record.attempts)
-        if logs and all(path.suffix.lower() in TABLE_SUFFIXES for path in logs):
+        if logs and all(map(is_table_file, logs)):
             return [parse_files(logs).data]
         return [logs or None]
 

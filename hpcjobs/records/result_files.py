@@ -21,13 +21,16 @@ from .restarts import lasting_name
 KEPT_JSON = "result.json"
 KEPT_LOGS = "result"
 MOST_BYTES_KEPT = 32 << 20  # Of logs in the run's folder. Larger ones are read where they are.
-TABLE_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv")
-BINARY_SUFFIXES = (".npz", ".gz")
+
+
+def is_table_file(path: Path) -> bool:
+    """CSV or JSON Lines. Stable-Baselines3 writes the latter to progress.json."""
+    return path.suffix.lower() in (".jsonl", ".ndjson", ".csv", ".tsv") or path.name == "progress.json"
 
 
 def is_log_file(path: Path) -> bool:
     """Any other result must be whole JSON, whatever its name."""
-    return is_event_file(path) or path.suffix.lower() in TABLE_SUFFIXES + BINARY_SUFFIXES
+    return is_event_file(path) or is_table_file(path) or path.suffix.lower() in (".npz", ".gz")
 
 
 def is_curve_file(path: Path) -> bool:

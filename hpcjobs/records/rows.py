@@ -364,7 +364,10 @@ class Rows:
                 replaced |= set(rows) - set(last_pass(passes, self.choice.furthest))
                 reached.append(max(own[-1][0] for own in passes[:-1]))
         if replaced:
-            self.counted = [row for row in self.with_values() if row not in replaced]
+            max_replaced = max(replaced)
+            # Nulls after the last replaced row stay, as they may show that the run has diverged.
+            nulls = [row for row in self.counted if self.values[row] is None and row > max_replaced]
+            self.counted = sorted([*(row for row in filled if row not in replaced), *nulls])
         return max(reached, default=None)
 
     def _is_one_run(self, passes: Sequence[Sequence[Tuple[float, int]]]) -> bool:

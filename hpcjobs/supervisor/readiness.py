@@ -12,7 +12,7 @@ from ..records.layout import Layout, Run, names_in, run_label
 from ..records.liveness import attempt_liveness
 from ..records.metric_names import is_rate, split_metric
 from ..records.metrics import read_result, read_score, read_tables
-from ..records.result_files import KEPT_JSON, TABLE_SUFFIXES
+from ..records.result_files import KEPT_JSON, is_table_file
 from ..records.run_files import SCORE_VARIABLE, RunFiles, gate_variable
 from ..records.staleness import UNCHECKED, find_staleness, upstream_attempts
 from ..records.tables import Unreadable
@@ -143,7 +143,7 @@ def gate_score(scored: RunFiles, metric: str) -> float:
     attempt, memory_mb = scored.layout.attempts(up), int(memory) if memory.isdecimal() else 0
     try:
         logs = scored.kept_logs(attempt)
-        if any(path.suffix.lower() not in TABLE_SUFFIXES for path in logs):
+        if not all(map(is_table_file, logs)):
             raise Unreadable(f"a gate reads only JSON, JSON Lines and CSV, and its result is {logs[0].name}")
         if logs:
             return read_score(read_tables(logs, memory_mb), metric).value

@@ -102,6 +102,7 @@ def gated(lab, result, text, metric="success"):
     [
         ("log.csv", "step,success\n1,0.9\n2,0.4\n", "success", "skipped"),
         ("*/log.csv", "step,success\n1,0.9\n2,0.4\n", "success:best", "done"),
+        ("progress.json", '{"step": 1, "success": 0.9}\n{"step": 2, "success": 0.4}\n', "success", "skipped"),
         ("log.jsonl", '{"step": 1, "success": 0.1}\n{"step": 2, "success": 0.6}\n', "success", "done"),
     ],
 )

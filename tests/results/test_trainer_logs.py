@@ -103,6 +103,9 @@ def test_a_diverged_run_is_missing(desk):
     write_events(desk.folder / "s0", [(1, 0.1), (2, 0.62)])
     write_events(desk.folder / "s1", [(1, 0.1), (2, math.nan)])
     assert "is NaN" in only(desk, "s{seed}")["why_missing"]["1"]
+    points = [(1, 0.1), (2, 0.2), (1, 0.3), (2, 0.4), (3, None)]
+    desk.write("r.json", [{"step": step, "success": value} for step, value in points])
+    assert "is null" in desk.refuses("collect", pattern="r.json")
 
 
 @pytest.mark.robot
