@@ -17,18 +17,8 @@ from ..plan.runs import Plan, describe_runs
 from ..records.advice import command_line, picking
 from ..records.layout import Run, format_seeds
 from ..records.secrets import redact
-from ..results.labels import (
-    LABEL_WIDTH,
-    Described,
-    Label,
-    align_columns,
-    differing_params,
-    fit_columns,
-    format_label,
-    short_labels,
-    terminal_width,
-    wrapped,
-)
+from ..results.labels import LABEL_WIDTH, Described, Label, differing_params, format_label, short_labels
+from ..results.terminal import align_columns, fit_columns, terminal_width, wrapped
 from ..status.state import LIVE, RunState, describe_changes
 from ..status.states import CODE_CHANGED
 

@@ -39,7 +39,8 @@ from .columns import (
 )
 from .metric_names import RowChoice, is_lower_better
 from .restarts import last_pass, passes_of
-from .values import is_boolean, is_number, normalize_name, precision_of, printable, show, to_number
+from .totals import equals_total
+from .values import is_boolean, is_number, normalize_name, printable, show, to_number
 
 LAST_EPISODES = 100
 LOG_END = 50_000  # How many values of a long log are looked at, where only its end counts.
@@ -107,39 +108,6 @@ def episodes_of(outcomes: Sequence[Tuple[Tuple[str, str], float]], is_named: boo
 def _training_window(episodes: Sequence[object]) -> int:
     """100 episodes, or a tenth of them if that is fewer."""
     return min(LAST_EPISODES, math.ceil(len(episodes) / 10))
-
-
-def _equals_total(name: str, cell: Any, others: Sequence[Any], weights: Sequence[Sequence[Any]]) -> bool:
-    """Whether `cell` equals, to its printed digits, the statistic of `others` that `name` stands for."""
-    if not others or not all(map(is_number, [cell, *others])):
-        return False
-    value, values = to_number(cell), [to_number(other) for other in others]
-    finest = min(map(precision_of, [cell, *others]))
-    tolerance = finest / 2 if value.is_integer() else precision_of(cell) / 2  # JSON prints 1.00 as 1.
-    if finest <= abs(value) / 20:  # The other rows may have been rounded after the total was computed.
-        tolerance += finest / 2
-    match = TOTAL_NAME.fullmatch(name)
-    statistic = match[1].lower().replace("stdev", "std") if match else ""
-    return any(abs(value - total) <= tolerance + 1e-9 for total in _totals(statistic, values, weights))
-
-
-def _totals(statistic: str, values: List[float], weights: Sequence[Sequence[Any]]) -> Iterator[float]:
-    """The values that a row named `statistic` could hold. A mean may be weighted by any column of counts."""
-    if statistic == "median":
-        yield statistics.median(values)
-        return
-    if statistic == "std":
-        yield statistics.pstdev(values)
-        yield statistics.stdev(values) if len(values) > 1 else 0
-        return
-    if statistic not in ("mean", "average", "avg"):
-        yield math.fsum(values)
-    if statistic != "sum":
-        yield average(values)
-        for column in weights:
-            counts = [to_number(cell) for cell in column if is_number(cell)]
-            if len(counts) == len(values) and all(count >= 1 and count.is_integer() for count in counts):
-                yield math.fsum(value * count for value, count in zip(values, counts)) / sum(counts)
 
 
 class Rows:
@@ -421,7 +389,7 @@ class Rows:
 
     def _is_total_of(self, row: int, others: Sequence[int]) -> bool:
         weights = [[column[other] for other in others] for column in self.columns.values()]
-        return _equals_total(self.tasks[row], self.values[row], [self.values[r] for r in others], weights)
+        return equals_total(self.tasks[row], self.values[row], [self.values[r] for r in others], weights)
 
     def _training_steps(self) -> Optional[List[Any]]:
         """If each row is an episode of training, the steps taken up to each row. Otherwise None."""

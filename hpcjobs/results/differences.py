@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from ..status.state import readable_version
 from ..store.catalog import Catalog, RunRecord
 from ..store.experiments import Experiment
 from ..store.versions import Origin
-from .labels import align_columns
+from .terminal import align_columns
 
 ABSENT = "(none)"
 
@@ -118,9 +119,11 @@ def _commands(catalog: Catalog, job: str, one: RunRecord, other: RunRecord) -> I
 
 
 def _script(catalog: Catalog, record: RunRecord) -> str:
-    """The user's sbatch script stands in the one that was submitted, above its run table."""
+    """The user's sbatch script, which stands in a here-document of the one that was submitted."""
     path = catalog.layout.script(record.run.job, str(record.provenance().get("script")))
-    return path.read_text(errors="replace").partition("HPCJOBS_TABLE")[0] if path.is_file() else ""
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    found = re.search(r"(?s)(END_OF_SCRIPT\w*)[^\n]*\n(.*)\n\1", text)
+    return found[2] if found else ""
 
 
 def _changed_keys(catalog: Catalog, one: Origin, other: Origin) -> Iterator[str]:

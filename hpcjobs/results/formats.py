@@ -10,21 +10,10 @@ from ..records.contents import some_names
 from ..records.values import printable
 from ..store.experiments import GroupKey
 from .groups import Seed
-from .labels import (
-    LABEL_WIDTH,
-    Described,
-    Label,
-    ShortLabels,
-    align_columns,
-    fit_columns,
-    format_label,
-    heading,
-    short_labels,
-    terminal_width,
-    wrapped,
-)
+from .labels import LABEL_WIDTH, Described, Label, ShortLabels, format_label, heading, short_labels
 from .statistics import Interval
 from .summary import Series, Summary
+from .terminal import align_columns, fit_columns, terminal_width, wrapped
 
 MAX_SEED_COLUMNS = 8
 

@@ -19,9 +19,10 @@ from ..status.state import RunState
 from ..store.catalog import Catalog
 from ..store.experiments import Experiment, GroupKey
 from .formats import format_number
-from .labels import LABEL_WIDTH, Described, fit_columns, format_label, short_labels, terminal_width, wrapped
+from .labels import LABEL_WIDTH, Described, format_label, short_labels
 from .recorded import have_results, recorded_groups
 from .summary import Summary, summarise
+from .terminal import fit_columns, terminal_width, wrapped
 
 
 @dataclass(frozen=True)

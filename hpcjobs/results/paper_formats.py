@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from ..records.values import printable
 from .exports import csv_line, escape_latex, escape_markdown
 from .formats import seed_name
-from .labels import align_columns, terminal_width, wrapped
 from .paper import Cell, PaperTable, usual_seed_count
+from .terminal import align_columns, terminal_width, wrapped
 
 
 class _Text(NamedTuple):

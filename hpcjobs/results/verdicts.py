@@ -11,10 +11,11 @@ from ..records.values import printable
 from ..store.experiments import GroupKey
 from .comparison import UNDECIDED, Comparison
 from .formats import format_interval, format_number, group_fields, labels_of, note_lines, titled_notes
-from .labels import align_columns, format_label
+from .labels import format_label
 from .significance import ALPHA, MAX_SEEDS, mcnemar
 from .statistics import Interval
 from .summary import Summary
+from .terminal import align_columns
 
 
 def comparison_fields(comparison: Comparison) -> dict[str, Any]:

@@ -189,3 +189,12 @@ def test_a_name_follows_its_job_to_a_new_name(lab, sac):
     lab.configure(JOB.replace("sac:", "td3:"))
     lab("accept", "td3", "--was", "sac")
     assert [(each["job"], each["name"]) for each in listed(lab)] == [("td3", "mine")]
+
+
+def test_the_versions_of_an_sbatch_script(lab):
+    lab.configure("")
+    for word, seeds in (("one", "0"), ("two", "0-1")):
+        lab.write("a.sh", f"#!/bin/bash\n#SBATCH --mem=100M\necho {word}\n")
+        lab("submit", "a.sh", "--seeds", seeds)
+    assert "a_sh script=v2" in lab("status").stdout
+    assert re.findall(r"(?m)^  [-+].*", lab("diff", "a.sh").stdout) == ["  -echo one", "  +echo two"]

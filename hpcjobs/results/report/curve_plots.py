@@ -21,8 +21,9 @@ from ...records.rows import MIN_STEP_FRACTION
 from ..methods import Methods, Relabelling, find_methods, task_of
 from ..statistics import t95
 from .curves import MAX_POINTS, Curves, Line, read_curves
-from .groups import ReportGroup, ReportOptions, RunFolder
+from .groups import ReportGroup, ReportOptions
 from .plots import COLOURS, PAGE_WIDTH, Plot, column_count, fit_text, panel_grid
+from .run_folders import RunFolder
 
 MAX_METRICS = 9
 MAX_PANELS = 12

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import math
 import re
@@ -10,15 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ...config.project import Config
 from ...errors import InputError
-from ...records.columns import MONITOR, Scalars, step_column
-from ...records.fingerprints import CURVES
-from ...records.formats import Failure
-from ...records.layout import files_and_links
-from ...records.result_files import is_curve_file, is_log_file
 from ...records.values import LARGEST, show
 from ...status.select import Selection, marked_states, select
 from ...status.state import RunState
@@ -31,6 +24,7 @@ from ..methods import job_titles
 from ..recorded import have_results, recorded_groups
 from ..source import Source
 from ..summary import SeveralMetrics, Summary, summarise
+from .run_folders import RunFolder, external_folder, folder_of, recorded_folder
 
 log = logging.getLogger("hpcjobs")
 Label = Mapping[str, str]
@@ -45,28 +39,6 @@ class ReportOptions:
     labels: Sequence[str] = ()
     spread: str = "std"
     overlaid: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class RunFolder:
-    """A run's videos are under `path`. Its curves are in `logs`, and in `table` if its result is one.
-
-    A run made elsewhere has no state, and no folder if it shares that with other runs.
-    """
-
-    seed: Seed
-    path: Path | None
-    logs: Sequence[Path]
-    state: str | None = None
-    table: Mapping[str, Any] | None = None
-
-    @property
-    def is_unfinished(self) -> bool:
-        return self.state not in (None, "done")
-
-    @property
-    def is_sound(self) -> bool:
-        return self.state in (None, "done", "running")
 
 
 @dataclass(frozen=True)
@@ -159,37 +131,13 @@ def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str
                     described=found[0].source.described if found else described[key],
                     label=labels.of[key] | from_results,
                     summaries=found,
-                    folders=list(map(_recorded_folder, own)),
+                    folders=list(map(recorded_folder, own)),
                     full_label=full_labels[key],
                     states=own,
                     usual=labels.usual_line(key[0]),
                 )
             )
     return groups
-
-
-def _curve_files(folder: Path) -> list[Path]:
-    """With `workdir: out`, a live run's folder has links to the project's files, which are not its own."""
-    found = [
-        path
-        for path in files_and_links(folder)
-        if is_curve_file(path) and "wandb" not in path.parts[len(folder.parts) :]
-    ]
-    return sorted(
-        (path for path in found if path.name == CURVES or not path.is_symlink()),
-        key=lambda path: path.name != CURVES,
-    )
-
-
-def _recorded_folder(state: RunState) -> RunFolder:
-    record, files = state.record, state.record.files
-    logs = [path for folder in (files.out, files.layout.work(files.run)) for path in _curve_files(folder)]
-    with contextlib.suppress(Failure):
-        # A file outside the run's folder may be another run's by now.
-        is_own = state.state == "running" or not files.outside_outputs()
-        results = list(filter(is_log_file, files.result_paths())) if is_own else []
-        logs[:0] = results or (files.kept_logs(record.attempts) if record.is_done else [])
-    return RunFolder(record.run.seed, files.out, logs, state.state)
 
 
 def _external_groups(files: FileSource, selection: Selection, metrics: Sequence[str]) -> list[ReportGroup]:
@@ -199,7 +147,7 @@ def _external_groups(files: FileSource, selection: Selection, metrics: Sequence[
     summaries = _by_group(_summaries(found, metrics))
     labels = short_labels({(group.job, group.name): group.described for group in found}).of
     titles = job_titles(files.patterns) if len(files.patterns) > 1 else {files.patterns[0]: "results"}
-    owners = Counter(_folder_of(path) for group in found for path in group.files.values())
+    owners = Counter(folder_of(path) for group in found for path in group.files.values())
     return [
         ReportGroup(
             job=re.sub(r"[^\w-]+", "_", titles[group.job]),
@@ -207,35 +155,11 @@ def _external_groups(files: FileSource, selection: Selection, metrics: Sequence[
             described=group.described,
             label=labels[key],
             summaries=summaries.get(key, []),
-            folders=[_external_folder(group, seed, owners) for seed in group.files],
+            folders=[external_folder(group, seed, owners) for seed in group.files],
             files=group.files,
         )
         for group in found
     ]
-
-
-def _folder_of(path: Path) -> Path:
-    return path if path.is_dir() else path.parent
-
-
-def _external_folder(group: ResultGroup, seed: Seed, owners: Mapping[Path, int]) -> RunFolder:
-    """Curves and videos in a folder that several runs share cannot be given to any of them."""
-    path, result = group.files[seed], group.results.get(seed)
-    folder = _folder_of(path) if owners[_folder_of(path)] == 1 else None
-    # Only a folder that the pattern names for each run is searched in depth.
-    is_runs = "{" in group.job.rpartition("/")[0] or path.is_dir()
-    beside = (
-        []
-        if not folder
-        else _curve_files(folder)
-        if is_runs
-        else list(filter(is_curve_file, folder.glob("*")))
-    )
-    logs = result.logs if result else ()
-    if result and result.is_table and (step_column(result.data) or result.data.keys() >= {*MONITOR}):
-        return RunFolder(seed, folder, [path for path in beside if path not in logs], table=result.data)
-    is_streamed = result and any(isinstance(value, Scalars) for value in result.data.values())
-    return RunFolder(seed, folder, [*(logs if is_streamed else ()), *beside])
 
 
 def _summaries(groups: Sequence[ResultGroup], metrics: Sequence[str]) -> list[Summary]:

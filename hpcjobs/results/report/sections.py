@@ -16,7 +16,8 @@ from ...records.values import show
 from ...status.explain import acceptance_lines, explain
 from ...status.state import UNSUCCESSFUL, RunState
 from ..recorded import recorded_gate
-from .groups import ReportGroup, RunFolder
+from .groups import ReportGroup
+from .run_folders import RunFolder
 
 
 @dataclass(frozen=True)
