@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -88,7 +89,9 @@ def _method_traits(groups: Mapping[GroupKey, Described]) -> tuple[dict[GroupKey,
 
 def job_titles(jobs: Collection[str]) -> dict[str, str]:
     """A job's name. For a pattern of `--from`, the fixed parts of its path that the others lack."""
-    parts = {job: [part for part in job.split("/") if part and not {*"{*"} & {*part}] for job in jobs}
+    fixed = {job: re.sub(r"(seed)?[_=-]*\{seed\}|\{.*?\}|\*", "", job) for job in jobs}
+    words = {job: [part.strip("_-") for part in text.split("/")] for job, text in fixed.items()}
+    parts = {job: [part for part in own if part and not part.startswith(".")] for job, own in words.items()}
     shared = set.intersection(*map(set, parts.values())) if len(jobs) > 1 else set()
     titles = {job: "/".join(part for part in own if part not in shared) for job, own in parts.items()}
     is_distinct = len(set(titles.values())) == len(jobs)

@@ -174,3 +174,12 @@ def test_groups_that_share_a_task_are_two_rows_and_a_parameter_may_be_called_exp
     lab("submit", "a", "experiment=f", "--name", "mine")
     last = list(csv.DictReader(io.StringIO(lab("collect", "--format", "csv").stdout)))
     assert {(row["experiment"], row["experiment_name"]) for row in last} == {("e", ""), ("f", "mine")}
+
+
+def test_a_patterns_row_is_named_by_its_fixed_part(desk):
+    for method in ("ppo", "bc"):
+        desk.write(f"runs/{method}_seed0/r.json", {"success": 0.5})
+    lines = paper(
+        desk, "--from", "runs/bc_seed{seed}/r.json", pattern="runs/ppo_seed{seed}/r.json"
+    ).splitlines()
+    assert [line.split()[0] for line in lines[2:4]] == ["ppo", "bc"]

@@ -49,7 +49,7 @@ def test_a_broken_run_ends_as_an_unbroken_one_does(lab, fault, status, step):
     assert (broken / "result.json").read_text() == (whole / "result.json").read_text()
     assert checkpoints(broken) == checkpoints(whole)
     assert checkpoints(whole).keys() == {"step_125", "step_175", "step_200"}
-    assert read_curves(broken) == read_curves(whole)
+    assert read_curves([broken / "metrics.jsonl"]).lines == read_curves([whole / "metrics.jsonl"]).lines
 
 
 def test_the_trainer_is_a_job(lab):
@@ -57,7 +57,7 @@ def test_the_trainer_is_a_job(lab):
     lab.configure(PROJECT)
     lab("submit", "learn", "--seeds", "0")
     (group,) = lab.groups("learn")
-    assert read_curves(lab.out("learn")).lines["skill"][-1] == (200, group["mean"])
+    assert read_curves([lab.out("learn") / "metrics.jsonl"]).lines["skill"].points[-1] == (200, group["mean"])
     assert (lab.attempt("learn") / "progress").read_text().startswith("200/200 steps, skill ")
 
 

@@ -27,9 +27,10 @@ def test_each_call_is_a_line_that_the_report_reads_at_once(tmp_path):
         metrics.log(1, {"loss": np.float32(0.5), "episodes": 8})
         metrics.log(np.int64(2), {"loss": 0.25})
         metrics.log(2, {"eval/success": True})
-        curves = read_curves(tmp_path)
-    assert (curves.axis, curves.notes) == ("step", [])
-    assert curves.lines == {"loss": [(1, 0.5), (2, 0.25)], "episodes": [(1, 8)], "eval/success": [(2, 1)]}
+        curves = read_curves([tmp_path / "metrics.jsonl"])
+    assert (curves.lines["loss"].axis, curves.notes) == ("step", [])
+    points = {name: line.points for name, line in curves.lines.items()}
+    assert points == {"loss": [(1, 0.5), (2, 0.25)], "episodes": [(1, 8)], "eval/success": [(2, 1)]}
     first = rows(tmp_path / "metrics.jsonl")[0]
     assert first.pop("time") > 1e9
     assert first == {"version": 1, "step": 1, "loss": 0.5, "episodes": 8}
