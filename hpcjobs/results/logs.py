@@ -137,7 +137,7 @@ def _table_rows(path: Path, head: Sequence[str], rest: Iterable[str]) -> Iterato
                     if name and cell
                 }
             elif any(cells) and cells != header and not COMMENT.match(cells[0]):
-                yield BadLine(header_line + reader.line_num, is_cut=len(cells) > len(header))
+                yield BadLine(header_line + reader.line_num, is_cut=True)
     except csv.Error as error:
         raise Unreadable(f"{path}:{header_line + reader.line_num} is not valid CSV: {error}") from None
 
@@ -154,10 +154,10 @@ def read_long_log(
 ) -> FileContent:
     """Raises NoPlainLog unless each row is a step of one run, or an episode in a monitor file."""
     first = next(log_rows(paths[0]), None)
-    is_monitor = isinstance(first, dict) and first.keys() >= {*MONITOR}
     if not isinstance(first, dict):
         raise NoPlainLog
-    collector, problems = _Collector(metrics, paths[-1], is_monitor), list[str]()
+    is_monitor, problems = first.keys() >= {*MONITOR}, list[str]()
+    collector = _Collector([*metrics, "r"] if is_monitor else metrics, paths[-1], is_monitor)
     rows = in_order(
         paths, [_whole_rows(path, problems, is_last=path == paths[-1]) for path in paths], is_monitor
     )
@@ -191,6 +191,8 @@ def _whole_rows(path: Path, problems: list[str], is_last: bool) -> Iterator[dict
         bad = row if isinstance(row, BadLine) else None
         if isinstance(row, dict):
             yield row
+    if bad and not bad.is_cut:
+        raise NoPlainLog
     if bad and is_last:
         problems.append(CUT_OFF.format(path=path, line=bad.number))
 
@@ -205,9 +207,8 @@ def _collect_rows(rows: Iterable[dict[str, Any]], collector: _Collector, fixed: 
         if not known.issuperset(row):
             axis = axis or step_column(row)
             for name in row.keys() - known:
-                others.update(
-                    [name] if name.lower() in STEPS or (name == axis and not collector.is_episodes) else []
-                )
+                if name.lower() in STEPS or (name == axis and not collector.is_episodes):
+                    others.add(name)
                 if name.lower() in fixed or name.casefold() not in collector.wanted:
                     constants[name] = row[name]
             known.update(row)
@@ -220,7 +221,7 @@ def _collect_rows(rows: Iterable[dict[str, Any]], collector: _Collector, fixed: 
         for name in [name for name, value in constants.items() if row.get(name, value) != value]:
             del constants[name]
             # A column that changes just where the steps start again may be a parameter.
-            if name.lower() in fixed or (step < before):
+            if name.lower() in fixed or step < before:
                 raise NoPlainLog
         for name, value in row.items():
             if name in others or name in collector.skipped:

@@ -354,6 +354,9 @@ def test_what_a_run_leaves_that_was_killed_and_appends(desk, monkeypatch, long_l
         assert only(desk, name)["mean"] == 0.62
         desk.write(name, head + first + second)
         assert only(desk, name, "success:mean")["mean"] == pytest.approx((5 * 0.1 + 6 * 0.62) / 11)
+    desk.write("nan.jsonl", '{"step": 1, "success": 0.1}\n' * 9 + '{"step": 2, "success": nan}\n')
+    assert "not valid JSON" in desk.refuses("collect", pattern="nan.jsonl")
+    monkeypatch.setattr(logs, "FEW_VALUES", 50)
     episodes = [f"10,5,{t}\n" for t in range(50)] + [f"100,5,{t}\n" for t in range(10)]
     for name in ("0", "1", "eval"):
         desk.write(f"s0/{name}.monitor.csv", '#{"t_start": 1700000000.5}\nr,l,t\n' + "".join(episodes))
