@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 
 import click
 
@@ -86,11 +85,7 @@ def rm(words: tuple[str, ...], yes: bool, dry_run: bool) -> None:
             click.echo(f"  {options.printable(text)}", err=True)
     if dry_run:
         return
-    if not yes and not sys.stdin.isatty():
-        raise InputError("there is no terminal to ask on. Add --yes to remove these.")
     what = "this experiment" if len(plan.groups) == 1 else f"these {len(plan.groups):,} experiments"
-    if yes or click.confirm(
-        f"Remove {what}, with all results and everything in the runs' folders?", err=True
-    ):
+    if options.confirm_removal(f"Remove {what}, with all results and everything in the runs' folders?", yes):
         project.remove(plan)
         click.echo(f"Removed {what}.", err=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -111,6 +112,12 @@ def printable(message: str) -> str:
 def print_text(text: str) -> None:
     # A name that is not UTF-8 reaches Python as lone surrogates.
     click.echo(text.encode(errors="backslashreplace"), nl=False)
+
+
+def confirm_removal(question: str, yes: bool) -> bool:
+    if not yes and not sys.stdin.isatty():
+        raise InputError("there is no terminal to ask on. Add --yes to remove these.")
+    return yes or click.confirm(question, err=True)
 
 
 def coloured(text: str, colour: str) -> str:

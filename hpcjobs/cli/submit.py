@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import InputError, OutdatedError, spelt_out
+from ..errors import OutdatedError, spelt_out
 from . import options
 from .options import printable
 
@@ -218,7 +218,5 @@ def clean(words: tuple[str, ...], seeds: str | None, yes: bool, dry_run: bool) -
             click.echo(f"{'':14}and {len(names) - len(listed):,} more, which --dry-run lists")
     if dry_run:
         return
-    if not yes and not sys.stdin.isatty():
-        raise InputError("there is no terminal to ask on. Add --yes to remove these.")
-    if yes or click.confirm(f"Remove {format_bytes(sum(item.size for item in removable))}?", err=True):
+    if options.confirm_removal(f"Remove {format_bytes(sum(item.size for item in removable))}?", yes):
         click.echo(f"Removed {format_bytes(project.clean(plan))}.", err=True)

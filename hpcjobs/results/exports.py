@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -195,14 +195,15 @@ def as_latex(summaries: Sequence[Summary], by_task: bool = False) -> str:
         [escape_latex(name) for name in figures[0]],
         *([re.sub(r"(?<!e)-(?=[0-9])", "$-$", cell) for cell in row] for row in figures[1:]),
     ]
-    header, *rows = (
-        " & ".join([*map(escape_latex, text), *rest]) + r" \\"
-        for text, rest in zip(texts, figures, strict=True)
+    rows = [[*map(escape_latex, text), *rest] for text, rest in zip(texts, figures, strict=True)]
+    return latex_tabular(
+        "l" * len(texts[0]) + "r" * (len(figures[0]) - 2) + "ll", rows, _footnotes(summaries)
     )
-    start = [
-        r"% Needs \usepackage{booktabs}.",
-        rf"\begin{{tabular}}{{{'l' * len(texts[0])}{'r' * (len(figures[0]) - 2)}ll}}",
-        r"\toprule",
-    ]
-    notes = [f"% {printable(note)}" for note in _footnotes(summaries)]
-    return "\n".join([*start, header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", *notes]) + "\n"
+
+
+def latex_tabular(alignment: str, rows: Sequence[Sequence[str]], notes: Iterable[str]) -> str:
+    """`rows` are LaTeX already, header first. The notes become comments."""
+    header, *body = (" & ".join(row) + r" \\" for row in rows)
+    start = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
+    end = [r"\bottomrule", r"\end{tabular}", *(f"% {printable(note)}" for note in notes)]
+    return "\n".join([*start, header, r"\midrule", *body, *end]) + "\n"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..records.values import printable
-from .exports import csv_line, escape_latex, escape_markdown
+from .exports import FIGURES, csv_line, escape_latex, escape_markdown, latex_tabular
 from .formats import seed_name
 from .paper import Cell, PaperTable, usual_seed_count
 from .terminal import align_columns, terminal_width, wrapped
@@ -83,11 +83,10 @@ def _as_markdown(table: PaperTable) -> str:
         rows.append(
             [escape_markdown(name), *((f"**{t.score}**" if t.is_bold else t.score) + t.mark for t in own)]
         )
-    notes = [f"{table.metric}: {table.notes[0]}", *table.notes[1:]]
     lines = [
         *(f"| {' | '.join(row)} |" for row in rows),
         "",
-        *(f"- {escape_markdown(note)}" for note in notes),
+        *(f"- {escape_markdown(note)}" for note in _caption(table)),
     ]
     return "\n".join(lines) + "\n"
 
@@ -101,15 +100,11 @@ def _latex_cell(text: _Text) -> str:
 def _as_latex(table: PaperTable) -> str:
     rows = [["Method", *map(escape_latex, table.columns)]]
     rows += [[escape_latex(name), *map(_latex_cell, own)] for name, own in _grid(table)]
-    header, *body = (" & ".join(row) + r" \\" for row in rows)
-    notes = [f"{table.metric}: {table.notes[0]}", *table.notes[1:]]
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}",
-        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"),
-        *(f"% {printable(note)}" for note in notes),
-    ]
-    return "\n".join(lines) + "\n"
+    return latex_tabular("l" + "c" * len(table.columns), rows, _caption(table))
+
+
+def _caption(table: PaperTable) -> list[str]:
+    return [f"{table.metric}: {table.notes[0]}", *table.notes[1:]]
 
 
 def _records(table: PaperTable) -> Iterator[dict[str, Any]]:
@@ -118,7 +113,7 @@ def _records(table: PaperTable) -> Iterator[dict[str, Any]]:
         for column, cell in own.items():
             summary, found = cell.summary, cell.summary.overall.estimate
             figures = zip(
-                ("mean", "std", "ci_low", "ci_high"),
+                FIGURES,
                 (found.mean, found.std, *(found.ci or [None] * 2)),
                 strict=True,
             )

@@ -79,8 +79,9 @@ def learning_curves(
     }
     every = [group for own in read.values() for group in own]
     metrics = {metric for group in every for _, curves in group.runs for metric in curves.lines}
-    for metric in (metric for metric in options.curves if metric not in metrics):
-        raise InputError(f'--curve: no run has logged "{metric}". {suggest(metric, sorted(metrics)[:60])}')
+    if unknown := [metric for metric in options.curves if metric not in metrics]:
+        advice = suggest(unknown[0], sorted(metrics)[:60])
+        raise InputError(f'--curve: no run has logged "{unknown[0]}". {advice}')
     aliases = {name: words for own in methods.values() for name, words in own.aliases.items()}
     relabel = Relabelling(options.labels, aliases, [*metrics, *(group.task for group in every)])
     found = [
