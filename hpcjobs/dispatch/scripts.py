@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import subprocess
+import tempfile
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache, cached_property
 
@@ -34,6 +35,15 @@ def array_tasks(job: Job, rows: Iterable[int], max_running: int | None) -> tuple
 
 def array_option(job: Job, rows: Iterable[int], max_running: int | None) -> str:
     return slurm.array_spec(*array_tasks(job, rows, max_running))
+
+
+def _check_syntax(script: bytes) -> subprocess.CompletedProcess[bytes]:
+    """bash reads a pipe one byte at a time, so that is only for when no file can be written."""
+    with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
+        file.write(script)
+        file.seek(0)
+        return subprocess.run(["bash", "-n"], stdin=file, capture_output=True, check=False)
+    return subprocess.run(["bash", "-n"], input=script, capture_output=True, check=False)
 
 
 class ScriptBuilder:
@@ -74,7 +84,7 @@ class ScriptBuilder:
             raise InputError(
                 f"the script of {job.name} is larger than Slurm takes. Lower the site's `max_array`."
             )
-        check = subprocess.run(["bash", "-n"], input=data, capture_output=True, check=False)
+        check = _check_syntax(data)
         if check.returncode or check.stderr:
             message = re.sub(r"^bash: line \d+: ", "", check.stderr.decode(errors="replace").split("\n")[0])
             keys = {"command": job.command, "setup": job.setup, "template": job.template}
