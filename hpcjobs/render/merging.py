@@ -12,10 +12,8 @@ from ..plan.groups import Group, ResolvedValue, Substitution, flag_words
 
 def script_kind(group: Group) -> Hashable:
     """Equal for groups that one script can hold."""
-    texts = [value.text for value in group.values.values() if value]
-    texts += [text for word in group.command for s in word if isinstance(s, Substitution) for text in s.words]
     # Apptainer drops the CR of CR LF from a variable, but not from the script's own text.
-    is_alone = group.job.container and any("\r" in as_written(text) for text in texts)
+    is_alone = group.job.container and _holds_carriage_return(group)
     return (
         group.job.name,
         group.job.resources,
@@ -23,6 +21,12 @@ def script_kind(group: Group) -> Hashable:
         len(group.shards),
         group.name if is_alone else None,
     )
+
+
+def _holds_carriage_return(group: Group) -> bool:
+    texts = [value.text for value in group.values.values() if value]
+    texts += [text for word in group.command for s in word if isinstance(s, Substitution) for text in s.words]
+    return any("\r" in as_written(text) for text in texts)
 
 
 class Merger:

@@ -13,6 +13,9 @@ from ..records.formats import EMPTY_SPEC, GroupSpec
 from ..supervisor.table import MERGED_FIELDS, ServerSettings, SupervisorConfig
 
 LINE_WIDTH = 150
+_CONTAINERS = (dict, list, tuple)
+_json = json.JSONEncoder(check_circular=False).encode
+_MAPPINGS = {*MERGED_FIELDS, "gate"}
 
 
 def format_table(table: RunTable, grace: int, is_shared: bool) -> str:
@@ -22,7 +25,7 @@ def format_table(table: RunTable, grace: int, is_shared: bool) -> str:
     for index, (group, seed) in table.rows.items():
         seeds[group.name][index] = seed
     config = _supervisor_config(table, grace, is_shared)
-    return _format_json(
+    return _format_lines(
         {
             "supervisor": _changed(config._asdict(), config._field_defaults),
             "defaults": _changed(defaults._asdict(), EMPTY_SPEC._asdict()),
@@ -69,8 +72,12 @@ def _server_settings(job: Job) -> dict[str, Any] | None:
 
 
 def _changed(fields: Mapping[str, Any], base: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in base or _differ(value, base[key])}
+
+
+def _differ(one: object, other: object) -> bool:
     # By repr, because 1, 1.0 and True are equal.
-    return {key: value for key, value in fields.items() if key not in base or repr(value) != repr(base[key])}
+    return one is not other and (one != other or repr(one) != repr(other))
 
 
 def _default_fields(specs: Sequence[GroupSpec]) -> GroupSpec:
@@ -83,7 +90,12 @@ def _default_fields(specs: Sequence[GroupSpec]) -> GroupSpec:
 
 
 def _own_fields(spec: GroupSpec, defaults: GroupSpec) -> dict[str, Any]:
-    fields = _changed(spec._asdict(), defaults._asdict())
+    # Only equal mappings can still differ, in their order or in the type of a number.
+    fields: dict[str, Any] = {
+        name: own
+        for name, own, usual in zip(spec._fields, spec, defaults, strict=True)
+        if own != usual or (name in _MAPPINGS and _differ(own, usual))
+    }
     for name in fields.keys() & MERGED_FIELDS:
         fields[name] = _changed(fields[name], getattr(defaults, name))
     return fields
@@ -107,19 +119,26 @@ def _ranges(seeds: Mapping[int, int | None]) -> dict[str, str | None]:
     return ranges
 
 
-def _format_json(value: Any, indent: str = "", key: str = "") -> str:
-    """On one line if it fits. Otherwise plain values share lines, and each list or mapping gets its own."""
-    line = indent + key + json.dumps(value)
-    if len(line) <= LINE_WIDTH or not isinstance(value, dict | list | tuple):
-        return line
+def _format_json(value: Any, indent: str, key: str) -> str:
+    """On one line if it fits."""
+    is_plain = not isinstance(value, _CONTAINERS)
+    if is_plain or len(value) <= LINE_WIDTH:
+        line = indent + key + _json(value)
+        if is_plain or len(line) <= LINE_WIDTH:
+            return line
+    return _format_lines(value, indent, key)
+
+
+def _format_lines(value: Any, indent: str = "", key: str = "") -> str:
+    """Plain values share lines, and each list or mapping gets its own."""
     if isinstance(value, dict):
-        brackets, items = "{}", [(f"{json.dumps(name)}: ", item) for name, item in value.items()]
+        brackets, items = "{}", [(f"{_json(name)}: ", item) for name, item in value.items()]
     else:
         brackets, items = "[]", [("", item) for item in value]
     lines: list[str] = []
     may_join = False
     for name, item in items:
-        text, is_plain = _format_json(item, indent + "  ", name), not isinstance(item, dict | list | tuple)
+        text, is_plain = _format_json(item, indent + "  ", name), not isinstance(item, _CONTAINERS)
         if may_join and is_plain and len(lines[-1]) + len(text) <= LINE_WIDTH:
             lines[-1] += ", " + text.lstrip()
         else:

@@ -31,11 +31,9 @@ def wrapped(text: str, indent: str = "", width: int = 0) -> list[str]:
 def align_columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> Iterator[str]:
     """Pad the cells into aligned lines. The columns in `right` are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    line = "  ".join(f"%{'' if place in right else '-'}{width or ''}s" for place, width in enumerate(widths))
     for row in rows:
-        cells = (
-            c.rjust(w) if i in right else c.ljust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))
-        )
-        yield "  ".join(cells).rstrip()
+        yield (line % tuple(row)).rstrip()
 
 
 def fit_columns(rows: Sequence[Sequence[str]], right: range = range(0)) -> list[str]:
