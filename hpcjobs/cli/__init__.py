@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import logging
 import os
 import sys
@@ -10,35 +11,35 @@ from typing import Any
 import click
 
 from ..errors import Error, plain_errors, suggest
-from . import diagnostics, experiments, files, logs, results, status, submit
 from .options import config_option, printable
 
-COMMANDS = (
-    files.init,
-    submit.submit,
-    files.render,
-    status.status,
-    logs.logs,
-    status.explain,
-    submit.retry,
-    submit.accept,
-    submit.cancel,
-    status.path,
-    results.collect,
-    results.compare,
-    results.report,
-    experiments.list_,
-    experiments.diff,
-    experiments.rm,
-    submit.clean,
-    diagnostics.doctor,
-    diagnostics.preflight,
-    diagnostics.shell,
-    diagnostics.container,
-    files.import_,
-    files.lint,
-    files.schema,
-)
+# Each command and its module, which is imported only when the command is typed or listed.
+COMMANDS = {
+    "init": "files",
+    "submit": "submit",
+    "render": "files",
+    "status": "status",
+    "logs": "logs",
+    "explain": "status",
+    "retry": "submit",
+    "accept": "submit",
+    "cancel": "submit",
+    "path": "status",
+    "collect": "results",
+    "compare": "results",
+    "report": "results",
+    "list": "experiments",
+    "diff": "experiments",
+    "rm": "experiments",
+    "clean": "submit",
+    "doctor": "diagnostics",
+    "preflight": "diagnostics",
+    "shell": "diagnostics",
+    "container": "diagnostics",
+    "import": "files",
+    "lint": "files",
+    "schema": "files",
+}
 
 
 class _StderrHandler(logging.Handler):
@@ -49,11 +50,17 @@ class _StderrHandler(logging.Handler):
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f".{COMMANDS[cmd_name]}", __name__)
+        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in self.commands and not args[0].startswith("-") and not ctx.resilient_parsing:
-            ctx.fail(f'unknown command "{args[0]}". {suggest(args[0], self.commands)}')
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f'unknown command "{args[0]}". {suggest(args[0], COMMANDS)}')
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -74,7 +81,7 @@ class _Commands(click.Group):
             ctx.exit(0)
 
 
-@click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @config_option
 @click.version_option(package_name="hpcjobs", message="%(version)s")
 def main() -> None:

@@ -9,7 +9,8 @@ from hpcjobs.cli import main
 
 
 def commands(group, path=()):
-    for name, command in group.commands.items():
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
         yield (*path, name)
         yield from commands(command, (*path, name)) if isinstance(command, click.Group) else ()
 
