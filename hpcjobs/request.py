@@ -208,7 +208,7 @@ def picked(
             only.append((word, None))
     jobs = {job for job, _ in only}
     job = jobs.pop() if len(jobs) == 1 else None
-    return replace(selection(job, seeds, params), only=() if only == [(job, None)] else only)
+    return selection(job, seeds, params)._replace(only=() if only == [(job, None)] else only)
 
 
 def recorded_request(

@@ -13,9 +13,8 @@ import click
 
 from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
-from ..plan.runs import Plan, describe_runs
 from ..records.advice import command_line, picking
-from ..records.layout import Run, format_seeds
+from ..records.layout import format_seeds
 from ..records.secrets import redact
 from ..results.labels import LABEL_WIDTH, Described, Label, differing_params, format_label, short_labels
 from ..results.terminal import align_columns, fit_columns, terminal_width, wrapped
@@ -26,7 +25,9 @@ if TYPE_CHECKING:
     from rich.live import Live
     from rich.text import Text
 
+    from ..config.jobs import Job
     from ..dispatch.submit import PreparedSubmit
+    from ..plan.runs import Plan
     from ..store.experiments import GroupKey
 
 _COLOURS = {"done": "green", "failed": "red", "running": "cyan", "stale": "yellow", "skipped": "yellow"}
@@ -192,6 +193,8 @@ def _change_log() -> Callable[[Sequence[RunState]], None]:
 
 
 def preview(prepared: PreparedSubmit) -> Iterator[str]:
+    from ..plan.runs import describe_runs
+
     plan = prepared.plan
     yield from _plan_table(plan)
     yield ""
@@ -206,25 +209,30 @@ def preview(prepared: PreparedSubmit) -> Iterator[str]:
 
 
 def _plan_table(plan: Plan) -> Iterator[str]:
-    seeds: dict[tuple[str, str], list[list[Run]]] = {run[:2]: [[], [], []] for run in plan.whole_runs}
-    for place, runs in enumerate((plan.start, plan.live, plan.done)):
-        for run in (run for run in runs if run[:2] in seeds):
-            seeds[run[:2]][place].append(run)
     groups = {run[:2]: plan.groups[run] for run in plan.whole_runs}
+    seeds: dict[GroupKey, list[list[int | None]]] = {key: [[], [], []] for key in groups}
+    for place, runs in enumerate((plan.start, plan.live, plan.done)):
+        for job, group_name, seed in runs:
+            if (job, group_name) in seeds:
+                seeds[job, group_name][place].append(seed)
     labels = differing_params({key: group.params for key, group in groups.items()})
+    resource_cells = functools.cache(_resource_cells)
     rows = [["job", "start", "live", "done", "nodes", "gpu", "cpus", "mem", "time"]]
     for key, group in groups.items():
-        asked = next(iter(group.shards), group).job.resources
         rows.append(
             [
                 f"{key[0]} {format_label(labels[key])}".strip(),
-                *(format_seeds(run.seed for run in runs) or ("yes" if runs else "-") for runs in seeds[key]),
-                str(asked.nodes),
-                ":".join(filter(None, [asked.gpu.name, str(asked.gpu.count)])) if asked.gpu else "-",
-                *(str(asked.cpus), format_megabytes(asked.mem), format_seconds(asked.time)),
+                *[(format_seeds(own) or "yes") if own else "-" for own in seeds[key]],
+                *resource_cells((group.shards[0] if group.shards else group).job),
             ]
         )
     yield from align_columns(rows)
+
+
+def _resource_cells(job: Job) -> list[str]:
+    asked = job.resources
+    gpu = ":".join(filter(None, [asked.gpu.name, str(asked.gpu.count)])) if asked.gpu else "-"
+    return [str(asked.nodes), gpu, str(asked.cpus), format_megabytes(asked.mem), format_seconds(asked.time)]
 
 
 def _asked(plan: Plan, core_seconds: int) -> str:

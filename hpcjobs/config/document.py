@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import yaml
 
@@ -44,8 +43,7 @@ def described(schema: Schema, description: str) -> Schema:
     return schema | {"description": description}
 
 
-@dataclass(frozen=True)
-class YamlNode:
+class YamlNode(NamedTuple):
     """A value from a file or the command line. Errors cite `where`, such as "hpcjobs.yaml:4", and `name`."""
 
     value: dict[str, YamlNode] | list[YamlNode] | str | None

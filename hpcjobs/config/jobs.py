@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import InputError, suggest
 from ..records.fingerprints import digest
@@ -41,9 +41,10 @@ from .sections import (
     read_signal,
     read_wait_for,
 )
-from .text import as_written, placeholder_names, spelling
+from .text import Placeholder, as_written, placeholder_names, spelling
 from .units import parse_count, parse_seconds, parse_switch, parse_word
 
+BUILT_IN = "the built-in jobs"  # In place of a file's name, where an error cites one of their lines.
 ENVIRONMENTS = ("venv", "conda")
 WORKDIRS = ("project", "out")
 # Raise it when a change to the programs in hpcjobs.robot changes their results. Their runs are then outdated.
@@ -51,8 +52,7 @@ ROBOT_RESULTS_VERSION = 1
 _MAPPING_PARAMS = ("env_kwargs", "observation_keys")  # Those of the built-in jobs.
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(NamedTuple):
     """How the key that sets a field of `Job` is read.
 
     `read` gets the key's node. With `inherits`, it also gets the job as it was before, and whether the key
@@ -85,11 +85,11 @@ def _read_count(node: YamlNode) -> int:
 
 def _read_located_text(node: YamlNode) -> YamlNode:
     """Text that keeps its file and line, for errors that are found later."""
-    return replace(node, value=node.text())
+    return node._replace(value=node.text())
 
 
 def _read_words(node: YamlNode) -> tuple[str, ...]:
-    words = (replace(item, value=word) for item in node.items() for word in item.text().split())
+    words = (item._replace(value=word) for item in node.items() for word in item.text().split())
     return tuple(word.parse(parse_word) for word in words)
 
 
@@ -170,8 +170,10 @@ def _check_variable_name(node: YamlNode, name: str) -> str:
     return name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
+    """A job's definition, before its placeholders are filled."""
+
     name: str = ""
     where: str = ""
     is_shell: bool = True  # The command is one string for bash, and not a list of words.
@@ -375,8 +377,15 @@ class Job:
             p for p in self.params.values() if p.name.replace("-", "_") == name
         )
 
-    def placeholders(self, with_params: bool) -> list[str]:
+    def placeholders(self, with_params: bool) -> tuple[str, ...]:
         """The name of every placeholder in the job, optionally also in its parameters' defaults."""
+        if not with_params:
+            return self._placeholders
+        defaults = filter(None, (param.default for param in self.params.values()))
+        return (*self._placeholders, *(n for value in defaults for n in placeholder_names(value.template)))
+
+    @cached_property
+    def _placeholders(self) -> tuple[str, ...]:
         values = [*self.command, *self.env.values(), *self.inputs, *self.outputs, self.result]
         if self.gate:
             values += self.gate.values
@@ -385,9 +394,12 @@ class Job:
         values += [value for override in self.hydra for value, _ in override.items]
         if self.server_job:
             values += [*self.server_job.command, *self.server_job.env.values()]
-        if with_params:
-            values += [param.default for param in self.params.values()]
-        return [name for value in values if value for name in placeholder_names(value.template)]
+        return tuple(name for value in values if value for name in placeholder_names(value.template))
+
+    @cached_property
+    def passes_all_params(self) -> bool:
+        """Whether every parameter may reach the program, also if no placeholder names it."""
+        return bool(self.template) or any(Placeholder("flags") in word.template for word in self.command)
 
     @cached_property
     def server_job(self) -> Job | None:
@@ -395,7 +407,7 @@ class Job:
         if not self.server:
             return None
         fields = self.server.fields
-        container = self.container and replace(self.container, render="none")
+        container = self.container and self.container._replace(render="none")
         base = replace(self, server=None, template=None, hydra=(), container=container)
         if fields.keys() & {"container", *ENVIRONMENTS}:
             base = replace(base, container=None, venv=None, conda=None, setup=None)
@@ -424,6 +436,15 @@ class Job:
         if self.container and self.container.render == "software-unlit":
             parts.append(self.container.render)
         return self.original_environment_digest or digest(parts)
+
+    @property
+    def is_built_in(self) -> bool:
+        return bool(self.command) and self.command[0].where.startswith(BUILT_IN)
+
+    @property
+    def is_rollout(self) -> bool:
+        """Whether this is the built-in `eval-rollout`."""
+        return "shards" in self.params and self.is_built_in
 
     @property
     def is_script(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .document import SCALAR, YamlNode, described
 from .resources import RESOURCES_SCHEMA, Resources, read_resources
@@ -15,8 +15,7 @@ NOTIFY_KEYS = {
 }
 
 
-@dataclass(frozen=True)
-class Notify:
+class Notify(NamedTuple):
     """`resources` changes the request of the small job that sends the notice."""
 
     mail: str | None

@@ -8,8 +8,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import InputError, suggest
 from .document import SCALAR, SCALARS, YamlNode, any_of, parse_document, with_keys
@@ -40,8 +39,7 @@ PARAM_KEYS = {
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]{0,300})(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     """A value as the user wrote it, before its placeholders are filled.
 
     The command gets the text unchanged. A run's identity uses `number`, so 3e-4 and 0.0003 are the same run.
@@ -52,8 +50,7 @@ class Value:
     number: int | float | bool | None = None
 
 
-@dataclass(frozen=True)
-class Param:
+class Param(NamedTuple):
     name: str
     type: str
     default: Value | None
@@ -156,9 +153,9 @@ def read_param(name: str, node: YamlNode, base: Param | None = None) -> Param:
         kind = fields["type"].text()
         if kind not in TYPES:
             fields["type"].fail(f'unknown type "{kind}". {suggest(kind, TYPES)}')
-        param = replace(param, type=kind)
+        param = param._replace(type=kind)
     if "choices" in fields:
-        param = replace(param, choices=tuple(item.text() for item in fields["choices"].items()))
+        param = param._replace(choices=tuple(item.text() for item in fields["choices"].items()))
     param = _read_constraints(param, fields)
     if "if_false" in fields:
         param = _read_if_false(param, fields["if_false"])
@@ -166,7 +163,7 @@ def read_param(name: str, node: YamlNode, base: Param | None = None) -> Param:
         param = _read_identity(param, fields["identity"])
     if default is None:
         return param
-    return replace(param, required=False, default=_read_default(param, replace(default, name=name)))
+    return param._replace(required=False, default=_read_default(param, default._replace(name=name)))
 
 
 def _read_constraints(param: Param, fields: Mapping[str, YamlNode]) -> Param:
@@ -186,7 +183,7 @@ def _read_constraints(param: Param, fields: Mapping[str, YamlNode]) -> Param:
         derive = read_expression(fields["derive"])
     elif "default" in fields:
         derive = None
-    return replace(param, bounds=tuple(bounds.items()), when=when, derive=derive)
+    return param._replace(bounds=tuple(bounds.items()), when=when, derive=derive)
 
 
 def _read_if_false(param: Param, node: YamlNode) -> Param:
@@ -194,23 +191,23 @@ def _read_if_false(param: Param, node: YamlNode) -> Param:
         node.fail(f'unknown if_false "{node.text()}". {suggest(node.text(), IF_FALSE)}')
     if param.type != "bool":
         node.fail(f"if_false needs a parameter of type bool, and {param.name} is of type {param.type}.")
-    return replace(param, if_false=node.text())
+    return param._replace(if_false=node.text())
 
 
 def _read_identity(param: Param, node: YamlNode) -> Param:
     if isinstance(node.value, dict) and "unless" in node.mapping(["unless"]):
-        return replace(param, identity="unless", identity_unless=_read_default(param, node.value["unless"]))
-    return replace(param, identity="always" if node.parse(parse_switch) else "never")
+        return param._replace(identity="unless", identity_unless=_read_default(param, node.value["unless"]))
+    return param._replace(identity="always" if node.parse(parse_switch) else "never")
 
 
 def _read_default(param: Param, node: YamlNode) -> Value | None:
     if node.value is None:
         return None
     if param.type == "list":
-        node = replace(node, value=",".join(item.text() for item in node.items()))
+        node = node._replace(value=",".join(item.text() for item in node.items()))
     elif param.type == "mapping" and isinstance(node.value, dict):
         try:
-            node = replace(node, value=mapping_text(node))
+            node = node._replace(value=mapping_text(node))
         except ValueError as error:
             node.fail(f"{node.name}: {error}")
     return node.parse(lambda text: param.parse(text, node.where))
@@ -254,8 +251,7 @@ _CONSTANTS = {"true": True, "false": False, "null": None}
 _SYNTAX = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Constant, ast.List, ast.Tuple)
 
 
-@dataclass(frozen=True)
-class Expression:
+class Expression(NamedTuple):
     """Arithmetic or a condition in Python's syntax. We interpret its tree, and never pass it to `eval`."""
 
     text: str

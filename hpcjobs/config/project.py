@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,6 @@ from ..records.formats import Aliases, Failure, GroupSpec, load
 from ..records.layout import SUPERVISOR_FOLDER, Layout
 from ..records.permissions import as_private_as
 from ..records.secrets import declared_in, read_secrets, secret_values
-from ..slurm import Unreachable
 from .document import (
     SCALAR,
     Schema,
@@ -29,7 +28,7 @@ from .document import (
     with_keys,
     with_values,
 )
-from .jobs import ENVIRONMENTS, JOB_KEYS, TOP_LEVEL_KEYS, Job, apply_keys, read_job
+from .jobs import BUILT_IN, ENVIRONMENTS, JOB_KEYS, TOP_LEVEL_KEYS, Job, apply_keys, read_job
 from .notify import NOTIFY_KEYS, Notify, read_notify
 from .resources import Pack, Resources, conflicting_options, override_resources
 from .sections import VARIABLES, PathSetting, read_path_setting
@@ -50,7 +49,6 @@ from .units import parse_switch, parse_word
 FILE = "hpcjobs.yaml"
 LOCAL_FILE = "hpcjobs.local.yaml"
 DEFAULT_ROOT = "outputs/hpc"
-BUILT_IN = "the built-in jobs"  # In place of a file's name, where an error cites one of their lines.
 PROJECT_KEYS = {
     "site": described(SCALAR, "auto, local, slurm, a known cluster such as fir, or a site file."),
     "account": described(SCALAR, "Slurm's account."),
@@ -65,7 +63,7 @@ _LOCAL_KEYS = ("site", "account", "root", "records", "notify", "container", *ENV
 _PWD = Variable("PWD", "${PWD}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Config:
     """A project's configuration.
 
@@ -131,6 +129,8 @@ class Config:
     def discovered_site(self) -> Site:
         """The site as `sinfo` describes it, asked only once. It is empty if Slurm does not answer."""
         if "" not in self._sites:
+            from ..slurm import Unreachable
+
             try:
                 self._sites[""] = discover_site(self.site.name)
             except Unreachable:
@@ -141,7 +141,7 @@ class Config:
         """The job with its resources completed for this site. A local site does not pack runs."""
         site = self.site
         if job.resources.gpu and not site.gpus and not site.is_local:
-            site = replace(site, gpus=self.discovered_site().gpus)
+            site = site._replace(gpus=self.discovered_site().gpus)
         resources = job.resources
         if job.pack.at_once > 1 and resources.gpu:  # Runs on one GPU divide its cores and memory.
             share = apply_site(resources, site)
@@ -187,18 +187,20 @@ class Config:
         # On a laptop the site's writable folder does not exist, so the default root is used.
         with contextlib.suppress(ValueError):
             if os.path.isdir(expand(self.writable)):
-                return replace(self.root, text=(*self.root.text[:-1], str(self.folder)))
-        return replace(self.root, text=(DEFAULT_ROOT,))
+                return self.root._replace(text=(*self.root.text[:-1], str(self.folder)))
+        return self.root._replace(text=(DEFAULT_ROOT,))
 
     @cached_property
     def layout(self) -> Layout:
         root = Path(os.path.normpath(self.folder / self.value(self._root_here())))
         records = self.value(self.records or PathSetting("HPCJOBS_RECORDS", (), ""))
-        ignore = {name: job.ignore for name, job in self.jobs.items()}
         if records:
-            return Layout(self.folder, root, Path(os.path.normpath(self.folder / records)), ignore)
+            return Layout(self.folder, root, Path(os.path.normpath(self.folder / records)), self._ignore_of)
         default = self._default_records(root)
-        return Layout(self.folder, root, default, ignore, is_linked=default != root / "records")
+        return Layout(self.folder, root, default, self._ignore_of, is_linked=default != root / "records")
+
+    def _ignore_of(self, job: str) -> tuple[str, ...] | None:
+        return self.jobs[job].ignore if job in self.jobs else None
 
     def _default_records(self, root: Path) -> Path:
         """In the root, unless a purge would take them there and the nodes can write to a safer place."""
@@ -269,7 +271,8 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     top = _read(path).fields(PROJECT_KEYS) if path else {}
     local = _read(folder / LOCAL_FILE).fields(_LOCAL_KEYS) if (folder / LOCAL_FILE).exists() else {}
     own = top["jobs"].mapping() if "jobs" in top else {}
-    jobs = _read_jobs({key: node for key, node in top.items() if key in TOP_LEVEL_KEYS}, own)
+    shared = {key: node for key, node in top.items() if key in TOP_LEVEL_KEYS}
+    jobs: Mapping[str, Job] = _Jobs(shared, own)
     if "container" in local and local["container"].value == "none":
         jobs = {name: replace(job, container=None) for name, job in jobs.items()}
         del local["container"]
@@ -294,17 +297,33 @@ def _read(path: Path) -> YamlNode:
     return read_document(path, os.path.relpath(path))
 
 
-def _read_jobs(shared: Mapping[str, YamlNode], own: Mapping[str, YamlNode]) -> dict[str, Job]:
-    built_in = read_packaged("jobs.yaml", BUILT_IN).mapping()
-    jobs = {name: apply_keys(read_job(name, n, Job()), shared, False) for name, n in built_in.items()}
-    blank = apply_keys(Job(), shared, is_own=False)
-    for name, node in own.items():
-        # A job with no command adjusts the built-in job of that name. One with a command replaces it.
-        adjusts = "command" not in node.mapping()
-        if adjusts:
-            _check_adjustment(name, node, {known: jobs[known] for known in built_in})
-        jobs[name] = read_job(name, node, jobs[name] if adjusts else blank)
-    return jobs
+class _Jobs(Mapping[str, Job]):
+    """The built-in jobs, then the project's own. The former are read only if they are asked for."""
+
+    def __init__(self, shared: Mapping[str, YamlNode], own: Mapping[str, YamlNode]) -> None:
+        self.shared = shared
+        self.own: dict[str, Job] = {}
+        blank = apply_keys(Job(), shared, is_own=False)
+        for name, node in own.items():
+            # A job with no command adjusts the built-in job of that name. One with a command replaces it.
+            adjusts = "command" not in node.mapping()
+            if adjusts:
+                _check_adjustment(name, node, {known: self[known] for known in self.built_in})
+            self.own[name] = read_job(name, node, self.built_in[name] if adjusts else blank)
+
+    @cached_property
+    def built_in(self) -> dict[str, Job]:
+        nodes = read_packaged("jobs.yaml", BUILT_IN).mapping()
+        return {name: apply_keys(read_job(name, n, Job()), self.shared, False) for name, n in nodes.items()}
+
+    def __getitem__(self, name: str) -> Job:
+        return self.own.get(name) or self.built_in[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.built_in | self.own)
+
+    def __len__(self) -> int:
+        return len(self.built_in | self.own)
 
 
 def _check_adjustment(name: str, node: YamlNode, built_in: Mapping[str, Job]) -> None:

@@ -184,11 +184,11 @@ def _normalized_fields(node: YamlNode) -> dict[str, YamlNode]:
         name = key.removeprefix("--").replace("_", "-")
         name = _ALIASES.get(name, name) if name in RESOURCE_KEYS else key
         if name == "gres" and (match := re.fullmatch(r"gpu(?::([^,]+))?", str(value.value))):
-            name, value = "gpu", replace(value, value=match[1] or "1")
+            name, value = "gpu", value._replace(value=match[1] or "1")
         if name in fields:
             value.fail(f'"{key}" and "{fields[name].name}" ask for the same thing. Keep one.')
         fields[name] = value
-    return replace(node, value=fields).fields(RESOURCE_KEYS)
+    return node._replace(value=fields).fields(RESOURCE_KEYS)
 
 
 def _take_known_options(
@@ -201,7 +201,7 @@ def _take_known_options(
         with contextlib.suppress(ValueError):
             if key not in fields and isinstance(text := sbatch.get(option), str):
                 _PARSERS[key](text)
-                taken[key] = replace(node, value=str(sbatch.pop(option)), name=option)
+                taken[key] = node._replace(value=str(sbatch.pop(option)), name=option)
     return taken
 
 
@@ -209,7 +209,7 @@ def read_resources(node: YamlNode, base: Resources) -> Resources:
     """A key that `node` leaves out keeps its value from `base`."""
     fields = _normalized_fields(node)
     raw = {key: fields.pop(key) for key in _COMMON_OPTIONS if key in fields}
-    sbatch = read_directives(replace(node, value=raw | fields.pop("sbatch", YamlNode(None, "")).mapping()))
+    sbatch = read_directives(node._replace(value=raw | fields.pop("sbatch", YamlNode(None, "")).mapping()))
     fields |= _take_known_options(sbatch, fields, node)
     replaced = {other for name, value in sbatch.items() for other in conflicting_options(name, value)}
     changes: dict[str, Any] = {}

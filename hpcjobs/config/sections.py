@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-import signal
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..errors import suggest
 from .document import SCALAR, SCALARS, YamlNode, any_of, with_keys, with_values
@@ -23,8 +22,7 @@ GATE_KEYS = {
 WAIT_KEYS = {"path": SCALARS, "timeout": SCALAR}
 
 
-@dataclass(frozen=True)
-class GateConfig:
+class GateConfig(NamedTuple):
     """The `gate` section: the score of `job` decides whether a run starts, or which values it gets."""
 
     job: YamlNode
@@ -41,8 +39,7 @@ class GateConfig:
         return [self.threshold, self.tolerance, *self.then.values(), *(self.otherwise or {}).values()]
 
 
-@dataclass(frozen=True)
-class WaitFor:
+class WaitFor(NamedTuple):
     """The `wait_for` section: files that something outside hpcjobs writes."""
 
     paths: tuple[Value, ...]
@@ -95,8 +92,7 @@ def read_wait_for(node: YamlNode) -> WaitFor:
     )
 
 
-@dataclass(frozen=True)
-class HydraOverride:
+class HydraOverride(NamedTuple):
     """One entry of the `hydra` section, which applies if all its `conditions` hold.
 
     `items` pairs each value with whether it was quoted in YAML. A quoted value stays text for Hydra.
@@ -114,7 +110,7 @@ def read_hydra(
     """Nested keys are joined with dots. The entries under a key `if CONDITION` get that condition."""
     for key, child in node.mapping().items():
         if key.startswith("if "):
-            condition = read_expression(replace(child, value=key[3:]))
+            condition = read_expression(child._replace(value=key[3:]))
             yield from read_hydra(child, prefix, (*conditions, condition))
             continue
         match = re.fullmatch(r"(\+{0,2})([A-Za-z_][\w./@-]*)", key, re.ASCII)
@@ -125,7 +121,7 @@ def read_hydra(
         if isinstance(child.value, dict):
             yield from read_hydra(child, f"{name}.", conditions)
             continue
-        items = [replace(child, value="null")] if child.value is None else child.items()
+        items = [child._replace(value="null")] if child.value is None else child.items()
         values = tuple((read_value(item, strict=True), item.quoted) for item in items)
         yield HydraOverride(name, values, isinstance(child.value, list), conditions)
 
@@ -146,8 +142,7 @@ CONTAINER_KEYS = {
 }
 
 
-@dataclass(frozen=True)
-class PathSetting:
+class PathSetting(NamedTuple):
     """A path in the config, which the environment variable `variable` replaces.
 
     A path that a job sets for itself is `fixed`, and no variable replaces it.
@@ -159,8 +154,7 @@ class PathSetting:
     fixed: bool = False
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(NamedTuple):
     paths: Mapping[str, PathSetting]
     render: str
     binds: tuple[PathSetting, ...]
@@ -203,8 +197,7 @@ def read_container(node: YamlNode, base: Container | None, fixed: bool) -> Conta
     return container
 
 
-@dataclass(frozen=True)
-class WarningSignal:
+class WarningSignal(NamedTuple):
     """`seconds` is how long before the time limit it comes."""
 
     name: str
@@ -212,6 +205,8 @@ class WarningSignal:
 
 
 def read_signal(node: YamlNode) -> WarningSignal:
+    import signal
+
     match = re.fullmatch(r"(?:SIG)?([A-Z][A-Z0-9]*)(?:@([0-9]{1,5}))?", node.text().upper())
     if not match or f"SIG{match[1]}" not in signal.Signals.__members__ or int(match[2] or 0) > 65535:
         node.fail("give a signal's name, and after @ its seconds before the time limit, like USR2@90.")
@@ -232,8 +227,7 @@ SERVER_JOB_KEYS = {
 SERVER_KEYS = {**SERVER_JOB_KEYS, "timeout": SCALAR, "health": SCALAR}
 
 
-@dataclass(frozen=True)
-class ServerConfig:
+class ServerConfig(NamedTuple):
     """It may take `timeout` seconds to listen and, with `health`, to answer that path of HTTP with 200."""
 
     fields: Mapping[str, YamlNode]

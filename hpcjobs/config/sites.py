@@ -11,11 +11,10 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import slurm
 from ..errors import InputError, suggest
 from .document import SCALAR, SCALARS, YamlNode, any_of, read_document, read_packaged, with_keys, with_values
 from .resources import Gpu, Resources, conflicting_options, merge_directives, read_directives
@@ -30,9 +29,11 @@ from .units import (
     parse_word,
 )
 
+if TYPE_CHECKING:
+    from ..slurm import NodeKind
 
-@dataclass(frozen=True)
-class GpuType:
+
+class GpuType(NamedTuple):
     """A kind of GPU or MIG slice. `cpus` and `mem` are the share of a node that goes with one."""
 
     name: str
@@ -52,8 +53,7 @@ def gpu_type_from_name(name: str) -> GpuType:
     return GpuType(name, int(sizes[-1]) << 10 if sizes else None)
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(NamedTuple):
     """A partition's limits for one job. `cpus` and `mem` are per node."""
 
     name: str
@@ -64,16 +64,14 @@ class Partition:
     default: bool = False
 
 
-@dataclass(frozen=True)
-class WholeNode:
+class WholeNode(NamedTuple):
     """The node that a job with no GPU gets to itself, however little it asks for."""
 
     cpus: int
     mem: int | None = None
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """docs/sites.md explains the fields. Memory is in megabytes, and time in seconds."""
 
     name: str
@@ -168,7 +166,7 @@ def _read_entries(node: YamlNode | None, parsers: Parsers) -> dict[str, dict[str
     if not isinstance(node.value, dict):
         return {item.parse(parse_word): {} for item in node.items()}
     return {
-        replace(entry, value=name).parse(parse_word): _parse_fields(entry.fields(parsers), parsers)
+        entry._replace(value=name).parse(parse_word): _parse_fields(entry.fields(parsers), parsers)
         for name, entry in node.value.items()
     }
 
@@ -195,7 +193,7 @@ def read_site(name: str, node: YamlNode) -> Site:
     login_nodes = _read_login_nodes(fields.pop("login_nodes")) if "login_nodes" in fields else ()
     return Site(
         name,
-        tuple(replace(gpu_type_from_name(gpu), **facts) for gpu, facts in gpus.items()),
+        tuple(gpu_type_from_name(gpu)._replace(**facts) for gpu, facts in gpus.items()),
         tuple(Partition(partition, **facts) for partition, facts in partitions.items()),
         sbatch=tuple(sbatch.items()),
         gpu_counts=tuple(sorted({count.parse(parse_positive) for count in counts})),
@@ -218,7 +216,7 @@ def find_site(choice: YamlNode, folder: Path) -> Site:
         return Site(name)
     if name.endswith((".yaml", ".yml")):
         path = folder / choice.parse(lambda text: expand(parse_path(text)))
-        return replace(read_site(path.name, read_document(path, name)), file=path)
+        return read_site(path.name, read_document(path, name))._replace(file=path)
     if name == "auto" and not os.environ.get("CC_CLUSTER"):
         return Site("slurm")
     known = known_sites()
@@ -232,10 +230,12 @@ def find_site(choice: YamlNode, folder: Path) -> Site:
 
 def discover_site(name: str = "slurm") -> Site:
     """Describe this cluster from one call of `sinfo`. Raises slurm.Unreachable."""
-    return site_from_nodes(name, slurm.node_kinds())
+    from ..slurm import node_kinds
+
+    return site_from_nodes(name, node_kinds())
 
 
-def site_from_nodes(name: str, kinds: Sequence[slurm.NodeKind]) -> Site:
+def site_from_nodes(name: str, kinds: Sequence[NodeKind]) -> Site:
     partitions = dict.fromkeys(kind.partition for kind in kinds)
     gpus = sorted({gpu for kind in kinds for gpu in kind.gpus if gpu})
     return Site(
@@ -247,7 +247,7 @@ def site_from_nodes(name: str, kinds: Sequence[slurm.NodeKind]) -> Site:
     )
 
 
-def _discovered_partition(kinds: Sequence[slurm.NodeKind]) -> Partition:
+def _discovered_partition(kinds: Sequence[NodeKind]) -> Partition:
     max_time = None
     with contextlib.suppress(ValueError):  # "infinite"
         max_time = parse_seconds(kinds[0].time_limit)
@@ -268,7 +268,7 @@ def _sevenths(name: str) -> int:
     return int(re.findall(r"([1-7])g\.", name.lower())[-1]) if is_mig_slice(name) else 7
 
 
-def _discovered_gpu(name: str, kinds: Sequence[slurm.NodeKind]) -> GpuType:
+def _discovered_gpu(name: str, kinds: Sequence[NodeKind]) -> GpuType:
     """The GPU gets the smallest share that it has on any kind of node, so that a job fits on all of them."""
     shares = [
         (kind, _sevenths(name) / sum(_sevenths(gpu) * count for gpu, count in kind.gpus.items()))
@@ -276,8 +276,7 @@ def _discovered_gpu(name: str, kinds: Sequence[slurm.NodeKind]) -> GpuType:
     ]
     # Leave 5% unused, since a site may keep some of a node's memory for the system.
     gigabytes = min(int(kind.mem * share * 0.95) >> 10 for kind, share in shares)
-    return replace(
-        gpu_type_from_name(name),
+    return gpu_type_from_name(name)._replace(
         cpus=max(1, min(int(kind.cpus * share) for kind, share in shares)),
         mem=gigabytes << 10 or None,
         per_node=max(kind.gpus[name] for kind in kinds),

@@ -7,8 +7,8 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import InputError
 from .document import SCALAR, SCALARS, YamlNode, read_document, with_keys, with_values
@@ -29,8 +29,7 @@ SWEEP_KEYS = {
 _RANGES = ("uniform", "log_uniform", "int", "log_int")
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     """One dimension of a sweep, which is the product of its axes.
 
     `point(i)` gives the values at index i. `keys` maps the axis's parameters to their file and line.
@@ -41,8 +40,7 @@ class Axis:
     point: Callable[[int], Point]
 
 
-@dataclass(frozen=True)
-class Sweep:
+class Sweep(NamedTuple):
     job: YamlNode | None = None
     seeds: tuple[int, ...] = ()
     axes: tuple[Axis, ...] = ()

@@ -9,8 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 # Linux takes 128 KiB for one argument or variable. This leaves room for a name.
 MAX_VALUE_BYTES = 128_000
@@ -20,13 +19,11 @@ _PLACEHOLDER = re.compile(
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\}|\$)", re.ASCII)
 
 
-@dataclass(frozen=True)
-class Placeholder:
+class Placeholder(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(NamedTuple):
     """An environment variable, and how the user writes it. An optional one adds no word when it is unset."""
 
     name: str
@@ -91,7 +88,9 @@ def join(parts: Iterable[str | Part]) -> tuple[str | Part, ...]:
 
 def as_written(text: Text) -> str:
     """The text as the user would write it."""
-    return "".join(part if isinstance(part, str) else part.spelling for part in text)
+    if len(text) == 1 and isinstance(text[0], str):
+        return text[0]
+    return "".join([part if isinstance(part, str) else part.spelling for part in text])
 
 
 def spelling(template: Template) -> str:
@@ -103,7 +102,7 @@ def spelling(template: Template) -> str:
 
 def to_string_template(text: Text) -> str:
     """The text in the syntax of `string.Template`, which the supervisor expands on the node."""
-    return "".join(p.replace("$", "$$") if isinstance(p, str) else f"${{{p.name}}}" for p in text)
+    return "".join([p.replace("$", "$$") if isinstance(p, str) else f"${{{p.name}}}" for p in text])
 
 
 def expand(text: Text, variables: Mapping[str, str] = os.environ) -> str:

@@ -86,7 +86,7 @@ class _Builder:
         self.options = options
         self.values = {key: config.value(setting) for key, setting in container.paths.items()}
         kept = {key: setting for key, setting in container.paths.items() if key in ("image", "ca_bundle")}
-        self.plain_image = replace(container, paths=kept, render="none")
+        self.plain_image = container._replace(paths=kept, render="none")
         self.python = self.path("python") if "/" in self.values.get("python", "") else None
 
     def path(self, key: str) -> Path:

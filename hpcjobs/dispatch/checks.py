@@ -21,7 +21,7 @@ from ..config.sites import Site, fixed_memory, limit_violations, partition_viola
 from ..config.text import as_written, expand, to_string_template
 from ..config.units import format_megabytes
 from ..errors import InputError
-from ..plan.groups import ResolvedValue
+from ..plan.groups import Group, ResolvedValue
 from ..plan.runs import Plan
 from ..records.formats import Failure
 from ..records.layout import Layout, Run, run_label
@@ -30,7 +30,7 @@ from ..records.run_files import RunFiles, names_inside
 from ..records.secrets import read_secrets
 from ..rollout_names import EXTRAS, install_advice
 from ..status.state import LIVE, RunState
-from .command_size import check_command_size
+from .command_size import check_command_sizes
 from .robot_wheels import why_not_installable
 
 log = logging.getLogger("hpcjobs")
@@ -38,25 +38,26 @@ ICD = "share/vulkan/icd.d/lvp_icd.x86_64.json"
 
 
 def check_plan(config: Config, plan: Plan) -> None:
-    groups = Counter(plan.groups[run] for run in plan.start)
-    for job in {(group.job.name, group.job.requires): group.job for group in groups}.values():
+    jobs = Counter(plan.groups[run].job for run in plan.start)
+    for job in {(job.name, job.requires): job for job in jobs}.values():
         check_environment(config, job)
-    requests = {(group.job.name, group.job.resources): group.job for group in groups}
+    requests = {(job.name, job.resources): job for job in jobs}
     _check_one_kind_of_login_node(config.site, list(requests.values()))
     runs: Counter[object] = Counter()
-    for group, count in groups.items():
-        runs[group.job.name, group.job.resources] += count
+    for job, count in jobs.items():
+        runs[job.name, job.resources] += count
     for key, job in requests.items():
         check_request(config, job)
         check_login_node(config.site, job)
         _report_whole_nodes(config.site, job, runs[key])
     check_writable(config)
-    for group, seed in {plan.groups[run]: run.seed for run in plan.start}.items():
-        check_command_size(config.layout, group, seed)
+    check_command_sizes(config.layout, {plan.groups[run]: run.seed for run in plan.start})
     for run in plan.start:
         group = plan.groups[run]
+        is_inside = _writes_inside(group)
+        if is_inside and not (group.awaited or group.inputs):
+            continue
         files = RunFiles(config.layout, group.spec, run.seed)
-        is_inside = names_inside((*group.spec.outputs, group.spec.result)) is not None
         for value in (*group.awaited, *(() if is_inside else filter(None, [*group.outputs, group.result]))):
             _expand(files, value)
         for value in group.inputs:
@@ -65,6 +66,10 @@ def check_plan(config: Config, plan: Plan) -> None:
                 raise InputError(
                     f"{value.where}: {path} does not exist, and {run_label(run)} needs it. Correct the path."
                 )
+
+
+def _writes_inside(group: Group) -> bool:
+    return names_inside((*group.spec.outputs, group.spec.result)) is not None
 
 
 def check_owner(layout: Layout, claim: bool = False) -> None:
@@ -88,8 +93,8 @@ def check_request(config: Config, job: Job) -> None:
         raise InputError(f"{job.where}: {job.name} could never start: {reasons[0]}")
     if not (site.is_local or site.partitions or site.max_time):
         # sbatch refuses too many cores or too much memory, but queues too much time for ever.
-        limits = [replace(each, cpus=None, mem=None) for each in config.discovered_site().partitions]
-        site = replace(site, partitions=tuple(limits))
+        limits = [each._replace(cpus=None, mem=None) for each in config.discovered_site().partitions]
+        site = site._replace(partitions=tuple(limits))
         if reasons := partition_violations(site, asked):
             raise InputError(
                 f"{job.where}: {job.name} could never start: {reasons[0]} "
@@ -265,6 +270,8 @@ def check_outputs_differ(
             writers |= dict.fromkeys(_outside_outputs(state.record.files), run)
     for run in plan.start:
         group = plan.groups[run]
+        if _writes_inside(group):
+            continue
         for path in _outside_outputs(RunFiles(layout, group.spec, run.seed)):
             other = writers.setdefault(path, run)
             if other != run:

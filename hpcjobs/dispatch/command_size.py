@@ -15,9 +15,20 @@ from ..render.shell import fill_command, plain_words, words_of
 # Arguments and variables share a quarter of the stack, which is 8 MiB by default. This leaves room for both.
 MAX_COMMAND_BYTES = 2_000_000
 _OVERHEAD = 9  # Each argument also takes a pointer and a NUL.
+_MOST_PATH_BYTES = 4096
+_MOST_QUOTED_BYTES = 20  # What quoting can make of one character.
 
 
-def check_command_size(layout: Layout, group: Group, seed: int | None) -> None:
+def check_command_sizes(layout: Layout, seeds: Mapping[Group, int | None]) -> None:
+    """Check one run of each group. Most commands are too short to need measuring."""
+    longest = max([_MOST_PATH_BYTES, *map(len, os.environb.values())])
+    for group, seed in seeds.items():
+        text, parts = group.command_text, sum(map(len, group.command))
+        if (len(text) + parts) * _MOST_QUOTED_BYTES + text.count("$") * longest > MAX_VALUE_BYTES:
+            _check_command_size(layout, group, seed)
+
+
+def _check_command_size(layout: Layout, group: Group, seed: int | None) -> None:
     """Shell code has no limit on the host, where its loops and builtins take any number of words."""
     job = group.job
     try:

@@ -20,7 +20,7 @@ from ..records.advice import shell_word
 from ..records.contents import some_names
 from ..records.formats import Aliases, GroupSpec
 from ..records.layout import Run, whole_run
-from ..records.values import show
+from ..records.value_text import show
 from ..status.select import matches
 from ..status.state import LIVE
 from ..status.states import get_states
@@ -95,7 +95,10 @@ def report_edited_jobs(config: Config, catalog: Catalog, plan: Plan) -> None:
     known = catalog.jobs()
     fresh: dict[str, list[Group]] = {}
     for group in dict.fromkeys(plan.groups[run] for run in plan.start if whole_run(run) == run):
-        if not catalog.layout.spec(group.job.name, group.name).exists():
+        if (
+            group.name not in catalog.group_names(group.job.name)
+            or not catalog.layout.spec(group.job.name, group.name).exists()
+        ):
             fresh.setdefault(group.job.name, []).append(group)
     aliases = config.aliases() if fresh and known else Aliases({}, {})
     for name, groups in fresh.items():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from .. import slurm
@@ -46,7 +45,7 @@ def _describe_cluster(folder: Path) -> Site:
     settings = slurm.settings()
     path = folder / f"{slurm.parse_cluster_name(settings)}.site.yaml"
     if not path.exists():
-        site = replace(discover_site(path.name), max_array=max(1, slurm.parse_array_size(settings)))
+        site = discover_site(path.name)._replace(max_array=max(1, slurm.parse_array_size(settings)))
         template = template_environment().get_template("site.yaml.j2")
         path.write_text(template.render(site=site, size=format_megabytes, time=format_seconds))
     return find_site(YamlNode(path.name, "--site"), folder)

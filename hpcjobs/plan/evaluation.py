@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..config.jobs import Job
 from ..config.params import Expression, Param, Value, read_scalar
@@ -16,6 +14,9 @@ from ..errors import InputError, suggest
 from ..records import formats, run_files
 from ..records.run_files import out_variable
 from .groups import Group, ResolvedValue, is_from_gate
+
+if TYPE_CHECKING:
+    from decimal import Decimal
 
 
 class ParamEvaluator:
@@ -167,7 +168,7 @@ def path_per_branch(path: ResolvedValue, branches: Sequence[Branch]) -> list[Res
     found = []
     for branch in branches:
         choices: dict[object, Text] = {gate_variable(name): text for name, text in branch.items()}
-        found.append(replace(path, text=join(p for part in path.text for p in choices.get(part, (part,)))))
+        found.append(path._replace(text=join(p for part in path.text for p in choices.get(part, (part,)))))
     return found
 
 
@@ -228,6 +229,8 @@ def _check_fallback(job: Job, gate: GateConfig, otherwise: str, absent: Sequence
 
 
 def _decimal(value: ResolvedValue) -> Decimal:
+    from decimal import Decimal
+
     text = as_written(value.text).strip()
     if isinstance(read_scalar(text), str | bool):
         raise InputError(f'{value.where}: "{text}" is not a number. Write one like 0.85, or a parameter.')

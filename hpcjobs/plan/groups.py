@@ -8,9 +8,10 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from ..config.jobs import Job
 from ..config.params import Param, Scalar, Value
@@ -24,8 +25,7 @@ from ..records.shell_names import named_files, named_variables
 from .ordering import upstream_first
 
 
-@dataclass(frozen=True)
-class ResolvedValue:
+class ResolvedValue(NamedTuple):
     """A value with its placeholders filled. It may still contain variables that the node expands."""
 
     text: Text
@@ -37,8 +37,7 @@ class ResolvedValue:
         return as_written(self.text) if self.number is None else self.number
 
 
-@dataclass(frozen=True)
-class Substitution:
+class Substitution(NamedTuple):
     """The words that replace one placeholder in a command. They are quoted when the script is rendered."""
 
     name: str
@@ -51,7 +50,11 @@ class Substitution:
         return self.name in ("flags", "hydra") or self.name.endswith(".outs")
 
 
-@dataclass(frozen=True, eq=False)
+_GATE_PREFIX = gate_variable("")
+Command = tuple[tuple[str | Substitution, ...], ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Group:
     """A job with everything resolved but the seed.
 
@@ -70,7 +73,7 @@ class Group:
     params: Mapping[str, Scalar | None]
     overrides: Mapping[str, str]
     upstream: tuple[Group, ...]
-    command: tuple[tuple[str | Substitution, ...], ...]
+    command: Command
     env: Mapping[str, Text]
     inputs: tuple[ResolvedValue, ...]
     outputs: tuple[ResolvedValue, ...]
@@ -85,11 +88,10 @@ class Group:
     depth: int = field(init=False)  # How many stages lie above it.
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "depth", max((up.depth + 1 for up in (*self.upstream, *self.shards)), default=0)
-        )
+        above = self.upstream + self.shards
+        object.__setattr__(self, "depth", 1 + max(up.depth for up in above) if above else 0)
 
-    @cached_property
+    @property
     def optional_upstream(self) -> list[str]:
         """The job whose failure makes the gate fall back, then the upstream jobs that depend on it."""
         if_failed = self.gate.if_failed if self.gate else None
@@ -106,6 +108,8 @@ class Group:
 
     def needs(self, seed: int | None) -> list[tuple[Group, int | None]]:
         """The direct upstream runs of this seed's run, and its shards."""
+        if not self.depth:
+            return []
         seeds: Sequence[int | None] = [seed] if self.job.seeded else self.gathered
         above = [(up, s) for up in self.upstream for s in (seeds if up.job.seeded else [None])]
         return above + [(shard, seed) for shard in self.shards]
@@ -151,12 +155,13 @@ class Group:
             named_variables=named_variables(shell, known),
         )
 
+    @cached_property
+    def command_text(self) -> str:
+        """The command without quoting, in the syntax of `string.Template`."""
+        return spelt_command(self.command, to_string_template)
+
     def shell_text(self) -> str:
         """All that the job's script runs or sets, near enough to find the names in it."""
-        words = (
-            "".join(p if isinstance(p, str) else " ".join(map(to_string_template, p.words)) for p in word)
-            for word in self.command
-        )
         texts = [node.text() for node in (self.job.template, self.job.setup) if node]
         if server := self.server:
             images = [
@@ -165,11 +170,22 @@ class Group:
                 if path.fixed and path.variable == VARIABLES["image"]
             ]
             texts += [server.shell_text(), *(to_string_template(image.text) for image in images)]
-        return "\n".join([*texts, *(" " + as_written(text) for text in self.env.values()), " ".join(words)])
+        texts += [" " + as_written(text) for text in self.env.values()]
+        return "\n".join([*texts, self.command_text])
+
+
+def spelt_command(command: Command, spell: Callable[[Text], str]) -> str:
+    """The command on one line and without quoting. `spell` writes each value."""
+    pieces = []
+    for word in command:
+        for part in word:
+            pieces.append(part if isinstance(part, str) else " ".join([spell(text) for text in part.words]))
+        pieces.append(" ")
+    return "".join(pieces[:-1])
 
 
 def is_from_gate(part: str | Variable) -> bool:
-    return isinstance(part, Variable) and part.name.startswith(gate_variable(""))
+    return isinstance(part, Variable) and part.name.startswith(_GATE_PREFIX)
 
 
 def with_upstream(*targets: Group) -> list[Group]:
@@ -182,6 +198,8 @@ def with_upstream(*targets: Group) -> list[Group]:
 
 IDENTITY_VERSION = 1
 HASH_DIGITS = 12  # A group's name ends in this many digits of a hash.
+_LABEL_PART = re.compile(r"[\w.-]{1,28}", re.ASCII)
+_sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 def canonical(value: ResolvedValue | None) -> object:
@@ -197,6 +215,28 @@ def _canonical_template(value: Value) -> list[object]:
     return [part if isinstance(part, str) else {"name": part.name} for part in value.template]
 
 
+@lru_cache(256)
+def _canonical_job(job: Job) -> dict[str, object]:
+    """The part of the identity that all of a job's groups share."""
+    command = [_canonical_template(word) for word in job.command]
+    hydra = [
+        [
+            o.key,
+            o.is_list,
+            [c.text for c in o.conditions],
+            [[_canonical_template(v), quoted] for v, quoted in o.items],
+        ]
+        for o in job.hydra
+    ]
+    return {
+        "identity": IDENTITY_VERSION,
+        "job": job.name,
+        "command": command[0] if job.is_shell else command,
+        "version": job.version,
+        **({"hydra": hydra} if hydra else {}),
+    }
+
+
 def group_name(
     job: Job,
     identity: Mapping[str, ResolvedValue | None],
@@ -208,31 +248,18 @@ def group_name(
     Users' folders carry this name, so it must never change for an existing job. Something new may enter the
     hash through `extra`, whose empty values are left out.
     """
-    command = [_canonical_template(word) for word in job.command]
-    hydra = [
-        [
-            o.key,
-            o.is_list,
-            [c.text for c in o.conditions],
-            [[_canonical_template(v), quoted] for v, quoted in o.items],
-        ]
-        for o in job.hydra
-    ]
     document = {
-        "identity": IDENTITY_VERSION,
-        "job": job.name,
-        "command": command[0] if job.is_shell else command,
-        "version": job.version,
+        **_canonical_job(job),
         "params": {name: canonical(value) for name, value in identity.items()},
         "upstream": {up.job.name: up.name for up in upstream},
-        **{key: value for key, value in {**extra, "hydra": hydra}.items() if value},
+        **{key: value for key, value in extra.items() if value},
     }
     label = ""
     for name, value in sorted(identity.items()):
         part = f"{name}-{value.scalar}_" if value else ""
-        if re.fullmatch(r"[\w.-]{1,28}", part, re.ASCII) and len(label + part) <= 48:
+        if len(label) + len(part) <= 48 and _LABEL_PART.fullmatch(part):
             label += part
-    return label + hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:HASH_DIGITS]
+    return label + hashlib.sha256(_sorted_json(document).encode()).hexdigest()[:HASH_DIGITS]
 
 
 def flag_words(job: Job, values: Mapping[str, ResolvedValue | None]) -> dict[str, Text]:
@@ -255,8 +282,9 @@ def _false_params(job: Job, values: Mapping[str, ResolvedValue | None]) -> list[
 
 def negated_flags(job: Job, identity: Mapping[str, ResolvedValue | None]) -> list[str]:
     """The parameters that are passed as `--no-x`. They are part of the identity, unlike omitted ones."""
-    names = [param.name for param in _false_params(job, identity) if param.if_false == "negate"]
-    return sorted(names) if names and "flags" in job.placeholders(with_params=False) else []
+    if "flags" not in job.placeholders(with_params=False):
+        return []
+    return sorted(param.name for param in _false_params(job, identity) if param.if_false == "negate")
 
 
 def check_false_flags(job: Job, values: Mapping[str, ResolvedValue | None]) -> None:

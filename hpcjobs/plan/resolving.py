@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 
@@ -26,7 +26,6 @@ from ..errors import InputError, suggest
 from ..records.layout import format_seeds, run_name
 from ..records.run_files import out_variable
 from ..records.secrets import is_secret, written_secrets
-from . import rollouts
 from .evaluation import (
     ParamEvaluator,
     check_gate_format,
@@ -36,6 +35,7 @@ from .evaluation import (
     resolve_gate,
 )
 from .groups import (
+    Command,
     Group,
     ResolvedValue,
     Substitution,
@@ -45,12 +45,15 @@ from .groups import (
     group_name,
     is_from_gate,
     negated_flags,
+    spelt_command,
     with_upstream,
 )
 
 MAX_PARAM_DEPTH = 50
 MAX_FILLED_BYTES = 8_000_000  # For all the placeholders of one job.
 Need = tuple[Job, str]  # A job that must be resolved first, and where it is named.
+Keys = tuple[str, ...]  # Parameters, as JOB.PARAMETER.
+_parse = lru_cache(4096)(Param.parse)  # The points of a grid repeat their values.
 
 
 def resolve(
@@ -65,47 +68,62 @@ def resolve(
     `aliases` replace those that `accept` has recorded.
     """
     aliases = config.aliases().groups if aliases is None else aliases
-    return _Resolver(config, overrides, seeds, aliases=aliases).group(config.job(name))
+    return Resolver(config, seeds, aliases).resolve(name, overrides)
 
 
 def outline(config: Config, name: str, overrides: Mapping[str, str]) -> Group:
     """A group that is only good for telling which jobs it needs. Its parameters need not have values."""
-    return _Resolver(config, overrides, (0,), lenient=True).group(config.job(name))
+    return Resolver(config, (0,), {}, lenient=True).resolve(name, overrides)
 
 
 def check_jobs(config: Config) -> None:
     """Find undefined names and cycles in every job of the file, whichever of them is asked for."""
-    resolver = _Resolver(config, {}, (0,), lenient=True)
+    resolver = Resolver(config, (0,), {}, lenient=True)
     for name in config.own_jobs:
-        resolver.group(config.jobs[name])
+        resolver.resolve(name, {})
 
 
-class _Resolver:
-    """Resolves a job and the jobs that it needs.
+class Resolver:
+    """Resolves a job and the jobs that it needs, for one point of a sweep after another.
 
     A `lenient` resolver only checks names and cycles, so it accepts parameters that have no value yet.
     """
 
     def __init__(
-        self,
-        config: Config,
-        overrides: Mapping[str, str],
-        seeds: Sequence[int],
-        lenient: bool = False,
-        aliases: Mapping[str, str] | None = None,
+        self, config: Config, seeds: Sequence[int], aliases: Mapping[str, str], lenient: bool = False
     ) -> None:
         self.config = config
-        self.overrides = dict(overrides)
+        self.seeds = tuple(seeds)
+        self.aliases = aliases
+        self.lenient = lenient
+        self.job_for_site = cache(config.job_for_site)
+        self.pinned_values: dict[str, str] = {}
         for name, spec in config.pinned.items():
             params = config.jobs[name].params if name in config.jobs else {}
             values = spec.values.items()
-            self.overrides |= {
+            self.pinned_values |= {
                 f"{name}.{n}": text for n, text in values if n in params and not params[n].derive
             }
-        self.aliases = aliases or {}
-        self.seeds = tuple(seeds)
-        self.lenient = lenient
+        # The upstream groups of earlier points: by job, then by the parameters that were looked up for
+        # them, then by the overrides of those parameters.
+        self.earlier: dict[str, dict[Keys, dict[tuple[str | None, ...], Group]]] = {}
+
+    def resolve(self, name: str, overrides: Mapping[str, str]) -> Group:
+        """A job's `build` pauses for each job that it needs, so a pipeline may have any number of stages."""
+        self.start_point(overrides)
+        self.begin(self.config.job(name), "")
+        while self.building:
+            self.current = next(reversed(self.building))
+            try:
+                self.begin(*next(self.building[self.current]))
+            except StopIteration as built:
+                self.finish(built.value)
+        return self.groups[name]
+
+    def start_point(self, overrides: Mapping[str, str]) -> None:
+        self.overrides = {**overrides, **self.pinned_values}
         self.groups: dict[str, Group] = {}
+        self.current = ""  # The name of the job that is being built.
         # What is being resolved, outermost first. A repeated entry would be a cycle.
         self.building: dict[str, Generator[Need, None, Group]] = {}
         self.param_stack: list[str] = []
@@ -113,35 +131,37 @@ class _Resolver:
         self.producers: dict[Variable, tuple[str, str]] = {}
         self.used: dict[str, dict[str, str]] = {}  # By job, the overrides that it has taken.
         self.read: set[str] = set()  # The parameters that were looked up, to tell which have an effect.
+        self.rests_on: dict[str, set[str]] = {}  # By job, all that it and its upstream jobs have looked up.
         # Each parameter's value and what that read, since one may be named many times over.
-        self.known: dict[tuple[str, int, str], tuple[ResolvedValue | None, set[str]]] = {}
+        self.known: dict[tuple[str, Job, str], tuple[ResolvedValue | None, set[str]]] = {}
         self.filled_bytes: dict[str, int] = {}
-
-    @property
-    def current(self) -> str:
-        """The name of the job that is being built."""
-        return next(reversed(self.building))
-
-    def group(self, job: Job) -> Group:
-        """A job's `build` pauses for each job that it needs, so a pipeline may have any number of stages."""
-        self.begin(job, "")
-        while self.building:
-            try:
-                self.begin(*next(self.building[self.current]))
-            except StopIteration as built:
-                name, _ = self.building.popitem()
-                self.groups[name] = self.pin(built.value)
-        return self.groups[job.name]
 
     def begin(self, job: Job, where: str) -> None:
         if job.name in self.building:
             names = list(self.building)
             cycle = " -> ".join([*names[names.index(job.name) :], job.name])
             raise InputError(f"{where}: the jobs need each other: {cycle}. Remove one of these needs.")
-        if job.name not in self.groups:
-            if rollouts.is_rollout(job):
-                job = rollouts.without_unusable_defaults(job, self.overrides)
-            self.building[job.name] = self.build(job if self.lenient else self.config.job_for_site(job))
+        if job.name in self.groups:
+            return
+        for keys, groups in self.earlier.get(job.name, {}).items():
+            if group := groups.get(tuple(map(self.overrides.get, keys))):
+                self.groups[job.name], self.rests_on[job.name] = group, set(keys)
+                return
+        if job.is_rollout:
+            from .rollouts import without_unusable_defaults
+
+            job = without_unusable_defaults(job, self.overrides)
+        self.rests_on[job.name] = set()
+        self.building[job.name] = self.build(job if self.lenient else self.job_for_site(job))
+
+    def finish(self, built: Group) -> None:
+        name, _ = self.building.popitem()
+        group = self.groups[name] = self.pin(built)
+        if self.building:  # It is upstream, so later points may share it.
+            self.rests_on[name].update(*(self.rests_on[up.job.name] for up in built.upstream))
+            keys = tuple(sorted(self.rests_on[name]))
+            groups = self.earlier.setdefault(name, {}).setdefault(keys, {})
+            groups[tuple(map(self.overrides.get, keys))] = group
 
     def pin(self, group: Group) -> Group:
         spec = self.config.pinned.get(group.job.name)
@@ -162,22 +182,20 @@ class _Resolver:
         used = self.used[job.name] = {}
         self.read = set()
         values = {name: self.value(job, param) for name, param in job.params.items()}
-        passes_all = job.template or any(Placeholder("flags") in word.template for word in job.command)
-        passed = set(self.read) if passes_all else set()
-        if not self.lenient:
+        passed = set(self.read) if job.passes_all_params else set()
+        if job.rules and not self.lenient:
             self.evaluator(job).check_rules()
         self.read = passed  # From here on, reading a parameter gives it an effect.
-        command = tuple(tuple(self.command_parts(job, word, values)) for word in job.command)
+        command = self.command(job, job.command, values)
         env = {name: self.fill(job, value).text for name, value in job.env.items()}
         server = job.server_job
-        server_words = server.command if server else ()
-        server_command = tuple(tuple(self.command_parts(job, word, values)) for word in server_words)
+        server_command = self.command(job, server.command, values) if server else ()
         server_env = (
             {name: self.fill(job, value).text for name, value in server.env.items()} if server else {}
         )
-        branches = gate_branches(job.gate, partial(self.fill, job))
-        awaited = tuple(self.fill(job, value) for value in (job.wait_for.paths if job.wait_for else ()))
-        outputs = tuple(self.output(job, value) for value in job.outputs)
+        branches = gate_branches(job.gate, partial(self.fill, job)) if job.gate else []
+        awaited = [self.fill(job, value) for value in job.wait_for.paths] if job.wait_for else []
+        outputs = tuple([self.output(job, value) for value in job.outputs])
         result = self.output(job, job.result) if job.result else None
         if job.result and result and "*" in spelling(job.result.template) and result.text[0] != OUT:
             raise InputError(
@@ -195,14 +213,15 @@ class _Resolver:
         for path in (*awaited, *outputs, result):
             if path and any(map(is_from_gate, path.text)):
                 raise InputError(f"{path.where}: this path cannot depend on the gate. Write it out.")
-        texts = [value.text for value in (*values.values(), *inputs, *awaited, *outputs, result) if value]
-        texts += [text for branch in branches for text in branch.values()]
-        texts += [*env.values(), *server_env.values()]
-        slots = (
-            slot for word in (*command, *server_command) for slot in word if isinstance(slot, Substitution)
-        )
-        texts += [text for slot in slots for text in slot.words]
-        upstream = yield from self.upstream(job, texts)
+        needs = {node.text(): node.where for node in job.named_needs}
+        if self.producers:  # It also needs every job whose folder it uses.
+            texts = [v.text for v in (*values.values(), *inputs, *awaited, *outputs, result) if v]
+            texts += [text for branch in branches for text in branch.values()]
+            texts += [*env.values(), *server_env.values()]
+            slots = [p for word in command + server_command for p in word if isinstance(p, Substitution)]
+            texts += [text for slot in slots for text in slot.words]
+            needs.update([self.producers[part] for text in texts for part in text if part in self.producers])
+        upstream = (yield from self.upstream(job, needs)) if needs else ()
         identity = {n: v for n, v in values.items() if self.is_identity(job, job.params[n], v)}
         identity |= self.foreign_params(job, upstream)
         params = {name: value.scalar if value else None for name, value in identity.items()}
@@ -220,7 +239,6 @@ class _Resolver:
             check_gate_format(job.gate, upstream)
         extra = {"gate": gate, "seeds": gathers and gathered, "negated": negated_flags(job, identity)}
         name = group_name(job, identity, upstream, extra)
-        awaited = tuple(path for path in awaited if path.text)
         group = Group(
             job=job,
             name=self.aliases.get(f"{job.name}/{name}", name),
@@ -233,7 +251,7 @@ class _Resolver:
             inputs=outside,
             outputs=outputs,
             result=result,
-            awaited=awaited,
+            awaited=tuple([path for path in awaited if path.text]),
             gathered=gathered,
             gate=gate,
             effective_params=frozenset(effective).union(*(up.effective_params for up in upstream)),
@@ -243,8 +261,10 @@ class _Resolver:
                 group, job=server, values={}, command=server_command, env=server_env, result=None
             )
             group = replace(group, server=beside)
-        if rollouts.is_rollout(job) and not self.lenient and job.name not in self.config.pinned:
-            return rollouts.completed(group, self.config.folder)
+        if job.is_rollout and not self.lenient and job.name not in self.config.pinned:
+            from .rollouts import completed
+
+            return completed(group, self.config.folder)
         return group
 
     def folder(self, other: Job, key: str, where: str) -> Variable:
@@ -264,10 +284,8 @@ class _Resolver:
         self.producers[variable] = (name, where)
         return variable
 
-    def upstream(self, job: Job, texts: list[Text]) -> Generator[Need, None, tuple[Group, ...]]:
-        """A job needs what `needs` names, and every job whose folder it uses."""
-        needs = {node.text(): node.where for node in job.named_needs}
-        needs |= dict(self.producers[part] for text in texts for part in text if part in self.producers)
+    def upstream(self, job: Job, needs: Mapping[str, str]) -> Generator[Need, None, tuple[Group, ...]]:
+        """The groups of the jobs that it needs. `needs` says where each is named."""
         for name, where in sorted(needs.items()):
             yield self.config.job(name, where), where
         if len({out_variable(name) for name in needs}) < len(needs):
@@ -278,41 +296,49 @@ class _Resolver:
 
     def foreign_params(self, job: Job, upstream: tuple[Group, ...]) -> dict[str, ResolvedValue | None]:
         """Parameters read from jobs that are not upstream. They must enter this job's own identity."""
-        covered = cache(lambda: {job.name, *(group.job.name for group in with_upstream(*upstream))})
         found: dict[str, ResolvedValue | None] = {}
+        covered: set[str] = set()
         for name in job.placeholders(with_params=False):
             owner, _, key = name.rpartition(".")
-            other = self.config.jobs.get(owner)
-            if other and key in other.params and owner not in covered():
+            other = self.config.jobs.get(owner) if owner else None
+            if not other or key not in other.params:
+                continue
+            covered = covered or {job.name, *(group.job.name for group in with_upstream(*upstream))}
+            if owner not in covered:
                 value = self.value(other, other.params[key])
                 if self.is_identity(other, other.params[key], value):
                     found[name] = value
         return found
 
     def is_identity(self, job: Job, param: Param, value: ResolvedValue | None) -> bool:
-        if not self.applies(job, param):
+        if param.when and not self.applies(job, param):
             return False
         if param.identity != "unless":
             return param.identity == "always"
-        return canonical(value) != canonical(
-            self.fill(job, param.identity_unless) if param.identity_unless else None
-        )
+        if not param.identity_unless:
+            return value is not None
+        return canonical(value) != canonical(self.fill(job, param.identity_unless))
 
     def value(self, job: Job, param: Param) -> ResolvedValue | None:
         """The parameter's value, or None if it is unset or its `when` does not hold."""
-        key = f"{job.name}.{param.name}"
-        entry = self.current, id(job), key  # The site may have changed the job's resources.
-        if entry not in self.known:
-            self.check_nesting(job, param, key)
+        entry = self.current, job, param.name  # The site may have changed the job's resources.
+        if known := self.known.get(entry):
+            filled, read = known
+        else:
+            key = f"{job.name}.{param.name}"
+            if self.param_stack:
+                self.check_nesting(job, param, key)
+            self.rests_on[self.current].add(key)
             self.param_stack.append(key)
-            outer, self.read = self.read, {key}
+            outer, read = self.read, {key}
+            self.read = read
             try:
-                filled = self.choose_value(job, param, key) if self.applies(job, param) else None
-                self.known[entry] = filled, self.read
+                applies = not param.when or self.applies(job, param)
+                filled = self.choose_value(job, param, key) if applies else None
             finally:
                 self.param_stack.pop()
                 self.read = outer
-        filled, read = self.known[entry]
+            self.known[entry] = filled, read
         self.read |= read
         return filled
 
@@ -352,7 +378,7 @@ class _Resolver:
             text = self.evaluator(job).derived(param.derive)
             origin = f"{param.derive.where}: {key} is `{param.derive.text}`"
         try:
-            value = value if text is None else param.parse(text, key)
+            value = value if text is None else _parse(param, text, key)
         except ValueError as error:
             raise InputError(f"{origin}: {error}") from None
         if value is None:
@@ -366,12 +392,8 @@ class _Resolver:
         return filled if filled.text or not value.template else None
 
     def fill(self, job: Job, value: Value) -> ResolvedValue:
-        parts: list[str | Variable] = []
-        for part in value.template:
-            parts.extend(
-                self.substitute(job, part.name, value.where).text if isinstance(part, Placeholder) else [part]
-            )
-        text = join(parts)
+        first = value.template[0] if len(value.template) == 1 else None
+        text = (first,) if isinstance(first, str) else self.filled_text(job, value)
         if _size(text) > MAX_VALUE_BYTES:
             what = self.param_stack[-1] if self.param_stack else "this value"
             raise InputError(
@@ -379,6 +401,15 @@ class _Resolver:
                 "argument or variable. Shorten it, or put the text in a file and pass its path."
             )
         return ResolvedValue(text, value.where, value.number)
+
+    def filled_text(self, job: Job, value: Value) -> Text:
+        parts: list[str | Variable] = []
+        for part in value.template:
+            if isinstance(part, Placeholder):
+                parts += self.substitute(job, part.name, value.where).text
+            else:
+                parts.append(part)
+        return join(parts)
 
     def substitute(self, job: Job, name: str, where: str) -> ResolvedValue:
         """As `lookup`, with a limit on the total, so that a small file cannot fill the memory."""
@@ -418,36 +449,37 @@ class _Resolver:
             raise InputError(f'{where}: "{name}" is not defined for {job.name}. {suggest(key, known)}')
         return self.value(other, other.params[key]) or ResolvedValue(())
 
-    def command_parts(
-        self, job: Job, word: Value, values: Mapping[str, ResolvedValue | None]
-    ) -> Iterator[str | Substitution]:
-        """Split a word of the command into literal text and what replaces each placeholder."""
-        for part in word.template:
-            if part == Placeholder("flags"):
-                if not self.lenient:
-                    check_false_flags(job, values)
-                yield Substitution("flags", tuple(flag_words(job, values).values()))
-            elif part == Placeholder("hydra"):
-                unconditional = tuple(replace(override, conditions=()) for override in job.hydra)
-                words = self.evaluator(
-                    replace(job, hydra=unconditional) if self.lenient else job
-                ).hydra_overrides()
-                yield Substitution("hydra", tuple(words.values()), keys=tuple(words))
-            elif isinstance(part, Placeholder) and part.name.endswith(".outs"):
-                folder = self.folder(
-                    self.config.job(part.name.removesuffix(".outs"), word.where), "outs", word.where
-                )
-                yield Substitution(part.name, tuple((folder, f"/{run_name(seed)}") for seed in self.seeds))
-            elif isinstance(part, Placeholder):
-                filled = self.substitute(job, part.name, word.where)
-                is_whole = type(filled.number) is int and filled.text in (
-                    (SEED,),
-                    (PORT,),
-                    (str(filled.number),),
-                )
-                yield Substitution(part.name, (filled.text,), is_whole or self.lenient)
-            else:
-                yield str(part)
+    def command(
+        self, job: Job, words: Sequence[Value], values: Mapping[str, ResolvedValue | None]
+    ) -> Command:
+        """Each word as literal text and what replaces each placeholder."""
+        command = []
+        for word in words:
+            parts = [
+                part if isinstance(part, str) else self.substitution(job, part.name, word.where, values)
+                for part in word.template
+            ]
+            command.append(tuple(parts))
+        return tuple(command)
+
+    def substitution(
+        self, job: Job, name: str, where: str, values: Mapping[str, ResolvedValue | None]
+    ) -> Substitution:
+        if name == "flags":
+            if not self.lenient:
+                check_false_flags(job, values)
+            return Substitution(name, tuple(flag_words(job, values).values()))
+        if name == "hydra":
+            if self.lenient:
+                job = replace(job, hydra=tuple(override._replace(conditions=()) for override in job.hydra))
+            words = self.evaluator(job).hydra_overrides()
+            return Substitution(name, tuple(words.values()), keys=tuple(words))
+        if name.endswith(".outs"):
+            folder = self.folder(self.config.job(name.removesuffix(".outs"), where), "outs", where)
+            return Substitution(name, tuple((folder, f"/{run_name(seed)}") for seed in self.seeds))
+        text, _, number = self.substitute(job, name, where)
+        is_whole = type(number) is int and text in ((SEED,), (PORT,), (str(number),))
+        return Substitution(name, (text,), is_whole or self.lenient)
 
     def output(self, job: Job, value: Value) -> ResolvedValue:
         """An output is in the run's folder, unless it starts with /, ./, ../, a variable or a `path`."""
@@ -456,15 +488,16 @@ class _Resolver:
             raise InputError(f"{value.where}: an output of {job.name} is empty. Name a file.")
         start = filled.text[0] if filled.text else ""
         owner, _, key = first.name.rpartition(".") if isinstance(first, Placeholder) else ("", "", "")
-        param = self.config.jobs.get(owner, job).params.get(key)
+        param = (self.config.jobs.get(owner, job) if owner else job).params.get(key)
         is_anchored = start.startswith(("/", "./", "../")) if isinstance(start, str) else start != SEED
         if is_anchored or (param and param.type == "path"):
             return filled
-        return replace(filled, text=join((OUT, "/", *filled.text)))
+        return ResolvedValue(join((OUT, "/", *filled.text)), filled.where, filled.number)
 
 
 def _size(text: Text) -> int:
-    return len(as_written(text).encode(errors="replace"))
+    written = as_written(text)
+    return len(written) if written.isascii() else len(written.encode(errors="replace"))
 
 
 @lru_cache(1024)
@@ -476,7 +509,7 @@ def refuse_secrets(
     job: Job,
     values: Mapping[str, ResolvedValue | None],
     env: Mapping[str, Text],
-    command: Sequence[Sequence[str | Substitution]],
+    command: Command,
 ) -> None:
     """Refuse a secret wherever it would be copied into a script, a record or a folder's name."""
     places = []
@@ -490,10 +523,7 @@ def refuse_secrets(
     ]
     if job.setup:
         places.append((job.setup.where, "`setup`", job.setup.text(), ""))
-    words = (
-        "".join(p if isinstance(p, str) else " ".join(map(as_written, p.words)) for p in w) for w in command
-    )
-    places.append((job.command[0].where, "the command", " ".join(words), ""))
+    places.append((job.command[0].where, "the command", spelt_command(command, as_written), ""))
     for where, what, text, name in places:
         if _holds_secret(text, name):
             variable = name.upper().replace("-", "_") if is_secret(name, text) else "NAME"

@@ -10,10 +10,10 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
-from ..config.jobs import Job
-from ..config.project import BUILT_IN
+from ..config.jobs import BUILT_IN, Job
 from ..config.text import PORT, as_written, spelling, to_string_template
 from ..errors import InputError, suggest
 from ..records.layout import shard_name
@@ -34,14 +34,6 @@ _VERSION = re.compile(r"-v\d+$")
 _LIKE_A_PATH = re.compile(r"(/|\.\.?/).*|.*(/|\.(pt|pth|ckpt|zip|safetensors|pkl|npz|npy|bin|onnx|tar|h5))")
 
 
-def is_rollout(job: Job) -> bool:
-    return _is_built_in(job) and "shards" in job.params
-
-
-def _is_built_in(job: Job) -> bool:
-    return bool(job.command) and job.command[0].where.startswith(BUILT_IN)
-
-
 def without_unusable_defaults(job: Job, overrides: Mapping[str, str]) -> Job:
     """Our `train` and `demos` are no default for a policy or a simulator that cannot use what they make."""
 
@@ -52,10 +44,15 @@ def without_unusable_defaults(job: Job, overrides: Mapping[str, str]) -> Job:
     policy, tasks = chosen("policy"), chosen("tasks").strip("[]").split(",")
     if (not policy or is_own_policy(policy)) and all(simulator_of(task) == MANISKILL for task in tasks):
         return job
+    return _without_our_checkpoint_and_dataset(job)
+
+
+@lru_cache(16)
+def _without_our_checkpoint_and_dataset(job: Job) -> Job:
     params = dict(job.params)
     for name in ("checkpoint", "dataset"):
         if (default := params[name].default) and default.where.startswith(BUILT_IN):
-            params[name] = replace(params[name], default=None)
+            params[name] = params[name]._replace(default=None)
     return replace(job, params=params)
 
 
@@ -72,11 +69,16 @@ def completed(group: Group, project: Path) -> Group:
         _check_server(group, group.server)
     _check_tasks_are_recorded(group)
     if job.requires == ("torch", "mani_skill"):
-        job = replace(job, requires=tuple(choices.packages))
+        job = _requiring(job, tuple(choices.packages))
     checkpoint = group.values["checkpoint"]
     is_name = checkpoint and not _is_on_disk(checkpoint, choices, project)
     inputs = [path for path in group.inputs if not (is_name and checkpoint and path.text == checkpoint.text)]
     return _in_shards(replace(group, job=job, inputs=tuple(inputs)))
+
+
+@lru_cache(16)  # So that the points of a sweep share one job.
+def _requiring(job: Job, packages: tuple[str, ...]) -> Job:
+    return replace(job, requires=packages)
 
 
 def _choices(group: Group) -> RolloutChoices:
@@ -128,7 +130,7 @@ def _check_server(group: Group, server: Group) -> None:
 def _check_tasks_are_recorded(group: Group) -> None:
     """Otherwise `demos` and `train` would run before the mistake shows."""
     tasks, dataset = group.values["tasks"], group.values["dataset"]
-    demos = next((up for up in with_upstream(group) if up.job.name == "demos" and _is_built_in(up.job)), None)
+    demos = next((up for up in with_upstream(group) if up.job.name == "demos" and up.job.is_built_in), None)
     recorded = demos and demos.values.get("tasks")
     if not (tasks and dataset and recorded) or as_written(dataset.text) != "{{ demos.out }}":
         return

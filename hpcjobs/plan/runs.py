@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..config.units import describe_seeds
 from ..errors import InputError
@@ -14,8 +15,7 @@ from .groups import Group
 Targets = Sequence[tuple[Group, Sequence[int | None]]]
 
 
-@dataclass(frozen=True)
-class KnownStates:
+class KnownStates(NamedTuple):
     """What planning needs to know about earlier runs.
 
     `reusable` runs are done, or were skipped by a closed gate. `already_forced` runs were submitted
@@ -42,6 +42,7 @@ class Plan:
     done: list[Run] = field(default_factory=list)
     live: list[Run] = field(default_factory=list)
     forced: Collection[Run] = ()
+    _upstream: dict[Run, tuple[Run, ...]] = field(default_factory=dict, compare=False)  # A cache.
 
     @property
     def runs(self) -> list[Run]:
@@ -53,8 +54,10 @@ class Plan:
         """Without the shards, which users see only as part of their run."""
         return [run for run in self.runs if whole_run(run) == run]
 
-    def upstream(self, run: Run) -> list[Run]:
-        return [up.run(seed) for up, seed in self.groups[run].needs(run.seed)]
+    def upstream(self, run: Run) -> tuple[Run, ...]:
+        if run not in self._upstream:
+            self._upstream[run] = tuple([up.run(seed) for up, seed in self.groups[run].needs(run.seed)])
+        return self._upstream[run]
 
 
 def runs_of(targets: Targets) -> dict[Run, Group]:

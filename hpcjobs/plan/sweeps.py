@@ -6,7 +6,6 @@ A point is one combination of values. A request with no sweep is a sweep of one 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from ..config.project import Config
 from ..config.sweeps import Axis, Point, Sweep, split_values
 from ..errors import InputError, suggest
 from .groups import Group, with_upstream
-from .resolving import resolve
+from .resolving import Resolver
 
 MAX_POINTS = 10_000
 MAX_RUNS = 100_000
@@ -51,20 +50,19 @@ def expand_sweep(
     kept = [axis for axis in sweep.axes if not axis.keys or not replaced.issuperset(map(name, axis.keys))]
     axes = [*kept, *given]
     _check_size(sweep, math.prod(axis.size for axis in axes), len(seeds))
-    points = [
-        {name(key): node for part in parts for key, node in part.items()}
-        for parts in itertools.product(*([axis.point(index) for index in range(axis.size)] for axis in axes))
-    ]
+    points: list[dict[str, YamlNode]] = [{}]
+    for axis in axes:
+        parts = [{name(key): node for key, node in axis.point(i).items()} for i in range(axis.size)]
+        points = [point | part for point in points for part in parts]
     groups: dict[str, Group] = {}
-    included = list(_not_excluded(config, job, sweep, points, replaced))
-    aliases = config.aliases().groups
-    for point in included:
-        group = _resolve_point(config, job, point, seeds, aliases)
+    included = list(_not_excluded(config, job, sweep, points, replaced)) if sweep.exclude else points
+    for group in _resolve_points(config, job, included, seeds):
         _refuse_same_identity(groups.setdefault(group.name, group), group)
     if not groups:
         raise InputError(f"{sweep.label}: `exclude` leaves no point. Remove an exclusion.")
-    _check_pipeline_size(job, with_upstream(*groups.values()), len(seeds))
-    _refuse_unused_keys(config, included, list(groups.values()))
+    stages = with_upstream(*groups.values())
+    _check_pipeline_size(job, stages, len(seeds))
+    _refuse_unused_keys(config, included, list(groups.values()), {stage.job.name for stage in stages})
     return list(groups.values())
 
 
@@ -160,34 +158,47 @@ def _text(param: Param | None, node: YamlNode) -> str:
     return "" if node.value is None else node.text()
 
 
-def _resolve_point(
-    config: Config, job: Job, point: Point, seeds: Sequence[int], aliases: Mapping[str, str]
-) -> Group:
-    overrides: dict[str, str] = {}
-    resources: dict[str, dict[str, YamlNode]] = {}
-    for name, node in point.items():
-        param = _param(config, name)
-        if param is None:
-            owner, _, key = name.partition(".resources.")
-            resources.setdefault(owner, {})[key] = replace(node, where=node.where or "the command line")
-        elif node.where:
-            overrides[name] = _text(param, node)
-            # Parse a file's value here too, so that an error cites its line.
-            replace(node, value=overrides[name]).parse(partial(param.parse, where=node.where))
-        else:
-            overrides[name] = str(node.value)
-    for name, text in overrides.items():
-        if "\0" in text:
-            raise InputError(f"{name} holds a NUL character, which no command can be given.")
-    return resolve(config.with_resources(resources), job.name, overrides, seeds, aliases)
+def _resolve_points(
+    config: Config, job: Job, points: Sequence[Point], seeds: Sequence[int]
+) -> Iterator[Group]:
+    """Points with the same resources share a resolver, and so their upstream groups."""
+    aliases = config.aliases().groups
+    resolvers: dict[str, Resolver] = {}
+    texts: dict[tuple[str, int], str] = {}  # Many points share each node.
+    for point in points:
+        overrides: dict[str, str] = {}
+        resources: dict[str, dict[str, YamlNode]] = {}
+        for name, node in point.items():
+            if (name, id(node)) in texts:
+                overrides[name] = texts[name, id(node)]
+            elif param := _param(config, name):
+                overrides[name] = texts[name, id(node)] = _override(param, node)
+            else:
+                owner, _, key = name.partition(".resources.")
+                resources.setdefault(owner, {})[key] = node._replace(where=node.where or "the command line")
+        for name, text in overrides.items():
+            if "\0" in text:
+                raise InputError(f"{name} holds a NUL character, which no command can be given.")
+        asked = repr(resources)
+        if asked not in resolvers:
+            resolvers[asked] = Resolver(config.with_resources(resources), seeds, aliases)
+        yield resolvers[asked].resolve(job.name, overrides)
 
 
-def _refuse_unused_keys(config: Config, points: Sequence[Point], groups: Sequence[Group]) -> None:
+def _override(param: Param, node: YamlNode) -> str:
+    if not node.where:
+        return str(node.value)
+    text = _text(param, node)
+    # Parse a file's value here too, so that an error cites its line.
+    node._replace(value=text).parse(partial(param.parse, where=node.where))
+    return text
+
+
+def _refuse_unused_keys(
+    config: Config, points: Sequence[Point], groups: Sequence[Group], jobs: Collection[str]
+) -> None:
     """Refuse a key that affects no point. It need not affect all, since it may belong to one algorithm."""
-    used, jobs = (
-        {key for group in groups for key in group.overrides},
-        {s.job.name for s in with_upstream(*groups)},
-    )
+    used = {key for group in groups for key in group.overrides}
     for name, node in {name: node for point in points for name, node in point.items()}.items():
         owner, param = name.partition(".")[0], _param(config, name)
         if name not in used and (param or owner not in jobs):

@@ -7,7 +7,7 @@ from typing import Collection, Dict, Iterable, Mapping, Optional
 
 from .formats import GroupSpec
 from .layout import format_seeds
-from .values import show
+from .value_text import show
 
 
 def shell_word(text: str) -> str:

@@ -4,7 +4,7 @@ import re
 from array import array
 from typing import Any, Collection, Dict, List, Mapping, Optional, Sequence
 
-from .values import show
+from .value_text import show
 
 # Column names, in lower case, by what the column holds. The first that a table has is used.
 STEPS = (

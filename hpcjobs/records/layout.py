@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import Iterable, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
+from typing import Callable, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 SUPERVISOR_FOLDER = ".hpcjobs"  # In the project. It holds the zipapps that checked-in scripts name.
 
@@ -77,7 +77,7 @@ class Layout:
     """Programs write under `root`. The state of each run is kept under `records`.
 
     Methods that end in _text give a str, which costs far less than a Path for each of 10,000 runs.
-    `ignore` has each job's patterns as they are configured now. They also apply to runs that have ended.
+    `ignore_of` gives a job's patterns as they are configured now. They also apply to runs that have ended.
     With `is_linked`, the records are kept off scratch, and scripts find them by a link in the root.
     """
 
@@ -86,10 +86,10 @@ class Layout:
         project: Path,
         root: Path,
         records: Path,
-        ignore: Optional[Mapping[str, Sequence[str]]] = None,
+        ignore_of: Callable[[str], Optional[Sequence[str]]] = lambda job: None,
         is_linked: bool = False,
     ) -> None:
-        self.ignore = ignore or {}
+        self.ignore_of = ignore_of
         self.is_linked = is_linked
         self.project = project
         self.root = root

@@ -4,11 +4,13 @@ import contextlib
 import re
 import time
 from functools import lru_cache
-from typing import Collection, Dict, List, Mapping, NamedTuple, Optional
+from typing import TYPE_CHECKING, Collection, Dict, List, Mapping, NamedTuple, Optional
 
-from .. import slurm
 from .formats import AttemptStart
 from .processes import is_alive, this_process
+
+if TYPE_CHECKING:  # `status` does without it when every run has finished.
+    from .. import slurm
 
 COMMENT = "hpcjobs:"  # Followed by the submission's token, in the comment of each job that `submit` makes.
 SECONDS_TO_SUBMIT = 600
@@ -44,7 +46,7 @@ class Liveness(NamedTuple):
     """`kind` is "live", "gone" or "unknown". `why` explains an unknown one."""
 
     kind: str
-    task: Optional[slurm.Task] = None
+    task: Optional["slurm.Task"] = None
     why: str = ""
 
 
@@ -79,7 +81,7 @@ def token_in(comment: str) -> Optional[str]:
     return match[1] if match else None
 
 
-def _is_ours(task: slurm.Task, ref: JobRef) -> bool:
+def _is_ours(task: "slurm.Task", ref: JobRef) -> bool:
     """Slurm uses an id again after a wrap. Accounting may not keep the comment."""
     token = token_in(task.comment)
     return token == ref.token if token else task.name == ref.slurm_name
@@ -92,10 +94,20 @@ class ClusterSnapshot:
         self.queue: Dict[str, slurm.Task] = {}
         self.history: Dict[str, List[slurm.Task]] = {}
         self.error = ""
+        if refs or only_array:
+            self._ask(cluster, refs, only_array)
+        known = {task.id.split("_")[0]: task for tasks in self.history.values() for task in tasks}
+        arrays = ((ref, known.get((ref.slurm_id or "").split("_")[0])) for ref in refs if known)
+        self.accounted = {ref.token for ref, task in arrays if task and _is_ours(task, ref)}
+        self.arrays = {token_in(task.comment): task.id.split("_")[0] for task in self.queue.values()}
+
+    def _ask(self, cluster: Optional[str], refs: Collection[JobRef], only_array: Optional[str]) -> None:
+        from .. import slurm
+
         try:
             if only_array:
                 self.queue = slurm.array_queue(only_array, cluster)
-            elif refs:
+            else:
                 self.queue = slurm.queue((ref.user for ref in refs), cluster)
         except slurm.Unreachable as error:
             self.error = str(error)
@@ -103,12 +115,8 @@ class ClusterSnapshot:
             forgotten = {r.slurm_id for r in refs if r.slurm_id and not (r.has_failed or self.queued(r))}
             with contextlib.suppress(slurm.Unreachable):
                 self.history = slurm.history((task.split("_")[0] for task in forgotten), cluster)
-        known = {task.id.split("_")[0]: task for tasks in self.history.values() for task in tasks}
-        arrays = ((ref, known.get((ref.slurm_id or "").split("_")[0])) for ref in refs if known)
-        self.accounted = {ref.token for ref, task in arrays if task and _is_ours(task, ref)}
-        self.arrays = {token_in(task.comment): task.id.split("_")[0] for task in self.queue.values()}
 
-    def queued(self, ref: JobRef) -> Optional[slurm.Task]:
+    def queued(self, ref: JobRef) -> Optional["slurm.Task"]:
         task = self.queue.get(ref.slurm_id or "")
         return task if task and _is_ours(task, ref) else None
 
@@ -118,7 +126,7 @@ class SchedulerSnapshot:
 
     def __init__(self, refs: Collection[JobRef], only_array: Optional[str] = None) -> None:
         self.tokens = {ref.token for ref in refs}
-        self.user = this_process()["user"]
+        self.user = this_process()["user"] if refs else None
         # Processes are checked before the queue, so a submitter that exits in between has left its job there.
         owners = {(ref.host, ref.pid, ref.process_start_time) for ref in refs if not ref.slurm_id}
         self.processes = {owner: is_alive(*owner) if owner[1] else False for owner in owners}
@@ -137,7 +145,7 @@ class SchedulerSnapshot:
         array = None if ref.slurm_id else self.cluster(ref).arrays.get(ref.token)
         return ref._replace(slurm_id=f"{array}_{ref.task}") if array else ref
 
-    def queued(self, ref: JobRef) -> Optional[slurm.Task]:
+    def queued(self, ref: JobRef) -> Optional["slurm.Task"]:
         return self.cluster(ref).queued(ref)
 
     def liveness(self, ref: JobRef) -> Liveness:
@@ -155,6 +163,8 @@ class SchedulerSnapshot:
         return self._from_accounting(ref, ref.slurm_id)
 
     def _from_accounting(self, ref: JobRef, slurm_id: str) -> Liveness:
+        from .. import slurm
+
         entries = [task for task in self.cluster(ref).history.get(slurm_id, []) if _is_ours(task, ref)]
         if not entries:
             if ref.user != self.user:  # Sites may hide other users' jobs.

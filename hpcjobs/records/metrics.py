@@ -11,7 +11,8 @@ from .metric_names import RowChoice, is_rate, row_choice, split_metric
 from .rows import Episodes, Rows, Score
 from .tables import Unreadable, parse_files
 from .trainer_formats import in_rows
-from .values import find_name, is_boolean, is_number, to_number
+from .value_text import find_name
+from .values import is_boolean, is_number, to_number
 
 MEMORY_PER_BYTE = 10  # What parsed JSON may take.
 MEMORY_PER_TABLE_BYTE = 50

@@ -1,8 +1,6 @@
 """Read the process table, and tell whether a recorded process is still alive."""
 
-import getpass
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -53,6 +51,8 @@ def process_start_time(pid: int) -> str:
 
 
 def this_process() -> Dict[str, Any]:
+    import getpass
+
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
@@ -78,6 +78,8 @@ def is_alive(host: str, pid: int, start_time: str) -> Optional[bool]:
 
 def output_of(command: List[str], folder: Optional[Path] = None) -> Optional[str]:
     """The command's standard output, or None if it fails."""
+    import subprocess
+
     try:
         done = subprocess.run(
             command,

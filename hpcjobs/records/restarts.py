@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import List, Sequence, Tuple
 
 # What trainers add to a folder's name each time that they start: a date, a time, a counter, or a node.
-_EACH_START = re.compile(
+_EACH_START = (
     r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[A-Za-z-]*\d*|(?<![\d.])(1\d{9}|20\d\d[-_.]?[01]\d[-_.]?[0-3]\d)"
     r"([-_T /.]?\d\d[-_:.]?\d\d([-_:.]?\d\d)?)?(?!\d)|(?<=/)(version|[A-Z][A-Z\d]+|Recurrent\w+)_\d+(?=/)"
 )
@@ -18,7 +18,7 @@ def lasting_name(path: Path) -> str:
 
     The monitor files of parallel environments, such as 0.monitor.csv, have one such name too.
     """
-    return re.sub(r"/\d+\.(?=monitor\.csv/$)", "/", _EACH_START.sub("", f"/{path}/"))
+    return re.sub(r"/\d+\.(?=monitor\.csv/$)", "/", re.sub(_EACH_START, "", f"/{path}/"))
 
 
 def passes_of(entries: Sequence[Entry]) -> List[List[Entry]]:

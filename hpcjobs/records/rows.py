@@ -40,7 +40,8 @@ from .columns import (
 from .metric_names import RowChoice, is_lower_better
 from .restarts import last_pass, passes_of
 from .totals import equals_total
-from .values import is_boolean, is_number, normalize_name, printable, show, to_number
+from .value_text import normalize_name, printable, show
+from .values import is_boolean, is_number, to_number
 
 LAST_EPISODES = 100
 LOG_END = 50_000  # How many values of a long log are looked at, where only its end counts.

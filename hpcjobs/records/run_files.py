@@ -142,7 +142,8 @@ class RunFiles:
 
     @property
     def ignore_patterns(self) -> Tuple[str, ...]:
-        return tuple(self.layout.ignore.get(self.run.job, self.spec.ignore))
+        configured = self.layout.ignore_of(self.run.job)
+        return tuple(self.spec.ignore if configured is None else configured)
 
     @lazy
     def ignored(self) -> Ignored:

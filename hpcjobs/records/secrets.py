@@ -5,21 +5,23 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Collection, Dict, Iterator, List, Mapping, Optional, Pattern, Tuple
+from typing import Collection, Dict, Iterator, List, Mapping, Optional, Tuple
 
 from .formats import Failure
 
 CARRIER = "HPCJOBS_SECRET_"  # The prefix of variables that pass on the secrets of a user's own script.
+# Most of these patterns are compiled at their first use, since `status` seldom needs them.
 _SECRET_NAME = re.compile(
     r"(?:API_?KEY|ACCESS_KEY|SECRET(?:_KEY)?|PASSW(?:OR)?D|(?:WANDB|OPENAI|COMET|LICENSE)_KEY"
     r"|(?:HF|HUB|FACE|GH|GITLAB|AUTH|API|ACCESS|BOT|SLACK|SESSION)_TOKEN)$"
 )
+_SUSPECT_WORDS = ("KEY", "SECRET", "PASSW", "TOKEN")  # Each of those names holds one.
 _VALUE = re.compile(r"""'([^'\n]{1,4096})'|"([^"$`\n]{1,4096})"|([^\s'"$`;&|()<>,\\]{1,4096})""")
-_ASSIGNMENT = re.compile(
+_ASSIGNMENT = (
     r"(?<![\w-])(?:(?P<flag>--[\w-]{1,60})(?:=|[ \t]{1,20}(?!-))"
     r"""|(?P<name>[A-Za-z_]\w{0,80})(?:=(?:"?\$\{\w{1,80}:?[-=])?|["']\] ?= ?| = (?=["'])))"""
 )
-_KNOWN_FORMATS = re.compile(
+_KNOWN_FORMATS = (
     r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[A-Z0-9]{16}"
     r"|sk-(?=[\w-]{0,200}[A-Za-z0-9]{16})[\w-]{32,})|hooks\.slack\.com/services/([\w/]{20,})"
     r"""|\bwandb login(?: --[\w-]{1,20}){0,3} ["']?(\w{32,})"""
@@ -27,10 +29,10 @@ _KNOWN_FORMATS = re.compile(
     r"|\bBearer ([\w.~+/-]{16,})"
 )
 # As programs print their settings, and as they stand in an address.
-_PRINTED = re.compile(r"""(?<![\w-])(?P<name>[A-Za-z_][\w-]{0,80})["']?: (?=\S)""")
-_IN_URL = re.compile(r"[?&](?:\w{0,20}token|key|sig|signature)=([\w.~%+/=-]{6,})", re.IGNORECASE)
+_PRINTED = r"""(?<![\w-])(?P<name>[A-Za-z_][\w-]{0,80})["']?: (?=\S)"""
+_IN_URL = r"(?i)[?&](?:\w{0,20}token|key|sig|signature)=([\w.~%+/=-]{6,})"
 # A path, a model's own token, a dotted name, a file, or the name of a variable.
-_NOT_A_SECRET = re.compile(
+_NOT_A_SECRET = (
     r"(/|\.\.?/|[~<{*$]).*|\[\w+\]|[a-z_]+(\.[a-z_]+)+|[\w./-]+\.(json|ya?ml|txt|env|toml|pem|key)"
     r"|[A-Z_]+_(KEY|TOKEN)"
 )
@@ -42,22 +44,32 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not name.startswith(("NO_", "HAS_", "USE_"))
 
 
+def _is_suspect(name: str) -> bool:
+    return is_secret_name(name) or name.upper().endswith("TOKEN")
+
+
 def is_secret(name: str, value: str) -> bool:
-    if _NOT_A_SECRET.fullmatch(value) or value.lower() in ("true", "false", "none"):
+    if (
+        not _is_suspect(name)
+        or re.fullmatch(_NOT_A_SECRET, value)
+        or value.lower() in ("true", "false", "none")
+    ):
         return False
     if is_secret_name(name):
         return len(value) >= (4 if "PASS" in name.upper() else 8)
     # Any other token may be a language model's, so its value must look random.
     looks_random = len(value) >= 16 and re.search("[0-9]", value) and "special_token" not in value
-    return name.upper().endswith("TOKEN") and bool(looks_random)
+    return bool(looks_random)
 
 
-def _named_secrets(text: str, naming: Pattern[str]) -> Iterator[Tuple[int, int]]:
+def _named_secrets(text: str, naming: str) -> Iterator[Tuple[int, int]]:
+    capitals = text.upper()
+    if not any(word in capitals for word in _SUSPECT_WORDS):
+        return
     end = 0
-    for match in naming.finditer(text):
+    for match in re.finditer(naming, text):
         name = match["name"] or match["flag"]
-        is_suspect = match.end() >= end and (is_secret_name(name) or name.upper().endswith("TOKEN"))
-        found = _VALUE.match(text, match.end()) if is_suspect else None
+        found = _VALUE.match(text, match.end()) if match.end() >= end and _is_suspect(name) else None
         if found:
             start, end = found.span(found.lastindex or 0)
             last = end - (text[end - 1] == "}")
@@ -68,13 +80,13 @@ def _named_secrets(text: str, naming: Pattern[str]) -> Iterator[Tuple[int, int]]
 def written_secrets(text: str) -> Iterator[Tuple[int, int]]:
     """The start and end of each secret that is written out in the text."""
     yield from _named_secrets(text, _ASSIGNMENT)
-    for match in _KNOWN_FORMATS.finditer(text):
+    for match in re.finditer(_KNOWN_FORMATS, text):
         yield match.span(match.lastindex or 0)
 
 
 def secret_spans(text: str) -> List[Tuple[int, int]]:
     """As `written_secrets`, with those that a program has printed or that stand in an address."""
-    in_addresses = (match.span(1) for match in _IN_URL.finditer(text))
+    in_addresses = (match.span(1) for match in re.finditer(_IN_URL, text))
     return sorted([*written_secrets(text), *_named_secrets(text, _PRINTED), *in_addresses])
 
 

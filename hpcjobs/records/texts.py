@@ -14,27 +14,25 @@ from .secrets import is_secret, secret_spans
 MOST_BYTES_PER_FILE = 512 << 10
 MOST_BYTES_AT_ONCE = 8 << 20  # For one attempt, or one submission.
 MOST_FILES_AT_ONCE = 2000
-_PRIVATE_NAME = re.compile(
-    r"secret|credential|passw|\.env$|(^|api.?|access.?|hf.?|wandb.?)(token|key|auth)s?\."
-)
+_PRIVATE_NAME = r"secret|credential|passw|\.env$|(^|api.?|access.?|hf.?|wandb.?)(token|key|auth)s?\."
 # NAME = VALUE in any language. A bare `key` or `token` is most often a dictionary's, or a model's.
-_SETTING = re.compile(
+_SETTING = (
     r"""(?<![\w-])([A-Za-z_][\w-]{0,80})["']?\]?(?: *: *\w+ *=| *[:=])[ \t]*["']?"""
     r"""([^\s"',;()\[\]{}]{4,4096})"""
 )
-_LOOKS_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/=_-]{20,}")
+_LOOKS_RANDOM = r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+/=_-]{20,}"
 
 
 def is_private_name(name: str) -> bool:
     """Such a file may hold a secret in a form that `masked` cannot know, so only its hash is kept."""
-    return bool(_PRIVATE_NAME.search(os.path.basename(name).lower()))
+    return bool(re.search(_PRIVATE_NAME, os.path.basename(name).lower()))
 
 
 def masked(data: bytes, secrets: Sequence[str] = ()) -> bytes:
     """Each secret becomes a word that still parses, and that tells almost any two values apart."""
     text, values = data.decode(errors="surrogateescape"), list(secrets)
-    for name, value in _SETTING.findall(text):
-        is_key = re.search("(?i)key|token|auth|secret", name) and _LOOKS_RANDOM.fullmatch(value)
+    for name, value in re.findall(_SETTING, text):
+        is_key = re.search("(?i)key|token|auth|secret", name) and re.fullmatch(_LOOKS_RANDOM, value)
         if is_key or is_secret(name, value):
             values.append(value)
     values += [text[start:end] for start, end in secret_spans(text)]

@@ -1,16 +1,14 @@
-"""Parse numbers and names in the forms that people and spreadsheets write."""
+"""Parse numbers in the forms that people and spreadsheets write."""
 
 import json
 import re
-import unicodedata
 from decimal import Decimal
-from typing import Any, Iterable, Optional
+from typing import Optional
 
 LARGEST = 1e150  # Squares of much larger numbers overflow.
 _BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 # The minus sign and East Asian full-width characters. NFKC would also turn a superscript into a digit.
 _LOOKALIKES = {0x2212: "-", **{code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}}
-_INVISIBLE = dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '\u2019])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
 # In 1,234 and 1.234, the mark may be a decimal mark or a thousands separator.
@@ -70,28 +68,3 @@ def parse_decimal(written: str) -> Optional[Decimal]:
     if not _PLAIN.fullmatch(digits):
         return None
     return Decimal(digits).scaleb(-2) if text.endswith("%") else Decimal(digits)
-
-
-def show(value: Any) -> str:
-    """A value as text: nothing for None, and booleans in lower case."""
-    if value is None:
-        return ""
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def normalize_name(value: Any) -> str:
-    """A task or parameter name without invisible characters, extra spaces or decomposed accents."""
-    return " ".join(unicodedata.normalize("NFC", show(value)).translate(_INVISIBLE).split())
-
-
-def printable(text: str) -> str:
-    """The text, quoted and escaped if it has characters that a terminal should not get."""
-    return text if text.isprintable() else repr(text)
-
-
-def find_name(names: Iterable[str], wanted: str) -> Optional[str]:
-    """`wanted` if it is among the names, or else the only name that differs from it just in letter case."""
-    found = [name for name in names if name.casefold() == wanted.casefold()]
-    if wanted in found:
-        return wanted
-    return found[0] if len(found) == 1 else None

@@ -13,7 +13,8 @@ from ..errors import InputError
 from ..records.contents import some_names
 from ..records.metric_names import is_lower_better, split_metric
 from ..records.rows import MIN_STEP_FRACTION, Score
-from ..records.values import printable, show, to_number
+from ..records.value_text import printable, show
+from ..records.values import to_number
 from ..status.select import Selection
 from .external import FileSource
 from .formats import warning_lines

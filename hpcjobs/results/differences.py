@@ -12,7 +12,7 @@ from ..records.contents import difference, some_names
 from ..records.layout import Run
 from ..records.secrets import redact
 from ..records.usage import FILE, GATE, PACKAGE, SCRIPT_PARAM, key_name, key_of, split_key
-from ..records.values import show
+from ..records.value_text import show
 from ..status.explain import diff_lines, file_diff
 from ..status.state import readable_version
 from ..store.catalog import Catalog, RunRecord

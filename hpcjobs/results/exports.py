@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..records.values import printable
+from ..records.value_text import printable
 from ..store.experiments import GroupKey
 from .formats import (
     described,

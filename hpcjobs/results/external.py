@@ -21,7 +21,8 @@ from ..records.restarts import lasting_name
 from ..records.result_files import files_at, in_natural_order, is_log_file
 from ..records.staleness import UNLIT, saw_unlit_frames
 from ..records.tables import Unreadable
-from ..records.values import find_name, is_number, normalize_name, printable, to_number
+from ..records.value_text import find_name, normalize_name, printable
+from ..records.values import is_number, to_number
 from ..status.select import Selection
 from .files import read_files
 from .groups import Result, ResultGroup, Seed, parse_parameter, split_by_parameters, suspected_parameters

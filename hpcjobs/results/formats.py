@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..records.contents import some_names
-from ..records.values import printable
+from ..records.value_text import printable
 from ..store.experiments import GroupKey
 from .groups import Seed
 from .labels import LABEL_WIDTH, Described, Label, ShortLabels, format_label, heading, short_labels

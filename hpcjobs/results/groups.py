@@ -27,7 +27,8 @@ from ..records.columns import (
     flatten,
 )
 from ..records.metrics import find_metric
-from ..records.values import is_boolean, is_number, normalize_name, normalize_number
+from ..records.value_text import normalize_name
+from ..records.values import is_boolean, is_number, normalize_number
 from ..store.experiments import Experiment
 from .labels import Described, format_label
 from .lineage import Lineage

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..plan.groups import HASH_DIGITS
-from ..records.values import printable, show
+from ..records.value_text import printable, show
 from ..store.experiments import Experiment, GroupKey
 
 Label = dict[str, str]

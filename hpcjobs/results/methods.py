@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import InputError
 from ..records.columns import TASKS
 from ..records.contents import some_names
-from ..records.values import printable, show
+from ..records.value_text import printable, show
 from ..store.experiments import GroupKey
 from .labels import EXPERIMENT, UNNAMED, Described, Label, differences, format_label, short_labels
 

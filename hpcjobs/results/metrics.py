@@ -16,7 +16,8 @@ from ..records.metric_names import is_rate, split_metric
 from ..records.metrics import COUNTS, counted_episodes, find_metric, locate, read_score
 from ..records.rows import Rows, Score, average, episodes_of
 from ..records.tables import Unreadable
-from ..records.values import is_number, printable, to_number
+from ..records.value_text import printable
+from ..records.values import is_number, to_number
 
 # What `eval-rollout` is scored by. It has a later one only if it lacks the earlier.
 ROLLOUT_METRICS = ("_held_out.pass1", "_held_out.return", "_validation.pass1", "_validation.return")

@@ -14,7 +14,7 @@ from ..config.project import Config
 from ..config.units import format_bytes
 from ..errors import InputError
 from ..records.layout import Layout, files_and_links, format_seeds
-from ..records.values import printable
+from ..records.value_text import printable
 from ..status.state import RunState
 from ..store.catalog import Catalog
 from ..store.experiments import Experiment, GroupKey
@@ -76,7 +76,10 @@ def as_lines(found: Sequence[Overview]) -> Iterator[str]:
     """A table for each job."""
     width = min(LABEL_WIDTH, max(24, terminal_width() - 56))
     # Against all the groups of their jobs, so that one that is shown alone is still known by its label.
-    catalog, jobs = found[0].experiment.index.catalog, dict.fromkeys(each.experiment.job for each in found)
+    catalog, jobs = (
+        found[0].experiment.experiments.catalog,
+        dict.fromkeys(each.experiment.job for each in found),
+    )
     specs = (spec for job in jobs for spec in catalog.specs(job))
     labels = short_labels(
         {spec[:2]: Described(spec.params, catalog.experiments.get(*spec[:2])) for spec in specs}, width

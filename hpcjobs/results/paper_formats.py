@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..records.values import printable
+from ..records.value_text import printable
 from .exports import FIGURES, csv_line, escape_latex, escape_markdown, latex_tabular
 from .formats import seed_name
 from .paper import Cell, PaperTable, usual_seed_count

@@ -17,7 +17,8 @@ from ..records.metrics import as_result, read_result
 from ..records.staleness import UNCHECKED
 from ..records.tables import FileContent, Unreadable
 from ..records.usage import GATE, split_key
-from ..records.values import is_number, show, to_number
+from ..records.value_text import show
+from ..records.values import is_number, to_number
 from ..status.state import RunState, change_names
 from ..status.states import get_states
 from ..store.catalog import Catalog, RunRecord

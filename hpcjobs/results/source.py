@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from os import PathLike
 
 from ..config.project import Config
@@ -40,7 +39,7 @@ def groups_of(
         return external_groups(source, selection, metrics)
     catalog, params = Catalog(source.layout, budget=HASHING_FOR_RESULTS), dict(selection.params)
     label = params.pop(MADE_WITH, None)
-    states = states_of(source, catalog, replace(selection, params=params))
+    states = states_of(source, catalog, selection._replace(params=params))
     groups = recorded_groups(source, catalog, states, metrics, with_stale)
     groups.sort(key=lambda group: selection.place(group.job, group.name.rpartition("/")[2]))
     return [group for group in groups if label in (None, group.params.get(MADE_WITH))]

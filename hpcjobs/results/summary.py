@@ -20,7 +20,8 @@ from ..records.layout import format_seeds
 from ..records.metric_names import SUFFIX_ADVICE, is_fraction, is_percent, split_metric
 from ..records.rows import MIN_STEP_FRACTION, Score
 from ..records.tables import Unreadable
-from ..records.values import is_number, printable, to_number
+from ..records.value_text import printable
+from ..records.values import is_number, to_number
 from .counted import row_notes
 from .groups import Result, ResultGroup, Seed
 from .labels import format_label, similar_names

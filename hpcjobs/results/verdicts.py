@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..records.values import printable
+from ..records.value_text import printable
 from ..store.experiments import GroupKey
 from .comparison import UNDECIDED, Comparison
 from .formats import format_interval, format_number, group_fields, labels_of, note_lines, titled_notes

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
+from types import MappingProxyType
+from typing import NamedTuple
 
 from ..config.project import Config
 from ..config.sweeps import split_values
@@ -20,13 +21,12 @@ from .state import RunState
 from .states import shown_states
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """`only` has jobs and groups in the order of the user's words. A group of None is any of that job's."""
 
     job: str | None = None
     seeds: Collection[int] | None = None
-    params: Mapping[str, str] = field(default_factory=dict)
+    params: Mapping[str, str] = MappingProxyType({})
     only: Sequence[tuple[str, str | None]] = ()
 
     def place(self, job: str, group: str) -> int:

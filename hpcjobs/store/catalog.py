@@ -290,6 +290,7 @@ class Catalog:
         self._specs = {(spec.job, spec.group): spec for spec in specs}
         self._jobs: dict[str, tuple[dict[Run, list[Row]], dict[Run, IndexEntry]]] = {}
         self._records: dict[Run, RunRecord] = {}
+        self._group_names: dict[str, set[str]] = {}
         self._listings: dict[tuple[str, str], set[int | None]] = {}
         self.damaged_groups: set[tuple[str, str]] = set()
 
@@ -336,18 +337,27 @@ class Catalog:
         seeds: dict[str, set[int | None]] = {}
         for _, group, seed in (*rows, *entries):
             seeds.setdefault(group, set()).add(seed)
-        for group in sorted(set(names_in(self.layout.records / job)) - {"index", "scripts", "submissions"}):
+        for group in sorted(self.group_names(job)):
             seeds.setdefault(group, set()).update(self._listed(job, group))
         groups = (group for group in seeds if with_shards or not shard_of(group))
         return [
             Run(job, group, seed) for group in groups for seed in sorted(seeds[group], key=lambda s: s or 0)
         ]
 
+    def group_names(self, job: str) -> set[str]:
+        """The job's groups that have a folder of records."""
+        if job not in self._group_names:
+            self._group_names[job] = set(names_in(self.layout.records / job)) - {
+                "index",
+                "scripts",
+                "submissions",
+            }
+        return self._group_names[job]
+
     def _listed(self, job: str, group: str) -> set[int | None]:
         if (job, group) not in self._listings:
-            self._listings[job, group] = set(
-                map(_seed_named, names_in(self.layout.records / job / group))
-            ) - {-1}
+            names = names_in(self.layout.records / job / group) if group in self.group_names(job) else ()
+            self._listings[job, group] = set(map(_seed_named, names)) - {-1}
         return self._listings[job, group]
 
     def _is_listed(self, run: Run) -> bool:

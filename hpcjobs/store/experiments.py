@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..plan.ordering import upstream_first
 from ..records.formats import Aliases, ExperimentList, Submission, load, save
@@ -22,11 +21,10 @@ MOST_EDIT_LETTERS = 28
 _WORD = re.compile(r"(?:\{\{.*?\}\}|\S)+")
 
 
-@dataclass(frozen=True)
-class Experiment:
+class Experiment(NamedTuple):
     """A recorded group. Nothing is read until it is asked for."""
 
-    index: ExperimentIndex = field(repr=False)
+    experiments: ExperimentIndex
     job: str
     group: str
 
@@ -36,37 +34,38 @@ class Experiment:
 
     @property
     def name(self) -> str:
-        return str(self.index.entry(self.key).get("name", ""))
+        return str(self.experiments.entry(self.key).get("name", ""))
 
     @property
     def note(self) -> str:
-        return str(self.index.entry(self.key).get("note", ""))
+        return str(self.experiments.entry(self.key).get("note", ""))
 
     @property
     def number(self) -> int | None:
         """None for a group that was never submitted."""
-        return self.index.numbers.get(self.key)
+        return self.experiments.numbers.get(self.key)
 
     @property
     def time(self) -> float:
         """When it was first submitted, or 0 if no record says."""
-        found = self.index.submissions(self.job).get(self.group)
+        found = self.experiments.submissions(self.job).get(self.group)
         return found[0][0].time if found else 0
 
     @property
     def definition(self) -> Mapping[str, str] | None:
         """As `Job.definition` was at its last submission. Bare sbatch and version 0.1.0 record none."""
         found = (
-            each.definition for each, _ in reversed(self.index.submissions(self.job).get(self.group, []))
+            each.definition
+            for each, _ in reversed(self.experiments.submissions(self.job).get(self.group, []))
         )
-        return self.index.aliases.definitions.get(f"{self.job}/{self.group}") or next(
+        return self.experiments.aliases.definitions.get(f"{self.job}/{self.group}") or next(
             filter(None, found), None
         )
 
     @property
     def edits(self) -> Mapping[str, str]:
         """Such as `command: v2 (--double-q)`, if its job or one upstream has had several definitions."""
-        return self.index.edits(self.key)
+        return self.experiments.edits(self.key)
 
 
 class ExperimentIndex:

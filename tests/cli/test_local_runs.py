@@ -157,9 +157,10 @@ def test_a_secrets_file_that_others_can_read_gets_a_warning(lab):
 def test_login_node_commands_import_nothing_heavy(lab):
     lab.pipeline()
     lab("submit", "score")
+    not_for_status = ("submitit", "jinja2", "numpy", "subprocess", "decimal", "difflib", "hpcjobs.slurm")
     for words, also_absent in (
         ("submit eval-rollout --dry-run", ()),
-        ("status", ("submitit", "jinja2", "numpy")),
+        ("status", (*not_for_status, "hpcjobs.plan.runs", "hpcjobs.plan.rollouts")),
     ):
         report = lab.run(
             [sys.executable, "-X", "importtime", "-m", "hpcjobs", *words.split()], status=None

@@ -6,6 +6,8 @@ import pytest
 from lab import CHECKOUT
 
 from hpcjobs import InputError
+from hpcjobs.plan.groups import with_upstream
+from hpcjobs.plan.resolving import resolve
 from hpcjobs.request import open_project, submit_request
 
 CONFIG = """
@@ -203,3 +205,22 @@ def test_a_false_switch_is_left_out_or_negated(lab):
     assert words == {"--use-cache\n", "--no-use-cache\n"}
     lab.configure("jobs: {a: {command: x, params: {n: {default: 1, if_false: negate}}}}")
     assert "hpcjobs.yaml:1: if_false needs a parameter of type bool" in lab.refuses("submit", "a")
+
+
+def test_points_share_an_upstream_group_only_where_all_that_it_reads_is_the_same(tmp_path):
+    (tmp_path / "hpcjobs.yaml").write_text("""
+jobs:
+  data: {command: 'x {{ n }} {{ score.split }}', params: {n: 1}}
+  fit: {command: 'x {{ data.out }} {{ lr }} {{ init }}', params: {lr: 1, init: {type: path, default: null}}}
+  warm: {command: 'x {{ steps }}', params: {steps: 1}}
+  score: {command: 'x {{ fit.out }} {{ noise }}', params: {noise: 0, split: 1}}
+""")
+    config = open_project(tmp_path / "hpcjobs.yaml", "local")
+    grid = {"data.n": [1, 2], "split": [1, 2], "fit.init": ["", "{{ warm.out }}"], "warm.steps": [1, 2]}
+    grid["noise"] = [0, 1, 2]
+    groups = [group for group, _ in submit_request(config, "score", None, None, sweep=grid).targets]
+    assert len(groups) == 36
+    assert len({group.upstream[0] for group in groups}) == 12
+    for group in groups:
+        alone = resolve(config, "score", group.overrides)
+        assert [stage.spec for stage in with_upstream(group)] == [s.spec for s in with_upstream(alone)]

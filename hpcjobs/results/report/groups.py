@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ...config.project import Config
 from ...errors import InputError
-from ...records.values import LARGEST, show
+from ...records.value_text import show
+from ...records.values import LARGEST
 from ...status.select import Selection, marked_states, select
 from ...status.state import RunState
 from ...store.catalog import HASHING_FOR_RESULTS, Catalog

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from ...records.formats import GateDecision
 from ...records.layout import format_seeds
-from ...records.values import show
+from ...records.value_text import show
 from ...status.explain import acceptance_lines, explain
 from ...status.state import UNSUCCESSFUL, RunState
 from ..recorded import recorded_gate
