@@ -4,14 +4,13 @@ python benchmarks/change.py programs
 python benchmarks/change.py status PEER     # PEER is a checkout of another version of hpcjobs
 """
 
-import compileall
 import os
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from on_testbed import HPCJOBS, copy_seed_0, heading, medians, project, run, show, timed
+from on_testbed import HPCJOBS, both_versions, copy_seed_0, heading, medians, project, run, show, timed
 
 PROGRAMS = {
     "a torch training loop, with its imports": """
@@ -90,11 +89,7 @@ def finished_project(hpcjobs: list[str]) -> Path:
 
 
 def status(peer: Path) -> None:
-    sides = []
-    for checkout in (Path(__file__).absolute().parent.parent, peer):
-        compileall.compile_dir(checkout / "hpcjobs", quiet=1)
-        hpcjobs = ["env", f"PYTHONPATH={checkout}", sys.executable, "-m", "hpcjobs"]
-        sides.append(([*hpcjobs, "status"], finished_project(hpcjobs)))
+    sides = [([*hpcjobs, "status"], finished_project(hpcjobs)) for hpcjobs in both_versions(peer)]
     turns = [lambda side=side: timed(*side) for side in sides]
     heading()
     show(f"status, {FILES:,} files and {GROUPS * SEEDS:,} runs", *medians(turns, 21))

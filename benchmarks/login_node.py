@@ -1,8 +1,9 @@
 """Whole commands on the login node, beside submitit, Hydra's launcher and a plain pandas script.
 
 python benchmarks/login_node.py [start] [submit] [large] [task]
+python benchmarks/login_node.py sweep PEER     # PEER is a checkout of another version of hpcjobs
 
-It needs the test cluster's programs, strace, GNU time and hydra-submitit-launcher.
+The first form needs the test cluster's programs, strace, GNU time and hydra-submitit-launcher.
 """
 
 import json
@@ -11,15 +12,18 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 from on_testbed import (
     HPCJOBS,
+    both_versions,
     copy_seed_0,
     heading,
     main,
     medians,
+    processor_time,
     project,
     run,
     show,
@@ -65,6 +69,32 @@ for path in glob.glob("outputs/hpc/runs/a/*/seed_*/result.json"):
         rows.append({"group": path.split("/")[-3], **json.load(stream)})
 print(pandas.DataFrame(rows).groupby("group")["success"].agg(["count", "mean", "std"]).to_string())
 """
+PIPELINE = """
+site: local
+jobs:
+  fit:
+    command: >-
+      python fit.py --lr {{ lr }} --width {{ width }} --steps {{ steps }} --seed {{ seed }} --out {{ out }}
+    params: {lr: 3e-4, width: 64, steps: 1000}
+    outputs: [best.pt]
+  score:
+    command: >-
+      python score.py --checkpoint {{ fit.out }}/best.pt --noise {{ noise }} --out {{ out }}/result.json
+    params: {noise: 0}
+    result: result.json
+"""
+RANDOM_SWEEP = """
+job: fit
+grid: {steps: [1000, 2000, 4000, 8000]}
+random: {count: 2500, params: {lr: {log_uniform: [1e-5, 1e-2]}, width: {int: [1, 100000]}}}
+"""
+HUNDRED = ",".join(map(str, range(1, 101)))
+SWEEPS = {
+    "a grid": ["fit", f"lr={HUNDRED}", f"width={HUNDRED}"],
+    "a sweep file": ["--sweep", "random.yaml"],
+    "100 upstream runs": ["score", f"fit.lr={HUNDRED}", f"noise={HUNDRED}"],
+    "10,000 upstream runs": ["score", f"fit.lr={HUNDRED}", f"fit.width={HUNDRED}"],
+}
 STATUS = [HPCJOBS, "status"]
 PYTHON = [sys.executable, "-c"]
 
@@ -198,6 +228,22 @@ def task() -> None:
     show("overhead in a task, to submitit's", *medians([lambda: side(True), lambda: side(False)], 7))
 
 
+def sweep(peer: Path) -> None:
+    """Processor time of dry runs, which must print the same in both versions. It needs no Slurm."""
+    versions = both_versions(peer)
+    heading()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "hpcjobs.yaml").write_text(PIPELINE)
+        (folder / "random.yaml").write_text(RANDOM_SWEEP)
+        for work, words in SWEEPS.items():
+            commands = [[*hpcjobs, "submit", *words, "--dry-run"] for hpcjobs in versions]
+            if len({run(*command, cwd=folder) for command in commands}) > 1:
+                sys.exit(f"the versions print different plans for {work}")
+            times = medians([lambda c=c: processor_time(c, folder) for c in commands], 3)
+            show(f"dry run of 10,000 points, {work}", *times)
+
+
 def measure() -> None:
     heading()
     for part in (start, task, submit, large):
@@ -206,4 +252,9 @@ def measure() -> None:
 
 
 if __name__ == "__main__":
-    main(measure)
+    if "sweep" not in sys.argv:
+        main(measure)
+    elif len(sys.argv) == 3 and sys.argv[1] == "sweep":
+        sweep(Path(sys.argv[2]).absolute())
+    else:
+        sys.exit(__doc__)

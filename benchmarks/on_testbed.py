@@ -3,6 +3,7 @@
 import compileall
 import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -52,6 +53,23 @@ def timed(command: Sequence[object], cwd: Path | None = None) -> float:
     began = time.perf_counter()
     run(*command, cwd=cwd)
     return time.perf_counter() - began
+
+
+def processor_time(command: Sequence[object], cwd: Path | None = None) -> float:
+    """That of the command, and of all that it starts."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    run(*command, cwd=cwd)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def both_versions(peer: Path) -> list[list[str]]:
+    """The `hpcjobs` command of this checkout, then that of the checkout `peer`."""
+    checkouts = Path(__file__).absolute().parent.parent, peer
+    for checkout in checkouts:
+        if not (checkout / "hpcjobs/__main__.py").is_file():
+            sys.exit(f"{checkout} is no checkout of hpcjobs")
+        compileall.compile_dir(checkout / "hpcjobs", quiet=1)
+    return [["env", f"PYTHONPATH={checkout}", sys.executable, "-m", "hpcjobs"] for checkout in checkouts]
 
 
 def medians(sides: Sequence[Callable[[], float]], rounds: int) -> list[float]:
