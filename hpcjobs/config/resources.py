@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .document import SCALAR, YamlNode, any_of, described, with_keys, with_values
 from .units import format_megabytes, parse_count, parse_megabytes, parse_positive, parse_seconds, parse_word
@@ -87,13 +87,12 @@ def _count_gpus(name: str, value: str) -> int:
 PACK_KEYS = {"size": SCALAR, "at_once": SCALAR}
 
 
-@dataclass(frozen=True)
-class Pack:
+class Pack(NamedTuple):
     """`size` runs share one allocation, and `at_once` of them run at the same time."""
 
     size: int = 1
     at_once: int = 1
-    is_explicit: bool = field(default=False, compare=False)
+    is_explicit: bool = False
 
     def limited_to(self, runs: int) -> Pack:
         """The pack for an array that has only this many runs."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ from .syntax import syntax_digest
 WHOLE_NAMES = {"code": "code", "setting": "settings", "image_stamp": "image"}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Origin:
     """What a run used. Runs that were made alike share one, so what follows from it is worked out once.
 
@@ -51,7 +51,7 @@ class Origin:
     accepted: Versions
     gate: str | None
     has_lost_usage: bool
-    ignored: Ignored = field(repr=False)
+    ignored: Ignored
 
     def version(self, key: str) -> str | None:
         """None if the run did not use it. A setting or an image counts by its absence too."""
