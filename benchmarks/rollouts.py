@@ -15,7 +15,7 @@ from pathlib import Path
 
 import rollouts_setup
 from rollouts_peer import Loop, play_on_cpu
-from rollouts_setup import Demo, agreeing, apart
+from rollouts_setup import OUTCOME, Demo, agreeing, apart
 
 from hpcjobs.robot import program
 from hpcjobs.robot.envs import maniskill
@@ -27,7 +27,6 @@ from hpcjobs.robot.policy import Observation
 from hpcjobs.robot.program import RobotError
 
 PARTS = ("speed", "workers", "memory", "profile")
-OUTCOME = ("success_once", "success_at_end", "first_success_step", "final_state")
 # Only the first is the baseline. The others show how much of the gain a user could have had by hand.
 LOOPS = {"ManiSkill": Loop(), "+ gc.freeze": Loop(freeze=True), "no rebuild": Loop(rebuild=False)}
 # The loops that are not the baseline play every fourth start.

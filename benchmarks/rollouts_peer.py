@@ -17,7 +17,7 @@ from hpcjobs.robot.envs import maniskill
 from hpcjobs.robot.envs.tasks import Array, Start, Task, map_leaves, row, state_digest
 from hpcjobs.robot.evaluation.groups import EvalGroup
 from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
-from hpcjobs.robot.policy import Observation
+from hpcjobs.robot.policy import Observation, Policy
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,10 @@ class _Starts(gym.Wrapper):
         return state_digest(row(map_leaves(torch.Tensor.numpy, self.unwrapped.get_state_dict()), 0))
 
 
-def play_on_cpu(groups: Sequence[EvalGroup], checkpoint: Path, loop: Loop) -> Played:
-    """`groups` are of one task."""
-    task, policy = groups[0].task, ClonedPolicy(load_checkpoint(checkpoint), checkpoint, "cpu")
+def play_on_cpu(groups: Sequence[EvalGroup], player: Path | Policy, loop: Loop) -> Played:
+    """`groups` are of one task. `player` is a policy, or a checkpoint of `train`."""
+    task = groups[0].task
+    policy = ClonedPolicy(load_checkpoint(player), player, "cpu") if isinstance(player, Path) else player
     if loop.freeze:
         gc.freeze()
     vector = (
@@ -114,13 +115,13 @@ def _rounds(groups: Sequence[EvalGroup], size: int) -> Iterator[list[Start]]:
         yield (starts[first : first + size] + starts[-1:] * size)[:size]
 
 
-def _episodes(envs: Any, policy: ClonedPolicy, task: Task, observations: Any) -> Array:
+def _episodes(envs: Any, policy: Policy, task: Task, observations: Any) -> Array:
     """Each environment's success after each step."""
     successes: list[Array] = []
     limit = maniskill.episode_steps(task)
     while (step := len(successes)) < limit:
         seen = [Observation(task.name, task.instruction, step, 0, state, {}) for state in _host(observations)]
-        for actions in policy.act(seen).numpy().swapaxes(0, 1)[: limit - step]:
+        for actions in np.asarray(policy.act(seen)).swapaxes(0, 1)[: limit - step]:
             observations, _, _, _, info = envs.step(actions)
             successes.append(_host(info["success"]))
     return np.stack(successes, axis=1)

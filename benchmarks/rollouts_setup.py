@@ -29,6 +29,8 @@ from hpcjobs.robot.settings import EvalSettings
 
 Reply = TypeVar("Reply")
 
+OUTCOME = ("success_once", "success_at_end", "first_success_step", "final_state")
+
 
 @dataclass(frozen=True)
 class Evaluated:
@@ -55,16 +57,20 @@ class Demo:
         )
 
     def evaluate(self, tasks: Sequence[str], groups_each: int, *flags: str) -> Evaluated:
-        out = self.scratch / "result.json"
-        words = [f"--dataset={self.dataset}", f"--checkpoint={self.checkpoint}", f"--out={out}"]
-        words += [f"--tasks={','.join(tasks)}", f"--max-groups={groups_each * len(tasks)}"]
-        words += ["--device=cpu", "--sim-backend=physx_cpu", *flags]
-        settings = EvalSettings(**vars(eval_rollout.parser().parse_args(words)))
-        with (self.scratch / "log").open("a") as log, redirect_stdout(log), redirect_stderr(log):
-            stop = stopwatch()
-            evaluate(settings)
-            times = stop()
-        return Evaluated(json.loads(out.read_text()), *times)
+        words = [f"--dataset={self.dataset}", f"--checkpoint={self.checkpoint}", *flags]
+        return timed_evaluation(self.scratch, tasks, groups_each, *words)
+
+
+def timed_evaluation(scratch: Path, tasks: Sequence[str], groups_each: int, *flags: str) -> Evaluated:
+    out = scratch / "result.json"
+    words = [f"--out={out}", f"--tasks={','.join(tasks)}", f"--max-groups={groups_each * len(tasks)}"]
+    words += ["--device=cpu", "--sim-backend=physx_cpu", *flags]
+    settings = EvalSettings(**vars(eval_rollout.parser().parse_args(words)))
+    with (scratch / "log").open("a") as log, redirect_stdout(log), redirect_stderr(log):
+        stop = stopwatch()
+        evaluate(settings)
+        times = stop()
+    return Evaluated(json.loads(out.read_text()), *times)
 
 
 def parser(script: str, description: str | None, **own: Option) -> Parser:
@@ -77,19 +83,25 @@ def parser(script: str, description: str | None, **own: Option) -> Parser:
 
 
 @contextmanager
-def demo(dataset: Path | None, checkpoint: Path | None, tasks: tuple[str, ...] | None) -> Iterator[Demo]:
+def scratch_folder() -> Iterator[Path]:
+    """Begin a benchmark: say what the machine is, and keep torch to one thread."""
     if not hasattr(os, "sched_setaffinity"):
         raise InputError("this benchmark pins processes to cores, which needs Linux.")
     torch.set_num_threads(1)
+    print(_machine(), flush=True)
     with tempfile.TemporaryDirectory(prefix="hpcjobs-rollouts-") as name:
-        scratch = Path(name)
+        yield Path(name)
+
+
+@contextmanager
+def demo(dataset: Path | None, checkpoint: Path | None, tasks: tuple[str, ...] | None) -> Iterator[Demo]:
+    with scratch_folder() as scratch:
         if dataset is None:
             _run("demos", f"--out={(dataset := scratch / 'demos')}")
         if checkpoint is None:
             _run("train", f"--dataset={dataset}", f"--out={scratch / 'run'}", "--device=cpu")
             checkpoint = scratch / "run/best.pt"
         load_checkpoint(checkpoint)
-        print(_machine(), flush=True)
         yield Demo(dataset, checkpoint, [part.task.name for part in read_dataset(dataset, tasks)], scratch)
 
 
@@ -98,6 +110,17 @@ def apart(cores: Collection[int], function: Callable[..., Reply], *arguments: An
     fork = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(1, fork, os.sched_setaffinity, (0, cores)) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def one_core() -> list[int]:
+    return [min(os.sched_getaffinity(0))]
+
+
+def silence() -> None:
+    """For a process that tries tasks out: keep it from printing, and from asking whether to download."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nowhere, stream)
 
 
 def stopwatch() -> Callable[[], tuple[float, float]]:

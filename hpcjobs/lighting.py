@@ -53,6 +53,14 @@ def repair(sapien: Any) -> None:
         sapien.render.set_viewer_shader_dir("default")
 
 
+def skip_lookup_table(sapien: Any, camera: Any) -> None:
+    """Spare lavapipe the 12 s in which it computes a table that only environment maps use."""
+    import numpy  # SAPIEN needs it, so it is there.
+
+    blank = sapien.render.RenderTexture(numpy.zeros((1, 1, 4), "uint8"), 2, "R8G8B8A8Unorm")
+    camera.set_texture("BRDFLUT", blank)
+
+
 def draw_test_frame(sapien: Any, device: Any) -> str:
     """Draw a box under a lamp with ManiSkill's default shaders. Returns "lit", "unlit" or "blank"."""
     sapien.render.set_camera_shader_dir("minimal")
@@ -64,6 +72,7 @@ def draw_test_frame(sapien: Any, device: Any) -> str:
     builder.add_box_visual(sapien.Pose([2, 0, 0]), [0.3, 0.3, 0.3], [1, 1, 1])
     builder.build_static()
     camera = scene.add_camera("test", 32, 32, 1.0, 0.1, 10)
+    skip_lookup_table(sapien, camera)
     scene.update_render()
     camera.take_picture()
     ambient, lamp = camera.get_picture("Color")[16, 16, :2]

@@ -46,6 +46,8 @@ class Policy(Protocol):
     `control_mode`: for ManiSkill, where no setting or dataset gives it.
     `cameras`: their names, or a mapping from name to (width, height). A policy that sees pictures needs it.
     `history`: how many consecutive steps it sees. By default 1.
+    `overlap`: True if it has no memory, or keeps that by `Observation.seed`. It then acts on some episodes
+    while others are simulated.
     `close()`: called when it is no longer needed.
     """
 
@@ -58,5 +60,6 @@ class Policy(Protocol):
     def act(self, observations: Sequence[Observation]) -> Any:
         """Return an array or tensor of shape (episodes, h, action size).
 
-        Until the next reset it gets the same episodes, in the same order.
+        Until the next reset it gets the same episodes, in the same order. With `overlap`, it gets the two
+        halves of them in turn.
         """

@@ -1,5 +1,6 @@
 """Runs the robot program that its first word names, under the conditions that the environment asks for."""
 
+import itertools
 import os
 import runpy
 import sys
@@ -39,9 +40,9 @@ def pretend_that_cuda_is_installed():
 def break_the_fast_path_for_a_while():
     """It observes wrongly from its third episode on, and a check comes only with the fifth."""
     from hpcjobs.robot.envs import scene
-    from hpcjobs.robot.envs.fast import FastScene
+    from hpcjobs.robot.envs.fast import RuledScene
 
-    reset, starts = FastScene.reset, []
+    reset, starts = RuledScene.reset, []
 
     def faulty_reset(self, wanted):
         starts.append(wanted)
@@ -50,7 +51,16 @@ def break_the_fast_path_for_a_while():
             env_states[0].observation["agent"]["qpos"][0] += 1
         return env_states
 
-    scene.CHECK_EVERY, FastScene.reset = 4, faulty_reset
+    scene.CHECK_EVERY, RuledScene.reset = 4, faulty_reset
+
+
+def darken_fast_frames(after):
+    """The fault comes after the first check, and the next check comes soon."""
+    from hpcjobs.robot.envs import fast_camera, software_rendering
+
+    shade, calls = fast_camera.shade, itertools.count()
+    fast_camera.shade = lambda *arguments: shade(*arguments) // (2 if next(calls) >= after else 1)
+    software_rendering.CHECK_EVERY = 16
 
 
 if __name__ == "__main__":
@@ -60,4 +70,6 @@ if __name__ == "__main__":
         pretend_that_cuda_is_installed()
     if "LATE_FAULT" in os.environ:
         break_the_fast_path_for_a_while()
+    if "DARK_AFTER" in os.environ:
+        darken_fast_frames(int(os.environ["DARK_AFTER"]))
     runpy.run_module(f"hpcjobs.robot.{sys.argv.pop(1)}", run_name="__main__")

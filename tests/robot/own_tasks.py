@@ -1,7 +1,10 @@
 """A lab's own tasks, and a module that asks for CUDA on import, as many do. For `--policy own_tasks:Spy`."""
 
+import numpy as np
+import sapien
 import torch
 from mani_skill.envs.tasks.tabletop.push_cube import PushCubeEnv
+from mani_skill.utils.building import actors
 from mani_skill.utils.registration import register_env
 from robot.policies import Sighted as Sighted
 from robot.policies import Spy as Spy
@@ -38,3 +41,56 @@ class Tinted(PushCubeEnv):
 
     def _load_lighting(self, options):
         self.scene.set_ambient_light([float(self._episode_rng.uniform())] * 3)
+
+
+@register_env("Forgetful-v1", max_episode_steps=50)
+class Forgetful(PushCubeEnv):
+    """It counts on a rebuild: no reset clears its memory, or puts its second cube back."""
+
+    def _load_scene(self, options):
+        super()._load_scene(options)
+        self.steps_seen, self.was_high = torch.zeros(1), False
+        pose = sapien.Pose([0.1, 0.2, 0.3])
+        self.falling = actors.build_cube(self.scene, 0.02, [0, 1, 0, 1], "falling", initial_pose=pose)
+
+    def _after_control_step(self):
+        self.steps_seen += 1
+        self.was_high = self.was_high or bool(self.agent.tcp.pose.p[0, 2] > 0.2)
+
+    def evaluate(self):
+        return {"success": (self.steps_seen > 3) & self.was_high}
+
+
+@register_env("Floating-v1", max_episode_steps=50)
+class Floating(PushCubeEnv):
+    """In the middle of an episode, its cube loses its weight for good."""
+
+    def _after_control_step(self):
+        if self.elapsed_steps == 2:
+            self.obj.disable_gravity = True
+
+    def _initialize_episode(self, env_idx, options):
+        super()._initialize_episode(env_idx, options)
+        self.obj.set_pose(sapien.Pose([0.1, 0.2, 0.5]))
+
+
+@register_env("Unseeded-v1", max_episode_steps=50)
+class Unseeded(PushCubeEnv):
+    """It draws from numpy's global generator, which ManiSkill does not seed."""
+
+    def _initialize_episode(self, env_idx, options):
+        super()._initialize_episode(env_idx, options)
+        self.obj.set_pose(sapien.Pose([np.random.uniform(0, 0.1), 0, 0.02]))
+
+
+@register_env("Watched-v1", max_episode_steps=50)
+class Watched(PushCubeEnv):
+    """Observing it changes it, so no observation may be left out."""
+
+    def _initialize_episode(self, env_idx, options):
+        super()._initialize_episode(env_idx, options)
+        self.looks = 0
+
+    def _get_obs_extra(self, info):
+        self.looks += 1
+        return {"looks": torch.tensor([self.looks])}

@@ -7,22 +7,22 @@ import signal
 from robot.meddling import signal_after_writing
 
 from hpcjobs.robot.envs import scene
-from hpcjobs.robot.envs.fast import FastScene
+from hpcjobs.robot.envs.fast import RuledScene
 from hpcjobs.robot.evaluation.groups import FIRST_HELD_OUT_SEED
 from hpcjobs.robot.rl.trainer import Trainer
 
 
 def break_the_fast_path():
     """It halves the actions, but not in a training's first episodes, which are always checked."""
-    reset, advance = FastScene.reset, FastScene.advance
+    reset, advance = RuledScene.reset, RuledScene.advance
 
     def counted_reset(self, starts):
         self.resets = getattr(self, "resets", 0) + 1
         self.scale = 0.5 if self.resets > 2 or starts[0].seed >= FIRST_HELD_OUT_SEED else 1
         return reset(self, starts)
 
-    FastScene.reset = counted_reset
-    FastScene.advance = lambda self, chunks, *rest: advance(self, chunks * self.scale, *rest)
+    RuledScene.reset = counted_reset
+    RuledScene.advance = lambda self, chunks, *rest: advance(self, chunks * self.scale, *rest)
 
 
 def reverse(weights):

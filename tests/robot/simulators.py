@@ -22,6 +22,8 @@ class Walk:
         return {"place": self.place, "clock": {"steps": 0}}
 
     def step(self, action):
+        while self.name == "patient" and not os.path.exists(os.environ["ASKED"]):
+            time.sleep(0.01)
         self.place += 0.2 * action + np.random.normal(0, self.wind, 2)
         self.steps += 1
         distance = np.linalg.norm(self.place)
@@ -69,6 +71,22 @@ class Homing:
         return [
             chunk([past.named_state["place"] for past in seen.history], self.gain) for seen in observations
         ]
+
+
+class Overlapping(Homing):
+    """It creates $ASKED in its third call, which is for the second half of the first batch."""
+
+    overlap, calls = True, 0
+
+    def reset(self, observations):
+        print(f"reset with {len(observations)}")
+
+    def act(self, observations):
+        print(f"acts on {len(observations)}")
+        self.calls += 1
+        if self.calls == 3 and "ASKED" in os.environ:
+            Path(os.environ["ASKED"]).touch()
+        return super().act(observations)
 
 
 class Sampling(Homing):

@@ -4,9 +4,11 @@ import os
 from types import SimpleNamespace
 
 import torch
+from robot.meddling import darken_fast_frames
+from robot.policies import Sighted as Sighted
 from robot.policies import Still as Still
 
-from hpcjobs.robot.envs import fast, maniskill
+from hpcjobs.robot.envs import maniskill, rules
 from hpcjobs.robot.envs.tasks import map_leaves
 from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
 
@@ -86,7 +88,9 @@ def _contrary(make):
 if "STACKED" in os.environ:
     _stack_for_the_gpu()
 if "CONTRARY" in os.environ:
-    fast.RULES[os.environ["CONTRARY"]] = _contrary(fast.RULES[os.environ["CONTRARY"]])
+    rules.RULES[os.environ["CONTRARY"]] = _contrary(rules.RULES[os.environ["CONTRARY"]])
+if "DARK_AFTER" in os.environ:
+    darken_fast_frames(int(os.environ["DARK_AFTER"]))
 if "HAS_GPU" in os.environ:
     torch.cuda.is_available = lambda: True
 if "VERSION" in os.environ:

@@ -25,3 +25,8 @@ def test_every_episode_ends_as_in_maniskills_own_loop(dataset, checkpoint):
 def test_the_script_for_the_gpu_runs_on_the_cpu(dataset, checkpoint):
     values = {"tasks": "PushCube", "episodes": 1, "batch": 1, "sim_backend": "physx_cpu"}
     assert "all checks passed" in run("rollouts_gpu.py", dataset=dataset, checkpoint=checkpoint, **values)
+
+
+def test_a_users_own_task_ends_as_in_maniskills_own_loop():
+    output = run("tasks.py", tasks="LiftCubeHigh,PushT", modes="pd_ee_delta_pose", episodes=1)
+    assert len(re.findall(r"% +1/1$", output, re.MULTILINE)) == 2

@@ -70,7 +70,10 @@ def test_when_sleep_comes_does_not_depend_on_the_last_episode():
         pair.advance([[0, 0, 0, 1]] * 12)
 
 
-@pytest.mark.parametrize("mode", ["pd_ee_delta_pose", "pd_joint_delta_pos", "pd_joint_pos"])
+@pytest.mark.parametrize(
+    "mode",
+    ["pd_ee_delta_pose", "pd_joint_delta_pos", "pd_joint_pos", "pd_joint_vel", "pd_ee_target_delta_pose"],
+)
 def test_the_other_control_modes_equal_the_plain_path(mode):
     pair = Pair("PickCube-v1", mode, robot_uids="panda_wristcam", sim_config={"control_freq": 25})
     for seed in range(2):
@@ -88,7 +91,7 @@ def test_a_turned_base_equals_the_plain_path():
 
 
 def test_maniskill_decides_the_close_calls(monkeypatch):
-    monkeypatch.setattr("hpcjobs.robot.envs.fast._MARGIN", 1e9)
+    monkeypatch.setattr("hpcjobs.robot.envs.shortcuts._MARGIN", 1e9)
     pair = Pair("PickCube-v1")
     last = pair.follow_expert(pair.reset(1))[-1]
     assert last.success[0] and last.end.observation["extra"]["is_grasped"]
@@ -117,39 +120,88 @@ def test_the_comparison_sees_one_bit_a_type_and_an_order():
 
 
 @pytest.mark.parametrize(
-    ("name", "mode", "env_kwargs", "reason"),
+    ("name", "mode"),
     [
-        ("LiftPegUpright-v1", "pd_ee_delta_pos", {}, "does not know this task"),
-        ("PushCube-v1", "pd_joint_vel", {}, "does not know the control mode pd_joint_vel"),
-        ("PickCube-v1", "pd_joint_pos", {"robot_uids": "so100"}, "does not know the robot so100"),
+        ("LiftPegUpright-v1", "pd_ee_delta_pose"),
+        ("PegInsertionSide-v1", "pd_ee_delta_pose"),  # The seed decides what it builds.
+        ("PlugCharger-v1", "pd_ee_delta_pos"),
+        ("PokeCube-v1", "pd_joint_delta_pos"),
+        ("PushT-v1", "pd_ee_delta_pose"),
+        ("PickCubeSO100-v1", "pd_joint_delta_pos"),
+        ("RotateValveLevel0-v1", "pd_joint_delta_pos"),
+        ("Forgetful-v1", "pd_ee_delta_pos"),
+        ("Floating-v1", "pd_joint_delta_pos"),
     ],
 )
-def test_what_the_fast_path_does_not_know_takes_the_plain_one(name, mode, env_kwargs, reason, capsys):
-    from hpcjobs.robot.envs.scene import Scene
-    from hpcjobs.robot.envs.tasks import Task
+def test_a_task_without_rules_equals_the_plain_path(name, mode):
+    import robot.own_tasks  # noqa: F401
 
-    assert not Scene(Task(name, mode, env_kwargs=env_kwargs)).fast
-    assert f"{name} takes the plain path: the fast path {reason}" in capsys.readouterr().err
+    pair, generator = Pair(name, mode), np.random.default_rng(0)
+    for seed in range(3):
+        pair.reset(seed)
+        for keep_states in (False, True):
+            pair.advance(generator.normal(size=(6, pair.fast.action_size)), keep_states=keep_states)
 
 
-def test_a_users_task_under_a_known_name_takes_the_plain_path(monkeypatch):
+def test_a_users_task_under_a_known_name_is_judged_by_its_own_code(monkeypatch):
     from hpcjobs.robot.envs.maniskill import REGISTERED_ENVS
+
+    registration = REGISTERED_ENVS["PickCube-v1"]
+
+    class Easier(registration.cls):
+        def evaluate(self):
+            is_grasped = self.agent.is_grasping(self.cube, max_angle=60)
+            return {"success": is_grasped, "is_grasped": is_grasped}
+
+    monkeypatch.setattr(registration, "cls", Easier)
+    pair = Pair("PickCube-v1")
+    chunk_results = pair.follow_expert(pair.reset(1))
+    heights = [
+        result.end.observation["extra"]["obj_pose"][2] for result in chunk_results if result.success[0]
+    ]
+    assert heights[0] < 0.03 < heights[-1]
+
+
+@pytest.mark.parametrize(("name", "stays_fast"), [("Unseeded-v1", True), ("Watched-v1", False)])
+def test_a_check_raises_no_false_alarm_and_sees_an_observation_with_side_effects(name, stays_fast):
+    import robot.own_tasks  # noqa: F401
+
     from hpcjobs.robot.envs.scene import Scene
-    from hpcjobs.robot.envs.tasks import Task
+    from hpcjobs.robot.envs.tasks import Start, Task
 
-    registration = REGISTERED_ENVS["PushCube-v1"]
+    scene = Scene(Task(name, "pd_ee_delta_pos"))
+    scene.reset([Start(0)])
+    scene.advance(np.zeros((1, 3, 4), np.float32))
+    assert scene.fast == stays_fast
 
-    class Harder(registration.cls):
-        pass
 
-    monkeypatch.setattr(registration, "cls", Harder)
-    assert not Scene(Task("PushCube-v1", "pd_ee_delta_pos")).fast
+def test_quaternions_round_as_maniskills_do():
+    import torch
+
+    from hpcjobs.robot.envs.maniskill import rotation_conversions as stock
+    from hpcjobs.robot.envs.quaternions import from_angles
+    from hpcjobs.robot.envs.shortcuts import shortcuts
+
+    def results(one, other):
+        return [
+            stock.quaternion_to_matrix(one).numpy().tobytes(),
+            stock.quaternion_multiply(one, other).tolist(),
+        ]
+
+    generator = np.random.default_rng(0)
+    for scale in np.geomspace(1e-4, 3, 300):
+        one, other = torch.tensor(generator.normal(size=(2, 1, 4)) * scale, dtype=torch.float32)
+        with shortcuts():
+            quick = results(one, other)
+        assert quick == results(one, other)
+        expected = stock.matrix_to_quaternion(stock.euler_angles_to_matrix(one[:, :3], "XYZ"))
+        assert list(from_angles(one.numpy()[0, :3])) == expected[0].tolist()
 
 
 def test_a_scene_checks_itself_and_goes_on_from_the_plain_episode(monkeypatch, capsys):
     from hpcjobs.robot.envs.tasks import Start
 
-    monkeypatch.setattr("hpcjobs.robot.envs.fast._IK_ITERATIONS", 1)
+    monkeypatch.setattr("hpcjobs.robot.envs.controllers._IK_ITERATIONS", 1)
     pair = Pair("PushCube-v1")
     pair.ask("reset", [Start(3)])
     for _ in range(2):

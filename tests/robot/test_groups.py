@@ -39,7 +39,7 @@ def test_the_checked_sample_has_both_splits_of_each_task():
     groups = plan_groups([demos("A", range(3)), demos("B", range(50))], 60, {})
     assert sorted(groups_to_check(groups, every=10)) == [
         *(("A", "held_out", index) for index in (6, 7, 26)),
-        ("A", "in_dist", 0),
+        *(("A", "in_dist", index) for index in (0, 2)),
         ("B", "held_out", 14),
-        ("B", "in_dist", 0),
+        *(("B", "in_dist", index) for index in (0, 14)),
     ]

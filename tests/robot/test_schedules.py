@@ -1,5 +1,7 @@
 """Each schedule against a loop that is written out by hand, step for step."""
 
+import re
+
 import numpy as np
 import pytest
 from robot import simulators
@@ -95,3 +97,21 @@ def test_a_checkpoint_of_ours_needs_no_dataset(evaluate, checkpoint, tmp_path):
     held_out = [e for e in read_json(tmp_path / "result.json")["_episodes"] if e["split"] == "held_out"]
     assert read_json(tmp_path / "bare")["_episodes"] == held_out
     assert 'Did you mean "PushCube-v1"?' in evaluate(dataset=None, tasks="PushCub").error()
+
+
+@pytest.mark.parametrize(("size", "calls"), [(4, {1, 6, 8}), (1, {1, 2})])
+def test_overlapping_halves_give_the_same_result(walk, tmp_path, size, calls):
+    values = {"max_groups": 11, "k": 2, "group_batch_size": size, "execute": 3, "env": {"HISTORY": 2}}
+    walk(**values, out=tmp_path / "whole").wait()
+    output = walk(**values, policy="simulators:Overlapping").wait()
+    assert read_json(tmp_path / "result.json")["_episodes"] == read_json(tmp_path / "whole")["_episodes"]
+    batches = re.findall(r"reset with (\d+)", output)
+    assert batches == (["1", "16", "6"] if size == 4 else ["1", *["2"] * 11])
+    assert set(map(int, re.findall(r"acts on (\d+)", output))) == calls
+
+
+def test_the_policy_acts_while_the_other_half_is_simulated(walk, tmp_path):
+    """The simulator cannot end its first step until the policy has been asked about the second half."""
+    values = {"tasks": "simulators:patient", "policy": "simulators:Overlapping", "group_batch_size": 2}
+    walk(**values, max_groups=4, env={"ASKED": tmp_path / "asked"}).wait()
+    assert len(read_json(tmp_path / "result.json")["_episodes"]) == 4

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -32,16 +33,25 @@ class FrameDrawer:
         backend = self._pool.call(open_renderer, "auto", "--obs-mode rgb")
         say(f"render backend: {backend} (auto)")
         make_folder(self._folder)
-        requests = [
-            (RenderConfig(part.task, self._spec, backend), demo, self._folder)
-            for part in dataset
-            for demo in part.demos
-        ]
-        progress, episodes = Progress(len(requests), "demonstrations drawn"), []
-        for (config, demo, _), drawn in zip(requests, self._pool.map(_draw, requests), strict=True):
+        progress, episodes = Progress(sum(len(part.demos) for part in dataset), "demonstrations drawn"), []
+        for part in dataset:
+            config = RenderConfig(part.task, self._spec, backend)
+            drawn = self._draw_task(config, part.demos, progress)
+            if self._pool.any(EnvWorker.frames_differed, part.task):
+                say(f"drawing all of {part.task.name} again, on the plain path")
+                progress.done -= len(drawn)
+                drawn = self._draw_task(replace(config, fast=False), part.demos, progress)
+            episodes += drawn
+        return checked_episodes(episodes)
+
+    def _draw_task(
+        self, config: RenderConfig, demos: Sequence[Demo], progress: Progress
+    ) -> list[DemoEpisode]:
+        requests, episodes = [(config, demo, self._folder) for demo in demos], []
+        for demo, drawn in zip(demos, self._pool.map(_draw, requests), strict=True):
             episodes.append(DemoEpisode(config.task.name, demo, *drawn))
             progress.advance()
-        return checked_episodes(episodes)
+        return episodes
 
 
 @contextmanager
@@ -70,7 +80,7 @@ def _draw(worker: EnvWorker, request: tuple[RenderConfig, Demo, Path]) -> tuple[
     path = folder / f"{hashlib.sha256(key.encode() + trajectory.actions.tobytes()).hexdigest()}.npz"
     if not path.exists():
         env_states = replay_states(worker, (config.task, demo))[: demo.steps]
-        views = [worker.view((config, demo.start.seed, env_state)) for env_state in env_states]
+        views = [worker.view((config, 0, demo.start.seed, env_state)) for env_state in env_states]
         pictures = [np.concatenate(list(view.images.values()), axis=2) for view in views]
         with atomic_path(path) as draft, draft.open("wb") as file:
             np.savez(file, states=[view.state for view in views], pictures=pictures)

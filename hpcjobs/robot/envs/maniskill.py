@@ -2,7 +2,6 @@
 
 import functools
 import os
-import pickle
 import pkgutil
 import re
 import warnings
@@ -26,14 +25,22 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import mani_skill.envs
     import sapien as sapien
+    from mani_skill.agents.base_agent import BaseAgent as BaseAgent
+    from mani_skill.agents.robots.panda import Panda as Panda
+    from mani_skill.envs.sapien_env import BaseEnv as BaseEnv
+    from mani_skill.sensors.camera import Camera as Camera
     from mani_skill.utils import download_asset
+    from mani_skill.utils.geometry import rotation_conversions as rotation_conversions
     from mani_skill.utils.logging_utils import logger
     from mani_skill.utils.registration import REGISTERED_ENVS
+    from mani_skill.utils.structs import Actor as Actor
+    from mani_skill.utils.structs import Articulation as Articulation
     from mani_skill.utils.structs import Pose as Pose
 
 VERSION: str = mani_skill.__version__
 SAPIEN_VERSION: str = sapien.__version__
-
+# The fast paths use private parts of both, and the tests compare them with the plain path in these versions.
+_TESTED_VERSIONS = {"ManiSkill": "3.0.1", "SAPIEN": "3.0.3"}
 
 # Several of ManiSkill's own tasks would log this harmless line at every episode.
 logger.addFilter(lambda record: not record.getMessage().startswith("No initial pose set"))
@@ -91,7 +98,7 @@ def make_env(task: Task, **options: Any) -> Any:
             f"run: python -m mani_skill.utils.download_asset {asset}"
         )
 
-    rewards = _registration(task).cls.SUPPORTED_REWARD_MODES
+    rewards = task_class(task).SUPPORTED_REWARD_MODES
     reward_mode = "none" if "none" in rewards else rewards[0]
     arguments = {**task.env_kwargs, "control_mode": task.control_mode, "reward_mode": reward_mode, **options}
     with mock.patch.object(download_asset, "prompt_yes_no", refuse_download):
@@ -107,6 +114,14 @@ def make_env(task: Task, **options: Any) -> Any:
             ) from error
 
 
+def untested_version() -> str | None:
+    """Return why the fast paths must not be used with what is installed, or None."""
+    for package, found in (("ManiSkill", VERSION), ("SAPIEN", SAPIEN_VERSION)):
+        if found != _TESTED_VERSIONS[package]:
+            return f"the fast path is for {package} {_TESTED_VERSIONS[package]}, and this is {found}"
+    return None
+
+
 def task_names() -> list[str]:
     return list(REGISTERED_ENVS)
 
@@ -118,15 +133,8 @@ def episode_steps(task: Task) -> int:
     return steps
 
 
-def builds_at_random(env: Any) -> bool:
-    """Return whether the seed decides the task's objects, lights or cameras. Reset `env` afterwards."""
-
-    def generators() -> bytes:
-        return pickle.dumps([torch.get_rng_state().numpy(), env._episode_rng, env._batched_episode_rng.rngs])
-
-    before = generators()
-    env._reconfigure({})
-    return generators() != before
+def task_class(task: Task) -> Any:
+    return _registration(task).cls
 
 
 def gpu_physics_library() -> Path:
@@ -158,7 +166,7 @@ def render_mode(backend: str) -> str | None:
 def open_software_renderer() -> Any:
     """Open lavapipe, and keep it open through the cache.
 
-    SAPIEN would close it with the last scene, and the first frame after opening takes 12 s.
+    SAPIEN would close it with the last scene, and then load its shaders, meshes and textures again.
     """
     try:
         if render_mode("cpu") == "software":
@@ -196,15 +204,16 @@ class PlainScene:
             )
 
     @torch.inference_mode()
-    def reset(self, starts: Sequence[Start]) -> list[EnvState]:
-        # Without a rebuild, contacts and solver caches would carry over from the last episode.
+    def reset(self, starts: Sequence[Start], rebuild: bool = True) -> list[EnvState]:
+        """Without `rebuild`, contacts and solver caches carry over from the last episode."""
+        self.env.reconfiguration_freq = 0
         with headless():
             observation, _ = self.env.reset(
-                seed=[start.seed for start in starts], options={"reconfigure": True}
+                seed=[start.seed for start in starts], options={"reconfigure": rebuild}
             )
         states = [start.state for start in starts if start.state is not None]
         if not states:
-            return self._env_states(observation)
+            return self.env_states(observation)
         env_states = self.restore(states)
         self.env.agent.controller.reset()
         return env_states
@@ -212,7 +221,7 @@ class PlainScene:
     @torch.inference_mode()
     def restore(self, states: Sequence[Tree]) -> list[EnvState]:
         self.place(states)
-        return self._env_states(self.env.get_obs())
+        return self.env_states(self.env.get_obs())
 
     def place(self, states: Sequence[Tree]) -> None:
         try:
@@ -240,7 +249,7 @@ class PlainScene:
             if count == chunks.shape[1]:
                 ending = set(range(self.size))
             if ending := ending - ends.keys():
-                env_states = self._env_states(self.env.get_obs() if observation is None else observation)
+                env_states = self.env_states(self.env.get_obs() if observation is None else observation)
                 ends |= {index: (count, env_states[index]) for index in ending}
             if len(ends) == self.size:
                 break
@@ -263,12 +272,12 @@ class PlainScene:
     def _tensor(self, array: Array) -> torch.Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.env.device)
 
-    def _env_states(self, observation: Tree) -> list[EnvState]:
-        observations = _to_arrays(observation)
-        states = _to_arrays(self.env.get_state_dict())
-        return list(
-            map(EnvState, _rows(observations, self.size), _rows(states, self.size), self._instructions())
-        )
+    def env_states(self, observation: Tree) -> list[EnvState]:
+        observations = _rows(_to_arrays(observation), self.size)
+        return list(map(EnvState, observations, self.states(), self._instructions()))
+
+    def states(self) -> list[Tree]:
+        return _rows(_to_arrays(self.env.get_state_dict()), self.size)
 
     def _instructions(self) -> Sequence[str | None]:
         """Return each episode's instruction. A user's task may give a single one for the whole batch."""
@@ -294,19 +303,12 @@ class BatchedScene(PlainScene):
     lean = False
     """Build the scene once, and observe only at the end of a chunk.
 
-    This is safe for the tasks that the fast path knows: no seed changes what they build, and observing them
+    This is safe for the tasks that have rules: no seed changes what they build, and observing them
     has no side effects.
     """
 
-    @torch.inference_mode()
-    def reset(self, starts: Sequence[Start]) -> list[EnvState]:
-        if not self.lean:
-            return super().reset(starts)
-        states = [start.state for start in starts if start.state is not None]
-        self.env.reset(seed=[start.seed for start in starts])
-        env_states = self.restore(states)
-        self.env.agent.controller.reset()
-        return env_states
+    def reset(self, starts: Sequence[Start], rebuild: bool = True) -> list[EnvState]:
+        return super().reset(starts, rebuild and not self.lean)
 
     def _step(self, actions: torch.Tensor) -> tuple[Any, torch.Tensor]:
         if not self.lean:

@@ -1,6 +1,6 @@
 """The pool of environment workers, and the stepping of a batch of episodes on the CPU or the GPU."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from ..program import InputError
 from .processes import SlotWorkers, WorkerProcess, fork_workers, fork_workers_after, map_in_order
 from .renderer import RenderConfig, Renderer
 from .scene import Scene, StartChecker
+from .software_rendering import SoftwareRendering
 from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree, View, flatten, map_leaves
 
 Request = TypeVar("Request")
@@ -60,6 +61,7 @@ class EnvWorker:
     def __init__(self) -> None:
         self._scenes: dict[Hashable, Scene] = {}
         self._renderer: Renderer | None = None
+        self._frames: dict[str, SoftwareRendering] = {}
         self._checkers: dict[str, StartChecker] = {}
         self._seen: set[Hashable] = set()
 
@@ -93,7 +95,13 @@ class EnvWorker:
 
     def is_plain(self, task: Task) -> bool:
         scenes = (scene for slot, scene in self._scenes.items() if slot != REPLAY_SLOT)
-        return any(scene.task == task and not scene.fast for scene in scenes)
+        return any(scene.task == task and not scene.fast for scene in scenes) or self.frames_differed(task)
+
+    def frames_differed(self, task: Task) -> bool:
+        return task.name in self._frames and self._frames[task.name].differed
+
+    def drew_fast(self, task: Task) -> bool:
+        return task.name in self._frames and self._frames[task.name].was_fast
 
     def differed(self, task: Task) -> bool:
         """Whether a check in one of the task's scenes has found the fast path to be wrong."""
@@ -108,9 +116,9 @@ class EnvWorker:
     def cameras(self, config: RenderConfig) -> list[str]:
         return self._renderer_for(config).cameras
 
-    def view(self, request: tuple[RenderConfig, int, EnvState]) -> View:
-        config, seed, env_state = request
-        return self._renderer_for(config).view(seed, env_state)
+    def view(self, request: tuple[RenderConfig, int, int, EnvState]) -> View:
+        config, slot, seed, env_state = request
+        return self._renderer_for(config).view(slot, seed, env_state)
 
     def record_video(self, request: tuple[RenderConfig, VideoRequest]) -> None:
         config, video = request
@@ -126,6 +134,7 @@ class EnvWorker:
             if self._renderer is not None:
                 self._renderer.close()
             self._renderer = Renderer(config)
+            self._frames[config.task.name] = self._renderer.software
         return self._renderer
 
 
@@ -198,7 +207,7 @@ class EnvPool:
         return [env_state for (env_state,) in self._slots.call(EnvWorker.reset, requests)]
 
     def falls_back(self, task: Task) -> bool:
-        """Return whether a scene has just left the fast path. If so, the whole task takes the plain one."""
+        """Return whether a scene or a camera has just left the fast path. If so, the whole task does."""
         if task.name in self.plain:
             return False
         if self.any(EnvWorker.is_plain, task):
@@ -219,9 +228,10 @@ class EnvPool:
         """Return all of the task's cameras, including those that the policy does not use."""
         return self.call(EnvWorker.cameras, config)
 
-    def view(self, config: RenderConfig, seeds: Sequence[int], env_states: Sequence[EnvState]) -> list[View]:
-        requests = [(config, seed, env_state) for seed, env_state in zip(seeds, env_states, strict=True)]
-        return list(self.map(EnvWorker.view, requests))
+    def view(self, config: RenderConfig, episodes: Mapping[int, tuple[int, EnvState]]) -> list[View]:
+        """`episodes` has the seed and the present state for each slot."""
+        requests = {slot: (config, slot, *episode) for slot, episode in episodes.items()}
+        return self._slots.call(EnvWorker.view, requests)
 
     def record_videos(self, config: RenderConfig, videos: Sequence[VideoRequest]) -> None:
         list(self.map(EnvWorker.record_video, [(config, video) for video in videos]))

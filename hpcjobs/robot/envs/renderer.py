@@ -7,6 +7,7 @@ each episode.
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,14 @@ from ...records.atomic import atomic_path
 from ..devices import require_cuda
 from ..program import InputError, suggest
 from . import maniskill
-from .fast import why_unsupported
+from .reuse import watch_build
+from .shortcuts import shortcuts
+from .software_rendering import SoftwareRendering
 from .tasks import Array, EnvState, ObservationSpec, Task, Tree, View, flatten, map_leaves
 
 _VIDEO_SIZE = 256
+# In each worker. A scene takes about 4 MB and its pictures, since all share their meshes and textures.
+_MAX_SCENES = 32
 
 
 @dataclass(frozen=True)
@@ -32,29 +37,46 @@ class RenderConfig:
     task: Task
     obs_spec: ObservationSpec
     render_backend: str
+    fast: bool = True
+    """Whether frames on the CPU may take the fast path."""
+
+
+@dataclass
+class _DrawnScene:
+    env: Any
+    seed: int | None = None
+    """Of the episode whose looks it has."""
 
 
 class Renderer:
+    """Each episode of a batch has its own scene, since a change of episode costs more than a fast frame."""
+
     def __init__(self, config: RenderConfig) -> None:
         self.config = config
-        self._seed: int | None = None
+        self.software = SoftwareRendering(config.task.name, config.fast and bool(config.obs_spec.cameras))
         try:
-            self._env = _build(config, _sensor_configs(config))
+            with watch_build(config.task) as build:
+                env = self._build(_sensor_configs(config))
         except AttributeError:
             # ManiSkill takes the name of an unknown camera for a setting of all cameras.
-            _check_cameras(config, _build(config, {}))
+            _check_cameras(config, self._build({}))
             raise
-        _check_cameras(config, self._env)
-        self.cameras: list[str] = list(self._env.scene.sensors)
-        is_known = why_unsupported(config.task.name, self._env) is None
-        self._rebuilds = not is_known and maniskill.builds_at_random(self._env)
+        _check_cameras(config, env)
+        self.cameras: list[str] = list(env.scene.sensors)
+        self._rebuilds = build.is_random
+        self._scenes = [_DrawnScene(env)]
+        self._slots: dict[int, _DrawnScene] = {}
 
-    def view(self, seed: int, env_state: EnvState) -> View:
-        self._set_state(seed, env_state.state)
-        spec, sensors = self.config.obs_spec, self._env.scene.sensors
+    @torch.inference_mode()
+    def view(self, slot: int, seed: int, env_state: EnvState) -> View:
+        env, spec = self._placed(slot, seed, env_state.state), self.config.obs_spec
+        sensors = env.scene.sensors
         # ManiSkill would draw all of the task's cameras.
-        with mock.patch.dict(sensors, {name: sensors[name] for name in spec.cameras}, clear=True):
-            seen = self._env.get_obs()
+        with (
+            mock.patch.dict(sensors, {name: sensors[name] for name in spec.cameras}, clear=True),
+            shortcuts() if self.software.was_fast else nullcontext(),
+        ):
+            seen = env.get_obs()
         state = env_state.observation
         if "state" not in spec.obs_mode:
             # Take the keys from this scene, but the values from the physics, which knows the contacts.
@@ -70,40 +92,48 @@ class Renderer:
             flatten(state), state, camera_params=params, instruction=env_state.instruction, **pictures
         )
 
+    @torch.inference_mode()
     def record_video(self, seed: int, states: Sequence[Tree], path: Path) -> None:
         frames = np.stack(list(self._frames(seed, states)))
         with atomic_path(path, single_writer=True) as draft:
-            imageio.v3.imwrite(draft, frames, plugin="FFMPEG", fps=self._env.control_freq)
+            imageio.v3.imwrite(draft, frames, plugin="FFMPEG", fps=self._scenes[0].env.control_freq)
 
     def close(self) -> None:
-        self._env.close()
+        for scene in self._scenes:
+            scene.env.close()
 
     def _frames(self, seed: int, states: Sequence[Tree]) -> Iterator[Array]:
-        camera = next(iter(self._env.scene.human_render_cameras))
         for state in states:
-            self._set_state(seed, state)
-            yield _picture(self._env.render_rgb_array(camera))
+            env = self._placed(0, seed, state)
+            yield _picture(env.render_rgb_array(next(iter(env.scene.human_render_cameras))))
 
-    def _set_state(self, seed: int, state: Tree) -> None:
-        if seed != self._seed:
+    def _placed(self, slot: int, seed: int, state: Tree) -> Any:
+        """Return the slot's environment, with the looks that `seed` gives it, and in `state`."""
+        if slot not in self._slots:
+            number = len(self._slots) % _MAX_SCENES
+            if number == len(self._scenes):
+                self._scenes.append(_DrawnScene(self._build(_sensor_configs(self.config))))
+            self._slots[slot] = self._scenes[number]
+        scene = self._slots[slot]
+        if seed != scene.seed:
             # The reset's own picture is not needed.
-            with mock.patch.object(self._env, "get_obs"):
-                self._env.reset(seed=seed, options={"reconfigure": self._rebuilds})
-            self._seed = seed
-        self._env.set_state_dict(map_leaves(lambda leaf: torch.tensor(leaf)[None], state))
+            with mock.patch.object(scene.env, "get_obs"):
+                scene.env.reset(seed=seed, options={"reconfigure": self._rebuilds})
+            scene.seed = seed
+        scene.env.set_state_dict(map_leaves(lambda leaf: torch.tensor(leaf)[None], state))
+        return scene.env
 
-
-def _build(config: RenderConfig, sensor_configs: dict[str, Any]) -> Any:
-    if config.render_backend == "cpu":
-        maniskill.open_software_renderer()
-    return maniskill.make_env(
-        config.task,
-        obs_mode="+".join(config.obs_spec.pictures) or "none",
-        sim_backend="physx_cpu",
-        render_backend=config.render_backend,
-        sensor_configs=sensor_configs,
-        human_render_camera_configs={"width": _VIDEO_SIZE, "height": _VIDEO_SIZE},
-    )
+    def _build(self, sensor_configs: dict[str, Any]) -> Any:
+        return self.software.build(
+            lambda: maniskill.make_env(
+                self.config.task,
+                obs_mode="+".join(self.config.obs_spec.pictures) or "none",
+                sim_backend="physx_cpu",
+                render_backend=self.config.render_backend,
+                sensor_configs=sensor_configs,
+                human_render_camera_configs={"width": _VIDEO_SIZE, "height": _VIDEO_SIZE},
+            )
+        )
 
 
 def _check_cameras(config: RenderConfig, env: Any) -> None:

@@ -1,6 +1,8 @@
 """A scene picks the fast or the plain path and checks one against the other. `StartChecker` vets starts."""
 
+import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import is_dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -10,8 +12,10 @@ import torch
 from ...training.progress import say, warn
 from ..data.dataset import Demo
 from . import maniskill
-from .fast import FastScene, why_unsupported
+from .fast import FastScene, fast_scene
 from .maniskill import BatchedScene, PlainScene
+from .reuse import watch_build
+from .rules import has_rules
 from .tasks import CHECK_EVERY, Array, ChunkResult, EnvState, Start, Task, Tree
 
 Reply = TypeVar("Reply")
@@ -44,9 +48,13 @@ class Scene:
         self.size = size
         self._episodes = 0
         self._reference: PlainScene | None = None
-        built = PlainScene(task, size) if backend == "physx_cpu" else BatchedScene(task, size, backend)
+        if backend == "physx_cpu":
+            with watch_build(task) as build:
+                built = PlainScene(task, size)
+        else:
+            built = BatchedScene(task, size, backend)
         self.action_size = int(built.env.single_action_space.shape[0])
-        if fast and (reason := why_unsupported(task.name, built.env)):
+        if fast and (reason := maniskill.untested_version()):
             say(f"{task.name} takes the plain path: {reason}")
             fast = False
         self.fast = fast
@@ -54,9 +62,9 @@ class Scene:
         """Whether a check found a difference. If so, the unchecked episodes so far must be discarded."""
         self._path: _Implementation = built
         if isinstance(built, BatchedScene):
-            built.lean = fast
+            built.lean = fast and has_rules(task.name, built.env)
         elif fast:
-            self._path = FastScene(built)
+            self._path = fast_scene(built, build)
 
     def reset(self, starts: Sequence[Start], check: bool | None = None) -> list[EnvState]:
         """Start new episodes.
@@ -88,9 +96,11 @@ class Scene:
         self._path.close()
 
     def _call_and_compare(self, call: Callable[[_Implementation], Reply]) -> Reply:
-        reply = call(self._path)
         if self._reference is None:
-            return reply
+            return call(self._path)
+        # A task may draw from the global generators, and both paths must then get the same numbers.
+        with _generators_kept():
+            reply = call(self._path)
         truth = call(self._reference)
         if (place := next(differences(reply, truth), None)) is not None:
             warn(
@@ -106,6 +116,15 @@ class Scene:
         if self._reference is not None:
             self._reference.close()
             self._reference = None
+
+
+@contextmanager
+def _generators_kept() -> Iterator[None]:
+    pythons, numpys = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        yield
+    random.setstate(pythons)
+    np.random.set_state(numpys)
 
 
 def differences(one: Any, other: Any, place: str = "") -> Iterator[str]:
@@ -142,8 +161,9 @@ class StartChecker:
     """
 
     def __init__(self, task: Task) -> None:
-        self._scene = PlainScene(task)
-        is_known = why_unsupported(task.name, self._scene.env) is None
+        with watch_build(task) as self._build:
+            self._scene = PlainScene(task)
+        is_known = has_rules(task.name, self._scene.env) and not maniskill.untested_version()
         self.outside_state = [] if is_known else self._find_outside_state()
         """What a seed decides and a state does not restore, such as "observation.extra.peg_half_size"."""
 
@@ -177,9 +197,8 @@ class StartChecker:
         places = list(
             dict.fromkeys(place for other in seen[1:] for place in _differing_places(seen[0], other))
         )
-        with maniskill.headless():
-            if maniskill.builds_at_random(env):
-                places.append("the objects that it builds")
+        if self._build.is_random:
+            places.append("the objects that it builds")
         return places
 
 

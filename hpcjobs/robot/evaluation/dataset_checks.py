@@ -89,7 +89,7 @@ def _both_actions(
         for earlier in range(max(shown + 1, step - schedule.history + 1), step + 1):
             config = simulation.render_config(task)
             histories.add(
-                [0], views_of(simulation.pool, config, [demo.start.seed], [env_states[earlier]]), earlier
+                [0], views_of(simulation.pool, config, {0: (demo.start.seed, env_states[earlier])}), earlier
             )
         observations, shown = histories.observations([0], step), step
         if step == 0:

@@ -33,9 +33,7 @@ def play(
         video_counts = Counter(
             (record.task, record.success_once) for record in journal.records if record.video
         )
-        for members in batches(
-            [group for group in groups if group.key not in done], settings.group_batch_size
-        ):
+        for members in batches([group for group in groups if group.key not in done], runner.groups_at_once):
             task = members[0].task
             rollouts = [
                 Rollout(group, number, checked=number == 0 and group.key in checked)

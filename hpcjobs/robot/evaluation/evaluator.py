@@ -41,7 +41,9 @@ class Evaluator:
             self.simulation.prepare(policy)
             yield RolloutRunner(self.simulation, policy, Schedule.of(policy, self.settings), self.settings)
 
-    def plan(self, source: PolicySource, split: str) -> tuple[list[EvalGroup], list[EvalGroup]]:
+    def plan(
+        self, runner: RolloutRunner, source: PolicySource, split: str
+    ) -> tuple[list[EvalGroup], list[EvalGroup]]:
         """Return all the groups, and those that this process plays."""
         settings, shard = self.settings, this_shard()
         chooses = split == VALIDATION and settings.compares_checkpoints
@@ -49,12 +51,12 @@ class Evaluator:
             split, settings.validation_starts if chooses else settings.max_groups, source.seen
         )
         # Only a user's policy may act otherwise in another batch.
-        together = settings.group_batch_size if is_own_policy(settings.policy) else 1
+        together = runner.groups_at_once if is_own_policy(settings.policy) else 1
         return groups, shard.share(groups, together) if shard else groups
 
     def score(self, runner: RolloutRunner, source: PolicySource, split: str, file: Path) -> Scores:
         """`file` is the journal. Videos go beside it."""
-        groups, own = self.plan(source, split)
+        groups, own = self.plan(runner, source, split)
         for group in {group.task.name: group for group in groups}.values():
             runner.dry_run(group)
         self._warn_about_groups(source, groups)

@@ -69,7 +69,8 @@ def _pairs(pool: EnvPool, config: RenderConfig, demos: Sequence[Demo]) -> Iterat
         resized = replace(
             config, obs_spec=replace(config.obs_spec, cameras={**config.obs_spec.cameras, **sizes})
         )
-        (view,) = pool.view(resized, [start.seed], pool.initial_states(config.task, [start], ()))
+        (env_state,) = pool.initial_states(config.task, [start], ())
+        (view,) = pool.view(resized, {0: (start.seed, env_state)})
         yield from ((camera, frame, view.images[camera]) for camera, frame in recorded.items())
 
 

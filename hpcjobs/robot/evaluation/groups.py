@@ -84,13 +84,14 @@ def groups_to_check(groups: Sequence[EvalGroup], every: int) -> set[tuple[str, s
     """Return the keys of about one group in `every`, to compare with the plain path.
 
     They include each task's last held-out group and the one after it. They come in pairs, so that two workers
-    are slowed at the same time rather than in turn.
+    are slowed at the same time rather than in turn. The very last is added, since its scene is the most used.
     """
     keys = set()
     for _, members in groupby(groups, key=lambda group: group.task.name):
         of_task = list(members)
         last = sum(group.split != IN_DIST for group in of_task) - 1
         keys |= {group.key for place, group in enumerate(of_task) if (place - last) % (2 * every) < 2}
+        keys.add(of_task[-1].key)
     return keys
 
 

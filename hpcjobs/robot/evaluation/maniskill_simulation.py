@@ -13,7 +13,7 @@ from ...rollout_names import BASELINES
 from ...training.progress import Progress, say, warn
 from ..data.dataset import Demo, TaskDemos, read_dataset
 from ..envs import maniskill
-from ..envs.pool import EnvPool, PhysicsWorkers, StepOptions, VideoRequest, start_physics
+from ..envs.pool import EnvPool, EnvWorker, PhysicsWorkers, StepOptions, VideoRequest, start_physics
 from ..envs.renderer import RenderConfig, check_render_backend, open_renderer
 from ..envs.simulator_worker import EpisodeOutcome
 from ..envs.tasks import (
@@ -52,6 +52,7 @@ class ManiSkillSimulation:
     def __init__(self, physics: PhysicsWorkers, settings: EvalSettings) -> None:
         self._physics, self._settings = physics, settings
         self.pool = physics.pool
+        self.steps_apart = physics.batched is None
         self.dataset: list[TaskDemos] = []
         """With no dataset, each task is here with no demonstration."""
         self._altered: set[str] = set()
@@ -117,11 +118,15 @@ class ManiSkillSimulation:
         }
 
     def meta(self) -> dict[str, Any]:
-        names = (part.task.name for part in self.dataset)
-        return {**self._meta, "fast_path": [name for name in names if name not in self.pool.plain]}
+        fast = [part.task for part in self.dataset if part.task.name not in self.pool.plain]
+        return {
+            **self._meta,
+            "fast_path": [task.name for task in fast],
+            "fast_frames": [task.name for task in fast if self.pool.any(EnvWorker.drew_fast, task)],
+        }
 
     def render_config(self, task: Task) -> RenderConfig:
-        return RenderConfig(task, self._spec, self._render_backend)
+        return RenderConfig(task, self._spec, self._render_backend, task.name not in self.pool.plain)
 
     def can_reproduce(self, task: Task, demo: Demo) -> bool:
         return task.name not in self._altered and self.pool.can_reproduce(task, demo)
@@ -220,8 +225,8 @@ class ManiSkillBatch:
         return [n for n in running if not (self._options.until_success and self._chunks[n][-1].success[-1])]
 
     def view(self, running: Sequence[int]) -> list[View]:
-        env_states = [self._chunks[n][-1].end if self._chunks[n] else self._firsts[n] for n in running]
-        return views_of(self._pool, self._config, [self._seeds[n] for n in running], env_states)
+        latest = {n: self._chunks[n][-1].end if self._chunks[n] else self._firsts[n] for n in running}
+        return views_of(self._pool, self._config, {n: (self._seeds[n], latest[n]) for n in running})
 
     def outcomes(self) -> list[EpisodeOutcome]:
         flags = [np.concatenate([result.success for result in results]) for results in self._chunks]
@@ -239,11 +244,10 @@ class ManiSkillBatch:
         return paths.keys()
 
 
-def views_of(
-    pool: EnvPool, config: RenderConfig, seeds: Sequence[int], env_states: Sequence[EnvState]
-) -> list[View]:
+def views_of(pool: EnvPool, config: RenderConfig, episodes: Mapping[int, tuple[int, EnvState]]) -> list[View]:
     if config.obs_spec.cameras:
-        return pool.view(config, seeds, env_states)
+        return pool.view(config, episodes)
     return [
-        View(flatten(each.observation), each.observation, instruction=each.instruction) for each in env_states
+        View(flatten(each.observation), each.observation, instruction=each.instruction)
+        for _, each in episodes.values()
     ]

@@ -51,6 +51,8 @@ class _Imports:
 
 
 class ProtocolSimulation:
+    steps_apart = True
+
     def __init__(self, workers: _Workers, settings: EvalSettings) -> None:
         self._workers, self._settings = workers, settings
         self._tasks: list[Task] = []

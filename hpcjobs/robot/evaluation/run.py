@@ -88,7 +88,9 @@ class _Player:
         source = find_policy(settings, self._candidates[place].path or None)
         with evaluator.loaded(source) as runner:
             if not self.journals:
-                plans = {each: evaluator.plan(source, each) for each in {split for _, split in self.parts}}
+                plans = {
+                    each: evaluator.plan(runner, source, each) for each in {split for _, split in self.parts}
+                }
                 whole, own = (sum(len(plans[each][n]) for _, each in self.parts) * settings.k for n in (0, 1))
                 evaluator.progress.total = own
                 if this_shard():  # `status` adds the shards up from this.

@@ -18,7 +18,7 @@ def check_setup(settings: EvalSettings, preflight: Preflight) -> None:
         evaluator.loaded(source) as runner,
     ):
         splits = [split for _, split in parts_of(settings, len(candidates))]
-        plans = {split: evaluator.plan(source, split) for split in set(splits)}
+        plans = {split: evaluator.plan(runner, source, split) for split in set(splits)}
         groups, own = plans[splits[-1]]
         shapes = {name: runner.dry_run(group) for name, group in {g.task.name: g for g in groups}.items()}
         h, size = shapes[groups[0].task.name]

@@ -46,6 +46,9 @@ class Batch(Protocol):
 class Simulation(Protocol):
     """The worker processes of one evaluation."""
 
+    steps_apart: bool
+    """Whether some episodes of a batch can take a step while the others wait."""
+
     def choose_tasks(self, trained_on: Sequence[str]) -> None:
         """Find the tasks, and refuse those that cannot work. It comes before the policy's slow loading."""
 

@@ -114,6 +114,7 @@ class CheckedPolicy:
         # Anything but a number is the policy's own business, such as a list of its past observations.
         history = getattr(policy, "history", None)
         self.history = max(1, int(history)) if isinstance(history, int | np.integer) else 1
+        self.overlap = getattr(policy, "overlap", None) is True
 
     def reset(self, observations: Sequence[Observation]) -> None:
         # This makes a policy that samples from the global generators repeatable after an interruption.

@@ -42,6 +42,7 @@ class _ServedPolicy:
     """`array_keys` name the mark, data, dtype and shape of an array in a message."""
 
     array_keys: tuple[Any, ...]
+    overlap = True
 
     def __init__(self, settings: EvalSettings) -> None:
         self._address, self._timeout = str(settings.policy), settings.server_timeout
@@ -180,25 +181,29 @@ class VlaEvalPolicy(_ServedPolicy):
     def __init__(self, settings: EvalSettings) -> None:
         super().__init__(settings)
         self._sent = 0
-        self._playing: list[ClientConnection] = []
+        self._playing: dict[int, ClientConnection] = {}
+        """By each episode's seed."""
         self._greet()
 
     def reset(self, observations: Sequence[Observation]) -> None:
-        for connection in self._playing:
+        for connection in self._playing.values():
             self._tell(connection, "episode_end", {})
         while len(self._connections) < len(observations):
             self._greet()
-        self._playing = self._connections[: len(observations)]
-        for connection, seen in zip(self._playing, observations, strict=True):
-            self._tell(connection, "episode_start", {"task": {"name": seen.task, "seed": seen.seed}})
+        self._playing = {seen.seed: self._connections[n] for n, seen in enumerate(observations)}
+        for seen in observations:
+            self._tell(
+                self._playing[seen.seed], "episode_start", {"task": {"name": seen.task, "seed": seen.seed}}
+            )
 
     def act(self, observations: Sequence[Observation]) -> Array:
+        connections = [self._playing[seen.seed] for seen in observations]
         asked = {
-            number: self._tell(self._playing[number], "observation", message_of(self._keys, observation))
+            number: self._tell(connections[number], "observation", message_of(self._keys, observation))
             for number, observation in enumerate(observations)
             if not observation.done
         }
-        replies = {number: self._reply(self._playing[number], "action", seq) for number, seq in asked.items()}
+        replies = {number: self._reply(connections[number], "action", seq) for number, seq in asked.items()}
         return self._chunks(replies, len(observations))
 
     def _greet(self) -> None:
