@@ -16,8 +16,9 @@ def test_frames_equal_lavapipes_whatever_a_program_does_to_its_scene(lavapipe, t
         found[case]["last is plain"] for case in ("make_glass", "add_a_spot_light", "another shader pack")
     )
     assert [line for line in output.splitlines() if "plain lavapipe" in line] == [
-        f"PickCube-v1 is drawn by plain lavapipe: the fast path cannot draw {obstacle}"
+        f"plain lavapipe draws frames of PickCube-v1: the fast path cannot draw {obstacle}"
         for obstacle in (
+            "an object from the inside",
             "a translucent object, scene-0_cube",
             "a spot light or an area light",
             "with the shader pack default",

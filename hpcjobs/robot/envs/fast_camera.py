@@ -22,6 +22,7 @@ Frame: TypeAlias = dict[str, Array]
 COLOUR, POSITION = "Color", "PositionSegmentation"
 
 _TEXTURES = [f"{name}_texture" for name in ("base_color", "emission", "metallic", "normal", "roughness")]
+_MAX_BACK_SHARE = 0.001
 # SAPIEN gives positions in millimetres, with y up and z towards the viewer.
 _TO_MILLIMETRES = np.array([[1000], [-1000], [-1000]], np.float32)
 
@@ -82,18 +83,19 @@ class FastCamera:
             return
         bodies = [body for body in shown if body.mesh]
         materials = np.array([values for body in bodies for values in _materials(body)], np.float32).T
-        first_materials = np.cumsum([0, *(len(body.materials) for body in bodies)])
-        ids = np.array([body.component.entity.per_scene_id for body in bodies])
         poses = np.array([body.component.entity_pose.to_transformation_matrix() for body in bodies])
-        for hits in cast(self._camera, meshes, extrinsic @ poses, self._depth.copy()):
-            surfaces = materials.take(first_materials[hits.meshes] + hits.parts, axis=1)
-            _paint(
-                frame[COLOUR],
-                hits.pixels,
-                shade(hits.points, hits.normals, surfaces, lighting, extrinsic),
-                255,
-            )
-            _paint(frame[POSITION], hits.pixels, hits.points * _TO_MILLIMETRES, ids[hits.meshes])
+        if not (hits := cast(self._camera, meshes, extrinsic @ poses, self._depth)):
+            return
+        # Some materials are drawn from behind and some are not, and SAPIEN does not tell which.
+        if hits.is_back.sum() > _MAX_BACK_SHARE * len(self._depth):
+            raise CannotDraw("an object from the inside")
+        first_materials = np.cumsum([0, *(len(body.materials) for body in bodies)])
+        surfaces = materials.take(first_materials[hits.meshes] + hits.parts, axis=1)
+        ids = np.array([body.component.entity.per_scene_id for body in bodies])
+        _paint(
+            frame[COLOUR], hits.pixels, shade(hits.points, hits.normals, surfaces, lighting, extrinsic), 255
+        )
+        _paint(frame[POSITION], hits.pixels, hits.points * _TO_MILLIMETRES, ids[hits.meshes])
 
 
 def _paint(picture: Array, pixels: Array, first_channels: Array, last_channel: Any) -> None:

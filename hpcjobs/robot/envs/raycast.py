@@ -14,10 +14,6 @@ import numpy as np
 
 from .tasks import Array
 
-# A ray goes on through this many back faces, which SAPIEN does not draw.
-_BACK_FACES = 8
-_PAST_A_FACE = 1e-6
-
 
 @dataclass(frozen=True)
 class Part:
@@ -72,13 +68,15 @@ class Hits:
     normals: Array
     meshes: Array
     parts: Array
+    is_back: Array
+    """Whether a triangle is seen from behind."""
 
 
-def cast(camera: Any, meshes: Sequence[Mesh], to_camera: Array, depth: Array) -> Iterator[Hits]:
-    """Yield where the meshes are nearer than `depth`, which has a value for each pixel, and update that.
+def cast(camera: Any, meshes: Sequence[Mesh], to_camera: Array, behind: Array) -> Hits | None:
+    """Return where the meshes are nearer than `behind`, which has a depth for each pixel. None is nowhere.
 
-    `to_camera` has a matrix for each mesh. Where a pixel comes twice, the later hit is the nearer.
-    All meshes are handled together where they can be, since numpy's calls take longer than the rays.
+    `to_camera` has a matrix for each mesh. They are handled together where they can be, since numpy's calls
+    take longer than the rays.
     """
     intrinsic = camera.get_intrinsic_matrix()
     numbers, directions = _grid(camera.width, camera.height, intrinsic.tobytes())
@@ -87,23 +85,20 @@ def cast(camera: Any, meshes: Sequence[Mesh], to_camera: Array, depth: Array) ->
         numbers[rows, columns].ravel() for columns, rows in _rectangles(boxes, camera.near, numbers.size)
     ]
     pixels, owners = np.concatenate(covered), np.arange(len(meshes)).repeat(list(map(len, covered)))
-    start = np.full(len(pixels), camera.near, np.float32)
-    for _ in range(_BACK_FACES):
-        if not len(pixels):
-            return
-        ahead = directions.take(pixels, axis=1)
-        found, is_back = _trace(meshes, to_camera, owners, ahead, start)
-        reached = start + found["tfar"]
-        (front,) = ((found["primID"] >= 0) & ~is_back).nonzero()
-        np.minimum.at(depth, pixels[front], reached[front])
-        shown = front[reached[front] == depth[pixels[front]]]
-        chosen = {name: values.take(shown) for name, values in found.items()}
-        normals = _normals(meshes, to_camera, owners[shown], chosen)
-        points = ahead.take(shown, axis=1) * reached[shown]
-        yield Hits(pixels[shown], points, normals, owners[shown], chosen["geomID"])
-        (back,) = is_back.nonzero()
-        back = back[reached[back] < depth[pixels[back]]]
-        pixels, owners, start = pixels[back], owners[back], reached[back] + _PAST_A_FACE
+    if not len(pixels):
+        return None
+    ahead = directions.take(pixels, axis=1)
+    found = _trace(meshes, to_camera, owners, ahead, camera.near)
+    depths, nearest = camera.near + found["tfar"], behind.copy()
+    (hit,) = (found["primID"] >= 0).nonzero()
+    np.minimum.at(nearest, pixels[hit], depths[hit])
+    shown = hit[depths[hit] == nearest[pixels[hit]]]
+    found = {name: values.take(shown) for name, values in found.items()}
+    points, normals = (
+        ahead.take(shown, axis=1) * depths[shown],
+        _normals(meshes, to_camera, owners[shown], found),
+    )
+    return Hits(pixels[shown], points, normals, owners[shown], found["geomID"], found["is_back"])
 
 
 @functools.lru_cache(maxsize=8)
@@ -130,19 +125,18 @@ def _rectangles(boxes: Array, near: float, limit: int) -> Iterator[tuple[slice, 
 
 @np.errstate(all="ignore")  # Embree leaves the normal of a miss unset.
 def _trace(
-    meshes: Sequence[Mesh], to_camera: Array, owners: Array, ahead: Array, start: Array
-) -> tuple[dict[str, Array], Array]:
-    """Follow each ray into its owner, from the depth `start`. Return the hits, and which are back faces."""
+    meshes: Sequence[Mesh], to_camera: Array, owners: Array, ahead: Array, near: float
+) -> dict[str, Array]:
+    """Follow each ray from the near plane into the mesh that `owners` names. Return Embree's arrays."""
     from_camera = to_camera[..., :3].transpose(0, 2, 1)
     eyes = from_camera @ -to_camera[..., 3:]
-    results, is_back = [], []
+    results = []
     for number, span in _spans(owners, len(meshes)):
         directions = from_camera[number] @ ahead[:, span]
-        origins = eyes[number] + start[span] * directions
-        results.append(meshes[number].scene.run(origins.T, directions.T, output=True))
-        is_back.append(dot(results[-1].pop("Ng").T, directions) > 0)
-    found = {name: np.concatenate([result[name] for result in results]) for name in results[0]}
-    return found, np.concatenate(is_back) & (found["primID"] >= 0)
+        hits = meshes[number].scene.run((eyes[number] + near * directions).T, directions.T, output=True)
+        hits["is_back"] = dot(hits.pop("Ng").T, directions) > 0
+        results.append(hits)
+    return {name: np.concatenate([hits[name] for hits in results]) for name in results[0]}
 
 
 def _normals(meshes: Sequence[Mesh], to_camera: Array, owners: Array, hits: dict[str, Array]) -> Array:

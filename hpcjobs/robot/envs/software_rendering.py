@@ -95,15 +95,15 @@ class SoftwareRendering:
         if share <= MAX_SHARE:
             return frame  # Not the plain one, or the result would depend on which frames were checked.
         warn(
-            f"{self._task_name} is drawn by plain lavapipe: in a checked frame of {name}, the fast path's "
-            f"{kind} differed in {share:.1%} of the pixels"
+            f"plain lavapipe draws {self._task_name} from now on: in a checked frame of {name}, "
+            f"the fast path's {kind} differed in {share:.1%} of the pixels"
         )
         self.differed = True
         return plain
 
     def _say_plain(self, reason: str) -> None:
         if reason not in self._reasons:
-            say(f"{self._task_name} is drawn by plain lavapipe: {reason}")
+            say(f"plain lavapipe draws frames of {self._task_name}: {reason}")
         self._reasons.add(reason)
 
 
