@@ -146,9 +146,7 @@ class EvalSettings:
     check_frames: bool = option(
         True, "stop if the frames clearly differ from the dataset's; on by default", identity="unless default"
     )
-    plain: bool = option(
-        False, "step through ManiSkill's own code: slower, with the same result", identity=False
-    )
+    plain: bool = option(False, "step and draw through ManiSkill's own code, which is slower", identity=False)
     group_batch_size: int = option(16, "groups stepped together", min=1, identity=False)
     workers: int = option(0, _WORKERS, min=0, identity=False)
     device: str = option("auto", "for the policy: auto, cpu, cuda or cuda:N", identity=False)

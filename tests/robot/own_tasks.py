@@ -94,3 +94,11 @@ class Watched(PushCubeEnv):
     def _get_obs_extra(self, info):
         self.looks += 1
         return {"looks": torch.tensor([self.looks])}
+
+
+@register_env("Peeking-v1", max_episode_steps=50)
+class Peeking(PushCubeEnv):
+    """It reads the last observation in the middle of a step."""
+
+    def _before_control_step(self):
+        self.last_joints = self._last_obs["agent"]["qpos"]

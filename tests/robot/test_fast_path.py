@@ -162,8 +162,10 @@ def test_a_users_task_under_a_known_name_is_judged_by_its_own_code(monkeypatch):
     assert heights[0] < 0.03 < heights[-1]
 
 
-@pytest.mark.parametrize(("name", "stays_fast"), [("Unseeded-v1", True), ("Watched-v1", False)])
-def test_a_check_raises_no_false_alarm_and_sees_an_observation_with_side_effects(name, stays_fast):
+@pytest.mark.parametrize(
+    ("name", "stays_fast"), [("Unseeded-v1", True), ("Watched-v1", False), ("Peeking-v1", False)]
+)
+def test_a_task_that_needs_the_plain_path_gets_it_with_no_alarm(name, stays_fast, capsys):
     import robot.own_tasks  # noqa: F401
 
     from hpcjobs.robot.envs.scene import Scene
@@ -172,7 +174,9 @@ def test_a_check_raises_no_false_alarm_and_sees_an_observation_with_side_effects
     scene = Scene(Task(name, "pd_ee_delta_pos"))
     scene.reset([Start(0)])
     scene.advance(np.zeros((1, 3, 4), np.float32))
-    assert scene.fast == stays_fast
+    assert (scene.fast, scene.differed) == (stays_fast, False)
+    said = capsys.readouterr().err
+    assert "warning" not in said and ("takes the plain path: in a trial" in said) != stays_fast
 
 
 def test_quaternions_round_as_maniskills_do():

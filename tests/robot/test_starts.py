@@ -53,7 +53,7 @@ def renamed(dataset, folder, name):
 )
 def test_what_a_task_keeps_outside_its_state_is_found(name, place):
     pytest.importorskip("robot.own_tasks")
-    from hpcjobs.robot.envs.scene import StartChecker
+    from hpcjobs.robot.envs.start_checker import StartChecker
     from hpcjobs.robot.envs.tasks import Task
 
     found = StartChecker(Task(name, "pd_joint_delta_pos")).outside_state

@@ -107,7 +107,8 @@ def _episodes(part: TaskDemos, progress: Progress) -> list[DemoEpisode]:
             if replayer is None:
                 with program.importing("mani_skill"):
                     from ..data.replay import Replayer
-                    from ..envs.scene import Scene, StartChecker
+                    from ..envs.scene import Scene
+                    from ..envs.start_checker import StartChecker
 
                 say(f"{demo.file} has no state observations: replaying it")
                 replayer = Replayer(Scene(part.task), StartChecker(part.task))

@@ -37,7 +37,7 @@ class FrameDrawer:
         for part in dataset:
             config = RenderConfig(part.task, self._spec, backend)
             drawn = self._draw_task(config, part.demos, progress)
-            if self._pool.any(EnvWorker.frames_differed, part.task):
+            if self._pool.any(EnvWorker.differed, part.task):
                 say(f"drawing all of {part.task.name} again, on the plain path")
                 progress.done -= len(drawn)
                 drawn = self._draw_task(replace(config, fast=False), part.demos, progress)

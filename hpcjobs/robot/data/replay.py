@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..envs.pool import REPLAY_SLOT, EnvWorker
-from ..envs.scene import Scene, StartChecker
+from ..envs.scene import Scene
+from ..envs.start_checker import StartChecker
 from ..envs.tasks import Array, EnvState, Task, flatten, row
 from ..program import InputError
 from .dataset import Demo, Trajectory, read_trajectory

@@ -15,7 +15,7 @@ from .maniskill import BaseAgent, BaseEnv, PlainScene
 from .reuse import Build, renew_physics, watch_build
 from .rules import RULES, has_rules
 from .shortcuts import NearThreshold, shortcuts
-from .tasks import Array, ChunkResult, EnvState, Start, Tree
+from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree
 
 
 class FastScene:
@@ -24,13 +24,12 @@ class FastScene:
     def __init__(self, built: PlainScene, build: Build) -> None:
         """Take ownership of `built`."""
         self._built, self._build, self._env = built, build, built.env
+        self.task, self.action_size = built.task, built.action_size
         self._info: Tree = {}
         self._observation: Tree | None = None
         # A task's own `step` and dense rewards may read the observation.
-        self._skips_observations = type(self._env).step is BaseEnv.step and self._env.reward_mode in (
-            "none",
-            "sparse",
-        )
+        is_stock = type(self._env).step is BaseEnv.step
+        self._skips_observations = is_stock and self._env.reward_mode in ("none", "sparse")
         self._take_over_controller()
 
     @torch.inference_mode()
@@ -39,7 +38,7 @@ class FastScene:
         if self._build.can_restore(self._env):
             self._build.restore(self._env)
             return self._built.reset(starts, rebuild=False)
-        with watch_build(self._built.task) as self._build:
+        with watch_build(self.task, to_restore=True) as self._build:
             env_states = self._built.reset(starts)
         self._take_over_controller()
         return env_states
@@ -148,6 +147,8 @@ def _initialize_episode(env: Any, seed: int) -> None:
 _STATELESS_MODES = ("pd_ee_delta_pos", "pd_ee_delta_pose", "pd_joint_delta_pos", "pd_joint_pos")
 
 
-def fast_scene(built: PlainScene, build: Build) -> FastScene:
-    is_ruled = has_rules(built.task.name, built.env) and built.env.control_mode in _STATELESS_MODES
+def fast_scene(task: Task) -> FastScene:
+    with watch_build(task, to_restore=True) as build:
+        built = PlainScene(task)
+    is_ruled = has_rules(task.name, built.env) and built.env.control_mode in _STATELESS_MODES
     return (RuledScene if is_ruled else FastScene)(built, build)

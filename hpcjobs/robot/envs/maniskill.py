@@ -202,6 +202,7 @@ class PlainScene:
             raise InputError(
                 f"{task.name} has no test of success, or has several robots. Leave it out with --tasks."
             )
+        self.action_size = int(self.env.single_action_space.shape[0])
 
     @torch.inference_mode()
     def reset(self, starts: Sequence[Start], rebuild: bool = True) -> list[EnvState]:

@@ -13,8 +13,9 @@ from ..data.dataset import Demo
 from ..program import InputError
 from .processes import SlotWorkers, WorkerProcess, fork_workers, fork_workers_after, map_in_order
 from .renderer import RenderConfig, Renderer
-from .scene import Scene, StartChecker
+from .scene import Scene
 from .software_rendering import SoftwareRendering
+from .start_checker import StartChecker
 from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree, View, flatten, map_leaves
 
 Request = TypeVar("Request")
@@ -95,16 +96,15 @@ class EnvWorker:
 
     def is_plain(self, task: Task) -> bool:
         scenes = (scene for slot, scene in self._scenes.items() if slot != REPLAY_SLOT)
-        return any(scene.task == task and not scene.fast for scene in scenes) or self.frames_differed(task)
-
-    def frames_differed(self, task: Task) -> bool:
-        return task.name in self._frames and self._frames[task.name].differed
+        return any(scene.task == task and not scene.fast for scene in scenes)
 
     def drew_fast(self, task: Task) -> bool:
         return task.name in self._frames and self._frames[task.name].was_fast
 
     def differed(self, task: Task) -> bool:
-        """Whether a check in one of the task's scenes has found the fast path to be wrong."""
+        """Whether a check in one of the task's scenes or cameras has found a fast path to be wrong."""
+        if task.name in self._frames and self._frames[task.name].differed:
+            return True
         return any(scene.task == task and scene.differed for scene in self._scenes.values())
 
     def outside_state(self, task: Task) -> list[str]:
@@ -160,7 +160,9 @@ class EnvPool:
     heartbeat: Callable[[], None] = touch_progress
     """Called after each reply, because a large batch can take longer than the watchdog waits."""
     plain: set[str] = field(default_factory=set)
-    """The tasks that must take the plain path. RL keeps its own list, with its checkpoints."""
+    """The tasks whose physics must take the plain path. RL keeps its own list, with its checkpoints."""
+    distrusted: set[str] = field(default_factory=set)
+    """Those of them whose frames must too: a check has failed, or the user asked for it."""
 
     def call(
         self,
@@ -208,11 +210,17 @@ class EnvPool:
 
     def falls_back(self, task: Task) -> bool:
         """Return whether a scene or a camera has just left the fast path. If so, the whole task does."""
-        if task.name in self.plain:
-            return False
-        if self.any(EnvWorker.is_plain, task):
+        if task.name not in self.distrusted and self.any(EnvWorker.differed, task):
+            self.distrust([task.name])
+            return True
+        if task.name not in self.plain and self.any(EnvWorker.is_plain, task):
             self.plain.add(task.name)
-        return task.name in self.plain
+            return True
+        return False
+
+    def distrust(self, names: Collection[str]) -> None:
+        self.plain.update(names)
+        self.distrusted.update(names)
 
     def action_size(self) -> int:
         """Return the size of an action in the task that was reset last."""

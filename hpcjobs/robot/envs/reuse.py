@@ -46,8 +46,8 @@ class Build:
 
 
 @contextmanager
-def watch_build(task: Task) -> Iterator[Build]:
-    """Yield the record of the scene that is built, or rebuilt, in this block."""
+def watch_build(task: Task, to_restore: bool = False) -> Iterator[Build]:
+    """Yield the record of the scene that this block builds. By default it has only `is_random`."""
     build, kind = Build(), maniskill.task_class(task)
     begin, finish, assign = kind._reconfigure, kind._after_reconfigure, kind.__setattr__
     assigned: set[str] = set()
@@ -61,7 +61,8 @@ def watch_build(task: Task) -> Iterator[Build]:
     def after_reconfigure(env: Any, options: Any) -> None:
         finish(env, options)
         build.is_random = _generators(env) != before.pop()
-        build.record(env, assigned)
+        if to_restore:
+            build.record(env, assigned)
 
     def set_attribute(env: Any, name: str, value: Any) -> None:
         assigned.add(name)

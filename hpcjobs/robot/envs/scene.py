@@ -1,33 +1,31 @@
-"""A scene picks the fast or the plain path and checks one against the other. `StartChecker` vets starts."""
+"""A scene picks the fast or the plain path and checks one against the other."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing
 from dataclasses import is_dataclass
+from operator import methodcaller
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
 
 from ...training.progress import say, warn
-from ..data.dataset import Demo
+from ..program import first_line
 from . import maniskill
-from .fast import FastScene, fast_scene
+from .fast import FastScene, RuledScene, fast_scene
 from .maniskill import BatchedScene, PlainScene
-from .reuse import watch_build
 from .rules import has_rules
 from .tasks import CHECK_EVERY, Array, ChunkResult, EnvState, Start, Task, Tree
 
 Reply = TypeVar("Reply")
 
-# With 12 seeds, a goal that has two possible values goes unnoticed once in 2,000 tasks.
-_SEEDS = range(12)
-_TOLERANCE = 1e-3
-# BaseEnv's own records of the last reset.
-_BOOKKEEPING = ("_main_seed", "_episode_seed", "_last_obs")
+_TRIED: dict[tuple[str, type], str | None] = {}
 
 
 class _Implementation(Protocol):
+    action_size: int
+
     def reset(self, starts: Sequence[Start]) -> list[EnvState]: ...
 
     def restore(self, states: Sequence[Tree]) -> list[EnvState]: ...
@@ -48,23 +46,22 @@ class Scene:
         self.size = size
         self._episodes = 0
         self._reference: PlainScene | None = None
-        if backend == "physx_cpu":
-            with watch_build(task) as build:
-                built = PlainScene(task, size)
-        else:
-            built = BatchedScene(task, size, backend)
-        self.action_size = int(built.env.single_action_space.shape[0])
-        if fast and (reason := maniskill.untested_version()):
-            say(f"{task.name} takes the plain path: {reason}")
-            fast = False
-        self.fast = fast
         self.differed = False
         """Whether a check found a difference. If so, the unchecked episodes so far must be discarded."""
-        self._path: _Implementation = built
-        if isinstance(built, BatchedScene):
-            built.lean = fast and has_rules(task.name, built.env)
-        elif fast:
-            self._path = fast_scene(built, build)
+        reason = maniskill.untested_version() if fast else None
+        self._path: _Implementation
+        if backend != "physx_cpu":
+            self._path = built = BatchedScene(task, size, backend)
+            built.lean = fast and not reason and has_rules(task.name, built.env)
+        elif fast and not reason:
+            self._path = fast_scene(task)
+            reason = _why_unfit(self._path)
+        if backend == "physx_cpu" and (reason or not fast):
+            self._path = PlainScene(task, size)
+        if reason:
+            say(f"{task.name} takes the plain path: {reason}")
+        self.fast = fast and not reason
+        self.action_size = self._path.action_size
 
     def reset(self, starts: Sequence[Start], check: bool | None = None) -> list[EnvState]:
         """Start new episodes.
@@ -98,14 +95,11 @@ class Scene:
     def _call_and_compare(self, call: Callable[[_Implementation], Reply]) -> Reply:
         if self._reference is None:
             return call(self._path)
-        # A task may draw from the global generators, and both paths must then get the same numbers.
-        with _generators_kept():
-            reply = call(self._path)
-        truth = call(self._reference)
-        if (place := next(differences(reply, truth), None)) is not None:
+        truth, place = _on_both(call, self._path, self._reference)
+        if place is not None:
             warn(
                 f"{self.task.name} takes the plain path: the fast one differed from it in a "
-                f"checked episode, at {place or 'the reply'}"
+                f"checked episode, at {place}"
             )
             self._path.close()
             self._path, self._reference = self._reference, None
@@ -118,13 +112,46 @@ class Scene:
             self._reference = None
 
 
-@contextmanager
-def _generators_kept() -> Iterator[None]:
+def _on_both(
+    call: Callable[[_Implementation], Reply], fast: _Implementation, plain: _Implementation
+) -> tuple[Reply, str | None]:
+    """Return the plain path's reply, and the first place where that of the fast one differs."""
+    # A task may draw from the global generators, and both paths must then get the same numbers.
     pythons, numpys = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[]):
-        yield
+        reply = call(fast)
     random.setstate(pythons)
     np.random.set_state(numpys)
+    truth = call(plain)
+    return truth, next((place or "the reply" for place in differences(reply, truth)), None)
+
+
+def _why_unfit(fast: FastScene) -> str | None:
+    """Try a task out, once in each process.
+
+    Some need the plain path, as when observing one changes it. That is no fault, and it should not come to
+    light as a failed check.
+    """
+    if isinstance(fast, RuledScene):
+        return None
+    key = repr(fast.task), maniskill.task_class(fast.task)
+    if key not in _TRIED:
+        with closing(PlainScene(fast.task)) as plain:
+            _TRIED[key] = _try_out(fast, plain)
+    return _TRIED[key]
+
+
+def _try_out(fast: FastScene, plain: PlainScene) -> str | None:
+    actions = np.random.default_rng(0).uniform(-1, 1, (1, 3, fast.action_size)).astype(np.float32)
+    for seed in range(2):
+        for call in (methodcaller("reset", [Start(seed)]), methodcaller("advance", actions, False, False)):
+            try:
+                _, place = _on_both(call, fast, plain)
+            except Exception as error:  # If it is the task's own, the plain path will raise it again.
+                return f"in a trial, the fast one raised {type(error).__name__}: {first_line(error)}"
+            if place is not None:
+                return f"in a trial, the fast one differed at {place}"
+    return None
 
 
 def differences(one: Any, other: Any, place: str = "") -> Iterator[str]:
@@ -150,79 +177,3 @@ def differences(one: Any, other: Any, place: str = "") -> Iterator[str]:
 def _bits(leaf: Any) -> tuple[object, ...]:
     array = np.asarray(leaf)
     return array.dtype, array.shape, array.tobytes()
-
-
-class StartChecker:
-    """Decides whether a demonstration's start can be reproduced exactly.
-
-    ManiSkill's state holds poses, velocities and joints. Some tasks keep more: PlugCharger its goal, and
-    PegInsertionSide the size of its peg. Restoring one start's state after another seed's reset would mix the
-    two starts.
-    """
-
-    def __init__(self, task: Task) -> None:
-        with watch_build(task) as self._build:
-            self._scene = PlainScene(task)
-        is_known = has_rules(task.name, self._scene.env) and not maniskill.untested_version()
-        self.outside_state = [] if is_known else self._find_outside_state()
-        """What a seed decides and a state does not restore, such as "observation.extra.peg_half_size"."""
-
-    def can_reproduce(self, demo: Demo) -> bool:
-        if not self.outside_state:
-            return demo.restorable
-        if not demo.seeded or demo.start.state is None:
-            return demo.seeded
-        # A recording made on a GPU, for one, has a seed that gives another start on the CPU.
-        (own,) = self._scene.reset([Start(demo.start.seed)])
-        return not _differing_places(self._objects(own.state), self._objects(demo.start.state))
-
-    def _objects(self, state: Tree) -> Tree:
-        """Return the poses of all but the robot, because a file replayed by ManiSkill starts a step late."""
-        robot = self._scene.env.agent.robot.name
-        poses = {name: values[:7] for name, values in state.get("actors", {}).items()}
-        return poses | {
-            name: values for name, values in state.get("articulations", {}).items() if name != robot
-        }
-
-    @torch.inference_mode()
-    def _find_outside_state(self) -> list[str]:
-        scene, env = self._scene, self._scene.env
-        state = scene.reset([Start(_SEEDS[0])])[0].state
-        seen = []
-        for seed in _SEEDS:
-            (env_state,) = scene.reset([Start(seed, state)])
-            parts = {"observation": env_state.observation, "instruction": env_state.instruction}
-            attributes = {name: value for name, value in vars(env).items() if name not in _BOOKKEEPING}
-            seen.append(dict(_values({**parts, "info": env.get_info(), **attributes})))
-        places = list(
-            dict.fromkeys(place for other in seen[1:] for place in _differing_places(seen[0], other))
-        )
-        if self._build.is_random:
-            places.append("the objects that it builds")
-        return places
-
-
-def _values(thing: Any, place: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield a copy of each number, string and array in `thing` with its path. Other objects are skipped."""
-    if isinstance(thing, dict | list | tuple):
-        for key, value in thing.items() if isinstance(thing, dict) else enumerate(thing):
-            yield from _values(value, f"{place}.{key}".lstrip("."))
-    elif isinstance(thing, maniskill.Pose | maniskill.sapien.Pose):
-        yield from _values({"p": thing.p, "q": thing.q}, place)
-    elif isinstance(thing, torch.Tensor):
-        yield place, thing.cpu().numpy().copy()
-    elif isinstance(thing, np.ndarray | np.generic | int | float | str):
-        yield place, np.array(thing)
-
-
-def _differing_places(one: Any, other: Any) -> list[str]:
-    ones, others = dict(_values(one)), dict(_values(other))
-    return [place for place in ones | others if not _is_close(ones.get(place), others.get(place))]
-
-
-def _is_close(one: Any, other: Any) -> bool:
-    if one is None or other is None or one.shape != other.shape:
-        return False
-    if one.dtype.kind == other.dtype.kind == "f":
-        return np.allclose(one, other, rtol=0, atol=_TOLERANCE, equal_nan=True)
-    return np.array_equal(one, other)

@@ -72,7 +72,7 @@ class ManiSkillSimulation:
         maniskill.check_sim_backend(settings.sim_backend)
         self._asked_renderer = check_render_backend(settings.render_backend)
         if settings.plain:
-            self.pool.plain.update(part.task.name for part in parts)
+            self.pool.distrust([part.task.name for part in parts])
 
     def prepare(self, policy: CheckedPolicy) -> None:
         mode = policy.control_mode = self._control_mode(policy)
@@ -107,7 +107,7 @@ class ManiSkillSimulation:
         return self.pool.falls_back(task)
 
     def resume(self, fallen_back: Collection[str]) -> None:
-        self.pool.plain.update(fallen_back)
+        self.pool.distrust(fallen_back)
 
     def recipe(self) -> dict[str, Any]:
         return {
@@ -118,15 +118,16 @@ class ManiSkillSimulation:
         }
 
     def meta(self) -> dict[str, Any]:
-        fast = [part.task for part in self.dataset if part.task.name not in self.pool.plain]
+        pool, tasks = self.pool, [part.task for part in self.dataset]
+        trusted = [task for task in tasks if task.name not in pool.distrusted]
         return {
             **self._meta,
-            "fast_path": [task.name for task in fast],
-            "fast_frames": [task.name for task in fast if self.pool.any(EnvWorker.drew_fast, task)],
+            "fast_path": [task.name for task in tasks if task.name not in pool.plain],
+            "fast_frames": [task.name for task in trusted if pool.any(EnvWorker.drew_fast, task)],
         }
 
     def render_config(self, task: Task) -> RenderConfig:
-        return RenderConfig(task, self._spec, self._render_backend, task.name not in self.pool.plain)
+        return RenderConfig(task, self._spec, self._render_backend, task.name not in self.pool.distrusted)
 
     def can_reproduce(self, task: Task, demo: Demo) -> bool:
         return task.name not in self._altered and self.pool.can_reproduce(task, demo)
