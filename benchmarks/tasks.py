@@ -28,6 +28,8 @@ MODES = ("pd_ee_delta_pose", "pd_joint_delta_pos")
 MAX_STEPS = 100
 # The peer plays every tenth start without rebuilds, and every twentieth with them.
 THINNING = 10
+# It draws noise from a generator that ManiSkill's loop leaves unseeded, so `--plain` is its reference.
+UNSEEDED = ("SO100GraspCube-v1",)
 OWN_TASK = "LiftCubeHigh-v1"
 
 
@@ -75,6 +77,9 @@ def measure(task: Task, policy: RandomPolicy, episodes: int, scratch: Path) -> f
     peer = apart(one_core(), play_on_cpu, groups[::THINNING], policy, Loop(rebuild=False))
     rebuilt = apart(one_core(), play_on_cpu, groups[:: -2 * THINNING], policy, Loop(freeze=True))
     same = agreeing(ours.records[:: -2 * THINNING], rebuilt.outcomes, OUTCOME)
+    if task.name in UNSEEDED:
+        plain = apart(one_core(), timed_evaluation, scratch, [task.name], episodes, *flags, "--plain")
+        same = agreeing(ours.records[:: -2 * THINNING], plain.records[:: -2 * THINNING], OUTCOME)
     costs = ours.cpu_seconds / episodes, peer.cpu_seconds / len(peer.outcomes)
     print(
         f"{task.name:36}{1000 * costs[0]:7.0f}{1000 * costs[1]:7.0f}{costs[1] / costs[0]:7.2f}x"

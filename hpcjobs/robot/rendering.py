@@ -9,6 +9,6 @@ from .envs.software_rendering import SoftwareRendering
 __all__ = ["make"]
 
 
-def make(env_id: str, **kwargs: Any) -> Any:
-    """Return `gymnasium.make(env_id, **kwargs)`. If it draws on the CPU, its cameras are lit and fast."""
-    return SoftwareRendering(env_id).build(lambda: gymnasium.make(env_id, **kwargs))
+def make(id: str, **kwargs: Any) -> Any:
+    """Return `gymnasium.make(id, **kwargs)`. If it draws on the CPU, its cameras are lit and fast."""
+    return SoftwareRendering(id).build(lambda: gymnasium.make(id, **kwargs))

@@ -1,9 +1,10 @@
-"""Saves what ManiSkill's own loop observes on PickCube after one chunk of the Spy policy's actions."""
+"""Saves what ManiSkill's own loop observes on a task after one chunk of the Spy policy's actions."""
 
 import sys
 
 import gymnasium
 import numpy as np
+import robot.own_tasks  # noqa: F401
 import sapien
 from mani_skill.utils.wrappers import FlattenRGBDObservationWrapper
 
@@ -11,9 +12,9 @@ from hpcjobs import lighting
 
 if __name__ == "__main__":
     lighting.repair(sapien)
-    obs_mode, seed, width, height, out = sys.argv[1:]
+    task, obs_mode, seed, width, height, out = sys.argv[1:]
     env = gymnasium.make(
-        "PickCube-v1",
+        task,
         obs_mode=obs_mode,
         control_mode="pd_ee_delta_pos",
         render_backend="cpu",

@@ -6,6 +6,7 @@ import torch
 from mani_skill.envs.tasks.tabletop.push_cube import PushCubeEnv
 from mani_skill.utils.building import actors
 from mani_skill.utils.registration import register_env
+from mani_skill.utils.sapien_utils import look_at
 from robot.policies import Sighted as Sighted
 from robot.policies import Spy as Spy
 
@@ -102,3 +103,77 @@ class Peeking(PushCubeEnv):
 
     def _before_control_step(self):
         self.last_joints = self._last_obs["agent"]["qpos"]
+
+
+@register_env("Lopsided-v1", max_episode_steps=50)
+class Lopsided(PushCubeEnv):
+    """One episode changes the robot's joints, and another its controller and an object of the task's own."""
+
+    def _load_scene(self, options):
+        super()._load_scene(options)
+        self.latch = Latch()
+
+    def _initialize_episode(self, env_idx, options):
+        super()._initialize_episode(env_idx, options)
+        if self._episode_seed[0] == 2:
+            self.agent.robot.active_joints[1]._objs[0].armature = [0.5]
+        if self._episode_seed[0] == 4:
+            self.agent.controller.controllers["arm"].action_space_high *= 0.5
+            self.latch.is_shut = True
+
+    def evaluate(self):
+        return {"success": torch.tensor([self.latch.is_shut])}
+
+
+class Latch:
+    is_shut = False
+
+
+@register_env("Chosen-v1", max_episode_steps=50)
+class Chosen(PushCubeEnv):
+    """The seed decides its cube, with no random number."""
+
+    def _load_scene(self, options):
+        self.cube_half_size = 0.04 if self._episode_seed[0] == 4 else 0.02
+        super()._load_scene(options)
+
+
+@register_env("Windy-v1", max_episode_steps=50)
+class Windy(PushCubeEnv):
+    def _before_control_step(self):
+        self.obj.set_linear_velocity(torch.randn(3) + np.random.normal())
+
+
+@register_env("Moody-v1", max_episode_steps=50)
+class Moody(PushCubeEnv):
+    """It changes its looks in every way, and some changes outlast an episode unless the scene is rebuilt."""
+
+    def _initialize_episode(self, env_idx, options):
+        super()._initialize_episode(env_idx, options)
+        self.scene.add_point_light([0, 0, 0.5], [0.2, 0, 0])
+        self._sensors["base_camera"].camera.set_local_pose(look_at([0.3, 0.1, 0.5], [0, 0, 0]).sp)
+
+    def evaluate(self):
+        if self.elapsed_steps == 0:
+            self.obj.set_pose(sapien.Pose([0.1, 0.1, 0.02]))
+        if self.elapsed_steps == 5:
+            self.obj.set_pose(sapien.Pose([0.1, -0.1, 0.02]))
+            self.goal_region.hide_visual()
+            self.scene.set_ambient_light([0.1, 0.4, 0.1])
+        return super().evaluate()
+
+
+@register_env("Staged-v1", max_episode_steps=50)
+class Staged(PushCubeEnv):
+    """Its reward counts the steps, and its test of success reads that."""
+
+    def _initialize_episode(self, env_idx, options):
+        super()._initialize_episode(env_idx, options)
+        self.stage = torch.zeros(1)
+
+    def compute_dense_reward(self, obs, action, info):
+        self.stage[0] += 1
+        return self.stage
+
+    def evaluate(self):
+        return {"success": self.stage > 1}

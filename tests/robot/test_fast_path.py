@@ -128,16 +128,20 @@ def test_the_comparison_sees_one_bit_a_type_and_an_order():
         ("PokeCube-v1", "pd_joint_delta_pos"),
         ("PushT-v1", "pd_ee_delta_pose"),
         ("PickCubeSO100-v1", "pd_joint_delta_pos"),
+        ("SO100GraspCube-v1", "pd_joint_delta_pos"),  # It observes its controller's target.
         ("RotateValveLevel0-v1", "pd_joint_delta_pos"),
         ("Forgetful-v1", "pd_ee_delta_pos"),
         ("Floating-v1", "pd_joint_delta_pos"),
+        ("Lopsided-v1", "pd_joint_delta_pos"),
+        ("Chosen-v1", "pd_joint_delta_pos"),
+        ("Windy-v1", "pd_joint_delta_pos"),
     ],
 )
 def test_a_task_without_rules_equals_the_plain_path(name, mode):
     import robot.own_tasks  # noqa: F401
 
     pair, generator = Pair(name, mode), np.random.default_rng(0)
-    for seed in range(3):
+    for seed in range(2, 6):  # A scene is tried with 0 and 1.
         pair.reset(seed)
         for keep_states in (False, True):
             pair.advance(generator.normal(size=(6, pair.fast.action_size)), keep_states=keep_states)
@@ -177,6 +181,14 @@ def test_a_task_that_needs_the_plain_path_gets_it_with_no_alarm(name, stays_fast
     assert (scene.fast, scene.differed) == (stays_fast, False)
     said = capsys.readouterr().err
     assert "warning" not in said and ("takes the plain path: in a trial" in said) != stays_fast
+
+
+def test_a_reward_that_advances_the_task_is_computed():
+    import robot.own_tasks  # noqa: F401
+
+    pair = Pair("Staged-v1")
+    pair.reset(0)
+    assert pair.advance(np.zeros((3, 4))).success.tolist() == [False, False, True]
 
 
 def test_quaternions_round_as_maniskills_do():

@@ -31,12 +31,30 @@ def test_a_policy_sees_what_maniskill_itself_would_show(evaluate, lavapipe, tmp_
     assert (width, height) == ((64, 48) if obs_mode == "rgb" else (128, 128))
     seed = read_json(tmp_path / "result.json")["_episodes"][0]["start_seed"]
     Program(
-        "robot.look_with_maniskill", obs_mode, seed, width, height, tmp_path / "own.npz", env=lavapipe
+        "robot.look_with_maniskill",
+        "PickCube-v1",
+        obs_mode,
+        seed,
+        width,
+        height,
+        tmp_path / "own.npz",
+        env=lavapipe,
     ).wait()
     own = np.load(tmp_path / "own.npz")
     assert colours.has_floor(own["rgb"], colours.LIT_FLOOR)
     assert np.abs(seen.images["base_camera"].astype(int) - own["rgb"]).mean() < 0.1
     np.testing.assert_array_equal(seen.state, own["state"])
+
+
+def test_a_policy_sees_how_a_users_task_changes_its_looks(evaluate, lavapipe, tmp_path):
+    values = {"tasks": "Moody", "dataset": None, "checkpoint": None, "group_batch_size": 1, "workers": 1}
+    evaluate(policy="own_tasks:Sighted", **values, env={"SPY": tmp_path / "spy", **lavapipe}).wait()
+    result, seen = read_json(tmp_path / "result.json"), spied(tmp_path / "spy", "act")[-1][0]
+    assert result["_meta"]["fast_frames"] == ["Moody-v1"]
+    words = "Moody-v1", "rgb", result["_episodes"][1]["start_seed"], 64, 48, tmp_path / "own.npz"
+    Program("robot.look_with_maniskill", *words, env=lavapipe).wait()
+    gaps = abs(seen.images["base_camera"].astype(int) - np.load(tmp_path / "own.npz")["rgb"])
+    assert (gaps > 8).any(axis=2).sum() <= 2
 
 
 def test_the_example_in_the_manual_works(evaluate, tmp_path):

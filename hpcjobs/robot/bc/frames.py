@@ -15,7 +15,7 @@ from ..data.replay import replay_states
 from ..envs import maniskill
 from ..envs.pool import EnvPool, EnvWorker, start_pool
 from ..envs.processes import worker_count
-from ..envs.renderer import RenderConfig, open_renderer
+from ..envs.renderer import DrawRequest, RenderConfig, open_renderer
 from ..envs.tasks import Array, ObservationSpec, state_digest
 from ..program import make_folder
 from .examples import DemoEpisode, checked_episodes
@@ -80,7 +80,10 @@ def _draw(worker: EnvWorker, request: tuple[RenderConfig, Demo, Path]) -> tuple[
     path = folder / f"{hashlib.sha256(key.encode() + trajectory.actions.tobytes()).hexdigest()}.npz"
     if not path.exists():
         env_states = replay_states(worker, (config.task, demo))[: demo.steps]
-        views = [worker.view((config, 0, demo.start.seed, env_state)) for env_state in env_states]
+        views = [
+            worker.view((config, 0, DrawRequest(demo.start.seed, trajectory.actions[:step], env_state)))
+            for step, env_state in enumerate(env_states)
+        ]
         pictures = [np.concatenate(list(view.images.values()), axis=2) for view in views]
         with atomic_path(path) as draft, draft.open("wb") as file:
             np.savez(file, states=[view.state for view in views], pictures=pictures)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from .maniskill import sapien
+from .maniskill import is_stock, sapien
 from .quaternions import Quaternion, conjugate, from_angles, product, rotate, standard
 from .tasks import Array
 
@@ -15,12 +15,11 @@ Controller: TypeAlias = Callable[[Array], None]
 
 _ONE = np.float32(1)
 _IK_ITERATIONS = 100
-_STOCK = "mani_skill.agents.controllers."
 
 
 def fast_controller(stock: Any) -> Controller:
     """Return a controller that does what `stock` does. A part that has no fast form keeps its own code."""
-    kind = type(stock).__name__ if type(stock).__module__.startswith(_STOCK) else None
+    kind = type(stock).__name__ if is_stock(stock) else None
     if kind == "CombinedController":
         return _Combined(stock)
     if (
@@ -47,7 +46,7 @@ class _Combined:
 
 class _JointPos:
     def __init__(self, stock: Any) -> None:
-        self._config, self._robot = stock.config, stock.articulation._objs[0]
+        self._stock, self._config, self._robot = stock, stock.config, stock.articulation._objs[0]
         self._joints: Array = stock.active_joint_indices.numpy()
         self._setters = [joint._objs[0].set_drive_target for joint in stock.joints]
         self._is_normalized = stock._normalize_action
@@ -63,6 +62,9 @@ class _JointPos:
         targets = self._targets(self._scaled(action) if self._is_normalized else action)
         for set_target, target in zip(self._setters, targets.tolist(), strict=True):
             set_target(target)
+        self._stock._target_qpos = torch.from_numpy(
+            targets.astype(np.float32)[None]
+        )  # Some tasks observe it.
 
     def _scaled(self, action: Array) -> Array:
         scaled: Array = self._middle + self._reach * np.minimum(np.maximum(action, -_ONE), _ONE)

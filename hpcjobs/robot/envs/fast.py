@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from . import maniskill
 from .controllers import fast_controller
 from .maniskill import BaseAgent, BaseEnv, PlainScene
 from .reuse import Build, renew_physics, watch_build
@@ -37,9 +38,10 @@ class FastScene:
     def reset(self, starts: Sequence[Start]) -> list[EnvState]:
         if self._build.can_restore(self._env):
             self._build.restore(self._env)
-            return self._built.reset(starts, rebuild=False)
-        with watch_build(self.task, to_restore=True) as self._build:
-            env_states = self._built.reset(starts)
+            env_states = self._built.reset(starts, rebuild=False)
+        else:
+            with watch_build(self.task, to_restore=True) as self._build:
+                env_states = self._built.reset(starts)
         self._take_over_controller()
         return env_states
 
@@ -47,6 +49,7 @@ class FastScene:
         return self._built.restore(states)
 
     @torch.inference_mode()
+    @maniskill.headless()
     @shortcuts()
     def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
         (chunk,) = np.array(chunks, dtype=np.float32)

@@ -1,17 +1,23 @@
 """Builds ManiSkill environments without Vulkan or prompts, and steps them through ManiSkill's own code."""
 
+import ast
 import functools
+import inspect
+import logging
 import os
 import pkgutil
+import random
 import re
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 from unittest import mock
 
+import numpy as np
 import torch
 
 from ... import lighting
@@ -28,6 +34,7 @@ with warnings.catch_warnings():
     from mani_skill.agents.base_agent import BaseAgent as BaseAgent
     from mani_skill.agents.robots.panda import Panda as Panda
     from mani_skill.envs.sapien_env import BaseEnv as BaseEnv
+    from mani_skill.envs.scene import ManiSkillScene
     from mani_skill.sensors.camera import Camera as Camera
     from mani_skill.utils import download_asset
     from mani_skill.utils.geometry import rotation_conversions as rotation_conversions
@@ -37,13 +44,26 @@ with warnings.catch_warnings():
     from mani_skill.utils.structs import Articulation as Articulation
     from mani_skill.utils.structs import Pose as Pose
 
+Patch: TypeAlias = tuple[Any, str, Any]
+"""An owner, the name of one of its attributes, and another value for that."""
+
 VERSION: str = mani_skill.__version__
 SAPIEN_VERSION: str = sapien.__version__
 # The fast paths use private parts of both, and the tests compare them with the plain path in these versions.
 _TESTED_VERSIONS = {"ManiSkill": "3.0.1", "SAPIEN": "3.0.3"}
 
-# Several of ManiSkill's own tasks would log this harmless line at every episode.
-logger.addFilter(lambda record: not record.getMessage().startswith("No initial pose set"))
+_logged: set[str] = set()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """ManiSkill repeats its warnings for each scene, and several of its own tasks give this harmless one."""
+    message = record.getMessage()
+    is_news = message not in _logged and not message.startswith("No initial pose set")
+    _logged.add(message)
+    return is_news
+
+
+logger.addFilter(_is_news)
 
 _MODULES_WITH_MATERIALS = (
     "sapien.render",
@@ -51,6 +71,8 @@ _MODULES_WITH_MATERIALS = (
     "sapien.wrapper.urdf_loader",
     "mani_skill.utils.building._mjcf_loader",
 )
+_LIGHTS = ("set_ambient_light", "add_point_light", "add_directional_light", "add_spot_light")
+_clear = BaseEnv._clear
 _find_component = sapien.Entity.find_component_by_type
 
 _PHYSX_RELEASES = "https://github.com/sapien-sim/physx-precompiled/releases/download"
@@ -76,19 +98,73 @@ def _component_or_null(entity: Any, kind: type) -> Any:
     return _NullVisual() if kind is sapien.render.RenderBodyComponent else _find_component(entity, kind)
 
 
+class _NullSensors(dict[str, Any]):
+    def __missing__(self, name: str) -> _NullVisual:
+        return _NullVisual()
+
+
+def _clear_with_null_sensors(env: Any) -> None:
+    _clear(env)
+    env._sensors = _NullSensors()
+
+
+_HEADLESS: list[Patch] = [
+    *product(
+        map(pkgutil.resolve_name, _MODULES_WITH_MATERIALS),
+        ("RenderMaterial", "RenderTexture2D"),
+        [_NullVisual],
+    ),
+    *product([ManiSkillScene], _LIGHTS, [_NullVisual]),
+    (sapien.Entity, "find_component_by_type", _component_or_null),
+    (BaseEnv, "_clear", _clear_with_null_sensors),
+]
+
+
+@contextmanager
+def patched(patches: Sequence[Patch]) -> Iterator[None]:
+    """Like `mock.patch.object` for each, which would take as long as a step."""
+    originals = [(owner, name, vars(owner)[name]) for owner, name, _ in patches]
+    for patch in patches:
+        setattr(*patch)
+    try:
+        yield
+    finally:
+        for original in originals:
+            setattr(*original)
+
+
 @contextmanager
 def headless() -> Iterator[None]:
-    """With `render_backend="none"` ManiSkill still makes materials, and making one opens a Vulkan device."""
-    with ExitStack() as patches:
-        for module, name in product(_MODULES_WITH_MATERIALS, ("RenderMaterial", "RenderTexture2D")):
-            # Python 3.10's mock.patch goes by attributes, and `mani_skill.utils` names another module.
-            patches.enter_context(mock.patch.object(pkgutil.resolve_name(module), name, _NullVisual))
-        patches.enter_context(mock.patch.object(sapien.Entity, "find_component_by_type", _component_or_null))
+    """Let a task make materials, and change its looks, lights and cameras, in a scene that has none.
+
+    With `render_backend="none"` those calls would fail, or open a Vulkan device.
+    """
+    with patched(_HEADLESS):
         yield
 
 
+def global_seed(episode_seed: int) -> int:
+    """Return the seed for `seeded` in an episode's reset. Those after it are for the episode's chunks."""
+    return (episode_seed + 1) * 1_000_003
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """ManiSkill seeds only torch, and only for a reset. A task may draw from any generator at any time."""
+    pythons, numpys, torchs = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+        torch.set_rng_state(torchs)
+
+
 def make_env(task: Task, **options: Any) -> Any:
-    """Build the bare environment. No wrapper ends an episode, and rewards are off if the task allows it."""
+    """Build the bare environment. No wrapper ends an episode."""
 
     # ManiSkill would ask on stdin, and exit with status 0 on a "no".
     def refuse_download(question: str) -> NoReturn:
@@ -98,9 +174,8 @@ def make_env(task: Task, **options: Any) -> Any:
             f"run: python -m mani_skill.utils.download_asset {asset}"
         )
 
-    rewards = task_class(task).SUPPORTED_REWARD_MODES
-    reward_mode = "none" if "none" in rewards else rewards[0]
-    arguments = {**task.env_kwargs, "control_mode": task.control_mode, "reward_mode": reward_mode, **options}
+    reward_mode = _reward_mode(task_class(task))
+    arguments = {"reward_mode": reward_mode, **task.env_kwargs, "control_mode": task.control_mode, **options}
     with mock.patch.object(download_asset, "prompt_yes_no", refuse_download):
         try:
             return _registration(task).make(**arguments)
@@ -112,6 +187,24 @@ def make_env(task: Task, **options: Any) -> Any:
                 f"{dict(task.env_kwargs)}: {first_line(error).rstrip('.')}. Check those, in the settings "
                 "or in the .json beside the dataset's .h5."
             ) from error
+
+
+@functools.cache
+def _reward_mode(kind: Any) -> str:
+    """Rewards are off, unless a user's task keeps something in them, such as the stage that it is in."""
+    modes = kind.SUPPORTED_REWARD_MODES
+    rewards = (kind.compute_dense_reward, kind.compute_normalized_dense_reward)
+    own = (reward for reward in rewards if not reward.__module__.startswith("mani_skill."))
+    return str("none" if "none" in modes and not any(map(_assigns_to_self, own)) else modes[0])
+
+
+def _assigns_to_self(method: Any) -> bool:
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(method)))
+    except (OSError, SyntaxError):
+        return True
+    targets = (node for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Store))
+    return any(ast.unparse(target).startswith("self.") for target in targets)
 
 
 def untested_version() -> str | None:
@@ -131,6 +224,11 @@ def episode_steps(task: Task) -> int:
     if not steps:
         raise InputError(f"{task.name} has no limit on an episode's steps. Give --max-episode-steps.")
     return steps
+
+
+def is_stock(thing: object) -> bool:
+    """A user's module can register its own class under one of ManiSkill's names."""
+    return type(thing).__module__.startswith("mani_skill.")
 
 
 def task_class(task: Task) -> Any:
@@ -198,7 +296,8 @@ class PlainScene:
             self.env = make_env(
                 task, num_envs=size, obs_mode="state_dict", sim_backend=backend, render_backend="none"
             )
-        if "success" not in self.env.get_info() or self.env.single_action_space.shape is None:
+            has_test = "success" in self.env.get_info()
+        if not has_test or self.env.single_action_space.shape is None:
             raise InputError(
                 f"{task.name} has no test of success, or has several robots. Leave it out with --tasks."
             )
@@ -220,6 +319,7 @@ class PlainScene:
         return env_states
 
     @torch.inference_mode()
+    @headless()
     def restore(self, states: Sequence[Tree]) -> list[EnvState]:
         self.place(states)
         return self.env_states(self.env.get_obs())
@@ -238,6 +338,7 @@ class PlainScene:
             ) from error
 
     @torch.inference_mode()
+    @headless()
     def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
         successes, states = [], []
         ends: dict[int, tuple[int, EnvState]] = {}

@@ -12,7 +12,7 @@ from ...training.progress import Progress, touch_progress
 from ..data.dataset import Demo
 from ..program import InputError
 from .processes import SlotWorkers, WorkerProcess, fork_workers, fork_workers_after, map_in_order
-from .renderer import RenderConfig, Renderer
+from .renderer import DrawRequest, RenderConfig, Renderer
 from .scene import Scene
 from .software_rendering import SoftwareRendering
 from .start_checker import StartChecker
@@ -29,6 +29,7 @@ REPLAY_SLOT = "replay"  # Its scene is always plain, which says nothing about th
 @dataclass(frozen=True)
 class VideoRequest:
     seed: int
+    actions: Array
     states: list[Tree]
     path: Path
 
@@ -116,13 +117,13 @@ class EnvWorker:
     def cameras(self, config: RenderConfig) -> list[str]:
         return self._renderer_for(config).cameras
 
-    def view(self, request: tuple[RenderConfig, int, int, EnvState]) -> View:
-        config, slot, seed, env_state = request
-        return self._renderer_for(config).view(slot, seed, env_state)
+    def view(self, request: tuple[RenderConfig, int, DrawRequest]) -> View:
+        config, slot, moment = request
+        return self._renderer_for(config).view(slot, moment)
 
     def record_video(self, request: tuple[RenderConfig, VideoRequest]) -> None:
         config, video = request
-        self._renderer_for(config).record_video(video.seed, video.states, video.path)
+        self._renderer_for(config).record_video(video.seed, video.actions, video.states, video.path)
 
     def start_checker(self, task: Task) -> StartChecker:
         if task.name not in self._checkers:
@@ -236,10 +237,8 @@ class EnvPool:
         """Return all of the task's cameras, including those that the policy does not use."""
         return self.call(EnvWorker.cameras, config)
 
-    def view(self, config: RenderConfig, episodes: Mapping[int, tuple[int, EnvState]]) -> list[View]:
-        """`episodes` has the seed and the present state for each slot."""
-        requests = {slot: (config, slot, *episode) for slot, episode in episodes.items()}
-        return self._slots.call(EnvWorker.view, requests)
+    def view(self, config: RenderConfig, slots: Mapping[int, DrawRequest]) -> list[View]:
+        return self._slots.call(EnvWorker.view, {slot: (config, slot, own) for slot, own in slots.items()})
 
     def record_videos(self, config: RenderConfig, videos: Sequence[VideoRequest]) -> None:
         list(self.map(EnvWorker.record_video, [(config, video) for video in videos]))

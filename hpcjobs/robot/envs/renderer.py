@@ -1,8 +1,7 @@
-"""Draws a simulator's states, in a copy of the scene that is never stepped.
+"""Draws a simulator's states, in a copy of the scene.
 
 ManiSkill draws a physx_cuda scene only through CUDA's Vulkan interop, which neither lavapipe nor a MIG slice
-has. A copy on physx_cpu draws anywhere. It also loads its meshes once, though the physics is rebuilt for
-each episode.
+has. A copy on physx_cpu draws anywhere, and lets the physics do without meshes.
 """
 
 import re
@@ -41,11 +40,54 @@ class RenderConfig:
     """Whether frames on the CPU may take the fast path."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class DrawRequest:
+    """One moment of an episode."""
+
+    seed: int
+    actions: Array
+    """All that were taken before it."""
+    env_state: EnvState
+
+
 class _DrawnScene:
-    env: Any
-    seed: int | None = None
-    """Of the episode whose looks it has."""
+    """ManiSkill's own tasks change their looks only by moving things, so a state is enough to draw them.
+
+    A user's may change colours, lights or cameras at any time. So it is rebuilt for each episode, and takes
+    the episode's actions too.
+    """
+
+    def __init__(self, env: Any, builds_at_random: bool) -> None:
+        self.env = env
+        self._replays = not maniskill.is_stock(env)
+        self._rebuilds = builds_at_random or self._replays
+        self._seed: int | None = None
+        self._taken = b""
+        self.info: Tree = {}
+        """Of the last reset or step. To judge a state again could move things, such as a cue."""
+
+    def go_to(self, seed: int, actions: Array, state: Tree) -> None:
+        actions = np.array(actions if self._replays else actions[:0], np.float32)
+        if seed != self._seed or not actions.tobytes().startswith(self._taken):
+            unseen = nullcontext() if self._replays else mock.patch.object(self.env, "get_obs")
+            with maniskill.seeded(maniskill.global_seed(seed)), unseen:
+                _, self.info = self.env.reset(seed=seed, options={"reconfigure": self._rebuilds})
+            self._seed, self._taken = seed, b""
+        if len(self._taken) < actions.nbytes:
+            first = len(self._taken) // actions[0].nbytes
+            with maniskill.seeded(maniskill.global_seed(seed) + first + 1):
+                self._step_unseen(actions[first:])
+            self._taken = actions.tobytes()
+        self.env.set_state_dict(map_leaves(lambda leaf: torch.tensor(leaf)[None], state))
+
+    def _step_unseen(self, actions: Array) -> None:
+        """The task's observations get the pictures of the last frame."""
+        with (
+            mock.patch.object(self.env, "capture_sensor_data", lambda: None),
+            mock.patch.object(self.env.scene, "update_render", lambda *args, **kwargs: None),
+        ):
+            for action in actions:
+                self.info = self.env.step(torch.from_numpy(action[None]))[-1]
 
 
 class Renderer:
@@ -63,20 +105,20 @@ class Renderer:
             raise
         _check_cameras(config, env)
         self.cameras: list[str] = list(env.scene.sensors)
-        self._rebuilds = build.is_random
-        self._scenes = [_DrawnScene(env)]
+        self._builds_at_random = build.is_random
+        self._scenes = [_DrawnScene(env, build.is_random)]
         self._slots: dict[int, _DrawnScene] = {}
 
     @torch.inference_mode()
-    def view(self, slot: int, seed: int, env_state: EnvState) -> View:
-        env, spec = self._placed(slot, seed, env_state.state), self.config.obs_spec
+    def view(self, slot: int, request: DrawRequest) -> View:
+        scene, env_state, spec = self._scene_of(slot), request.env_state, self.config.obs_spec
+        with shortcuts() if self.software.was_fast else nullcontext():
+            scene.go_to(request.seed, request.actions, env_state.state)
+        env = scene.env
         sensors = env.scene.sensors
         # ManiSkill would draw all of the task's cameras.
-        with (
-            mock.patch.dict(sensors, {name: sensors[name] for name in spec.cameras}, clear=True),
-            shortcuts() if self.software.was_fast else nullcontext(),
-        ):
-            seen = env.get_obs()
+        with mock.patch.dict(sensors, {name: sensors[name] for name in spec.cameras}, clear=True):
+            seen = env.get_obs(scene.info)
         state = env_state.observation
         if "state" not in spec.obs_mode:
             # Take the keys from this scene, but the values from the physics, which knows the contacts.
@@ -93,8 +135,8 @@ class Renderer:
         )
 
     @torch.inference_mode()
-    def record_video(self, seed: int, states: Sequence[Tree], path: Path) -> None:
-        frames = np.stack(list(self._frames(seed, states)))
+    def record_video(self, seed: int, actions: Array, states: Sequence[Tree], path: Path) -> None:
+        frames = np.stack(list(self._frames(seed, actions, states)))
         with atomic_path(path, single_writer=True) as draft:
             imageio.v3.imwrite(draft, frames, plugin="FFMPEG", fps=self._scenes[0].env.control_freq)
 
@@ -102,26 +144,20 @@ class Renderer:
         for scene in self._scenes:
             scene.env.close()
 
-    def _frames(self, seed: int, states: Sequence[Tree]) -> Iterator[Array]:
-        for state in states:
-            env = self._placed(0, seed, state)
-            yield _picture(env.render_rgb_array(next(iter(env.scene.human_render_cameras))))
+    def _frames(self, seed: int, actions: Array, states: Sequence[Tree]) -> Iterator[Array]:
+        scene = self._scene_of(0)
+        for step, state in enumerate(states):
+            scene.go_to(seed, actions[:step], state)
+            yield _picture(scene.env.render_rgb_array(next(iter(scene.env.scene.human_render_cameras))))
 
-    def _placed(self, slot: int, seed: int, state: Tree) -> Any:
-        """Return the slot's environment, with the looks that `seed` gives it, and in `state`."""
+    def _scene_of(self, slot: int) -> _DrawnScene:
         if slot not in self._slots:
             number = len(self._slots) % _MAX_SCENES
             if number == len(self._scenes):
-                self._scenes.append(_DrawnScene(self._build(_sensor_configs(self.config))))
+                env = self._build(_sensor_configs(self.config))
+                self._scenes.append(_DrawnScene(env, self._builds_at_random))
             self._slots[slot] = self._scenes[number]
-        scene = self._slots[slot]
-        if seed != scene.seed:
-            # The reset's own picture is not needed.
-            with mock.patch.object(scene.env, "get_obs"):
-                scene.env.reset(seed=seed, options={"reconfigure": self._rebuilds})
-            scene.seed = seed
-        scene.env.set_state_dict(map_leaves(lambda leaf: torch.tensor(leaf)[None], state))
-        return scene.env
+        return self._slots[slot]
 
     def _build(self, sensor_configs: dict[str, Any]) -> Any:
         return self.software.build(

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .maniskill import is_stock
 from .shortcuts import grasps, is_below, length
 from .tasks import Array, Tree
 
@@ -155,9 +156,4 @@ def _body(part: Any) -> Any:
 
 def has_rules(name: str, env: Any) -> bool:
     """Whether the task `name`, built as `env`, is one of these, with the robot that they are written for."""
-    return name in RULES and _is_stock(env) and type(env.agent).__name__ in _ROBOTS and _is_stock(env.agent)
-
-
-def _is_stock(thing: object) -> bool:
-    """A user's module can register its own class under one of ManiSkill's names."""
-    return type(thing).__module__.startswith("mani_skill.")
+    return name in RULES and is_stock(env) and type(env.agent).__name__ in _ROBOTS and is_stock(env.agent)

@@ -1,14 +1,12 @@
 """A scene picks the fast or the plain path and checks one against the other."""
 
-import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import is_dataclass
 from operator import methodcaller
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-import torch
 
 from ...training.progress import say, warn
 from ..program import first_line
@@ -44,7 +42,7 @@ class Scene:
     def __init__(self, task: Task, size: int = 1, backend: str = "physx_cpu", fast: bool = True) -> None:
         self.task = task
         self.size = size
-        self._episodes = 0
+        self._episodes = self._seed = 0
         self._reference: PlainScene | None = None
         self.differed = False
         """Whether a check found a difference. If so, the unchecked episodes so far must be discarded."""
@@ -72,6 +70,7 @@ class Scene:
         if check is None:
             check = self._episodes < 2 or self._episodes % CHECK_EVERY == 0
         self._episodes += 1
+        self._seed = maniskill.global_seed(starts[0].seed)
         if not check:
             self._close_reference()
         elif isinstance(self._path, FastScene) and self._reference is None:
@@ -93,9 +92,11 @@ class Scene:
         self._path.close()
 
     def _call_and_compare(self, call: Callable[[_Implementation], Reply]) -> Reply:
+        seed, self._seed = self._seed, self._seed + 1
         if self._reference is None:
-            return call(self._path)
-        truth, place = _on_both(call, self._path, self._reference)
+            with nullcontext() if isinstance(self._path, RuledScene) else maniskill.seeded(seed):
+                return call(self._path)
+        truth, place = _on_both(call, self._path, self._reference, seed)
         if place is not None:
             warn(
                 f"{self.task.name} takes the plain path: the fast one differed from it in a "
@@ -113,16 +114,13 @@ class Scene:
 
 
 def _on_both(
-    call: Callable[[_Implementation], Reply], fast: _Implementation, plain: _Implementation
+    call: Callable[[_Implementation], Reply], fast: _Implementation, plain: _Implementation, seed: int
 ) -> tuple[Reply, str | None]:
     """Return the plain path's reply, and the first place where that of the fast one differs."""
-    # A task may draw from the global generators, and both paths must then get the same numbers.
-    pythons, numpys = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
+    with maniskill.seeded(seed):
         reply = call(fast)
-    random.setstate(pythons)
-    np.random.set_state(numpys)
-    truth = call(plain)
+    with maniskill.seeded(seed):
+        truth = call(plain)
     return truth, next((place or "the reply" for place in differences(reply, truth)), None)
 
 
@@ -146,7 +144,7 @@ def _try_out(fast: FastScene, plain: PlainScene) -> str | None:
     for seed in range(2):
         for call in (methodcaller("reset", [Start(seed)]), methodcaller("advance", actions, False, False)):
             try:
-                _, place = _on_both(call, fast, plain)
+                _, place = _on_both(call, fast, plain, seed)
             except Exception as error:  # If it is the task's own, the plain path will raise it again.
                 return f"in a trial, the fast one raised {type(error).__name__}: {first_line(error)}"
             if place is not None:

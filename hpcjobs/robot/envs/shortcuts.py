@@ -6,14 +6,14 @@ hand any other arguments to the original.
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
-from .maniskill import Actor, Articulation, Panda, Pose, rotation_conversions, sapien
+from .maniskill import Actor, Articulation, Panda, Patch, Pose, patched, rotation_conversions, sapien
 from .quaternions import product
 from .tasks import Array
 
@@ -139,7 +139,7 @@ def _is_one_quaternion(tensor: torch.Tensor) -> bool:
     return tensor.shape == (1, 4) and tensor.dtype == torch.float32 and not tensor.requires_grad
 
 
-_SHORTCUTS: list[tuple[Any, str, Callable[..., Any]]] = [
+_SHORTCUTS: list[Patch] = [
     (Actor, "get_state", _quick_actor_state),
     (Articulation, "get_state", _quick_articulation_state),
     (Panda, "is_grasping", _quick_is_grasping),
@@ -153,12 +153,5 @@ _SHORTCUTS: list[tuple[Any, str, Callable[..., Any]]] = [
 @contextmanager
 def shortcuts() -> Iterator[None]:
     """Put them in place for a while only, so that the plain path in this process stays ManiSkill's own."""
-    # mock.patch would take longer than a step.
-    originals = [(owner, name, vars(owner)[name]) for owner, name, _ in _SHORTCUTS]
-    for patch in _SHORTCUTS:
-        setattr(*patch)
-    try:
+    with patched(_SHORTCUTS):
         yield
-    finally:
-        for original in originals:
-            setattr(*original)

@@ -40,15 +40,15 @@ class SoftwareRendering:
         return bool(self._frames)
 
     def build(self, make: Callable[[], Any]) -> Any:
-        """Return what `make` returns, which is a ManiSkill environment in any wrappers."""
+        """Return what `make` returns, which is an environment in any wrappers."""
         # The constructor already draws a frame, and each rebuild of the scene makes new cameras.
         stock = BaseEnv._setup_sensors
         with mock.patch.object(
             BaseEnv, "_setup_sensors", lambda env, options: self._set_up_cameras(env, stock, options)
         ):
             env = make()
-        bare = env.unwrapped
-        bare._setup_sensors = functools.partial(self._set_up_cameras, bare, type(bare)._setup_sensors)
+        if isinstance(bare := env.unwrapped, BaseEnv):
+            bare._setup_sensors = functools.partial(self._set_up_cameras, bare, type(bare)._setup_sensors)
         return env
 
     def _set_up_cameras(self, env: Any, stock: Callable[[Any, Any], None], options: Any) -> None:

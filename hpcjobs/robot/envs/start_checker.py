@@ -53,6 +53,7 @@ class StartChecker:
         }
 
     @torch.inference_mode()
+    @maniskill.headless()
     def _find_outside_state(self) -> list[str]:
         scene, env = self._scene, self._scene.env
         state = scene.reset([Start(_SEEDS[0])])[0].state

@@ -9,6 +9,7 @@ from ...training import Preflight
 from ..data.dataset import Demo, TaskDemos, read_trajectory
 from ..data.replay import replay_states
 from ..envs.pool import StepOptions
+from ..envs.renderer import DrawRequest
 from ..envs.tasks import Array, Task
 from .action_faults import compare_actions
 from .groups import IN_DIST, EvalGroup
@@ -87,9 +88,9 @@ def _both_actions(
     histories, pairs, shown = Histories([rollout], schedule.history, runner.settings), [], -1
     for step in range(0, demo.steps, -(-demo.steps // QUERIES)):
         for earlier in range(max(shown + 1, step - schedule.history + 1), step + 1):
-            config = simulation.render_config(task)
+            request = DrawRequest(demo.start.seed, recorded[:earlier], env_states[earlier])
             histories.add(
-                [0], views_of(simulation.pool, config, {0: (demo.start.seed, env_states[earlier])}), earlier
+                [0], views_of(simulation.pool, simulation.render_config(task), {0: request}), earlier
             )
         observations, shown = histories.observations([0], step), step
         if step == 0:

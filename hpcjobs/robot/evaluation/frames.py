@@ -13,7 +13,7 @@ from ...training.progress import say
 from ..data.dataset import Demo, read_frames
 from ..envs import maniskill
 from ..envs.pool import EnvPool
-from ..envs.renderer import RenderConfig
+from ..envs.renderer import DrawRequest, RenderConfig
 from ..envs.tasks import Array
 from ..program import InputError
 
@@ -70,7 +70,7 @@ def _pairs(pool: EnvPool, config: RenderConfig, demos: Sequence[Demo]) -> Iterat
             config, obs_spec=replace(config.obs_spec, cameras={**config.obs_spec.cameras, **sizes})
         )
         (env_state,) = pool.initial_states(config.task, [start], ())
-        (view,) = pool.view(resized, {0: (start.seed, env_state)})
+        (view,) = pool.view(resized, {0: DrawRequest(start.seed, np.zeros(0), env_state)})
         yield from ((camera, frame, view.images[camera]) for camera, frame in recorded.items())
 
 

@@ -14,12 +14,11 @@ from ...training.progress import Progress, say, warn
 from ..data.dataset import Demo, TaskDemos, read_dataset
 from ..envs import maniskill
 from ..envs.pool import EnvPool, EnvWorker, PhysicsWorkers, StepOptions, VideoRequest, start_physics
-from ..envs.renderer import RenderConfig, check_render_backend, open_renderer
+from ..envs.renderer import DrawRequest, RenderConfig, check_render_backend, open_renderer
 from ..envs.simulator_worker import EpisodeOutcome
 from ..envs.tasks import (
     Array,
     ChunkResult,
-    EnvState,
     ObservationSpec,
     SeenStarts,
     Task,
@@ -217,17 +216,23 @@ class ManiSkillBatch:
         )
         self._chunks: list[list[ChunkResult]] = [[] for _ in rollouts]
         self.action_size = self._pool.action_size()
+        self._actions = [np.zeros((0, self.action_size), np.float32) for _ in rollouts]
 
     def step(self, chunks: Array, running: Sequence[int]) -> list[int]:
         for number, result in zip(
             running, self._physics.advance(chunks, running, self._options), strict=True
         ):
             self._chunks[number].append(result)
+            self._actions[number] = np.vstack([self._actions[number], chunks[number, : len(result.success)]])
         return [n for n in running if not (self._options.until_success and self._chunks[n][-1].success[-1])]
 
     def view(self, running: Sequence[int]) -> list[View]:
         latest = {n: self._chunks[n][-1].end if self._chunks[n] else self._firsts[n] for n in running}
-        return views_of(self._pool, self._config, {n: (self._seeds[n], latest[n]) for n in running})
+        return views_of(
+            self._pool,
+            self._config,
+            {n: DrawRequest(self._seeds[n], self._actions[n], latest[n]) for n in running},
+        )
 
     def outcomes(self) -> list[EpisodeOutcome]:
         flags = [np.concatenate([result.success for result in results]) for results in self._chunks]
@@ -240,15 +245,19 @@ class ManiSkillBatch:
         videos = []
         for number, path in paths.items():
             later = (state for result in self._chunks[number] for state in result.states)
-            videos.append(VideoRequest(self._seeds[number], [self._firsts[number].state, *later], path))
+            videos.append(
+                VideoRequest(
+                    self._seeds[number], self._actions[number], [self._firsts[number].state, *later], path
+                )
+            )
         self._pool.record_videos(self._config, videos)
         return paths.keys()
 
 
-def views_of(pool: EnvPool, config: RenderConfig, episodes: Mapping[int, tuple[int, EnvState]]) -> list[View]:
+def views_of(pool: EnvPool, config: RenderConfig, slots: Mapping[int, DrawRequest]) -> list[View]:
     if config.obs_spec.cameras:
-        return pool.view(config, episodes)
+        return pool.view(config, slots)
+    env_states = (request.env_state for request in slots.values())
     return [
-        View(flatten(each.observation), each.observation, instruction=each.instruction)
-        for _, each in episodes.values()
+        View(flatten(each.observation), each.observation, instruction=each.instruction) for each in env_states
     ]
