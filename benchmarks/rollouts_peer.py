@@ -14,6 +14,7 @@ import torch
 from rollouts_setup import stopwatch
 
 from hpcjobs.robot.envs import maniskill
+from hpcjobs.robot.envs.headless import headless
 from hpcjobs.robot.envs.tasks import Array, Start, Task, map_leaves, row, state_digest
 from hpcjobs.robot.evaluation.groups import EvalGroup
 from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
@@ -64,7 +65,7 @@ def play_on_cpu(groups: Sequence[EvalGroup], player: Path | Policy, loop: Loop) 
     )
     outcomes = []
     # Spared its meshes and textures like ours, so that neither side needs Vulkan.
-    with maniskill.headless(), closing(vector([partial(_cpu_env, task, loop.rebuild)] * loop.envs)) as envs:
+    with headless(), closing(vector([partial(_cpu_env, task, loop.rebuild)] * loop.envs)) as envs:
         stop = stopwatch()
         for starts in _rounds(groups, loop.envs):
             states = {start.seed: start.state for start in starts}
@@ -80,7 +81,7 @@ def play_batched(groups: Sequence[EvalGroup], checkpoint: Path, backend: str, en
 
     task, policy = groups[0].task, ClonedPolicy(load_checkpoint(checkpoint), checkpoint, "cpu")
     outcomes = []
-    with maniskill.headless():
+    with headless():
         env = _make(task, rebuild=True, sim_backend=backend, num_envs=envs)
         vector = ManiSkillVectorEnv(env, auto_reset=False, ignore_terminations=True, record_metrics=True)
         stop = stopwatch()

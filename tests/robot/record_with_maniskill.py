@@ -8,7 +8,7 @@ import gymnasium
 import h5py
 from mani_skill.utils.wrappers import RecordEpisode
 
-from hpcjobs.robot.envs import maniskill
+from hpcjobs.robot.envs.headless import headless
 
 
 def record(folder, episodes, obs_mode="state", control_mode="pd_ee_delta_pos", states=True, seeded=True):
@@ -26,7 +26,7 @@ if __name__ == "__main__":
     source, out = map(Path, sys.argv[1:])
     with h5py.File(source) as file:
         grasps = [file[f"traj_{number}/actions"][:16] for number in range(2)]
-    with maniskill.headless():
+    with headless():
         for mode in ("state", "state_dict", "none"):
             record(out / mode, grasps, obs_mode=mode)
         record(out / "actions_only", grasps, obs_mode="none", states=False)

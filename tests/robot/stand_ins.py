@@ -9,6 +9,7 @@ from robot.policies import Sighted as Sighted
 from robot.policies import Still as Still
 
 from hpcjobs.robot.envs import maniskill, rules
+from hpcjobs.robot.envs.headless import headless
 from hpcjobs.robot.envs.tasks import map_leaves
 from hpcjobs.robot.policies.network import ClonedPolicy, load_checkpoint
 
@@ -29,7 +30,7 @@ class Stacked:
 
     def reset(self, seed, options=None):
         # As on the GPU, only the first seed counts.
-        with maniskill.headless():
+        with headless():
             return _joined(
                 env.reset(seed=seed[0], options={"reconfigure": True})[0] for env in self._envs
             ), {}

@@ -53,13 +53,14 @@ def test_a_history_in_maniskill_is_of_consecutive_steps(evaluate, tmp_path):
     import torch
 
     from hpcjobs.robot.envs import maniskill
+    from hpcjobs.robot.envs.headless import headless
     from hpcjobs.robot.envs.tasks import Task
 
     values = {"dataset": None, "checkpoint": None, "tasks": "PushCube", "max_groups": 1}
     evaluate(policy="policies:Remembering", execute=8, env={"SPY": tmp_path / "spy"}, **values).wait()
     result = read_json(tmp_path / "result.json")
     assert "_in_dist" not in result and "_in_dist" not in result["PushCube-v1"]
-    with maniskill.headless():
+    with headless():
         env = maniskill.make_env(
             Task("PushCube-v1", "pd_ee_delta_pos"), obs_mode="state", render_backend="none"
         )

@@ -15,9 +15,9 @@ def record(folder, name, seeds, obs_mode="state"):
     import gymnasium
     from mani_skill.utils.wrappers import RecordEpisode
 
-    from hpcjobs.robot.envs import maniskill
+    from hpcjobs.robot.envs.headless import headless
 
-    with maniskill.headless():
+    with headless():
         env = gymnasium.make(name, obs_mode=obs_mode, control_mode="pd_ee_delta_pos", render_backend="none")
         env = RecordEpisode(env, folder, trajectory_name="trajectory", save_video=False)
         firsts = []

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import maniskill
 from .controllers import fast_controller
-from .maniskill import BaseAgent, BaseEnv, PlainScene
+from .headless import headless
+from .maniskill import BaseAgent, BaseEnv
+from .plain import PlainScene
 from .reuse import Build, renew_physics, watch_build
 from .rules import RULES, has_rules
 from .shortcuts import NearThreshold, shortcuts
@@ -49,7 +50,7 @@ class FastScene:
         return self._built.restore(states)
 
     @torch.inference_mode()
-    @maniskill.headless()
+    @headless()
     @shortcuts()
     def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
         (chunk,) = np.array(chunks, dtype=np.float32)

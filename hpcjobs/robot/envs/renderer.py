@@ -22,6 +22,7 @@ from ..devices import require_cuda
 from ..program import InputError, suggest
 from . import maniskill
 from .reuse import watch_build
+from .seeding import global_seed, seeded
 from .shortcuts import shortcuts
 from .software_rendering import SoftwareRendering
 from .tasks import Array, EnvState, ObservationSpec, Task, Tree, View, flatten, map_leaves
@@ -70,12 +71,12 @@ class _DrawnScene:
         actions = np.array(actions if self._replays else actions[:0], np.float32)
         if seed != self._seed or not actions.tobytes().startswith(self._taken):
             unseen = nullcontext() if self._replays else mock.patch.object(self.env, "get_obs")
-            with maniskill.seeded(maniskill.global_seed(seed)), unseen:
+            with seeded(global_seed(seed)), unseen:
                 _, self.info = self.env.reset(seed=seed, options={"reconfigure": self._rebuilds})
             self._seed, self._taken = seed, b""
         if len(self._taken) < actions.nbytes:
             first = len(self._taken) // actions[0].nbytes
-            with maniskill.seeded(maniskill.global_seed(seed) + first + 1):
+            with seeded(global_seed(seed) + first + 1):
                 self._step_unseen(actions[first:])
             self._taken = actions.tobytes()
         self.env.set_state_dict(map_leaves(lambda leaf: torch.tensor(leaf)[None], state))

@@ -12,8 +12,9 @@ from ...training.progress import say, warn
 from ..program import first_line
 from . import maniskill
 from .fast import FastScene, RuledScene, fast_scene
-from .maniskill import BatchedScene, PlainScene
+from .plain import BatchedScene, PlainScene
 from .rules import has_rules
+from .seeding import global_seed, seeded
 from .tasks import CHECK_EVERY, Array, ChunkResult, EnvState, Start, Task, Tree
 
 Reply = TypeVar("Reply")
@@ -70,7 +71,7 @@ class Scene:
         if check is None:
             check = self._episodes < 2 or self._episodes % CHECK_EVERY == 0
         self._episodes += 1
-        self._seed = maniskill.global_seed(starts[0].seed)
+        self._seed = global_seed(starts[0].seed)
         if not check:
             self._close_reference()
         elif isinstance(self._path, FastScene) and self._reference is None:
@@ -94,7 +95,7 @@ class Scene:
     def _call_and_compare(self, call: Callable[[_Implementation], Reply]) -> Reply:
         seed, self._seed = self._seed, self._seed + 1
         if self._reference is None:
-            with nullcontext() if isinstance(self._path, RuledScene) else maniskill.seeded(seed):
+            with nullcontext() if isinstance(self._path, RuledScene) else seeded(seed):
                 return call(self._path)
         truth, place = _on_both(call, self._path, self._reference, seed)
         if place is not None:
@@ -117,9 +118,9 @@ def _on_both(
     call: Callable[[_Implementation], Reply], fast: _Implementation, plain: _Implementation, seed: int
 ) -> tuple[Reply, str | None]:
     """Return the plain path's reply, and the first place where that of the fast one differs."""
-    with maniskill.seeded(seed):
+    with seeded(seed):
         reply = call(fast)
-    with maniskill.seeded(seed):
+    with seeded(seed):
         truth = call(plain)
     return truth, next((place or "the reply" for place in differences(reply, truth)), None)
 

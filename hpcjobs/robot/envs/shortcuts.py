@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .maniskill import Actor, Articulation, Panda, Patch, Pose, patched, rotation_conversions, sapien
+from .headless import Patch, patched
+from .maniskill import Actor, Articulation, Panda, Pose, rotation_conversions, sapien
 from .quaternions import product
 from .tasks import Array
 

@@ -8,7 +8,8 @@ import torch
 
 from ..data.dataset import Demo
 from . import maniskill
-from .maniskill import PlainScene
+from .headless import headless
+from .plain import PlainScene
 from .reuse import watch_build
 from .rules import has_rules
 from .tasks import Start, Task, Tree
@@ -53,7 +54,7 @@ class StartChecker:
         }
 
     @torch.inference_mode()
-    @maniskill.headless()
+    @headless()
     def _find_outside_state(self) -> list[str]:
         scene, env = self._scene, self._scene.env
         state = scene.reset([Start(_SEEDS[0])])[0].state
