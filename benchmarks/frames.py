@@ -100,7 +100,7 @@ def first(asked: Any, scratch: Path) -> None:
 def worst_shares(name: str, size: int) -> dict[str, float]:
     """The largest shares of differing pixels. Empty if the task cannot be built, or is not fast."""
     silence()
-    options = options_for(size) | {"obs_mode": "sensor_data", "reward_mode": "none", "control_mode": None}
+    options = options_for(size) | {"obs_mode": "sensor_data", "reward_mode": None, "control_mode": None}
     sides = SoftwareRendering(name), SoftwareRendering(name, fast=False)
     try:
         envs = [side.build(lambda: gym.make(name, **options)) for side in sides]

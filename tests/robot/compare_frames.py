@@ -70,6 +70,7 @@ CASES = {
     "wrist": ("StackCube-v1", {}, None),
     "rebuilt": ("PegInsertionSide-v1", {"sensor_configs": WIDE}, None),
     "markers": ("PushCube-v1", {}, None),
+    "flush": ("TriFingerRotateCubeLevel0-v1", {"sensor_configs": {"width": 224, "height": 224}}, None),
     "another robot": ("PickCubeSO100-v1", {}, None),
     **{
         change.__name__: ("PickCube-v1", {"sensor_configs": WIDE}, change)

@@ -123,14 +123,19 @@ def _light(light: Any) -> Light:
 
 def _body(component: Any) -> _Body:
     materials = [part.material for shape in component.render_shapes for part in shape.parts]
-    rigid = component.entity.find_component_by_type(sapien.physx.PhysxRigidBodyComponent)
-    # Markers, which are kinematic, may lie a hundredth of a millimetre apart. lavapipe must round those.
-    moves = rigid and not getattr(rigid, "kinematic", False)
-    if not moves or not materials or any(map(_textures, materials)):
+    if not _moves(component.entity) or not materials or any(map(_textures, materials)):
         return _Body(component, materials, None)
     parts = tuple(_parts(component))
     has_normals = all(part.vertices and len(part.normals) == len(part.vertices) for part in parts)
     return _Body(component, materials, shared_mesh(parts) if has_normals else None)
+
+
+def _moves(entity: Any) -> bool:
+    """Markers and fixtures may lie flush with the table or the floor. Only lavapipe knows which it shows."""
+    rigid = entity.find_component_by_type(sapien.physx.PhysxRigidBodyComponent)
+    if isinstance(rigid, sapien.physx.PhysxArticulationLinkComponent):
+        return bool(rigid.articulation.dof)
+    return bool(rigid and not rigid.kinematic)
 
 
 def _parts(component: Any) -> Iterator[Part]:
