@@ -16,7 +16,7 @@ from .maniskill import BaseAgent, BaseEnv
 from .plain import PlainScene
 from .reuse import Build, renew_physics, watch_build
 from .rules import RULES, has_rules
-from .shortcuts import NearThreshold, shortcuts
+from .shortcuts import NearThreshold, actor_state, articulation_state, shortcuts
 from .tasks import Array, ChunkResult, EnvState, Start, Task, Tree
 
 
@@ -53,6 +53,12 @@ class FastScene:
     @headless()
     @shortcuts()
     def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
+        return self._advance(chunks, keep_states, until_success)
+
+    def close(self) -> None:
+        self._built.close()
+
+    def _advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
         (chunk,) = np.array(chunks, dtype=np.float32)
         if np.isnan(chunk).any():
             raise ValueError("an action is NaN")
@@ -64,9 +70,6 @@ class FastScene:
             if until_success and successes[-1]:
                 break
         return [ChunkResult(np.array(successes), states, self._env_state())]
-
-    def close(self) -> None:
-        self._built.close()
 
     def _take_over_controller(self) -> None:
         agent = self._env.agent
@@ -108,7 +111,6 @@ class RuledScene(FastScene):
         self._substeps = range(env.sim_freq // env.control_freq)
 
     @torch.inference_mode()
-    @shortcuts()
     def reset(self, starts: Sequence[Start]) -> list[EnvState]:
         (start,) = starts
         renew_physics(self._env)
@@ -116,10 +118,13 @@ class RuledScene(FastScene):
         return [self._env_state()] if start.state is None else self.restore([start.state])
 
     @torch.inference_mode()
-    @shortcuts()
     def restore(self, states: Sequence[Tree]) -> list[EnvState]:
         self._built.place(states)
         return [self._env_state()]
+
+    @torch.inference_mode()
+    def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
+        return self._advance(chunks, keep_states, until_success)
 
     def _step(self, action: Array) -> bool:
         self._control(action)
@@ -134,6 +139,14 @@ class RuledScene(FastScene):
     def _env_state(self) -> EnvState:
         agent = {"qpos": self._robot.qpos, "qvel": self._robot.qvel}
         return EnvState({"agent": agent, "extra": self._rules.extra()}, self._state())
+
+    def _state(self) -> Tree:
+        registry = self._env.scene.state_dict_registry
+        actors = {name: own for name, own in registry.actors.items() if own.px_body_type != "static"}
+        return {
+            "actors": {name: actor_state(own) for name, own in actors.items()},
+            "articulations": {name: articulation_state(own) for name, own in registry.articulations.items()},
+        }
 
 
 def _initialize_episode(env: Any, seed: int) -> None:

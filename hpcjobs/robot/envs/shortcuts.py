@@ -88,29 +88,31 @@ def _quick_is_grasping(
 def _quick_create_pose(pose: Any, device: Any = None) -> Any:
     if type(pose) is not list or len(pose) != 1 or type(pose[0]) is not sapien.Pose:
         return _create_pose(pose, device)
-    return Pose(_row(pose[0].p, pose[0].q))
+    return Pose(_row(np.concatenate((pose[0].p, pose[0].q))))
+
+
+def actor_state(actor: Any) -> Array:
+    pose = actor._objs[0].pose
+    motion = _velocities(actor._bodies[0]) if actor.px_body_type == "dynamic" else (_AT_REST,)
+    return np.concatenate((pose.p, pose.q, *motion))
+
+
+def articulation_state(articulation: Any) -> Array:
+    (own,) = articulation._objs
+    pose = own.root.entity_pose
+    return np.concatenate((pose.p, pose.q, *_velocities(own.root), own.qpos, own.qvel))
 
 
 def _quick_actor_state(actor: Any) -> Any:
-    if len(actor._objs) != 1:
-        return _actor_state(actor)
-    pose = actor._objs[0].pose
-    motion = _velocities(actor._bodies[0]) if actor.px_body_type == "dynamic" else (_AT_REST,)
-    return _row(pose.p, pose.q, *motion)
-
-
-def _quick_articulation_state(articulation: Any) -> Any:
-    (own,) = articulation._objs
-    pose = own.root.entity_pose
-    return _row(pose.p, pose.q, *_velocities(own.root), own.qpos, own.qvel)
+    return _row(actor_state(actor)) if len(actor._objs) == 1 else _actor_state(actor)
 
 
 def _velocities(body: Any) -> tuple[Array, Array]:
     return body.linear_velocity, body.angular_velocity
 
 
-def _row(*arrays: Array) -> torch.Tensor:
-    return torch.from_numpy(np.concatenate(arrays)[None])
+def _row(values: Array) -> torch.Tensor:
+    return torch.from_numpy(values[None])
 
 
 def _quick_multiply(a: torch.Tensor, b: torch.Tensor) -> Any:
@@ -142,7 +144,7 @@ def _is_one_quaternion(tensor: torch.Tensor) -> bool:
 
 _SHORTCUTS: list[Patch] = [
     (Actor, "get_state", _quick_actor_state),
-    (Articulation, "get_state", _quick_articulation_state),
+    (Articulation, "get_state", lambda articulation: _row(articulation_state(articulation))),
     (Panda, "is_grasping", _quick_is_grasping),
     (Pose, "create", staticmethod(_quick_create_pose)),
     (rotation_conversions, "quaternion_raw_multiply", _quick_multiply),
