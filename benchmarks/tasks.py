@@ -4,6 +4,7 @@ The exit status is 1 if an episode does not end as it does in a rebuilt scene, b
 """
 
 import cProfile
+import gc
 import os
 import pstats
 import statistics
@@ -54,6 +55,7 @@ def action_size(task: Task) -> int | None:
 
 def native_share(task: Task, policy: RandomPolicy) -> float:
     """The share of a fast episode that goes to PhysX and inverse kinematics, which must run as they are."""
+    gc.freeze()  # As in a worker, where it makes a rebuild much cheaper.
     scene, profiler = Scene(task), cProfile.Profile()
     with profiler:
         for seed in range(2):

@@ -102,8 +102,8 @@ def test_a_difference_in_a_rollout_worker_starts_the_training_again_in_a_new_ray
     (tmp_path / "site/sitecustomize.py").write_text(
         "import sys\n"
         "if any('default_worker' in word for word in sys.orig_argv):\n"
-        "    from hpcjobs.robot.envs import fast\n"
-        "    fast._IK_ITERATIONS = 1\n"
+        "    from hpcjobs.robot.envs import controllers\n"
+        "    controllers._IK_ITERATIONS = 1\n"
     )
     path = os.pathsep.join([str(tmp_path / "site"), *filter(None, [os.environ.get("PYTHONPATH")])])
     said = rl(updates=1, workers=1, env={"PYTHONPATH": path}).wait()

@@ -4,9 +4,11 @@ import functools
 import inspect
 import pickle
 import random
+import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -21,7 +23,15 @@ from .tasks import Task
 _MOTION = ("pose", "entity_pose", "linear_velocity", "angular_velocity", "kinematic_target")
 _DRIVE = ("drive_target", "drive_velocity_target")
 # Their objects hold no memory of an episode, or only what is in PhysX. ManiSkill's agents are the exception.
-_LIBRARIES = ("builtins", "gymnasium", "mani_skill", "numpy", "pytorch_kinematics", "sapien", "torch")
+_LIBRARIES = {
+    *sys.stdlib_module_names,
+    "gymnasium",
+    "mani_skill",
+    "numpy",
+    "pytorch_kinematics",
+    "sapien",
+    "torch",
+}
 
 
 class Build:
@@ -129,7 +139,8 @@ def _helpers(value: Any, seen: set[int]) -> Iterator[Any]:
             yield from _helpers(item, seen)
         return
     module = type(value).__module__
-    is_helper = module.startswith("mani_skill.agents") or module.partition(".")[0] not in _LIBRARIES
+    is_own = isinstance(value, SimpleNamespace) or module.partition(".")[0] not in _LIBRARIES
+    is_helper = is_own or module.startswith("mani_skill.agents")
     if is_helper and isinstance(getattr(value, "__dict__", None), dict) and id(value) not in seen:
         seen.add(id(value))
         yield value

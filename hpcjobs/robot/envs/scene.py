@@ -86,14 +86,16 @@ class Scene:
         self, chunks: Array, keep_states: bool = False, until_success: bool = False
     ) -> list[ChunkResult]:
         """Take `chunks`, of shape (size, steps, action size). `until_success` stops at a success."""
-        return self._call_and_compare(lambda path: path.advance(chunks, keep_states, until_success))
+        return self._call_and_compare(
+            lambda path: path.advance(chunks, keep_states, until_success), chunks.shape[1]
+        )
 
     def close(self) -> None:
         self._close_reference()
         self._path.close()
 
-    def _call_and_compare(self, call: Callable[[_Implementation], Reply]) -> Reply:
-        seed, self._seed = self._seed, self._seed + 1
+    def _call_and_compare(self, call: Callable[[_Implementation], Reply], steps: int = 1) -> Reply:
+        seed, self._seed = self._seed, self._seed + steps
         if self._reference is None:
             with nullcontext() if isinstance(self._path, RuledScene) else seeded(seed):
                 return call(self._path)

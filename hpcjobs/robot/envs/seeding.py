@@ -9,7 +9,7 @@ import torch
 
 
 def global_seed(episode_seed: int) -> int:
-    """Return the seed for `seeded` in an episode's reset. Those after it are for the episode's chunks."""
+    """Return the seed for an episode's reset. A chunk adds 1 and the number of its first step."""
     return (episode_seed + 1) * 1_000_003
 
 
