@@ -150,7 +150,7 @@ def _profile(demo: Demo, count: int) -> dict[str, float]:
                 (env_state,), step = scene.reset([group.start], check=False), 0
                 while step < limit:
                     chunks = policy.act([Observation(name, "", step, 0, flatten(env_state.observation), {})])
-                    (chunk_result,) = scene.advance(chunks.numpy()[:, : limit - step])
+                    (chunk_result,) = scene.advance(chunks[:, : limit - step])
                     env_state, step = chunk_result.end, step + len(chunk_result.success)
     stats = pstats.Stats(profiler)
     places = {

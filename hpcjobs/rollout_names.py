@@ -36,6 +36,7 @@ OBSERVATION_SOURCE = re.compile(
     r"|state(?:\.(?P<part>[^\[]+))?(?:\[(?P<first>-?\d+)?:(?P<last>-?\d+)?\])?"
 )
 _MODULE = r"[^\W\d]\w*(\.(?!py:)[^\W\d]\w*)*"  # net.py is the name of a file.
+FUNCTION_NAME = re.compile(rf"{_MODULE}:[^\W\d]\w*")
 # Arguments of an environment that have a setting of their own, or that the evaluation decides.
 _OWN_ENV_KWARGS = {
     "max_episode_steps": "Set max_episode_steps.",
@@ -61,6 +62,10 @@ class BadSetting(ValueError):
 def simulator_of(task: str) -> str:
     """Such as `gym` for gym:CartPole-v1. Any but ours is a module of the user's."""
     return task.partition(":")[0] if ":" in task else MANISKILL
+
+
+def unversioned(task: str) -> str:
+    return re.sub(r"-v\d+$", "", task)
 
 
 def is_served(policy: str | None) -> bool:
@@ -114,6 +119,22 @@ class RolloutChoices:
     observation_keys: Mapping[str, Any]
     image_size: str | None
 
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> RolloutChoices:
+        """Take them from a job's parameters or a program's settings. None is a value that is not given."""
+        checkpoint = values.get("checkpoint")
+        return cls(
+            policy=values.get("policy"),
+            checkpoint=checkpoint and str(checkpoint),
+            has_dataset=bool(values.get("dataset")),
+            tasks=values.get("tasks") or (),
+            env_kwargs=values.get("env_kwargs") or {},
+            control_mode=values.get("control_mode"),
+            success=values.get("success", "auto"),
+            observation_keys=values.get("observation_keys") or {},
+            image_size=values.get("image_size"),
+        )
+
     @property
     def simulators(self) -> list[str]:
         return list(dict.fromkeys(map(simulator_of, self.tasks))) or [MANISKILL]
@@ -125,19 +146,26 @@ class RolloutChoices:
     @property
     def packages(self) -> list[str]:
         needed = [name for simulator in self.simulators for name in SIMULATOR_PACKAGES.get(simulator, ())]
-        return [*needed, *(CLIENT_PACKAGES if is_served(self.policy) else ())]
+        for_policy = CLIENT_PACKAGES if is_served(self.policy) else () if self.policy else ("torch",)
+        return list(dict.fromkeys([*needed, *for_policy]))
 
     def check(self) -> None:
         """Raises BadSetting."""
-        self._check_tasks()
+        self.check_tasks()
         self._check_policy()
         self._check_server()
+
+    def check_tasks(self) -> None:
+        """Check what is played, whoever plays it."""
+        self._check_names()
         self._check_success()
+        if self.control_mode and not self.is_maniskill:
+            raise BadSetting("control_mode", f"{self.tasks[0]} has no control modes. Remove control_mode.")
         own = _OWN_ENV_KWARGS | (_OWN_MANISKILL_KWARGS if self.is_maniskill else {})
         for key in own.keys() & self.env_kwargs.keys():
             raise BadSetting("env_kwargs", f"take {key} out of env_kwargs. {own[key]}")
 
-    def _check_tasks(self) -> None:
+    def _check_names(self) -> None:
         for task in self.tasks:
             if ":" in task and not re.fullmatch(rf"{_MODULE}:.+", task):
                 raise BadSetting(
@@ -162,7 +190,7 @@ class RolloutChoices:
         policy = self.policy
         if policy and policy.startswith(f"{MANISKILL}:") and policy not in BASELINES:
             raise BadSetting("policy", f'there is no policy "{policy}". Choose from {", ".join(BASELINES)}.')
-        if policy and is_own_policy(policy) and not re.fullmatch(rf"{_MODULE}:[^\W\d]\w*", policy):
+        if policy and is_own_policy(policy) and not FUNCTION_NAME.fullmatch(policy):
             raise BadSetting(
                 "policy",
                 f'the policy "{policy}" is not module:factory. For make() in lab/net.py, use lab.net:make.',
@@ -171,16 +199,14 @@ class RolloutChoices:
             raise BadSetting("policy", f"{policy} needs the baseline's file: checkpoint=PATH.")
         if not (policy or self.checkpoint):
             raise BadSetting(
-                "checkpoint", "name a checkpoint of `train`, or a policy like policy=module:factory."
+                "checkpoint", "name a checkpoint of `train` or `rl`, or a policy like policy=module:factory."
             )
-        if not self.is_maniskill and not (is_own_policy(policy) or is_served(policy)):
+        if not self.is_maniskill and policy in BASELINES:
             raise BadSetting(
                 "tasks",
-                f"{policy or 'a checkpoint of `train`'} plays only ManiSkill's tasks. For {self.tasks[0]}, "
-                "name a policy like policy=module:factory.",
+                f"{policy} plays only ManiSkill's tasks. For {self.tasks[0]}, name a policy like "
+                "policy=module:factory.",
             )
-        if self.control_mode and not self.is_maniskill:
-            raise BadSetting("control_mode", f"{self.tasks[0]} has no control modes. Remove control_mode.")
 
     def _check_server(self) -> None:
         if not self.policy or not is_served(self.policy):

@@ -12,5 +12,7 @@ jobs:
       updates: 40
       lr: 0.0001  # with noise, above the default: a warm start from few demonstrations has much to learn
       noise: 0.2
+      groups: 8
+      k: 8
       curve_every: 10
     env: {WANDB_MODE: offline}  # for wandb=PROJECT, on nodes with no internet

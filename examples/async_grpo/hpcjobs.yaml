@@ -13,6 +13,7 @@ jobs:
       lr: 0.0001  # with noise, above the default: a warm start from few demonstrations has much to learn
       noise: 0.2
       groups: 16
+      k: 8
       mini_batch: 16
       sync_every: 4
       staleness: 0.5  # at most int(1.5 * 4 * 16) = 96 groups between two syncs

@@ -32,7 +32,9 @@ jobs:
   rl:
     params:
       warm_start: "{{ baseline.out }}/chosen.pt"
+      updates: 30
       groups: 4
+      k: 8
       lr: 0.0001  # with noise, above the default: a warm start from few demonstrations has much to learn
       noise: 0.2
     watchdog: 5m

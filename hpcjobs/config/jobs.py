@@ -447,6 +447,11 @@ class Job:
         return "shards" in self.params and self.is_built_in
 
     @property
+    def is_rl(self) -> bool:
+        """Whether this is the built-in `rl`."""
+        return self.name == "rl" and self.is_built_in
+
+    @property
     def is_script(self) -> bool:
         """Whether this is a user's sbatch script, run as it is. Its `version` is a digest of its text."""
         return bool(self.original_environment_digest)

@@ -43,6 +43,7 @@ eval-rollout:
     dataset: {type: path, default: '{{ train.dataset }}'}
     tasks: {type: list, default: '{{ train.tasks }}'}
     policy: {type: str, default: null}
+    imports: {type: list, default: null, identity: {unless: null}}
     env_kwargs: {type: mapping, default: null, identity: {unless: null}}
     instruction: {type: str, default: null, identity: {unless: null}}
     control_mode: {type: str, default: null, identity: {unless: null}}
@@ -76,23 +77,38 @@ eval-rollout:
 
 rl:
   command: "{{ python }} -m hpcjobs.robot.rl --seed={{ seed }} --out={{ out }} {{ flags }}"
-  version: 2
+  version: 3
   params:
-    algorithm: {type: str, default: grpo, choices: [grpo, ppo]}
-    warm_start: {type: path, default: '{{ train.out }}/best.pt', when: algorithm == 'grpo'}
+    algorithm: {type: str, default: grpo, choices: [grpo, ppo, sac]}
+    warm_start: {type: path, default: '{{ train.out }}/best.pt'}
+    policy: {type: str, default: null, identity: {unless: null}}
     dataset: {type: path, default: '{{ train.dataset }}'}
     tasks: {type: list, default: '{{ train.tasks }}'}
-    hold: {type: int, default: 4, min: 1, when: algorithm == 'ppo'}
-    updates: {type: int, default: 30, min: 0}
-    groups: {type: int, default: 8, min: 1}
-    k: {type: int, default: 8, min: 1}
-    mini_batch: {type: int, default: 2, min: 1}
-    epochs: {type: int, default: 4, min: 1}
+    imports: {type: list, default: null, identity: {unless: null}}
+    env_kwargs: {type: mapping, default: null, identity: {unless: null}}
+    instruction: {type: str, default: null, identity: {unless: null}}
+    control_mode: {type: str, default: null, identity: {unless: null}}
+    success: {type: str, default: auto, identity: {unless: auto}}
+    max_episode_steps: {type: int, default: 0, min: 0, identity: {unless: 0}}
+    reward: {type: str, default: dense, identity: {unless: dense}}
+    updates: {type: int, default: null, min: 0}
+    max_steps: {type: int, default: null, min: 1, identity: {unless: null}}
+    groups: {type: int, default: null, min: 1}
+    k: {type: int, default: null, min: 1}
+    mini_batch: {type: int, default: null, min: 1, when: algorithm != 'sac'}
+    epochs: {type: int, default: null, min: 1, when: algorithm != 'sac'}
     lr: {type: float, default: null, above: 0}
     settle: {type: int, default: 0, min: 0}
-    noise: {type: float, default: null, above: 0}
-    validation_starts: {type: int, default: 200, min: 0, identity: {unless: 200}}
-    validate_every: {type: int, default: 10, min: 1, identity: {unless: 10}}
+    noise: {type: float, default: null, above: 0, when: algorithm != 'sac'}
+    hold: {type: int, default: null, min: 1, when: algorithm != 'grpo'}
+    discount: {type: float, default: null, min: 0, max: 0.9999, when: algorithm != 'grpo', identity: {unless: null}}
+    width: {type: int, default: null, min: 1, max: 8192, when: algorithm != 'grpo', identity: {unless: null}}
+    depth: {type: int, default: null, min: 1, max: 16, when: algorithm != 'grpo', identity: {unless: null}}
+    entropy_bonus: {type: float, default: 0.0, min: 0, when: algorithm == 'ppo', identity: {unless: 0.0}}
+    target_entropy: {type: float, default: -1.0, min: -10, max: 0.6, when: algorithm == 'sac', identity: {unless: -1.0}}
+    gradient_steps: {type: float, default: 0.66, above: 0, max: 100, when: algorithm == 'sac', identity: {unless: 0.66}}
+    validation_starts: {type: int, default: null, min: 0, identity: {unless: null}}
+    validate_every: {type: int, default: null, min: 1, identity: {unless: null}}
     curriculum: {type: str, default: uniform, choices: [uniform, bandit, difficulty, phases]}
     bandit_signal: {type: str, default: adv, choices: [adv, progress], when: curriculum == 'bandit'}
     bandit_lr: {type: float, default: 0.1, above: 0, max: 1, when: curriculum == 'bandit'}
@@ -109,7 +125,7 @@ rl:
     partial_rollouts: {type: str, default: 'on', choices: ['on', 'off'], when: mode == 'async'}
     worker_timeout: {type: int, default: 600, min: 1, when: mode == 'async', identity: false}
     resume: {type: str, default: auto, identity: {unless: auto}}
-    save_every: {type: int, default: 5, min: 1, identity: false}
+    save_every: {type: int, default: null, min: 1, identity: false}
     keep_last: {type: int, default: 2, min: 1, identity: false}
     keep_every: {type: int, default: 5, min: 0, identity: false}
     push: {type: str, default: null, identity: false}
@@ -121,10 +137,6 @@ rl:
     tensorboard: {type: bool, default: false, identity: false}
     workers: {type: int, default: 0, min: 0, identity: false}
     device: {type: str, default: auto, identity: false}
-  rules:
-    - groups % mini_batch == 0
-    - k >= 2 or algorithm == 'ppo'
-    - mode == 'sync' or algorithm == 'grpo'
   inputs: ["{{ warm_start }}", "{{ dataset }}"]
   outputs: [final.pt]
   result: rl.json

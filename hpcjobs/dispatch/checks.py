@@ -31,6 +31,7 @@ from ..records.secrets import read_secrets
 from ..rollout_names import EXTRAS, install_advice
 from ..status.state import LIVE, RunState
 from .command_size import check_command_sizes
+from .named_code import check_named_code
 from .robot_wheels import why_not_installable
 
 log = logging.getLogger("hpcjobs")
@@ -51,6 +52,9 @@ def check_plan(config: Config, plan: Plan) -> None:
         check_login_node(config.site, job)
         _report_whole_nodes(config.site, job, runs[key])
     check_writable(config)
+    for group in dict.fromkeys(plan.groups[run] for run in plan.start):
+        if group.job.is_rl or group.job.is_rollout:
+            check_named_code(group, config.folder, _uses_this_python(group.job))
     check_command_sizes(config.layout, {plan.groups[run]: run.seed for run in plan.start})
     for run in plan.start:
         group = plan.groups[run]
@@ -221,22 +225,21 @@ def _check_python_modules(config: Config, job: Job) -> None:
             return
         missing = [name for name in job.requires if not any(venv.glob(f"lib*/python*/site-packages/{name}*"))]
         python = f"{venv}/bin/python"
-    elif (
-        os.environ.get("HPCJOBS_PYTHON")
-        or "PYTHONPATH" in job.env
-        or job.modules
-        or job.setup
-        or job.path_settings
-    ):
-        return
-    else:
+    elif _uses_this_python(job):
         missing = [name for name in job.requires if importlib.util.find_spec(name.split(".")[0]) is None]
         python = "this Python"
+    else:
+        return
     if missing:
         fix = install_advice(missing) if set(missing) <= EXTRAS.keys() else "Install that."
         if "mani_skill" in missing and not job.container:
             fix = why_not_installable() or fix
         raise InputError(f"{job.name} needs {' and '.join(missing)}, which {python} does not have. {fix}")
+
+
+def _uses_this_python(job: Job) -> bool:
+    changes_it = job.container or job.modules or job.setup or job.path_settings or "PYTHONPATH" in job.env
+    return not (changes_it or os.environ.get("HPCJOBS_PYTHON"))
 
 
 def _is_closed_venv(venv: Path) -> bool:

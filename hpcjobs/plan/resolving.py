@@ -147,12 +147,20 @@ class Resolver:
             if group := groups.get(tuple(map(self.overrides.get, keys))):
                 self.groups[job.name], self.rests_on[job.name] = group, set(keys)
                 return
-        if job.is_rollout:
-            from .rollouts import without_unusable_defaults
-
-            job = without_unusable_defaults(job, self.overrides)
         self.rests_on[job.name] = set()
+        if job.is_rollout or job.is_rl:
+            from . import rl, rollouts
+
+            rules = rl if job.is_rl else rollouts
+            job = rules.without_unusable_defaults(job, partial(self.chosen, job))
         self.building[job.name] = self.build(job if self.lenient else self.job_for_site(job))
+
+    def chosen(self, asker: Job, key: str) -> str:
+        """The override or the default of a JOB.PARAMETER, as it is written."""
+        self.rests_on[asker.name].add(key)
+        owner, _, name = key.rpartition(".")
+        param = self.config.jobs[owner].params.get(name)
+        return self.overrides.get(key, spelling(param.default.template) if param and param.default else "")
 
     def finish(self, built: Group) -> None:
         name, _ = self.building.popitem()
@@ -261,10 +269,10 @@ class Resolver:
                 group, job=server, values={}, command=server_command, env=server_env, result=None
             )
             group = replace(group, server=beside)
-        if job.is_rollout and not self.lenient and job.name not in self.config.pinned:
-            from .rollouts import completed
+        if (job.is_rollout or job.is_rl) and not self.lenient and job.name not in self.config.pinned:
+            from . import rl, rollouts
 
-            return completed(group, self.config.folder)
+            return rl.completed(group) if job.is_rl else rollouts.completed(group, self.config.folder)
         return group
 
     def folder(self, other: Job, key: str, where: str) -> Variable:

@@ -8,13 +8,14 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from ..config.jobs import BUILT_IN, Job
-from ..config.text import PORT, as_written, spelling, to_string_template
+from ..config.text import PORT, as_written, to_string_template
 from ..errors import InputError, suggest
 from ..records.layout import shard_name
 from ..rollout_names import (
@@ -25,32 +26,32 @@ from ..rollout_names import (
     is_pattern,
     is_served,
     simulator_of,
+    unversioned,
 )
 from .groups import Group, ResolvedValue, with_upstream
 
 SECONDS_TO_MERGE = 900
-_VERSION = re.compile(r"-v\d+$")
+_READERS: dict[str, Callable[[str], Any]] = {"list": lambda text: text.split(","), "mapping": json.loads}
 # A checkpoint like this is a file, so its absence is a mistake. Another may be a name, like lerobot/pi0.
 _LIKE_A_PATH = re.compile(r"(/|\.\.?/).*|.*(/|\.(pt|pth|ckpt|zip|safetensors|pkl|npz|npy|bin|onnx|tar|h5))")
 
 
-def without_unusable_defaults(job: Job, overrides: Mapping[str, str]) -> Job:
-    """Our `train` and `demos` are no default for a policy or a simulator that cannot use what they make."""
+def without_unusable_defaults(job: Job, chosen: Callable[[str], str]) -> Job:
+    """Our `train` and `demos` are no default for a policy or a simulator that cannot use what they make.
 
-    def chosen(name: str) -> str:
-        default = job.params[name].default
-        return overrides.get(f"{job.name}.{name}", spelling(default.template) if default else "")
-
-    policy, tasks = chosen("policy"), chosen("tasks").strip("[]").split(",")
+    `chosen` gives the text of a JOB.PARAMETER, before its placeholders are filled.
+    """
+    policy, tasks = chosen(f"{job.name}.policy"), chosen(f"{job.name}.tasks").strip("[]").split(",")
     if (not policy or is_own_policy(policy)) and all(simulator_of(task) == MANISKILL for task in tasks):
         return job
-    return _without_our_checkpoint_and_dataset(job)
+    return without_defaults(job, ("checkpoint", "dataset"))
 
 
 @lru_cache(16)
-def _without_our_checkpoint_and_dataset(job: Job) -> Job:
+def without_defaults(job: Job, names: tuple[str, ...]) -> Job:
+    """Drop these parameters' built-in defaults. A project's own stay."""
     params = dict(job.params)
-    for name in ("checkpoint", "dataset"):
+    for name in names:
         if (default := params[name].default) and default.where.startswith(BUILT_IN):
             params[name] = params[name]._replace(default=None)
     return replace(job, params=params)
@@ -58,18 +59,15 @@ def _without_our_checkpoint_and_dataset(job: Job) -> Job:
 
 def completed(group: Group, project: Path) -> Group:
     """Check the settings, and add what follows from them: the packages, the inputs and the shards."""
-    choices, job = _choices(group), group.job
+    choices = RolloutChoices.of(settings_of(group))
     try:
         choices.check()
     except BadSetting as error:
-        value = group.values[error.name]
-        place = value.where if value and not value.where.startswith(BUILT_IN) else job.name
-        raise InputError(f"{place}: {error}") from None
+        raise setting_error(group, error) from None
     if group.server:
         _check_server(group, group.server)
     _check_tasks_are_recorded(group)
-    if job.requires == ("torch", "mani_skill"):
-        job = _requiring(job, tuple(choices.packages))
+    job = requiring(group.job, tuple(choices.packages))
     checkpoint = group.values["checkpoint"]
     is_name = checkpoint and not _is_on_disk(checkpoint, choices, project)
     inputs = [path for path in group.inputs if not (is_name and checkpoint and path.text == checkpoint.text)]
@@ -77,23 +75,36 @@ def completed(group: Group, project: Path) -> Group:
 
 
 @lru_cache(16)  # So that the points of a sweep share one job.
-def _requiring(job: Job, packages: tuple[str, ...]) -> Job:
-    return replace(job, requires=packages)
+def requiring(job: Job, packages: tuple[str, ...]) -> Job:
+    """A project's own `requires` stays."""
+    return replace(job, requires=packages) if job.requires == ("torch", "mani_skill") else job
 
 
-def _choices(group: Group) -> RolloutChoices:
-    texts = {name: as_written(value.text) for name, value in group.values.items() if value}
-    return RolloutChoices(
-        policy=texts.get("policy"),
-        checkpoint=texts.get("checkpoint"),
-        has_dataset="dataset" in texts,
-        tasks=texts["tasks"].split(",") if "tasks" in texts else (),
-        env_kwargs=json.loads(texts.get("env_kwargs", "{}")),
-        control_mode=texts.get("control_mode"),
-        success=texts.get("success", "auto"),
-        observation_keys=json.loads(texts.get("observation_keys", "{}")),
-        image_size=texts.get("image_size"),
-    )
+def settings_of(group: Group) -> dict[str, Any]:
+    """The parameters that have a value, much as the program will read them."""
+    settings: dict[str, Any] = {}
+    for name, value in group.values.items():
+        if value:
+            text, kind = as_written(value.text), group.job.params[name].type
+            plain = text if value.number is None else value.number
+            settings[name] = _READERS[kind](text) if kind in _READERS else plain
+    return settings
+
+
+def setting_error(group: Group, error: BadSetting) -> InputError:
+    value = group.values[error.name]
+    place = value.where if value and not value.where.startswith(BUILT_IN) else group.job.name
+    return InputError(f"{place}: {error}")
+
+
+def recorded_tasks(group: Group) -> list[str]:
+    """The tasks in the group's dataset, if that is the one of `demos`."""
+    dataset = group.values["dataset"]
+    if not dataset or as_written(dataset.text) != "{{ demos.out }}":
+        return []
+    demos = next((up for up in with_upstream(group) if up.job.name == "demos" and up.job.is_built_in), None)
+    tasks = demos and demos.values.get("tasks")
+    return as_written(tasks.text).split(",") if tasks else []
 
 
 def _is_on_disk(checkpoint: ResolvedValue, choices: RolloutChoices, project: Path) -> bool:
@@ -129,14 +140,11 @@ def _check_server(group: Group, server: Group) -> None:
 
 def _check_tasks_are_recorded(group: Group) -> None:
     """Otherwise `demos` and `train` would run before the mistake shows."""
-    tasks, dataset = group.values["tasks"], group.values["dataset"]
-    demos = next((up for up in with_upstream(group) if up.job.name == "demos" and up.job.is_built_in), None)
-    recorded = demos and demos.values.get("tasks")
-    if not (tasks and dataset and recorded) or as_written(dataset.text) != "{{ demos.out }}":
+    tasks, known = group.values["tasks"], recorded_tasks(group)
+    if not (tasks and known):
         return
-    known, asked = (as_written(value.text).split(",") for value in (recorded, tasks))
-    for task in asked:
-        if _VERSION.sub("", task) not in (_VERSION.sub("", name) for name in known):
+    for task in as_written(tasks.text).split(","):
+        if unversioned(task) not in map(unversioned, known):
             raise InputError(
                 f'{tasks.where}: unknown task "{task}" in the dataset of `demos`. {suggest(task, known)} '
                 f"For another task of ManiSkill, leave dataset= empty. For Gymnasium's, write gym:{task}."

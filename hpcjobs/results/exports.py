@@ -15,22 +15,22 @@ from .formats import (
     described,
     format_interval,
     format_number,
-    has_before,
     has_outdated,
     labels_of,
     missing_lines,
+    names_beside,
     seed_name,
     seeds_of,
     titled_notes,
     titles_of,
 )
 from .labels import Label, full_labels, heading
-from .summary import Series, Summary
+from .summary import BESIDE, Series, Summary
 
 FIGURES = ("mean", "std", "ci_low", "ci_high")
 _RESERVED_COLUMNS = (
     *("job", "metric", "task", "n", "expected", *FIGURES),
-    *("missing", "why_missing", "mean_before", "notes", "outdated"),
+    *("missing", "why_missing", *(f"mean_{name}" for name in BESIDE), "notes", "outdated"),
 )
 Column = tuple[str, list[Any]]  # A heading and its cells.
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
@@ -104,8 +104,9 @@ def as_csv(summaries: Sequence[Summary], by_task: bool = False) -> str:
     table += [(f"seed_{seed_name(seed)}", [row.series.value(seed) for row in rows]) for seed in seeds]
     table.append(("missing", [" ".join(map(seed_name, row.summary.missing)) for row in rows]))
     table.append(("why_missing", ["; ".join(missing_lines(row.summary)) for row in rows]))
-    if has_before(summaries):
-        table.append(("mean_before", [row.series.mean_before for row in rows]))
+    table += [
+        (f"mean_{name}", [row.series.mean_of(name) for row in rows]) for name in names_beside(summaries)
+    ]
     if any(summary.notes for summary in summaries):
         table.append(("notes", ["; ".join(row.summary.notes) for row in rows]))
     if has_outdated(summaries):
@@ -148,8 +149,8 @@ def _grid(summaries: Sequence[Summary], by_task: bool) -> tuple[list[list[str]],
     if has_outdated(summaries):
         texts.append(("outdated", [row.summary.outdated_mark or "-" for row in rows]))
     numbers: list[Column] = [("seeds", [f"{row.series.estimate.n}/{row.summary.expected}" for row in rows])]
-    if has_before(summaries):
-        numbers.append(("before", [format_number(row.series.mean_before) for row in rows]))
+    for name in names_beside(summaries):
+        numbers.append((BESIDE[name][0], [format_number(row.series.mean_of(name)) for row in rows]))
     mean_heading = "mean" if has_metrics else summaries[0].metric
     numbers += [
         (mean_heading, [format_number(row.series.estimate.mean) for row in rows]),

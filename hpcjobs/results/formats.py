@@ -12,7 +12,7 @@ from ..store.experiments import GroupKey
 from .groups import Seed
 from .labels import LABEL_WIDTH, Described, Label, ShortLabels, format_label, heading, short_labels
 from .statistics import Interval
-from .summary import Series, Summary
+from .summary import BESIDE, Series, Summary
 from .terminal import align_columns, fit_columns, terminal_width, wrapped
 
 MAX_SEED_COLUMNS = 8
@@ -44,9 +44,13 @@ def seeds_of(summaries: Sequence[Summary]) -> list[Seed]:
     return sorted({seed for s in summaries for seed in (*s.overall.scores, *s.missing)}, key=lambda s: s or 0)
 
 
-def has_before(summaries: Sequence[Summary]) -> bool:
-    """Whether any group has a score from before training."""
-    return any(summary.overall.before for summary in summaries)
+def names_beside(summaries: Sequence[Summary]) -> list[str]:
+    """Those of `BESIDE` that any group has."""
+    return [name for name in BESIDE if any(name in summary.overall.beside for summary in summaries)]
+
+
+def metric_title(summary: Summary) -> str:
+    return printable(summary.metric) + (" (success at any step)" if summary.overall.at_end else "")
 
 
 def has_outdated(summaries: Sequence[Summary]) -> bool:
@@ -80,22 +84,24 @@ def _sweep_table(members: Sequence[tuple[Summary, Label]]) -> Iterator[str]:
     runs = [summary for summary in summaries if not summary.is_mean_over_tasks]
     found, expected = sum(s.overall.estimate.n for s in runs), sum(s.expected for s in runs)
     yield from wrapped(
-        f"{runs[0].job}: {printable(runs[0].metric)}, {len(runs)} groups, {found} of {expected} seeds"
+        f"{runs[0].job}: {metric_title(runs[0])}, {len(runs)} groups, {found} of {expected} seeds"
     )
     names = list(dict.fromkeys(name for _, label in members for name in label))
-    before = ["before"] if has_before(summaries) else []
+    beside = names_beside(summaries)
 
     def table(shown: Sequence[Seed]) -> list[list[str]]:
         each = [f"seed {seed_name(seed)}" for seed in shown]
         headings = [
             "of seeds" if name == "seeds" else heading(name, names) for name in names
         ]  # Those that it gathers.
-        rows = [[*headings, "seeds", *before, *each, "mean", "std", "95% interval"]]
+        rows = [
+            [*headings, "seeds", *(BESIDE[name][0] for name in beside), *each, "mean", "std", "95% interval"]
+        ]
         for summary, label in members:
             count = f"{summary.overall.estimate.n}/{summary.expected}"
             texts = [printable(label.get(name, "-")) for name in names]
-            earlier = [format_number(summary.overall.mean_before)] if before else []
-            rows.append([*texts, count, *earlier, *_figures(summary.overall, shown)])
+            others = [format_number(summary.overall.mean_of(name)) for name in beside]
+            rows.append([*texts, count, *others, *_figures(summary.overall, shown)])
         return rows
 
     seeds = seeds_of(summaries)
@@ -126,7 +132,7 @@ def _group_table(summary: Summary, label: str) -> Iterator[str]:
     title = f"{summary.job} {label}".strip()
     mark = f", outdated: {printable(summary.outdated_mark)}" if summary.outdated else ""
     counts = f"{summary.overall.estimate.n} of {summary.expected} seeds"
-    yield from wrapped(f"{title}: {printable(summary.metric)}, {counts}{mark}")
+    yield from wrapped(f"{title}: {metric_title(summary)}, {counts}{mark}")
 
     def table(shown: Sequence[Seed]) -> list[list[str]]:
         rows = [["", *(f"seed {seed_name(seed)}" for seed in shown), "mean", "std", "95% interval"]]
@@ -134,9 +140,9 @@ def _group_table(summary: Summary, label: str) -> Iterator[str]:
         rows.append(
             ["all tasks" if summary.tasks else printable(summary.metric), *_figures(summary.overall, shown)]
         )
-        if summary.overall.before:
-            rows.append(["before training", *_figures(summary.overall.before, shown)])
-        return rows
+        return rows + [
+            [BESIDE[name][1], *_figures(own, shown)] for name, own in summary.overall.beside.items()
+        ]
 
     seeds = seeds_of([summary])
     shown = seeds if len(seeds) <= MAX_SEED_COLUMNS and _fits(table(seeds)) else []
@@ -198,8 +204,9 @@ def warning_lines(summaries: Sequence[Summary]) -> list[str]:
 def _series_fields(series: Series) -> dict[str, Any]:
     found = series.estimate
     seeds = {seed_name(seed): score.value for seed, score in series.scores.items()}
+    nested = {"at_end": series.at_end, "before": series.before}
     fields = {"n": found.n, "mean": found.mean, "std": found.std, "ci": found.ci, "seeds": seeds}
-    return fields | ({"before": _series_fields(series.before)} if series.before else {})
+    return fields | {name: _series_fields(own) for name, own in nested.items() if own}
 
 
 def group_fields(summary: Summary) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import pandas
 
 from .comparison import Comparison
 from .exports import FIGURES, column_name, table_rows
-from .formats import described, has_before, has_outdated, seed_name
+from .formats import described, has_outdated, names_beside, seed_name
 from .labels import full_labels, heading
 from .summary import Summary
 from .verdicts import comparison_fields
@@ -37,8 +37,10 @@ def as_frame(summaries: Sequence[Summary], by_task: bool = False) -> pandas.Data
         figures.append([summary.metric, len(scores), summary.expected, *row.figures, [*summary.missing]])
         seeds.append({f"seed_{seed_name(seed)}": score.value for seed, score in scores.items()})
     summary_columns = pandas.DataFrame(figures, columns=_FIELDS).astype(dict.fromkeys(FIGURES, float))
-    if has_before(summaries):
-        summary_columns["mean_before"] = pandas.Series([row.series.mean_before for row in rows], dtype=float)
+    for name in names_beside(summaries):
+        summary_columns[f"mean_{name}"] = pandas.Series(
+            [row.series.mean_of(name) for row in rows], dtype=float
+        )
     if any(summary.notes for summary in summaries):
         summary_columns["notes"] = pandas.Series([row.summary.notes for row in rows], dtype=object)
     if has_outdated(summaries):

@@ -5,8 +5,10 @@ A seed whose score cannot be averaged with the others' is listed as missing, wit
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -36,6 +38,12 @@ from .statistics import Estimate, estimate
 
 _NO_METRIC = "metric"
 _CLOCKS = ("wall time", "wall_time", "time", "timestamp", "_timestamp", "_runtime")
+# What tables show beside a score: its name in data, and its heading as a column and as a row.
+BESIDE = {
+    "before": ("before", "before training"),
+    "before_at_end": ("before at end", "before, at the last step"),
+    "at_end": ("mean at end", "at the last step"),
+}
 
 
 class SeveralMetrics(InputError):
@@ -44,18 +52,28 @@ class SeveralMetrics(InputError):
 
 @dataclass(frozen=True)
 class Series:
-    """One metric over seeds. `before` is the same before training, if every result has `_before`."""
+    """One metric over seeds. `before` is the same before training, if every result has `_before`.
+
+    For a success rate of `rl`, `at_end` is the rate at the episodes' last step.
+    """
 
     scores: Mapping[Seed, Score]
     estimate: Estimate
     before: Series | None = None
+    at_end: Series | None = None
 
     def value(self, seed: Seed) -> float | None:
         return self.scores[seed].value if seed in self.scores else None
 
     @property
-    def mean_before(self) -> float | None:
-        return self.before.estimate.mean if self.before else None
+    def beside(self) -> dict[str, Series]:
+        """Those of `BESIDE` that it has."""
+        earlier = self.before and self.before.at_end
+        found = {"at_end": self.at_end, "before": self.before, "before_at_end": earlier}
+        return {name: series for name, series in found.items() if series}
+
+    def mean_of(self, name: str) -> float | None:
+        return self.beside[name].estimate.mean if name in self.beside else None
 
 
 @dataclass(frozen=True)
@@ -219,7 +237,7 @@ def summary_of(
         scores = _read_seeds(group, metric, known, until)[0]
     scores = {seed: own for seed, own in scores.items() if seed not in excluded and seed not in missing}
     _refuse_mixtures(group, metric, scores)
-    before = {seed: found for seed in scores if (found := _scores_before(group.results[seed], metric))}
+    series = _series_by_task(group, metric, scores)
     tasks = dict.fromkeys(task for own in scores.values() for task in own.tasks)
     missing = {
         s: f"{group.files[s]}: {why}" if group.files else why for s, why in (missing | excluded).items()
@@ -229,8 +247,8 @@ def summary_of(
         group=group.name,
         params=group.params,
         metric=metric,
-        overall=_series(metric, None, scores, before),
-        tasks={task: _series(metric, task, scores, before) for task in tasks},
+        overall=series(None),
+        tasks={task: series(task) for task in tasks},
         missing=dict(sorted({**group.missing, **missing}.items(), key=lambda item: item[0] or 0)),
         warnings=[
             *group.warnings,
@@ -282,6 +300,29 @@ def _on_task(scores: Mapping[Seed, SeedScores], task: str | None) -> dict[Seed, 
     return {seed: own.tasks[task] for seed, own in scores.items() if task in own.tasks}
 
 
+def _series_by_task(
+    group: ResultGroup, metric: str, scores: Mapping[Seed, SeedScores]
+) -> Callable[[str | None], Series]:
+    results = {seed: group.results[seed].data for seed in scores}
+    earlier = {seed: data.get("_before") for seed, data in results.items()}
+    before, last = _readable(earlier, metric), re.sub(r"\b(pass1|success_once)$", "success_at_end", metric)
+    is_rl = last != metric and all("_training" in data for data in results.values())
+    at_end, before_at_end = (_readable(own, last) if is_rl else {} for own in (results, earlier))
+
+    def series(task: str | None) -> Series:
+        found = _series(metric, task, scores, before)
+        if not at_end or len(_on_task(at_end, task)) < len(found.scores):
+            return found
+        ends = _series(last, task, at_end, before_at_end)
+        return replace(
+            found,
+            at_end=replace(ends, before=None),
+            before=found.before and replace(found.before, at_end=ends.before),
+        )
+
+    return series
+
+
 def _series(
     metric: str, task: str | None, scores: Mapping[Seed, SeedScores], before: Mapping[Seed, SeedScores]
 ) -> Series:
@@ -297,12 +338,13 @@ def _series(
     )
 
 
-def _scores_before(result: Result, metric: str) -> SeedScores | None:
-    earlier = result.data.get("_before")
-    try:
-        return read_scores(earlier, metric) if isinstance(earlier, dict) else None
-    except Unreadable:
-        return None
+def _readable(results: Mapping[Seed, object], metric: str) -> dict[Seed, SeedScores]:
+    scores = {}
+    for seed, data in results.items():
+        if isinstance(data, dict):
+            with contextlib.suppress(Unreadable):
+                scores[seed] = read_scores(data, metric)
+    return scores
 
 
 def _warnings_from_results(group: ResultGroup, scores: Collection[Seed]) -> Iterator[str]:

@@ -4,13 +4,15 @@ import difflib
 import gc
 import hashlib
 import importlib.util
+import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ..records.atomic import atomic_write
 from ..rollout_names import install_advice
@@ -66,6 +68,25 @@ def import_users_module(name: str, setting: str) -> ModuleType:
         return importlib.import_module(name)
     except (ImportError, SyntaxError) as error:
         raise InputError(f"{setting}: {first_line(error)}. Make it importable from {os.getcwd()}.") from error
+
+
+def import_users_function(spec: str, flag: str, kind: str, arguments: Sequence[str]) -> Callable[..., Any]:
+    """Import `module:name`, and check that it takes the arguments."""
+    module_name, _, name = spec.partition(":")
+    module = import_users_module(module_name, f"{flag} {spec}")
+    known: dict[str, Callable[..., Any]] = {
+        key: value for key, value in vars(module).items() if callable(value)
+    }
+    if name not in known:
+        raise InputError(f'{flag} {spec}: {module.__file__} has no {kind} "{name}". {suggest(name, known)}')
+    try:
+        with suppress(ValueError):  # Compiled code may have no signature.
+            inspect.signature(known[name]).bind(*arguments)
+    except TypeError:
+        taker = f"{name}.__init__" if inspect.isclass(known[name]) else name
+        count = "one argument" if len(arguments) == 1 else "two arguments"
+        raise InputError(f"{flag} {spec}: {taker} must take {count}: {' and '.join(arguments)}.") from None
+    return known[name]
 
 
 def run(main: Callable[[], None]) -> None:

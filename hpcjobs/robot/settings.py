@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ..rl_names import RlChoices
 from ..rollout_names import BadSetting, RolloutChoices, is_pattern
 from .options import REQUIRED, option, options_of
 from .program import InputError
@@ -25,16 +26,64 @@ _TASKS = "tasks, separated by commas (default: all in the dataset)"
 _WORKERS = "simulation processes; 0 is one for each usable core"
 _MAX_SEED = 2**63 - 1
 
-# GRPO's are small, because large steps would ruin a good warm start.
-_ALGORITHM_DEFAULTS = {"grpo": {"lr": 1e-5, "noise": 0.05}, "ppo": {"lr": 3e-4, "noise": 0.5}}
 _BANDIT, _DIFFICULTY, _PHASES = (f"curriculum == '{name}'" for name in ("bandit", "difficulty", "phases"))
 _ASYNC = "mode == 'async'"
+_GRPO, _PPO, _SAC = (f"algorithm == '{name}'" for name in ("grpo", "ppo", "sac"))
+_NOT_GRPO, _NOT_SAC = (f"algorithm != '{name}'" for name in ("grpo", "sac"))
 _RGB = "obs_mode == 'rgb'"
 
 
-def _by_algorithm(name: str) -> str:
-    defaults = ", ".join(f"{values[name]} for {key}" for key, values in _ALGORITHM_DEFAULTS.items())
-    return f"(default: {defaults})"
+# What `rl` does unless told otherwise. Larger steps or noise in GRPO would ruin a good warm start.
+_ALGORITHM_DEFAULTS: dict[str, dict[str, float]] = {
+    "grpo": {
+        "lr": 1e-5,
+        "noise": 0.03,
+        "groups": 32,
+        "k": 4,
+        "epochs": 4,
+        "validation_starts": 200,
+        "validate_every": 10,
+        "save_every": 5,
+        "max_steps": 50_000,
+    },
+    "ppo": {
+        "lr": 1e-3,
+        "noise": 0.5,
+        "groups": 32,
+        "k": 1,
+        "epochs": 8,
+        "validation_starts": 100,
+        "validate_every": 20,
+        "save_every": 5,
+        "max_steps": 500_000,
+    },
+    "sac": {
+        "lr": 2e-3,
+        "groups": 8,
+        "k": 1,
+        "validation_starts": 100,
+        "validate_every": 50,
+        "save_every": 50,
+        "max_steps": 500_000,
+    },
+}
+_FINE_TUNING = ("lr", "noise")  # PPO from a warm start takes GRPO's.
+
+
+def _by_algorithm(name: str, help: str, **details: Any) -> Any:
+    defaults = (f"{own[name]:,} for {key}" for key, own in _ALGORITHM_DEFAULTS.items() if name in own)
+    return option(None, f"{help} (default: {', '.join(defaults)})", **details)
+
+
+# `eval-rollout` and `rl` share these.
+_later = partial(option, identity="unless default")
+_imports = partial(_later, None, "modules that register tasks of yours, separated by commas")
+_env_kwargs = partial(_later, None, "arguments of the tasks", metavar="JSON")
+_instruction = partial(_later, None, "what the policy is told, in place of the task's own")
+_success = partial(
+    _later, "auto", "outside ManiSkill: auto, info.KEY, info.KEY>=N, terminated, truncated, return>=N or none"
+)
+_max_episode_steps = partial(_later, 0, "steps in an episode; 0 is the dataset's or the task's limit", min=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,20 +138,13 @@ class EvalSettings:
         None,
         "module:factory, maniskill:ppo, maniskill:sac, maniskill:bc, openpi://HOST:PORT or vla-eval://HOST:PORT",
     )
-    env_kwargs: dict[str, Any] | None = option(
-        None, "arguments of the tasks", metavar="JSON", identity="unless default"
-    )
-    instruction: str | None = option(
-        None, "what the policy is told, in place of the task's own", identity="unless default"
-    )
+    imports: tuple[str, ...] | None = _imports()
+    env_kwargs: dict[str, Any] | None = _env_kwargs()
+    instruction: str | None = _instruction()
     control_mode: str | None = option(
         None, "ManiSkill's, for a policy that does not give one", identity="unless default"
     )
-    success: str = option(
-        "auto",
-        "outside ManiSkill: auto, info.KEY, info.KEY>=N, terminated, truncated, return>=N or none",
-        identity="unless default",
-    )
+    success: str = _success()
     execute: int = option(
         0, "actions taken from each chunk; 0 is all, or 1 with --ensemble", min=0, identity="unless default"
     )
@@ -130,9 +172,7 @@ class EvalSettings:
     seed: int = option(0, "for a policy that samples; the starts do not depend on it", min=0)
     max_groups: int = option(100, "starts, spread evenly over the tasks", min=1)
     k: int = option(1, "rollouts from each start", min=1)
-    max_episode_steps: int = option(
-        0, "steps in an episode; 0 is the dataset's or the task's limit", min=0, identity="unless default"
-    )
+    max_episode_steps: int = _max_episode_steps()
     stop_at_success: bool = option(
         False, "end each episode at its first success; changes success_at_end", identity="unless default"
     )
@@ -163,17 +203,7 @@ class EvalSettings:
 
     @property
     def choices(self) -> RolloutChoices:
-        return RolloutChoices(
-            policy=self.policy,
-            checkpoint=self.checkpoint,
-            has_dataset=bool(self.dataset),
-            tasks=self.tasks or (),
-            env_kwargs=self.env_kwargs or {},
-            control_mode=self.control_mode,
-            success=self.success,
-            observation_keys=self.observation_keys or {},
-            image_size=self.image_size,
-        )
+        return RolloutChoices.of(vars(self))
 
     @property
     def compares_checkpoints(self) -> bool:
@@ -182,37 +212,78 @@ class EvalSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class RlSettings:
-    algorithm: str = option("grpo", "grpo or ppo", choices=("grpo", "ppo"))
+    algorithm: str = option("grpo", "grpo, ppo or sac", choices=("grpo", "ppo", "sac"))
     warm_start: Path | None = option(
         None,
-        "GRPO: the checkpoint to start from",
-        when="algorithm == 'grpo'",
+        "the checkpoint to start from: of train or rl, or whatever --policy loads",
         job_default="{{ train.out }}/best.pt",
     )
-    dataset: Path = option(REQUIRED, _DATASET, metavar="PATH", job_default="{{ train.dataset }}")
+    policy: str | None = _later(None, "GRPO: a torch policy of your own, as module:factory")
+    dataset: Path | None = option(None, _DATASET, metavar="PATH", job_default="{{ train.dataset }}")
     out: Path = option(
         REQUIRED, "the folder for final.pt, rl.json, metrics.jsonl and checkpoints", metavar="DIR"
     )
     tasks: tuple[str, ...] | None = option(
         None,
-        "separated by commas (default: the warm start's, or the dataset's)",
+        "as in eval_rollout (default: the warm start's, or the dataset's)",
         job_default="{{ train.tasks }}",
     )
-    seed: int = option(0, "for the starts, the noise and PPO's first weights", min=0, max=_MAX_SEED)
-    hold: int = option(4, "PPO: steps for which each action is held", min=1, when="algorithm == 'ppo'")
-    updates: int = option(30, "how long to train", min=0)
-    groups: int = option(8, "starts in an update", min=1)
-    k: int = option(8, "rollouts from each start", min=1)
-    mini_batch: int = option(2, "groups in a gradient step; must divide --groups", min=1)
-    epochs: int = option(4, "passes over an update's groups", min=1)
-    lr: float = option(None, f"Adam's learning rate {_by_algorithm('lr')}", above=0)
-    settle: int = option(0, "this many final updates use a fifth of the learning rate", min=0)
-    noise: float = option(None, f"standard deviation of the exploration {_by_algorithm('noise')}", above=0)
-    validation_starts: int = option(
-        200, "starts on which final.pt is chosen; 0 takes the last policy", min=0, identity="unless default"
+    imports: tuple[str, ...] | None = _imports()
+    env_kwargs: dict[str, Any] | None = _env_kwargs()
+    instruction: str | None = _instruction()
+    control_mode: str | None = _later(
+        None, "ManiSkill's (default: the warm start's, the dataset's, or one that suits the task)"
     )
-    validate_every: int = option(
-        10, "updates between two candidates for final.pt", min=1, identity="unless default"
+    success: str = _success()
+    max_episode_steps: int = _max_episode_steps()
+    reward: str = _later("dense", "dense, success or module:function")
+    seed: int = option(0, "for the starts, the noise and the first weights", min=0, max=_MAX_SEED)
+
+    updates: int | None = option(None, "train for this long, whatever the success and --max-steps", min=0)
+    max_steps: int = _by_algorithm(
+        "max_steps", "steps of each task after which training ends unsolved", min=1, identity="unless default"
+    )
+    groups: int = _by_algorithm("groups", "starts in an update", min=1)
+    k: int = _by_algorithm("k", "rollouts from each start", min=1)
+    mini_batch: int | None = option(
+        None, "groups in a gradient step (default: a quarter)", min=1, when=_NOT_SAC
+    )
+    epochs: int = _by_algorithm("epochs", "passes over an update's groups", min=1, when=_NOT_SAC)
+    lr: float = _by_algorithm("lr", "Adam's learning rate", above=0)
+    settle: int = option(0, "this many final updates use a fifth of the learning rate", min=0)
+    noise: float = _by_algorithm("noise", "standard deviation of the exploration", above=0, when=_NOT_SAC)
+    hold: int | None = option(
+        None,
+        "steps for which each action is held (default: 4 for ppo and 2 for sac in robot tasks, else 1)",
+        min=1,
+        when=_NOT_GRPO,
+    )
+    discount: float | None = _later(
+        None,
+        "for each step (default: from 0.9 to 0.99, by the step limit)",
+        min=0,
+        max=0.9999,
+        when=_NOT_GRPO,
+    )
+    width: int | None = _later(
+        None, "units in a hidden layer (default: 128)", min=1, max=8192, when=_NOT_GRPO
+    )
+    depth: int | None = _later(None, "hidden layers (default: 2)", min=1, max=16, when=_NOT_GRPO)
+    entropy_bonus: float = _later(
+        0.0, "PPO: the weight of the policy's entropy in the loss", min=0, when=_PPO
+    )
+    target_entropy: float = _later(
+        -1.0, "SAC: the entropy to keep, for each number of an action", min=-10, max=0.6, when=_SAC
+    )
+    gradient_steps: float = _later(0.66, "SAC: for each action that is played", above=0, max=100, when=_SAC)
+    validation_starts: int = _by_algorithm(
+        "validation_starts",
+        "starts on which final.pt is chosen; 0 takes the last policy",
+        min=0,
+        identity="unless default",
+    )
+    validate_every: int = _by_algorithm(
+        "validate_every", "updates between two candidates for final.pt", min=1, identity="unless default"
     )
 
     curriculum: str = option(
@@ -243,7 +314,7 @@ class RlSettings:
     )
 
     resume: str = option("auto", "auto, disable or the folder of a checkpoint", identity="unless default")
-    save_every: int = option(5, "updates between checkpoints", min=1, identity=False)
+    save_every: int = _by_algorithm("save_every", "updates between checkpoints", min=1, identity=False)
     keep_last: int = option(2, "newest checkpoints to keep", min=1, identity=False)
     keep_every: int = option(5, "also keep every Nth checkpoint; 0 is none", min=0, identity=False)
     push: str | None = option(
@@ -261,25 +332,41 @@ class RlSettings:
     device: str = option("auto", "for the updates: auto, cpu, cuda or cuda:N", identity=False)
 
     def __post_init__(self) -> None:
-        for name, default in _ALGORITHM_DEFAULTS[self.algorithm].items():
+        defaults = _ALGORITHM_DEFAULTS[self.algorithm]
+        if self.algorithm == "ppo" and self.warm_start:
+            defaults = defaults | {name: _ALGORITHM_DEFAULTS["grpo"][name] for name in _FINE_TUNING}
+        for name, default in defaults.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, default)
-        # The job's `rules` in jobs.yaml refuse the same combinations before submission.
-        if self.groups % self.mini_batch:
-            raise InputError(
-                f"--mini-batch {self.mini_batch} does not divide --groups {self.groups}. Change one of them."
-            )
-        if self.algorithm == "grpo":
-            if self.warm_start is None:
-                raise InputError(
-                    "GRPO needs --warm-start, a checkpoint of `train`. To start from scratch: --algorithm ppo"
-                )
-            if self.k < 2:
-                raise InputError("GRPO compares the rollouts of a group, so --k must be at least 2.")
-        elif self.warm_start is not None:
-            raise InputError("PPO starts from scratch. Leave out --warm-start, or use --algorithm grpo.")
-        elif self.mode == "async":
-            raise InputError("--mode async is for GRPO. Use --mode sync with PPO.")
+        try:
+            self.choices.check()
+        except BadSetting as error:
+            raise InputError(str(error)) from None
+
+    @property
+    def choices(self) -> RlChoices:
+        return RlChoices.of(vars(self))
+
+    def evaluation(self, checkpoint: Path | None, out: Path, **others: Any) -> EvalSettings:
+        """Return the settings that score a checkpoint. It plays on the CPU, as it did when it learned."""
+        shared = (
+            *(
+                "policy",
+                "dataset",
+                "tasks",
+                "imports",
+                "env_kwargs",
+                "instruction",
+                "control_mode",
+                "success",
+            ),
+            *("max_episode_steps", "seed", "max_groups", "workers"),
+        )
+        values = {name: getattr(self, name) for name in shared} | others
+        path = str(checkpoint) if checkpoint else None
+        return EvalSettings(
+            checkpoint=path, out=out, device="cpu", sim_backend="physx_cpu", render_backend="cpu", **values
+        )
 
 
 JOBS = {"demos": DemoSettings, "train": TrainSettings, "eval-rollout": EvalSettings, "rl": RlSettings}

@@ -14,6 +14,7 @@ class Simulator(Protocol):
     An observation is an array, or nested dictionaries of arrays. It may also have these:
 
     `max_episode_steps`: the step limit, unless the setting of that name is given.
+    `action_space`: Gymnasium's, or anything with `low` and `high`. Without it, `rl` acts between -1 and 1.
     `instruction`: text for the policy. It is read after every reset and step.
     `cameras` and `render(camera, size)`: the names of its cameras, and one's picture as uint8 of shape
         (height, width, 3). `size` is (width, height), or None for its own. Videos show the first camera.

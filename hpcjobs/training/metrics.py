@@ -48,7 +48,7 @@ class Metrics:
         tensorboard: bool = False,
         config: Mapping[str, object] | None = None,
     ) -> None:
-        self._total = validation.integer("total", total, 0)
+        self.total = validation.integer("total", total, 0)
         self._step = 0 if resume_from is None else validation.integer("resume_from", resume_from, 0)
         self._unit, self._show, self._shown = unit, show, ""
         validation.require(not wandb or isinstance(wandb, str), "wandb", wandb, "the name of a project")
@@ -99,7 +99,7 @@ class Metrics:
                 logger.close(failed)
 
     def _write_progress(self) -> None:
-        write_progress(f"{self._step}/{self._total} {self._unit}{self._shown}")
+        write_progress(f"{self._step}/{self.total} {self._unit}{self._shown}")
 
     @contextmanager
     def _dropped_on_failure(self, name: str) -> Iterator[None]:

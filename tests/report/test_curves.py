@@ -78,6 +78,14 @@ def figures(folder, logs, **options):
     return [plot.figure for plot in found.plots]
 
 
+def test_a_seed_that_stopped_with_its_task_learned_stays_in_the_mean(tmp_path):
+    slow = [{"step": step, "success": step / 100} for step in (0, 50, 100)]
+    quick = [{"step": 0, "success": 0}, {"step": 50, "success": 1}, {"step": 50, "stopped_early": 1}]
+    (figure,) = figures(tmp_path, {"a/0.jsonl": slow, "a/1.jsonl": quick}, curves=["success"])
+    (mean,) = figure.axes[0].lines
+    assert list(mean.get_ydata()) == [0, 0.75, 1]
+
+
 def test_seeds_are_aligned_by_step_and_one_that_died_is_not_in_the_mean(tmp_path):
     def log(steps, slope):
         return [{"step": step, "return": slope * step} for step in steps]

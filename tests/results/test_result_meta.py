@@ -58,3 +58,21 @@ def test_the_score_before_training_stands_beside_the_one_after(desk):
     assert "{lrrrrll}" in latex and "rl & 2/2 & 0.250 & 0.850 &" in latex
     assert Project().collect(files=desk.PATTERN)["mean_before"].tolist()[1] == 0.25
     assert '<td class="number">0.250</td>' in report(desk)
+
+
+def test_success_at_the_last_step_stands_beside_that_of_rl(desk):
+    def rates(once, at_end):
+        own = {"pass1": once, "success_at_end": at_end}
+        return {"_held_out": own, "Push": own}
+
+    write(desk, "rl", 0, {**rates(0.9, 0.7), "_before": rates(0.4, 0.3), "_training": {}})
+    write(desk, "sac", 0, {**rates(0.8, 0.6), "_training": {}})
+    rl, sac = desk.groups()
+    assert (rl["tasks"]["Push"]["at_end"]["mean"], rl["before"]["at_end"]["mean"]) == (0.7, 0.3)
+    assert sac["at_end"]["seeds"] == {"0": 0.6}
+    last_row = desk("collect", "method=sac").stdout.splitlines()[-1]
+    assert " ".join(last_row.split()[:5]) == "at the last step 0.600"
+    table = csv.DictReader(io.StringIO(desk("collect", "--format", "csv").stdout))
+    assert [(row["mean_at_end"], row["mean_before_at_end"]) for row in table] == [("0.7", "0.3"), ("0.6", "")]
+    assert "| rl | 1/1 | 0.400 | 0.300 | 0.700 | 0.900 |" in desk("collect", "--format", "md").stdout
+    assert '<td class="number">0.600</td>' in report(desk)

@@ -134,5 +134,5 @@ def miswired(checkpoint, device):
 
     policy = ClonedPolicy(load_checkpoint(checkpoint), checkpoint, device)
     act = policy.act
-    policy.act = lambda seen: act(seen)[..., [2, 1, 0, 3]] * torch.tensor([1, -1, 1, 1])
+    policy.act = lambda seen: act(seen)[..., [2, 1, 0, 3]] * [1, -1, 1, 1]
     return policy

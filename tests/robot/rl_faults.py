@@ -18,7 +18,7 @@ def break_the_fast_path():
 
     def counted_reset(self, starts):
         self.resets = getattr(self, "resets", 0) + 1
-        self.scale = 0.5 if self.resets > 2 or starts[0].seed >= FIRST_HELD_OUT_SEED else 1
+        self.scale = 0.5 if self.resets > 3 or starts[0].seed >= FIRST_HELD_OUT_SEED else 1
         return reset(self, starts)
 
     RuledScene.reset = counted_reset

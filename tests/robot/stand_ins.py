@@ -38,7 +38,8 @@ class Stacked:
     def step(self, actions):
         steps = [env.step(action[None]) for env, action in zip(self._envs, actions, strict=True)]
         info = _joined(step[-1] for step in steps)
-        return self.get_obs(info, unflattened=True), None, None, None, info
+        rewards = torch.cat([step[1] for step in steps])
+        return self.get_obs(info, unflattened=True), rewards, None, None, info
 
     def get_obs(self, info=None, unflattened=False):
         return _joined(env.get_obs() for env in self._envs)

@@ -8,6 +8,7 @@ from robot.launcher import Program, read_json
 from robot.rl_records import read_lines, updates
 
 PPO = {"algorithm": "ppo", "warm_start": None}
+SAC = {"algorithm": "sac", "warm_start": None, "k": 1}
 
 
 @pytest.fixture
@@ -72,7 +73,16 @@ def test_a_run_reports_its_progress_and_leaves_what_eval_rollout_scores_alike(rl
     out, env = tmp_path / "out", {"HPCJOBS_PROGRESS": tmp_path / "progress"}
     hook = f"bash -c 'cat {tmp_path}/progress >> {tmp_path}/seen; exit 3'"
     said = rl(
-        "--tensorboard", "--settle=2", updates=5, save_every=1, keep_last=1, keep_every=2, push=hook, env=env
+        "--tensorboard",
+        "--settle=2",
+        "--reward=success",
+        "--lr=1e-5",
+        updates=5,
+        save_every=1,
+        keep_last=1,
+        keep_every=2,
+        push=hook,
+        env=env,
     ).wait()
     assert saved(out) == ["step_2", "step_4", "step_5"]
     assert "was not pushed (bash exited with status 3); training goes on" in said
@@ -141,6 +151,22 @@ def test_ppo_has_no_warm_start_to_keep_or_to_compare_with(rl, tmp_path):
     assert "_before" not in result
 
 
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_ppo_and_sac_go_on_from_a_warm_start(rl, good, tmp_path, algorithm):
+    rl(algorithm=algorithm, warm_start=good, dataset=None, k=1, groups=8, updates=6, max_groups=10).wait()
+    result = read_json(tmp_path / "out/rl.json")
+    assert not same_weights(tmp_path / "out/final.pt", good)
+    assert min(result["_before"]["_held_out"]["pass1"], result["_held_out"]["pass1"]) >= 0.5
+
+
+def test_sac_learns_from_the_datasets_demonstrations_and_knows_their_starts(rl, tmp_path):
+    rl(max_groups=20, **SAC).wait()
+    result = read_json(tmp_path / "out/rl.json")
+    assert result["_training"]["demonstrations"] > 0
+    assert result["_in_dist"]["pass1"] >= 0.5
+    assert result["_meta"]["warnings"] == []
+
+
 def test_a_checkpoint_from_before_there_was_a_selection_resumes(rl, tmp_path):
     from hpcjobs.robot.policies.network import read_tensors, write_tensors
     from hpcjobs.training import Checkpoints
@@ -158,6 +184,22 @@ def test_a_checkpoint_from_before_there_was_a_selection_resumes(rl, tmp_path):
     assert read_json(tmp_path / "out/rl.json")["_training"]["chosen_update"] == 0
 
 
+def test_ppo_resumes_a_checkpoint_of_the_first_release_once_it_is_given_its_size(rl, tmp_path):
+    from hpcjobs.robot.policies.network import read_tensors, write_tensors
+    from hpcjobs.training import Checkpoints
+
+    def write_as_the_first_release(folder):
+        state = read_tensors(tmp_path / "first/checkpoints/step_1/trainer.pt")
+        del state["recipe"]["width"], state["recipe"]["depth"], state["learner"]["reward_scale"]
+        write_tensors(folder / "trainer.pt", state)
+
+    rl(out=tmp_path / "first", updates=1, width=256, depth=3, **PPO).wait()
+    Checkpoints(tmp_path / "out/checkpoints").save(1, write_as_the_first_release)
+    assert "has width 256, but this run has 128. Give it the same" in rl(**PPO).error()
+    rl(width=256, depth=3, **PPO).wait()
+    assert [row["step"] for row in updates(tmp_path / "out")] == [2]
+
+
 def test_after_a_difference_on_the_fast_path_nothing_of_the_training_stands(rl, good, tmp_path):
     values = {"updates": 3, "save_every": 1, "max_groups": 1, "warm_start": good, "noise": 0.8}
     sound, late, killed = (tmp_path / name for name in ("sound", "late", "killed"))
@@ -169,7 +211,7 @@ def test_after_a_difference_on_the_fast_path_nothing_of_the_training_stands(rl, 
     assert said.index("3/3 updates") < said.index("starting the training again, with PushCube-v1")
 
     # A check in the last update finds it, and the next attempt must not resume from the earlier ones.
-    faults = {"BREAK_FAST_PATH": 1, "CHECK_EVERY": 5, "KILL_AFTER": "plain_tasks.txt"}
+    faults = {"BREAK_FAST_PATH": 1, "CHECK_EVERY": 11, "KILL_AFTER": "plain_tasks.txt"}
     rl(out=killed, faults=faults, **values).wait(-signal.SIGKILL)
     assert saved(killed)[-1] == "step_2"
     assert not same_weights(*(out / "checkpoints/step_2/policy.pt" for out in (sound, killed)))
@@ -189,8 +231,9 @@ def test_after_a_difference_on_the_fast_path_nothing_of_the_training_stands(rl, 
     [
         {"curriculum": "difficulty", "difficulty_window": 3, "difficulty_cooldown": 2, "k": 3, "noise": 0.6},
         {**PPO, "curriculum": "bandit", "tasks": "PushCube,PickCube", "k": 1, "mini_batch": 1},
+        SAC,
     ],
-    ids=["grpo", "ppo"],
+    ids=["grpo", "ppo", "sac"],
 )
 def test_a_killed_run_ends_exactly_as_an_unbroken_one(rl, tmp_path, values):
     values = {**values, "updates": 3, "save_every": 1, "curve_every": 2, "curve_starts": 1}
@@ -211,7 +254,7 @@ def test_a_killed_run_ends_exactly_as_an_unbroken_one(rl, tmp_path, values):
     assert curve(out) == curve(whole)
     for metric in ("held_out_success", "validation_success"):
         assert [row["step"] for row in curve(out) if metric in row] == [0, 2, 3]
-    assert any(row["gradient_norm"] > 0 for row in updates(out))
+    assert not same_weights(*(out / f"checkpoints/step_{step}/policy.pt" for step in (2, 3)))
     assert read_json(out / "rl.json")["_training"] == read_json(whole / "rl.json")["_training"]
 
 
@@ -261,7 +304,7 @@ def test_ppo_refuses_tasks_whose_robots_take_different_actions(rl, dataset, tmp_
     copy = shutil.copytree(dataset, tmp_path / "copy")
     index = copy / "PickCube-v1.json"
     index.write_text(index.read_text().replace("PickCube-v1", "PushT-v1"))
-    assert "PushCube-v1 takes 4, PushT-v1 takes 3" in rl(dataset=copy, tasks=None, **PPO).error()
+    assert "PushCube-v1 takes 4 from -1 to 1; PushT-v1 takes 3" in rl(dataset=copy, tasks=None, **PPO).error()
 
 
 @pytest.mark.parametrize("damage", [lambda actions: actions * float("nan"), lambda actions: actions[:, :3]])
@@ -317,13 +360,12 @@ def test_a_preflight_names_each_thing_that_is_wrong(rl, tmp_path, no_cuda):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"mini_batch": 3}, "--mini-batch 3 does not divide --groups 2"),
-        ({"k": 1}, "--k must be at least 2"),
-        ({"warm_start": None}, "GRPO needs --warm-start"),
+        ({"k": 1}, "k must be at least 2"),
+        ({"warm_start": None}, "To learn from scratch, use algorithm=sac"),
         ({"warm_start": "nowhere.pt"}, "nowhere.pt: no such file"),
         ({"warm_start": __file__}, "not a checkpoint"),
-        ({"algorithm": "ppo"}, "PPO starts from scratch"),
-        ({**PPO, "mode": "async"}, "--mode async is for GRPO"),
+        ({"algorithm": "ppo", "width": 64}, "the network is the warm start's"),
+        ({**PPO, "mode": "async"}, "mode=async is for GRPO"),
         ({"tensorbord": 1}, 'Did you mean "--tensorboard"?'),
         ({"curriculum": "bandits"}, 'Did you mean "bandit"?'),
         ({"curriculum": "bandit", "bandit_lr": 0}, "lr must be above 0"),
@@ -342,11 +384,15 @@ def test_bad_input_is_refused_before_any_training(rl, tmp_path, values, message)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("values", [{}, PPO], ids=["grpo", "ppo"])
-def test_an_update_on_cuda_is_the_cpus_but_for_rounding(rl, tmp_path, values):
+@pytest.mark.parametrize(
+    ("values", "metric"),
+    [({}, "gradient_norm"), (PPO, "gradient_norm"), (SAC, "loss")],
+    ids=["grpo", "ppo", "sac"],
+)
+def test_an_update_on_cuda_is_the_cpus_but_for_rounding(rl, tmp_path, values, metric):
     if not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA device")
     for device in ("cpu", "cuda"):
-        rl(out=tmp_path / device, device=device, updates=1, epochs=1, k=4, **values).wait()
+        rl(out=tmp_path / device, device=device, updates=1, epochs=1, **values | {"k": 4}).wait()
     (cpu,), (cuda,) = updates(tmp_path / "cpu"), updates(tmp_path / "cuda")
-    assert cuda["gradient_norm"] == pytest.approx(cpu["gradient_norm"], rel=0.05)
+    assert cuda[metric] == pytest.approx(cpu[metric], rel=0.05)

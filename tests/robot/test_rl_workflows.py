@@ -1,5 +1,6 @@
 """The `rl` job, the shipped examples and the benchmark, through `hpcjobs submit` on this machine."""
 
+import re
 import sys
 
 import pytest
@@ -26,15 +27,71 @@ def test_the_job_has_the_programs_flags_and_defaults(lab):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["groups=7"], "rl needs `groups % mini_batch == 0`, but has groups=7, mini_batch=2"),
-        (["k=1"], "but has k=1, algorithm=grpo"),
+        (["k=1"], "k must be at least 2"),
+        (["tasks=PokeCube"], "`train`, which does not learn PokeCube. To learn it from scratch"),
+        (["algorithm=sac", "tasks=PokCube"], 'Did you mean "PokeCube"?'),
+        (["algorithm=sac", "tasks=TwoRobotPickCube"], "with one robot and a test of success"),
+        (["tasks=gym:Pendulum-v1"], "GRPO improves a policy that you have"),
+        (["algorithm=sac", "tasks=PokeCube", "curriculum=phases"], "starts episodes along demonstrations"),
+        (["algorithm=sac", "policy=lab:make"], "only GRPO trains a policy of your own"),
+        (["algorithm=sac", "reward=shaped.py"], "Use dense, success or"),
+        (["train.obs_mode=rgb"], "RL trains our policy from state"),
         (["mode=async", "staleness=-1"], "rl.staleness: -1 is out of range"),
-        (["mode=async", "algorithm=ppo"], "but has mode=async, algorithm=ppo"),
+        (["mode=async", "algorithm=ppo"], "mode=async is for GRPO"),
         (["bandit_lr=0.2"], "applies only when `curriculum == 'bandit'`"),
     ],
 )
 def test_a_knob_that_cannot_work_is_refused_before_anything_runs(lab, words, message):
     assert message in lab.refuses("submit", "rl", "--site", "local", *words)
+
+
+@pytest.mark.parametrize(
+    ("words", "jobs"),
+    [
+        ([], {"demos", "train", "rl"}),
+        (["algorithm=sac", "tasks=PushCube"], {"demos", "rl"}),
+        (["algorithm=sac", "tasks=PushCube", "dataset="], {"rl"}),
+        (["algorithm=ppo", "tasks=PokeCube"], {"rl"}),
+        (["algorithm=sac", "tasks=gym:Pendulum-v1"], {"rl"}),
+        (["algorithm=sac", "warm_start=hpcjobs.yaml"], {"rl"}),
+        (["algorithm=ppo", "warm_start={{ train.out }}/best.pt"], {"demos", "train", "rl"}),
+    ],
+)
+def test_only_the_jobs_that_it_can_use_run_before_it(lab, words, jobs):
+    lab.configure("")
+    said = lab("submit", "rl", "--site", "local", "--dry-run", *words).stdout
+    assert set(re.findall(r"(?m)^(demos|train|rl)\b", said)) == jobs
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["rl", "algorithm=sac", "reward=rewards:gentl"], 'has no "gentl". Did you mean "gentle"?'),
+        (["rl", "algorithm=sac", "reward=reward:gentle"], 'module "reward". Did you mean "rewards"?'),
+        (["rl", "algorithm=sac", "tasks=mysim:walk"], 'has a module "mysim"'),
+        (["eval-rollout", "policy=rewards:make", "tasks=PushCube"], 'rewards.py has no "make"'),
+        (["eval-rollout", "imports=my_tasks"], 'has a module "my_tasks"'),
+        (["rl", "algorithm=sac", "reward=rewards:gentle"], None),
+        (["rl", "algorithm=sac", "reward=rewards:imported"], None),
+        (["rl", "algorithm=sac", "reward=everything:gentle"], None),
+        (["rl", "algorithm=sac", "reward=statistics:mean"], None),
+    ],
+)
+def test_the_users_code_is_looked_for_and_not_run(lab, words, message):
+    lab.configure("")
+    (lab.folder / "rewards.py").write_text(
+        "from lab import imported\ndef gentle(step): ...\nraise SystemExit(9)"
+    )
+    (lab.folder / "everything.py").write_text("from rewards import *")
+    command = ["submit", *words, "--site", "local", "--dry-run"]
+    assert message in lab.refuses(*command) if message else "rl" in lab(*command).stdout
+
+
+def test_the_login_node_knows_maniskills_tasks():
+    from hpcjobs.plan.rl import MANISKILL_TASKS
+    from hpcjobs.robot.envs.maniskill import task_names
+
+    assert {f"{name}-v1" for name in MANISKILL_TASKS} <= set(task_names())
 
 
 def test_a_diverged_seed_has_the_cause_nan_loss(lab, dataset):
@@ -96,5 +153,4 @@ def test_phases_go_forward_and_each_checkpoint_is_pushed(lab, dataset):
 
 def test_the_benchmarks_short_form_meets_its_goals(lab):
     said = lab.run([sys.executable, CHECKOUT / "benchmarks/learning.py", "--short"], timeout=900).stdout
-    assert said.count("PASS") == 2
-    assert (lab.folder / "outputs/learning/curves.png").stat().st_size
+    assert said.count("PASS") == 3

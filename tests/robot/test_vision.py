@@ -25,4 +25,4 @@ def test_an_interrupted_training_ends_like_an_unbroken_one(lavapipe, evaluate, t
     assert [point["step"] for point in result["_checkpoints"]] == [25, 50, 60]
     assert (result["_meta"]["obs_mode"], result["_meta"]["cameras"]) == ("rgb", {"base_camera": [16, 16]})
     refused = Program("rl", dataset=dataset, warm_start=tmp_path / "cut/best.pt", out=tmp_path / "rl").error()
-    assert "RL learns from state" in refused
+    assert "RL trains our policy from state" in refused

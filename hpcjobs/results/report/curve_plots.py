@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy
 from matplotlib.axes import Axes
@@ -27,6 +27,8 @@ from .run_folders import RunFolder
 
 MAX_METRICS = 9
 MAX_PANELS = 12
+# A run logs this when it has learned its task. Without such seeds, a mean would show only the slow ones.
+_STOPPED_EARLY = "stopped_early"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class _GroupCurves:
         found = [(run, own.lines[metric]) for run, own in self.runs if metric in own.lines]
         found = [(run, line) for run, line in found if line.axis == axis]
         end = max((line.points[-1][0] for run, line in found if run.is_sound), default=0)
+        stopped = [run for run, own in self.runs if _STOPPED_EARLY in own.lines]
+        found = [(run, _held_until(end, line) if run in stopped else line) for run, line in found]
         counts = [
             run.is_sound and line.points[-1][0] >= min(end, MIN_STEP_FRACTION * end) for run, line in found
         ]
@@ -55,6 +59,11 @@ class _GroupCurves:
         return [*itertools.compress(lines, counts)], [
             line for line, own in zip(lines, counts, strict=True) if not own
         ]
+
+
+def _held_until(end: float, line: Line) -> Line:
+    step, value = line.points[-1]
+    return replace(line, points=[*line.points, (end, value)]) if step < end else line
 
 
 @dataclass(frozen=True)
@@ -132,7 +141,10 @@ def _by_interest(groups: Sequence[_GroupCurves]) -> list[str]:
     returns = [name for name in rest if re.search("return|rew|^r$", base_name(name)) and name not in flat]
     first = list(dict.fromkeys([*(name for name in scores if name in lines), *successes]))
     first[1:] = [name for name in first[1:] if name not in flat]
-    return list(dict.fromkeys([*first[:3], *losses[:3], *returns[:2], *rest]))
+    pairs = (
+        own for name in first[:3] for own in (name, name.removesuffix("_once") + "_at_end") if own in lines
+    )
+    return list(dict.fromkeys([*pairs, *losses[:3], *returns[:2], *rest]))
 
 
 def _plots(
@@ -234,6 +246,8 @@ def _figure(
     caption += (
         " A dashed line is a seed that ended early or badly, and is not in the mean." if has_strays else ""
     )
+    if any(_STOPPED_EARLY in curves.lines for group in groups for _, curves in group.runs):
+        caption += " A seed that stopped early, with its task learned, keeps its last value."
     if any(line.is_thinned for line in every):
         caption += f" A metric with over {MAX_POINTS} values is averaged over short stretches of steps."
     return figure, caption

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 
 from ...config.units import format_megabytes, format_seconds
 from ...render.script import template_environment
-from ..formats import format_interval, format_number, titled_notes
+from ..formats import format_interval, format_number, names_beside, titled_notes
+from ..summary import BESIDE
 from .curve_plots import learning_curves
 from .groups import ReportGroup, ReportOptions, ScoreTable, score_tables
 from .plots import Plot, overall_plot, task_plot
@@ -93,4 +94,4 @@ def _render(**parts: object) -> str:
         hours=lambda seconds: "-" if seconds is None else f"{seconds / 3600:,.{3 if seconds < 3600 else 1}f}",
         memory=lambda megabytes: "-" if megabytes is None else format_megabytes(round(megabytes)),
     )
-    return environment.get_template("report.html.j2").render(parts)
+    return environment.get_template("report.html.j2").render(parts, BESIDE=BESIDE, names_beside=names_beside)

@@ -1,11 +1,13 @@
 """Recovers the observations and states of each step of a recorded episode."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..envs.pool import REPLAY_SLOT, EnvWorker
 from ..envs.scene import Scene
 from ..envs.start_checker import StartChecker
-from ..envs.tasks import Array, EnvState, Task, flatten, row
+from ..envs.tasks import Array, ChunkResult, EnvState, Task, flatten, row
 from ..program import InputError
 from .dataset import Demo, Trajectory, read_trajectory
 
@@ -22,14 +24,20 @@ class Replayer:
         return np.stack([flatten(env_state.observation) for env_state in self.env_states(demo, trajectory)])
 
     def env_states(self, demo: Demo, trajectory: Trajectory) -> list[EnvState]:
+        first, steps = self.steps(demo, trajectory)
+        return [first, *(step.end for step in steps)]
+
+    def steps(self, demo: Demo, trajectory: Trajectory) -> tuple[EnvState, list[ChunkResult]]:
+        """Return the start, and what each action led to."""
         self._check(demo, trajectory)
-        env_states = self._scene.reset([demo.start])
-        for step, action in enumerate(trajectory.actions, start=1):
+        (first,), steps = self._scene.reset([demo.start]), []
+        for number, action in enumerate(trajectory.actions, start=1):
             # A state holds no contacts. Taking the step first gives observations such as `is_grasped` theirs.
-            (chunk_result,) = self._scene.advance(action[None, None])
-            states = trajectory.env_states
-            env_states += [chunk_result.end] if states is None else self._scene.restore([row(states, step)])
-        return env_states
+            (step,) = self._scene.advance(action[None, None])
+            if trajectory.env_states is not None:
+                step = replace(step, end=self._scene.restore([row(trajectory.env_states, number)])[0])
+            steps.append(step)
+        return first, steps
 
     def _check(self, demo: Demo, trajectory: Trajectory) -> None:
         if not demo.restorable:

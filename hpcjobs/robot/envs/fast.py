@@ -26,7 +26,7 @@ class FastScene:
     def __init__(self, built: PlainScene, build: Build) -> None:
         """Take ownership of `built`."""
         self._built, self._build, self._env = built, build, built.env
-        self.task, self.action_size = built.task, built.action_size
+        self.task, self.action_space, self.action_size = built.task, built.action_space, built.action_size
         self._info: Tree = {}
         self._observation: Tree | None = None
         # A task's own `step` and dense rewards may read the observation.
@@ -62,14 +62,16 @@ class FastScene:
         (chunk,) = np.array(chunks, dtype=np.float32)
         if np.isnan(chunk).any():
             raise ValueError("an action is NaN")
-        successes, states = [], []
+        successes, rewards, states = [], [], []
         for action in chunk:
-            successes.append(self._step(action))
+            reward, success = self._step(action)
+            rewards.append(reward)
+            successes.append(success)
             if keep_states:
                 states.append(self._state())
             if until_success and successes[-1]:
                 break
-        return [ChunkResult(np.array(successes), states, self._env_state())]
+        return [ChunkResult(np.array(successes), np.array(rewards, np.float32), states, self._env_state())]
 
     def _take_over_controller(self) -> None:
         agent = self._env.agent
@@ -77,16 +79,16 @@ class FastScene:
         if type(agent).set_action is BaseAgent.set_action:
             agent.set_action = lambda action: control(action.float().numpy()[0])
 
-    def _step(self, action: Array) -> bool:
-        """Take one action, and return whether the task is then solved."""
+    def _step(self, action: Array) -> tuple[float, bool]:
+        """Take one action, and return its reward and whether the task is then solved."""
         env = self._env
         if self._skips_observations:
             env.get_obs = _no_observation
         try:
-            self._observation, _, _, _, self._info = env.step(torch.from_numpy(action[None]))
+            self._observation, reward, _, _, self._info = env.step(torch.from_numpy(action[None]))
         finally:
             vars(env).pop("get_obs", None)
-        return bool(self._info["success"])
+        return float(reward), bool(self._info["success"])
 
     def _env_state(self) -> EnvState:
         observation = self._env.get_obs(self._info) if self._observation is None else self._observation
@@ -126,15 +128,19 @@ class RuledScene(FastScene):
     def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
         return self._advance(chunks, keep_states, until_success)
 
-    def _step(self, action: Array) -> bool:
+    def _step(self, action: Array) -> tuple[float, bool]:
         self._control(action)
         step = self._env.scene.px.step
         for _ in self._substeps:
             step()
+        if self._env.reward_mode != "none":
+            with shortcuts():
+                info = self._env.evaluate()
+                return float(self._env.get_reward(None, None, info)), bool(info["success"])
         try:
-            return self._rules.success()
+            return 0.0, self._rules.success()
         except NearThreshold:
-            return bool(self._env.evaluate()["success"])
+            return 0.0, bool(self._env.evaluate()["success"])
 
     def _env_state(self) -> EnvState:
         agent = {"qpos": self._robot.qpos, "qvel": self._robot.qvel}

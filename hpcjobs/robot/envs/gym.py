@@ -45,7 +45,7 @@ class GymSimulator:
         self._make_env, self._is_used = make_env, False
         env = self._env = self._new_env()
         self._pictures: dict[str, Array] = {}
-        self.action_size = _size(env.action_space)
+        self.action_space, self.action_size = env.action_space, _size(env.action_space)
         self.max_episode_steps = gymnasium.spec(env.spec.id).max_episode_steps if env.spec else None
         self.fps = env.metadata.get("render_fps", 30)
         can_render = env.unwrapped.render_mode == "rgb_array"

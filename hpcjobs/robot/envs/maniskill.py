@@ -69,7 +69,12 @@ def make_env(task: Task, **options: Any) -> Any:
         )
 
     reward_mode = _reward_mode(task_class(task))
-    arguments = {"reward_mode": reward_mode, **task.env_kwargs, "control_mode": task.control_mode, **options}
+    arguments = {
+        "reward_mode": reward_mode,
+        **task.env_kwargs,
+        "control_mode": task.control_mode or None,
+        **options,
+    }
     with mock.patch.object(download_asset, "prompt_yes_no", refuse_download):
         try:
             return _registration(task).make(**arguments)
@@ -90,6 +95,16 @@ def _reward_mode(kind: Any) -> str:
     rewards = (kind.compute_dense_reward, kind.compute_normalized_dense_reward)
     own = (reward for reward in rewards if not reward.__module__.startswith("mani_skill."))
     return str("none" if "none" in modes and not any(map(_assigns_to_self, own)) else modes[0])
+
+
+def dense_reward_mode(task: Task) -> str | None:
+    """Return the `reward_mode` of the task's dense reward, if it has one. A class may only claim to."""
+    kind = task_class(task)
+    for mode in ("normalized_dense", "dense"):
+        method = f"compute_{mode}_reward"
+        if mode in kind.SUPPORTED_REWARD_MODES and getattr(kind, method) is not getattr(BaseEnv, method):
+            return mode
+    return None
 
 
 def _assigns_to_self(method: Any) -> bool:

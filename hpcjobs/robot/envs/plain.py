@@ -28,7 +28,8 @@ class PlainScene:
             raise InputError(
                 f"{task.name} has no test of success, or has several robots. Leave it out with --tasks."
             )
-        self.action_size = int(self.env.single_action_space.shape[0])
+        self.action_space = self.env.single_action_space
+        self.action_size = int(self.action_space.shape[0])
 
     @torch.inference_mode()
     def reset(self, starts: Sequence[Start], rebuild: bool = True) -> list[EnvState]:
@@ -67,11 +68,12 @@ class PlainScene:
     @torch.inference_mode()
     @headless()
     def advance(self, chunks: Array, keep_states: bool, until_success: bool) -> list[ChunkResult]:
-        successes, states = [], []
+        successes, rewards, states = [], [], []
         ends: dict[int, tuple[int, EnvState]] = {}
         for count, actions in enumerate(self._tensor(chunks).unbind(dim=1), start=1):
-            observation, success = self._step(actions)
+            observation, reward, success = self._step(actions)
             successes.append(success.clone())
+            rewards.append(torch.as_tensor(reward).float().expand(self.size).clone())
             if keep_states:
                 states.append(map_leaves(torch.clone, self.env.get_state_dict()))
             ending = set(success.nonzero()[:, 0].tolist()) if until_success else set()
@@ -84,19 +86,25 @@ class PlainScene:
                 break
         # What each step gave stays on the device until here.
         flags = torch.stack(successes, dim=1).bool().cpu().numpy()
+        earned = torch.stack(rewards, dim=1).cpu().numpy()
         history = _to_arrays(map_leaves(lambda *steps: torch.stack(steps, dim=1), *states)) if states else {}
         return [
-            ChunkResult(flags[index, :count], _rows(row(history, index), count if states else 0), end)
+            ChunkResult(
+                flags[index, :count],
+                earned[index, :count],
+                _rows(row(history, index), count if states else 0),
+                end,
+            )
             for index, (count, end) in sorted(ends.items())
         ]
 
     def close(self) -> None:
         self.env.close()
 
-    def _step(self, actions: torch.Tensor) -> tuple[Any, torch.Tensor]:
-        """Return the observation, if one was computed, and each episode's success."""
-        observation, _, _, _, info = self.env.step(actions)
-        return observation, info["success"]
+    def _step(self, actions: torch.Tensor) -> tuple[Any, Any, torch.Tensor]:
+        """Return the observation, if one was computed, and each episode's reward and success."""
+        observation, reward, _, _, info = self.env.step(actions)
+        return observation, reward, info["success"]
 
     def _tensor(self, array: Array) -> torch.Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.env.device)
@@ -139,7 +147,7 @@ class BatchedScene(PlainScene):
     def reset(self, starts: Sequence[Start], rebuild: bool = True) -> list[EnvState]:
         return super().reset(starts, rebuild and not self.lean)
 
-    def _step(self, actions: torch.Tensor) -> tuple[Any, torch.Tensor]:
+    def _step(self, actions: torch.Tensor) -> tuple[Any, Any, torch.Tensor]:
         if not self.lean:
             return super()._step(actions)
         with mock.patch.object(self.env, "get_obs", lambda info, unflattened: None):

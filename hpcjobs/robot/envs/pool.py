@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from ...training.progress import Progress, touch_progress
+from ...training.progress import touch_progress
 from ..data.dataset import Demo
 from ..program import InputError
 from .processes import SlotWorkers, WorkerProcess, fork_workers, fork_workers_after, map_in_order
@@ -320,12 +320,12 @@ def start_pool(workers: int) -> Iterator[EnvPool]:
 
 @contextmanager
 def start_physics(
-    sim_backend: str, workers: int, progress: Progress, load: Callable[[], object] | None = None
+    sim_backend: str, workers: int, heartbeat: Callable[[], None], load: Callable[[], object] | None = None
 ) -> Iterator[PhysicsWorkers]:
     """Fork a pool, and one more worker for GPU physics. `load` imports user code that may register tasks."""
     on_gpu = sim_backend != "physx_cpu"
     count = workers + 1 if on_gpu else workers
     forking = fork_workers_after(load, EnvWorker(), count) if load else fork_workers(EnvWorker(), count)
     with forking as processes:
-        pool = EnvPool(processes[:workers], progress.heartbeat)
+        pool = EnvPool(processes[:workers], heartbeat)
         yield PhysicsWorkers(pool, BatchedPhysics(processes[-1], sim_backend, pool) if on_gpu else None)

@@ -23,6 +23,7 @@ _TRIED: dict[tuple[str, type], str | None] = {}
 
 
 class _Implementation(Protocol):
+    action_space: Any
     action_size: int
 
     def reset(self, starts: Sequence[Start]) -> list[EnvState]: ...
@@ -60,7 +61,7 @@ class Scene:
         if reason:
             say(f"{task.name} takes the plain path: {reason}")
         self.fast = fast and not reason
-        self.action_size = self._path.action_size
+        self.action_space, self.action_size = self._path.action_space, self._path.action_size
 
     def reset(self, starts: Sequence[Start], check: bool | None = None) -> list[EnvState]:
         """Start new episodes.

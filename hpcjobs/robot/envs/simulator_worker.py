@@ -3,7 +3,7 @@
 import ctypes.util
 import os
 import random
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -64,14 +64,16 @@ class EpisodeOutcome:
 
 
 @dataclass
-class _Episode:
+class SimulatorEpisode:
     request: EpisodeRequest
     simulator: Simulator
     observation: Any = None
     actions: list[Array] = field(default_factory=list)
     flags: list[bool | None] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
     info_keys: set[str] = field(default_factory=set)
     total: float = 0.0
+    terminated: bool = False
     has_ended: bool = False
 
     def __post_init__(self) -> None:
@@ -100,7 +102,8 @@ class _Episode:
             )
         self.observation, reward, terminated, truncated, info = stepped
         self.actions.append(action)
-        self.total += float(reward)
+        self.rewards.append(float(reward))
+        self.total, self.terminated = self.total + self.rewards[-1], bool(terminated)
         if not np.isfinite(self.total):
             raise InputError(f"{task.name} gave a reward of {reward} from the seed {self.request.seed}.")
         truncated = truncated or len(self.actions) == task.max_episode_steps
@@ -132,29 +135,43 @@ class _Episode:
         copied: Tree = map_leaves(np.array, named)
         return copied
 
-    def outcome(self) -> EpisodeOutcome:
-        is_judged = any(flag is not None for flag in self.flags)
-        if self._key and not is_judged:
+    def view(self, spec: ObservationSpec) -> View:
+        named = self.state()
+        numbers = [leaf.ravel() for leaf in leaves(named) if leaf.dtype.kind in "biuf"]
+        return View(
+            state=np.concatenate(numbers) if numbers else np.zeros(0, np.float32),
+            named_state=named,
+            images={name: _picture(self, name, size) for name, size in spec.cameras.items()},
+            instruction=getattr(self.simulator, "instruction", None),
+        )
+
+    def check_success_key(self) -> None:
+        """Call it at the end, since `info` need not have the key before."""
+        if self._key and all(flag is None for flag in self.flags):
             known = suggest(self._key, self.info_keys) if self.info_keys else "It is empty."
             raise InputError(f'the info of {self.request.task.name} has no "{self._key}". {known}')
+
+    def outcome(self) -> EpisodeOutcome:
+        self.check_success_key()
+        is_judged = any(flag is not None for flag in self.flags)
         success = np.array([bool(flag) for flag in self.flags]) if is_judged else None
         return EpisodeOutcome(len(self.flags), success, state_digest(self.state()), self.total)
 
 
 class SimulatorWorker:
     def __init__(self) -> None:
-        self._simulators: dict[int, tuple[tuple[str, object], Simulator]] = {}
-        self._episodes: dict[int, _Episode] = {}
+        self._simulators: dict[Hashable, tuple[tuple[str, object], Simulator]] = {}
+        self._episodes: dict[int, SimulatorEpisode] = {}
 
     def describe(self, task: Task) -> SimulatorInfo:
-        simulator = self._simulator(0, task)
+        simulator = self.simulator(0, task)
         cameras = list(getattr(simulator, "cameras", ()))
         return SimulatorInfo(
             int(simulator.action_size), getattr(simulator, "max_episode_steps", None), cameras
         )
 
     def reset(self, request: EpisodeRequest) -> None:
-        self._episodes[request.slot] = _Episode(request, self._simulator(request.slot, request.task))
+        self._episodes[request.slot] = SimulatorEpisode(request, self.simulator(request.slot, request.task))
 
     def advance(self, request: tuple[int, Array]) -> bool:
         """Take the actions, and return whether the episode has ended."""
@@ -164,15 +181,7 @@ class SimulatorWorker:
 
     def view(self, request: tuple[int, ObservationSpec]) -> View:
         slot, spec = request
-        episode = self._episodes[slot]
-        named = episode.state()
-        numbers = [leaf.ravel() for leaf in leaves(named) if leaf.dtype.kind in "biuf"]
-        return View(
-            state=np.concatenate(numbers) if numbers else np.zeros(0, np.float32),
-            named_state=named,
-            images={name: _picture(episode, name, size) for name, size in spec.cameras.items()},
-            instruction=getattr(episode.simulator, "instruction", None),
-        )
+        return self._episodes[slot].view(spec)
 
     def outcome(self, slot: int) -> EpisodeOutcome:
         return self._episodes[slot].outcome()
@@ -183,7 +192,7 @@ class SimulatorWorker:
 
         slot, camera, path = request
         played = self._episodes[slot]
-        again, fps = _Episode(played.request, played.simulator), getattr(played.simulator, "fps", 30)
+        again, fps = SimulatorEpisode(played.request, played.simulator), getattr(played.simulator, "fps", 30)
         options: dict[str, Any] = {"format": "FFMPEG", "fps": fps, "macro_block_size": 2}
         with atomic_path(path, single_writer=True) as draft, imageio.v2.get_writer(draft, **options) as video:
             video.append_data(_picture(again, camera, None))
@@ -195,7 +204,7 @@ class SimulatorWorker:
             path.unlink()
         return is_same
 
-    def _simulator(self, slot: int, task: Task) -> Simulator:
+    def simulator(self, slot: Hashable, task: Task) -> Simulator:
         key = task.name, task.env_kwargs
         if slot in self._simulators and self._simulators[slot][0] != key:
             getattr(self._simulators.pop(slot)[1], "close", lambda: None)()
@@ -219,7 +228,7 @@ def _make(task: Task) -> Simulator:
     return simulator
 
 
-def _picture(episode: _Episode, camera: str, size: tuple[int, int] | None) -> Array:
+def _picture(episode: SimulatorEpisode, camera: str, size: tuple[int, int] | None) -> Array:
     simulator: Any = episode.simulator
     picture = np.array(simulator.render(camera, size))
     if picture.dtype != np.uint8 or picture.shape[2:] != (3,) or size not in (None, picture.shape[1::-1]):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ...rollout_names import unversioned
 from ..program import InputError, suggest
 
 Array: TypeAlias = NDArray[Any]
@@ -38,7 +39,7 @@ class Task:
 
     @property
     def instruction(self) -> str:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _unversioned(re.split("[:/]", self.name)[-1])).lower()
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unversioned(re.split("[:/]", self.name)[-1])).lower()
         return _INSTRUCTIONS.get(self.name, words)
 
 
@@ -107,6 +108,8 @@ class ChunkResult:
 
     success: Array
     """The success flag after each step that was taken."""
+    rewards: Array
+    """Of the same steps. They are 0 unless the task's `env_kwargs` have a `reward_mode`."""
     states: list[Tree]
     """The simulator state after each step, if `keep_states` asked for it."""
     end: EnvState
@@ -118,7 +121,7 @@ def state_digest(state: Tree) -> str:
 
 def resolve_names(names: Sequence[str], known: Collection[str], where: str) -> list[str]:
     """Return the full names, sorted and without repeats. "PushCube" stands for "PushCube-v1"."""
-    full = {_unversioned(name): name for name in sorted(known)} | {name: name for name in known}
+    full = {unversioned(name): name for name in sorted(known)} | {name: name for name in known}
     for name in names:
         if name not in full:
             raise InputError(f'unknown task "{name}" {where}. {suggest(name, known)}')
@@ -152,7 +155,3 @@ def stack(trees: Sequence[Tree]) -> Tree:
 def flatten(observation: Tree) -> Array:
     """Convert an observation of ManiSkill's mode `state_dict` to the vector of its mode `state`."""
     return np.concatenate([np.ravel(leaf) for leaf in leaves(observation)], dtype=np.float32)
-
-
-def _unversioned(name: str) -> str:
-    return re.sub(r"-v\d+$", "", name)

@@ -15,7 +15,7 @@ from .action_faults import compare_actions
 from .groups import IN_DIST, EvalGroup
 from .maniskill_simulation import ManiSkillSimulation, views_of
 from .rollout import RolloutRunner
-from .schedule import Histories
+from .schedule import Histories, policy_seed
 from .simulation import Rollout
 
 DEMOS = 8
@@ -85,7 +85,8 @@ def _both_actions(
     recorded, schedule = read_trajectory(demo).actions, runner.schedule
     env_states = simulation.pool.call(replay_states, (task, demo))
     rollout = Rollout(EvalGroup(task, IN_DIST, number, demo.start, None), 0)
-    histories, pairs, shown = Histories([rollout], schedule.history, runner.settings), [], -1
+    seed = policy_seed(runner.settings.seed, rollout)
+    histories, pairs, shown = Histories(task, [seed], schedule.history, runner.settings.instruction), [], -1
     for step in range(0, demo.steps, -(-demo.steps // QUERIES)):
         for earlier in range(max(shown + 1, step - schedule.history + 1), step + 1):
             request = DrawRequest(demo.start.seed, recorded[:earlier], env_states[earlier])

@@ -5,14 +5,13 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...rollout_names import SIMULATOR_PACKAGES, is_own_policy, is_served
 from ...training.progress import Progress, say
 from ..devices import choose_device
-from ..policies.loading import CheckedPolicy, PolicySource, find_policy, import_factory, seed_generators
+from ..policies.loading import CheckedPolicy, PolicySource, find_policy, seed_generators, users_imports
 from ..policy import Policy
 from ..program import InputError, RobotError, first_line, make_folder
 from ..settings import EvalSettings
@@ -149,11 +148,10 @@ def open_evaluator(
 ) -> Iterator[tuple[Evaluator, PolicySource]]:
     """Start the workers, and check all that can be checked before a policy is loaded."""
     import_simulation(settings)
-    is_own = is_own_policy(settings.policy)
+    load = users_imports(settings)
     has_own_simulator = any(name not in SIMULATOR_PACKAGES for name in settings.choices.simulators)
-    code = PolicyCode() if is_own or has_own_simulator else None
+    code = PolicyCode() if load or has_own_simulator else None
     progress = Progress(settings.max_groups * settings.k, "episodes")
-    load = partial(import_factory, str(settings.policy)) if is_own else None
     with open_simulation(settings, progress, load) as simulation:
         source = find_policy(settings, checkpoint)
         if code:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...rollout_names import BASELINES
-from ...training.progress import Progress, say, warn
+from ...rollout_names import BASELINES, MANISKILL, simulator_of
+from ...training.progress import say, warn
 from ..data.dataset import Demo, TaskDemos, read_dataset
 from ..envs import maniskill
 from ..envs.pool import EnvPool, EnvWorker, PhysicsWorkers, StepOptions, VideoRequest, start_physics
@@ -41,16 +41,16 @@ _CAMERA_KWARGS = ("sensor_configs", "shader_dir")
 
 @contextmanager
 def start_maniskill(
-    settings: EvalSettings, workers: int, progress: Progress, load: Callable[[], object] | None
+    settings: EvalSettings, workers: int, heartbeat: Callable[[], None], load: Callable[[], object] | None
 ) -> Iterator["ManiSkillSimulation"]:
-    with start_physics(maniskill.sim_backend_name(settings.sim_backend), workers, progress, load) as physics:
+    with start_physics(maniskill.sim_backend_name(settings.sim_backend), workers, heartbeat, load) as physics:
         yield ManiSkillSimulation(physics, settings)
 
 
 class ManiSkillSimulation:
     def __init__(self, physics: PhysicsWorkers, settings: EvalSettings) -> None:
         self._physics, self._settings = physics, settings
-        self.pool = physics.pool
+        self.pool, self.workers = physics.pool, physics.pool.workers
         self.steps_apart = physics.batched is None
         self.dataset: list[TaskDemos] = []
         """With no dataset, each task is here with no demonstration."""
@@ -59,11 +59,19 @@ class ManiSkillSimulation:
         self._asked_renderer = self._render_backend = "none"
         self._meta: dict[str, Any] = {}
 
+    @property
+    def tasks(self) -> list[Task]:
+        return [part.task for part in self.dataset]
+
     def choose_tasks(self, trained_on: Sequence[str]) -> None:
         settings = self._settings
         if settings.dataset:
             parts = read_dataset(settings.dataset, settings.tasks)
         else:
+            if not settings.tasks and any(simulator_of(name) != MANISKILL for name in trained_on):
+                raise InputError(
+                    f"{settings.checkpoint} plays outside ManiSkill. Add tasks={','.join(trained_on)}"
+                )
             where = f"in ManiSkill {maniskill.VERSION}"
             names = resolve_names(settings.tasks or trained_on, maniskill.task_names(), where)
             parts = [TaskDemos(Task(name, ""), ()) for name in names]
@@ -92,7 +100,7 @@ class ManiSkillSimulation:
         if split != VALIDATION:
             return plan_groups(self.dataset, starts, seen, self.can_reproduce)
         recorded = {part.task.name: [demo.start.seed for demo in part.demos] for part in self.dataset}
-        return plan_seeded_groups([part.task for part in self.dataset], split, starts, seen, recorded)
+        return plan_seeded_groups(self.tasks, split, starts, seen, recorded)
 
     def start(self, rollouts: Sequence[Rollout], for_videos: bool) -> "ManiSkillBatch":
         options = StepOptions(for_videos, self._settings.stop_at_success)
@@ -117,7 +125,7 @@ class ManiSkillSimulation:
         }
 
     def meta(self) -> dict[str, Any]:
-        pool, tasks = self.pool, [part.task for part in self.dataset]
+        pool, tasks = self.pool, self.tasks
         trusted = [task for task in tasks if task.name not in pool.distrusted]
         return {
             **self._meta,
@@ -127,6 +135,9 @@ class ManiSkillSimulation:
 
     def render_config(self, task: Task) -> RenderConfig:
         return RenderConfig(task, self._spec, self._render_backend, task.name not in self.pool.distrusted)
+
+    def applicable_demos(self, part: TaskDemos) -> Sequence[Demo]:
+        return () if part.task.name in self._altered else part.demos
 
     def can_reproduce(self, task: Task, demo: Demo) -> bool:
         return task.name not in self._altered and self.pool.can_reproduce(task, demo)

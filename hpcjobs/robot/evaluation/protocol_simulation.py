@@ -4,11 +4,12 @@ import importlib.metadata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...rollout_names import SIMULATOR_PACKAGES
-from ...training.progress import Progress, warn
+from ...training.progress import warn
 from ..envs.processes import SlotWorkers, fork_workers_after
 from ..envs.simulator_worker import (
     EpisodeOutcome,
@@ -29,33 +30,27 @@ _Workers = SlotWorkers[SimulatorWorker]
 
 @contextmanager
 def start_simulators(
-    settings: EvalSettings, workers: int, progress: Progress, load: Callable[[], object] | None
+    settings: EvalSettings, workers: int, heartbeat: Callable[[], None], load: Callable[[], object] | None
 ) -> Iterator["ProtocolSimulation"]:
     with fork_workers_after(
-        _Imports(settings.choices.simulators, load), SimulatorWorker(), workers
+        partial(_import, settings.choices.simulators, load), SimulatorWorker(), workers
     ) as forked:
-        yield ProtocolSimulation(SlotWorkers(forked, progress.heartbeat), settings)
+        yield ProtocolSimulation(SlotWorkers(forked, heartbeat), settings)
 
 
-class _Imports:
-    """A class, because it may be sent to the workers."""
-
-    def __init__(self, simulators: Sequence[str], load: Callable[[], object] | None) -> None:
-        self._simulators, self._load = simulators, load
-
-    def __call__(self) -> None:
-        if self._load:
-            self._load()
-        for name in self._simulators:
-            simulator_module(name)
+def _import(simulators: Sequence[str], load: Callable[[], object] | None) -> None:
+    if load:
+        load()
+    for name in simulators:
+        simulator_module(name)
 
 
 class ProtocolSimulation:
     steps_apart = True
 
     def __init__(self, workers: _Workers, settings: EvalSettings) -> None:
-        self._workers, self._settings = workers, settings
-        self._tasks: list[Task] = []
+        self._workers, self._settings, self.workers = workers, settings, workers.workers
+        self.tasks: list[Task] = []
         self._infos: dict[str, SimulatorInfo] = {}
         self._spec = ObservationSpec("state", {})
         self._unseeded: list[str] = []
@@ -68,10 +63,10 @@ class ProtocolSimulation:
             if settings.video and not info.cameras:
                 raise InputError(f"{name} has no camera, so it cannot be filmed. Leave out --video.")
             self._infos[name] = info
-            self._tasks.append(
+            self.tasks.append(
                 replace(task, max_episode_steps=settings.max_episode_steps or info.max_episode_steps)
             )
-            if self._first_state(self._tasks[-1]) != self._first_state(self._tasks[-1]):
+            if self._first_state(self.tasks[-1]) != self._first_state(self.tasks[-1]):
                 self._unseeded.append(name)
 
     def prepare(self, policy: CheckedPolicy) -> None:
@@ -84,7 +79,7 @@ class ProtocolSimulation:
                 raise InputError(f'{name} has no camera "{camera}" for the policy. {known}')
 
     def plan(self, split: str, starts: int, seen: Mapping[str, SeenStarts]) -> list[EvalGroup]:
-        return plan_seeded_groups(self._tasks, split, starts, seen)
+        return plan_seeded_groups(self.tasks, split, starts, seen)
 
     def start(self, rollouts: Sequence[Rollout], for_videos: bool) -> "ProtocolBatch":
         task = rollouts[0].group.task

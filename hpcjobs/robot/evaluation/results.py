@@ -87,9 +87,11 @@ def table(result: dict[str, Any]) -> str:
     splits = [split for split in _HEADINGS if f"_{split}" in result]
     rows = {name: own for name, own in result.items() if name[0] != "_"} | {"all": result}
     width = max(map(len, rows))
-    lines = [" " * width + "".join(f"{_HEADINGS[split]:>18}" for split in splits)]
+    lines = [" " * width + "".join(f"{_HEADINGS[split]:>26}" for split in splits)]
     for name, own in rows.items():
-        lines.append(f"{name:{width}}" + "".join(f"{_cell(own.get(f'_{s}', own)):>18}" for s in splits))
+        lines.append(f"{name:{width}}" + "".join(f"{_cell(own.get(f'_{s}', own)):>26}" for s in splits))
+    if any("pass1" in result[f"_{split}"] for split in splits):
+        lines.append("Success at any step and, in brackets, at the last.")
     return "\n".join(lines)
 
 
@@ -104,4 +106,5 @@ def _cell(found: dict[str, Any]) -> str:
         return "-"
     if "pass1" not in found:
         return f"return {found['return']:.5g}"
-    return f"{found['successes']}/{found['episodes']} {found['pass1']:6.1%}"
+    at_end = f"({found['success_at_end']:.1%})"
+    return f"{found['successes']}/{found['episodes']} {found['pass1']:6.1%} {at_end:>8}"

@@ -13,7 +13,7 @@ from ..policies.loading import CheckedPolicy
 from ..policy import Observation
 from ..settings import EvalSettings
 from .groups import EvalGroup
-from .schedule import ActionChooser, Histories, Schedule
+from .schedule import ActionChooser, Histories, Schedule, policy_seed
 from .simulation import Batch, Rollout, Simulation
 
 
@@ -70,7 +70,9 @@ class _Episodes:
         self._batch, self._first, self._running = batch, share.start, list(share)
         self._step, self._limit = 0, rollouts[0].group.task.max_episode_steps or sys.maxsize
         self._chooser = ActionChooser(runner.schedule, runner.policy.name)
-        self._histories = Histories([rollouts[n] for n in share], runner.schedule.history, runner.settings)
+        settings, task = runner.settings, rollouts[0].group.task
+        seeds = [policy_seed(settings.seed, rollouts[number]) for number in share]
+        self._histories = Histories(task, seeds, runner.schedule.history, settings.instruction)
         self._look()
 
     def observations(self) -> list[Observation]:

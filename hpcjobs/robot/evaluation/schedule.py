@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..envs.tasks import Array, View
+from ..envs.tasks import Array, Task, View
 from ..policies.loading import CheckedPolicy
 from ..policy import Observation
 from ..program import InputError
@@ -70,10 +70,9 @@ class ActionChooser:
 class Histories:
     """The last observations of each episode of a batch."""
 
-    def __init__(self, rollouts: Sequence[Rollout], length: int, settings: EvalSettings) -> None:
-        self._task, self._length, self._instruction = rollouts[0].group.task, length, settings.instruction
-        self._seeds = [_policy_seed(settings.seed, rollout) for rollout in rollouts]
-        self._frames = [deque[Observation](maxlen=length) for _ in rollouts]
+    def __init__(self, task: Task, seeds: Sequence[int], length: int, instruction: str | None) -> None:
+        self._task, self._seeds, self._length, self._instruction = task, seeds, length, instruction
+        self._frames = [deque[Observation](maxlen=length) for _ in seeds]
 
     def add(self, numbers: Sequence[int], views: Sequence[View], step: int) -> None:
         for number, view in zip(numbers, views, strict=True):
@@ -90,6 +89,6 @@ class Histories:
         ]
 
 
-def _policy_seed(seed: int, rollout: Rollout) -> int:
+def policy_seed(seed: int, rollout: Rollout) -> int:
     name = repr((seed, *rollout.group.key, rollout.number))
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4], "big")

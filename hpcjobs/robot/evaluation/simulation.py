@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from ...training.progress import Progress
 from .. import program
-from ..envs.processes import worker_count
+from ..envs.processes import WorkerProcess, worker_count
 from ..envs.simulator_worker import EpisodeOutcome, choose_mujoco_backend
 from ..envs.tasks import Array, SeenStarts, Task, View
 from ..policies.loading import CheckedPolicy
@@ -48,6 +48,12 @@ class Simulation(Protocol):
 
     steps_apart: bool
     """Whether some episodes of a batch can take a step while the others wait."""
+
+    @property
+    def tasks(self) -> Sequence[Task]: ...
+
+    @property
+    def workers(self) -> Sequence[WorkerProcess[Any]]: ...
 
     def choose_tasks(self, trained_on: Sequence[str]) -> None:
         """Find the tasks, and refuse those that cannot work. It comes before the policy's slow loading."""
@@ -95,5 +101,5 @@ def open_simulation(
     """Fork the workers. `load` imports the user's code first, which may register tasks."""
     starts = max(settings.max_groups, settings.validation_starts if settings.compares_checkpoints else 0)
     workers = min(worker_count(settings.workers), min(starts, settings.group_batch_size) * settings.k)
-    with import_simulation(settings)(settings, workers, progress, load) as simulation:
+    with import_simulation(settings)(settings, workers, progress.heartbeat, load) as simulation:
         yield simulation

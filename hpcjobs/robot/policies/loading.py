@@ -1,21 +1,21 @@
 """Finds the policy that the settings name, and checks any policy against the protocol."""
 
 import contextlib
-import inspect
 import os
 import random
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...rollout_names import BASELINES, is_served
+from ...rollout_names import BASELINES, is_own_policy, is_served
 from ..envs.tasks import Array, ObservationSpec, SeenStarts
 from ..policy import Observation, Policy
-from ..program import InputError, fingerprint, import_users_module, suggest
+from ..program import InputError, fingerprint, import_users_function, import_users_module
 from ..settings import EvalSettings
 
 _OBS_MODES = ("state", "rgb", "depth", "segmentation")
@@ -73,25 +73,21 @@ def _checkpoint_digest(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}. Check --checkpoint, or train it first.") from error
 
 
+def users_imports(settings: EvalSettings) -> Callable[[], None] | None:
+    """Return what imports the user's modules, which may register tasks. It can be sent to a worker."""
+    policy = settings.policy if is_own_policy(settings.policy) else None
+    return partial(_import, settings.imports or (), policy) if settings.imports or policy else None
+
+
+def _import(modules: Sequence[str], policy: str | None) -> None:
+    for name in modules:
+        import_users_module(name, f"--imports {name}")
+    if policy:
+        import_factory(policy)
+
+
 def import_factory(spec: str) -> Callable[[str | None, str], Policy]:
-    module_name, _, name = spec.partition(":")
-    module = import_users_module(module_name, f"--policy {spec}")
-    factories: dict[str, Callable[[str | None, str], Policy]] = {
-        key: value for key, value in vars(module).items() if callable(value)
-    }
-    if name not in factories:
-        raise InputError(
-            f'--policy {spec}: {module.__file__} has no factory "{name}". {suggest(name, factories)}'
-        )
-    try:
-        with contextlib.suppress(ValueError):  # Compiled code may have no signature.
-            inspect.signature(factories[name]).bind(None, "cpu")
-    except TypeError:
-        taker = f"{name}.__init__" if inspect.isclass(factories[name]) else name
-        raise InputError(
-            f"--policy {spec}: {taker} must take two arguments: checkpoint and device."
-        ) from None
-    return factories[name]
+    return import_users_function(spec, "--policy", "factory", ["checkpoint", "device"])
 
 
 class CheckedPolicy:

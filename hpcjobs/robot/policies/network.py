@@ -3,7 +3,8 @@
 import io
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from torch import nn
 
 from ...records.atomic import atomic_write
+from ..envs.actions import ActionRange
 from ..envs.tasks import Array, SeenStarts
 from ..policy import Observation
 from ..program import InputError
@@ -20,8 +22,10 @@ from ..program import InputError
 _LEAST_SCALE = 0.03
 
 FORMAT = "hpcjobs.robot.checkpoint"
-# Version 2 added vision policies. One that sees only state is still written as 1, which any release loads.
-FORMAT_VERSION = 2
+# A file has the lowest version that can hold it, so that earlier releases load it. These are the versions
+# that added to the layout. Each field is left out if it has its default.
+_ADDED_IN = {"cameras": 2, "depth": 3, "squash": 3, "action_range": 3}
+FORMAT_VERSION = max(_ADDED_IN.values())
 _KEYPOINTS = 32
 
 
@@ -31,8 +35,14 @@ class NetworkLayout:
 
     state_sizes: dict[str, int]
     action_size: int
+    """The outputs for one action."""
     h: int
     width: int = 256
+    depth: int = 3
+    squash: bool = False
+    """Whether the outputs go through tanh."""
+    action_range: ActionRange | None = None
+    """Turns outputs into actions. Without it they are the actions."""
 
     @property
     def input_size(self) -> int:
@@ -45,8 +55,13 @@ class NetworkLayout:
 
     def encode(self, task: str, states: Array) -> Array:
         inputs = np.zeros((len(states), self.input_size), dtype=np.float32)
-        inputs[:, self.columns(task)] = np.insert(states, 0, 1.0, axis=1)
+        own = inputs[:, self.columns(task)]
+        own[:, 0], own[:, 1:] = 1, states
         return inputs
+
+    def decode(self, outputs: Array) -> Array:
+        outputs = np.tanh(outputs) if self.squash else outputs
+        return self.action_range.actions(outputs) if self.action_range else outputs
 
     def network(self) -> "ChunkNetwork":
         return ChunkNetwork(self)
@@ -72,25 +87,26 @@ class ChunkNetwork(nn.Module):
         self._task_flags = [layout.columns(task).start for task in layout.state_sizes]
         self.register_buffer("centres", torch.zeros(len(layout.state_sizes), layout.input_size))
         self.register_buffer("scales", torch.ones(layout.input_size))
+        sizes = [layout.input_size + features, *[layout.width] * layout.depth]
         self.layers = nn.Sequential(
-            *(nn.Linear(layout.input_size + features, layout.width), nn.GELU()),
-            *(nn.Linear(layout.width, layout.width), nn.GELU()),
-            *(nn.Linear(layout.width, layout.width), nn.GELU()),
+            *(layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.GELU())),
             nn.Linear(layout.width, layout.h * layout.action_size),
         )
 
-    def fit_scales(self, inputs: torch.Tensor) -> None:
+    def fit_scales(self, inputs: torch.Tensor, least: float = _LEAST_SCALE) -> None:
         """Standardise each task's states by those in `inputs`."""
         for index, task in enumerate(self.layout.state_sizes):
             block = self.layout.columns(task)
             columns = slice(block.start + 1, block.stop)
             states = inputs[inputs[:, block.start] == 1, columns]
             self.centres[index, columns] = states.mean(dim=0)
-            self.scales[columns] = states.std(dim=0, correction=0).clamp(min=_LEAST_SCALE)
+            self.scales[columns] = states.std(dim=0, correction=0).clamp(min=least)
+
+    def standardise(self, inputs: torch.Tensor) -> torch.Tensor:
+        return (inputs - self.centres[inputs[:, self._task_flags].argmax(dim=1)]) / self.scales
 
     def forward(self, inputs: torch.Tensor, *features: torch.Tensor) -> torch.Tensor:
-        centres = self.centres[inputs[:, self._task_flags].argmax(dim=1)]
-        outputs: torch.Tensor = self.layers(torch.cat([(inputs - centres) / self.scales, *features], dim=1))
+        outputs: torch.Tensor = self.layers(torch.cat([self.standardise(inputs), *features], dim=1))
         return outputs.view(-1, self.layout.h, self.layout.action_size)
 
 
@@ -160,8 +176,12 @@ def read_tensors(path: Path) -> dict[str, Any] | None:
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    version = FORMAT_VERSION if isinstance(checkpoint.layout, VisionLayout) else 1
-    write_tensors(path, {"format": FORMAT, "version": version, **asdict(checkpoint)})
+    content = asdict(checkpoint)
+    for part in fields(checkpoint.layout):
+        if part.name in _ADDED_IN and content["layout"][part.name] == part.default:
+            del content["layout"][part.name]
+    version = max(_ADDED_IN.get(name, 1) for name in content["layout"])
+    write_tensors(path, {"format": FORMAT, "version": version, **content})
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -175,6 +195,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise InputError(f"{path}: format version {version}, but this is {FORMAT_VERSION}. Upgrade hpcjobs.")
     starts = {task: SeenStarts(**seen) for task, seen in content.pop("starts").items()}
     sizes = content.pop("layout")
+    if "action_range" in sizes:
+        sizes["action_range"] = ActionRange(**sizes["action_range"])
     layout = VisionLayout(**sizes) if "cameras" in sizes else NetworkLayout(**sizes)
     return Checkpoint(layout=layout, starts=starts, **content)
 
@@ -199,12 +221,12 @@ class ClonedPolicy:
             )
         if size != sizes[task]:
             raise InputError(
-                f"{self._path} takes {sizes[task]} numbers of state for {task}, but ManiSkill gives {size}. "
-                "Train it on a dataset recorded with this robot and this version of ManiSkill."
+                f"{self._path} takes {sizes[task]} numbers of state for {task}, but the task gives {size}. "
+                "Train it with this robot, these env_kwargs and this version of the simulator."
             )
 
     @torch.inference_mode()
-    def act(self, observations: Sequence[Observation]) -> torch.Tensor:
+    def act(self, observations: Sequence[Observation]) -> Array:
         inputs = [self._layout.encode(observations[0].task, np.stack([seen.state for seen in observations]))]
         if self.cameras:
             inputs.append(
@@ -215,4 +237,4 @@ class ClonedPolicy:
             [torch.tensor(part[None], device=self._device) for part in row]
             for row in zip(*inputs, strict=True)
         )
-        return torch.cat([self._network(*row) for row in rows])
+        return np.concatenate([self._layout.decode(self._network(*row).cpu().numpy()) for row in rows])

@@ -1,4 +1,4 @@
-"""Improve a policy by reinforcement learning: GRPO from a warm start, or PPO from scratch."""
+"""Train a policy by reinforcement learning: GRPO improves one, and SAC and PPO can start from scratch."""
 
 import importlib
 import importlib.util
@@ -35,12 +35,17 @@ def check_imports(settings: RlSettings) -> str:
             raise InputError(
                 f"{sys.executable}: No module named {extra}. In hpcjobs' checkout: pip install '.[{extra}]'"
             )
+    packages = [*settings.choices.packages, *(["h5py"] if settings.dataset else [])]
     try:
-        with program.importing("torch", "mani_skill", "h5py"):
-            torch, maniskill = map(importlib.import_module, ("torch", "hpcjobs.robot.envs.maniskill"))
+        with program.importing(*packages):
+            found = f"torch {importlib.import_module('torch').__version__}"
+            if "mani_skill" in packages:
+                found += f", ManiSkill {importlib.import_module('hpcjobs.robot.envs.maniskill').VERSION}"
     except (ImportError, OSError) as error:
-        raise InputError(f"{sys.executable} cannot load torch and ManiSkill: {first_line(error)}") from error
-    return f"torch {torch.__version__}, ManiSkill {maniskill.VERSION}"
+        raise InputError(
+            f"{sys.executable} cannot load {' and '.join(packages)}: {first_line(error)}"
+        ) from error
+    return found
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import queue
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,10 +19,10 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ...training.progress import say, touch_progress
-from ..envs.pool import EnvWorker
 from ..program import RobotError, first_line
 from ..settings import RlSettings
-from .rollouts import ActionSampler, GroupRequest, PlainTasksFile, RolloutGroup, WorkerLost, run_group
+from .actors import ActionSampler
+from .rollouts import GroupRequest, PlainTasksFile, RolloutGroup, WorkerLost, run_group
 from .trainer import Trainer
 
 _EVENTS_FILE = "rollouts.jsonl"
@@ -41,7 +41,8 @@ class StalenessLimit:
     groups: int
     sync_every: int
     staleness: float
-    updates: int
+    updates: int | None
+    """None if the run ends when the task is solved."""
 
     @property
     def bound(self) -> int:
@@ -55,7 +56,8 @@ class StalenessLimit:
     def allowance(self, step: int) -> int:
         """Return how many groups may have been requested so far. It never exceeds what the run will use."""
         trained_at_sync = self.version(step) * self.sync_every * self.groups
-        return min(trained_at_sync + self.bound, self.updates * self.groups)
+        allowed = trained_at_sync + self.bound
+        return allowed if self.updates is None else min(allowed, self.updates * self.groups)
 
 
 class IdleTimer:
@@ -103,10 +105,10 @@ class EventLog:
 class _Actor:
     """A Ray rollout worker. `load` runs in its own thread, so new weights arrive while `play` runs."""
 
-    def __init__(self, partial: bool) -> None:
-        self._worker, self._partial = EnvWorker(), partial
-        # ManiSkill collects garbage at each rebuild of a scene; this spares it a walk through the imports.
-        gc.freeze()
+    def __init__(self, partial: bool, users_code: Callable[[], None] | None) -> None:
+        self._partial, self._worker = partial, None
+        if users_code:
+            users_code()
 
     def place(self) -> dict[str, object]:
         node = ray.get_runtime_context().get_node_id()
@@ -118,6 +120,10 @@ class _Actor:
     def play(self, request: GroupRequest) -> RolloutGroup | RobotError:
         torch.set_num_threads(1)
         first = self._sampler
+        if self._worker is None:
+            self._worker = request.env.new_worker()
+            # ManiSkill collects garbage at each rebuild; this spares it a walk through the imports.
+            gc.freeze()
         try:
             return run_group(self._worker, request, lambda: self._sampler if self._partial else first)
         except RobotError as error:
@@ -176,7 +182,9 @@ def placements(cores: dict[str, int], trainers_node: str, count: int) -> list[st
 
 
 @contextmanager
-def start_ray_workers(count: int, most: int, partial: bool, timeout: float) -> Iterator[list[RayWorker]]:
+def start_ray_workers(
+    count: int, most: int, partial: bool, timeout: float, users_code: Callable[[], None] | None
+) -> Iterator[list[RayWorker]]:
     cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
     nodes = placements(cores, ray.get_runtime_context().get_node_id(), count)[:most]
     # They reserve no core, since an actor that asks for a taken one would wait for ever.
@@ -186,7 +194,7 @@ def start_ray_workers(count: int, most: int, partial: bool, timeout: float) -> I
     try:
         for number, node in enumerate(nodes):
             there = actor.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
-            workers.append(RayWorker(number, there.remote(partial), timeout))
+            workers.append(RayWorker(number, there.remote(partial, users_code), timeout))
         yield workers
     finally:
         for worker in workers:
@@ -256,7 +264,11 @@ class AsynchronousRollouts:
         while self._requested < self._limit.allowance(trainer.step):
             request = trainer.next_request()
             self._events.write(
-                "order", group=self._requested, weights=version, task=request.task.name, level=request.level
+                "order",
+                group=self._requested,
+                weights=version,
+                task=request.env.task.name,
+                level=request.level,
             )
             self._requests.put((self._requested, request))
             self._requested += 1
@@ -278,7 +290,7 @@ class AsynchronousRollouts:
                 number, request = job
                 group = worker.play(request)
                 if group.differed:
-                    self._plain_tasks.add_and_restart([group.request.task.name])
+                    self._plain_tasks.add_and_restart([group.task])
                 weights = [sorted(set(episode.versions.tolist())) for episode in group.episodes]
                 self._events.write("played", group=number, worker=worker.number, episode_weights=weights)
                 self._played.put(_FinishedGroup(number, group))
@@ -288,14 +300,14 @@ class AsynchronousRollouts:
 
 @contextmanager
 def open_rollouts(
-    settings: RlSettings, plain_tasks: PlainTasksFile, step: int
+    settings: RlSettings, users_code: Callable[[], None] | None, plain_tasks: PlainTasksFile, step: int
 ) -> Iterator[AsynchronousRollouts]:
     limit = StalenessLimit(settings.groups, settings.sync_every, settings.staleness, settings.updates)
     events, partial = EventLog(settings.out), settings.partial_rollouts == "on"
     with ExitStack() as stack:
         rollouts = stack.enter_context(closing(AsynchronousRollouts(limit, events, plain_tasks, step)))
         workers = stack.enter_context(
-            start_ray_workers(settings.workers, limit.bound, partial, settings.worker_timeout)
+            start_ray_workers(settings.workers, limit.bound, partial, settings.worker_timeout, users_code)
         )
         places = [worker.place() for worker in workers]
         node = ray.get_runtime_context().get_node_id()

@@ -1,17 +1,21 @@
-"""The arithmetic of RL: advantages, the clipped loss, and PPO's shaped reward."""
+"""The arithmetic of RL: advantages, probabilities and the clipped loss."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
 
-from ..envs.tasks import Array, Tree
+from ..envs.tasks import Array
+
+Numbers = TypeVar("Numbers", Array, torch.Tensor)
 
 LOWEST_RATIO, HIGHEST_RATIO = 0.8, 1.28
 DUAL_CLIP = 10.0
 GRADIENT_NORM = 1.0
 
-_SHARPNESS_PER_METRE = 5.0
+_LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 1.0
 
 
 def group_advantages(rewards: Array) -> Array:
@@ -20,12 +24,17 @@ def group_advantages(rewards: Array) -> Array:
     return np.asarray((rewards - rewards.mean()) / (spread + 1e-6))
 
 
-def generalised_advantages(rewards: Array, values: Array, discount: float, smoothing: float) -> Array:
-    """GAE. `values` has one more entry than `rewards`, for the state in which the episode stopped."""
-    advantages = rewards + discount * values[1:] - values[:-1]
+def generalised_advantages(rewards: Array, values: Array, discounts: Array, smoothing: Array) -> Array:
+    """GAE. `values` has one more entry than the others, for the state in which the episode stopped."""
+    advantages = rewards + discounts * values[1:] - values[:-1]
     for step in reversed(range(len(rewards) - 1)):
-        advantages[step] += discount * smoothing * advantages[step + 1]
+        advantages[step] += discounts[step] * smoothing[step] * advantages[step + 1]
     return np.asarray(advantages)
+
+
+def reward_scale(rewards: Sequence[Array]) -> float:
+    """Return what to divide rewards by, so that large ones come near 1."""
+    return max(1.0, float(np.sqrt(np.mean(np.concatenate(rewards) ** 2))))
 
 
 def clipped_loss(log_ratios: torch.Tensor, advantages: torch.Tensor) -> torch.Tensor:
@@ -36,40 +45,12 @@ def clipped_loss(log_ratios: torch.Tensor, advantages: torch.Tensor) -> torch.Te
     return torch.where(advantages < 0, torch.minimum(loss, -advantages * DUAL_CLIP), loss)
 
 
-def log_probabilities(actions: torch.Tensor, means: torch.Tensor, log_std: torch.Tensor) -> torch.Tensor:
-    """Return each action's log-probability under normal noise: (chunks, h, size) gives (chunks, h)."""
-    noise = (actions - means) / log_std.exp()
-    return (-0.5 * noise.square() - log_std - 0.5 * float(np.log(2 * np.pi))).sum(dim=-1)
+def log_probabilities(draws: Numbers, log_std: Numbers) -> Numbers:
+    """Return each action's log-probability, given its noise in standard deviations. The last axis goes."""
+    summed: Numbers = (-0.5 * draws * draws - log_std).sum(-1) - draws.shape[-1] * math.log(2 * math.pi) / 2
+    return summed
 
 
-@dataclass(frozen=True)
-class ShapingTarget:
-    """Names the object and its goal in the observation's `extra`, and the hand's offset from the object."""
-
-    moved: str
-    goal: str
-    hand_offset: tuple[float, float, float] = (0, 0, 0)
-
-
-SHAPING_TARGETS = {
-    "PickCube-v1": ShapingTarget("obj_pose", "goal_pos"),
-    "PlaceSphere-v1": ShapingTarget("obj_pose", "bin_pos"),
-    "PullCube-v1": ShapingTarget("obj_pose", "goal_pos", (0.03, 0, 0)),
-    "PushCube-v1": ShapingTarget("obj_pose", "goal_pos", (-0.03, 0, 0)),
-    "StackCube-v1": ShapingTarget("cubeA_pose", "cubeB_pose"),
-}
-
-
-def shaped_reward(task: str, observation: Tree) -> float:
-    """Return 0 to 1, for how near the hand is to the object and the object to the goal.
-
-    A task without an entry in `SHAPING_TARGETS` gets 0, and learns from its successes alone.
-    """
-    if (target := SHAPING_TARGETS.get(task)) is None:
-        return 0.0
-    hand, moved, goal = (observation["extra"][name][:3] for name in ("tcp_pose", target.moved, target.goal))
-    return (_nearness(hand - moved - target.hand_offset) + _nearness(moved - goal)) / 2
-
-
-def _nearness(gap: Array) -> float:
-    return float(1 - np.tanh(_SHARPNESS_PER_METRE * np.linalg.norm(gap)))
+def bounded_log_std(outputs: torch.Tensor) -> torch.Tensor:
+    """Outputs near 0, as a fresh network gives, mean a deviation near 1."""
+    return _MOST_LOG_STD - (_MOST_LOG_STD - _LEAST_LOG_STD) * (1.6 + outputs).neg().sigmoid()

@@ -4,20 +4,25 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
 
-from ..data.dataset import Demo, TaskDemos
-from ..envs import maniskill
-from ..envs.pool import EnvPool, EnvWorker
-from ..envs.scene import Scene
-from ..envs.tasks import Array, EnvState, Start, Task, flatten
-from ..policies.network import Checkpoint, ChunkNetwork, NetworkLayout
+from ...rl_names import SUCCESS
+from ...training.progress import touch_progress
+from ..envs.actions import ActionRange
+from ..envs.processes import WorkerProcess, map_in_order
+from ..envs.tasks import Array, Start
+from ..evaluation.schedule import Histories, Schedule
+from ..policy import Observation
 from ..program import RobotError, make_folder, write_text
-from .objectives import log_probabilities, shaped_reward
+from .actors import ActionSampler
+from .environments import Environment, RunningEpisode, Steps
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+Played = TypeVar("Played", bound="RolloutGroup | Demonstration")
 
 _PLAIN_TASKS_FILE = "plain_tasks.txt"
 
@@ -37,42 +42,6 @@ class WorkerLost(RobotError):
 
 
 @dataclass(frozen=True)
-class ActionSampler:
-    """One version of the policy's weights, which samples actions with normal noise."""
-
-    version: int
-    """How many times the rollouts had received new weights before these."""
-    layout: NetworkLayout
-    weights: dict[str, Array]
-    """Arrays, because multiprocessing would pass tensors through shared memory."""
-    log_std: Array
-    hold: int
-    """For how many steps each action is taken."""
-
-    @classmethod
-    def of(cls, policy: Checkpoint) -> "ActionSampler":
-        """Wrap a saved policy, to run it without noise."""
-        weights = {name: tensor.numpy() for name, tensor in policy.weights.items()}
-        return cls(policy.step, policy.layout, weights, np.zeros(policy.layout.action_size, np.float32), 1)
-
-    def sample(self, task: str, state: Array, noise: np.random.Generator | None) -> tuple[Array, Array]:
-        """Return a chunk and each action's log-probability. Without `noise`, return the mean chunk."""
-        with torch.inference_mode():
-            (means,) = self._network(torch.from_numpy(self.layout.encode(task, state[None])))
-            log_std, actions = torch.tensor(self.log_std), means
-            if noise is not None:
-                draws = noise.standard_normal(tuple(means.shape), dtype=np.float32)
-                actions = means + log_std.exp() * torch.from_numpy(draws)
-            return actions.numpy(), log_probabilities(actions, means, log_std).numpy()
-
-    @cached_property
-    def _network(self) -> ChunkNetwork:
-        network = ChunkNetwork(self.layout)
-        network.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
-        return network
-
-
-@dataclass(frozen=True)
 class DemoPrefix:
     """Replay this share of a demonstration's steps to its first success before the policy takes over."""
 
@@ -82,41 +51,50 @@ class DemoPrefix:
 
 @dataclass(frozen=True)
 class GroupRequest:
-    task: Task
+    env: Environment
     start: Start
     k: int
     noise_seed: int | None
     """None asks for the policy's likeliest actions."""
-    shaped: bool = False
     level: int = 1
     prefix: DemoPrefix | None = None
-    fast: bool = True
-    """Whether the task may take the fast path."""
 
 
 @dataclass(frozen=True)
 class Episode:
-    """One rollout. It runs to the step limit, as in an evaluation. Each array has a row for each chunk."""
+    """One rollout. All but `steps` have an entry for each chunk."""
 
-    states: Array
-    """This has one more row, for the final state."""
-    actions: Array
+    inputs: list[Any]
+    """This has one more, for the final state."""
+    outputs: Array
     log_probs: Array
-    """Each action's log-probability under the weights that chose it."""
+    """Of each action, under the weights that chose it."""
     versions: Array
-    steps: Array
-    rewards: Array
-    """The mean over the chunk's steps: 1 at the goal, and elsewhere 0 or the shaped reward."""
-    success: bool
-    """Whether it was at the goal after any step."""
-    success_at_end: bool
-    chunks_to_success: int
-    """The number of chunks up to and including the first success, or 0 without one."""
+    lengths: Array
+    """The steps that each chunk lasted."""
+    steps: Steps
 
     @property
-    def score(self) -> float:
-        """Half for reaching the goal, and half for being there at the last step."""
-        return (self.success + self.success_at_end) / 2
+    def success(self) -> bool:
+        return bool(self.steps.success.any())
+
+    @property
+    def success_at_end(self) -> bool:
+        return bool(self.steps.success[-1])
+
+    def chunk_rewards(self, discount: float) -> Array:
+        """Return each chunk's rewards, discounted to its first step and added up."""
+        chunks = np.split(self.steps.rewards, np.cumsum(self.lengths)[:-1])
+        return np.array([rewards @ discount ** np.arange(len(rewards)) for rewards in chunks])
+
+    def chunk_discounts(self, discount: float) -> Array:
+        """Return the weight of the state after each chunk.
+
+        The policy cannot see the time, so the step limit only cuts an episode short: its last state counts.
+        """
+        discounts: Array = discount ** self.lengths.astype(float)
+        discounts[-1] *= not self.steps.terminated
+        return discounts
 
 
 @dataclass(frozen=True)
@@ -127,112 +105,130 @@ class RolloutGroup:
     """Whether the request allowed the fast path, and the worker found it to differ from the plain one."""
 
     @property
+    def task(self) -> str:
+        return self.request.env.task.name
+
+    @property
     def successes(self) -> Array:
         return np.array([episode.success for episode in self.episodes], dtype=float)
 
     @property
     def rewards(self) -> Array:
-        """What each episode earned: its score, or the mean of its shaped rewards."""
-        return np.array([e.rewards.mean() if self.request.shaped else e.score for e in self.episodes])
+        """Each episode's return. For success, it is half for reaching the goal and half for ending there."""
+        if self.request.env.reward == SUCCESS:
+            return np.array([(episode.success + episode.success_at_end) / 2 for episode in self.episodes])
+        return np.array([episode.steps.rewards.sum(dtype=float) for episode in self.episodes])
 
     @property
     def versions(self) -> list[int]:
         return sorted({int(version) for episode in self.episodes for version in episode.versions})
 
 
-def run_group(worker: EnvWorker, request: GroupRequest, latest: Callable[[], ActionSampler]) -> RolloutGroup:
-    """Roll out a group in a worker. Each chunk comes from the `latest` weights, which may change meanwhile.
+@dataclass(frozen=True)
+class Demonstration:
+    """An episode that another policy played, step by step. `states` has one more row than `actions`."""
 
-    The scene is reset once, so the group does not depend on what this worker ran before.
-    """
-    scene = _scene(worker, request.task, request.fast)
+    task: str
+    states: Array
+    actions: Array
+    steps: Steps
+    differed: bool
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    observations: list[Observation]
+    """The first of a few episodes."""
+    action_range: ActionRange
+
+
+def describe(worker: Any, request: tuple[Environment, int]) -> TaskInfo:
+    env, history = request
+    episodes = (env.start(worker, Start(seed)) for seed in range(2))
+    seen = [(_Observer(env, episode, 0, history).observation(), episode.action_range) for episode in episodes]
+    return TaskInfo([observation for observation, _ in seen], seen[0][1])
+
+
+def run_group(worker: Any, request: GroupRequest, latest: Callable[[], ActionSampler]) -> RolloutGroup:
+    """Roll out a group in a worker. Each chunk comes from the `latest` weights, which may change."""
     noise = None if request.noise_seed is None else np.random.default_rng(request.noise_seed)
-    # A scene checks its own first episodes, but those are validation episodes, with no noise and no
-    # restore. So the first training group is checked too.
-    check = None
-    if noise is not None and worker.is_first(("training group", request.task.name)):
-        check = True
-    first, limit = _reset_to_start(scene, request, check)
-    episodes = []
-    for number in range(request.k):
-        if number or request.prefix:
-            # Ignore the observation that this returns: `is_grasped` would show the last episode's contacts.
-            scene.restore([first.state])
-        episodes.append(_run_episode(scene, first, limit, request.shaped, latest, noise))
-    return RolloutGroup(request, episodes, differed=request.fast and scene.differed)
+    prefix, episodes = _prefix_actions(worker, request), []
+    for _ in range(request.k):
+        episode = request.env.start(worker, request.start, is_training=noise is not None)
+        seed = request.start.seed if noise is None else int(noise.integers(2**32))
+        observer = _Observer(request.env, episode, seed, latest().actor.history)
+        if len(prefix):
+            observer.take(prefix)
+        episodes.append(_run_episode(observer, latest, noise))
+    return RolloutGroup(request, episodes, request.env.differed(worker))
 
 
-def run_group_with(worker: EnvWorker, job: tuple[GroupRequest, ActionSampler]) -> RolloutGroup:
+def run_group_with(worker: Any, job: tuple[GroupRequest, ActionSampler]) -> RolloutGroup:
     """Roll out a group with weights that stay the same."""
     request, sampler = job
     return run_group(worker, request, lambda: sampler)
 
 
-def has_fast_path(worker: EnvWorker, task: Task) -> bool:
-    """Whether the task began on the fast path, even if it has left it since."""
-    scene = _scene(worker, task)
-    return scene.fast or scene.differed
+def demonstrate(worker: Any, job: tuple[GroupRequest, ActionSampler]) -> Demonstration:
+    """Play a policy without noise, and keep the state at every step of its chunks."""
+    request, sampler = job
+    observer = _Observer(request.env, request.env.start(worker, request.start), request.start.seed, 1)
+    seen, actions, steps = [observer.observation()], list[Array](), list[Steps]()
+    while not (steps and steps[-1].has_ended):
+        if len(steps) == len(actions):
+            outputs, _ = sampler.sample(sampler.actor.encode(seen[-1]), None)
+            actions.extend(sampler.actor.decode(outputs))
+        steps.append(observer.take(actions[len(steps)][None]))
+        seen.append(observer.observation())
+    states, taken = np.stack([observation.state for observation in seen]), np.stack(actions[: len(steps)])
+    return Demonstration(seen[0].task, states, taken, Steps.join(steps), request.env.differed(worker))
 
 
-def state_and_action_sizes(worker: EnvWorker, task: Task) -> tuple[int, int]:
-    scene = _scene(worker, task)
-    (env_state,) = scene.reset([Start(0)])
-    return len(flatten(env_state.observation)), scene.action_size
-
-
-def reproducible_demos(worker: EnvWorker, part: TaskDemos) -> list[Demo]:
-    return [demo for demo in part.demos if worker.can_reproduce(part.task, demo)]
-
-
-def _scene(worker: EnvWorker, task: Task, fast: bool = True) -> Scene:
-    return worker.scene(task.name, task, fast)
-
-
-def _reset_to_start(scene: Scene, request: GroupRequest, check: bool | None) -> tuple[EnvState, int]:
-    """Return the state in which the policy takes over, and how many steps it has left."""
-    env_states = scene.reset([request.start], check)
-    limit = maniskill.episode_steps(request.task)
+def _prefix_actions(worker: Any, request: GroupRequest) -> Array:
     if request.prefix is None:
-        return env_states[0], limit
-    for action in request.prefix.actions[:limit]:
-        (chunk_result,) = scene.advance(action[None, None])
-        if chunk_result.success[0]:
-            break
-        env_states.append(chunk_result.end)
-    steps = int(request.prefix.share * (len(env_states) - 1))
-    return env_states[steps], limit - steps
+        return np.zeros(0)
+    success = request.env.start(worker, request.start).step(request.prefix.actions).success
+    before_success = success.argmax() if success.any() else len(success)
+    return request.prefix.actions[: int(request.prefix.share * before_success)]
+
+
+class _Observer:
+    """Steps an episode, and shows it to the policy as an evaluation would."""
+
+    def __init__(self, env: Environment, episode: RunningEpisode, seed: int, history: int) -> None:
+        self._env, self._episode, self._schedule, self._step = env, episode, Schedule(history), 0
+        self._histories = Histories(env.task, [seed], history, env.instruction)
+        self._histories.add([0], [episode.view()], 0)
+
+    def observation(self) -> Observation:
+        return self._histories.observations({0}, self._step)[0]
+
+    def take(self, actions: Array) -> Steps:
+        parts = []
+        for (piece,) in self._schedule.pieces(actions[None]):
+            parts.append(self._env.step(self._episode, piece))
+            self._step += len(parts[-1].rewards)
+            self._histories.add([0], [self._episode.view()], self._step)
+            if parts[-1].has_ended:
+                break
+        return Steps.join(parts)
 
 
 def _run_episode(
-    scene: Scene,
-    first: EnvState,
-    limit: int,
-    shaped: bool,
-    latest: Callable[[], ActionSampler],
-    noise: np.random.Generator | None,
+    observer: _Observer, latest: Callable[[], ActionSampler], noise: np.random.Generator | None
 ) -> Episode:
-    task, states, rows = scene.task.name, [flatten(first.observation)], []
-    at_goal: list[bool] = []
-    arrival = 0
-    while len(at_goal) < limit:
+    actor = latest().actor
+    inputs, rows, steps = [actor.encode(observer.observation())], [], list[Steps]()
+    while not (steps and steps[-1].has_ended):
         sampler = latest()
-        actions, log_probs = sampler.sample(task, states[-1], noise)
-        if not np.isfinite(actions).all():
+        outputs, log_probs = sampler.sample(inputs[-1], noise)
+        if not np.isfinite(outputs).all():
             raise Diverged("an action")
-        (chunk_result,) = scene.advance(
-            np.repeat(actions, sampler.hold, axis=0)[None, : limit - len(at_goal)]
-        )
-        elsewhere = shaped_reward(task, chunk_result.end.observation) if shaped else 0.0
-        reward = np.where(chunk_result.success, 1.0, elsewhere).mean()
-        rows.append((actions, log_probs, sampler.version, len(chunk_result.success), reward))
-        states.append(flatten(chunk_result.end.observation))
-        at_goal += chunk_result.success.tolist()
-        if not arrival and chunk_result.success.any():
-            arrival = len(rows)
-    actions, log_probs, versions, counts, rewards = map(np.array, zip(*rows, strict=True))
-    return Episode(
-        np.stack(states), actions, log_probs, versions, counts, rewards, any(at_goal), at_goal[-1], arrival
-    )
+        steps.append(observer.take(np.repeat(actor.decode(outputs), sampler.hold, axis=0)))
+        rows.append((outputs, log_probs, sampler.version, len(steps[-1].rewards)))
+        inputs.append(actor.encode(observer.observation()))
+    outputs, log_probs, versions, lengths = map(np.array, zip(*rows, strict=True))
+    return Episode(inputs, outputs, log_probs, versions, lengths, Steps.join(steps))
 
 
 class PlainTasksFile:
@@ -259,13 +255,23 @@ class PlainTasksFile:
 
 @dataclass(frozen=True)
 class GroupCollector:
-    """Rolls out groups in the pool, and restarts the training if a worker finds the fast path wrong."""
+    """Rolls out groups in the workers, and restarts the training if one finds the fast path wrong."""
 
-    pool: EnvPool
+    workers: Sequence[WorkerProcess[Any]]
     plain_tasks: PlainTasksFile
 
     def collect(self, requests: Sequence[GroupRequest], sampler: ActionSampler) -> list[RolloutGroup]:
-        groups = list(self.pool.map(run_group_with, [(request, sampler) for request in requests]))
+        return self.play(run_group_with, [(request, sampler) for request in requests])
+
+    def play(self, function: Callable[[Any, Request], Played], requests: Sequence[Request]) -> list[Played]:
+        played = self.map(function, requests)
         # Raise only after the last reply, so that none is left unread in a worker's pipe.
-        self.plain_tasks.add_and_restart(group.request.task.name for group in groups if group.differed)
-        return groups
+        self.plain_tasks.add_and_restart(one.task for one in played if one.differed)
+        return played
+
+    def map(self, function: Callable[[Any, Request], Reply], requests: Sequence[Request]) -> list[Reply]:
+        replies = []
+        for reply in map_in_order(self.workers, function, requests):
+            touch_progress()
+            replies.append(reply)
+        return replies

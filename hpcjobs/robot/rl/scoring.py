@@ -5,62 +5,63 @@ The scores during training use no noise and no random draws, so they do not chan
 
 import json
 import math
-from collections.abc import Callable, Collection, Sequence
+import shutil
+from collections.abc import Callable, Collection, Mapping
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from ...training.progress import say, warn
 from ..envs.processes import WorkerProcess
+from ..envs.tasks import SeenStarts, Start
 from ..evaluation.groups import held_out_seeds, validation_seeds
 from ..evaluation.run import evaluate
-from ..policies.network import Checkpoint, save_checkpoint
 from ..program import write_json
 from ..settings import EvalSettings, RlSettings
-from .rollouts import ActionSampler, Episode, GroupCollector, has_fast_path
-from .trainer import FORMAT_VERSION, Outcomes, Trainer
+from .actors import Snapshot
+from .rollouts import GroupCollector, GroupRequest, RolloutGroup
+from .selection import Outcomes
+from .trainer import FORMAT_VERSION, Trainer, rates
 
-_RESULT, _AFTER, _BEFORE, _POLICY = "rl.json", "online_rollout.json", "before.json", "final.pt"
+POLICY = "final.pt"
+_RESULT, _AFTER, _BEFORE = "rl.json", "online_rollout.json", "before.json"
 
 
 def validate(trainer: Trainer, collector: GroupCollector, starts: int) -> dict[str, float]:
-    """Offer the current policy to the selector. Return its metrics, or none if it was scored before."""
-    tasks = len(trainer.start_sampler.tasks)
+    """Offer the current policy to the selector. Return its rates, or none if it was scored before."""
+    tasks = len(trainer.start_sampler.envs)
     of_each_task, values = math.ceil(starts / tasks), {}
 
-    def play(policy: Checkpoint) -> Outcomes:
-        episodes = _play(policy, trainer, collector, validation_seeds, of_each_task)
+    def play(policy: Snapshot) -> Outcomes:
+        groups = _play(policy, trainer, collector, validation_seeds, of_each_task)
         if policy.step == trainer.step:
-            values.update(_rates("validation", episodes))
-        return [(episode.success, episode.success_at_end) for episode in episodes]
+            values.update(rates(groups))
+        return [
+            (one.episodes[0].success, one.episodes[0].success_at_end, float(one.rewards[0])) for one in groups
+        ]
 
     trainer.selector.consider(trainer.policy(), play, of_each_task * tasks)
     return values
 
 
 def score_held_out(trainer: Trainer, collector: GroupCollector, of_each_task: int) -> dict[str, float]:
-    return _rates("held_out", _play(trainer.policy(), trainer, collector, held_out_seeds, of_each_task))
+    return rates(_play(trainer.policy(), trainer, collector, held_out_seeds, of_each_task))
 
 
 def _play(
-    policy: Checkpoint,
+    policy: Snapshot,
     trainer: Trainer,
     collector: GroupCollector,
     seeds: Callable[[Collection[int], int], list[int]],
     of_each_task: int,
-) -> list[Episode]:
+) -> list[RolloutGroup]:
+    seen: Mapping[str, SeenStarts] = getattr(policy.actor, "starts", {})
     requests = [
-        trainer.start_sampler.scoring_request(task, seed)
-        for task in trainer.start_sampler.tasks
-        for seed in seeds(policy.starts[task].seeds if task in policy.starts else (), of_each_task)
+        GroupRequest(trainer.start_sampler.env(task), Start(seed), k=1, noise_seed=None)
+        for task in trainer.start_sampler.envs
+        for seed in seeds(seen[task].seeds if task in seen else (), of_each_task)
     ]
-    return [group.episodes[0] for group in collector.collect(requests, ActionSampler.of(policy))]
-
-
-def _rates(split: str, episodes: Sequence[Episode]) -> dict[str, float]:
-    return {
-        f"{split}_success": sum(episode.success for episode in episodes) / len(episodes),
-        f"{split}_success_at_end": sum(episode.success_at_end for episode in episodes) / len(episodes),
-    }
+    return collector.collect(requests, policy.sampler())
 
 
 def remove_results(out: Path) -> None:
@@ -69,7 +70,9 @@ def remove_results(out: Path) -> None:
         for episode in json.loads((out / _AFTER).read_text("utf-8"))["_episodes"]:
             if episode["video"]:
                 (out / episode["video"]).unlink(missing_ok=True)
-    for name in (_RESULT, _AFTER, _BEFORE, _POLICY):
+    if (out / POLICY).is_dir():  # A policy of the user's may save a folder.
+        shutil.rmtree(out / POLICY)
+    for name in (_RESULT, _AFTER, _BEFORE, POLICY):
         (out / name).unlink(missing_ok=True)
 
 
@@ -81,34 +84,41 @@ def write_results(
     This runs eval_rollout's own code, so that `compare` can pair the result with any other, start by start.
     """
     out, start_sampler = settings.out, trainer.start_sampler
-    plain = sorted(start_sampler.plain & start_sampler.tasks.keys())
+    plain = sorted(start_sampler.plain & start_sampler.envs.keys())
+    workers = settings.workers if settings.mode == "sync" else 0
 
-    def score(checkpoint: Path, name: str, video: int) -> dict[str, Any]:
-        asked = _eval_settings(
-            settings, checkpoint, out / name, tuple(start_sampler.tasks), video, bool(plain)
+    def score(checkpoint: Path | None, name: str, video: int) -> dict[str, Any]:
+        asked = settings.evaluation(
+            checkpoint,
+            out / name,
+            tasks=tuple(start_sampler.envs),
+            video=video,
+            plain=bool(plain),
+            workers=workers,
         )
         evaluator.submit(_evaluate, asked)()
         scored: dict[str, Any] = json.loads((out / name).read_text("utf-8"))
-        if not plain:
+        if not plain and asked.choices.is_maniskill:
+            from .maniskill_environment import has_fast_path
+
             # If the evaluation found the fast path wrong, the training cannot be trusted either.
-            left = [
-                task for task in start_sampler.tasks.values() if task.name not in scored["_meta"]["fast_path"]
+            left: list[Any] = [
+                env for task, env in start_sampler.envs.items() if task not in scored["_meta"]["fast_path"]
             ]
-            collector.plain_tasks.add_and_restart(
-                task.name for task in left if collector.pool.call(has_fast_path, task)
-            )
+            had_it = collector.map(has_fast_path, left)
+            collector.plain_tasks.add_and_restart(env.task.name for env in compress(left, had_it))
         return scored
 
     policy = trainer.selector.chosen if settings.validation_starts else trainer.policy()
-    save_checkpoint(out / _POLICY, policy)
-    say(f"evaluating {_POLICY}, the policy of update {policy.step}")
-    result = score(out / _POLICY, _AFTER, settings.video)
-    if settings.warm_start:
+    policy.save(out / POLICY)
+    say(f"evaluating {POLICY}, the policy of update {policy.step}")
+    result = score(out / POLICY, _AFTER, settings.video)
+    if settings.warm_start or settings.policy:
         if policy.step:
             say("evaluating the warm start on the same starts")
             before = score(settings.warm_start, _BEFORE, video=0)
         else:
-            say(f"{_POLICY} is the warm start: no update was clearly better on the validation starts")
+            say(f"{POLICY} is the warm start: no update was clearly better on the validation starts")
             before = result
             write_json(out / _BEFORE, before)
         result["_before"] = {key: part for key, part in before.items() if key not in ("_meta", "_episodes")}
@@ -119,31 +129,18 @@ def write_results(
     for warning in warnings:
         warn(warning)
     result["_meta"]["warnings"] += warnings
-    training = {"version": FORMAT_VERSION, **trainer.recipe, "updates": trainer.step, **trainer.totals}
+    training = {
+        "version": FORMAT_VERSION,
+        **trainer.recipe,
+        "reward": settings.reward,
+        "updates": trainer.step,
+        **trainer.totals,
+    }
     write_json(out / _RESULT, {**result, "_training": {**training, "chosen_update": policy.step}})
-    say(f"{training['equal_groups']} of {training['groups']} groups had all rewards equal")
+    if settings.algorithm == "grpo":
+        say(f"{training['equal_groups']} of {training['groups']} groups had all rewards equal")
     say(f"with the training's totals: {out / _RESULT}")
 
 
 def _evaluate(_: None, settings: EvalSettings) -> None:
     evaluate(settings)
-
-
-def _eval_settings(
-    settings: RlSettings, checkpoint: Path, out: Path, tasks: tuple[str, ...], video: int, plain: bool
-) -> EvalSettings:
-    # All on the CPU, like the rollouts that the policy learned from.
-    return EvalSettings(
-        checkpoint=str(checkpoint),
-        dataset=settings.dataset,
-        out=out,
-        tasks=tasks,
-        seed=settings.seed,
-        max_groups=settings.max_groups,
-        video=video,
-        device="cpu",
-        sim_backend="physx_cpu",
-        render_backend="cpu",
-        workers=settings.workers if settings.mode == "sync" else 0,
-        plain=plain,
-    )
