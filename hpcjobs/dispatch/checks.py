@@ -52,9 +52,11 @@ def check_plan(config: Config, plan: Plan) -> None:
         check_login_node(config.site, job)
         _report_whole_nodes(config.site, job, runs[key])
     check_writable(config)
-    for group in dict.fromkeys(plan.groups[run] for run in plan.start):
-        if group.job.is_rl or group.job.is_rollout:
-            check_named_code(group, config.folder, _uses_this_python(group.job))
+    starting = dict.fromkeys(plan.groups[run] for run in plan.start)
+    for name, job in {group.job.name: group.job for group in starting}.items():
+        if job.is_rl or job.is_rollout:
+            own = (group for group in starting if group.job.name == name)
+            check_named_code(own, config.folder, _uses_this_python(job))
     check_command_sizes(config.layout, {plan.groups[run]: run.seed for run in plan.start})
     for run in plan.start:
         group = plan.groups[run]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib.util
 import symtable
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 
@@ -17,9 +17,9 @@ from ..plan.groups import Group
 from ..rollout_names import FUNCTION_NAME, SIMULATOR_PACKAGES, is_own_policy, simulator_of
 
 
-def check_named_code(group: Group, project: Path, is_this_python: bool) -> None:
+def check_named_code(groups: Iterable[Group], project: Path, is_this_python: bool) -> None:
     """Another Python may have a module that the project and this Python lack."""
-    for where, module, function in _named(group):
+    for where, module, function in dict.fromkeys(named for group in groups for named in _named(group)):
         package = module.partition(".")[0]
         if not PathFinder.find_spec(package, [str(project)]):
             if is_this_python and not importlib.util.find_spec(package):

@@ -75,6 +75,13 @@ def _by_algorithm(name: str, help: str, **details: Any) -> Any:
     return option(None, f"{help} (default: {', '.join(defaults)})", **details)
 
 
+def _check(choices: RolloutChoices | RlChoices) -> None:
+    try:
+        choices.check()
+    except BadSetting as error:
+        raise InputError(str(error)) from None
+
+
 # `eval-rollout` and `rl` share these.
 _later = partial(option, identity="unless default")
 _imports = partial(_later, None, "modules that register tasks of yours, separated by commas")
@@ -196,10 +203,7 @@ class EvalSettings:
     render_backend: str = option("auto", "auto, cpu, cuda, cuda:N or none", identity=False)
 
     def __post_init__(self) -> None:
-        try:
-            self.choices.check()
-        except BadSetting as error:
-            raise InputError(str(error)) from None
+        _check(self.choices)
 
     @property
     def choices(self) -> RolloutChoices:
@@ -338,10 +342,7 @@ class RlSettings:
         for name, default in defaults.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, default)
-        try:
-            self.choices.check()
-        except BadSetting as error:
-            raise InputError(str(error)) from None
+        _check(self.choices)
 
     @property
     def choices(self) -> RlChoices:
@@ -350,17 +351,8 @@ class RlSettings:
     def evaluation(self, checkpoint: Path | None, out: Path, **others: Any) -> EvalSettings:
         """Return the settings that score a checkpoint. It plays on the CPU, as it did when it learned."""
         shared = (
-            *(
-                "policy",
-                "dataset",
-                "tasks",
-                "imports",
-                "env_kwargs",
-                "instruction",
-                "control_mode",
-                "success",
-            ),
-            *("max_episode_steps", "seed", "max_groups", "workers"),
+            *("policy", "dataset", "tasks", "imports", "env_kwargs", "instruction", "control_mode"),
+            *("success", "max_episode_steps", "seed", "max_groups", "workers"),
         )
         values = {name: getattr(self, name) for name in shared} | others
         path = str(checkpoint) if checkpoint else None

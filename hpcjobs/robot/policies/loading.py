@@ -16,7 +16,7 @@ from ...rollout_names import BASELINES, is_own_policy, is_served
 from ..envs.tasks import Array, ObservationSpec, SeenStarts
 from ..policy import Observation, Policy
 from ..program import InputError, fingerprint, import_users_function, import_users_module
-from ..settings import EvalSettings
+from ..settings import EvalSettings, RlSettings
 
 _OBS_MODES = ("state", "rgb", "depth", "segmentation")
 
@@ -73,7 +73,7 @@ def _checkpoint_digest(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}. Check --checkpoint, or train it first.") from error
 
 
-def users_imports(settings: EvalSettings) -> Callable[[], None] | None:
+def users_imports(settings: EvalSettings | RlSettings) -> Callable[[], None] | None:
     """Return what imports the user's modules, which may register tasks. It can be sent to a worker."""
     policy = settings.policy if is_own_policy(settings.policy) else None
     return partial(_import, settings.imports or (), policy) if settings.imports or policy else None

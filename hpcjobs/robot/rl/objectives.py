@@ -32,6 +32,11 @@ def generalised_advantages(rewards: Array, values: Array, discounts: Array, smoo
     return np.asarray(advantages)
 
 
+def discounted_sums(rewards: Sequence[Array], discount: float) -> Array:
+    """Return, for each stretch of steps, its rewards discounted to its first step and added up."""
+    return np.array([own @ discount ** np.arange(len(own)) for own in rewards])
+
+
 def reward_scale(rewards: Sequence[Array]) -> float:
     """Return what to divide rewards by, so that large ones come near 1."""
     return max(1.0, float(np.sqrt(np.mean(np.concatenate(rewards) ** 2))))

@@ -19,6 +19,7 @@ from ..policy import Observation
 from ..program import RobotError, make_folder, write_text
 from .actors import ActionSampler
 from .environments import Environment, RunningEpisode, Steps
+from .objectives import discounted_sums
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -83,9 +84,7 @@ class Episode:
         return bool(self.steps.success[-1])
 
     def chunk_rewards(self, discount: float) -> Array:
-        """Return each chunk's rewards, discounted to its first step and added up."""
-        chunks = np.split(self.steps.rewards, np.cumsum(self.lengths)[:-1])
-        return np.array([rewards @ discount ** np.arange(len(rewards)) for rewards in chunks])
+        return discounted_sums(np.split(self.steps.rewards, np.cumsum(self.lengths)[:-1]), discount)
 
     def chunk_discounts(self, discount: float) -> Array:
         """Return the weight of the state after each chunk.

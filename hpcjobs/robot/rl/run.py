@@ -81,7 +81,7 @@ def _train(settings: RlSettings, preflight: Preflight) -> None:
 
 def users_code(settings: RlSettings) -> Callable[[], None] | None:
     """Return what imports the user's modules, which may register tasks. It can be sent to a worker."""
-    imports = users_imports(settings.evaluation(settings.out / scoring.POLICY, settings.out))
+    imports = users_imports(settings)
     return imports if settings.reward in (DENSE, SUCCESS) else partial(_with_reward, imports, settings.reward)
 
 

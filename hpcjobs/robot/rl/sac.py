@@ -242,7 +242,7 @@ class Sac(Learner):
         discount = self.hyperparameters.discount
         later = np.minimum(np.arange(len(actions)) + span, len(actions))
         earned = [steps.rewards[first:last] for first, last in zip(times, times[later], strict=False)]
-        rewards = np.array([own @ discount ** np.arange(len(own)) for own in earned])
+        rewards = objectives.discounted_sums(earned, discount)
         discounts = discount ** (times[later] - times[:-1]) * ~(steps.terminated & (later == len(actions)))
         states = self.network.standardise(self._tensor(inputs)).cpu()
         middle = np.column_stack([actions, rewards / self.reward_scale.item(), discounts])
