@@ -102,6 +102,24 @@ def signals_as_interrupts() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+@contextlib.contextmanager
+def _interrupts_delayed() -> Iterator[None]:
+    """Raise an interrupt only after the block. A signal mask would do, but children inherit it."""
+    is_main = threading.current_thread() is threading.main_thread()
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    numbers = [n for n in stops if is_main and signal.getsignal(n) is signal.default_int_handler]
+    arrived: list[int] = []
+    for number in numbers:
+        signal.signal(number, lambda received, _: arrived.append(received))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)
+        if arrived:
+            raise KeyboardInterrupt
+
+
 class LocalRunner:
     def __init__(
         self, config: Config, plan: Plan, arrays: Sequence[ArraySubmission], progress: Progress
@@ -169,8 +187,9 @@ class LocalRunner:
         for share, runs in self.ready.items():
             while runs and self.fits(share):
                 run = runs.popleft()
-                self.running[run] = self.waiting[run], self.start(run, self.waiting[run])
-                del self.waiting[run]
+                with _interrupts_delayed():  # `stop` must know of every process that was started.
+                    self.running[run] = self.waiting[run], self.start(run, self.waiting[run])
+                    del self.waiting[run]
 
     def fits(self, share: Capacity) -> bool:
         shares = [share, *(task.share for task, _ in self.running.values())]

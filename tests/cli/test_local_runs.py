@@ -10,7 +10,8 @@ import sys
 import pytest
 from lab import AWKWARD, HPCJOBS, awkward_jobs
 
-from hpcjobs.dispatch.local_backend import machine_capacity
+import hpcjobs
+from hpcjobs.dispatch.local_backend import LocalRunner, machine_capacity
 
 
 def test_init_writes_a_project_that_runs(lab):
@@ -87,6 +88,24 @@ def test_ctrl_c_stops_the_children_and_leaves_true_states(lab, number):
     assert str(lab.folder) not in lab.run(["ps", "-eww", "-o", "args"]).stdout
     hold.unlink()
     lab("submit", "score", "--seeds", "0-1")
+
+
+def test_ctrl_c_while_a_run_is_being_started_stops_that_run_too(lab, monkeypatch):
+    lab.configure("jobs: {a: {command: 'sleep 60'}}")
+    start, started = LocalRunner.start, []
+
+    def start_and_interrupt(*arguments):
+        started.append(start(*arguments))
+        signal.raise_signal(signal.SIGINT)
+        return started[0]
+
+    monkeypatch.setattr(LocalRunner, "start", start_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        hpcjobs.Project(lab.folder / "hpcjobs.yaml").submit("a").wait()
+    is_alive = started[0].poll() is None
+    started[0].terminate()
+    assert not is_alive
+    assert lab.one("a", 0)["state"] == "cancelled"
 
 
 def test_cancel_and_a_second_submit_from_another_terminal(lab):
