@@ -32,6 +32,7 @@ from .status.select import Selection, marked_states, select, states_of
 from .status.state import RunState, RunStatus
 from .status.states import Progress, poll, wait_until_ended
 from .store.catalog import Catalog
+from .store.pulled import open_catalog
 
 if TYPE_CHECKING:
     import pandas
@@ -45,7 +46,8 @@ if TYPE_CHECKING:
     from .importer.convert import Imported
     from .importer.lint import Finding as LintFinding
     from .plan.groups import Group
-    from .records.layout import Run
+    from .records.layout import Layout, Run
+    from .remote.ssh import Connection, Request
     from .results.comparison import Comparison
     from .results.overview import Overview
     from .results.source import Source
@@ -184,7 +186,7 @@ class Project:
         `params` also give the value of a parameter that the runs lack. `was` is the job's earlier name.
         """
         runs = list(self.acceptances(job, seeds, params, note=note, was=was))
-        return [state.public() for state in self._states_now(runs)]
+        return [state.public() for state in self._states_now(runs, open_catalog)]
 
     def status(
         self, job: JobName | None = None, seeds: Seeds = None, params: Params = None
@@ -242,6 +244,26 @@ class Project:
         )
         self.check_comparisons(found)
         return comparison_frame(found)
+
+    def pull(
+        self,
+        remote: str,
+        job: JobNames = None,
+        seeds: Seeds = None,
+        params: Params = None,
+        *,
+        checkpoints: bool = False,
+    ) -> Mapping[str, int]:
+        """Fetch a remote's runs. Returns how many are in each state.
+
+        Scores and states come for every run, and curves, videos or checkpoints for those that are picked.
+        """
+        from .remote.pull import pull
+
+        with self._errors_and_umask() as config:
+            # A number is one of this machine's, so it goes as the job and the group that it stands for.
+            chosen = self._selection(job, seeds, params)
+            return pull(config, self._connect(remote), chosen, checkpoints)
 
     def report(
         self,
@@ -365,29 +387,31 @@ class Project:
 
     def states(self, job: JobNames, seeds: Seeds, params: Params) -> list[RunState]:
         with self._errors_and_umask() as config:
-            return self._states_in(Catalog(config.layout), self._selection(job, seeds, params))
+            return self._states_in(open_catalog(config.layout), self._selection(job, seeds, params))
 
     def _states_in(self, catalog: Catalog, chosen: Selection) -> list[RunState]:
-        config = self.config
-        # An edit to a script is a change too.
-        if any(name not in config.jobs for name in catalog.jobs()):
-            from .importer.as_is import with_recorded_scripts
+        return states_of(self._with_scripts(catalog), catalog, chosen)
 
-            config = with_recorded_scripts(config, None)
-        return states_of(config, catalog, chosen)
+    def _with_scripts(self, catalog: Catalog) -> Config:
+        """An edit to a script is a change too."""
+        if all(name in self.config.jobs for name in catalog.jobs()):
+            return self.config
+        from .importer.as_is import with_recorded_scripts
 
-    def overviews(self, jobs: JobNames, params: Params) -> list[Overview]:
+        return with_recorded_scripts(self.config, None)
+
+    def overviews(self, jobs: JobNames, params: Params, own_only: bool = False) -> list[Overview]:
         from .results.overview import overviews
 
         with self._errors_and_umask() as config:
-            catalog = Catalog(config.layout)
+            catalog = Catalog(config.layout) if own_only else open_catalog(config.layout)
             return overviews(config, catalog, self._states_in(catalog, self._selection(jobs, None, params)))
 
     def differences(self, jobs: JobNames, params: Params) -> list[str]:
         from .results.differences import difference_lines
 
         with self._errors_and_umask() as config:
-            catalog, chosen = Catalog(config.layout), self._selection(jobs, None, params)
+            catalog, chosen = open_catalog(config.layout), self._selection(jobs, None, params)
             runs = sorted(select(config, catalog, chosen), key=lambda run: chosen.place(*run[:2]))
             return list(difference_lines(catalog, runs, config.secret_values))
 
@@ -397,12 +421,14 @@ class Project:
 
     def wait(self, states: Sequence[RunState], progress: Progress) -> list[RunState]:
         with self._errors_and_umask() as config:
-            runs = [state.record.run for state in states]
+            runs = [state.record.run for state in states if not state.pulled]
             wait_until_ended(config.layout, runs, progress)
-        return self._states_now(runs)
+        return [*self._states_now(runs), *(state for state in states if state.pulled)]
 
     def folders(self, job: JobName | None, seeds: Seeds, params: Params) -> list[Path]:
         with self._errors_and_umask() as config:
+            if config.layout.remotes.exists():
+                return [state.record.files.out for state in self.states(job, seeds, params)]
             runs = select(config, Catalog(config.layout), self._selection(job, seeds, params))
             return [config.layout.out(run) for run in runs]
 
@@ -464,6 +490,72 @@ class Project:
 
         for line in comparison_warnings(comparisons):
             log.warning("%s", line)
+
+    def sync_wandb(self, jobs: JobNames, seeds: Seeds, params: Params, options: Sequence[str]) -> int:
+        from .dispatch.wandb_sync import sync
+
+        with self._errors_and_umask() as config:
+            return sync(config, self.states(jobs, seeds, params), options)
+
+    # Remotes
+
+    def _connect(self, name: str) -> Connection:
+        from .remote.ssh import Connection
+
+        remote = self.config.remote(name)
+        return Connection(remote, self._file.name if self._file and self._file.is_file() else FILE)
+
+    def run_on(self, name: str, words: Sequence[str], send: bool) -> int:
+        """Run a command line there, after sending the working tree if asked to. Returns its exit status."""
+        from .remote.send import send as send_tree
+
+        with plain_errors():
+            connection, subfolder = (
+                self._connect(name),
+                os.path.relpath(Path.cwd(), self.config.folder.resolve()),
+            )
+            tree = send_tree(self.config, connection) if send else connection.call("greet") or ""
+            return connection.run(
+                words, "." if subfolder.split("/")[0] == ".." else subfolder, tree, words[0] == "shell"
+            )
+
+    def install_on(self, name: str, extras: Sequence[str]) -> None:
+        from .remote.install import install
+
+        with plain_errors():
+            install(self._connect(name), extras)
+
+    def pulled_states(self, job: JobNames, seeds: Seeds, params: Params) -> list[RunState]:
+        """With those that do not count, as the seed has run elsewhere too."""
+        states = self.states(job, seeds, params) if self.config.layout.remotes.exists() else []
+        return [each for state in states for each in (state, *state.copies) if each.pulled]
+
+    @staticmethod
+    def enter(request: Request) -> Path:
+        """On a remote, go to where the command was typed. Returns the project's file."""
+        from .remote.receive import enter
+
+        return enter(request)
+
+    @classmethod
+    def answer(cls, request: Request, arguments: dict[str, Any]) -> Any:
+        """On a remote, carry out one step of `run_on` or `pull`."""
+        from .remote import export, receive
+
+        if request.action == "export":
+            project = cls(receive.enter(request))
+            with project._errors_and_umask() as config:
+                chosen = Selection(**arguments["selection"])
+                chosen = chosen._replace(only=[(job, group) for job, group in chosen.only])
+                return export.export(
+                    project._with_scripts(Catalog(config.layout)), chosen, arguments["checkpoints"]
+                )
+        steps: dict[str, Callable[..., Any]] = {"survey": receive.survey, "apply": receive.apply}
+        return (
+            steps[request.action](receive.project_folder(request), **arguments)
+            if request.action in steps
+            else None
+        )
 
     # Scripts and the project's own files
 
@@ -591,9 +683,11 @@ class Project:
             [state.public() for state in self._states_now(result.plan.whole_runs)], result.backend.jobs()
         )
 
-    def _states_now(self, runs: Sequence[Run]) -> list[RunState]:
+    def _states_now(
+        self, runs: Sequence[Run], opener: Callable[[Layout], Catalog] = Catalog
+    ) -> list[RunState]:
         with self._errors_and_umask() as config:
-            states = marked_states(config, Catalog(config.layout), runs)
+            states = marked_states(config, opener(config.layout), runs)
             return [states[run] for run in runs]
 
 

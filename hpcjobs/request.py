@@ -20,7 +20,7 @@ from .errors import InputError, suggest
 from .plan.resolving import check_jobs
 from .records.secrets import redact
 from .status.select import Selection
-from .store.catalog import Catalog
+from .store.pulled import open_catalog
 
 if TYPE_CHECKING:
     from .dispatch.submit import SubmitRequest
@@ -193,9 +193,9 @@ def picked(
 ) -> Selection:
     """Each word is a job, an experiment's name or number, or the path of a script that was submitted."""
     only: list[tuple[str, str | None]] = []
-    catalog = Catalog(config.layout)
+    catalog = open_catalog(config.layout)
     for word in words:
-        is_job = word in config.jobs and (config.layout.records / word).exists()
+        is_job = word in config.jobs and word in catalog.jobs()
         if found := [] if is_job else catalog.experiments.find(word):
             only += found
         elif re.fullmatch(r"#?[0-9]+", word):

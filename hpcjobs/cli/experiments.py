@@ -33,7 +33,7 @@ def list_(words: tuple[str, ...], as_json: bool) -> None:
     elif found:
         options.print_text("\n".join(overview.as_lines(found)) + "\n")
     else:
-        click.echo(NO_RUNS[0].upper() + NO_RUNS[1:], err=True)
+        click.echo(options.printable(NO_RUNS[0].upper() + NO_RUNS[1:]), err=True)
 
 
 @click.command()
@@ -72,9 +72,11 @@ def rm(words: tuple[str, ...], yes: bool, dry_run: bool) -> None:
             "name what to remove, by the numbers or names in `hpcjobs list`, like: hpcjobs rm 3 5"
         )
     plan = project.plan_removal(*options.split_jobs(words))
+    jobs, params = options.split_jobs(words)
+    options.point_to_remotes(project, "rm", None, jobs, None, params)
     if not plan.groups:
-        raise InputError("no experiment matches. `hpcjobs list` shows them.")
-    found = project.overviews(*options.split_jobs(words))
+        raise InputError("no experiment matches that ran on this machine. `hpcjobs list` shows them.")
+    found = project.overviews(jobs, params, own_only=True)
     options.print_text("\n".join(overview.as_lines(found)) + "\n")
     if plan.kept:
         click.echo(

@@ -34,6 +34,10 @@ def logs(words: tuple[str, ...], seeds: str | None, lines: int, everything: bool
     project = options.project()
     tail = Tail(None if everything else lines, project.config.secret_values)
     states = require_states(project, words, seeds)
+    if any(state.pulled for state in states):  # Logs are not pulled.
+        options.point_to_remotes(project, "logs", None, *options.selection(words, seeds))
+        if not (states := [state for state in states if not state.pulled]):
+            click.get_current_context().exit(1)
     tail.print(states)
     if follow:
         tail.follow(project, states)

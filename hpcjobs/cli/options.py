@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
@@ -17,6 +17,14 @@ if TYPE_CHECKING:
     from ..dispatch.submit import SubmitRequest
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+MOST_POINTERS = 5
+
+
+class RemoteCall(NamedTuple):
+    """On a remote, click's `obj` for a command that came by `--on`."""
+
+    name: str
+    config: Path
 
 
 def _store(ctx: click.Context, param: click.Parameter, value: object) -> None:
@@ -38,6 +46,47 @@ def config_option(command: Command) -> Command:
     return _stored_option("-c", "--config", type=click.Path(path_type=Path), metavar="FILE", help=text)(
         command
     )
+
+
+def on_option(command: Command) -> Command:
+    return _stored_option("--on", metavar="REMOTE", help="Run the command on one of `remotes`, over ssh.")(
+        command
+    )
+
+
+def remote_name() -> str | None:
+    name: str | None = _stored("on")
+    return name
+
+
+def _remote_call() -> RemoteCall | None:
+    ctx = click.get_current_context(silent=True)
+    return ctx.find_object(RemoteCall) if ctx else None
+
+
+def answered_remote() -> str | None:
+    """What the user calls this machine, if the command came by `--on`."""
+    call = _remote_call()
+    return call.name if call else None
+
+
+def point_to_remotes(project: Project, verb: str, states: Collection[str] | None, *selection: Any) -> None:
+    """For a command that acts only on this machine's runs: what to type for pulled ones in these states."""
+    from ..plan.groups import HASH_DIGITS
+    from ..records.layout import format_seeds
+
+    groups: dict[tuple[str | None, str, str], list[int | None]] = {}
+    for state in project.pulled_states(*selection):
+        if states is None or state.state in states:
+            groups.setdefault((state.record.remote, *state.record.run[:2]), []).append(state.record.run.seed)
+    # Numbers and names may mean other experiments there.
+    for (remote, job, group), seeds in list(groups.items())[:MOST_POINTERS]:
+        listed = f" --seeds {format_seeds(seeds)}" if selection[1] and None not in seeds else ""
+        click.echo(
+            f"On {remote}: hpcjobs --on {remote} {verb} {job} group={group[-HASH_DIGITS:]}{listed}", err=True
+        )
+    if len(groups) > MOST_POINTERS:
+        click.echo(f"And {len(groups) - MOST_POINTERS:,} more experiments on remotes.", err=True)
 
 
 def site_option(command: Command) -> Command:
@@ -104,9 +153,10 @@ def _complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[st
 
 
 def printable(message: str) -> str:
+    from ..records.advice import on_remote
     from ..records.secrets import redact
 
-    return spelt_out(redact(message))
+    return spelt_out(redact(on_remote(message, answered_remote())))
 
 
 def print_text(text: str) -> None:
@@ -128,7 +178,8 @@ def coloured(text: str, colour: str) -> str:
 def project() -> Project:
     from ..api import Project
 
-    return Project(_stored("config"), site=_stored("site"), lazy=True)
+    call = _remote_call()
+    return Project(call.config if call else _stored("config"), site=_stored("site"), lazy=True)
 
 
 def resources() -> dict[str, str]:

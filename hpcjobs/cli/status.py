@@ -51,8 +51,10 @@ def status(words: tuple[str, ...], seeds: str | None, as_json: bool, watch: bool
         click.echo(json.dumps({"runs": [vars(state.public()) for state in states]}, default=str, indent=2))
     elif states:
         click.echo("\n".join(tables.table(states)))
-    for line in tables.advice(states) if states else [NO_RUNS[0].upper() + NO_RUNS[1:]]:
+    for line in tables.advice(states) if states else [options.printable(NO_RUNS[0].upper() + NO_RUNS[1:])]:
         click.echo(line, err=True)
+    for remote in () if states or project.config.received else project.config.remotes:
+        click.echo(f"For those on {remote}: hpcjobs --on {remote} status, or hpcjobs pull {remote}", err=True)
     if warning := purge_warning(project.config.site, states):
         log.warning("%s", warning)
     if watch and not all(state.has_ended_well for state in states):
@@ -99,7 +101,7 @@ def explain(words: tuple[str, ...], seeds: str | None) -> None:
         else:
             click.echo(f"{tables.title(state, label)}: {state.with_cause}")
         for line in lines_for(state, picking[tables.key_of(state)], project.config.secret_values, alike):
-            click.echo(f"  {line}")
+            click.echo(f"  {options.printable(line) if line.startswith('Fix: ') else line}")
     if hidden := sum(map(len, shown[MOST_EXPLAINED:])):
         click.echo(f"\n{hidden} more are not shown. Pick them with --seeds.", err=True)
 

@@ -62,7 +62,7 @@ def _start(project: Project, request: SubmitRequest, wait: bool, dry_run: bool) 
         result = project.start(request, wait, show)
     if result.states is None:
         if result.plan.start:
-            click.echo("You can log out now. To follow the runs: hpcjobs status", err=True)
+            click.echo(printable("You can log out now. To follow the runs: hpcjobs status"), err=True)
         return
     click.echo("\n".join([*tables.table(result.states), *tables.advice(result.states)]), err=True)
     if not all(state.has_ended_well for state in result.states):
@@ -127,6 +127,9 @@ def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, 
         click.echo("Nothing to retry. KEY=VALUE only picks runs; for a new value, use submit.", err=True)
     else:
         click.echo("Nothing to retry.", err=True)
+    options.point_to_remotes(
+        project, "retry", ("failed", "cancelled", "skipped", "stale"), job, seeds, params
+    )
 
 
 @click.command()
@@ -145,10 +148,16 @@ def accept(words: tuple[str, ...], seeds: str | None, note: str, was: str | None
       hpcjobs accept fit --note "only added logging"
       hpcjobs accept fit width=32   # the value that runs from before `width` had
     """
-    found = options.project().acceptances(
-        *options.selection(words, seeds), note=note, was=was, dry_run=dry_run
-    )
-    _report_accepted(found, "Would keep" if dry_run else "Kept")
+    project, selection = options.project(), options.selection(words, seeds)
+    found = project.acceptances(*selection, note=note, was=was, dry_run=dry_run)
+    left = [state for state in project.pulled_states(*selection) if state.outdated or state.state == "stale"]
+    remotes = sorted(filter(None, {state.remote_to_accept_on for state in left}))
+    if found or not remotes:
+        _report_accepted(found, "Would keep" if dry_run else "Kept")
+    for remote in remotes:
+        click.echo(
+            f"Stale runs and edited commands are accepted where they ran: add --on {remote}.", err=True
+        )
 
 
 def _report_accepted(found: Mapping[Run, Acceptance], verb: str) -> None:
@@ -175,8 +184,10 @@ def cancel(words: tuple[str, ...], seeds: str | None, force: bool) -> None:
     """
     from ..plan.runs import describe_runs
 
-    runs = [state.record.run for state in options.project().stop(*options.selection(words, seeds), force)]
+    project, selection = options.project(), options.selection(words, seeds)
+    runs = [state.record.run for state in project.stop(*selection, force)]
     click.echo(f"Cancelled {describe_runs(runs)}." if runs else "No such run of yours is live.", err=True)
+    options.point_to_remotes(project, "cancel", ("pending", "running"), *selection)
 
 
 @click.command()

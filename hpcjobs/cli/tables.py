@@ -13,13 +13,14 @@ import click
 
 from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
-from ..records.advice import command_line, picking
+from ..records.advice import command_line, on_remote, picking
 from ..records.layout import format_seeds
 from ..records.secrets import redact
 from ..results.labels import LABEL_WIDTH, Described, Label, differing_params, format_label, short_labels
 from ..results.terminal import align_columns, fit_columns, terminal_width, wrapped
-from ..status.state import LIVE, RunState, describe_changes
+from ..status.state import LIVE, RunState, describe_changes, owner_columns
 from ..status.states import CODE_CHANGED
+from . import options
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -57,7 +58,8 @@ def _buckets(states: Sequence[RunState]) -> list[list[RunState]]:
     buckets: dict[tuple[object, ...], list[RunState]] = {}
     for state in states:
         is_telling = state.state in LIVE or state.is_gate_closed or state.cause == CODE_CHANGED
-        key = key_of(state), state.state, state.cause, state.verified, state.outdated
+        key: tuple[object, ...] = key_of(state), state.state, state.cause, state.verified, state.outdated
+        key += state.record.user, state.record.remote, state.other_places
         buckets.setdefault((*key, state.detail if is_telling else None), []).append(state)
     return list(buckets.values())
 
@@ -68,7 +70,7 @@ def _note(bucket: Sequence[RunState]) -> str:
     cause = first.cause if first.cause not in (first.state, "upstream-failed") else None
     note = ": ".join(filter(None, [cause, first.detail, progress])).split("\n")[0]
     outdated = first.outdated and f"outdated: {describe_changes(first.outdated, first.record.run.job)}"
-    return spelt_out("; ".join(part for part in (note, outdated) if part))
+    return spelt_out("; ".join(part for part in (note, outdated, first.other_places) if part))
 
 
 def table(states: Sequence[RunState]) -> list[str]:
@@ -77,7 +79,8 @@ def table(states: Sequence[RunState]) -> list[str]:
     room = terminal_width() - 42 - max(map(len, jobs), default=0)
     labels = short_labels(_described(states), min(LABEL_WIDTH, max(24, room)))
     rows = [["job", "seeds", "state", "elapsed", "attempts", ""]]
-    for bucket in _buckets(states):
+    buckets = _buckets(states)
+    for bucket in buckets:
         first = bucket[0]
         # Unless the index has the times, take a sample, so that only a few records are opened.
         timed = (
@@ -96,6 +99,9 @@ def table(states: Sequence[RunState]) -> list[str]:
                 _note(bucket),
             ]
         )
+    for heading, cells in owner_columns([bucket[:1] for bucket in buckets]).items():
+        for row, cell in zip(rows, [heading, *cells], strict=True):
+            row.insert(-1, cell)
     usual = (f"{job}, {text}" for job in jobs for text in labels.usual_line(job))
     return [*fit_columns(rows), *(line for text in usual for line in wrapped(text))]
 
@@ -107,7 +113,15 @@ def _seeds(bucket: Sequence[RunState]) -> str:
 
 def advice(states: Sequence[RunState]) -> Iterator[str]:
     """What to type next."""
-    if not all(state.verified for state in states):
+    return (on_remote(line, options.answered_remote()) for line in _advice(states))
+
+
+def _advice(states: Sequence[RunState]) -> Iterator[str]:
+    for remote in dict.fromkeys(
+        state.record.remote for state in states if state.pulled and not state.verified
+    ):
+        yield f"? marks the state at the last pull. To see it now: hpcjobs --on {remote} status"
+    if not all(state.verified or state.pulled for state in states):
         yield "? marks the last known state, which could not be checked just now."
     failed = [state for state in states if has_failed(state)]
     behind = [state for state in states if state.state in ("stale", "skipped") and not state.is_gate_closed]
@@ -132,9 +146,9 @@ def _has_own_change(state: RunState) -> bool:
 
 
 def _by_job(states: Sequence[RunState]) -> Iterable[list[RunState]]:
-    jobs: dict[str, list[RunState]] = {}
+    jobs: dict[tuple[str, str | None], list[RunState]] = {}
     for state in states:
-        jobs.setdefault(state.record.run.job, []).append(state)
+        jobs.setdefault((state.record.run.job, state.record.remote), []).append(state)
     return jobs.values()
 
 
@@ -144,7 +158,8 @@ def _command(verb: str, states: Sequence[RunState]) -> str:
     # `accept` must not cover a group that was not shown.
     shared = picking(specs, first.sibling_groups() if verb == "accept" else ())
     seeds = [state.record.run.seed for state in states]
-    return redact(command_line(verb, states[0].record.files.spec, seeds, shared))
+    command = redact(command_line(verb, first.files.spec, seeds, shared))
+    return on_remote(command, {"retry": first.remote, "accept": states[0].remote_to_accept_on}.get(verb))
 
 
 @contextlib.contextmanager

@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, suggest
 from ..records.fingerprints import digest
-from ..records.formats import Aliases, Failure, GroupSpec, load
-from ..records.layout import SUPERVISOR_FOLDER, Layout
+from ..records.formats import Aliases, Failure, GroupSpec, Received, load
+from ..records.layout import RECEIVED, SUPERVISOR_FOLDER, Layout
 from ..records.permissions import as_private_as
 from ..records.secrets import declared_in, read_secrets, secret_values
 from .document import (
@@ -30,8 +31,19 @@ from .document import (
 )
 from .jobs import BUILT_IN, ENVIRONMENTS, JOB_KEYS, TOP_LEVEL_KEYS, Job, apply_keys, read_job
 from .notify import NOTIFY_KEYS, Notify, read_notify
+from .remotes import REMOTE_KEYS, Remote, read_remotes
 from .resources import Pack, Resources, conflicting_options, override_resources
 from .sections import VARIABLES, PathSetting, read_path_setting
+from .site_settings import (
+    SITE_SETTINGS_KEYS,
+    SiteSections,
+    check_job_names,
+    choose_site,
+    default_site,
+    job_at_site,
+    read_site_sections,
+    shared_keys,
+)
 from .sites import (
     SITE_KEYS,
     Site,
@@ -39,6 +51,7 @@ from .sites import (
     discover_site,
     find_site,
     is_scratch,
+    known_sites,
     max_job_time,
     runs_per_node,
 )
@@ -58,8 +71,10 @@ PROJECT_KEYS = {
     "shared": described(SCALAR, "true: others may read the runs, though they cannot read the project."),
     "notify": described(any_of(SCALAR, with_keys(NOTIFY_KEYS)), "One notice when a submission has ended."),
     "jobs": described(with_values(with_keys(JOB_KEYS)), "By name."),
+    "sites": described(with_values(with_keys(SITE_SETTINGS_KEYS)), "Keys that differ by cluster, by name."),
+    "remotes": described(with_values(with_keys(REMOTE_KEYS)), "Machines for --on and pull, by name."),
 }
-_LOCAL_KEYS = ("site", "account", "root", "records", "notify", "container", *ENVIRONMENTS)
+_LOCAL_KEYS = ("site", "account", "root", "records", "notify", "remotes", "container", *ENVIRONMENTS)
 _PWD = Variable("PWD", "${PWD}")
 
 
@@ -70,7 +85,8 @@ class Config:
     `site_choice` differs from `configured_site_choice` only under `--site`. `jobs` includes the built-in
     jobs, and `own_jobs` names those in the file. `personal` holds the values of hpcjobs.local.yaml by
     variable. They stay out of scripts, and `submit` passes them in those variables. `pinned` has, by job, the
-    recorded groups that stand in for today's under `--recorded`.
+    recorded groups that stand in for today's under `--recorded`. `site_name` is the entry of `sites` that
+    applies. `received` is set in a folder that `--on` has filled.
     """
 
     folder: Path
@@ -84,6 +100,11 @@ class Config:
     personal: Mapping[str, PathSetting]
     is_shared: bool
     notify: Notify | None
+    site_name: str | None
+    sites: SiteSections
+    remotes: Mapping[str, Remote]
+    received: Received | None
+    _jobs_at: Callable[[str | None], Mapping[str, Job]]
     pinned: Mapping[str, GroupSpec] = field(default_factory=dict)
     _sites: dict[str, Site] = field(default_factory=dict)  # A cache, which copies of the config share.
 
@@ -93,6 +114,24 @@ class Config:
             advice = f"To make a job of it: hpcjobs import {name}" if is_script else suggest(name, self.jobs)
             raise InputError(f'{where + ": " if where else ""}unknown job "{name}". {advice}')
         return self.jobs[name]
+
+    def remote(self, name: str) -> Remote:
+        if name not in self.remotes:
+            example = f"Add it to {FILE}, like: remotes: {{fir: {{host: me@HOST, dir: ~/project}}}}"
+            raise InputError(
+                f'unknown remote "{name}". {suggest(name, self.remotes) if self.remotes else example}'
+            )
+        if not self.remotes[name].dir:
+            raise InputError(f"{self.remotes[name].where}: {name} needs `dir`, the project's folder there.")
+        return self.remotes[name]
+
+    def at_site(self, name: str | None) -> Config:
+        """The same project, with its jobs as they are under this entry of `sites`."""
+        return replace(self, jobs={**self.jobs, **self._jobs_at(name)})
+
+    @property
+    def has_several_sites(self) -> bool:
+        return bool(self.sites or self.remotes or self.received)
 
     def with_resources(self, changes: Mapping[str, Mapping[str, YamlNode]]) -> Config:
         jobs = dict(self.jobs)
@@ -182,6 +221,8 @@ class Config:
 
     def _root_here(self) -> PathSetting:
         """`root` as it applies on this machine."""
+        if self.configured_root and self._is_clusters(self.configured_root):
+            return self.root._replace(text=(DEFAULT_ROOT,))
         if self.configured_root or not self.writable:
             return self.root
         # On a laptop the site's writable folder does not exist, so the default root is used.
@@ -190,10 +231,22 @@ class Config:
                 return self.root._replace(text=(*self.root.text[:-1], str(self.folder)))
         return self.root._replace(text=(DEFAULT_ROOT,))
 
+    def _is_clusters(self, setting: PathSetting) -> bool:
+        """Whether this is a laptop, and the path one that only a cluster has, like $SCRATCH/runs."""
+        if not self.remotes or self.received or shutil.which("sbatch"):
+            return False
+        try:
+            path = self.folder / expand(setting.text)
+        except ValueError:
+            return True
+        nearest = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
+        return nearest != path and (nearest == nearest.parent or not os.access(nearest, os.W_OK))
+
     @cached_property
     def layout(self) -> Layout:
         root = Path(os.path.normpath(self.folder / self.value(self._root_here())))
-        records = self.value(self.records or PathSetting("HPCJOBS_RECORDS", (), ""))
+        setting = self.records if self.records and not self._is_clusters(self.records) else None
+        records = self.value(setting or PathSetting("HPCJOBS_RECORDS", (), ""))
         if records:
             return Layout(self.folder, root, Path(os.path.normpath(self.folder / records)), self._ignore_of)
         default = self._default_records(root)
@@ -271,25 +324,45 @@ def load_config(path: Path | None = None, site: str | None = None) -> Config:
     top = _read(path).fields(PROJECT_KEYS) if path else {}
     local = _read(folder / LOCAL_FILE).fields(_LOCAL_KEYS) if (folder / LOCAL_FILE).exists() else {}
     own = top["jobs"].mapping() if "jobs" in top else {}
+    sections, received = read_site_sections(top.get("sites")), load(Received, folder / RECEIVED)
+    if "site" in local:
+        own_site = choose_site(sections, local["site"])
+    else:
+        own_site = default_site(
+            sections, top.get("site") or YamlNode("auto", FILE), received and received.name
+        )
+    chosen = choose_site(sections, YamlNode(site, "--site")) if site else own_site
+    # `--site local` on a cluster is still on that cluster.
+    is_elsewhere = chosen.name not in (None, "local", "slurm") or (site in known_sites() if site else False)
+    site_name = chosen.name if is_elsewhere else chosen.name or own_site.name
+    places = top | dict(sections.get(str(chosen.name if is_elsewhere else own_site.name), {}))
     shared = {key: node for key, node in top.items() if key in TOP_LEVEL_KEYS}
-    jobs: Mapping[str, Job] = _Jobs(shared, own)
+    # The next `--on` sends other code, perhaps while a run is still queued.
+    jobs_at = partial(_Jobs, Job(snapshot=bool(received)), shared, own, sections)
+    jobs: Mapping[str, Job] = jobs_at(site_name)
+    for name in sections.keys() - {site_name}:  # So a mistake shows before the project is sent there.
+        jobs_at(name)
     if "container" in local and local["container"].value == "none":
         jobs = {name: replace(job, container=None) for name, job in jobs.items()}
         del local["container"]
-    own_site = local.get("site") or top.get("site") or YamlNode("auto", FILE)
     notify = local.get("notify") or top.get("notify")
     return Config(
         folder=folder,
-        site_choice=YamlNode(site, "--site") if site else own_site,
-        configured_site_choice=own_site,
-        account=top["account"].parse(parse_word) if "account" in top else None,
-        configured_root=read_path_setting("HPCJOBS_ROOT", top["root"]) if "root" in top else None,
-        records=read_path_setting("HPCJOBS_RECORDS", top["records"]) if "records" in top else None,
+        site_choice=chosen.site,
+        configured_site_choice=own_site.site,
+        account=places["account"].parse(parse_word) if "account" in places else None,
+        configured_root=read_path_setting("HPCJOBS_ROOT", places["root"]) if "root" in places else None,
+        records=read_path_setting("HPCJOBS_RECORDS", places["records"]) if "records" in places else None,
         jobs=jobs,
         own_jobs=tuple(own),
-        personal=_read_personal(local, top),
+        personal=_read_personal(local, [top, *sections.values()]),
         is_shared="shared" in top and top["shared"].parse(parse_switch),
         notify=read_notify(notify) if notify else None,
+        site_name=site_name,
+        sites=sections,
+        remotes=read_remotes(top.get("remotes"), local.get("remotes")),
+        received=received,
+        _jobs_at=jobs_at,
     )
 
 
@@ -300,21 +373,38 @@ def _read(path: Path) -> YamlNode:
 class _Jobs(Mapping[str, Job]):
     """The built-in jobs, then the project's own. The former are read only if they are asked for."""
 
-    def __init__(self, shared: Mapping[str, YamlNode], own: Mapping[str, YamlNode]) -> None:
-        self.shared = shared
+    def __init__(
+        self,
+        base: Job,
+        shared: Mapping[str, YamlNode],
+        own: Mapping[str, YamlNode],
+        sections: SiteSections,
+        site_name: str | None,
+    ) -> None:
+        site = sections.get(site_name, {}) if site_name else {}
+        self.base, self.shared, self.site = base, shared, site
         self.own: dict[str, Job] = {}
-        blank = apply_keys(Job(), shared, is_own=False)
+        blank = self._with_shared(base)
         for name, node in own.items():
             # A job with no command adjusts the built-in job of that name. One with a command replaces it.
             adjusts = "command" not in node.mapping()
             if adjusts:
                 _check_adjustment(name, node, {known: self[known] for known in self.built_in})
-            self.own[name] = read_job(name, node, self.built_in[name] if adjusts else blank)
+            job = read_job(name, node, self._plain_built_in[name] if adjusts else blank)
+            self.own[name] = job_at_site(job, site)
+        check_job_names(site, self)
+
+    def _with_shared(self, job: Job) -> Job:
+        return apply_keys(apply_keys(job, self.shared, is_own=False), shared_keys(self.site), is_own=False)
+
+    @cached_property
+    def _plain_built_in(self) -> dict[str, Job]:
+        nodes = read_packaged("jobs.yaml", BUILT_IN).mapping()
+        return {name: self._with_shared(read_job(name, node, self.base)) for name, node in nodes.items()}
 
     @cached_property
     def built_in(self) -> dict[str, Job]:
-        nodes = read_packaged("jobs.yaml", BUILT_IN).mapping()
-        return {name: apply_keys(read_job(name, n, Job()), self.shared, False) for name, n in nodes.items()}
+        return {name: job_at_site(job, self.site) for name, job in self._plain_built_in.items()}
 
     def __getitem__(self, name: str) -> Job:
         return self.own.get(name) or self.built_in[name]
@@ -336,20 +426,22 @@ def _check_adjustment(name: str, node: YamlNode, built_in: Mapping[str, Job]) ->
             param.fail(f'{name} has no parameter "{key}". {suggest(key, known)}')
 
 
-def _read_personal(local: Mapping[str, YamlNode], top: Mapping[str, YamlNode]) -> dict[str, PathSetting]:
+def _read_personal(
+    local: Mapping[str, YamlNode], shared: Sequence[Mapping[str, YamlNode]]
+) -> dict[str, PathSetting]:
     """The values of hpcjobs.local.yaml, by the variable that passes each to a script."""
     keys = [key for key in ("root", "records", *ENVIRONMENTS) if key in local]
     settings = [read_path_setting(f"HPCJOBS_{key.upper()}", local[key]) for key in keys]
     for key in ENVIRONMENTS:
-        if key in local and key not in top:
+        if key in local and not any(key in section for section in shared):
             local[key].fail(f"{key} can only replace a value from {FILE}, which has none. Add one there.")
     if "account" in local:
         settings.append(
             PathSetting("SBATCH_ACCOUNT", (local["account"].parse(parse_word),), local["account"].where)
         )
-    container = top.get("container")
+    containers = [section["container"].value for section in shared if "container" in section]
     for key, node in (local["container"].fields(VARIABLES) if "container" in local else {}).items():
-        if not (container and isinstance(container.value, dict) and key in container.value):
+        if not any(isinstance(container, dict) and key in container for container in containers):
             node.fail(f"container.{key} can only replace a value from {FILE}, which has none. Add one there.")
         settings.append(read_path_setting(VARIABLES[key], node))
     return {setting.variable: setting for setting in settings}

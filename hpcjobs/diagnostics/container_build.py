@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.metadata
-import json
 import logging
 import os
 import platform
@@ -21,9 +20,9 @@ from ..config.resources import Resources
 from ..config.sections import Container
 from ..dispatch.checks import ICD
 from ..errors import Error, InputError
-from ..records.fingerprints import digest
 from ..records.formats import load_fields, save
 from ..records.layout import remove_tree
+from ..remote.package import package_digest
 from .checks import task_names
 from .job import diagnostic_job, environment_only, with_command
 from .torch_version import torch_to_install
@@ -143,7 +142,7 @@ class _Builder:
         if any(job.server for job in self.config.jobs.values()):
             wanted += requirements("servers")
         wanted += self.options.packages
-        have, sources = record.get("packages"), _source_digest()
+        have, sources = record.get("packages"), package_digest()
         names_torch = any(re.match(r"torch\b(?![-_])", name) for name in self.options.packages)
         torch = [] if self.options.bare or names_torch else torch_to_install(self.config, venv)
         is_installed = have is not None and set(wanted) <= set(have) and not torch
@@ -180,11 +179,6 @@ class _Builder:
             words.append("--gpu")
         program = data_folder("containers") / "assets.py"
         self.run("fetch the assets", self.job.container, [self.python, program, *words], program)
-
-
-def _source_digest() -> str:
-    files = sorted(path for path in PACKAGE.rglob("*.py"))
-    return digest(json.dumps([[str(path.relative_to(PACKAGE)), digest(path.read_bytes())] for path in files]))
 
 
 def _copy_hpcjobs(venv: Path) -> None:

@@ -21,13 +21,15 @@ from ..records.processes import this_process
 from ..records.secrets import redact
 from ..records.staleness import UNCHECKED, changed_inputs
 from ..records.texts import TextStore
-from ..records.usage import FILE, INPUT, PACKAGE, Versions, key_name, key_of, split_key
+from ..records.usage import COMMAND, FILE, INPUT, PACKAGE, Versions, key_name, key_of, split_key
 from ..status.changes import ChangeFinder
+from ..status.pulled import states_by_site
 from ..status.select import Selection, all_runs, marked_states, select
 from ..status.state import LIVE, UNHASHED, Change, RunState
 from ..status.states import and_shards, get_states
 from ..store.catalog import Catalog, RunRecord
 from ..store.lock import submit_lock
+from ..store.pulled import CombinedCatalog, open_catalog
 from ..store.versions import Origin
 from .definitions import DefinitionMatcher, report_renamed_jobs
 from .renaming import check_renaming, rename_job
@@ -77,13 +79,14 @@ def accept(config: Config, request: AcceptRequest) -> dict[Run, Acceptance]:
         runs = [*and_shards(catalog, (run for run in runs if not catalog.record(run).is_done)), *runs]
         unchecked = list(_unchecked(config, Catalog(config.layout, matcher.specs.values()), runs))
         found = _accept_changes(config, catalog, runs, {run.job for run in request.runs})
+        elsewhere = {} if request.runs or request.was else _across_sites(config, request.selection)
         for run, key in unchecked:
             if run in found and key in found[run].versions:
                 raise InputError(
                     f"{key_name(key)} has now been hashed, and is not what {run_label(run)} used. "
                     "Nothing was accepted. If the change is harmless, accept again."
                 )
-        if not (found or matcher.kept or renamed or request.runs):
+        if not (found or elsewhere or matcher.kept or renamed or request.runs):
             # Only `submit` names a variable that this shell lacks, so that is never accepted along with more.
             found = _accept_changes(config, catalog, runs, config.jobs)
             report_renamed_jobs(config, catalog)
@@ -96,6 +99,33 @@ def accept(config: Config, request: AcceptRequest) -> dict[Run, Acceptance]:
             found.setdefault(run, Acceptance()).names[:0] = acceptance.names
         if not request.dry_run:
             _save(config, catalog, matcher, found, request.note)
+            for home, own in elsewhere.items():
+                _keep_versions(config, home, own)
+                _save_acceptances(config, home, own, request.note)
+    return {run: each for own in elsewhere.values() for run, each in own.items()} | found
+
+
+def _across_sites(config: Config, selection: Selection) -> dict[Catalog, dict[Run, Acceptance]]:
+    """What has changed for runs that were pulled, and what differs between the sites' runs."""
+    catalog = open_catalog(config.layout)
+    if not isinstance(catalog, CombinedCatalog):
+        return {}
+    sites = states_by_site(config, catalog, select(config, catalog, selection))
+    done = [state for states in sites for state in states.values() if state.record.is_done]
+    origins = {catalog.origin(state.record) for state in done}
+    found: dict[Catalog, dict[Run, Acceptance]] = {}
+    for state in done:
+        record, acceptance, origin = state.record, Acceptance(), catalog.origin(state.record)
+        for change in state.outdated if state.pulled else ():
+            if change.job == record.run.job and split_key(change.key)[0] != COMMAND:
+                acceptance.add(change.name, change.key, change.old, change.new)
+        for other in (each for each in origins if each.job == origin.job and (each.remote or origin.remote)):
+            for key in (key for key in {**origin.used, **other.used} if split_key(key)[0] != FILE):
+                ours, theirs = origin.version(key), other.version(key)
+                if ours and theirs and catalog.comparer.differ(origin, other, key):
+                    acceptance.add(key_name(key), key, ours, theirs)
+        if acceptance.versions:
+            found.setdefault(record.catalog, {})[record.run] = acceptance
     return found
 
 
@@ -239,13 +269,8 @@ def _among_seeds(acceptance: Acceptance, origin: Origin, others: Collection[Orig
 def _save(
     config: Config, catalog: Catalog, matcher: DefinitionMatcher, found: Mapping[Run, Acceptance], note: str
 ) -> None:
-    layout, comparer = config.layout, catalog.comparer
-    versions = {version for each in found.values() for alike in each.versions.values() for version in alike}
-    TextStore(layout, config.secret_values).keep(
-        (Path(comparer.paths[v]), v) for v in versions & comparer.paths.keys()
-    )
-    for version in versions & comparer.manifests.keys():
-        catalog.contents.store(comparer.manifests[version])
+    layout = config.layout
+    _keep_versions(config, catalog, found)
     for (job, group), spec in matcher.specs.items():
         save(layout.spec(job, group), spec)
     if matcher.kept:
@@ -253,8 +278,19 @@ def _save(
     _save_acceptances(config, catalog, found, note)
 
 
+def _keep_versions(config: Config, catalog: Catalog, found: Mapping[Run, Acceptance]) -> None:
+    """Store today's files and manifests, so that later ones can be compared with them."""
+    comparer = catalog.comparer
+    versions = {version for each in found.values() for alike in each.versions.values() for version in alike}
+    TextStore(config.layout, config.secret_values).keep(
+        (Path(comparer.paths[v]), v) for v in versions & comparer.paths.keys()
+    )
+    for version in versions & comparer.manifests.keys():
+        catalog.contents.store(comparer.manifests[version])
+
+
 def _save_acceptances(config: Config, catalog: Catalog, found: Mapping[Run, Acceptance], note: str) -> None:
-    layout = config.layout
+    layout = catalog.layout
     signature = {
         "user": this_process()["user"],
         "date": time.strftime("%Y-%m-%d %H:%M"),

@@ -28,6 +28,7 @@ from ..store.catalog import Catalog, RunRecord
 from ..store.lock import submit_lock
 from .checks import check_owner
 from .retry import GroupResolver
+from .wandb_sync import needed_for_sync
 
 LIVE = "Kept for live runs"
 OTHERS = "Kept, as other users' runs"
@@ -143,9 +144,13 @@ def _of_run(state: RunState, user: str, selection: Selection) -> tuple[Removable
     entries = {path: info for folder in (files.out, archive) for path, info in _own_files(folder)}
     # After a chmod or a move of the whole root, change times tell nothing.
     has_change_times = any(is_runs(info.st_ctime) for info in entries.values())
-    found, reason = {}, ""
+    found, reason, not_uploaded = {}, "", needed_for_sync(state)
     for path, info in entries.items():
-        if path.name in (*kept, CLEANED) or is_curve_file(path):
+        if (
+            path.name in (*kept, CLEANED)
+            or is_curve_file(path)
+            or (not_uploaded and {path, path.resolve()} & not_uploaded)
+        ):
             continue
         if archive in path.parents and path.relative_to(archive).parts[1:2] == (ELSEWHERE,):
             why_not = "" if selection.job and selection.seeds else REPLACED

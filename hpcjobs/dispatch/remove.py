@@ -89,7 +89,7 @@ def remove(agreed: Removal) -> None:
                 _remove_folder(layout.runs / job / name, plan.kept)
         index = plan.catalog.experiments
         stored = index.after_removing(plan.groups)
-        save(layout.experiments, index.after_removing([]))
+        save(layout.experiments, index.with_numbers())
         for job in dict.fromkeys(job for job, _ in plan.groups):
             _remove_records(layout, job, {group for owner, group in plan.groups if owner == job})
         save(layout.experiments, stored)

@@ -22,8 +22,8 @@ from ..records.atomic import atomic_write
 from ..records.code import CODE_SUFFIXES, SETTINGS_SUFFIXES
 from ..records.contents import Contents
 from ..records.fingerprints import digest
-from ..records.formats import FORMAT, Submission, load_fields, save
-from ..records.layout import Layout, Run, run_label
+from ..records.formats import FORMAT, Received, Submission, load, load_fields, save
+from ..records.layout import RECEIVED, Layout, Run, run_label
 from ..records.permissions import UMASK
 from ..records.processes import this_process
 from ..records.run_files import RunFiles
@@ -132,10 +132,10 @@ def chosen_cluster(job: Job) -> str | None:
 
 def _clusters(config: Config, plan: Plan, states: Mapping[Run, RunState]) -> dict[Run, str | None]:
     """Where each live or starting run is. Raises InputError if one would wait for another cluster."""
-    # Separate login nodes may have separate controllers, and the other would call these jobs gone.
+    # Another cluster, or another kind of login node, may read these records, and would call the jobs gone.
     here = None
     with contextlib.suppress(slurm.Unreachable):
-        here = slurm.own_cluster() if config.site.login_nodes else None
+        here = slurm.own_cluster() if config.site.login_nodes or config.has_several_sites else None
     found = {run: ref.cluster for run in plan.live for ref in states[run].live[:1]}
     chosen = cache(lambda group: chosen_cluster(group.job) or here)
     found |= {run: chosen(plan.groups[run]) for run in plan.start}
@@ -182,10 +182,21 @@ def _code(config: Config, plan: Plan) -> str:
     return record_code(Contents(layout, HASHING_FOR_STATUS), named, config.secret_values)
 
 
+def _check_received(config: Config) -> None:
+    """The code must be all of one sending, and that the one which this command began with."""
+    received = config.received
+    if received and (not received.tree or received != load(Received, config.folder / RECEIVED)):
+        raise Error(
+            f"other code is being sent to {config.folder}, or a sending was cut off. Nothing was submitted. "
+            f"Submit again from the machine that you edit on, with --on {received.name}."
+        )
+
+
 def record_intent(config: Config, plan: Plan, arrays: list[ArraySubmission]) -> None:
     """Write all records before anything is submitted, so that a submitter that is killed loses no job."""
     layout, snapshot = config.layout, _snapshot(config, plan)
     code = _code(config, plan) if arrays else None
+    _check_received(config)
     for group in {run[:2]: plan.groups[run] for run in plan.runs}.values():
         path = layout.spec(group.job.name, group.name)
         if not group.recorded and load_fields(path) != json.loads(

@@ -100,7 +100,7 @@ def add_script_job(config: Config, file: str, folder: str | None = None, is_quie
     if not is_quiet:
         for line, note in builder.notes:
             log.info("%s:%d: %s", file, line, note)
-    job = read_job(name, _node(builder.fields, file, name), Job())
+    job = read_job(name, _node(builder.fields, file, name), Job(snapshot=bool(config.received)))
     # The guards and Slurm's variables are not the user's doing. They stay out of the recorded `setting`,
     # so that runs with and without them count as alike.
     env = array_variables(script) | {"SLURM_JOB_NAME": escape(slurm_job_name(script))}

@@ -35,6 +35,12 @@ def command_line(
     return " ".join(map(shell_word, words))
 
 
+def on_remote(text: str, remote: Optional[str]) -> str:
+    """The text, with the commands that it suggests as one types them for runs on that remote."""
+    verbs = "submit|status|logs|explain|retry|accept|cancel|list|rm|clean|doctor|preflight|shell|container"
+    return re.sub(rf"\bhpcjobs (?=({verbs})\b)", f"hpcjobs --on {remote} ", text) if remote else text
+
+
 def picking(specs: Collection[GroupSpec], others: Iterable[GroupSpec] = ()) -> Dict[str, str]:
     """KEY=VALUE that all these groups of a job match: those that they were given, and what `others` lack."""
     first = next(iter(specs))

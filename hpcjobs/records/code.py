@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Collection, Dict, Iterator, List, Optional, Tuple
 
 from .fingerprints import digest, file_info
-from .layout import SUPERVISOR_FOLDER, Layout
+from .formats import Received, SentFiles, load
+from .layout import RECEIVED, SENT_FILES, SUPERVISOR_FOLDER, Layout
 from .processes import output_of
 
 VERSION_FILE = ".hpcjobs-version.json"
@@ -27,6 +28,18 @@ OUR_FILES = ("hpcjobs.yaml", "hpcjobs.local.yaml", "submit_all.sh", VERSION_FILE
 
 def git_files(project: Path, *options: str) -> List[str]:
     return (output_of(["git", "ls-files", "-z", *options], project) or "").split("\0")[:-1]
+
+
+def sent_files(project: Path) -> List[str]:
+    """What `--on` has put there. It counts as what git tracks, since the repository stays behind."""
+    sent = load(SentFiles, project / SENT_FILES)
+    return [name for name in sent.versions if (project / name).is_file()] if sent else []
+
+
+def _is_tracked_code(name: str, is_executable: bool) -> bool:
+    is_ours = os.path.basename(name) == "hpcjobs.yaml" or name.endswith(".sbatch")
+    is_ours |= os.path.basename(os.path.dirname(name)) == SUPERVISOR_FOLDER
+    return (is_executable or name.endswith(CODE_SUFFIXES + SETTINGS_SUFFIXES)) and not is_ours
 
 
 def blob_id(path: Path) -> str:
@@ -53,18 +66,18 @@ def walk_code(
 def code_files(project: Path, ignore: Collection[Path]) -> Dict[str, str]:
     """Each code file's name and blob id. In a git checkout only the changed files are read."""
     tracked = git_files(project, "--stage")
+    sent = [
+        name for name in sent_files(project) if _is_tracked_code(name, os.access(project / name, os.X_OK))
+    ]
     if not tracked:
-        return {name: blob_id(project / name) for name in walk_code(project, ignore)}
-    files = {}
+        return {name: blob_id(project / name) for name in {*walk_code(project, ignore), *sent}}
+    files = {name: blob_id(project / name) for name in sent}
     for entry in tracked:
         fields, name = entry.split("\t", 1)
         mode, blob, _ = fields.split()
-        is_code = mode == "100755" or name.endswith(CODE_SUFFIXES + SETTINGS_SUFFIXES)
-        is_ours = os.path.basename(name) == "hpcjobs.yaml" or name.endswith(".sbatch")
-        is_ours |= os.path.basename(os.path.dirname(name)) == SUPERVISOR_FOLDER
         if mode == "160000" and (project / name).is_dir():
             files.update({f"{name}/{n}": b for n, b in code_files(project / name, ignore).items()})
-        elif is_code and not is_ours:
+        elif _is_tracked_code(name, mode == "100755"):
             files[name] = blob
     for name in git_files(project, "--modified", "--others", "--exclude-standard"):
         ours = any(folder in ignore for folder in (project / name).parents)
@@ -78,7 +91,8 @@ def settings_files(project: Path, ignore: Collection[Path]) -> List[str]:
     tracked, suffixes = git_files(project), SETTINGS_SUFFIXES + MORE_CODE_SUFFIXES
     others = git_files(project, "--others", "--exclude-standard") if tracked else None
     found = walk_code(project, ignore, suffixes) if others is None else others
-    names = [name for name in tracked if name.endswith((".json", *MORE_CODE_SUFFIXES))]
+    known = dict.fromkeys([*tracked, *sent_files(project)])
+    names = [name for name in known if name.endswith((".json", *MORE_CODE_SUFFIXES))]
     names += [name for name in found if name.endswith(suffixes)]
     inside = tuple(f"{folder}/" for folder in ignore)
     return [name for name in names if not f"{project}/{name}".startswith(inside)]
@@ -106,6 +120,11 @@ def current_commit(project: Path) -> Optional[str]:
 
 
 def code_version(project: Path, files: Dict[str, str]) -> Dict[str, Optional[str]]:
+    received = load(Received, project / RECEIVED)
+    times = (file_info(project / name) for name in (RECEIVED, *files)) if received else ()
+    if received and max(info.mtime for info in times if info) == (project / RECEIVED).stat().st_mtime_ns:
+        # Nothing has been edited here since it was sent.
+        return {"code": digest(files), "commit": received.commit, "changes": received.changes}
     commit, changes = current_commit(project), None
     if commit:
         diff = output_of(["git", "diff", "--no-ext-diff", "HEAD", "--", "."], project)

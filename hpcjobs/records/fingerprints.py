@@ -12,7 +12,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple, Union
 LITTER = (
     *("*.lock", "*.lck", ".locks", "lock.mdb", ".nfs*", ".fuse_hidden*", ".~lock.*", "~$*", ".*.sw?", "*~"),
     *(".DS_Store", "._*", "__MACOSX", "Thumbs.db", "desktop.ini", ".directory", ".Trash-*"),
-    *(".git", ".cache", "__pycache__", ".ipynb_checkpoints"),
+    *(".git", ".cache", "__pycache__", ".ipynb_checkpoints", "offline-run-*"),
 )
 CURVES = "metrics.jsonl"
 # These differ every time, and no program resumes from them.

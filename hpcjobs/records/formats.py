@@ -91,7 +91,7 @@ class Submission(NamedTuple):
     earlier_seeds: Optional[Dict[str, List[int]]] = None
     definition: Optional[Dict[str, str]] = None
     on_recorded: bool = False  # It was made with --recorded.
-    cluster: Optional[str] = None  # Where that may not be the login node's own.
+    cluster: Optional[str] = None  # Slurm's name for it, where the records may be read on another.
     records: Optional[str] = None  # Where its jobs write, even if this record is copied or moved.
     shards: int = 0  # How many shards each of its runs merges.
 
@@ -114,10 +114,14 @@ class Aliases(NamedTuple):
 
 
 class ExperimentList(NamedTuple):
-    """`groups` maps from JOB/GROUP to its `number`, `name` and `note`, each of which may be absent."""
+    """`groups` maps from JOB/GROUP to its `number`, `name` and `note`, each of which may be absent.
+
+    `removed` has, by the digest of JOB/GROUP, when `rm` took it, so that `pull` can tell that from a purge.
+    """
 
     groups: Dict[str, Dict[str, Any]]
     last_number: int
+    removed: Dict[str, float] = {}  # noqa: RUF012
 
 
 class RootOwner(NamedTuple):
@@ -133,6 +137,26 @@ class CodeList(NamedTuple):
 
     hashes: Dict[str, str]
     commit: Optional[str]
+
+
+class Received(NamedTuple):
+    """received.json, in a folder that `--on` has filled. `name` is the remote's.
+
+    `tree` is a digest of the files that were sent last. It is empty while they are being put in place.
+    `commit` and `changes` are those of the sender's checkout, and `withheld` the files that it did not send.
+    """
+
+    name: str
+    tree: str
+    commit: Optional[str] = None
+    changes: Optional[str] = None
+    withheld: List[str] = []  # noqa: RUF012
+
+
+class SentFiles(NamedTuple):
+    """files.json, beside it: the version in which each file was sent. It has two while it is replaced."""
+
+    versions: Dict[str, List[str]]
 
 
 class AttemptStart(NamedTuple):

@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Callable, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 SUPERVISOR_FOLDER = ".hpcjobs"  # In the project. It holds the zipapps that checked-in scripts name.
+TRANSFERS = SUPERVISOR_FOLDER + "/transfers"  # In the project, at both ends of `--on`. Git ignores it.
+RECEIVED = TRANSFERS + "/received.json"
+SENT_FILES = TRANSFERS + "/files.json"
 
 
 class Run(NamedTuple):
@@ -88,6 +91,7 @@ class Layout:
         records: Path,
         ignore_of: Callable[[str], Optional[Sequence[str]]] = lambda job: None,
         is_linked: bool = False,
+        contents: Optional[Path] = None,
     ) -> None:
         self.ignore_of = ignore_of
         self.is_linked = is_linked
@@ -98,7 +102,9 @@ class Layout:
         self.logs = root / "logs"
         self.snapshots = root / "snapshots"
         self.diagnostics = root / "diagnostics"
-        self.texts = records / ".contents" / "texts"
+        self.remotes = root / "remotes"
+        self.contents = contents or records / ".contents"
+        self.texts = self.contents / "texts"
         self.aliases = records / ".aliases.json"
         self.experiments = records / ".experiments.json"
 
@@ -108,13 +114,13 @@ class Layout:
         return text[len(prefix) :] if text.startswith(prefix) else text
 
     def manifest(self, name: str) -> Path:
-        return self.records / ".contents" / "manifests" / f"{name}.json"
+        return self.contents / "manifests" / f"{name}.json"
 
     def notice(self, token: str) -> Path:
         return self.records / ".notices" / f"{token}.json"
 
     def known_hashes(self, name: str) -> Path:
-        return self.records / ".contents" / "hashes" / f"{name}.json"
+        return self.contents / "hashes" / f"{name}.json"
 
     def out(self, run: Run) -> Path:
         return Path(self.out_text(run))

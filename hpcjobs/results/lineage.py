@@ -10,7 +10,7 @@ from functools import cache
 from ..plan.ordering import upstream_first
 from ..records.contents import some_names
 from ..records.layout import Run
-from ..records.usage import GATE, IMAGE, PACKAGE, SETTING, VARIABLE, WHOLE, key_name, key_of, split_key
+from ..records.usage import GATE, IMAGE, PACKAGE, SETTING, key_name, key_of, split_key
 from ..status.state import readable_version
 from ..store.catalog import Catalog, RunRecord
 from ..store.versions import Origin
@@ -59,41 +59,32 @@ class LineageReader:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.comparer = catalog.comparer
-        self._of_run: dict[Run, Origins] = {}
+        self._of_run: dict[Catalog, dict[Run, Origins]] = {}
         self._history = cache(self._read_history)
 
     def origins(self, record: RunRecord) -> Origins:
-        if record.run not in self._of_run:
-            for run in upstream_first([record.run], self._unread_upstream):
-                self._of_run[run] = self._read(run)
-        return self._of_run[record.run]
+        """What lies upstream of a run is on its own site."""
+        home, known = record.catalog, self._of_run.setdefault(record.catalog, {})
 
-    def _unread_upstream(self, run: Run) -> list[Run]:
-        return [up for up in self.catalog.record(run).files.upstream if up not in self._of_run]
+        def unread_upstream(run: Run) -> list[Run]:
+            return [up for up in home.record(run).files.upstream if up not in known]
 
-    def _read(self, run: Run) -> Origins:
-        record = self.catalog.record(run)
-        # A failed run has no effect on a run whose gate fell back from it.
-        own = [self.catalog.origin(record)] if record.is_done else []
-        return frozenset(own).union(*(self._of_run[up] for up in record.files.upstream))
+        if record.run not in known:
+            for each in map(home.record, upstream_first([record.run], unread_upstream)):
+                # A failed run has no effect on a run whose gate fell back from it.
+                own = [self.catalog.origin(each)] if each.is_done else []
+                known[each.run] = frozenset(own).union(*(known[up] for up in each.files.upstream))
+        return known[record.run]
 
     def unlike(self, ours: Origins, theirs: Origins, contested: Sequence[JobKey]) -> list[JobKey]:
         return [
             (job, key)
             for job, key in contested
             if any(
-                self._differ(one, other, key)
+                self.comparer.differ(one, other, key)
                 for one, other in itertools.product(_distinct(ours, job, key), _distinct(theirs, job, key))
             )
         ]
-
-    def _differ(self, one: Origin, other: Origin, key: str) -> bool:
-        kind = split_key(key)[0]
-        if kind == WHOLE and one.usage and other.usage:
-            return False
-        if kind == VARIABLE:  # That both were accepted for a third value does not make them alike.
-            return one.version(key) not in other.versions(key) and other.version(key) not in one.versions(key)
-        return not any(self.comparer.is_covered(one, key, version) for version in other.versions(key))
 
     def describe(self, origins: Origins, keys: Sequence[JobKey], job: str) -> str:
         """Such as `model.py v2` or `$LR=0.1`. A file's versions are numbered in order of use."""
@@ -127,5 +118,7 @@ class LineageReader:
 def _distinct(origins: Origins, job: str, key: str) -> list[Origin]:
     """One of the job's origins for each version of the key, in a fixed order."""
     own = (origin for origin in origins if origin.job == job and origin.version(key))
-    found = {(str(o.version(key)), *sorted(o.versions(key)), str(bool(o.usage))): o for o in own}
+    found = {
+        (str(o.version(key)), *sorted(o.versions(key)), str(bool(o.usage)), o.remote or ""): o for o in own
+    }
     return [found[signature] for signature in sorted(found)]

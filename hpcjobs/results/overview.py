@@ -13,9 +13,9 @@ from typing import Any
 from ..config.project import Config
 from ..config.units import format_bytes
 from ..errors import InputError
-from ..records.layout import Layout, files_and_links, format_seeds
+from ..records.layout import files_and_links, format_seeds
 from ..records.value_text import printable
-from ..status.state import RunState
+from ..status.state import RunState, owner_columns
 from ..store.catalog import Catalog
 from ..store.experiments import Experiment, GroupKey
 from .formats import format_number
@@ -46,7 +46,7 @@ def overviews(config: Config, catalog: Catalog, states: Sequence[RunState]) -> l
         for summary in _summaries(config, catalog, own):
             summaries.setdefault((job, summary.group.rpartition("/")[2]), []).append(summary)
     found = [
-        Overview(catalog.experiments.get(*key), own, summaries.get(key, []), _size(config.layout, own))
+        Overview(catalog.experiments.get(*key), own, summaries.get(key, []), _size(own))
         for key, own in groups.items()
     ]
     return sorted(found, key=lambda overview: overview.experiment.number or 0)
@@ -63,10 +63,10 @@ def _summaries(config: Config, catalog: Catalog, states: Sequence[RunState]) -> 
                 yield from summarise([group], [])
 
 
-def _size(layout: Layout, states: Sequence[RunState]) -> int:
+def _size(states: Sequence[RunState]) -> int:
     size = 0
-    for job, group in {each.record.run[:2] for state in states for each in (state, *state.shards)}:
-        for path in files_and_links(layout.runs / job / group):
+    for folder in {each.record.files.out.parent for state in states for each in (state, *state.shards)}:
+        for path in files_and_links(folder):
             with contextlib.suppress(OSError):
                 size += os.lstat(path).st_size
     return size
@@ -90,7 +90,12 @@ def as_lines(found: Sequence[Overview]) -> Iterator[str]:
         metric = max(metrics, key=metrics.__getitem__, default="")
         rows = [["#", "date", "experiment", "done", "score", "size", "note"]]
         rows += [_row(overview, format_label(labels.of[overview.experiment.key]), metric) for overview in own]
-        others = sum(max(len(row[column]) for row in rows) + 2 for column in (0, 1, 3, 4, 5))
+        for heading, cells in owner_columns([overview.states for overview in own]).items():
+            for row, cell in zip(rows, [heading, *cells], strict=True):
+                row.insert(-1, cell)
+        others = sum(
+            max(map(len, column)) + 2 for column in zip(*([*r[:2], *r[3:-1]] for r in rows), strict=True)
+        )
         room = max(12, terminal_width() - others)
         for row in rows:
             row[2] = row[2] if len(row[2]) <= room else row[2][: room - 1] + "…"
@@ -143,6 +148,8 @@ def overview_fields(overview: Overview) -> dict[str, Any]:
         "n": only and only.overall.estimate.n,
         "mean": only and only.overall.estimate.mean,
         "std": only and only.overall.estimate.std,
+        "users": sorted(filter(None, {state.record.user for state in overview.states})),
+        "remotes": sorted(filter(None, {state.record.remote for state in overview.states})),
         "outdated": any(state.outdated for state in overview.states),
         "bytes": overview.size,
     }

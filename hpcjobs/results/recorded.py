@@ -49,7 +49,11 @@ def recorded_groups(
         else:
             fix = "Name its files with --from, or make a job of the script with `hpcjobs import`."
         raise InputError(f"{job} has no `result` to collect. {fix}")
-    upstream = get_states(catalog, [state.record.run for state in states if state.state == "skipped"])
+    skipped = [state.record for state in states if state.state == "skipped"]
+    upstream = {
+        home: get_states(home, [record.run for record in skipped if record.catalog is home])
+        for home in {record.catalog for record in skipped}
+    }
     groups = [_read_group(config, members, upstream, metrics, with_stale) for members in scored]
     parts = []
     for group in _split_by_lineage(LineageReader(catalog), groups, scored):
@@ -69,7 +73,7 @@ def have_results(states: Sequence[RunState]) -> bool:
 def _read_group(
     config: Config,
     states: Sequence[RunState],
-    upstream: Mapping[Run, RunState],
+    upstream: Mapping[Catalog, Mapping[Run, RunState]],
     metrics: Sequence[str],
     with_stale: bool,
 ) -> ResultGroup:
@@ -83,8 +87,9 @@ def _read_group(
         seed = state.record.run.seed
         is_stale = state.state == "stale" and state.record.is_done
         if state.state != "done" and not (is_stale and with_stale):
-            missing[seed] = state.with_cause + (f": {state.detail}" if state.detail else "")
-            if not _has_failed(state, upstream):
+            place = f" on {state.record.remote}" if state.record.remote else ""
+            missing[seed] = state.with_cause + place + (f": {state.detail}" if state.detail else "")
+            if not _has_failed(state, upstream.get(state.record.catalog, {})):
                 waiting.add(seed)
             continue
         outdated = change_names(state.outdated, state.record.run.job) if state.outdated else []
@@ -180,6 +185,8 @@ def _rows(
     differing = {key for one, other in pairs for key in reader.unlike(one, other, contested)}
     keys, rows = [key for key in contested if key in differing], list[ResultGroup]()
     warning = f"is one of {len(parts)} rows, as the seeds differ in {some_names(key_names(keys, group.job))}"
+    if len({origin.remote for part in parts for origin in part}) > 1:
+        warning += f". If that is harmless: hpcjobs accept {group.job}"
     for place, part in enumerate(parts):
         label = reader.describe(part, keys, group.job)
         if any(row.params[MADE_WITH] == label for row in rows):

@@ -8,7 +8,8 @@ from os import PathLike
 from ..config.project import Config
 from ..errors import InputError
 from ..status.select import Selection, states_of
-from ..store.catalog import HASHING_FOR_RESULTS, Catalog
+from ..store.catalog import HASHING_FOR_RESULTS
+from ..store.pulled import open_catalog
 from .external import FileSource, external_groups
 from .groups import ResultGroup
 from .recorded import MADE_WITH, recorded_groups
@@ -37,7 +38,7 @@ def groups_of(
     """Of a long log, only `metrics` are kept, or else those that may be the default."""
     if isinstance(source, FileSource):
         return external_groups(source, selection, metrics)
-    catalog, params = Catalog(source.layout, budget=HASHING_FOR_RESULTS), dict(selection.params)
+    catalog, params = open_catalog(source.layout, HASHING_FOR_RESULTS), dict(selection.params)
     label = params.pop(MADE_WITH, None)
     states = states_of(source, catalog, selection._replace(params=params))
     groups = recorded_groups(source, catalog, states, metrics, with_stale)

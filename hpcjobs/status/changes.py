@@ -79,7 +79,7 @@ class ChangeFinder:
                 state.is_gate_closed and record.files.upstream
             ):
                 is_own = record.attempts and not (state.state == "running" and not record.is_unfinished)
-                changes = self._own_changes(state) if is_own else ()
+                changes = self.own_changes(state) if is_own else ()
                 if not record.is_done or record.is_forced:
                     begun = (
                         shard
@@ -87,7 +87,7 @@ class ChangeFinder:
                         if shard.record.attempts and not shard.record.is_forced
                     )
                     changes = tuple(
-                        dict.fromkeys([*changes, *(c for s in begun for c in self._own_changes(s))])
+                        dict.fromkeys([*changes, *(c for s in begun for c in self.own_changes(s))])
                     )
                 changes += self._edited_command(record)
                 if record.files.upstream:
@@ -100,7 +100,7 @@ class ChangeFinder:
         self.comparer.remember()
         return marked
 
-    def _own_changes(self, state: RunState) -> tuple[Change, ...]:
+    def own_changes(self, state: RunState) -> tuple[Change, ...]:
         origin = self.catalog.origin(state.record)
         if state.state == "running":
             return tuple(change for change in self.changes(origin) if not origin.is_assumed(change.key))

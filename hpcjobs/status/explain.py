@@ -5,12 +5,12 @@ from __future__ import annotations
 import difflib
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from .. import causes
 from ..config.units import format_megabytes, format_seconds
 from ..errors import spelt_out
-from ..records.advice import command_line, identifying
+from ..records.advice import command_line, identifying, on_remote
 from ..records.layout import shard_label
 from ..records.secrets import redact
 from ..records.texts import is_private_name
@@ -57,7 +57,24 @@ def explain(
     The commands in the fix cover the runs in `alike` too.
     """
     seeds = list(dict.fromkeys(each.record.run.seed for each in (state, *alike)))
-    return (spelt_out(redact(line, secrets)) for line in _lines(state, label, seeds))
+    lines = _lines(state, label, seeds)
+    if state.pulled:
+        lines = _pulled_lines(state, state.pulled.explanation or lines)
+    return (spelt_out(redact(line, secrets)) for line in lines)
+
+
+def _pulled_lines(state: RunState, lines: Iterable[str]) -> Iterator[str]:
+    remote = state.record.remote
+    yield "; ".join(filter(None, [f"Remote: {remote}", state.other_places]))
+    for line in lines:
+        if line.startswith("Fix: "):
+            start, accept, rest = line.partition("hpcjobs accept")
+            line = (
+                on_remote(start, remote)
+                + on_remote(accept, state.remote_to_accept_on)
+                + on_remote(rest, remote)
+            )
+        yield line
 
 
 def group_alike(states: Sequence[RunState]) -> list[list[RunState]]:
@@ -80,6 +97,8 @@ def _problem(state: RunState) -> tuple[object, ...]:
         elif state.cause in ("error", "killed"):
             shown = causes.last_error(tail)
     error = tuple(_NUMBER.sub("0", line)[:_WIDTH_COMPARED] for line in shown)
+    if state.pulled:  # Its commands name its own seed.
+        return (run,)
     return run.job, run.group, state.state, state.cause, state.outdated, detail, error
 
 
@@ -139,7 +158,7 @@ def _differences(state: RunState) -> Iterator[str]:
     """The first lines of a diff for each file that has changed, or that the run used in two versions."""
     if not state.outdated and state.cause != CODE_CHANGED:
         return
-    catalog = Catalog(state.record.layout)
+    catalog = state.record.catalog
     origin, comparer = catalog.origin(state.record), catalog.comparer
     by_key = {change.key: change for change in (*state.outdated, *conflict_changes(catalog, origin))}
     files = [change for key, change in by_key.items() if split_key(key)[0] == FILE]

@@ -16,6 +16,7 @@ DAYS_OF_NOTICE = 14
 
 
 def purge_warning(site: Site, states: Sequence[RunState]) -> str | None:
+    states = [state for state in states if not state.pulled]
     if not site.purge_days or not states:
         return None
     layout = states[0].record.layout

@@ -16,7 +16,9 @@ from ..plan.sweeps import has_param_value
 from ..records.formats import GroupSpec
 from ..records.layout import Run
 from ..store.catalog import Catalog
+from ..store.pulled import CombinedCatalog
 from .changes import ChangeFinder
+from .pulled import combined_states
 from .state import RunState
 from .states import shown_states
 
@@ -106,6 +108,8 @@ def matches(spec: GroupSpec, key: str, text: str) -> bool | None:
 
 def marked_states(config: Config, catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     """As `shown_states`, with what is outdated marked."""
+    if isinstance(catalog, CombinedCatalog):
+        return combined_states(config, catalog, list(runs))
     return ChangeFinder(config, catalog).mark(shown_states(catalog, runs))
 
 

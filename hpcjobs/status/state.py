@@ -10,10 +10,12 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from ..errors import spelt_out
 from ..records.contents import some_names
 from ..records.liveness import JobRef, attempt_ref
-from ..records.usage import HIDDEN, PACKAGE, SETTING, UNSET, VARIABLE, key_name, split_key
+from ..records.usage import COMMAND, HIDDEN, PACKAGE, SETTING, UNSET, VARIABLE, key_name, split_key
 from ..store.catalog import Row, RunRecord
+from ..store.pulled import PulledRun
 
 LIVE = ("pending", "running")
 UNSUCCESSFUL = ("failed", "cancelled", "skipped")
@@ -64,7 +66,8 @@ def describe_changes(changes: Iterable[Change], job: str | None = None) -> str:
 class RunStatus:
     """`verified` is false where Slurm could not be asked, and the state is the last one known.
 
-    `outdated` names what the run, or one upstream of it, used and has changed since.
+    `outdated` names what the run, or one upstream of it, used and has changed since. `remote` is where it was
+    pulled from.
     """
 
     job: str
@@ -78,6 +81,8 @@ class RunStatus:
     detail: str
     verified: bool
     outdated: Sequence[str] = ()
+    user: str | None = None
+    remote: str | None = None
 
 
 class RunState(NamedTuple):
@@ -94,11 +99,25 @@ class RunState(NamedTuple):
     outdated: tuple[Change, ...] = ()  # Only `ChangeFinder.mark` fills it in.
     is_held: bool = False
     shards: tuple[RunState, ...] = ()  # Only `shown_states` fills it in.
+    pulled: PulledRun | None = None
+    copies: tuple[RunState, ...] = ()  # The same run on other sites, which does not count.
 
     @property
     def with_cause(self) -> str:
         """Such as `failed (hang)`."""
         return self.state if self.cause in (None, self.state) else f"{self.state} ({self.cause})"
+
+    @property
+    def other_places(self) -> str:
+        """Such as `also done on narval`."""
+        places = (f"{s.state} {f'on {s.record.remote}' if s.pulled else 'here'}" for s in self.copies)
+        return f"also {', '.join(places)}" if self.copies else ""
+
+    @property
+    def remote_to_accept_on(self) -> str | None:
+        """Only its own site can accept a pulled run that is stale or unfinished, or an edited command."""
+        is_command = any(split_key(change.key)[0] == COMMAND for change in self.outdated)
+        return self.record.remote if is_command or self.state != "done" else None
 
     @property
     def is_reusable(self) -> bool:
@@ -126,11 +145,13 @@ class RunState(NamedTuple):
     @property
     def log_files(self) -> Mapping[str, int]:
         """Each log of the last attempt, and where in it that attempt begins."""
-        start = self.record.start
+        start = None if self.pulled else self.record.start
         return self.logs or (self.last.logs if self.last else start.logs if start else {})
 
     @property
     def elapsed(self) -> float | None:
+        if self.pulled:
+            return self.pulled.elapsed
         if self.shards:
             return max(
                 (seconds for shard in self.shards if (seconds := shard.elapsed) is not None), default=None
@@ -151,6 +172,8 @@ class RunState(NamedTuple):
 
     @property
     def progress(self) -> str:
+        if self.pulled:
+            return self.pulled.progress
         if self.shards and self.state in LIVE:
             begun = (
                 shard.record for shard in self.shards if not shard.record.is_forced and shard.record.attempts
@@ -173,7 +196,22 @@ class RunState(NamedTuple):
             detail=self.detail,
             verified=self.verified,
             outdated=change_names(self.outdated, record.run.job),
+            user=record.user,
+            remote=record.remote,
         )
+
+
+def owner_columns(rows: Sequence[Sequence[RunState]]) -> dict[str, list[str]]:
+    """For a table with these runs in each row: whose they are, and where. Each only if some run needs it."""
+    records = [[state.record for state in row] for row in rows]
+    columns = {}
+    if not all(record.is_own for row in records for record in row):
+        columns["user"] = [{record.user or "-" for record in row} for row in records]
+    if any(record.remote for row in records for record in row):
+        columns["on"] = [{record.remote or "here" for record in row} for row in records]
+    return {
+        name: [spelt_out(",".join(sorted(cell)), "") for cell in cells] for name, cells in columns.items()
+    }
 
 
 def job_refs(record: RunRecord) -> list[JobRef]:

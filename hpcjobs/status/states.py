@@ -14,6 +14,7 @@ from ..records.liveness import JobRef, Liveness, SchedulerSnapshot
 from ..records.staleness import UNCHECKED, find_staleness, stat_digest
 from ..records.usage import key_name
 from ..store.catalog import Catalog, RunRecord
+from ..store.pulled import PulledCatalog
 from .logs import log_tail
 from .shards import with_shards
 from .state import LIVE, UNSUCCESSFUL, RunState, job_refs
@@ -27,6 +28,8 @@ Progress = Callable[[Sequence[RunState]], None]
 def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     """The states of these runs and of all that they depend on, upstream first."""
     ordered = upstream_first(runs, lambda run: catalog.record(run).files.upstream)
+    if isinstance(catalog, PulledCatalog):
+        return {run: _as_pulled(catalog, run) for run in ordered}
     records = {run: catalog.record(run) for run in ordered}
     refs = {run: job_refs(record) for run, record in records.items() if not record.is_indexed_done}
     undecided = {
@@ -51,6 +54,14 @@ def get_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     return states
 
 
+def _as_pulled(catalog: PulledCatalog, run: Run) -> RunState:
+    """Neither this machine's Slurm nor its disks can say anything of it."""
+    record, entry = catalog.record(run), catalog.entry(run)
+    shards = tuple(_as_pulled(catalog, shard) for shard in record.shards)
+    is_verified = entry.state not in LIVE
+    return RunState(record, entry.state, entry.cause, entry.detail, is_verified, shards=shards, pulled=entry)
+
+
 def and_shards(catalog: Catalog, runs: Iterable[Run]) -> list[Run]:
     return [each for run in runs for each in (*catalog.record(run).shards, run)]
 
@@ -58,6 +69,8 @@ def and_shards(catalog: Catalog, runs: Iterable[Run]) -> list[Run]:
 def shown_states(catalog: Catalog, runs: Iterable[Run]) -> dict[Run, RunState]:
     """As `get_states`, with the shards of a run folded into its state."""
     states = get_states(catalog, runs)
+    if catalog.remote:
+        return states
     if sharded := {run: shards for run, state in states.items() if (shards := state.record.shards)}:
         own = get_states(catalog, [shard for shards in sharded.values() for shard in shards])
         states |= {run: with_shards(states[run], [own[s] for s in shards]) for run, shards in sharded.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from ..records.formats import (
     save,
 )
 from ..records.layout import Layout, Run, names_in, shard_of, shard_runs
+from ..records.processes import this_process
 from ..records.run_files import RunFiles, lazy
 from ..records.secrets import is_secret, redact
 from ..records.staleness import index_summary, provenance_digest
@@ -67,10 +68,10 @@ class RunRecord:
         files: RunFiles,
         rows: list[Row],
         index_entry: IndexEntry | None,
-        experiments: ExperimentIndex,
+        catalog: Catalog,
         may_exist: Callable[[Run], bool] = lambda _: True,
     ) -> None:
-        self._experiments = experiments
+        self.catalog = catalog
         self._may_exist = may_exist
         self.files = files
         self.layout = files.layout
@@ -79,15 +80,29 @@ class RunRecord:
         self.index_entry = index_entry if index_entry and index_entry.state == "done" else None
 
     def reread(self) -> RunRecord:
-        return RunRecord(self.files, self.rows, None, self._experiments)
+        return RunRecord(self.files, self.rows, None, self.catalog)
 
     @property
     def experiment(self) -> Experiment:
-        return self._experiments.get(self.run.job, self.run.group)
+        return self.catalog.experiments.get(self.run.job, self.run.group)
+
+    @property
+    def remote(self) -> str | None:
+        """The remote that it was pulled from."""
+        return self.catalog.remote
+
+    @property
+    def user(self) -> str | None:
+        """Who submitted it last."""
+        return self.rows[-1].submission.user if self.rows else self.start and self.start.user
+
+    @property
+    def is_own(self) -> bool:
+        return self.user in (None, self.catalog.user)
 
     def sibling_groups(self) -> list[GroupSpec]:
         """All recorded groups of this run's job."""
-        return Catalog(self.layout).specs(self.run.job)
+        return self.catalog.specs(self.run.job)
 
     @lazy
     def attempts(self) -> int:
@@ -282,6 +297,7 @@ class Catalog:
         self, layout: Layout, specs: Iterable[GroupSpec] = (), budget: float = HASHING_FOR_STATUS
     ) -> None:
         self.layout = layout
+        self.remote: str | None = None
         self.contents = Contents(layout, budget)
         self.comparer = VersionComparer(self.contents)
         self.experiments = ExperimentIndex(self)
@@ -293,6 +309,11 @@ class Catalog:
         self._group_names: dict[str, set[str]] = {}
         self._listings: dict[tuple[str, str], set[int | None]] = {}
         self.damaged_groups: set[tuple[str, str]] = set()
+
+    @cached_property
+    def user(self) -> str:
+        """The user's login where these runs are."""
+        return str(this_process()["user"])
 
     def jobs(self) -> list[str]:
         return sorted(name for name in names_in(self.layout.records) if not name.startswith("."))
@@ -313,7 +334,7 @@ class Catalog:
             rows, entries = self._job(run.job)
             files = RunFiles(self.layout, self.spec(run.job, run.group), run.seed)
             record = self._records[run] = RunRecord(
-                files, rows.get(run, []), entries.get(run), self.experiments, self._is_listed
+                files, rows.get(run, []), entries.get(run), self, self._is_listed
             )
         return record
 

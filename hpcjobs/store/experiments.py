@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..plan.ordering import upstream_first
+from ..records.fingerprints import digest
 from ..records.formats import Aliases, ExperimentList, Submission, load, save
 from ..records.layout import shard_of
 from ..records.secrets import redact
@@ -140,13 +142,22 @@ class ExperimentIndex:
             )
         save(self.catalog.layout.experiments, self.stored)
 
+    def with_numbers(self, first: Catalog | None = None) -> ExperimentList:
+        """What is stored, with every group's number. Those of `first` keep the ones they have."""
+        known = ExperimentIndex(first).with_numbers() if first else self.stored
+        groups, last = dict(known.groups), known.last_number
+        for name in map("/".join, self.numbers):
+            if not isinstance(groups.get(name, {}).get("number"), int):
+                last += 1
+                groups[name] = {**groups.get(name, {}), "number": last}
+        return ExperimentList(groups, last, known.removed)
+
     def after_removing(self, keys: Collection[GroupKey]) -> ExperimentList:
-        groups = {
-            "/".join(key): {**self.entry(key), "number": number}
-            for key, number in self.numbers.items()
-            if key not in keys
-        }
-        return ExperimentList(groups, max([self.stored.last_number, *self.numbers.values()]))
+        stored, names = self.with_numbers(), set(map("/".join, keys))
+        groups = {name: entry for name, entry in stored.groups.items() if name not in names}
+        return ExperimentList(
+            groups, stored.last_number, stored.removed | dict.fromkeys(map(digest, names), time.time())
+        )
 
     def edits(self, key: GroupKey) -> Mapping[str, str]:
         def above(key: GroupKey) -> list[GroupKey]:

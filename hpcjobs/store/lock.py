@@ -8,7 +8,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,14 +30,20 @@ class Holder(NamedTuple):
     process_start_time: str
 
 
-@contextlib.contextmanager
-def submit_lock(layout: Layout, frees_space: bool = False) -> Iterator[None]:
+def submit_lock(layout: Layout, frees_space: bool = False) -> contextlib.AbstractContextManager[None]:
     """One that `frees_space` waits its turn, but goes on without the lock if there is no room for one."""
-    folder, me = layout.records / ".lock", Holder(**this_process())
+    return folder_lock(layout.records, layout.make_folders, frees_space)
+
+
+@contextlib.contextmanager
+def folder_lock(
+    locked: Path, prepare: Callable[[], None] = lambda: None, frees_space: bool = False
+) -> Iterator[None]:
+    folder, me = locked / ".lock", Holder(**this_process())
 
     def may_go_on() -> bool:
         try:
-            layout.make_folders()
+            prepare()
             return create_claim(folder, "holder.json", me)
         except OSError as error:
             if not frees_space or error.errno not in NO_SPACE:

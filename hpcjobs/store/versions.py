@@ -21,8 +21,10 @@ from ..records.usage import (
     FILE,
     GATE,
     IMAGE,
+    INPUT,
     SETTING,
     UNSET,
+    VARIABLE,
     WHOLE,
     Versions,
     key_name,
@@ -41,7 +43,7 @@ class Origin:
 
     `used` is empty for a run of version 0.1.0, which has only `whole`. `accepted` has the versions that
     someone has declared alike. `gate` is the branch that its gate took. `has_lost_usage` is true for a done
-    run whose used.json is damaged.
+    run whose used.json is damaged. `remote` is where it was pulled from.
     """
 
     job: str
@@ -52,6 +54,7 @@ class Origin:
     gate: str | None
     has_lost_usage: bool
     ignored: Ignored
+    remote: str | None = None
 
     def version(self, key: str) -> str | None:
         """None if the run did not use it. A setting or an image counts by its absence too."""
@@ -93,6 +96,16 @@ def origin_of(
     )
 
 
+def _is_sites_own(one: Origin, other: Origin, key: str) -> bool:
+    """Whether it is how each site provides its packages, which are compared instead, or a path there."""
+    if key in (key_of(SETTING, "modules"), key_of(SETTING, "setup"), key_of(IMAGE, "")):
+        return all(
+            origin.usage and origin.usage.versions and not origin.usage.assumed for origin in (one, other)
+        )
+    is_path = all(str(origin.version(key)).startswith(("/", "~/")) for origin in (one, other))
+    return is_path and split_key(key)[0] in (VARIABLE, SETTING)
+
+
 class VersionComparer:
     """Files are alike if their syntax is, and folders if the files that count are."""
 
@@ -112,7 +125,7 @@ class VersionComparer:
         if one == other:
             return True
         kind, name = split_key(key)
-        if kind in (DATA, IMAGE):
+        if kind in (DATA, IMAGE, INPUT):
             found = self._difference(origin, key, one, other)
             return found is not None and not any(found)
         return kind == FILE and self._tree(origin, name, one) == self._tree(origin, name, other)
@@ -130,6 +143,18 @@ class VersionComparer:
     def is_covered(self, origin: Origin, key: str, version: str) -> bool:
         """Whether the run used this version or one like it, or has been accepted for it."""
         return any(self.are_alike(origin, key, own, version) for own in origin.versions(key))
+
+    def differ(self, one: Origin, other: Origin, key: str) -> bool:
+        """Whether two runs that both used it are unlike because of it."""
+        kind = split_key(key)[0]
+        if kind == WHOLE and one.usage and other.usage:
+            return False
+        # On one site, a changed input makes a run stale.
+        if kind == INPUT if one.remote == other.remote else _is_sites_own(one, other, key):
+            return False
+        if kind == VARIABLE:  # That both were accepted for a third value does not make them alike.
+            return one.version(key) not in other.versions(key) and other.version(key) not in one.versions(key)
+        return not any(self.is_covered(one, key, version) for version in other.versions(key))
 
     def conflicts(self, origin: Origin) -> dict[str, set[str]]:
         """For each key, the unlike versions that the run used too, or that were submitted in its place."""

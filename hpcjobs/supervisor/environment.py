@@ -26,6 +26,7 @@ JOB_FILES = {
         "supervisor/job_files/own_task.sh",
         "supervisor/job_files/sitecustomize.py",
         "supervisor/job_files/report_usage.py",
+        "supervisor/job_files/after_wandb.py",
         "supervisor/job_files/loopback.py",
         "supervisor/job_files/server_loopback.py",
         "supervisor/job_files/ray_node.py",

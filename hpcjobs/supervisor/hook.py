@@ -1,12 +1,16 @@
 """The supervisor's side of `job_files/report_usage.py`: the folder that holds it, and its reports."""
 
+import json
 import os
 import re
 from pathlib import Path
 from typing import Dict, Iterable, List, NamedTuple, Sequence, Tuple
 
+from ..records.advice import identifying
 from ..records.code import USED_SUFFIXES
+from ..records.formats import ExperimentList, load
 from ..records.layout import names_in
+from ..records.run_files import RunFiles
 from .environment import JOB_FILES
 
 # With our folder on PYTHONPATH, such a default in shell, make or Python would never apply.
@@ -51,6 +55,19 @@ class Hook:
         parts = [USED_SUFFIXES, working, project, left_out]
         text = "\0\0\0".join("\0".join(part) or "/\n" for part in parts)
         (self.folder / "settings").write_bytes(os.fsencode(text))
+
+    def describe_to_wandb(self, files: RunFiles) -> None:
+        """See `job_files/after_wandb.py`."""
+        for name, source in (("import_hooks.py", "sitecustomize.py"), ("after_wandb.py", "after_wandb.py")):
+            (self.folder / name).write_bytes(JOB_FILES["supervisor/job_files/" + source] or b"")
+        (job, group, seed), listed = files.run, load(ExperimentList, files.layout.experiments)
+        title = listed and listed.groups.get(f"{job}/{group}", {}).get("name")
+        given = [f"{key.replace(job + '.', '', 1)}={text}" for key, text in identifying(files.spec).items()]
+        words = [title or job, *given, *([] if seed is None else [f"seed {seed}"])]
+        config = dict(files.spec.params, **({} if seed is None else {"seed": seed}))
+        # W&B takes at most 128 characters. A group's name ends in its hash.
+        run = {"name": " ".join(words)[-128:], "group": f"{job}/{group[len(job) - 127 :]}", "config": config}
+        (self.folder / "wandb.json").write_text(json.dumps(dict(run, out=str(files.out))))
 
     def has_reported(self) -> bool:
         """Whether some Python has reported, and none has failed to."""

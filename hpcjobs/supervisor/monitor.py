@@ -249,7 +249,8 @@ class ProcessMonitor:
         return now - self.last_activity > self.watchdog and not self.wrote_lately(self.watchdog)
 
     def wrote_lately(self, seconds: int) -> bool:
-        for folder, _, files in os.walk(self.out):
+        for folder, subfolders, files in os.walk(self.out):
+            subfolders[:] = [name for name in subfolders if name != "wandb"]  # It writes on a timer.
             for name in files:
                 with contextlib.suppress(OSError):
                     if abs(time.time() - os.stat(os.path.join(folder, name)).st_mtime) < seconds:

@@ -121,6 +121,7 @@ class UsageRecorder(MonitorPlugin):
         if has_pythonpath or not (self.has_pythonpath_default or PYTHONPATH_DEFAULT.search(self.shell)):
             working = self.working_prefixes if self.snapshot else ()
             self.hook.install(working, self.project_prefixes, self.left_out)
+            self.hook.describe_to_wandb(self.files)
             self.env["HPCJOBS_HOOK"] = str(self.hook.folder)
         self.save()
 

@@ -197,13 +197,12 @@ class _MetricsFile:
 
 
 class _WandbLogger:
-    """Opens a new W&B run at each start, all in one group: W&B cannot resume offline or rewind a step."""
+    """Under hpcjobs, the supervisor gives the run its id, name and group. Elsewhere each start is new."""
 
     def __init__(self, folder: Path, project: str, config: Mapping[str, object]) -> None:
         import wandb
 
-        # Under hpcjobs this is JOB/GROUP/seed_N.
-        label = "/".join(folder.parts[1:][-3:])
+        label = None if os.environ.get("HPCJOBS_HOOK") else "/".join(folder.parts[1:][-3:])
 
         def start(mode: Any) -> Any:
             return wandb.init(
@@ -215,8 +214,6 @@ class _WandbLogger:
                 name=os.environ.get("WANDB_NAME") or label,
                 # Otherwise a run that the program has opened itself would be taken over, and finished.
                 reinit="create_new",
-                # System statistics are written on a timer, which the watchdog would take for signs of life.
-                settings=wandb.Settings(x_disable_stats=True),
             )
 
         # Many compute nodes have no internet, and a preflight's few steps do not belong in the project.

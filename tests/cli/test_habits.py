@@ -18,7 +18,7 @@ def commands(group, path=()):
 @pytest.mark.parametrize("words", [(), *commands(main)], ids=" ".join)
 def test_every_help_has_an_example_of_its_own(words):
     example = CliRunner().invoke(main, [*words, "--help"]).output.partition("Example")[2]
-    assert " ".join(["hpcjobs", *words]) in example
+    assert " ".join(["hpcjobs", *words]) in example.replace(" --on fir", "")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 """The real client, in a process of its own, with a server of ours that refuses all it asks."""
 
-import json
 import os
-import struct
 import subprocess
 import sys
 import textwrap
@@ -11,10 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from lab import CHECKOUT
-from wandb.proto.wandb_internal_pb2 import Record
-
-BLOCK, HEADER = 32768, 7
-ENDS_A_RECORD = (1, 4)
+from wandb_files import offline_runs
 
 
 @pytest.fixture
@@ -49,36 +44,6 @@ def run(tmp_path, requests):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield run
         server.shutdown()
-
-
-def records(path):
-    """A .wandb file is a LevelDB log of protobuf records."""
-    data, at, pending = path.read_bytes(), HEADER, b""
-    while at + HEADER <= len(data):
-        if (left := BLOCK - at % BLOCK) < HEADER:
-            at += left
-            continue
-        _, size, kind = struct.unpack_from("<IHB", data, at)
-        pending += data[at + HEADER : at + HEADER + size]
-        at += HEADER + size
-        if kind in ENDS_A_RECORD:
-            yield Record.FromString(pending)
-            pending = b""
-
-
-def offline_runs(folder):
-    runs = []
-    for path in folder.glob("wandb/offline-run-*/*.wandb"):
-        found = {}
-        for record in records(path):
-            kind = record.WhichOneof("record_type")
-            found.setdefault(kind, []).append(getattr(record, kind))
-        history = [
-            {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in row.item}
-            for row in found["history"]
-        ]
-        runs.append({"run": found["run"][0], "history": history, "exit": found["exit"][0].exit_code})
-    return sorted(runs, key=lambda run: run["history"][0]["_step"])
 
 
 def test_it_logs_offline_by_default_and_restarts_share_a_group(run, tmp_path, requests):

@@ -16,8 +16,9 @@ from ...records.value_text import show
 from ...records.values import LARGEST
 from ...status.select import Selection, marked_states, select
 from ...status.state import RunState
-from ...store.catalog import HASHING_FOR_RESULTS, Catalog
+from ...store.catalog import HASHING_FOR_RESULTS
 from ...store.experiments import GroupKey
+from ...store.pulled import open_catalog
 from ..external import FileSource, external_groups
 from ..groups import ResultGroup, Seed
 from ..labels import EXPERIMENT, Described, format_label, heading, picking_labels, short_labels
@@ -94,7 +95,7 @@ def report_groups(
 
 
 def _recorded_groups(config: Config, selection: Selection, metrics: Sequence[str]) -> list[ReportGroup]:
-    catalog = Catalog(config.layout, budget=HASHING_FOR_RESULTS)
+    catalog = open_catalog(config.layout, HASHING_FOR_RESULTS)
     runs = select(config, catalog, selection)
     if not runs:
         raise InputError("no run matches, so there is nothing to report. `hpcjobs status` lists the runs.")

@@ -57,7 +57,7 @@ def recorded_folder(state: RunState) -> RunFolder:
     logs = [path for folder in (files.out, files.layout.work(files.run)) for path in _curve_files(folder)]
     with contextlib.suppress(Failure):
         # A file outside the run's folder may be another run's by now.
-        is_own = state.state == "running" or not files.outside_outputs()
+        is_own = (state.state == "running" and not record.remote) or not files.outside_outputs()
         results = list(filter(is_log_file, files.result_paths())) if is_own else []
         logs[:0] = results or (files.kept_logs(record.attempts) if record.is_done else [])
     return RunFolder(record.run.seed, files.out, logs, state.state)

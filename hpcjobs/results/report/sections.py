@@ -53,8 +53,9 @@ class _AttemptUsage:
 
 
 def usage_of(states: Sequence[RunState]) -> Usage:
+    everywhere = (each for state in states for each in (state, *state.copies))
     attempts = [
-        each for whole in states for state in (*whole.shards, whole) for each in _attempt_usages(state)
+        each for whole in everywhere for state in (*whole.shards, whole) for each in _attempt_usages(state)
     ]
     timed = [(attempt, attempt.seconds) for attempt in attempts if attempt.seconds is not None]
     return Usage(
@@ -84,7 +85,7 @@ def _amount(value: object) -> float | None:
 def _attempt_usages(state: RunState) -> Iterator[_AttemptUsage]:
     history = state.record.history()
     for number, (start, end) in enumerate(history, 1):
-        is_running = number == len(history) and state.state == "running"
+        is_running = number == len(history) and state.state == "running" and not state.record.remote
         until = time.time() if is_running else None
         if end:
             until = _amount(end.time)
@@ -203,6 +204,8 @@ def _recorded_provenance(group: ReportGroup) -> GroupProvenance:
         record, provenance = state.record, state.record.provenance()
         traits = {name: provenance.get(key) for key, name in _PROVENANCE_FIELDS.items()}
         traits |= {"Slurm id": state.slurm_id, "ended": record.end and format_time(record.end.time)}
+        traits["remote"] = record.remote
+        traits["cluster"] = record.rows[-1].submission.cluster if record.rows else None
         traits["accepted"] = "; ".join(acceptance_lines(record))
         if not provenance:
             traits["record"] = "missing or damaged" if record.attempts else "never started"

@@ -184,6 +184,15 @@ def install() -> None:
     sys.addaudithook(hook)
 
 
+class WandbFinder:
+    """Loads the import hooks only in a program that imports wandb."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name != "wandb" or not os.path.exists(FOLDER + "/import_hooks.py"):
+            return None
+        return __import__("runpy").run_path(FOLDER + "/import_hooks.py")["Hooks"]().find_spec(name, path)
+
+
 def step_aside() -> None:
     """Leave `sys.path` as it would be without this folder, and run any `sitecustomize` that it hides."""
     sys.path[:] = [entry for entry in sys.path if entry != FOLDER]
@@ -205,4 +214,5 @@ if __name__ == "sitecustomize":
         install()
     except OSError:  # With no report, all of the project's code counts.
         pass
+    sys.meta_path.insert(0, WandbFinder())  # type: ignore[arg-type]
     step_aside()

@@ -36,10 +36,11 @@ class Hooks:
         return spec
 
 
-sys.meta_path.insert(0, Hooks())
-# Python imports only the first sitecustomize, and this one may stand in front of the site's own.
-hidden = importlib.machinery.PathFinder.find_spec(
-    "sitecustomize", [path for path in sys.path if path != FOLDER]
-)
-if hidden and hidden.loader:
-    sys.modules["sitecustomize"] = load(hidden)
+if __name__ == "sitecustomize":  # report_usage.py takes only the class.
+    sys.meta_path.insert(0, Hooks())
+    # Python imports only the first sitecustomize, and this one may stand in front of the site's own.
+    hidden = importlib.machinery.PathFinder.find_spec(
+        "sitecustomize", [path for path in sys.path if path != FOLDER]
+    )
+    if hidden and hidden.loader:
+        sys.modules["sitecustomize"] = load(hidden)

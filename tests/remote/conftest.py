@@ -1,0 +1,25 @@
+"""Two machines without Slurm behind one real sshd."""
+
+import pytest
+from laptop import Laptop
+from testbed.sshd import SshServer, login_variables
+
+LOCAL_SITES = "sites: {east: {site: local}, west: {site: local}, stranger: {site: local}}\n"
+
+
+@pytest.fixture(scope="module")
+def server():
+    started = SshServer({"east": login_variables(), "west": login_variables()})
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def laptop(server):
+    own = Laptop(server)
+    own.project(LOCAL_SITES)
+    yield own
+    own.close()
+    for home in server.homes.values():
+        for flag in home.glob("fail_*"):
+            flag.unlink()
