@@ -510,14 +510,14 @@ class Project:
         from .remote.send import send as send_tree
 
         with plain_errors():
-            connection, subfolder = (
-                self._connect(name),
-                os.path.relpath(Path.cwd(), self.config.folder.resolve()),
-            )
-            tree = send_tree(self.config, connection) if send else connection.call("greet") or ""
-            return connection.run(
-                words, "." if subfolder.split("/")[0] == ".." else subfolder, tree, words[0] == "shell"
-            )
+            connection, tree = self._connect(name), ""
+            if send:
+                tree = send_tree(self.config, connection)
+            else:
+                connection.call("greet")
+            here, project = Path.cwd(), self.config.folder.resolve()
+            subfolder = str(here.relative_to(project)) if here.is_relative_to(project) else "."
+            return connection.run(words, subfolder, tree, reads_input=words[0] == "shell")
 
     def install_on(self, name: str, extras: Sequence[str]) -> None:
         from .remote.install import install
@@ -542,20 +542,15 @@ class Project:
         """On a remote, carry out one step of `run_on` or `pull`."""
         from .remote import export, receive
 
+        if request.action == "survey":
+            return receive.survey(receive.project_folder(request), **arguments)
+        if request.action == "apply":
+            return receive.apply(receive.project_folder(request), **arguments)
         if request.action == "export":
             project = cls(receive.enter(request))
             with project._errors_and_umask() as config:
-                chosen = Selection(**arguments["selection"])
-                chosen = chosen._replace(only=[(job, group) for job, group in chosen.only])
-                return export.export(
-                    project._with_scripts(Catalog(config.layout)), chosen, arguments["checkpoints"]
-                )
-        steps: dict[str, Callable[..., Any]] = {"survey": receive.survey, "apply": receive.apply}
-        return (
-            steps[request.action](receive.project_folder(request), **arguments)
-            if request.action in steps
-            else None
-        )
+                return export.export(project._with_scripts(Catalog(config.layout)), **arguments)
+        return None  # "greet" only shows that both ends have the same hpcjobs.
 
     # Scripts and the project's own files
 

@@ -71,8 +71,8 @@ def rm(words: tuple[str, ...], yes: bool, dry_run: bool) -> None:
         raise InputError(
             "name what to remove, by the numbers or names in `hpcjobs list`, like: hpcjobs rm 3 5"
         )
-    plan = project.plan_removal(*options.split_jobs(words))
     jobs, params = options.split_jobs(words)
+    plan = project.plan_removal(jobs, params)
     options.point_to_remotes(project, "rm", None, jobs, None, params)
     if not plan.groups:
         raise InputError("no experiment matches that ran on this machine. `hpcjobs list` shows them.")

@@ -49,9 +49,8 @@ def config_option(command: Command) -> Command:
 
 
 def on_option(command: Command) -> Command:
-    return _stored_option("--on", metavar="REMOTE", help="Run the command on one of `remotes`, over ssh.")(
-        command
-    )
+    option = _stored_option("--on", metavar="REMOTE", help="Run the command on one of `remotes`, over ssh.")
+    return option(command)
 
 
 def remote_name() -> str | None:

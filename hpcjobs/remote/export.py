@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +28,16 @@ VIDEO_SUFFIXES = (".mp4", ".webm", ".gif")
 MOST_JSON_BYTES = 16 << 20
 
 
-def export(config: Config, selection: Selection, checkpoints: bool) -> dict[str, Any]:
+def export(config: Config, selection: Mapping[str, Any], checkpoints: bool) -> dict[str, Any]:
     """Every run has its state and records, so that no seed is left out. Those picked have files too."""
     layout = config.layout
     catalog = Catalog(layout, budget=HASHING_FOR_RESULTS)
-    picked = set(_picked(config, catalog, selection))
+    only = [(job, group) for job, group in selection["only"]]  # JSON has made lists of the pairs.
+    picked = set(_picked(config, catalog, Selection(**selection)._replace(only=only)))
     states = marked_states(config, catalog, all_runs(catalog))
     shared = [layout.aliases, *(layout.spec(*key) for key in {run[:2] for run in states})]
-    shared += [
-        p
-        for job in catalog.jobs()
-        for p in (*layout.submissions(job).glob("[!.]*"), *layout.scripts(job).glob("*.sbatch"))
-    ]
+    for job in catalog.jobs():
+        shared += [*layout.submissions(job).glob("[!.]*"), *layout.scripts(job).glob("*.sbatch")]
     stored = [*layout.texts.glob("[!.]*"), *layout.manifest("").parent.glob("[!.]*")]
     runs = []
     for state in (each for whole in states.values() for each in (*whole.shards, whole)):
@@ -117,15 +115,8 @@ def _outputs(state: RunState, everything: bool, results_only: bool) -> Iterator[
         for path in files_and_links(folder):
             if path.is_symlink() and not any(own.resolve() in path.resolve().parents for own in folders):
                 continue
-            is_summary = (
-                path.parent == folder and path.suffix == ".json" and path.lstat().st_size < MOST_JSON_BYTES
-            )
+            is_summary = path.parent == folder and path.suffix == ".json"
             is_wandb = is_in_offline_run(path) and not path.is_symlink()  # `wandb.save` links checkpoints.
-            if (
-                everything
-                or is_summary
-                or is_wandb
-                or is_curve_file(path)
-                or path.suffix.lower() in VIDEO_SUFFIXES
-            ):
+            is_shown = is_curve_file(path) or path.suffix.lower() in VIDEO_SUFFIXES
+            if everything or is_wandb or is_shown or (is_summary and path.lstat().st_size < MOST_JSON_BYTES):
                 yield path

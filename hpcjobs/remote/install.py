@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import shlex
 import subprocess
@@ -11,6 +12,7 @@ from ..errors import Error, InputError
 from .package import wheel
 from .ssh import OWN_VENV, SSH_FAILED, Connection, program_path
 
+log = logging.getLogger("hpcjobs")
 _WHEELS = "~/.cache/hpcjobs"
 # The environment of the hpcjobs on PATH, if the user can install into it.
 _FIND_VENV = f"""
@@ -50,6 +52,7 @@ def install(connection: Connection, extras: Sequence[str]) -> None:
         )
     find = f'venv={path}; venv=$(readlink -m "$venv"); venv=${{venv%/bin/hpcjobs}}' if path else _FIND_VENV
     script = f"set -e; wheel={_WHEELS}/{name}; extras={listed}\n{find}\n{_INSTALL}"
+    log.info("Installing on %s. pip may take a few minutes.", remote.name)
     _run(connection, 'eval "$(cat)"', script.encode())
     connection.call("greet")
 

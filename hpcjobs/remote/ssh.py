@@ -24,6 +24,8 @@ HIDDEN_COMMAND = "answer-remote"
 REPLY = "\nhpcjobs-reply "  # The user's start-up files may print before it.
 OWN_VENV = '"$HOME"/.local/share/hpcjobs/venv'
 SSH_FAILED, NOT_FOUND = 255, (126, 127)
+# rsync checks each file that arrives against the whole list, which is slow if that is long or unsorted.
+MOST_FILES_AT_ONCE = 5000
 AGAIN = "The same command goes on from there, and repeats nothing."
 
 
@@ -71,7 +73,7 @@ class Connection:
             if not shutil.which(program):
                 raise InputError(f"{program} is not on PATH. Install it, to work on {remote.name}.")
         self.ssh = ["ssh", *_options(remote.host)]
-        if subprocess.run([*self.ssh, "-O", "check", remote.host], capture_output=True).returncode:
+        if not self._is_up():
             # Its output is not caught, since it may ask for a second factor.
             login = subprocess.run([*self.ssh, "-nT", remote.host, "exit"], stdout=subprocess.DEVNULL)
             if login.returncode:
@@ -118,20 +120,16 @@ class Connection:
     def run(self, words: Sequence[str], subfolder: str, tree: str, reads_input: bool) -> int:
         """Run a command of hpcjobs there, on this terminal. Returns its exit status."""
         terminal = all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
-        command = self.login_shell(
-            self._hpcjobs("run", words=words, subfolder=subfolder, tree=tree), terminal
-        )
-        status = subprocess.run(
-            command, stdin=None if terminal or reads_input else subprocess.DEVNULL
-        ).returncode
+        script = self._hpcjobs("run", words=words, subfolder=subfolder, tree=tree)
+        stdin = None if terminal or reads_input else subprocess.DEVNULL
+        status = subprocess.run(self.login_shell(script, terminal), stdin=stdin).returncode
         if status == SSH_FAILED and (not reads_input or not self._is_up()):
             raise self.lost()
         return status if status >= 0 else 128 - status
 
     def _is_up(self) -> bool:
-        return not subprocess.run(
-            [*self.ssh, "-O", "check", self.remote.host], capture_output=True
-        ).returncode
+        check = subprocess.run([*self.ssh, "-O", "check", self.remote.host], capture_output=True)
+        return check.returncode == 0
 
     def lost(self) -> Error:
         return Error(f"the connection to {self.remote.name} was lost. {AGAIN}")
@@ -141,7 +139,9 @@ class Connection:
 
     def download(self, there: str, here: Path, names: Collection[str]) -> None:
         here.mkdir(parents=True, exist_ok=True)
-        self._rsync(there, names, ["--copy-links", "--times", f"{self.remote.host}:./", f"{here}/"])
+        ordered, arguments = sorted(names), ["--copy-links", "--times", f"{self.remote.host}:./", f"{here}/"]
+        for start in range(0, len(ordered), MOST_FILES_AT_ONCE):
+            self._rsync(there, ordered[start : start + MOST_FILES_AT_ONCE], arguments)
 
     def _rsync(self, there: str, names: Collection[str], arguments: Sequence[str]) -> None:
         if not names:

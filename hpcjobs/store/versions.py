@@ -149,8 +149,9 @@ class VersionComparer:
         kind = split_key(key)[0]
         if kind == WHOLE and one.usage and other.usage:
             return False
-        # On one site, a changed input makes a run stale.
-        if kind == INPUT if one.remote == other.remote else _is_sites_own(one, other, key):
+        if one.remote == other.remote and kind == INPUT:  # There a changed input makes a run stale.
+            return False
+        if one.remote != other.remote and _is_sites_own(one, other, key):
             return False
         if kind == VARIABLE:  # That both were accepted for a third value does not make them alike.
             return one.version(key) not in other.versions(key) and other.version(key) not in one.versions(key)

@@ -7,6 +7,7 @@ import sys
 import pytest
 from lab import AWKWARD, HPCJOBS, awkward_jobs
 from laptop import Laptop
+from testbed import needs
 from testbed.sshd import SshServer, login_variables
 from testbed.user import PlainUser
 
@@ -57,11 +58,14 @@ def test_a_terminal_is_handed_over():
         laptop.run(["script", "-qec", shlex.join(words), "/dev/null"], status=9, env={"SHELL": "/bin/bash"})
 
 
-def test_arguments_arrive_as_typed(laptop):
+@pytest.mark.parametrize("shell", ["bash", "tcsh"])
+def test_arguments_arrive_as_typed(laptop, shell):
+    needs.programs(shell)
     jobs, program, words = awkward_jobs()
     laptop.project("sites: {east: {site: local}}", f"jobs: {json.dumps({'words': jobs['words']})}\n")
     laptop.write("given.py", program)
-    laptop("--on", "east", "submit", "words", *words)
+    with laptop.server.login_changed("exec bash -c", f"exec {shell} -c"):
+        laptop("--on", "east", "submit", "words", *words)
     (given,) = laptop.there("east").glob("outputs/hpc/runs/words/*/seed_0/given.json")
     assert json.loads(given.read_text()) == [AWKWARD, AWKWARD]
     assert not list(laptop.server.root.rglob("pwned"))
@@ -175,15 +179,8 @@ def test_bad_input_gets_one_message(laptop):
 
 
 def test_a_start_up_file_that_prints_is_named(laptop):
-    keys = laptop.server.root / "authorized_keys"
-    quiet = keys.read_text()
-    keys.write_text(quiet.replace('command="', 'command="echo hello; '))
-    laptop.server.relays["west"].cut()
-    try:
+    with laptop.server.login_changed('command="', 'command="echo hello; '):
         assert "start-up file on west prints text" in laptop.fails("--on", "west", "submit", "fit")
-    finally:
-        keys.write_text(quiet)
-        laptop.server.relays["west"].cut()
 
 
 def test_a_full_disk_gets_one_message_and_leaves_the_code_as_it_was():

@@ -8,8 +8,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from testbed import needs
@@ -125,6 +125,23 @@ class SshServer:
         (self.bin / "ssh").chmod(0o755)
         (self.root / "laptop").mkdir()
         self.laptop_environment = {"PATH": str(self.bin), "HOME": f"{self.root}/laptop", "LANG": "C.UTF-8"}
+
+    @contextmanager
+    def login_changed(self, old: str, new: str) -> Iterator[None]:
+        """Edit the command that sshd runs for a login. Open connections are cut, as they keep theirs."""
+        keys = self.root / "authorized_keys"
+        usual = keys.read_text()
+        assert old in usual
+        self._replace_keys(usual.replace(old, new))
+        try:
+            yield
+        finally:
+            self._replace_keys(usual)
+
+    def _replace_keys(self, text: str) -> None:
+        (self.root / "authorized_keys").write_text(text)
+        for relay in self.relays.values():
+            relay.cut()
 
     def wait_until(self, predicate: Callable[[], object], timeout: float = 60) -> None:
         deadline = time.monotonic() + timeout
