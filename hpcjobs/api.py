@@ -32,7 +32,7 @@ from .status.select import Selection, marked_states, select, states_of
 from .status.state import RunState, RunStatus
 from .status.states import Progress, poll, wait_until_ended
 from .store.catalog import Catalog
-from .store.pulled import open_catalog
+from .store.combined import open_catalog
 
 if TYPE_CHECKING:
     import pandas
@@ -377,6 +377,16 @@ class Project:
         with self._errors_and_umask() as config:
             return plan_removal(config, self._selection(jobs, None, params))
 
+    def overviews_to_remove(self, plan: Removal) -> list[Overview]:
+        from .results.overview import overviews
+
+        with self._errors_and_umask() as config:
+            found = []
+            for part, runs in plan.runs.items():
+                states = marked_states(self._with_scripts(part), part, runs)
+                found += overviews(config, plan.catalog, [states[run] for run in runs])
+            return found
+
     def remove(self, plan: Removal) -> None:
         from .dispatch.remove import remove
 
@@ -400,11 +410,11 @@ class Project:
 
         return with_recorded_scripts(self.config, None)
 
-    def overviews(self, jobs: JobNames, params: Params, own_only: bool = False) -> list[Overview]:
+    def overviews(self, jobs: JobNames, params: Params) -> list[Overview]:
         from .results.overview import overviews
 
         with self._errors_and_umask() as config:
-            catalog = Catalog(config.layout) if own_only else open_catalog(config.layout)
+            catalog = open_catalog(config.layout)
             return overviews(config, catalog, self._states_in(catalog, self._selection(jobs, None, params)))
 
     def differences(self, jobs: JobNames, params: Params) -> list[str]:
@@ -526,9 +536,10 @@ class Project:
             install(self._connect(name), extras)
 
     def pulled_states(self, job: JobNames, seeds: Seeds, params: Params) -> list[RunState]:
-        """With those that do not count, as the seed has run elsewhere too."""
+        """Of the runs that remotes still have. With those that do not count, as they ran elsewhere too."""
         states = self.states(job, seeds, params) if self.config.layout.remotes.exists() else []
-        return [each for state in states for each in (state, *state.copies) if each.pulled]
+        everywhere = (each for state in states for each in (state, *state.copies))
+        return [each for each in everywhere if each.record.place in self.config.remotes]
 
     @staticmethod
     def enter(request: Request) -> Path:

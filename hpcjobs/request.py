@@ -20,7 +20,7 @@ from .errors import InputError, suggest
 from .plan.resolving import check_jobs
 from .records.secrets import redact
 from .status.select import Selection
-from .store.pulled import open_catalog
+from .store.combined import open_catalog
 
 if TYPE_CHECKING:
     from .dispatch.submit import SubmitRequest

@@ -18,6 +18,7 @@ os.mkdir(f"{out}/videos")
 for name in ("best.pt", "videos/episode.webm"):
     open(f"{out}/{name}", "wb").write(bytes.fromhex("1a45dfa3"))  # As a WebM begins.
 """
+LOCAL_SITES = "sites: {east: {site: local}, west: {site: local}, stranger: {site: local}}\n"
 JOBS = """
 jobs:
   fit:

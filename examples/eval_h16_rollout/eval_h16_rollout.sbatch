@@ -87,7 +87,7 @@ if [[ ${1:-} == --job ]]; then
 fi
 
 # The supervisor records each run, passes on signals, and restarts it. `submit` keeps a copy with the records.
-supervisor=.hpcjobs/supervisor-4ea9bfe21384ec0f.pyz
+supervisor=.hpcjobs/supervisor-f08971385e9b45dd.pyz
 copy=${HPCJOBS_RECORDS:-$HPCJOBS_ROOT/records}/eval_h16_rollout/scripts/${supervisor##*/}
 [[ -s $supervisor || ! -s $copy ]] || supervisor=$copy
 [[ -s $supervisor ]] || { echo "$PWD/$supervisor is missing or empty. Submit from the project's folder, or render again and commit that file." >&2; exit 1; }

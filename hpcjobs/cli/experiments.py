@@ -76,7 +76,7 @@ def rm(words: tuple[str, ...], yes: bool, dry_run: bool) -> None:
     options.point_to_remotes(project, "rm", None, jobs, None, params)
     if not plan.groups:
         raise InputError("no experiment matches that ran on this machine. `hpcjobs list` shows them.")
-    found = project.overviews(jobs, params, own_only=True)
+    found = project.overviews_to_remove(plan)
     options.print_text("\n".join(overview.as_lines(found)) + "\n")
     if plan.kept:
         click.echo(

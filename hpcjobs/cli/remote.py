@@ -62,7 +62,7 @@ def pull(remote: str, words: tuple[str, ...], seeds: str | None, checkpoints: bo
         raise InputError(f"pull takes one remote. For the other: hpcjobs pull {others[0]}")
     counts = project.pull(remote, jobs, seeds, params, checkpoints=checkpoints)
     tally = ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
-    click.echo(f"Pulled from {remote}: {tally}." if counts else f"{remote} has no runs yet.", err=True)
+    click.echo(f"Pulled from {remote}: {tally}." if counts else f"{remote} has no runs.", err=True)
 
 
 @click.command()

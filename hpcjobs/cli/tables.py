@@ -35,7 +35,7 @@ _COLOURS = {"done": "green", "failed": "red", "running": "cyan", "stale": "yello
 
 
 def _described(states: Sequence[RunState]) -> dict[GroupKey, Described]:
-    records = {state.record.run[:2]: state.record for state in states}
+    records = {key_of(state): state.record for state in states}
     return {key: Described(record.files.spec.params, record.experiment) for key, record in records.items()}
 
 
@@ -44,7 +44,7 @@ def labels_of(states: Sequence[RunState]) -> Mapping[GroupKey, Label]:
 
 
 def key_of(state: RunState) -> GroupKey:
-    return state.record.run.job, state.record.run.group
+    return state.record.experiment.key
 
 
 def title(state: RunState, label: dict[str, str]) -> str:
@@ -59,7 +59,7 @@ def _buckets(states: Sequence[RunState]) -> list[list[RunState]]:
     for state in states:
         is_telling = state.state in LIVE or state.is_gate_closed or state.cause == CODE_CHANGED
         key: tuple[object, ...] = key_of(state), state.state, state.cause, state.verified, state.outdated
-        key += state.record.user, state.record.remote, state.other_places
+        key += state.record.user, state.record.place, state.other_places
         buckets.setdefault((*key, state.detail if is_telling else None), []).append(state)
     return list(buckets.values())
 

@@ -28,8 +28,8 @@ from ..status.select import Selection, all_runs, marked_states, select
 from ..status.state import LIVE, UNHASHED, Change, RunState
 from ..status.states import and_shards, get_states
 from ..store.catalog import Catalog, RunRecord
+from ..store.combined import CombinedCatalog, open_catalog
 from ..store.lock import submit_lock
-from ..store.pulled import CombinedCatalog, open_catalog
 from ..store.versions import Origin
 from .definitions import DefinitionMatcher, report_renamed_jobs
 from .renaming import check_renaming, rename_job

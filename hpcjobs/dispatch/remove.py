@@ -11,51 +11,59 @@ from pathlib import Path
 from ..config.project import Config
 from ..errors import Error, InputError
 from ..plan.runs import describe_runs
-from ..records.formats import Aliases, Failure, load_fields, save
+from ..records.formats import Aliases, ExperimentList, Failure, load_fields, save
 from ..records.layout import ELSEWHERE, Layout, Run, names_in, remove_tree, whole_run
-from ..records.processes import this_process
 from ..status.select import Selection, all_runs, select, with_downstream
 from ..status.state import RunState
-from ..status.states import shown_states
-from ..store.catalog import Catalog
-from ..store.experiments import GroupKey
+from ..status.states import and_shards, shown_states
+from ..store.catalog import Catalog, RunRecord
+from ..store.combined import CombinedCatalog, open_catalog
+from ..store.experiments import GroupKey, removal_digest
 from ..store.lock import submit_lock
+from ..store.pulled import PulledCatalog, pulled_file
 from .checks import check_owner
 from .clean import needed_by
 
 
 @dataclass(frozen=True)
 class Removal:
-    """`kept` are files that stay: outputs outside the runs' folders, and what those once replaced."""
+    """`runs` are by the catalog that has them: this machine's own, or one of copies that no pull follows.
+
+    `kept` are files that stay: outputs outside the runs' folders, and what those once replaced.
+    """
 
     config: Config
-    selection: Selection
     catalog: Catalog
-    groups: Mapping[GroupKey, Sequence[RunState]]
+    runs: Mapping[Catalog, Sequence[Run]]
     kept: Sequence[Path]
+
+    @property
+    def groups(self) -> set[GroupKey]:
+        return {self.catalog.experiments.get(*run[:2]).key for own in self.runs.values() for run in own}
 
 
 def plan_removal(config: Config, selection: Selection) -> Removal:
     """Raises InputError if anything that stays needs one of the groups."""
     check_owner(config.layout)
-    catalog = Catalog(config.layout)
-    runs, states = select(config, catalog, selection), shown_states(catalog, all_runs(catalog))
-    _check_unneeded(catalog, runs, states)
-    groups: dict[GroupKey, list[RunState]] = {}
+    catalog = open_catalog(config.layout)
+    picked = select(config, catalog, selection)
+    parts = catalog.by_part(picked) if isinstance(catalog, CombinedCatalog) else {catalog: picked}
+    runs = {part: own for part, own in parts.items() if own and part.place not in config.remotes}
     kept: list[Path] = []
-    for run in runs:
-        groups.setdefault(run[:2], []).append(states[run])
-        kept += config.layout.archive(run).glob(f"*/{ELSEWHERE}")
-        with contextlib.suppress(Failure):
-            kept += filter(os.path.exists, states[run].record.files.outside_outputs().values())
-    return Removal(config, selection, catalog, groups, list(dict.fromkeys(kept)))
+    for part, own in runs.items():
+        _check_unneeded(part, own, shown_states(part, all_runs(part)))
+        for run in () if part.place else own:
+            kept += config.layout.archive(run).glob(f"*/{ELSEWHERE}")
+            with contextlib.suppress(Failure):
+                kept += filter(os.path.exists, part.record(run).files.outside_outputs().values())
+    return Removal(config, catalog, runs, list(dict.fromkeys(kept)))
 
 
 def _check_unneeded(catalog: Catalog, runs: Sequence[Run], states: Mapping[Run, RunState]) -> None:
-    chosen, user = set(runs), this_process()["user"]
+    chosen, user = set(runs), catalog.user
 
     def numbers(some: Collection[Run]) -> str:
-        return " ".join(map(str, sorted({catalog.experiments.numbers[run[:2]] for run in some})))
+        return " ".join(map(str, sorted({catalog.record(run).experiment.number or 0 for run in some})))
 
     live = [state.record for state in states.values() if state.live or any(s.live for s in state.shards)]
     if not chosen.isdisjoint(needed_by(live, states)):
@@ -83,17 +91,39 @@ def remove(agreed: Removal) -> None:
     with submit_lock(layout, frees_space=True):
         # A run may have been submitted while the user read the list.
         plan = plan_removal(agreed.config, Selection(only=list(agreed.groups)))
-        for (job, group), states in plan.groups.items():
-            _remove_logs(states)
-            for name in _with_shards(layout.runs / job, group):
-                _remove_folder(layout.runs / job / name, plan.kept)
-        index = plan.catalog.experiments
-        stored = index.after_removing(plan.groups)
-        save(layout.experiments, index.with_numbers())
-        for job in dict.fromkeys(job for job, _ in plan.groups):
-            _remove_records(layout, job, {group for owner, group in plan.groups if owner == job})
+        stored = _with_removals(plan)
+        for part, runs in plan.runs.items():
+            for run in and_shards(part, runs):
+                _remove_logs(part.record(run))
+            for job, group in dict.fromkeys(run[:2] for run in runs):
+                for name in _with_shards(part.layout.runs / job, group):
+                    _remove_folder(part.layout.runs / job / name, plan.kept)
         save(layout.experiments, stored)
-        _remove_aliases(layout, index.aliases, plan.groups)
+        for part, runs in plan.runs.items():
+            _forget(part, {run[:2] for run in runs})
+        # An experiment keeps its number and its name while a remote still has runs of it.
+        gone = {run[:2] for runs in plan.runs.values() for run in runs}
+        for key in gone - open_catalog(layout).experiments.numbers.keys():
+            stored.groups.pop("/".join(key), None)
+        save(layout.experiments, stored)
+
+
+def _with_removals(plan: Removal) -> ExperimentList:
+    """Every group has its number, so that none changes."""
+    own = plan.catalog.own if isinstance(plan.catalog, CombinedCatalog) else None
+    stored = plan.catalog.experiments.with_numbers(first=own)
+    records = (part.record(run) for part, runs in plan.runs.items() for run in runs)
+    more = {removal_digest(row.submission, *record.run[:2]) for record in records for row in record.rows}
+    return stored._replace(removed=sorted({*stored.removed, *more}))
+
+
+def _forget(part: Catalog, keys: Collection[GroupKey]) -> None:
+    if isinstance(part, PulledCatalog):
+        entries = (entry for run, entry in part.entries.items() if whole_run(run)[:2] not in keys)
+        save(pulled_file(part.layout), part.pulled.with_entries(entries))
+    for job in {job for job, _ in keys}:
+        _remove_records(part.layout, job, {group for owner, group in keys if owner == job})
+    _remove_aliases(part.layout, part.aliases, keys)
 
 
 def _with_shards(folder: Path, group: str) -> list[str]:
@@ -104,10 +134,9 @@ def _whole_group(name: str) -> str:
     return whole_run(Run("", name, None)).group
 
 
-def _remove_logs(states: Sequence[RunState]) -> None:
-    for record in (each.record for state in states for each in (state, *state.shards)):
-        for path in (path for row in record.rows for path in record.row_logs(row)):
-            Path(path).unlink(missing_ok=True)
+def _remove_logs(record: RunRecord) -> None:
+    for path in (path for row in record.rows for path in record.row_logs(row)):
+        Path(path).unlink(missing_ok=True)
 
 
 def _remove_folder(folder: Path, kept: Collection[Path]) -> None:

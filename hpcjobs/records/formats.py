@@ -116,12 +116,12 @@ class Aliases(NamedTuple):
 class ExperimentList(NamedTuple):
     """`groups` maps from JOB/GROUP to its `number`, `name` and `note`, each of which may be absent.
 
-    `removed` has, by the digest of JOB/GROUP, when `rm` took it, so that `pull` can tell that from a purge.
+    `removed` has a digest for each submission of a group that `rm` took, so that `pull` can tell a purge.
     """
 
     groups: Dict[str, Dict[str, Any]]
     last_number: int
-    removed: Dict[str, float] = {}  # noqa: RUF012
+    removed: List[str] = []  # noqa: RUF012
 
 
 class RootOwner(NamedTuple):

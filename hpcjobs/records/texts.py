@@ -14,7 +14,7 @@ from .secrets import is_secret, secret_spans
 MOST_BYTES_PER_FILE = 512 << 10
 MOST_BYTES_AT_ONCE = 8 << 20  # For one attempt, or one submission.
 MOST_FILES_AT_ONCE = 2000
-_PRIVATE_NAME = r"secret|credential|passw|\.env$|(^|api.?|access.?|hf.?|wandb.?)(token|key|auth)s?\."
+_PRIVATE_NAME = r"secret|credential|passw|\.env$|(^|api.?|access.?|hf.?|wandb.?)(token|key|auth)s?(\.|$)"
 # NAME = VALUE in any language. A bare `key` or `token` is most often a dictionary's, or a model's.
 _SETTING = (
     r"""(?<![\w-])([A-Za-z_][\w-]{0,80})["']?\]?(?: *: *\w+ *=| *[:=])[ \t]*["']?"""

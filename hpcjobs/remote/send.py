@@ -33,13 +33,10 @@ class TransferPlan(NamedTuple):
 
 
 def plan_transfer(
-    here: Mapping[str, str],
-    there: Mapping[str, str],
-    sent: Mapping[str, Sequence[str]],
-    gone: Collection[str],
+    here: Mapping[str, str], there: Mapping[str, str], sent: Mapping[str, Sequence[str]]
 ) -> TransferPlan:
-    """`gone` were sent, and no longer exist here. A file that git now ignores is not among them."""
-    plan = TransferPlan([], [n for n in sorted(gone) if there.get(n) in sent[n]], [], [])
+    """A file that git now ignores goes like a deleted one, or runs would go on with its last copy."""
+    plan = TransferPlan([], [n for n in sorted(sent.keys() - here.keys()) if there.get(n) in sent[n]], [], [])
     for name, version in here.items():
         theirs, before = there.get(name), sent.get(name, ())
         # A file there may stand where a folder is needed, and the other way round.
@@ -74,8 +71,7 @@ def send(config: Config, connection: Connection) -> str:
     # In a clone over there, a file that some commit here has too is no work of anyone's to lose.
     known = _known_to_git(project, survey["blobs"].values())
     sent |= {name: [there[name]] for name, blob in survey["blobs"].items() if blob in known}
-    gone = [n for n in sent.keys() - here.keys() if not (project / n).is_file() and n not in tree.withheld]
-    plan = plan_transfer(here, there, sent, gone)
+    plan = plan_transfer(here, there, sent)
     if plan.conflicts:
         raise Error(
             f"nothing was sent, as it would overwrite what was edited or made on {remote.name}: "
@@ -97,6 +93,8 @@ def send(config: Config, connection: Connection) -> str:
 def _announce(project: Path, plan: TransferPlan, remote: str) -> None:
     if plan.kept:
         log.warning("Runs on %s use what was edited there, and not yours: %s.", remote, some_names(plan.kept))
+    if unsent := [name for name in plan.deleted if (project / name).is_file()]:
+        log.warning("Removing from %s what is no longer sent: %s.", remote, some_names(unsent))
     sizes = {name: (project / name).lstat().st_size for name in plan.written}
     if sizes:
         log.info(

@@ -21,7 +21,10 @@ from ..records.texts import is_private_name
 FOLDER, UNREADABLE = "(a folder)", "(unreadable)"
 _NEVER_SENT = re.compile(rf"(^|/)(__pycache__/|\.DS_Store$|{re.escape(LOCAL_FILE)}$)")
 # These hold secrets, even where git tracks them.
-_KEY_FILE = re.compile(r"\.env(\.(?!example|sample|template).*)?|\.netrc|id_(rsa|ecdsa|ed25519)")
+_KEY_FILE = re.compile(
+    r"\.env(\.(?!example|sample|template).*)?|id_(rsa|ecdsa|ed25519)"
+    r"|\.(netrc|pypirc|s3cfg|git-credentials)|kaggle\.json|rclone\.conf"
+)
 _PRIVATE_SUFFIXES = (".pem", ".key", ".envrc")
 
 

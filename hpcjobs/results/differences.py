@@ -53,8 +53,8 @@ def _side(catalog: Catalog, runs: Sequence[Run], shared_seeds: set[int | None]) 
     chosen = max(
         records, key=lambda record: (record.run.seed in shared_seeds, record.is_done, record.attempts)
     )
-    above = upstream_first(chosen.files.upstream, lambda run: catalog.record(run).files.upstream)
-    stages = {"": chosen} | {run.job: catalog.record(run) for run in above}
+    above = upstream_first(chosen.files.upstream, lambda run: chosen.catalog.record(run).files.upstream)
+    stages = {"": chosen} | {run.job: chosen.catalog.record(run) for run in above}
     own, others = catalog.origin(chosen), {catalog.origin(record) for record in records if record.is_done}
     is_unlike = any(any(_changed_keys(catalog, own, origin)) for origin in others)
     return _Side(catalog.experiments.get(*chosen.run[:2]), stages, is_unlike)

@@ -39,7 +39,7 @@ def overviews(config: Config, catalog: Catalog, states: Sequence[RunState]) -> l
     """Oldest first."""
     groups: dict[GroupKey, list[RunState]] = {}
     for state in states:
-        groups.setdefault(state.record.run[:2], []).append(state)
+        groups.setdefault(state.record.experiment.key, []).append(state)
     summaries: dict[GroupKey, list[Summary]] = {}
     for job in dict.fromkeys(job for job, _ in groups):
         own = [state for state in states if state.record.run.job == job]

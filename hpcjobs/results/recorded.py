@@ -40,7 +40,7 @@ def recorded_groups(
 ) -> list[ResultGroup]:
     grouped: dict[tuple[str, str], list[RunState]] = {}
     for state in states:
-        grouped.setdefault((state.record.run.job, state.record.run.group), []).append(state)
+        grouped.setdefault(state.record.experiment.key, []).append(state)
     scored = [members for members in grouped.values() if have_results(members)]
     if states and not scored:
         job = states[-1].record.run.job
@@ -77,7 +77,7 @@ def _read_group(
     metrics: Sequence[str],
     with_stale: bool,
 ) -> ResultGroup:
-    spec = states[0].record.files.spec
+    spec, experiment = states[0].record.files.spec, states[0].record.experiment
     declared = [
         *filter(None, [config.jobs[spec.job].metric if spec.job in config.jobs else None, spec.metric])
     ]
@@ -87,7 +87,7 @@ def _read_group(
         seed = state.record.run.seed
         is_stale = state.state == "stale" and state.record.is_done
         if state.state != "done" and not (is_stale and with_stale):
-            place = f" on {state.record.remote}" if state.record.remote else ""
+            place = f" on {state.record.place}" if state.record.place else ""
             missing[seed] = state.with_cause + place + (f": {state.detail}" if state.detail else "")
             if not _has_failed(state, upstream.get(state.record.catalog, {})):
                 waiting.add(seed)
@@ -109,15 +109,14 @@ def _read_group(
     if ROLLOUT_METRICS[0] in declared:
         declared += ROLLOUT_METRICS[1:]
     return ResultGroup(
-        spec.job,
-        spec.group,
+        *experiment.key,
         spec.params,
         results,
         missing,
         declared,
         [*warnings[:1], *cut_off],
         waiting=waiting,
-        experiment=states[0].record.experiment,
+        experiment=experiment,
     )
 
 

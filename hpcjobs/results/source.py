@@ -9,7 +9,7 @@ from ..config.project import Config
 from ..errors import InputError
 from ..status.select import Selection, states_of
 from ..store.catalog import HASHING_FOR_RESULTS
-from ..store.pulled import open_catalog
+from ..store.combined import open_catalog
 from .external import FileSource, external_groups
 from .groups import ResultGroup
 from .recorded import MADE_WITH, recorded_groups

@@ -65,7 +65,7 @@ def explain(
 
 def _pulled_lines(state: RunState, lines: Iterable[str]) -> Iterator[str]:
     remote = state.record.remote
-    yield "; ".join(filter(None, [f"Remote: {remote}", state.other_places]))
+    yield "; ".join(filter(None, [f"Remote: {state.record.place}", state.other_places]))
     for line in lines:
         if line.startswith("Fix: "):
             start, accept, rest = line.partition("hpcjobs accept")

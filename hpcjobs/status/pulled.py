@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from ..config.jobs import Job
 from ..config.project import Config
 from ..plan.ordering import upstream_first
-from ..records.formats import Aliases, load
 from ..records.layout import Run
 from ..records.usage import COMMAND, FILE, SETTING, split_key
 from ..store.catalog import Catalog, RunRecord
-from ..store.pulled import CombinedCatalog, PulledCatalog
+from ..store.combined import CombinedCatalog
+from ..store.pulled import PulledCatalog
 from ..store.versions import Origin
 from .changes import ChangeFinder
 from .state import Change, RunState
@@ -27,7 +27,7 @@ class PulledChangeFinder(ChangeFinder):
     def __init__(self, config: Config, catalog: PulledCatalog) -> None:
         super().__init__(config.at_site(catalog.pulled.site), catalog)
         self._shared_files = set(catalog.pulled.shared_files)
-        self._aliases = cache(lambda: load(Aliases, catalog.layout.aliases) or Aliases({}, {}))
+        self._aliases = cache(lambda: catalog.aliases)
 
     def _is_judged_here(self, job: str, key: str) -> bool:
         kind, name = split_key(key)
@@ -59,26 +59,26 @@ def finder_for(config: Config, catalog: Catalog) -> ChangeFinder:
 
 
 def states_by_site(
-    config: Config, catalog: CombinedCatalog, runs: Collection[Run]
+    config: Config, catalog: CombinedCatalog, runs: Sequence[Run]
 ) -> list[Mapping[Run, RunState]]:
     """For each of the catalog's parts, the states of those runs that it has, and of what lies upstream."""
-    return [
-        finder_for(config, part).mark(
-            shown_states(part, [r for r in runs if part in catalog.homes.get(r, ())])
-        )
-        for part in catalog.parts
-    ]
+    parts = catalog.by_part(runs).items()
+    return [finder_for(config, part).mark(shown_states(part, own)) for part, own in parts]
 
 
-def combined_states(config: Config, catalog: CombinedCatalog, runs: Collection[Run]) -> dict[Run, RunState]:
+def combined_states(config: Config, catalog: CombinedCatalog, runs: Sequence[Run]) -> dict[Run, RunState]:
     """One state for each run, upstream first. A seed that ran in two places counts once."""
     found: dict[Run, list[RunState]] = {}
     for states in states_by_site(config, catalog, runs):
         for run, state in states.items():
-            found.setdefault(run, []).append(state)
+            found.setdefault(catalog.listed_as(run), []).append(state)
     ranked = {run: sorted(states, key=_preference) for run, states in found.items()}
     best = {run: first._replace(copies=tuple(rest)) for run, (first, *rest) in ranked.items()}
-    return {run: best[run] for run in upstream_first(runs, lambda run: best[run].record.files.upstream)}
+
+    def above(run: Run) -> list[Run]:
+        return [catalog.listed_as(up) for up in best[catalog.listed_as(run)].record.files.upstream]
+
+    return {run: best[catalog.listed_as(run)] for run in upstream_first(runs, above)}
 
 
 def _preference(state: RunState) -> tuple[int, bool, float]:

@@ -16,9 +16,8 @@ from ..plan.sweeps import has_param_value
 from ..records.formats import GroupSpec
 from ..records.layout import Run
 from ..store.catalog import Catalog
-from ..store.pulled import CombinedCatalog
-from .changes import ChangeFinder
-from .pulled import combined_states
+from ..store.combined import CombinedCatalog
+from .pulled import combined_states, finder_for
 from .state import RunState
 from .states import shown_states
 
@@ -110,7 +109,7 @@ def marked_states(config: Config, catalog: Catalog, runs: Iterable[Run]) -> dict
     """As `shown_states`, with what is outdated marked."""
     if isinstance(catalog, CombinedCatalog):
         return combined_states(config, catalog, list(runs))
-    return ChangeFinder(config, catalog).mark(shown_states(catalog, runs))
+    return finder_for(config, catalog).mark(shown_states(catalog, runs))
 
 
 def states_of(config: Config, catalog: Catalog, selection: Selection) -> list[RunState]:

@@ -110,7 +110,7 @@ class RunState(NamedTuple):
     @property
     def other_places(self) -> str:
         """Such as `also done on narval`."""
-        places = (f"{s.state} {f'on {s.record.remote}' if s.pulled else 'here'}" for s in self.copies)
+        places = (f"{s.state} {f'on {s.record.place}' if s.pulled else 'here'}" for s in self.copies)
         return f"also {', '.join(places)}" if self.copies else ""
 
     @property
@@ -208,7 +208,7 @@ def owner_columns(rows: Sequence[Sequence[RunState]]) -> dict[str, list[str]]:
     if not all(record.is_own for row in records for record in row):
         columns["user"] = [{record.user or "-" for record in row} for row in records]
     if any(record.remote for row in records for record in row):
-        columns["on"] = [{record.remote or "here" for record in row} for row in records]
+        columns["on"] = [{record.place or "here" for record in row} for row in records]
     return {
         name: [spelt_out(",".join(sorted(cell)), "") for cell in cells] for name, cells in columns.items()
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from ..records.advice import identifying
 from ..records.contents import Contents
 from ..records.formats import (
     EMPTY_SPEC,
+    Aliases,
     AttemptEnd,
     AttemptStart,
     GroupSpec,
@@ -30,7 +31,7 @@ from ..records.run_files import RunFiles, lazy
 from ..records.secrets import is_secret, redact
 from ..records.staleness import index_summary, provenance_digest
 from ..records.usage import Versions, accepted_versions, load_usage, usage_before
-from .experiments import Experiment, ExperimentIndex
+from .experiments import Experiment, ExperimentIndex, GroupKey
 from .versions import Origin, VersionComparer, origin_of
 
 # How many bytes of changed inputs a command may hash on the login node.
@@ -90,6 +91,10 @@ class RunRecord:
     def remote(self) -> str | None:
         """The remote that it was pulled from."""
         return self.catalog.remote
+
+    @property
+    def place(self) -> str | None:
+        return self.catalog.place
 
     @property
     def user(self) -> str | None:
@@ -298,6 +303,8 @@ class Catalog:
     ) -> None:
         self.layout = layout
         self.remote: str | None = None
+        self.place: str | None = None  # As `remote`, but NAME.1 for copies that outlived a purge.
+        self.same_as: Mapping[GroupKey, GroupKey] = {}  # See `CombinedCatalog`.
         self.contents = Contents(layout, budget)
         self.comparer = VersionComparer(self.contents)
         self.experiments = ExperimentIndex(self)
@@ -314,6 +321,10 @@ class Catalog:
     def user(self) -> str:
         """The user's login where these runs are."""
         return str(this_process()["user"])
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        return load(Aliases, self.layout.aliases) or Aliases({}, {})
 
     def jobs(self) -> list[str]:
         return sorted(name for name in names_in(self.layout.records) if not name.startswith("."))

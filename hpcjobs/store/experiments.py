@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-import time
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..plan.ordering import upstream_first
 from ..records.fingerprints import digest
-from ..records.formats import Aliases, ExperimentList, Submission, load, save
+from ..records.formats import ExperimentList, Submission, load, save
 from ..records.layout import shard_of
 from ..records.secrets import redact
 from ..records.usage import SCRIPT_PARAM
@@ -60,7 +60,7 @@ class Experiment(NamedTuple):
             each.definition
             for each, _ in reversed(self.experiments.submissions(self.job).get(self.group, []))
         )
-        return self.experiments.aliases.definitions.get(f"{self.job}/{self.group}") or next(
+        return self.experiments.catalog.aliases.definitions.get(f"{self.job}/{self.group}") or next(
             filter(None, found), None
         )
 
@@ -68,6 +68,11 @@ class Experiment(NamedTuple):
     def edits(self) -> Mapping[str, str]:
         """Such as `command: v2 (--double-q)`, if its job or one upstream has had several definitions."""
         return self.experiments.edits(self.key)
+
+
+def removal_digest(submission: Submission, job: str, group: str) -> str:
+    """A group's name may show its parameters, which `rm` must not leave behind."""
+    return digest(f"{submission.token}/{job}/{group}")
 
 
 class ExperimentIndex:
@@ -78,18 +83,17 @@ class ExperimentIndex:
         self._edits: dict[GroupKey, dict[str, str]] = {}
 
     def get(self, job: str, group: str) -> Experiment:
-        return Experiment(self, job, group)
+        return Experiment(self, *self.catalog.same_as.get((job, group), (job, group)))
 
     @cached_property
     def stored(self) -> ExperimentList:
         return load(ExperimentList, self.catalog.layout.experiments) or ExperimentList({}, 0)
 
-    @cached_property
-    def aliases(self) -> Aliases:
-        return load(Aliases, self.catalog.layout.aliases) or Aliases({}, {})
+    def _with_other_names(self, key: GroupKey) -> list[GroupKey]:
+        return [key, *(other for other, first in self.catalog.same_as.items() if first == key)]
 
     def entry(self, key: GroupKey) -> Mapping[str, Any]:
-        return self.stored.groups.get("/".join(key), {})
+        return ChainMap(*(self.stored.groups.get("/".join(each), {}) for each in self._with_other_names(key)))
 
     def submissions(self, job: str) -> Mapping[str, Sequence[tuple[Submission, int]]]:
         """Each group's submissions, oldest first, with its first row in each."""
@@ -106,9 +110,8 @@ class ExperimentIndex:
             found = self.submissions(key[0]).get(key[1])
             return (found[0][0].time, found[0][1]) if found else (0, 0)
 
-        return sorted(
-            dict.fromkeys(run[:2] for job in jobs for run in self.catalog.runs(job)), key=first_submitted
-        )
+        keys = dict.fromkeys(run[:2] for job in jobs for run in self.catalog.runs(job))
+        return sorted([*keys, *self.catalog.same_as], key=first_submitted)
 
     @cached_property
     def numbers(self) -> dict[GroupKey, int]:
@@ -124,11 +127,12 @@ class ExperimentIndex:
     def find(self, word: str) -> list[GroupKey]:
         """The groups that have this name, or this number."""
         if re.fullmatch(r"#?[0-9]{1,9}", word):
-            return [key for key, number in self.numbers.items() if number == int(word.lstrip("#"))]
-        named = (
-            name.partition("/") for name, entry in self.stored.groups.items() if entry.get("name") == word
-        )
-        return [(job, group) for job, _, group in named]
+            found = [key for key, number in self.numbers.items() if number == int(word.lstrip("#"))]
+        else:
+            named = (name for name, entry in self.stored.groups.items() if entry.get("name") == word)
+            found = [(job, group) for job, _, group in (name.partition("/") for name in named)]
+        firsts = dict.fromkeys(self.get(*key).key for key in found)
+        return [each for key in firsts for each in self._with_other_names(key)]
 
     def names(self) -> set[str]:
         return {str(entry["name"]) for entry in self.stored.groups.values() if entry.get("name")}
@@ -151,13 +155,6 @@ class ExperimentIndex:
                 last += 1
                 groups[name] = {**groups.get(name, {}), "number": last}
         return ExperimentList(groups, last, known.removed)
-
-    def after_removing(self, keys: Collection[GroupKey]) -> ExperimentList:
-        stored, names = self.with_numbers(), set(map("/".join, keys))
-        groups = {name: entry for name, entry in stored.groups.items() if name not in names}
-        return ExperimentList(
-            groups, stored.last_number, stored.removed | dict.fromkeys(map(digest, names), time.time())
-        )
 
     def edits(self, key: GroupKey) -> Mapping[str, str]:
         def above(key: GroupKey) -> list[GroupKey]:

@@ -1,10 +1,8 @@
 """Two machines without Slurm behind one real sshd."""
 
 import pytest
-from laptop import Laptop
+from laptop import LOCAL_SITES, Laptop
 from testbed.sshd import SshServer, login_variables
-
-LOCAL_SITES = "sites: {east: {site: local}, west: {site: local}, stranger: {site: local}}\n"
 
 
 @pytest.fixture(scope="module")

@@ -92,7 +92,8 @@ def test_what_is_ignored_secret_or_personal_stays_here(laptop, has_repository):
         laptop.write("sub/module.py", "")
         laptop.git("-C", "sub", "init", "-q")
         goes.append("sub/module.py")
-    laptop.write("hf_token.txt", "")
+    for name in ("hf_token.txt", "hf_token", "kaggle.json", ".pypirc"):
+        laptop.write(name, "")
     os.symlink("/etc", laptop.folder / "data")
     os.symlink("fit.py", laptop.folder / "link.py")
     said = laptop("--on", "east", "render", "fit").stderr
@@ -113,8 +114,9 @@ def test_what_was_edited_or_made_there_is_never_overwritten_or_deleted(laptop):
     laptop.write("turns", "a file")
     laptop.write(".gitignore", "later_ignored.txt")
     laptop.there("east", "fit.py").unlink()  # As by a purge.
-    assert "edited there, and not yours: model.py" in send(laptop)
-    kept = {"fit.py", "hpcjobs.yaml", ".gitignore", "turns", "later_ignored.txt"}
+    said = send(laptop)
+    assert "edited there, and not yours: model.py" in said and "no longer sent: later_ignored.txt" in said
+    kept = {"fit.py", "hpcjobs.yaml", ".gitignore", "turns"}
     assert files_there(laptop) == {*kept, "model.py", "edited.py", "notes.txt"}
     for name in ("model.py", "notes.txt", "more.py"):
         laptop.write(name, "mine")

@@ -4,9 +4,10 @@ import re
 import shutil
 
 import pytest
-from laptop import JOBS
+from laptop import JOBS, LOCAL_SITES
 
 pytestmark = pytest.mark.slow
+SCORE = "  score: {command: 'cp {{ fit.out }}/result.json {{ out }}', result: result.json}\n"
 WITH_PACKAGE = """
 sites:
   east: {site: local, setup: "export PYTHONPATH=$HOME/site-packages", env: {DATA: /east/data}}
@@ -117,7 +118,8 @@ def test_a_pull_follows_a_new_run_and_a_removal_but_not_a_purge(laptop):
     run_on(laptop, "east", "0-1", "--force")
     assert laptop.scores("fit", "tag=plain") == [{0: 11, 1: 22}] and not pulled(laptop, "*/best.pt")
     shutil.rmtree(laptop.there("east", "outputs"))
-    assert "The copies here stay" in laptop("pull", "east").stderr
+    assert len(list(laptop.folder.glob("outputs/hpc/remotes/east/replaced/**/best.pt"))) == 3
+    assert "The copies here still count" in laptop("pull", "east").stderr
     assert laptop.scores("3") == [{0: 11, 1: 22}]
     listed = json.loads(laptop("list", "--json").stdout)["experiments"]
     assert [(each["number"], each["params"]["tag"]) for each in listed] == [(1, "here"), (3, "plain")]
@@ -125,6 +127,81 @@ def test_a_pull_follows_a_new_run_and_a_removal_but_not_a_purge(laptop):
     laptop.write("model.py", "SCALE = 12\n")
     run_on(laptop, "east", "0-1")
     assert laptop.scores("3") == [{0: 12, 1: 24}]
+
+
+def test_scores_that_outlive_a_purge_are_judged_by_the_runs_they_were_built_on(laptop):
+    laptop.project(LOCAL_SITES, JOBS + SCORE)
+    laptop("--on", "east", "submit", "score", "--seeds", "0-1")
+    laptop("pull", "east", "--checkpoints")
+    shutil.rmtree(laptop.there("east", "outputs"))
+    laptop.write("model.py", "SCALE = 100\n")
+    laptop("--on", "east", "submit", "fit", "--seeds", "0-1")
+    laptop("--on", "east", "submit", "score", "--seeds", "2")
+    assert "shown as on east.1" in laptop("pull", "east").stderr
+    assert "no longer has" not in laptop("pull", "east").stderr
+    assert laptop.scores("score") == [{0: 10, 1: 20}, {2: 300}]
+    assert ["model.py in fit" in run["outdated"] for run in laptop.runs("score")] == [True, True, False]
+    assert laptop.scores("fit") == [{0: 100, 1: 200, 2: 300}] and len(pulled(laptop, "*/best.pt")) == 2
+    assert "built on it" in laptop.refuses("rm", "fit", "--yes")
+    laptop("rm", "fit", "score", "--yes")
+    assert laptop.scores("2") == [{2: 300}] and not pulled(laptop, "*/best.pt")
+
+
+@pytest.mark.parametrize("pulls_in_between", [False, True])
+def test_rm_there_takes_only_the_seeds_that_it_saw(laptop, pulls_in_between):
+    for seed in (2, 5):
+        (laptop.server.homes["east"] / f"fail_{seed}").touch()
+    run_on(laptop, "east", "0-2", status=1)
+    shutil.rmtree(laptop.there("east", "outputs"))
+    laptop("--on", "east", "submit", "fit", "--seeds", "5", status=1)
+    if pulls_in_between:
+        laptop("pull", "east")
+    laptop("--on", "east", "rm", "fit", "--yes")
+    laptop("pull", "east")
+    (group,) = laptop.groups("fit")
+    assert (group["seeds"], group["missing"]) == ({"0": 10, "1": 20}, [2])
+
+
+def test_an_edit_that_one_site_has_accepted_does_not_split_the_experiment(laptop):
+    laptop.project(LOCAL_SITES, JOBS + SCORE)
+    laptop("--on", "east", "submit", "score", "--seeds", "0-1")
+    laptop("pull", "east")
+    edited = JOBS.replace("{{ tag }}", "{{ tag }} {{ width }}").replace("plain", "plain, width: 32")
+    laptop.project(LOCAL_SITES, edited + SCORE)
+    laptop("--on", "east", "accept", "fit", "width=32")
+    laptop("--on", "west", "submit", "score", "--seeds", "1-2", "--name", "narrow")
+    laptop("--on", "west", "submit", "score", "--seeds", "1", "width=64")
+    laptop("submit", "score", "--seeds", "3", "--site", "local", env={"PATH": "/usr/bin:/bin"})
+    for host in ("west", "east"):
+        laptop("pull", host)
+    joined = {0: 10, 1: 20, 2: 30, 3: 40}
+    assert laptop.scores("score", "--strict") == laptop.scores("fit", "--strict") == [joined, {1: 20}]
+    assert laptop.scores("narrow") == laptop.scores("2") == [joined]
+    listed = json.loads(laptop("list", "score", "--json").stdout)["experiments"]
+    assert [(each["name"], each["remotes"]) for each in listed] == [
+        ("narrow", ["east", "west"]),
+        ("", ["west"]),
+    ]
+    assert "32  ->  64" in laptop("diff", "narrow", str(listed[1]["number"])).stdout
+    assert "also done on east" in laptop("status").stdout
+    laptop("report")
+    assert "4 of 4" in (laptop.folder / "report.html").read_text()
+    laptop("pull", "west", "narrow", "--checkpoints")
+    laptop("rm", "narrow", "--yes")
+    assert laptop.scores("narrow") == [{0: 10, 1: 20, 2: 30}]
+
+
+def test_a_renamed_job_keeps_its_copies_and_those_of_a_dropped_remote_can_be_removed(laptop):
+    run_on(laptop, "east", "0-1")
+    laptop("pull", "east", "--checkpoints")
+    laptop.project(LOCAL_SITES, JOBS.replace("  fit:", "  learn:"))
+    laptop("--on", "east", "accept", "learn", "--was", "fit")
+    assert laptop("pull", "east").stderr == "Pulled from east: 2 done.\n"
+    assert [run["job"] for run in laptop.runs()] == ["learn", "learn"]
+    assert "best.pt" in os.listdir(laptop("path", "learn", "--seeds", "0").stdout.strip())
+    laptop.write("hpcjobs.yaml", "site: local" + JOBS)
+    assert "--on" not in laptop("rm", "learn", "--yes").stderr
+    assert laptop.runs() == []
 
 
 def test_a_pull_that_is_cut_off_leaves_the_last_one_whole(laptop):
@@ -138,6 +215,12 @@ def test_a_pull_that_is_cut_off_leaves_the_last_one_whole(laptop):
     relay.cut_after = relay.bytes + (2 << 20)
     assert "connection to east was lost" in laptop.fails("pull", "east")
     assert laptop.scores("fit", "--strict") == [{0: 10}]
+    laptop("--on", "east", "submit", "fit", "--seeds", "0", "--force")
+    relay.cut_after = relay.bytes + (2 << 20)
+    laptop.fails("pull", "east")
+    assert [(run["state"], run["detail"]) for run in laptop.runs()] == [
+        ("pending", "the last pull was cut off")
+    ]
     (laptop.folder / "outputs/hpc/remotes/east/pulled.json").write_text("{")
     assert "To mend it: hpcjobs pull east" in laptop.fails("collect")
     laptop("pull", "east")

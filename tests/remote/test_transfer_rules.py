@@ -12,7 +12,7 @@ def test_no_plan_touches_a_version_that_was_never_sent_or_leaves_an_edit_unsent_
         here, there, base = (
             {n: chance.choice("123") for n in "abc" if chance.random() < 0.7} for _ in range(3)
         )
-        plan = plan_transfer(here, there, {n: [v] for n, v in base.items()}, base.keys() - here.keys())
+        plan = plan_transfer(here, there, {n: [v] for n, v in base.items()})
         assert all(there.get(name) in (None, base.get(name)) for name in (*plan.written, *plan.deleted))
         differing = {name for name in here if here[name] != there.get(name)}
         assert sorted([*plan.written, *plan.kept, *plan.conflicts]) == sorted(differing)

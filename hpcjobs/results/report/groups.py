@@ -17,8 +17,8 @@ from ...records.values import LARGEST
 from ...status.select import Selection, marked_states, select
 from ...status.state import RunState
 from ...store.catalog import HASHING_FOR_RESULTS
+from ...store.combined import open_catalog
 from ...store.experiments import GroupKey
-from ...store.pulled import open_catalog
 from ..external import FileSource, external_groups
 from ..groups import ResultGroup, Seed
 from ..labels import EXPERIMENT, Described, format_label, heading, picking_labels, short_labels

@@ -204,7 +204,7 @@ def _recorded_provenance(group: ReportGroup) -> GroupProvenance:
         record, provenance = state.record, state.record.provenance()
         traits = {name: provenance.get(key) for key, name in _PROVENANCE_FIELDS.items()}
         traits |= {"Slurm id": state.slurm_id, "ended": record.end and format_time(record.end.time)}
-        traits["remote"] = record.remote
+        traits["remote"] = record.place
         traits["cluster"] = record.rows[-1].submission.cluster if record.rows else None
         traits["accepted"] = "; ".join(acceptance_lines(record))
         if not provenance:
