@@ -41,12 +41,11 @@ def pull(config: Config, connection: Connection, selection: Selection, checkpoin
         for entry in (entry for entry in new.values() if entry.accepted):
             _add_acceptances(layout, entry)
         shared = sorted({*export["sent"], *working_tree(config).names})
-        pulled = Pulled(
-            time.time(), export["user"], export["site"], shared, [], export["experiments"]["groups"]
-        )
+        described = export["experiments"]["groups"]
+        pulled = Pulled(time.time(), export["user"], export["site"], shared, [], described)
         # This comes last, since it names the attempts to read.
         save(pulled_file(layout), pulled.with_entries(new.values()))
-    _number_and_describe(own, before.described, pulled.described)
+    _number_and_describe(own, before.described, described)
     return Counter(entry.state for entry in new.values() if not shard_of(entry.group))
 
 

@@ -105,19 +105,19 @@ class ExperimentIndex:
             self._submissions[job] = {group: own for group, own in found.items() if not shard_of(group)}
         return self._submissions[job]
 
-    def _in_order(self, jobs: Iterable[str]) -> list[GroupKey]:
+    def _in_order(self) -> list[GroupKey]:
         def first_submitted(key: GroupKey) -> tuple[float, int]:
             found = self.submissions(key[0]).get(key[1])
             return (found[0][0].time, found[0][1]) if found else (0, 0)
 
-        keys = dict.fromkeys(run[:2] for job in jobs for run in self.catalog.runs(job))
+        keys = dict.fromkeys(run[:2] for job in self.catalog.jobs() for run in self.catalog.runs(job))
         return sorted([*keys, *self.catalog.same_as], key=first_submitted)
 
     @cached_property
     def numbers(self) -> dict[GroupKey, int]:
         """In order of submission. They are stored before any group is removed, and so never change."""
         found, last = {}, self.stored.last_number
-        for key in self._in_order(self.catalog.jobs()):
+        for key in self._in_order():
             number = self.entry(key).get("number")
             if not isinstance(number, int):
                 number = last = last + 1

@@ -26,6 +26,11 @@ def laptop(server, cluster):
     own.close()
 
 
+def is_calling_slurm(cluster, folder):
+    script = "for id in $(pgrep -x 'sbatch|scontrol|squeue|sinfo'); do readlink /proc/$id/cwd; done; true"
+    return str(folder) in cluster.run(["bash", "-c", script]).stdout
+
+
 def test_a_submit_that_is_cut_off_is_repeated_and_each_seed_runs_once(laptop, cluster):
     assert not shutil.which("sbatch", path=laptop.env["PATH"])
     command = "cp {{ fit.out }}/result.json {{ out }}"
@@ -46,17 +51,7 @@ def test_a_submit_that_is_cut_off_is_repeated_and_each_seed_runs_once(laptop, cl
     try:
         with cluster.controller_stalled():
             cut_off = laptop.spawn(*submit)
-            cluster.wait_until(
-                lambda: (
-                    laptop.there("lab", "outputs/hpc/records/.lock").exists()
-                    or laptop.there("lab", "weights.txt").exists()
-                )
-            )
-            cluster.wait_until(
-                lambda: (
-                    "sbatch" in (found := cluster.run(["ps", "-eo", "comm"]).stdout) or "scontrol" in found
-                )
-            )
+            cluster.wait_until(lambda: is_calling_slurm(cluster, laptop.there("lab")))
             relay.cut()
             assert cut_off.wait(60) == 1
         laptop(*submit)
@@ -105,7 +100,7 @@ def test_cancel_stops_runs_there_and_another_cluster_never_calls_them_lost(lapto
     laptop("--on", "lab", "submit", "slow")
     (path,) = laptop.there("lab").glob("outputs/hpc/records/slow/submissions/*.json")
     assert json.loads(path.read_text())["cluster"]
-    with cluster.second_cluster("other") as conf:
+    with cluster.second_cluster("neighbour") as conf:
         shown = cluster.run(
             ["hpcjobs", "status", "--json"], cwd=laptop.there("lab"), env={"SLURM_CONF": conf}
         )
