@@ -29,7 +29,7 @@ from .request import (
     with_script,
 )
 from .status.select import Selection, marked_states, select, states_of
-from .status.state import RunState, RunStatus
+from .status.state import RunState, RunStatus, with_copies
 from .status.states import Progress, poll, wait_until_ended
 from .store.catalog import Catalog
 from .store.combined import open_catalog
@@ -538,8 +538,7 @@ class Project:
     def pulled_states(self, job: JobNames, seeds: Seeds, params: Params) -> list[RunState]:
         """Of the runs that remotes still have. With those that do not count, as they ran elsewhere too."""
         states = self.states(job, seeds, params) if self.config.layout.remotes.exists() else []
-        everywhere = (each for state in states for each in (state, *state.copies))
-        return [each for each in everywhere if each.record.place in self.config.remotes]
+        return [state for state in with_copies(states) if state.record.place in self.config.remotes]
 
     @staticmethod
     def enter(request: Request) -> Path:

@@ -119,6 +119,8 @@ def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, 
     Example:
       hpcjobs retry train --seeds 1 --mem 64G
     """
+    from ..status.state import UNSUCCESSFUL
+
     project, (job, params) = options.project(), options.split_words(words)
     request = project.retry_request(job, seeds, params, options.resources(), redo)
     if request.targets:
@@ -127,9 +129,7 @@ def retry(words: tuple[str, ...], seeds: str | None, wait: bool, dry_run: bool, 
         click.echo("Nothing to retry. KEY=VALUE only picks runs; for a new value, use submit.", err=True)
     else:
         click.echo("Nothing to retry.", err=True)
-    options.point_to_remotes(
-        project, "retry", ("failed", "cancelled", "skipped", "stale"), job, seeds, params
-    )
+    options.point_to_remotes(project, "retry", (*UNSUCCESSFUL, "stale"), job, seeds, params)
 
 
 @click.command()
@@ -183,11 +183,12 @@ def cancel(words: tuple[str, ...], seeds: str | None, force: bool) -> None:
       hpcjobs cancel train --seeds 2
     """
     from ..plan.runs import describe_runs
+    from ..status.state import LIVE
 
     project, selection = options.project(), options.selection(words, seeds)
     runs = [state.record.run for state in project.stop(*selection, force)]
     click.echo(f"Cancelled {describe_runs(runs)}." if runs else "No such run of yours is live.", err=True)
-    options.point_to_remotes(project, "cancel", ("pending", "running"), *selection)
+    options.point_to_remotes(project, "cancel", LIVE, *selection)
 
 
 @click.command()

@@ -18,7 +18,7 @@ from ..records.layout import format_seeds
 from ..records.secrets import redact
 from ..results.labels import LABEL_WIDTH, Described, Label, differing_params, format_label, short_labels
 from ..results.terminal import align_columns, fit_columns, terminal_width, wrapped
-from ..status.state import LIVE, RunState, describe_changes, owner_columns
+from ..status.state import LIVE, RunState, add_owner_columns, describe_changes
 from ..status.states import CODE_CHANGED
 from . import options
 
@@ -99,9 +99,7 @@ def table(states: Sequence[RunState]) -> list[str]:
                 _note(bucket),
             ]
         )
-    for heading, cells in owner_columns([bucket[:1] for bucket in buckets]).items():
-        for row, cell in zip(rows, [heading, *cells], strict=True):
-            row.insert(-1, cell)
+    add_owner_columns(rows, [bucket[:1] for bucket in buckets])
     usual = (f"{job}, {text}" for job in jobs for text in labels.usual_line(job))
     return [*fit_columns(rows), *(line for text in usual for line in wrapped(text))]
 

@@ -119,7 +119,7 @@ def _across_sites(config: Config, selection: Selection) -> dict[Catalog, dict[Ru
         for change in state.outdated if state.pulled else ():
             if change.job == record.run.job and split_key(change.key)[0] != COMMAND:
                 acceptance.add(change.name, change.key, change.old, change.new)
-        for other in (each for each in origins if each.job == origin.job and (each.remote or origin.remote)):
+        for other in (each for each in origins if each.job == origin.job and (each.place or origin.place)):
             for key in (key for key in {**origin.used, **other.used} if split_key(key)[0] != FILE):
                 ours, theirs = origin.version(key), other.version(key)
                 if ours and theirs and catalog.comparer.differ(origin, other, key):

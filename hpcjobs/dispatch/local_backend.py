@@ -87,35 +87,32 @@ class _LocalRun:
 
 
 @contextlib.contextmanager
-def signals_as_interrupts() -> Iterator[None]:
-    """A closed terminal or a `kill` stops the runs as Ctrl-C does. Under nohup, a hangup does not."""
+def _handler_replaced(numbers: Sequence[int], old: Any, new: Any) -> Iterator[None]:
+    """For those signals that have the handler `old`. Only the main thread can set one."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = [
-        n for n in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(n) == signal.SIG_DFL
-    ]
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
+    replaced = [number for number in numbers if is_main and signal.getsignal(number) == old]
+    for number in replaced:
+        signal.signal(number, new)
     try:
         yield
     finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
+        for number in replaced:
+            signal.signal(number, old)
+
+
+def signals_as_interrupts() -> contextlib.AbstractContextManager[None]:
+    """A closed terminal or a `kill` stops the runs as Ctrl-C does. Under nohup, a hangup does not."""
+    return _handler_replaced((signal.SIGTERM, signal.SIGHUP), signal.SIG_DFL, signal.default_int_handler)
 
 
 @contextlib.contextmanager
 def _interrupts_delayed() -> Iterator[None]:
     """Raise an interrupt only after the block. A signal mask would do, but children inherit it."""
-    is_main = threading.current_thread() is threading.main_thread()
-    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    numbers = [n for n in stops if is_main and signal.getsignal(n) is signal.default_int_handler]
-    arrived: list[int] = []
-    for number in numbers:
-        signal.signal(number, lambda received, _: arrived.append(received))
+    stops, arrived = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP), list[int]()
     try:
-        yield
+        with _handler_replaced(stops, signal.default_int_handler, lambda number, _: arrived.append(number)):
+            yield
     finally:
-        for number in numbers:
-            signal.signal(number, signal.default_int_handler)
         if arrived:
             raise KeyboardInterrupt
 

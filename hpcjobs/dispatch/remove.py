@@ -17,7 +17,7 @@ from ..status.select import Selection, all_runs, select, with_downstream
 from ..status.state import RunState
 from ..status.states import and_shards, shown_states
 from ..store.catalog import Catalog, RunRecord
-from ..store.combined import CombinedCatalog, open_catalog
+from ..store.combined import open_catalog
 from ..store.experiments import GroupKey, removal_digest
 from ..store.lock import submit_lock
 from ..store.pulled import PulledCatalog, pulled_file
@@ -46,8 +46,7 @@ def plan_removal(config: Config, selection: Selection) -> Removal:
     """Raises InputError if anything that stays needs one of the groups."""
     check_owner(config.layout)
     catalog = open_catalog(config.layout)
-    picked = select(config, catalog, selection)
-    parts = catalog.by_part(picked) if isinstance(catalog, CombinedCatalog) else {catalog: picked}
+    parts = catalog.by_part(select(config, catalog, selection))
     runs = {part: own for part, own in parts.items() if own and part.place not in config.remotes}
     kept: list[Path] = []
     for part, own in runs.items():
@@ -110,8 +109,7 @@ def remove(agreed: Removal) -> None:
 
 def _with_removals(plan: Removal) -> ExperimentList:
     """Every group has its number, so that none changes."""
-    own = plan.catalog.own if isinstance(plan.catalog, CombinedCatalog) else None
-    stored = plan.catalog.experiments.with_numbers(first=own)
+    stored = plan.catalog.experiments.with_numbers()
     records = (part.record(run) for part, runs in plan.runs.items() for run in runs)
     more = {removal_digest(row.submission, *record.run[:2]) for record in records for row in record.rows}
     return stored._replace(removed=sorted({*stored.removed, *more}))

@@ -15,7 +15,7 @@ from ..errors import Error, InputError
 from ..records.formats import Failure
 from ..records.layout import files_and_links
 from ..records.secrets import read_secrets
-from ..status.state import RunState
+from ..status.state import RunState, with_copies
 
 MOST_PATHS_AT_ONCE = 200
 
@@ -48,8 +48,7 @@ def _is_synced(path: Path) -> bool:
 
 def sync(config: Config, states: Sequence[RunState], options: Sequence[str]) -> int:
     """Returns how many there were. `options` go to `wandb sync`."""
-    everywhere = (each for state in states for each in (state, *state.copies))
-    paths = [path for state in everywhere if state.record.is_own for path in unsynced(state)]
+    paths = [path for state in with_copies(states) if state.record.is_own for path in unsynced(state)]
     for start in range(0, len(paths), MOST_PATHS_AT_ONCE):
         batch = paths[start : start + MOST_PATHS_AT_ONCE]
         command = [*_client(), "sync", *options, *(str(path.parent) for path in batch)]

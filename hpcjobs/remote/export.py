@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from ..errors import InputError
 from ..records.code import sent_files
 from ..records.formats import Failure
 from ..records.layout import Run, files_and_links, names_in
-from ..records.processes import this_process
 from ..records.result_files import is_curve_file
 from ..records.usage import acceptances
 from ..status.explain import explain
@@ -35,31 +33,27 @@ def export(config: Config, selection: Mapping[str, Any], checkpoints: bool) -> d
     only = [(job, group) for job, group in selection["only"]]  # JSON has made lists of the pairs.
     picked = set(_picked(config, catalog, Selection(**selection)._replace(only=only)))
     states = marked_states(config, catalog, all_runs(catalog))
-    shared = [layout.aliases, *(layout.spec(*key) for key in {run[:2] for run in states})]
+    records, outputs, runs = [layout.aliases], list[Path](), []
     for job in catalog.jobs():
-        shared += [*layout.submissions(job).glob("[!.]*"), *layout.scripts(job).glob("*.sbatch")]
-    stored = [*layout.texts.glob("[!.]*"), *layout.manifest("").parent.glob("[!.]*")]
-    runs = []
+        records += [*layout.submissions(job).glob("[!.]*"), *layout.scripts(job).glob("*.sbatch")]
     for state in (each for whole in states.values() for each in (*whole.shards, whole)):
         is_picked = state.record.run in picked
-        outputs = _outputs(state, checkpoints and is_picked, results_only=not is_picked)
-        runs.append(
-            {
-                "run": _entry(config, state)._asdict(),
-                "records": _relative(_records(state), layout.records),
-                "outputs": _relative(outputs, layout.runs),
-            }
-        )
+        runs.append(_entry(config, state)._asdict())
+        records += _records(state)
+        outputs += _outputs(state, checkpoints and is_picked, results_only=not is_picked)
+    contents = [*layout.texts.glob("[!.]*"), *layout.manifest("").parent.glob("[!.]*")]
+    files = {"contents": contents, "records": records, "runs": outputs}
     return {
-        "time": time.time(),
-        "user": this_process()["user"],
+        "user": catalog.user,
         "site": config.site_name,
         "sent": sent_files(config.folder),
         "experiments": catalog.experiments.stored._asdict(),
-        "folders": {name: str(getattr(layout, name)) for name in ("records", "runs", "contents")},
-        "records": _relative(shared, layout.records),
-        "contents": _relative(stored, layout.contents),
         "runs": runs,
+        # By the name of one of the layout's folders: its path here, and the files in it.
+        "files": {
+            name: (str(getattr(layout, name)), _relative(paths, getattr(layout, name)))
+            for name, paths in files.items()
+        },
     }
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -31,18 +30,19 @@ def pull(config: Config, connection: Connection, selection: Selection, checkpoin
     keep_out_of_git(own.remotes)
     layout.root.mkdir(exist_ok=True)
     with folder_lock(layout.root):
-        before = Pulled(0, "", None, [], [], {})
+        before = Pulled("", None, [], [], {})
         with contextlib.suppress(Error):  # This mends a damaged one.
             before = load_pulled(layout) or before
-        new = {entry.run: entry for entry in (PulledRun(**each["run"]) for each in export["runs"])}
+        new = {entry.run: entry for entry in (PulledRun(**each) for each in export["runs"])}
         _check_names(name, new)
         make_room(own, PulledCatalog(layout, before), new, export["experiments"]["removed"])
-        _download(connection, export, layout)
+        for folder, (there, names) in export["files"].items():
+            connection.download(there, getattr(layout, folder), names)
         for entry in (entry for entry in new.values() if entry.accepted):
             _add_acceptances(layout, entry)
         shared = sorted({*export["sent"], *working_tree(config).names})
         described = export["experiments"]["groups"]
-        pulled = Pulled(time.time(), export["user"], export["site"], shared, [], described)
+        pulled = Pulled(export["user"], export["site"], shared, [], described)
         # This comes last, since it names the attempts to read.
         save(pulled_file(layout), pulled.with_entries(new.values()))
     _number_and_describe(own, before.described, described)
@@ -55,14 +55,6 @@ def _check_names(remote: str, runs: Iterable[Run]) -> None:
             raise Error(f"{remote} names a run {run.job}/{run.group}, which cannot be a folder here.")
 
 
-def _download(connection: Connection, export: Mapping[str, Any], layout: Layout) -> None:
-    records = {*export["records"], *(path for each in export["runs"] for path in each["records"])}
-    outputs = {path for each in export["runs"] for path in each["outputs"]}
-    connection.download(export["folders"]["contents"], layout.contents, export["contents"])
-    connection.download(export["folders"]["records"], layout.records, records)
-    connection.download(export["folders"]["runs"], layout.runs, outputs)
-
-
 def _add_acceptances(layout: Layout, entry: PulledRun) -> None:
     """Those made here stay, beside those made there."""
     stored = load(Acceptances, layout.accepted(entry.run)) or Acceptances([])
@@ -73,8 +65,7 @@ def _add_acceptances(layout: Layout, entry: PulledRun) -> None:
 def _number_and_describe(layout: Layout, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Give the new experiments the next numbers, and take over names and notes that are new there."""
     with submit_lock(layout):
-        catalog = CombinedCatalog(layout)
-        stored = catalog.experiments.with_numbers(first=catalog.own)
+        stored = CombinedCatalog(layout).experiments.with_numbers()
         for key, entry in now.items():
             for field in ("name", "note"):
                 if entry.get(field) != before.get(key, {}).get(field):

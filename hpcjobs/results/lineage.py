@@ -119,6 +119,6 @@ def _distinct(origins: Origins, job: str, key: str) -> list[Origin]:
     """One of the job's origins for each version of the key, in a fixed order."""
     own = (origin for origin in origins if origin.job == job and origin.version(key))
     found = {
-        (str(o.version(key)), *sorted(o.versions(key)), str(bool(o.usage)), o.remote or ""): o for o in own
+        (str(o.version(key)), *sorted(o.versions(key)), str(bool(o.usage)), o.place or ""): o for o in own
     }
     return [found[signature] for signature in sorted(found)]

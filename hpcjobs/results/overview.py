@@ -15,7 +15,7 @@ from ..config.units import format_bytes
 from ..errors import InputError
 from ..records.layout import files_and_links, format_seeds
 from ..records.value_text import printable
-from ..status.state import RunState, owner_columns
+from ..status.state import RunState, add_owner_columns
 from ..store.catalog import Catalog
 from ..store.experiments import Experiment, GroupKey
 from .formats import format_number
@@ -90,9 +90,7 @@ def as_lines(found: Sequence[Overview]) -> Iterator[str]:
         metric = max(metrics, key=metrics.__getitem__, default="")
         rows = [["#", "date", "experiment", "done", "score", "size", "note"]]
         rows += [_row(overview, format_label(labels.of[overview.experiment.key]), metric) for overview in own]
-        for heading, cells in owner_columns([overview.states for overview in own]).items():
-            for row, cell in zip(rows, [heading, *cells], strict=True):
-                row.insert(-1, cell)
+        add_owner_columns(rows, [overview.states for overview in own])
         others = sum(
             max(map(len, column)) + 2 for column in zip(*([*r[:2], *r[3:-1]] for r in rows), strict=True)
         )

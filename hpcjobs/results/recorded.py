@@ -184,7 +184,7 @@ def _rows(
     differing = {key for one, other in pairs for key in reader.unlike(one, other, contested)}
     keys, rows = [key for key in contested if key in differing], list[ResultGroup]()
     warning = f"is one of {len(parts)} rows, as the seeds differ in {some_names(key_names(keys, group.job))}"
-    if len({origin.remote for part in parts for origin in part}) > 1:
+    if len({origin.place for part in parts for origin in part}) > 1:
         warning += f". If that is harmless: hpcjobs accept {group.job}"
     for place, part in enumerate(parts):
         label = reader.describe(part, keys, group.job)

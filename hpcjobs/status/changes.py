@@ -64,7 +64,6 @@ class ChangeFinder:
         self._command = cache(
             lambda job: config.jobs[job].definition["command"] if job in config.jobs else None
         )
-        self._aliases = cache(config.aliases)
         self._site_packages = cache(SitePackages)
         self._code_list = cache(lambda name: load(CodeList, self.layout.manifest(name)))
 
@@ -112,7 +111,7 @@ class ChangeFinder:
         today, was = self._command(job), record.rows[-1].submission.definition if record.rows else None
         if not today or not was or was.get("command") == today:
             return ()
-        if self._aliases().definitions.get(f"{job}/{group}", {}).get("command") == today:
+        if self.catalog.aliases.definitions.get(f"{job}/{group}", {}).get("command") == today:
             return ()
         return (Change(job, key_of(COMMAND, ""), "", ""),)
 

@@ -88,6 +88,8 @@ def group_alike(states: Sequence[RunState]) -> list[list[RunState]]:
 
 def _problem(state: RunState) -> tuple[object, ...]:
     run = state.record.run
+    if state.pulled:  # Its commands name its own seed.
+        return (run,)
     detail = re.sub(rf"\bseed[ _]{run.seed}\b", "seed", state.detail)
     shown: Sequence[str] = ()
     if state.cause and state.cause not in _NOT_IN_THE_LOG:
@@ -97,8 +99,6 @@ def _problem(state: RunState) -> tuple[object, ...]:
         elif state.cause in ("error", "killed"):
             shown = causes.last_error(tail)
     error = tuple(_NUMBER.sub("0", line)[:_WIDTH_COMPARED] for line in shown)
-    if state.pulled:  # Its commands name its own seed.
-        return (run,)
     return run.job, run.group, state.state, state.cause, state.outdated, detail, error
 
 

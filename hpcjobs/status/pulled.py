@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
 
 from ..config.jobs import Job
 from ..config.project import Config
@@ -27,7 +26,6 @@ class PulledChangeFinder(ChangeFinder):
     def __init__(self, config: Config, catalog: PulledCatalog) -> None:
         super().__init__(config.at_site(catalog.pulled.site), catalog)
         self._shared_files = set(catalog.pulled.shared_files)
-        self._aliases = cache(lambda: catalog.aliases)
 
     def _is_judged_here(self, job: str, key: str) -> bool:
         kind, name = split_key(key)

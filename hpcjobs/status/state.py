@@ -201,17 +201,22 @@ class RunState(NamedTuple):
         )
 
 
-def owner_columns(rows: Sequence[Sequence[RunState]]) -> dict[str, list[str]]:
-    """For a table with these runs in each row: whose they are, and where. Each only if some run needs it."""
-    records = [[state.record for state in row] for row in rows]
+def with_copies(states: Iterable[RunState]) -> list[RunState]:
+    return [each for state in states for each in (state, *state.copies)]
+
+
+def add_owner_columns(table: Sequence[list[str]], states: Sequence[Sequence[RunState]]) -> None:
+    """Before the last column: whose the runs of each row are, and where. Each only if some run needs it."""
+    records = [[state.record for state in row] for row in states]
     columns = {}
     if not all(record.is_own for row in records for record in row):
         columns["user"] = [{record.user or "-" for record in row} for row in records]
     if any(record.remote for row in records for record in row):
         columns["on"] = [{record.place or "here" for record in row} for row in records]
-    return {
-        name: [spelt_out(",".join(sorted(cell)), "") for cell in cells] for name, cells in columns.items()
-    }
+    for heading, cells in columns.items():
+        texts = (spelt_out(",".join(sorted(cell)), "") for cell in cells)
+        for row, text in zip(table, [heading, *texts], strict=True):
+            row.insert(-1, text)
 
 
 def job_refs(record: RunRecord) -> list[JobRef]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -325,6 +325,14 @@ class Catalog:
     @cached_property
     def aliases(self) -> Aliases:
         return load(Aliases, self.layout.aliases) or Aliases({}, {})
+
+    @property
+    def own(self) -> Catalog:
+        """The part that has this machine's runs. Only a `CombinedCatalog` has several."""
+        return self
+
+    def by_part(self, runs: Sequence[Run]) -> dict[Catalog, list[Run]]:
+        return {self: list(runs)}
 
     def jobs(self) -> list[str]:
         return sorted(name for name in names_in(self.layout.records) if not name.startswith("."))

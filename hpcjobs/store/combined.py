@@ -26,16 +26,19 @@ class CombinedCatalog(Catalog):
 
     def __init__(self, layout: Layout, budget: float = HASHING_FOR_STATUS) -> None:
         super().__init__(layout, budget=budget)
-        self.own = Catalog(layout)
         layouts = (pulled_layout(layout, name) for name in sorted(names_in(layout.remotes)))
         pulled = (PulledCatalog(each, found) for each in layouts if (found := load_pulled(each)))
-        self.parts: list[Catalog] = [self.own, *pulled]
+        self.parts: list[Catalog] = [Catalog(layout), *pulled]
         self.same_as = _same_groups(self.parts) if self.aliases.groups else {}
         for part in self.parts:
             part.contents, part.comparer, part.experiments = self.contents, self.comparer, self.experiments
         self._with_inputs = cache(
             lambda origin, inputs: replace(origin, used={**origin.used, **dict(inputs)})
         )
+
+    @property
+    def own(self) -> Catalog:
+        return self.parts[0]
 
     @cached_property
     def aliases(self) -> Aliases:

@@ -146,9 +146,10 @@ class ExperimentIndex:
             )
         save(self.catalog.layout.experiments, self.stored)
 
-    def with_numbers(self, first: Catalog | None = None) -> ExperimentList:
-        """What is stored, with every group's number. Those of `first` keep the ones they have."""
-        known = ExperimentIndex(first).with_numbers() if first else self.stored
+    def with_numbers(self) -> ExperimentList:
+        """What is stored, with every group's number. This machine's groups keep the ones they have."""
+        own = self.catalog.own
+        known = self.stored if own is self.catalog else ExperimentIndex(own).with_numbers()
         groups, last = dict(known.groups), known.last_number
         for name in map("/".join, self.numbers):
             if not isinstance(groups.get(name, {}).get("number"), int):

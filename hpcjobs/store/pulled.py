@@ -48,7 +48,6 @@ class Pulled(NamedTuple):
     `shared_files` are the project's files that both machines have. `described` has the names and notes there.
     """
 
-    time: float
     user: str
     site: Any
     shared_files: list[str]
@@ -114,7 +113,7 @@ class PulledCatalog(Catalog):
         """There is no index here to tell which runs were made alike."""
         if record not in self._shared_origins:
             digest = provenance_digest(record.provenance(), record.usage, record.accepted)
-            found = replace(super().origin(record), remote=self.place)
+            found = replace(super().origin(record), place=self.place)
             self._shared_origins[record] = self._shared_origins.setdefault(
                 (record.run.job, record.is_done, digest), found
             )

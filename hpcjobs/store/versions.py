@@ -43,7 +43,7 @@ class Origin:
 
     `used` is empty for a run of version 0.1.0, which has only `whole`. `accepted` has the versions that
     someone has declared alike. `gate` is the branch that its gate took. `has_lost_usage` is true for a done
-    run whose used.json is damaged. `remote` is where it was pulled from.
+    run whose used.json is damaged. `place` is that of its catalog.
     """
 
     job: str
@@ -54,7 +54,7 @@ class Origin:
     gate: str | None
     has_lost_usage: bool
     ignored: Ignored
-    remote: str | None = None
+    place: str | None = None
 
     def version(self, key: str) -> str | None:
         """None if the run did not use it. A setting or an image counts by its absence too."""
@@ -149,9 +149,9 @@ class VersionComparer:
         kind = split_key(key)[0]
         if kind == WHOLE and one.usage and other.usage:
             return False
-        if one.remote == other.remote and kind == INPUT:  # There a changed input makes a run stale.
+        if one.place == other.place and kind == INPUT:  # There a changed input makes a run stale.
             return False
-        if one.remote != other.remote and _is_sites_own(one, other, key):
+        if one.place != other.place and _is_sites_own(one, other, key):
             return False
         if kind == VARIABLE:  # That both were accepted for a third value does not make them alike.
             return one.version(key) not in other.versions(key) and other.version(key) not in one.versions(key)

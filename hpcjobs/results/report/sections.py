@@ -14,7 +14,7 @@ from ...records.formats import GateDecision
 from ...records.layout import format_seeds
 from ...records.value_text import show
 from ...status.explain import acceptance_lines, explain
-from ...status.state import UNSUCCESSFUL, RunState
+from ...status.state import UNSUCCESSFUL, RunState, with_copies
 from ..recorded import recorded_gate
 from .groups import ReportGroup
 from .run_folders import RunFolder
@@ -53,9 +53,11 @@ class _AttemptUsage:
 
 
 def usage_of(states: Sequence[RunState]) -> Usage:
-    everywhere = (each for state in states for each in (state, *state.copies))
     attempts = [
-        each for whole in everywhere for state in (*whole.shards, whole) for each in _attempt_usages(state)
+        each
+        for whole in with_copies(states)
+        for state in (*whole.shards, whole)
+        for each in _attempt_usages(state)
     ]
     timed = [(attempt, attempt.seconds) for attempt in attempts if attempt.seconds is not None]
     return Usage(
